@@ -1,44 +1,74 @@
 """Between Arrow's strings and the cells of COPY's text format, a column at a time. Needs pyarrow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
+from ..records.columns import TextRows
 from .copy_text import ESCAPES, NULL, unescaped
 
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
-def copy_cells(array: Any) -> list[str] | None:
-    """None where a value holds NUL, which COPY's text cannot."""
+def copy_texts(array: Any) -> Any:
+    """The cells, as Arrow's strings. None where a value holds NUL, which COPY's text cannot."""
     texts = array.cast(pa.large_string())
     data = _bytes_of(texts)
+    if not data.isascii():
+        texts.validate(full=True)  # Reading a file does not check that its strings are UTF-8.
     if b"\0" in data:
         return None
     for character, escape in ESCAPES:
         if character.encode() in data:
             texts = pc.replace_substring(texts, character, escape)
+    return texts.fill_null(NULL)
+
+
+def copy_lines(columns: Sequence[Any]) -> list[bytes]:
+    """From what `copy_texts` gave."""
+    lines = pc.binary_join_element_wise(*columns, pa.scalar("\t", pa.large_string()))
     # Splitting one string is twice as quick as asking Arrow for each.
-    whole = pa.LargeListArray.from_arrays([0, len(texts)], texts.fill_null(NULL))
-    joined: str = pc.binary_join(whole, pa.scalar("\0", texts.type))[0].as_py()
-    return joined.split("\0") if len(texts) else []
+    whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+    joined: bytes = pc.binary_join(whole, pa.scalar("\n", lines.type))[0].as_buffer().to_pybytes()
+    return joined.split(b"\n") if len(lines) else []
 
 
-def strings_of(cells: list[str]) -> Any:
+def columns_in(rows: TextRows) -> dict[str, Any]:
+    """Each field's cells, as Arrow's strings."""
+    names = list(map(str, range(len(rows.fields))))
+    data = b"\n".join(["\t".join(names).encode(), *rows.texts, b""])
+    table = csv.read_csv(
+        pa.py_buffer(data),
+        csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[NULL], strings_can_be_null=True
+        ),
+    )
+    return {field: cells.combine_chunks() for field, cells in zip(rows.fields, table.columns, strict=True)}
+
+
+def column_of(cells: list[str]) -> Any:
+    """As `columns_in` gives one."""
     texts = pa.array(cells, pa.string())
+    return pc.if_else(pc.equal(texts, NULL), None, texts)
+
+
+def strings_of(texts: Any) -> Any:
+    """Such a column with its escapes undone."""
     data = _bytes_of(texts)
     if b"\\" not in data:
-        return texts
-    texts = pc.if_else(pc.equal(texts, NULL), None, texts)
-    if data.count(b"\\") == texts.null_count:
         return texts
     if b"\\\\" not in data:  # Or a backslash may be the end of an escape, not its start.
         for character, escape in ESCAPES:
             texts = pc.replace_substring(texts, escape, character) if escape.encode() in data else texts
+        if b"\\" not in _bytes_of(texts):
+            return texts
     return mended(texts, pc.match_substring(texts, "\\"), texts, unescaped)
 
 

@@ -7,7 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from ..config.sync import Sync
-from ..records.columns import values_of
+from ..connectors.copy_text import all_match
+from ..records.columns import TextRows, values_of
 from ..records.errors import PermanentError
 from ..records.expressions import Expression, Misfit
 from ..records.identity import ComputedKey, digest
@@ -130,6 +131,8 @@ def _convert_epochs(rows: list[Row], name: str, unit: str | None) -> None:
 
 def _may_hold_epochs(rows: Sequence[Row], name: str) -> bool:
     """A quick look, since most such columns hold only ISO times."""
+    if isinstance(rows, TextRows) and all_match(rows, {name: r"\d{4}-[^\t\n]*+"}):
+        return False
     values = list(filter(None, values_of(rows, name)))
     return bool(set(map(type, values)) - {str} or set(map(len, values)).intersection(_EPOCH_DIGITS))
 

@@ -82,7 +82,7 @@ def _inside_null(path: FieldPath) -> FieldPath:
 
 def check_declared_names(stint: Stint, rows: Sequence[Row]) -> None:
     """A misspelt `key` would fail every row and never say why, and a misspelt entry of `types` would do nothing."""
-    sync, fields = stint.sync, set(rows.columns if isinstance(rows, Columns) else chain.from_iterable(rows))
+    sync, fields = stint.sync, set(rows.fields if isinstance(rows, Columns) else chain.from_iterable(rows))
     for key, names, cutoff in (("key", sync.key if sync.upserts else (), 0.75), ("types", sync.types, _SURELY_A_SLIP)):
         for name in set(names) - fields:
             if close := _slip_for(name, fields - set(names), cutoff=cutoff):

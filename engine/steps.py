@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from ..records.columns import extended
+from ..records.columns import TextRows, extended
 from ..records.errors import LeaseLost
 from ..records.outcome import Progress
 from ..records.rows import Row
@@ -16,6 +16,7 @@ from ..records.rows import Row
 BATCH_ROWS = 5000
 BATCH_BYTES = 3_000_000
 BATCH_SECONDS = 0.2
+_LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
 
 
 @dataclass(slots=True)
@@ -100,7 +101,7 @@ class ReadAhead:
         return bool(
             batch
             and (
-                len(batch.rows) >= self._rows
+                len(batch.rows) >= self._rows * (_LINES_A_ROW if isinstance(batch.rows, TextRows) else 1)
                 or len(batch.progress.poison) >= BATCH_ROWS
                 or batch.size >= BATCH_BYTES
                 or batch.progress.new_slices

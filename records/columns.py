@@ -4,16 +4,17 @@ A dict for each row costs more than all else that happens to a row on its way to
 destination that takes columns, these are a sequence of ordinary rows.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any, Self, overload
 
-from msgspec import UNSET, Raw
+from msgspec import UNSET
 
-from .rows import Row, parse_json
+from .rows import Row
+
+_MOST_CUT_ALONE = 3  # Past this many columns, it is quicker to cut out all the rest at once.
 
 
 class Undecoded(list[Any]):
@@ -28,30 +29,6 @@ class Undecoded(list[Any]):
         return alike
 
 
-class JsonCells(Undecoded):
-    """Pieces of a JSON document, as msgspec's Raw. An empty one stands for a row that lacks the field."""
-
-    def decoded(self) -> list[Any]:
-        values = iter(parse_json(b"[" + b",".join(filter(None, self)) + b"]"))
-        return [next(values) if cell else UNSET for cell in self]
-
-
-class NumberCells(Undecoded):
-    """Nulls, and numbers as JSON writes them, with no exponent and no -0."""
-
-    def decoded(self) -> list[Any]:
-        return [cell and (Decimal(cell) if "." in cell else int(cell)) for cell in self]
-
-
-class BigintCells(NumberCells):
-    """All are whole, and fit 64 bits."""
-
-
-NO_JSON = Raw(b"")
-
-Cutter = Callable[[list[bytes], Sequence[str]], dict[str, list[Any]]]  # Gives those fields' columns.
-
-
 class Columns(Sequence[Row]):
     """UNSET stands in a column for a row that lacks the field."""
 
@@ -63,8 +40,12 @@ class Columns(Sequence[Row]):
     def columns(self) -> dict[str, list[Any]]:
         return self._columns
 
+    @property
+    def fields(self) -> Collection[str]:
+        return self._columns.keys()
+
     def column(self, field: str) -> list[Any] | None:
-        return self.columns.get(field)
+        return self._columns.get(field)
 
     def __len__(self) -> int:
         return self._count
@@ -77,37 +58,72 @@ class Columns(Sequence[Row]):
         if isinstance(place, int):
             index = range(self._count)[place]
             return next(iter(self[index : index + 1]))
-        cut = {name: _like(cells, cells[place]) for name, cells in self.columns.items()}
-        return Columns(cut, len(range(self._count)[place]))
+        return self._part(place)
+
+    def _part(self, place: slice) -> "Columns":
+        return Columns(_each(self._columns, itemgetter(place)), len(range(self._count)[place]))
 
     def __iter__(self) -> Iterator[Row]:
         columns = list(map(decoded, self.columns.values()))
         values = zip(*columns, strict=True) if columns else repeat((), self._count)
-        rows: Iterator[Row] = map(dict, map(zip, repeat(list(self.columns)), values))
+        rows: Iterator[Row] = map(dict, map(zip, repeat(list(self.fields)), values))
         if any(type(UNSET) in types_in(column) for column in columns):
             return ({name: value for name, value in row.items() if value is not UNSET} for row in rows)
         return rows
 
 
 class TextRows(Columns):
-    """Rows that are each still one piece of text, which is the same whenever the row is. They are cut up on demand."""
+    """Rows that are each still one piece of text, with tabs between its cells. Columns are cut out on demand.
 
-    def __init__(self, texts: list[bytes], fields: Sequence[str], cut: Cutter, form: str) -> None:
-        """`form` says how the texts are to be read, so that the same text under another is another row."""
-        super().__init__({}, len(texts))
-        self.texts, self.form = texts, form
-        self._fields, self._cut = fields, cut
+    An object for each cell soon outgrows the processor's cache, so whatever can pass whole lines on should.
+    """
+
+    def __init__(self, texts: list[bytes], forms: dict[str, Undecoded], cut: dict[str, list[Any]] | None = None):
+        """`forms` has an empty column for each field, and `cut` any columns that are at hand already."""
+        super().__init__(cut or {}, len(texts))
+        self.texts, self.forms = texts, forms
 
     @property
     def columns(self) -> dict[str, list[Any]]:
-        self._columns = self._columns or self._cut(self.texts, self._fields)
+        return self._cut(self.forms)
+
+    @property
+    def fields(self) -> Collection[str]:
+        return self.forms.keys()
+
+    @property
+    def at_hand(self) -> dict[str, list[Any]]:
         return self._columns
 
     def column(self, field: str) -> list[Any] | None:
-        return (self._columns or self._cut(self.texts, [field]))[field] if field in self._fields else None
+        return self._cut([field])[field] if field in self.forms else None
+
+    def _cut(self, fields: Collection[str]) -> dict[str, list[Any]]:
+        if missing := [field for field in fields if field not in self._columns]:
+            texts, held = self.texts, list(self.forms)
+            if len(missing) == 1 and len(self._columns) < _MOST_CUT_ALONE:
+                place, held = held.index(missing[0]), missing
+                texts = [text.split(b"\t", place + 1)[place] for text in texts]
+            columns = dealt(b"\t".join(texts).decode().split("\t") if texts else [], held)
+            self._columns = {field: self.forms[field].like(cells) for field, cells in columns.items()} | self._columns
+        return {field: self._columns[field] for field in fields}
 
     def only(self, verdicts: Iterable[bool]) -> "TextRows":
-        return TextRows(list(compress(self.texts, verdicts)), self._fields, self._cut, self.form)
+        return TextRows(list(compress(self.texts, verdicts)), self.forms)
+
+    def _part(self, place: slice) -> "TextRows":
+        return TextRows(self.texts[place], self.forms, _each(self._columns, itemgetter(place)))
+
+    def _is_like(self, other: "TextRows") -> bool:
+        forms = [[(field, _form(cells)) for field, cells in rows.forms.items()] for rows in (self, other)]
+        return forms[0] == forms[1]
+
+    def _extended(self, later: "TextRows") -> "TextRows":
+        cut = {field: cells for field, cells in self._columns.items() if field in later._columns}
+        for field, cells in cut.items():
+            cells += later._columns[field]
+        self.texts += later.texts
+        return TextRows(self.texts, self.forms, cut)
 
 
 def decoded(cells: list[Any]) -> list[Any]:
@@ -153,20 +169,26 @@ def extended(rows: Sequence[Row], later: Sequence[Row]) -> Sequence[Row]:
     """Changes `rows` where it can. They stay columns only if the later ones have the same fields."""
     if not (rows and later):
         return rows or later
-    if isinstance(rows, Columns) and isinstance(later, Columns) and rows.columns.keys() == later.columns.keys():
+    if isinstance(rows, TextRows) and isinstance(later, TextRows) and rows._is_like(later):
+        return rows._extended(later)
+    if isinstance(rows, Columns) and isinstance(later, Columns) and rows.fields == later.fields:
+        columns = rows.columns
         for name, cells in later.columns.items():
-            if _form(rows.columns[name]) == _form(cells):
-                rows.columns[name] += cells
+            if _form(columns[name]) == _form(cells):
+                columns[name] += cells
             else:
-                rows.columns[name] = decoded(rows.columns[name]) + decoded(cells)
-        return Columns(rows.columns, len(rows) + len(later))
+                columns[name] = decoded(columns[name]) + decoded(cells)
+        return Columns(columns, len(rows) + len(later))
     plain: list[Row] = rows if isinstance(rows, list) else list(rows)
     plain.extend(later)
     return plain
 
 
-def _like(model: list[Any], cells: list[Any]) -> list[Any]:
-    return model.like(cells) if isinstance(model, Undecoded) else cells
+def _each(columns: dict[str, list[Any]], pick: Callable[[list[Any]], list[Any]]) -> dict[str, list[Any]]:
+    return {
+        field: cells.like(pick(cells)) if isinstance(cells, Undecoded) else pick(cells)
+        for field, cells in columns.items()
+    }
 
 
 def _form(cells: list[Any]) -> tuple[type, Any]:

@@ -14,7 +14,8 @@ _encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 def contents(values: Sequence[Any], salt: int) -> list[int]:
     if isinstance(values, TextRows):
-        salt ^= xxh3_64_intdigest(values.form.encode())
+        # The same text under other names or types is another row.
+        salt ^= xxh3_64_intdigest(_encode([(field, vars(form)) for field, form in values.forms.items()]))
         return [xxh3_64_intdigest(text, salt) - 2**63 for text in values.texts]
     try:
         return [xxh3_64_intdigest(_encode(value), salt) - 2**63 for value in values]

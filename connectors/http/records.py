@@ -1,6 +1,6 @@
 """Decoding a reply's rows straight into columns, with their nested values left as they came."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -16,9 +16,9 @@ _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 class RecordsDecoder:
     """Learns the rows' fields from each page that does not fit those of the pages before it."""
 
-    def __init__(self, path: Sequence[str]) -> None:
+    def __init__(self, path: Sequence[str], watched: Collection[str] = ()) -> None:
         self._path = path
-        self._columns = ColumnsDecoder(in_a_list=True)
+        self._columns = ColumnsDecoder(in_a_list=True, watched=watched)
 
     def decode(self, body: bytes) -> tuple[Any, Sequence[Row], str] | None:
         """The document with an empty list in place of its rows, the rows, and a hash of them. None if it is unsound."""
@@ -30,7 +30,8 @@ class RecordsDecoder:
         if not isinstance(rows, Columns):
             if not isinstance(rows, list) or set(map(type, rows)) - {dict}:
                 return None
-            self._columns.learn(rows)
+            if self._columns.learn(rows):  # One page of dicts would turn its whole batch into them.
+                rows = self._columns.decode([listed]) or rows
         return document, rows, xxh3_64_hexdigest(listed)
 
 

@@ -55,7 +55,8 @@ class HttpSource:
         # A path that may look among the rows, such as `data[-1].id`, needs them in the document.
         is_apart = self._records.is_plain and all(path.is_apart_from(self._records) for path in others)
         takes_columns = context.takes_columns and is_apart and not isinstance(paginate, config.Keyset)
-        self._decoder = RecordsDecoder(self._records.names) if takes_columns else None
+        watched = [*context.sync.key, *context.sync.types]
+        self._decoder = RecordsDecoder(self._records.names, watched) if takes_columns else None
         self.where = self._client.where
         self.quota = self._client.quota
         self.paging = Paging(

@@ -2,7 +2,7 @@ import pytest
 
 from rowcall.connectors.sources.databases import Interrupter
 from rowcall.connectors.sources.postgres.columns import describe, rows_of, selection
-from rowcall.connectors.sources.postgres.copying import as_columns, copied_lines
+from rowcall.connectors.sources.postgres.copying import copied
 from rowcall.connectors.sources.postgres.session import read_only
 
 VALUES = {
@@ -65,8 +65,8 @@ def test_copied_values_decode_to_those_that_a_query_gives(project, shop):
     fill(shop, project.table, scalars_only=True)
     with read_only(shop.url, Interrupter()) as conn:
         columns = describe(conn, project.table)
-        copied = as_columns(list(copied_lines(conn, f"TABLE {project.table}")), columns)
-        assert list(copied) == rows_of(conn.execute(selection(columns, project.table)).fetchall(), columns)
+        rows = [row for chunk, _, _ in copied(conn, f"TABLE {project.table}", columns, 3) for row in chunk]
+        assert rows == rows_of(conn.execute(selection(columns, project.table)).fetchall(), columns)
 
 
 def test_an_error_in_the_midst_of_a_copy_fails_the_run(project, shop):

@@ -13,7 +13,6 @@ from file_source.direct import Folder
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from rowcall.connectors.copy_text import CopyCells
 from rowcall.connectors.sources.files.parquet_cells import as_cells
 from rowcall.connectors.sources.files.parquet_values import column_reader
 
@@ -73,7 +72,7 @@ def test_columns_hold_the_same_values_as_rows(arrow, data):
 )
 def test_only_text_that_postgres_reads_exactly_is_passed_on(values, arrow, type_name, cell):
     cells = as_cells(pa.array(values, arrow), column_reader(pa.field("v", arrow))[0])
-    assert (cells.type, cells) == (type_name, [cell]) if isinstance(cells, CopyCells) else type_name is None
+    assert (cells.form.type, cells.listed()) == (type_name, [cell]) if cells else type_name is None
 
 
 def test_a_table_gets_the_same_rows_either_way(project):

@@ -2,6 +2,7 @@
 
 import json
 from random import Random
+from typing import get_args
 
 import pytest
 
@@ -9,11 +10,12 @@ from rowcall.connectors.destinations.postgres.column_types import ColumnType
 from rowcall.connectors.destinations.postgres.encoding import Encoder
 from rowcall.connectors.destinations.postgres.layout import Column, Layout
 from rowcall.connectors.sources.files import numbers
-from rowcall.connectors.sources.files.columns import Converter, Typing
+from rowcall.connectors.sources.files.columns import Converter, Kind, Typing
 from rowcall.connectors.sources.files.csv_records import Dialect, finished, is_blank
 from rowcall.connectors.sources.files.evidence import Evidence
 from rowcall.connectors.sources.files.faults import AmbiguousValue
-from rowcall.records.columns import BigintCells, Columns, NumberCells, decoded, extended
+from rowcall.connectors.sources.files.plain_rows import plain_rows
+from rowcall.records.columns import Columns, TextRows, decoded, extended
 from rowcall.records.errors import PermanentError
 from rowcall.records.outcome import Batch
 
@@ -46,7 +48,13 @@ def test_regular_columns_are_the_careful_records():
             records = [cells for start, _, cells in dialect.records(lines, more=True, width=width) if start < used]
             assert not any(cells is None or is_blank(cells) for cells in records), lines
             assert list(map(list, zip(*columns, strict=True))) == list(map(finished, records)), lines
-            taken += 1
+            whole, _ = dialect.regular_columns(lines, width, plain_rows(Typing(kinds={}), "abc"[:width]))
+            if isinstance(whole, TextRows):
+                assert list(map(decoded, whole.columns.values())) == columns, lines
+                taken += 1
+        else:
+            found = dialect.regular_columns(lines, width, plain_rows(Typing(kinds={}), "abc"[:width]))
+            assert found is None, lines
     assert taken > 5000
 
 
@@ -99,23 +107,51 @@ def test_plain_numbers_are_the_careful_ones(monkeypatch):
             assert repr(quick) == repr(converted(cells, **typing)), (cells, typing)
 
 
+def test_typed_cells_stay_whole_lines_only_where_converting_would_change_nothing():
+    others = [
+        "t",
+        "TRUE",
+        "False",
+        "no",
+        "tRue",
+        "2026-01-02",
+        "2026-01-02 ",
+        "2026-1\t",
+        "3/14/2026",
+        "é",
+        "a\\",
+        "[1]",
+    ]
+    random, taken = Random(5), set()
+    for _ in range(10_000):
+        kind, cell = random.choice(get_args(Kind)), random.choice([*NUMBERS, *ODD_NUMBERS, *others])
+        marks = random.choice([{}, {"decimal": ","}, {"decimal": "."}, {"thousands": "."}, {"date_format": "%Y-%d-%m"}])
+        typing = {"kinds": {"n": kind}, "evidence": random.choice([Evidence.NONE, Evidence.DECIMAL_COMMA]), **marks}
+        line = "x;" + ("" if cell is None else f'"{cell}"')
+        found = Dialect(";").regular_columns([line.encode()], 2, plain_rows(Typing(**typing), ["x", "n"]))
+        if found and isinstance(found[0], TextRows) and cell:
+            assert repr([found[0][0]["n"]]) == repr(decoded(converted([cell], **typing))), (cell, typing)
+            taken.add(kind)
+    assert taken == {"text", "whole", "number", "date", "boolean", "other"}
+
+
 def test_numbers_as_text_are_sent_or_refused_as_their_values_are():
     def encoded(rows, column):
         encoder = Encoder(Batch(rows=rows, position=0), required=())
         return encoder.kinds, encoder.encode(Layout(columns={"n": column})), encoder.refusals
 
     names = [("int4", -1), ("numeric", -1), ("numeric", (10 << 16) + 6), ("float4", -1), ("float8", -1), ("money", -1)]
-    targets = [Column(name="n", fixed=ColumnType(name, name, modifier)) for name, modifier in names]
+    targets = [Column(name="n", fixed=ColumnType(f"{name}({modifier})", name, modifier)) for name, modifier in names]
     targets += [Column(name="n", kind=kind) for kind in ("numeric", "text", "jsonb")]
     random, forms = Random(4), set()
     for _ in range(3000):
         halves = [converted(some_numbers(random), kinds={"n": "number"}, evidence=Evidence.DECIMAL_POINT) for _ in "ab"]
         plain = [{"n": value} for half in halves for value in decoded(half)]
         rows = extended(*(Columns({"n": half}, len(half)) for half in halves))[1:]
-        forms.add(type(rows.columns["n"]))
+        forms.add(getattr(rows.columns["n"], "type", None))
         target = random.choice(targets)
         assert encoded(rows, target) == encoded(plain[1:], target)
-    assert forms == {list, NumberCells, BigintCells}
+    assert forms == {None, "numeric", "bigint"}
 
 
 def test_json_lines_as_columns_are_the_same_rows_and_poison(folder):

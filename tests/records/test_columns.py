@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rowcall.connectors.http.records import RecordsDecoder
 from rowcall.connectors.testing import Reply
-from rowcall.records.columns import Columns, extended
+from rowcall.records.columns import Columns, TextRows, extended
 from rowcall.records.identity import identities
 from rowcall.records.rows import parse_json
 from support.shop import counts
@@ -17,31 +17,60 @@ SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False,
 VALUES = st.recursive(
     SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(), inner, max_size=2)
 )
-ROWS = st.lists(st.dictionaries(st.sampled_from(["id", "name", "extra"]), VALUES), min_size=1, max_size=5)
+NUMBERS = st.integers() | st.floats(allow_nan=False, allow_infinity=False)
 
 
 def body(rows, **style):
     return json.dumps({"result": {"rows": rows, "more": 1.5}}, **style).encode()
 
 
-def taught():
-    decoder = RecordsDecoder(["result", "rows"])
-    decoder.decode(body(LESSON))
+def taught(lesson=LESSON):
+    decoder = RecordsDecoder(["result", "rows"], watched=["id"])
+    decoder.decode(body(lesson))
     return decoder
 
 
-@settings(derandomize=True, max_examples=150, deadline=None)
-@given(ROWS, ROWS, st.sampled_from([None, "\t"]))
-def test_columns_are_the_same_rows(first, second, indent):
-    document, columns, _ = taught().decode(body(first, indent=indent))
-    plain = parse_json(body(first + second))["result"]["rows"]
+@st.composite
+def pages(draw):
+    """Most fields keep to one type, as an API's do."""
+    kinds = [
+        st.text(),
+        st.text("\\N\t\n\r\0\1 é", max_size=3),
+        st.integers(),
+        st.booleans(),
+        st.none(),
+        NUMBERS,
+        VALUES,
+    ]
+    fields = {name: draw(st.sampled_from(kinds)) | st.none() for name in ("id", "name", "extra")}
+    page = st.lists(st.fixed_dictionaries({}, optional=fields), min_size=1, max_size=4)
+    return draw(page), draw(page)
 
-    assert isinstance(columns, Columns)
-    assert document == {"result": {"rows": [], "more": 1.5}}
-    columns = extended(columns, taught().decode(body(second))[1])
-    assert (list(columns), list(columns[1:]), columns[-1]) == (plain, plain[1:], plain[-1])
-    for key in ([], ["id"], ["id", "extra"]):
-        assert identities(columns, key) == identities(plain, key)
+
+def exactly(rows):
+    return [sorted(map(repr, row.items())) for row in rows]
+
+
+def test_columns_are_the_same_rows():
+    forms = set()
+
+    @settings(derandomize=True, max_examples=300, deadline=None, database=None)
+    @given(pages(), st.sampled_from([None, "\t"]), st.booleans())
+    def agree(both, indent, has_seen_them):
+        first, second = both
+        decoder = taught((first + second) * 25 if has_seen_them else LESSON)
+        document, columns, _ = decoder.decode(body(first, indent=indent))
+        plain = parse_json(body(first + second))["result"]["rows"]
+
+        assert document == {"result": {"rows": [], "more": 1.5}}
+        columns = extended(columns, decoder.decode(body(second))[1])
+        forms.add(type(columns))
+        for key in ([], ["id"], ["id", "extra"]):
+            assert identities(columns, key) == identities(plain, key)
+        assert exactly([*columns[1:], columns[-1], *columns]) == exactly([*plain[1:], plain[-1], *plain])
+
+    agree()
+    assert forms == {list, Columns, TextRows}
 
 
 def test_a_new_field_is_never_left_out():

@@ -8,17 +8,17 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import cached_property
 from typing import IO, Any, cast
 
-from msgspec import UnsetType
+from msgspec import UNSET
 
 from ....config.file_destination import FileDestinationSettings, FormatName, check_scheme, extension_of, is_gzipped
-from ....records.columns import Columns, Undecoded
+from ....records.columns import Columns, TextRows
 from ....records.destinations import Judge
 from ....records.errors import PermanentError
 from ....records.halving import halve
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row
 from ...context import Context
-from ...copy_text import CopyCells
+from ...copy_text import ABSENT, CopyCells
 from ...files import locate, require_extra, translated_errors
 from .cells import Unfit
 from .delimited import Csv
@@ -73,7 +73,7 @@ class FileDestination:
             notes, types = self._notes, {**batch.types, **self._sync.types}
         rows = batch.rows if self._is_parquet and _are_whole_columns(batch.rows) else list(batch.rows)
         # Fields that only the sync declares go last, however late the others first appear.
-        present = set().union(*([rows.columns] if isinstance(rows, Columns) else rows)) if self._sync.types else set()
+        present = set().union(*([rows.fields] if isinstance(rows, Columns) else rows)) if self._sync.types else set()
         types = {name: declared for name, declared in types.items() if name in present or name in batch.types}
 
         def fault_among(indexes: Sequence[int]) -> Fault | None:
@@ -185,7 +185,6 @@ def _are_whole_columns(rows: Sequence[Row]) -> bool:
     """Whether every row surely has every field, so that the order of the columns is that of first appearance."""
     if not (rows and isinstance(rows, Columns)):
         return False
-    return all(
-        isinstance(cells, CopyCells) if isinstance(cells, Undecoded) else UnsetType not in set(map(type, cells))
-        for cells in rows.columns.values()
-    )
+    if isinstance(rows, TextRows):
+        return ABSENT.encode() not in b"".join(rows.texts)
+    return not any((ABSENT if isinstance(cells, CopyCells) else UNSET) in cells for cells in rows.columns.values())

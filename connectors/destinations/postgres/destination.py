@@ -93,7 +93,7 @@ class PostgresDestination:
     def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
         encoder = Encoder(batch, required=self._upsert_key)
         with self._errors():
-            while not self._write_as_laid_out(encoder, seal):
+            while not self._write_as_laid_out(encoder, batch.position, seal):
                 pass
 
     def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
@@ -110,7 +110,7 @@ class PostgresDestination:
     def close(self) -> None:
         self._conn.close()
 
-    def _write_as_laid_out(self, encoder: Encoder, seal: Callable[[Sequence[Refusal]], bytes]) -> bool:
+    def _write_as_laid_out(self, encoder: Encoder, position: int, seal: Callable[[Sequence[Refusal]], bytes]) -> bool:
         """False, with nothing written, where another slice changed the layout while the batch was being encoded."""
         self._make_room_for(encoder)
         names, lines, fit = encoder.encode(self._layout)
@@ -119,14 +119,14 @@ class PostgresDestination:
             encoded_as, self._layout = self._layout, self._staging.layout()
             if self._layout != encoded_as:
                 return False
-            copy = partial(copy_lines, self._conn, self._staging.rows, names, lines)
+            copy = partial(copy_lines, self._conn, self._staging.rows, names, lines, position)
             for index, fault in halve(fit, lambda part: fault_of(self._conn, partial(copy, part))):
                 encoder.refuse(index, fault.code, fault.reason, fault.response)
             self._staging.save(self._line, seal(encoder.refusals))
         return True
 
     def _make_room_for(self, encoder: Encoder) -> None:
-        if self._layout.holds(encoder.kinds):
+        if encoder.fits(self._layout):
             return
         with ddl(self._conn, self._staging.rows):
             self._staging.hold(self._line, self._token)

@@ -3,31 +3,24 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 from msgspec import UNSET, UnsetType
 
-from ....records.columns import Columns, NumberCells, Undecoded, columns_of, decoded, types_in
+from ....records.columns import Columns, TextRows, columns_of, decoded, types_in
 from ....records.outcome import Batch, Reason, Refusal
 from ....records.rows import RowWithLiterals, encoder, kept_json
-from ...copy_text import ESCAPES
+from ...copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
 from .column_types import ColumnType
 from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
 from .kinds import kind_of
 from .layout import MAX_COLUMNS, Column, Layout
-from .names import POSITION, SOURCE_ROW, is_storable
-from .passing import cells_from_text, kind_of_text, numbers_from_text
+from .names import SOURCE_ROW, is_storable
+from .passing import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, lines_pass
 
-_NULL = "\\N"
-_JSON_TYPES = ("json", "jsonb")
 _MAX_EXPONENT = 131_072  # That of Postgres' numeric.
-_MAX_SURELY_INDEXED = 600  # Characters; a longer key may not fit an index entry.
-
-
-class _Unstorable(ValueError):
-    pass
 
 
 @dataclass(slots=True)
@@ -55,30 +48,30 @@ class Encoder:
         self._required = required
         self._refusals: dict[int, Refusal] = {}
         self._fields: dict[str, _Values] = {}
+        self._passes: tuple[Layout, bool] | None = None
         self.source_types = batch.types
         rows = batch.rows
         # A row that no table could hold must not bring its fields into the layout.
-        is_narrow = isinstance(rows, Columns) and len(rows.columns) <= MAX_COLUMNS
+        is_narrow = isinstance(rows, Columns) and len(rows.fields) <= MAX_COLUMNS
         self._too_wide = [] if is_narrow else [index for index, row in enumerate(rows) if len(row) > MAX_COLUMNS]
-        if self._too_wide:
-            rows = [row if len(row) <= MAX_COLUMNS else {} for row in rows]
-        columns = columns_of(rows)
-        # What came as text goes on as it is, if its column turns out to be of that very type.
-        self._texts = {field: cells for field, cells in columns.items() if isinstance(cells, Undecoded)}
-        self.kinds: dict[str, str | None] = {}
-        for field in dict.fromkeys(chain(batch.types, columns, required)):
-            cells = columns.get(field) or [None] * len(rows)
-            kind = kind_of_text(cells) if isinstance(cells, Undecoded) and field not in required else None
-            if kind is None:
-                self._fields[field] = values = _Values.of(decoded(cells))
-                kind = kind_of(values.present, values.types)
-            if is_storable(field):
-                self.kinds[field] = kind
         self._literals: dict[str, dict[int, str]] = {}
-        for index, row in enumerate(batch.rows) if batch.types and not is_narrow else ():
+        for index, row in enumerate(rows) if batch.types and not is_narrow else ():
             if isinstance(row, RowWithLiterals):
                 for field, literal in row.literals.items():
                     self._literals.setdefault(field, {})[index] = literal
+
+    @cached_property
+    def _columns(self) -> dict[str, list[Any]]:
+        rows = self._batch.rows
+        return columns_of([row if len(row) <= MAX_COLUMNS else {} for row in rows] if self._too_wide else rows)
+
+    @cached_property
+    def kinds(self) -> dict[str, str | None]:
+        fields = dict.fromkeys(chain(self.source_types, self._columns, self._required))
+        return {field: self._kind(field) for field in fields if is_storable(field)}
+
+    def fits(self, layout: Layout) -> bool:
+        return self._lines_pass(layout) or layout.holds(self.kinds)
 
     @property
     def refusals(self) -> list[Refusal]:
@@ -91,47 +84,71 @@ class Encoder:
         )
         self._refusals.setdefault(index, refusal)
 
-    def encode(self, layout: Layout) -> tuple[list[str], list[str], Sequence[int]]:
+    def encode(self, layout: Layout) -> tuple[list[str], list[bytes], Sequence[int]]:
         """The columns' names, a line for every row, and the indexes of the rows that are fit to send."""
-        batch, count = self._batch, len(self._batch.rows)
+        rows, count = self._batch.rows, len(self._batch.rows)
         self._refusals.clear()
+        if isinstance(rows, TextRows) and self._lines_pass(layout):
+            names, lines = [column.name for field in rows.fields if (column := layout.columns[field])], rows.texts
+            if layout.keeps_source_rows:
+                names.append(SOURCE_ROW)
+                lines = [b"%b\t%b" % pair for pair in zip(lines, map(str.encode, self._kept()), strict=True)]
+            return names, lines, range(count)
         self._refuse_unfit_rows()
-        cells = {POSITION: _plain(list(range(batch.position, batch.position + count)))}
+        cells = {}
         for field in self.kinds:
             if (column := layout.columns[field]) and (found := self._field_cells(field, column)):
                 cells[column.name] = found
         if layout.keeps_source_rows or self._has_long_key():
-            cells[SOURCE_ROW] = _escaped(list(map(kept_json, batch.rows)))
-        lines = list(map("\t".join, zip(*cells.values(), strict=True)))
+            cells[SOURCE_ROW] = self._kept()
+        cells = cells or {SOURCE_ROW: [NULL] * count}  # A line needs some cell.
+        lines = list(map(str.encode, map("\t".join, zip(*cells.values(), strict=True))))
         fit = [index for index in range(count) if index not in self._refusals] if self._refusals else range(count)
         return list(cells), lines, fit
+
+    def _lines_pass(self, layout: Layout) -> bool:
+        if self._passes is None or self._passes[0] is not layout:
+            rows = self._batch.rows
+            is_known = isinstance(rows, TextRows) and self.source_types.keys() <= layout.columns.keys()
+            self._passes = layout, is_known and isinstance(rows, TextRows) and lines_pass(rows, layout, self._required)
+        return self._passes[1]
+
+    def _kept(self) -> list[str]:
+        return escaped(list(map(kept_json, self._batch.rows)))
+
+    def _kind(self, field: str) -> str | None:
+        if isinstance(cells := self._columns.get(field), CopyCells):
+            return cells.kind if any(cell not in BLANKS for cell in cells) else None
+        values = self._values(field)
+        return kind_of(values.present, values.types)
+
+    def _values(self, field: str) -> _Values:
+        if field not in self._fields:
+            self._fields[field] = _Values.of(decoded(self._columns.get(field) or [None] * len(self._batch.rows)))
+        return self._fields[field]
 
     def _refuse_unfit_rows(self) -> None:
         for index in self._too_wide:
             self.refuse(index, "54011", "too_large", f"The row has more than {MAX_COLUMNS:,} fields.")
         for field in self._required:
-            values = self._fields[field]
+            values = self._values(field)
             for index, value in enumerate(values.all) if len(values.present) < len(values.all) else ():
                 if value is None:
                     self.refuse(index, "23502", "null_key", f"The key field {field!r} is null or missing.")
-        for field in (self._fields.keys() | self._texts.keys()) - self.kinds.keys():
+        for field in self._columns.keys() - self.kinds.keys():
             for index, row in enumerate(self._batch.rows):
                 if field in row:
                     self.refuse(index, "22021", "invalid_text", "A field's name holds NUL or half a surrogate pair.")
 
     def _has_long_key(self) -> bool:
-        keys = (self._fields[field] for field in self._required)
-        return any(key.types == {str} and max(map(len, key.present)) > _MAX_SURELY_INDEXED for key in keys)
+        keys = map(self._values, self._required)
+        return any(key.types == {str} and max(map(len, key.present)) > MAX_SURELY_INDEXED for key in keys)
 
     def _field_cells(self, field: str, column: Column) -> list[str]:
         """Empty where all are null."""
-        if field in self._texts and (as_they_came := cells_from_text(self._texts[field], column.type)):
-            return as_they_came
-        if isinstance(texts := self._texts.get(field), NumberCells) and (numbers := numbers_from_text(texts, column)):
-            return numbers
-        if field not in self._fields:
-            self._fields[field] = _Values.of(self._texts[field].decoded())
-        values, source_type = self._fields[field], self.source_types.get(field, "")
+        if isinstance(texts := self._columns.get(field), CopyCells) and cells_pass(texts, column):
+            return texts
+        values, source_type = self._values(field), self.source_types.get(field, "")
         if not (values.present or field in self._literals):
             return []
         # json and jsonb read each other's text.
@@ -141,7 +158,7 @@ class Encoder:
             return self._cells(values, column, is_native)
         others = _Values.of([None if index in literals else value for index, value in enumerate(values.all)])
         cells = self._cells(others, column, is_native)
-        for index, cell in zip(literals, _escaped(list(literals.values())), strict=True):
+        for index, cell in zip(literals, escaped(list(literals.values())), strict=True):
             cells[index] = cell
         return cells
 
@@ -154,19 +171,19 @@ class Encoder:
         if values.present is values.all:
             return cells
         take = iter(cells).__next__
-        return [_NULL if value is None else take() for value in values.all]
+        return [NULL if value is None else take() for value in values.all]
 
     def _cell(self, index: int, value: Any, encode: Callable[[list[Any]], list[str]], column: Column) -> str:
         cannot = f"The column {column.name!r} ({column.type}) cannot hold the value:"
         try:
-            return _NULL if value is None else encode([value])[0]
+            return NULL if value is None else encode([value])[0]
         except Inexact as error:
             self.refuse(index, "22000", "inexact_value", f"{cannot} {error}.")
-        except (UnicodeError, _Unstorable):
+        except (UnicodeError, Unstorable):
             self.refuse(index, "22021", "invalid_text", f"{cannot} it has NUL or half a surrogate pair.")
         except (ValueError, RecursionError):
             self.refuse(index, "22P02", "invalid_value", f"{cannot} it cannot be written as JSON.")
-        return _NULL
+        return NULL
 
 
 def _column_encoder(column: Column, types: set[type], is_native: bool) -> Callable[[list[Any]], list[str]]:
@@ -175,21 +192,21 @@ def _column_encoder(column: Column, types: set[type], is_native: bool) -> Callab
     name = fixed.name if fixed else column.type
     check = checker(fixed) if fixed and not is_native else None
     if fixed and fixed.is_array:
-        return lambda values: _escaped([_array(value, name in _JSON_TYPES, check) for value in values])
-    if name in _JSON_TYPES:
+        return lambda values: escaped([_array(value, name in JSON_TYPES, check) for value in values])
+    if name in JSON_TYPES:
         return _json
     if fixed and check and not (types == {int} and name in WHOLE_TYPES):
         return partial(_checked, fixed, check, types)
     if types == {str}:
-        return _escaped
+        return escaped
     if types <= {int, bool} or (types <= {int, Decimal} and name in ("numeric", "float4", "float8")):
         return _plain
-    return lambda values: _escaped(list(map(_text, values)))
+    return lambda values: escaped(list(map(_text, values)))
 
 
 def _checked(fixed: ColumnType, check: Callable[[str], str], types: set[type], values: list[Any]) -> list[str]:
     texts = _plain(values) if types <= {int, Decimal} else values if types == {str} else list(map(_text, values))
-    return _escaped(texts if all_are_plain(fixed, texts) else [check(_text(value)) for value in values])
+    return escaped(texts if all_are_plain(fixed, texts) else [check(_text(value)) for value in values])
 
 
 def _plain(values: list[Any]) -> list[str]:
@@ -202,19 +219,6 @@ def _plain(values: list[Any]) -> list[str]:
 
 def _json(values: list[Any]) -> list[str]:
     return encoder.encode_lines(values)[:-1].decode().replace("\\", "\\\\").split("\n")
-
-
-def _escaped(texts: list[str]) -> list[str]:
-    joined = "\0".join(texts)
-    if joined.count("\0") > max(0, len(texts) - 1):
-        raise _Unstorable
-    if not joined.isascii():
-        joined.encode()  # Raises for half a surrogate pair.
-    escaped = joined
-    for character, escape in ESCAPES:
-        if character in escaped:
-            escaped = escaped.replace(character, escape)
-    return texts if escaped is joined else escaped.split("\0")
 
 
 def _text(value: Any) -> str:

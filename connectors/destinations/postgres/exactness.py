@@ -63,11 +63,12 @@ def checker(column_type: ColumnType) -> Callable[[str], str] | None:
 
 def all_are_plain(column_type: ColumnType, texts: list[str]) -> bool:
     """Whether every value has a form that its check would pass unchanged. One match is far quicker than many checks."""
-    form = _plain_form(column_type.name, column_type.modifier)
-    return form is not None and re.fullmatch(f"(?:{form}\0)*+", "\0".join(texts) + "\0", re.ASCII) is not None
+    form = plain_form(column_type)
+    return form is not None and re.fullmatch(f"(?:{form}\0)*+", "\0".join([*texts, ""]), re.ASCII) is not None
 
 
-def _plain_form(name: str, modifier: int) -> str | None:
+def plain_form(column_type: ColumnType) -> str | None:
+    name, modifier = column_type.name, column_type.modifier
     if name in WHOLE_TYPES:
         return r"(?:\d++|-[1-9]\d*+)"
     if name == "numeric" and _scale(modifier) >= 0:
@@ -75,7 +76,7 @@ def _plain_form(name: str, modifier: int) -> str | None:
     if name in ("float4", "float8"):
         return rf"-?[\d.]{{1,{6 if name == 'float4' else 15}}}+"  # The digits that such a float always keeps.
     if name in ("varchar", "bpchar"):
-        return rf"[^\0]{{0,{modifier - _MODIFIER_HEADER}}}+"
+        return rf"[^\0\t\n]{{0,{modifier - _MODIFIER_HEADER}}}+"
     if name == "date":
         return r"\d{4}-\d\d-\d\d"
     if name in ("timestamp", "timestamptz") and modifier != 0:

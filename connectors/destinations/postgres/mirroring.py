@@ -54,5 +54,5 @@ def _load(conn: Connection, table: Table, key: Layout, kept: Iterator[Sequence[R
     conn.execute(f"ANALYZE {_KEPT}")
 
 
-def _copy(conn: Connection, names: list[str], lines: list[str], indexes: Sequence[int]) -> object:
-    return fault_of(conn, partial(copy_lines, conn, _KEPT, names, lines, indexes))
+def _copy(conn: Connection, names: list[str], lines: list[bytes], indexes: Sequence[int]) -> object:
+    return fault_of(conn, partial(copy_lines, conn, _KEPT, names, lines, 0, indexes))

@@ -1,48 +1,58 @@
-"""Columns that came as text, and can go to COPY without being decoded."""
+"""Text that can go to COPY as it came, because decoding, checking and encoding it would change nothing."""
 
-from ....records.columns import BigintCells, JsonCells, NumberCells, Undecoded
-from ...copy_text import NULL, CopyCells
-from .exactness import WHOLE_TYPES, all_are_plain, checker
-from .layout import Column
+from collections.abc import Sequence
+from typing import cast
 
+from ....records.columns import TextRows
+from ...copy_text import CopyCells, all_match
+from .column_types import ColumnType
+from .exactness import WHOLE_TYPES, all_are_plain, checker, plain_form
+from .layout import Column, Layout
 
-def kind_of_text(cells: Undecoded) -> str | None:
-    """None where only the values can tell."""
-    if isinstance(cells, JsonCells):
-        return "jsonb" if any(bytes(cell)[:1] in (b"{", b"[") for cell in cells) else None
-    if isinstance(cells, BigintCells):
-        return "bigint" if any(cells) else None
-    if isinstance(cells, NumberCells):
-        return "numeric" if any("." in cell for cell in cells if cell) else None
-    return cells.kind if isinstance(cells, CopyCells) else None
+JSON_TYPES = ("json", "jsonb")
+MAX_SURELY_INDEXED = 600  # Characters; a longer key may not fit an index entry.
+_NO_VALUE = "(?!)"
+_NUMBER_TYPES = (*WHOLE_TYPES, "numeric", "float4", "float8")
 
 
-def numbers_from_text(cells: NumberCells, column: Column) -> list[str] | None:
-    """None unless the column holds numbers, and its check would pass all these unchanged."""
-    fixed, texts = column.fixed, cells if all(cells) else list(filter(None, cells))
+def cells_pass(cells: CopyCells, column: Column) -> bool:
+    verdict = _verdict(cells, column)
+    return verdict if isinstance(verdict, bool) else all_are_plain(verdict, cells.present())
+
+
+def lines_pass(rows: TextRows, layout: Layout, required: Sequence[str]) -> bool:
+    """Whether whole lines can, with only the key's columns cut out."""
+    columns = layout.staged
+    if not set(required) <= rows.forms.keys() <= columns.keys():
+        return False
+    verdicts = {field: _verdict(cast(CopyCells, form), columns[field]) for field, form in rows.forms.items()}
+    patterns = {
+        field: (verdict and plain_form(verdict)) or _NO_VALUE
+        for field, verdict in verdicts.items()
+        if verdict is not True
+    }
+    return all_match(rows, patterns) and all(_are_sound_keys(cast(CopyCells, rows.column(field))) for field in required)
+
+
+def _are_sound_keys(cells: CopyCells) -> bool:
+    is_whole = cells.kind != "jsonb" and cells.present() is cells  # JSON has a null of its own.
+    return is_whole and max(map(len, cells), default=0) <= MAX_SURELY_INDEXED
+
+
+def _verdict(cells: CopyCells, column: Column) -> bool | ColumnType:
+    """From the two types alone. A type means that they pass if all have its plain form."""
+    fixed, kind = column.fixed, cells.kind
+    is_exact_number = kind == "bigint" or cells.family == "numeric"
+    if kind is None:
+        return True
     if fixed is None:
-        fits = column.kind in ("bigint", "numeric")
-    elif fixed.is_array or fixed.name not in (*WHOLE_TYPES, "numeric", "float4", "float8"):
-        fits = False
-    elif fixed.name in WHOLE_TYPES:
-        fits = isinstance(cells, BigintCells)
-    else:
-        fits = checker(fixed) is None or all_are_plain(fixed, texts)
-    if not (fits and texts):
-        return None
-    return cells if texts is cells else [cell or NULL for cell in cells]
-
-
-def cells_from_text(cells: Undecoded, column_type: str) -> list[str] | None:
-    if isinstance(cells, CopyCells):
-        # json and jsonb read each other's text.
-        return cells if cells.type.replace("jsonb", "json") == column_type.replace("jsonb", "json") else None
-    if not isinstance(cells, JsonCells) or column_type != "jsonb":
-        return None
-    # Sound JSON holds no NUL, and tabs and line breaks only between its values.
-    text = b"\0".join(cells).decode()
-    for character, replacement in (("\\", "\\\\"), ("\t", " "), ("\n", " "), ("\r", " ")):
-        if character in text:
-            text = text.replace(character, replacement)
-    texts = text.split("\0")
-    return [NULL if cell in ("null", "") else cell for cell in texts] if "null" in texts or "" in texts else texts
+        is_held = kind == column.kind or (kind, column.kind) == ("bigint", "numeric")
+        return is_held and (is_exact_number or cells.is_verbatim or kind in ("boolean", "jsonb"))
+    # json and jsonb read each other's text.
+    if cells.type.replace("jsonb", "json") == column.type.replace("jsonb", "json"):
+        return True
+    if fixed.is_array or fixed.name in JSON_TYPES:
+        return False
+    if not (cells.is_verbatim or (is_exact_number and fixed.name in _NUMBER_TYPES)):
+        return False
+    return (kind == "bigint" and fixed.name in WHOLE_TYPES) or checker(fixed) is None or fixed

@@ -14,6 +14,7 @@ from psycopg import Connection, errors
 from ....records.errors import LeaseLost, PermanentError
 from ....records.identity import digest
 from ...context import Context
+from ...copy_text import ABSENT, NULL
 from .kinds import converted
 from .layout import Layout
 from .names import POSITION, SOURCE_ROW, listed, quoted
@@ -34,10 +35,16 @@ def ddl(conn: Connection, name: str) -> Iterator[None]:
         yield
 
 
-def copy_lines(conn: Connection, table: str, names: list[str], lines: list[str], indexes: Sequence[int]) -> None:
-    with conn.cursor().copy(f"COPY {table} ({listed(names)}) FROM STDIN".encode()) as copy:
+def copy_lines(
+    conn: Connection, table: str, names: list[str], lines: list[bytes], position: int, indexes: Sequence[int]
+) -> None:
+    """`position` is that of the first of all the lines."""
+    with conn.cursor().copy(f"COPY {table} ({listed([POSITION, *names])}) FROM STDIN".encode()) as copy:
         for start in range(0, len(indexes), _COPY_CHUNK_ROWS):
-            copy.write("\n".join(map(lines.__getitem__, indexes[start : start + _COPY_CHUNK_ROWS])) + "\n")
+            some = indexes[start : start + _COPY_CHUNK_ROWS]
+            cells: list[int | bytes] = [b""] * (2 * len(some))
+            cells[::2], cells[1::2] = [position + index for index in some], [lines[index] for index in some]
+            copy.write((b"%d\t%b\n" * len(some) % tuple(cells)).replace(ABSENT.encode(), NULL.encode()))
 
 
 class Staging:
@@ -73,6 +80,7 @@ class Staging:
                 f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text)"
                 " WITH (autovacuum_enabled = false);"
                 f"CREATE TABLE IF NOT EXISTS {self.ledger} (line integer PRIMARY KEY, token bigint, saved bytea);"
+                f"ALTER TABLE {self.ledger} ALTER saved SET STORAGE EXTERNAL;"  # Compressing costs more than it saves.
                 f"INSERT INTO {self.ledger} VALUES ({_LAYOUT}, 0, {_bytes(msgspec.json.encode(layout))})"
                 " ON CONFLICT DO NOTHING"
             )

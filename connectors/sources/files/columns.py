@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from ....records.columns import NumberCells, decoded, types_in
+from ....records.columns import decoded, types_in
 from ....records.poison import Unreadable
 from ....records.rows import parse_input
+from ...copy_text import NULL, CopyCells
 from . import dates, numbers
 from .evidence import Evidence
 from .faults import AmbiguousValue
@@ -44,6 +45,15 @@ class Typing(msgspec.Struct, kw_only=True, omit_defaults=True):
     date_format: str | None = None
     evidence: Evidence | None = None  # None until a value with two readings has sent someone to look.
 
+    @property
+    def decimal_mark(self) -> str | None:
+        """Where the settings decide it."""
+        return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
+
+    @property
+    def takes_iso_dates(self) -> bool:
+        return not (self.date_format or "").startswith("%Y")
+
 
 class Converter:
     """`search` goes through the whole file for evidence. It is called once at most, and only on need."""
@@ -51,7 +61,7 @@ class Converter:
     def __init__(self, typing: Typing, search: Callable[[], Evidence]) -> None:
         self.typing = typing
         self._search = search
-        self._decimal = typing.decimal or {".": ",", ",": "."}.get(typing.thousands or "")
+        self._decimal = typing.decimal_mark
 
     def column(self, name: str, cells: Sequence[Any]) -> list[Any]:
         """What is simply wrong stays as it is, for the destination to refuse. Text that is no JSON becomes an
@@ -63,14 +73,14 @@ class Converter:
         types = types_in(cells)
         is_text = types <= {str, NoneType}  # A workbook's cells may be numbers or dates already.
         texts = cells if types == {str} else [cell for cell in cells if cell.__class__ is str]
-        if kind == "date" and not (self.typing.date_format or "").startswith("%Y") and dates.all_iso(texts):
+        if kind == "date" and self.typing.takes_iso_dates and dates.all_iso(texts):
             return cells
         plain = self._plain_numbers(texts, is_whole=kind == "whole") if kind in ("whole", "number") else None
         if plain is not None and texts is cells:
             return plain
-        if isinstance(plain, NumberCells) and is_text:
+        if isinstance(plain, CopyCells) and is_text:
             take = iter(plain).__next__
-            return plain.like([None if cell is None else take() for cell in cells])
+            return plain.like([NULL if cell is None else take() for cell in cells])
         if plain is None:
             converted = {text: self._value(name, kind, text.strip()) for text in dict.fromkeys(texts)}
         else:

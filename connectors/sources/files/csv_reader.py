@@ -6,14 +6,16 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
+from ....records.columns import TextRows
 from ....records.poison import Unreadable
 from .checkpoints import Place
 from .csv_layout import Layout, find_layout
 from .csv_records import Cell, Dialect, finished, is_blank, row_ends
 from .faults import MAX_ROW_BYTES, wrong_encoding
 from .header import Header
+from .plain_rows import PlainRows, plain_rows
 from .reading import PIECE_BYTES, Job, Piece, Recipe
-from .tables import Block, pieces, rows_a_block
+from .tables import Block, pieces, rows_a_block, typing_of
 from .text import Lines, as_saved
 
 _MAX_LINES_A_ROW = 200_000
@@ -34,7 +36,8 @@ def read(job: Job) -> Iterator[Piece]:
         )
         start = max(job.part.start, first_row, key=lambda place: place.offset)
         searching = replace(job, max_rows=_ROWS_A_SEARCH_BLOCK)
-        blocks = _blocks(job, layout, start, job.part.end)
+        whole = plain_rows(typing_of(job, layout.header), layout.header.names) if job.takes_columns else None
+        blocks = _blocks(job, layout, start, job.part.end, whole)
         yield from pieces(job, recipe, blocks, lambda: _blocks(searching, layout, first_row, None))
     except UnicodeDecodeError:
         raise wrong_encoding(job.name, encoding) from None
@@ -51,17 +54,19 @@ def cells_in(body: bytes, recipe: Recipe) -> list[Any]:
     return finished(found[0] or []) if found else []
 
 
-def _blocks(job: Job, layout: Layout, start: Place, end: int | None) -> Generator[Block, None, None]:
+def _blocks(
+    job: Job, layout: Layout, start: Place, end: int | None, whole: PlainRows | None = None
+) -> Generator[Block, None, None]:
     if end is not None and start.offset >= end:
         return
     with job.open() as stream:
         lines = Lines(stream, job.name, job.settings.encoding, start, end)
         while ahead := lines.peek(rows_a_block(job, layout.header), PIECE_BYTES):
-            yield _regular_block(job, layout, lines, ahead) or _careful_block(job, layout, lines, ahead)
+            yield _regular_block(job, layout, lines, ahead, whole) or _careful_block(job, layout, lines, ahead)
 
 
-def _regular_block(job: Job, layout: Layout, lines: Lines, ahead: list[bytes]) -> Block | None:
-    found = layout.dialect.regular_columns(ahead, layout.header.width) if layout.header.is_plain else None
+def _regular_block(job: Job, layout: Layout, lines: Lines, ahead: list[bytes], whole: PlainRows | None) -> Block | None:
+    found = layout.dialect.regular_columns(ahead, layout.header.width, whole) if layout.header.is_plain else None
     if found is None:
         return None
     columns, used = found
@@ -91,7 +96,7 @@ def _passed(
     job: Job,
     lines: Lines,
     used: list[bytes],
-    columns: list[list[Cell]],
+    columns: list[list[Cell]] | TextRows,
     faults: dict[int, Unreadable],
     find_spans: Callable[[], dict[int, int]],
 ) -> Block:

@@ -3,22 +3,28 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice, pairwise, repeat
 from typing import Any
 
+from ....records.columns import TextRows
+from ...copy_text import ESCAPES, NULL
 from .faults import MAX_ROW_BYTES
 
 Cell = str | None
 
 # The csv module reads "" and nothing alike, so this stands in for the former. No decoded text can hold it.
 _QUOTED_EMPTY = "\ud800"
+_ROW_END = "\0\n\0"
 _BLANKS = " \t" + _QUOTED_EMPTY
 _CR_AS_LF = bytes.maketrans(b"\r", b"\n")
 _BUT_QUOTES_AND_LINE_ENDS = bytes(set(range(256)) - set(b'"\r\n'))
 _QUOTE_WITHIN_A_CELL = re.compile(r'"(?:[^"\0]|(?<=[^"\0]"))')
+_BLANK_LINE = re.compile(rb"\n(?:[ \t]|\\[Nt])*+\n")
+_BUT_TABS_AND_LINE_ENDS = bytes(set(range(256)) - set(b"\t\n"))
+_LONE_MARK = re.compile(f"{_QUOTED_EMPTY}(?<=\0.)(?=\0)")
 _LEADING_SPACES = re.compile(r"\0 +")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
@@ -29,10 +35,13 @@ class Dialect:
     delimiter: str
     spaced: bool = False  # A space follows each separator, and is not part of the cell.
 
-    def regular_columns(self, lines: list[bytes], width: int) -> tuple[list[list[Cell]], int] | None:
+    def regular_columns(
+        self, lines: list[bytes], width: int, whole: Callable[[list[bytes]], TextRows | None] | None = None
+    ) -> tuple[list[list[Cell]] | TextRows, int] | None:
         """The quick way: finished cells, and how many of the lines they fill. A last row that is still open is left.
 
         None unless `records` would find nothing in those lines but rows of `width` cells, none of them blank.
+        `whole` is offered the rows as COPY's lines first. Those that it takes are never cut into cells.
         """
         data = b"".join(lines)
         if b"\0" in data or (self.spaced and self.delimiter == " "):
@@ -41,17 +50,19 @@ class Dialect:
         if marks.count(b'"') % 2:
             lines = _before_open_row(lines)
             data = b"".join(lines)
-        text = self._marked(data)
-        columns = self._cut(text, width) if lines else None
-        if columns is None or _has_blank_row(columns):
+        text, rows = self._separated(self._marked(data)) if lines else ("", 0)
+        if not rows or (len(lines) > rows + 1 and self._any_swallows_rows(lines, marks, width)):
             return None
-        if len(lines) > len(columns[0]) + 1 and self._any_swallows_rows(lines, marks, width):
-            return None
-        may_be_marked = _QUOTED_EMPTY in text
-        return [finished(cells) if may_be_marked else _with_nulls(cells) for cells in columns], len(lines)
+        # Most files that are not plain show it in their first row.
+        may_be_taken = whole and whole(_copy_lines(text[: text.index(_ROW_END) + len(_ROW_END)], width))
+        found = (whole(_copy_lines(text, width)) if whole and may_be_taken else None) or _columns(text, rows, width)
+        return (found, len(lines)) if found else None
 
-    def _cut(self, text: str, width: int) -> list[list[str]] | None:
-        """Every other piece between quotes is outside them. There alone, separators and line ends become NULs."""
+    def _separated(self, text: str) -> tuple[str, int]:
+        """The text with a NUL on each side of every cell, and how many rows it has: none, where its quotes are amiss.
+
+        Every other piece between quotes is outside them. There alone, separators and line ends become NULs.
+        """
         pieces = text.split('"')
         outside, quoted = '"'.join(pieces[::2]), pieces[1::2]
         if "\r" in outside:
@@ -60,19 +71,16 @@ class Dialect:
             outside += "\n"
         rows = outside.count("\n")
         # Each line end becomes a cell of its own, so those must all fall into one column.
-        outside = "\0" + outside.replace(self.delimiter, "\0").replace("\n", "\0\n\0")
+        outside = "\0" + outside.replace(self.delimiter, "\0").replace("\n", _ROW_END)
         if self.spaced:
             outside = _LEADING_SPACES.sub("\0", outside)
         if quoted:
             if "\n" in quoted or _QUOTE_WITHIN_A_CELL.search(outside):
-                return None
+                return "", 0
             # Nothing between two quotes means that they are an escaped one.
             pieces[::2] = [piece or '"' for piece in outside.split('"')]
             outside = "".join(pieces)
-        cells, stride = outside.split("\0"), width + 1
-        if len(cells) != rows * stride + 2 or cells[stride::stride].count("\n") != rows:
-            return None
-        return [cells[place:-1:stride] for place in range(1, stride)]
+        return outside, rows
 
     def _any_swallows_rows(self, lines: list[bytes], marks: bytes, width: int) -> bool:
         """With the right number of cells, only a row of three lines or more can."""
@@ -144,6 +152,30 @@ class Dialect:
     def _quoted_empty(self) -> re.Pattern[str]:
         edge = re.escape(self.delimiter) + r"\r\n"
         return re.compile(rf'""(?<![^{edge}{" " if self.spaced else ""}]"")(?![^{edge}])')
+
+
+def _columns(text: str, rows: int, width: int) -> list[list[Cell]] | None:
+    cells, stride = text.split("\0"), width + 1
+    if len(cells) != rows * stride + 2 or cells[stride::stride].count("\n") != rows:
+        return None
+    columns = [cells[place:-1:stride] for place in range(1, stride)]
+    if _has_blank_row(columns):
+        return None
+    return list(map(finished if _QUOTED_EMPTY in text else _with_nulls, columns))
+
+
+def _copy_lines(text: str, width: int) -> list[bytes]:
+    """The rows that `_columns` would give, or none."""
+    for character, escape in ESCAPES:
+        text = text.replace(character, escape)
+    # Neighbours share a NUL, so one pass finds only every other one.
+    text = text.replace("\0\0", f"\0{NULL}\0").replace("\0\0", f"\0{NULL}\0")
+    if _QUOTED_EMPTY in text and _QUOTED_EMPTY in (text := _LONE_MARK.sub("", text)):
+        return []
+    data = text.encode().replace(b"\0", b"\t").replace(b"\t\\n\t", b"\n")[1:]
+    lines = data.split(b"\n")[:-1]
+    is_even = data.translate(None, _BUT_TABS_AND_LINE_ENDS) == (b"\t" * (width - 1) + b"\n") * len(lines)
+    return lines if is_even and not _BLANK_LINE.search(b"\n" + data) else []
 
 
 def row_ends(lines: list[bytes]) -> Iterator[int]:

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from ....records.columns import BigintCells, NumberCells
+from ...copy_text import CopyCells
 from .evidence import Evidence
 from .faults import AmbiguousValue
 
@@ -21,8 +21,11 @@ _READINGS = {
     for decimal, group in ((".", ","), (",", "."))
 }
 _LEDGER_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
-_BIGINTS = re.compile(r"(?:-?+[1-9][0-9]{0,17}+\0|0\0)*+")
-_SHORTEST = re.compile(r"(?:(?!-0\0)-?+(?:[1-9][0-9]{0,99}+|0)(?:\.[0-9]++)?+\0)*+")
+BIGINT = r"(?:-?+[1-9][0-9]{0,17}+|0)"
+SHORTEST = r"(?!-0(?!\.))-?+(?:[1-9][0-9]{0,99}+|0)(?:\.[0-9]++)?+"
+TWO_READINGS = r"-?\d{1,3}\.\d{3}(?!\d)"
+_BIGINTS = re.compile(rf"(?:{BIGINT}\0)*+")
+_SHORTEST = re.compile(rf"(?:{SHORTEST}\0)*+")
 _PADDED = re.compile(r"(?:-?+[0-9]{1,100}+(?:\.[0-9]++)?+\0)*+")
 _TWO_READINGS = re.compile(r"\.\d{3}\0(?<!\d{4}\.\d{3}\0)")
 _COMMA_IN_TEXT = re.compile(
@@ -38,14 +41,14 @@ def plain_numbers(texts: list[str], mark: str, *, is_trusted: bool) -> list[Any]
     if joined.count("\0") != len(texts) or (mark != "." and "." in joined):
         return None
     if _BIGINTS.fullmatch(joined):
-        return BigintCells(texts)
+        return CopyCells.of(texts, "bigint")
     joined = joined.replace(mark, ".")
     if not is_trusted and _TWO_READINGS.search(joined):
         return None
     is_shortest = _SHORTEST.fullmatch(joined)
     if not (is_shortest or _PADDED.fullmatch(joined)):
         return None
-    cells = NumberCells(texts if mark == "." else joined[:-1].split("\0"))
+    cells = CopyCells.of(texts if mark == "." else joined[:-1].split("\0"), "numeric")
     return cells if is_shortest else cells.decoded()
 
 

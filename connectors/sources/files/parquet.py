@@ -1,6 +1,6 @@
 """Reading Parquet, a batch of one row group at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ....records.columns import Columns
+from ....records.columns import Columns, TextRows
+from ...arrow_text import copy_lines
 from .checkpoints import Place
 from .faults import bad_file
 from .header import check_names
@@ -35,17 +36,29 @@ def read(job: Job) -> Iterator[Piece]:
         readers = [column_reader(field) for field in file.schema_arrow]
         declared = {name: type_name for name, (type_name, _) in zip(names, readers, strict=True) if type_name}
         for batch, after in _batches(job, file):
-            columns = {
-                name: (as_cells(array, type_name) if job.takes_columns and type_name else None) or values(array)
-                for name, (type_name, values), array in zip(names, readers, batch.columns, strict=True)
-            }
-            table = Columns(columns, batch.num_rows if columns else 0)
+            rows = _rows(batch, readers, as_text=job.takes_columns)
+            as_cells_size = batch.nbytes + BYTES_A_CELL * batch.num_rows * len(names)
+            size = sum(map(len, rows.texts)) if isinstance(rows, TextRows) else as_cells_size
             yield Piece(
-                rows=table if job.takes_columns else list(table),
-                size=batch.nbytes + BYTES_A_CELL * batch.num_rows * len(names),
+                rows=rows if job.takes_columns else list(rows),
+                size=size,
                 after=Place(after),
                 types=declared,
             )
+
+
+def _rows(batch: Any, readers: Sequence[tuple[str | None, Callable[[Any], list[Any]]]], *, as_text: bool) -> Columns:
+    fields = list(zip(batch.schema.names, readers, batch.columns, strict=True))
+    texts = {
+        name: cells
+        for name, (type_name, _), array in fields
+        if as_text and type_name and (cells := as_cells(array, type_name))
+    }
+    if texts and len(texts) == len(fields):
+        lines = copy_lines([cells.texts for cells in texts.values()])
+        return TextRows(lines, {name: cells.form for name, cells in texts.items()})
+    columns = {name: texts[name].listed() if name in texts else values(array) for name, (_, values), array in fields}
+    return Columns(columns, batch.num_rows if columns else 0)
 
 
 def _batches(job: Job, file: Any) -> Iterator[tuple[Any, int]]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from ...arrow_text import copy_cells, is_in_the_calendar
-from ...copy_text import NULL, CopyCells
+from ...arrow_text import copy_texts, is_in_the_calendar
+from ...copy_text import CopyCells
 from .columns import kind_of
 from .parquet_values import is_text, iso
 
@@ -28,12 +28,19 @@ class _ArrowCells(CopyCells):
 
     decode: Callable[[str], Any]
 
-    def decoded(self) -> list[Any]:
-        decode = self.decode
-        return [None if cell == NULL else decode(cell) for cell in self]
+    def _values(self, cells: list[str]) -> list[Any]:
+        return list(map(self.decode, cells))
 
 
-def as_cells(array: Any, declared: str) -> CopyCells | None:
+class Cells(NamedTuple):
+    texts: Any  # Arrow's strings.
+    form: CopyCells
+
+    def listed(self) -> CopyCells:
+        return self.form.like(self.texts.to_pylist())
+
+
+def as_cells(array: Any, declared: str) -> Cells | None:
     """None where the values must be looked at one by one."""
     arrow = array.type
     if types.is_dictionary(arrow):
@@ -54,7 +61,7 @@ def as_cells(array: Any, declared: str) -> CopyCells | None:
     return _moments(array) if types.is_timestamp(arrow) else None
 
 
-def _moments(array: Any) -> CopyCells | None:
+def _moments(array: Any) -> Cells | None:
     try:
         moments = array.cast(pa.timestamp("us"))
     except pa.ArrowInvalid:  # Postgres would round nanoseconds.
@@ -70,12 +77,12 @@ def _zoned_iso(cell: str) -> str:
     return iso(cell.removesuffix(_UTC)) + "Z"
 
 
-def _of(array: Any, type_name: str) -> CopyCells | None:
-    cells = copy_cells(array)
-    return CopyCells.of(cells, type_name) if cells else None
+def _of(array: Any, type_name: str) -> Cells | None:
+    texts = copy_texts(array)
+    return None if texts is None else Cells(texts, CopyCells.of([], type_name))
 
 
-def _spelt(array: Any, type_name: str, decode: Callable[[str], Any]) -> CopyCells:
-    cells = _ArrowCells(copy_cells(array) or ())
-    cells.type, cells.decode = type_name, decode
-    return cells
+def _spelt(array: Any, type_name: str, decode: Callable[[str], Any]) -> Cells:
+    form = _ArrowCells()
+    form.type, form.decode = type_name, decode
+    return Cells(copy_texts(array), form)

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ....records.columns import Columns
+from ....records.columns import Columns, TextRows
 from ....records.errors import PermanentError
 from ....records.poison import Unreadable
 from ....records.rows import Row
@@ -24,7 +24,8 @@ BYTES_A_CELL = 16  # An empty cell takes memory too.
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Block:
-    columns: Sequence[Sequence[Any]]  # One for each of the header's names, or none where there are no rows.
+    # One for each of the header's names, or none where there are no rows. Or rows that need no converting.
+    columns: Sequence[Sequence[Any]] | TextRows
     lines: Iterable[int]  # Where each row starts. Gone through once at most.
     faults: dict[int, Unreadable]  # By line.
     body: Callable[[int], bytes]  # Of the row or fault that starts on a line.
@@ -36,28 +37,36 @@ def rows_a_block(job: Job, header: Header) -> int:
     return max(1, min(job.max_rows, CELLS_A_BLOCK // header.max_width))
 
 
+def typing_of(job: Job, header: Header) -> Typing:
+    return Typing(
+        kinds={name: kind_of(type_name) for name, type_name in job.column_types(header.names).items()},
+        decimal=job.settings.decimal,
+        thousands=job.settings.thousands,
+        date_format=job.settings.date_format,
+        evidence=job.part.start.evidence,
+    )
+
+
 def pieces(
     job: Job, recipe: Recipe, blocks: Iterator[Block], whole_file: Callable[[], Generator[Block, None, None]]
 ) -> Iterator[Piece]:
     assert recipe.header
-    names, settings = recipe.header.names, job.settings
+    names = recipe.header.names
 
     def search() -> Evidence:
         found = Evidence.NONE
         with closing(whole_file()) as everything:
             for block in everything:
+                assert not isinstance(block.columns, TextRows)
                 found = converter.evidence_in(dict(zip(names, block.columns, strict=False)), found)
         return found
 
-    typing = Typing(
-        kinds={name: kind_of(type_name) for name, type_name in job.column_types(names).items()},
-        decimal=settings.decimal,
-        thousands=settings.thousands,
-        date_format=settings.date_format,
-        evidence=job.part.start.evidence,
-    )
+    typing = typing_of(job, recipe.header)
     converter = Converter(typing, search)
     for block in blocks:
+        if isinstance(block.columns, TextRows):
+            yield Piece(rows=block.columns, size=block.size, after=replace(block.after, evidence=typing.evidence))
+            continue
         columns = {
             name: _converted(job, converter, name, cells, block)
             for name, cells in zip(names, block.columns, strict=False)

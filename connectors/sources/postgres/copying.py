@@ -1,15 +1,13 @@
 """Reading a table through COPY, for a destination that takes columns. Neither side then makes JSON of each row."""
 
 import select
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
 
 from psycopg import Connection, errors, pq
 
-from ....records.columns import TextRows, dealt
-from ....records.rows import to_json
+from ....records.columns import TextRows, Undecoded
 from ...copy_text import CopyCells
+from ..databases import CHUNK_BYTES
 from .columns import Column
 
 _ENDED = -1
@@ -19,35 +17,36 @@ def can_copy(columns: list[Column]) -> bool:
     return bool(columns) and not any(column.type.endswith("[]") or column.type == "money" for column in columns)
 
 
-def copied_lines(conn: Connection, statement: str) -> Iterator[memoryview]:
-    """Straight from libpq, since psycopg's own loop would take longer than all else that is done to a row."""
-    link = conn.pgconn
-    socket = select.poll()
-    socket.register(link.socket, select.POLLIN)
+def copied(
+    conn: Connection, statement: str, columns: list[Column], chunk_rows: int
+) -> Iterator[tuple[TextRows, int, bool]]:
+    """Each chunk, its size, and whether it is the last. Cuts depend on the rows alone, so they repeat."""
+    forms: dict[str, Undecoded] = {column.name: CopyCells.of([], column.type) for column in columns}
     with conn.cursor().copy(f"COPY ({statement}) TO STDOUT".encode()):
-        while True:
-            size, line = link.get_copy_data(1)
-            if size > 0:
-                yield line
-            elif size == _ENDED:
-                break
-            else:
-                socket.poll()
-                link.consume_input()
+        done = False
+        while not done:
+            data, done = _next_lines(conn.pgconn, chunk_rows)
+            if not done:
+                yield TextRows(data.split(b"\n")[:-1], forms), len(data), False
         # Only this tells the end of the rows from an error in their midst.
-        while result := link.get_result():
+        while result := conn.pgconn.get_result():
             if result.status != pq.ExecStatus.COMMAND_OK:
                 raise errors.error_from_result(result)
+    yield TextRows(data.split(b"\n")[:-1], forms), len(data), True
 
 
-def as_columns(lines: list[memoryview], columns: list[Column]) -> TextRows:
-    types = {column.name: column.type for column in columns}
-    return TextRows(b"".join(lines).split(b"\n")[:-1], list(types), partial(_cut, types), form=to_json(types))
-
-
-def _cut(types: dict[str, str], texts: list[bytes], fields: Sequence[str]) -> dict[str, list[Any]]:
-    if len(fields) == 1:
-        place = list(types).index(fields[0])
-        texts = [text.split(b"\t", place + 1)[place] for text in texts]
-    cells = b"\t".join(texts).decode().split("\t") if texts else []
-    return {name: CopyCells.of(column, types[name]) for name, column in dealt(cells, fields).items()}
+def _next_lines(link: pq.abc.PGconn, count: int) -> tuple[bytes, bool]:
+    """Straight from libpq, since psycopg's own loop would take longer than all else that is done to a row."""
+    socket, get_line, data = select.poll(), link.get_copy_data, bytearray()
+    socket.register(link.socket, select.POLLIN)
+    while count and len(data) < CHUNK_BYTES:
+        size, line = get_line(1)
+        if size > 0:
+            data += line
+            count -= 1
+        elif size == _ENDED:
+            return bytes(data), True
+        else:
+            socket.poll()
+            link.consume_input()
+    return bytes(data), False

@@ -19,7 +19,7 @@ from ..databases import Interrupter, checked_query, gathered, table_parts
 from ..increments import Increment, bookmarks_for
 from .binding import bind
 from .columns import Column, describe, rows_of, selection
-from .copying import as_columns, can_copy, copied_lines
+from .copying import can_copy, copied
 from .cursor import Cursor, as_parameter
 from .ranges import Range, Table, cut, is_sparse, read_table
 from .session import configure, read_only
@@ -115,12 +115,10 @@ def _copy_range(
         conn.execute("SELECT set_config($1, $2, true)", [f"rowcall.bound_{number}", value])
     statement = f"SELECT {', '.join(column.value for column in columns)} FROM {table.sql} s WHERE {condition}"
     types = {column.name: column.type for column in columns}
-    for lines, size, done in gathered(
-        copied_lines(conn, statement + f" ORDER BY {table.order}" * bool(bounds.key)), chunk_rows, len
-    ):
-        rows = as_columns(lines, columns)
-        if lines and bounds.key:
-            last = as_columns(lines[-1:], columns).columns
+    order = f" ORDER BY {table.order}" if bounds.key else ""
+    for rows, size, done in copied(conn, statement + order, columns, chunk_rows):
+        if rows and bounds.key:
+            last = rows[-1:].columns
             bounds = msgspec.structs.replace(bounds, after=[unescaped(last[column.name][0]) for column in table.key])
         checkpoint = msgspec.json.encode(bounds) if bounds.key else None
         yield Chunk(

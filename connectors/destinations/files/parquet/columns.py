@@ -12,7 +12,6 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .....records.columns import decoded
 from .....records.rows import parse_json
 from ....copy_text import CopyCells
 from ...postgres.kinds import kind_of, widest
@@ -63,10 +62,14 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
         return _PLAIN.get(self.kind, pa.string())
 
 
-def staged(cells: list[Any], declared: Declared | None) -> tuple[Column, Any]:
-    if isinstance(cells, CopyCells) and declared and declared.name and (array := parsed(cells, declared)) is not None:
-        return _measured(array, declared.name) if declared.arrow is None else (_fixed(declared), array)
-    values = decoded(cells)
+def staged_text(texts: Any, form: CopyCells, declared: Declared | None) -> tuple[Column, Any] | None:
+    """What `staged` would make of a column of COPY's text. None where its values must be looked at."""
+    if not (declared and declared.name and form.type) or (array := parsed(texts, form, declared)) is None:
+        return None
+    return _measured(array, declared.name) if declared.arrow is None else (_fixed(declared), array)
+
+
+def staged(values: list[Any], declared: Declared | None) -> tuple[Column, Any]:
     if declared is None:
         return _inferred(values)
     if declared.parse is as_json:

@@ -1,8 +1,8 @@
 """Parquet. Parts hold Arrow batches, which are brought to one schema and gathered into row groups."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import IO, Any
 
@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .....records.columns import Columns
+from .....records.columns import Columns, TextRows, values_of
 from .....records.errors import StartOver
 from .....records.rows import Row
+from ....arrow_text import column_of, columns_in
+from ....copy_text import CopyCells
 from ..cells import blaming, columns_of
 from ..formats import Unreadable, check_some_column
 from ..parts import Header, Part
-from .columns import Column, converted, digits_of, staged, widened
+from .columns import Column, converted, digits_of, staged, staged_text, widened
 from .declared import Declared, by_field, by_name, is_text
 
 _ROW_GROUP_BYTES = 8 * 2**20
@@ -35,10 +37,12 @@ class Parquet:
 
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
         columns, arrays = {}, []
-        for name, values in _cells_of(rows, types):
+        texts = _texts_in(rows)
+        for name, values in _values_of(rows, types):
             declared = _settled(notes).get(name) or (by_name(types[name]) if name in types else None)
             with blaming(name):
-                columns[name], array = staged(values, declared)
+                quick = staged_text(*texts[name], declared) if name in texts else None
+                columns[name], array = quick or staged(values(), declared)
             arrays.append(array)
         batch = pa.record_batch(arrays, names=list(map(str, range(len(arrays)))))
         sink = pa.BufferOutputStream()
@@ -71,10 +75,23 @@ class Parquet:
         return rows
 
 
-def _cells_of(rows: Sequence[Row], types: Mapping[str, str]) -> Iterator[tuple[str, list[Any]]]:
+def _texts_in(rows: Sequence[Row]) -> dict[str, tuple[Any, CopyCells]]:
+    """The columns that are still COPY's text, as Arrow's strings, each with its form."""
+    if isinstance(rows, TextRows):
+        forms = rows.forms
+        return {
+            name: (texts, form)
+            for name, texts in columns_in(rows).items()
+            if isinstance(form := forms[name], CopyCells)
+        }
+    columns = rows.columns if isinstance(rows, Columns) else {}
+    return {name: (column_of(cells), cells) for name, cells in columns.items() if isinstance(cells, CopyCells)}
+
+
+def _values_of(rows: Sequence[Row], types: Mapping[str, str]) -> Iterator[tuple[str, Callable[[], list[Any]]]]:
     if not isinstance(rows, Columns):
-        return columns_of(rows, types)
-    return ((name, rows.columns.get(name) or [None] * len(rows)) for name in dict.fromkeys([*rows.columns, *types]))
+        return ((name, values.copy) for name, values in columns_of(rows, types))
+    return ((name, partial(values_of, rows, name)) for name in dict.fromkeys([*rows.fields, *types]))
 
 
 @contextmanager

@@ -14,24 +14,23 @@ from .declared import Declared, by_name
 _PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,99}(\.\d{1,100})?|0\.\d{1,100}|-0\.0{0,99}[1-9]\d{0,99})$"
 
 
-def parsed(cells: CopyCells, declared: Declared) -> Any:
+def parsed(texts: Any, form: CopyCells, declared: Declared) -> Any:
     """None where the values must be looked at one by one. Numbers of no fixed width stay text."""
-    own = by_name(cells.type)
+    own = by_name(form.type)
     if own.arrow != declared.arrow:
         return None
     if own.arrow == pa.string():
-        return strings_of(cells) if own.parse is declared.parse is as_text else None
+        return strings_of(texts) if own.parse is declared.parse is as_text else None
     if own.arrow is None:
         # A file that is appended to sets limits, and with them a parser of its own.
-        texts = strings_of(cells)
         return texts if own.parse is declared.parse and _all(pc.match_substring_regex(texts, _PLAIN_NUMBER)) else None
     try:
-        return None if types.is_binary(own.arrow) else _cast(strings_of(cells), cells, own)
+        return None if types.is_binary(own.arrow) else _cast(texts, form, own)
     except (ValueError, ArithmeticError, BadValue):
         return None
 
 
-def _cast(texts: Any, cells: CopyCells, declared: Declared) -> Any:
+def _cast(texts: Any, form: CopyCells, declared: Declared) -> Any:
     arrow = declared.arrow
     if types.is_boolean(arrow):
         truths = pc.equal(texts, "t")
@@ -42,7 +41,7 @@ def _cast(texts: Any, cells: CopyCells, declared: Declared) -> Any:
     if types.is_floating(arrow):
         # A float that prints as its text is exact. Zero's sign is not kept by every source.
         doubtful = pc.or_(pc.not_equal(array.cast(pa.string()), texts), pc.equal(texts, "-0"))
-        return mended(array, doubtful, texts, lambda text: declared.parse(cells.like([text]).decoded()[0]))
+        return mended(array, doubtful, texts, lambda text: declared.parse(form.like([text]).decoded()[0]))
     return None if types.is_temporal(arrow) and not is_in_the_calendar(array) else array
 
 

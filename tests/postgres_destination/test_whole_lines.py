@@ -1,0 +1,68 @@
+"""Rows that pass as whole lines must arrive, or be refused, just as their dicts would."""
+
+import json
+
+import pytest
+
+from rowcall.connectors.destinations.postgres.encoding import Encoder
+from rowcall.connectors.json_columns import ColumnsDecoder
+from rowcall.records.columns import TextRows
+from rowcall.records.rows import parse_json
+
+VALUES = [
+    *(7, -(2**63), 2**70, 1.5, 1.255, 0.1234567890123, True),
+    *("", "12", "1.50", "abc   ", "\\N", "a\tb\n%é", "2026-03-04", "2026-03-04T10:15:00.1234567Z"),
+    *("2026-03-04 10:15:00+02", "03/04/2026", {"a": ["\\", 1.50]}, [1, 2], {"a": "\0"}),
+]
+TYPES = [
+    *("smallint", "bigint", "numeric", "numeric(6,2)", "real", "double precision", "money", "boolean", "text"),
+    *("varchar(3)", '"char"', "date", "timestamp", "timestamptz", "jsonb", "integer[]", "text DEFAULT 'unsaid'"),
+]
+
+
+def as_lines(rows, watched=()):
+    document, decoder = json.dumps(rows).encode(), ColumnsDecoder(in_a_list=True, watched=watched)
+    decoder.learn(parse_json(document) * 50)
+    lines = decoder.decode([document])
+    assert isinstance(lines, TextRows)
+    return lines
+
+
+def batches():
+    for number, value in enumerate(VALUES):
+        yield [{"id": 3 * number, "v": value}, {"id": 3 * number + 1, "v": None}, {"id": 3 * number + 2}]
+
+
+def outcome(target, given):
+    refusals = target.run(*given)
+    held = target.sql("SELECT id, v::text, pg_typeof(v)::text FROM t ORDER BY id")
+    return held, [(refusal.position, refusal.row, refusal.code, refusal.reason) for refusal in refusals]
+
+
+@pytest.mark.parametrize("column", [*TYPES, None])
+def test_each_value_fares_alike_in_each_type_of_column(direct, column):
+    outcomes = []
+    for form in (lambda rows: parse_json(json.dumps(rows)), as_lines, lambda rows: as_lines(rows, ["v"])):
+        target = direct(mode="upsert", key=("id",))
+        if column:
+            target.sql(f"CREATE TABLE t (id bigint PRIMARY KEY, v {column})")
+        outcomes.append(outcome(target, list(map(form, batches()))))
+    assert outcomes[1] == outcomes[0] == outcomes[2]
+
+
+def test_a_null_or_missing_key_fails_its_row(direct):
+    target = direct(mode="upsert", key=("id",))
+    refusals = target.run(as_lines([{"id": 1, "v": 1}]), as_lines([{"id": None, "v": 1}, {"v": 2}, {"id": 2, "v": 3}]))
+    assert [(refusal.row, refusal.reason) for refusal in refusals] == [
+        ({"id": None, "v": 1}, "null_key"),
+        ({"v": 2}, "null_key"),
+    ]
+
+
+def test_usual_lines_are_never_cut_into_cells(direct, monkeypatch):
+    rows = [{"id": 1, "at": "2026-03-04T10:15:00Z", "price": 1.5, "tags": ["a"], "gone": None}]
+    target = direct(types={"at": "timestamptz"})
+    destination = target.holder()
+    target.write(destination, as_lines(rows))
+    monkeypatch.setattr(Encoder, "kinds", None)
+    assert target.write(destination, as_lines(rows)) == []
