@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal, localcontext
 from hashlib import sha256
-from operator import methodcaller
+from operator import eq, ge, gt, le, lt, methodcaller, ne
 from typing import Any, NamedTuple
 
 import jmespath
@@ -21,6 +21,7 @@ _SEES_THE_ROW_ON_ITS_LEFT = (
     *("projection", "value_projection", "filter_projection", "flatten"),
 )
 _ALSO = {"int": ["Decimal"], "dict": ["RowWithLiterals"]}  # JMESPath knows types by their names.
+_COMPARISONS = {"eq": eq, "ne": ne, "lt": lt, "lte": le, "gt": gt, "gte": ge}
 _TAKE_NULL = ("not_null", "type")
 _SUBJECT_IS_SECOND = ("join", "map")
 _DIGITS, _DIGITS_OF_A_MEAN = 1000, 28
@@ -110,7 +111,9 @@ class _Functions(functions.Functions):
 class _Interpreter(visitor.TreeInterpreter):
     def visit_comparator(self, node: Node, value: Any) -> Any:
         """`'5'` against 5 is false in JMESPath, which would filter every row of a file whose numbers are text."""
-        left, right = (self.visit(child, value) for child in node["children"])
+        left, right = self.visit(node["children"][0], value), self.visit(node["children"][1], value)
+        if type(left) is type(right) and type(left) in (str, int, Decimal):
+            return _COMPARISONS[node["value"]](left, right)
         if isinstance(left, str) != isinstance(right, str):
             text, other = (left, right) if isinstance(left, str) else (right, left)
             is_ordered = node["value"] not in ("eq", "ne")
