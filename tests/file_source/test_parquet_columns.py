@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from rowcall.connectors.sources.files.parquet_cells import as_cells
 from rowcall.connectors.sources.files.parquet_values import column_reader
+from rowcall.records.errors import PermanentError
 
 TEXTS = st.text(st.sampled_from("\\\t\n\r\b\0Nn é東"), max_size=3)
 TICKS = st.integers(-(2**62), 2**62) | st.integers(-(10**6), 10**6).map(lambda ticks: ticks * 1000)
@@ -101,3 +102,10 @@ def test_a_table_gets_the_same_rows_either_way(project):
             loaded.append(conn.execute(f"SELECT {columns} FROM {project.table} ORDER BY id").fetchall())
     assert len(loaded[0]) == 3
     assert loaded[0] == loaded[1]
+
+
+@pytest.mark.parametrize("takes_columns", [True, False])
+def test_strings_that_are_not_utf8_are_damage(folder, takes_columns):
+    pq.write_table(pa.table({"v": pa.array([b"\xff"]).view(pa.string())}), folder.directory / "t.parquet")
+    with pytest.raises(PermanentError, match="damaged"):
+        folder.read("t.parquet", takes_columns=takes_columns)

@@ -157,3 +157,16 @@ def test_a_publish_that_waits_for_a_locked_row_gives_way_and_can_be_cancelled(lo
         project.command("cancel", run_id)
         wait_until(lambda: project.command("show", run_id, "--json").receipt["status"] == "cancelled", "the cancel")
     assert loader.rows() == [{"id": 1, "v": 0}]
+
+
+def test_a_key_that_another_writer_adds_during_publishing_is_updated(direct):
+    target = direct(mode="upsert", key=("id",))
+    target.run([{"id": 1, "v": "old"}])
+    with target.connect(autocommit=False) as other, ThreadPoolExecutor() as threads:
+        other.execute("INSERT INTO t VALUES (2, 'theirs')")
+        ours = threads.submit(target.run, [{"id": 1, "v": "ours"}, {"id": 2, "v": "ours"}], generation=2)
+        blocked = f"SELECT 1 FROM pg_stat_activity WHERE {other.info.backend_pid} = ANY(pg_blocking_pids(pid))"
+        wait_until(lambda: target.sql(blocked), "publishing waited for the other writer")
+        other.commit()
+        assert ours.result() == []
+    assert target.column("v") == ["ours", "ours"]

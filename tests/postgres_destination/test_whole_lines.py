@@ -66,3 +66,22 @@ def test_usual_lines_are_never_cut_into_cells(direct, monkeypatch):
     target.write(destination, as_lines(rows))
     monkeypatch.setattr(Encoder, "kinds", None)
     assert target.write(destination, as_lines(rows)) == []
+
+
+@pytest.mark.parametrize("column", [*TYPES, "uuid", "json"])
+def test_a_row_that_publishing_refuses_is_owed_as_it_was_read(direct, column):
+    target = direct()
+    target.sql(f"CREATE TABLE t (id integer CHECK (id < 1), v {column}, late text)")
+    values = [*VALUES, None, 5, "6F9619FF-8B86-D011-B42D-00C04FC964FF", "2026-03-04T10:15:00Z"]
+    rows = [{"id": 0}, *({"id": id, "v": value} for id, value in enumerate(values, 1)), {"id": 99, "late": "x"}]
+    refusals = target.run(*(as_lines([row]) for row in rows))
+    owed = sorted((refusal.row for refusal in refusals), key=lambda row: row["id"])
+    assert repr(owed) == repr(parse_json(json.dumps(rows[1:])))
+
+
+def test_a_field_that_comes_only_later_is_a_default_for_earlier_rows(direct):
+    target = direct()
+    target.sql("CREATE TABLE t (id integer, a text DEFAULT 'unsaid', b text DEFAULT 'unsaid')")
+    rows = [{"id": 1, "a": None}, {"id": 2, "a": "x", "b": None}, {"id": 3, "b": "x"}, {"id": 4, "a": None}]
+    assert target.run(*(as_lines([row]) for row in rows)) == []
+    assert target.rows() == [{"a": "unsaid", "b": "unsaid"} | row for row in rows]

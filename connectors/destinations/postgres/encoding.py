@@ -11,8 +11,9 @@ from msgspec import UNSET, UnsetType
 
 from ....records.columns import Columns, TextRows, columns_of, decoded, types_in
 from ....records.outcome import Batch, Reason, Refusal
-from ....records.rows import RowWithLiterals, encoder, kept_json
+from ....records.rows import RowWithLiterals, encoder
 from ...copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
+from . import source_rows
 from .column_types import ColumnType
 from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
 from .kinds import kind_of
@@ -89,18 +90,14 @@ class Encoder:
         rows, count = self._batch.rows, len(self._batch.rows)
         self._refusals.clear()
         if isinstance(rows, TextRows) and self._lines_pass(layout):
-            names, lines = [column.name for field in rows.fields if (column := layout.columns[field])], rows.texts
-            if layout.keeps_source_rows:
-                names.append(SOURCE_ROW)
-                lines = [b"%b\t%b" % pair for pair in zip(lines, map(str.encode, self._kept()), strict=True)]
-            return names, lines, range(count)
+            return *_as_they_are(rows, layout), range(count)
         self._refuse_unfit_rows()
         cells = {}
         for field in self.kinds:
             if (column := layout.columns[field]) and (found := self._field_cells(field, column)):
                 cells[column.name] = found
         if layout.keeps_source_rows or self._has_long_key():
-            cells[SOURCE_ROW] = self._kept()
+            cells[SOURCE_ROW] = source_rows.whole(rows)
         cells = cells or {SOURCE_ROW: [NULL] * count}  # A line needs some cell.
         lines = list(map(str.encode, map("\t".join, zip(*cells.values(), strict=True))))
         fit = [index for index in range(count) if index not in self._refusals] if self._refusals else range(count)
@@ -112,9 +109,6 @@ class Encoder:
             is_known = isinstance(rows, TextRows) and self.source_types.keys() <= layout.columns.keys()
             self._passes = layout, is_known and isinstance(rows, TextRows) and lines_pass(rows, layout, self._required)
         return self._passes[1]
-
-    def _kept(self) -> list[str]:
-        return escaped(list(map(kept_json, self._batch.rows)))
 
     def _kind(self, field: str) -> str | None:
         if isinstance(cells := self._columns.get(field), CopyCells):
@@ -184,6 +178,14 @@ class Encoder:
         except (ValueError, RecursionError):
             self.refuse(index, "22P02", "invalid_value", f"{cannot} it cannot be written as JSON.")
         return NULL
+
+
+def _as_they_are(rows: TextRows, layout: Layout) -> tuple[list[str], list[bytes]]:
+    names = [column.name for field in rows.fields if (column := layout.columns[field])]
+    if not layout.keeps_source_rows:
+        return names, rows.texts
+    kept = source_rows.briefs(rows, layout) or map(str.encode, source_rows.whole(rows))
+    return [*names, SOURCE_ROW], list(map(b"\t".join, zip(rows.texts, kept, strict=True)))
 
 
 def _column_encoder(column: Column, types: set[type], is_native: bool) -> Callable[[list[Any]], list[str]]:

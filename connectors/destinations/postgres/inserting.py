@@ -6,11 +6,12 @@ from functools import partial
 from psycopg import Connection
 
 from ....records.outcome import Fault
+from . import source_rows
 from .catalog import Table
 from .faults import RowsRefused, fault_of
 from .kinds import converted
 from .layout import Layout
-from .names import POSITION, SOURCE_ROW, listed, literal, quoted
+from .names import POSITION, listed, quoted
 
 _FIRST_WITH_MERGE = 15_00_00
 
@@ -101,7 +102,7 @@ class Insertion:
             value = converted(value, staged.kind, column.type)  # Another sync has widened the column.
         if column.default is None:
             return value
-        lacks = f"{value} IS NULL AND s.{SOURCE_ROW} IS NOT NULL AND s.{SOURCE_ROW}::json -> {literal(field)} IS NULL"
+        lacks = f"{value} IS NULL AND {source_rows.lacks(field, self._layout)}"
         # Without the cast, every value would pass through the default's type, which may round it.
         return f"CASE WHEN {lacks} THEN ({column.default})::{column.type} ELSE {value} END"
 

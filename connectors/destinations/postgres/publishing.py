@@ -9,7 +9,7 @@ from ....records.destinations import Judge
 from ....records.errors import StartOver, TransientError
 from ....records.halving import halve
 from ....records.outcome import Fault, Refusal
-from ....records.rows import parse_json
+from . import source_rows
 from .catalog import Table, read_table
 from .clearing import clear
 from .faults import fault_of
@@ -132,17 +132,13 @@ class Publisher:
     def _report(self, faults: dict[int, Fault]) -> None:
         if not faults:
             return
-        # Source rows are staged only for tables that are known to have rules; otherwise the columns must do.
-        found = self._conn.execute(
-            f"SELECT {POSITION}, {SOURCE_ROW}, CASE WHEN {SOURCE_ROW} IS NULL THEN to_jsonb(s.*)::text END"
-            f" FROM {self._staging.rows} s WHERE {among(faults)} ORDER BY 1".encode()
+        query = (
+            f"SELECT {POSITION}, {source_rows.SELECTED} FROM {self._staging.rows} s WHERE {among(faults)} ORDER BY 1"
         )
-        refusals = []
-        for position, source_row, staged_row in found:
-            row = parse_json(source_row or staged_row)
-            if not source_row:
-                row = {field: row[column.name] for field, column in self._layout.staged.items()}
-            refusals.append(Refusal(position=position, row=row, **faults[position]._asdict()))
+        refusals = [
+            Refusal(position=at, row=source_rows.source_row(kept, staged, self._layout), **faults[at]._asdict())
+            for at, kept, staged in self._conn.execute(query.encode())
+        ]
         self._judge.refused(refusals)
 
     def _count(self, rows: str) -> int:
