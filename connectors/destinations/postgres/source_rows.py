@@ -49,7 +49,7 @@ def source_row(kept: str | None, staged: str | None, layout: Layout) -> Row:
     """Where nothing was kept, the columns must do."""
     if staged is None:
         return cast(Row, parse_json(kept or ""))
-    count, respelt = parse_json(kept) if kept else (None, {})
+    count, respelt = parse_json(kept or "[null, {}]")
     values = parse_json(staged)
     return {field: respelt.get(field, values[column.name]) for field, column in list(layout.staged.items())[:count]}
 
