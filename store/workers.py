@@ -13,8 +13,8 @@ def report(conn: Connection, worker_id: UUID, processes: int, duration: timedelt
             DELETE FROM sync_workers WHERE id IN (
                 SELECT id FROM sync_workers WHERE alive_until < now() AND id <> %(id)s FOR UPDATE SKIP LOCKED)
         )
-        INSERT INTO sync_workers VALUES (%(id)s, %(processes)s, now() + %(duration)s)
-            ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until
+        INSERT INTO sync_workers VALUES (%(id)s, %(processes)s, now() + %(duration)s, pg_backend_pid())
+            ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until, backend = excluded.backend
         """,
         {"id": worker_id, "processes": processes, "duration": duration},
     )
@@ -25,5 +25,11 @@ def leave(conn: Connection, worker_id: UUID) -> None:
 
 
 def live_processes(conn: Connection) -> int:
-    [(processes,)] = conn.execute("SELECT coalesce(sum(processes), 0) FROM sync_workers WHERE alive_until > now()")
+    """A killed worker's connection closes. One that is frozen or cut off stops reporting."""
+    [(processes,)] = conn.execute(
+        """
+        SELECT coalesce(sum(processes), 0) FROM sync_workers
+         WHERE alive_until > now() AND EXISTS (SELECT FROM pg_stat_get_activity(backend))
+        """
+    )
     return int(processes)

@@ -299,7 +299,8 @@ CREATE TABLE sync_counters (
 CREATE TABLE sync_workers (
     id          uuid PRIMARY KEY,
     processes   integer NOT NULL,
-    alive_until timestamptz NOT NULL
+    alive_until timestamptz NOT NULL,
+    backend     integer NOT NULL  -- The process id of its sweep's connection.
 );
 
 CREATE TABLE sync_throttles (
