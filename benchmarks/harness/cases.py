@@ -58,6 +58,8 @@ class Case:
     # With `changes_only`, the earlier edition differs only in rows whose id is a multiple of this.
     changes_every: int = 0
     own_shape: Shape | None = None
+    has_users_table: bool = False  # Made beforehand, empty, with a primary key.
+    sync_keys: tuple[tuple[str, object], ...] = ()  # Rowcall's, in place of the usual ones.
     copies: int = 1  # Of the rows, each with ids of its own, to make a very large source quickly.
     concurrency: int | None = None
     only: tuple[str, ...] = ()  # The contenders that run it, where not all that can.
@@ -106,10 +108,16 @@ _PEERS = (
     Case("to-parquet", 500_000, Table(), ParquetFile(), title="Postgres to Parquet", goal=2),
     Case("from-parquet", 500_000, ParquetFile(), title="Parquet to Postgres", goal=2),
 )
+_LIKE_OFFSET = Case("", 500_000, PagedApi("offset"), only=_WARM, beside="offset")
 GROUPS = {
     "peers": _PEERS,
     "shapes": tuple(
         Case(shape.name, 100_000, PagedApi("offset"), own_shape=shape) for shape in (WIDE, SPARSE, NESTED, NON_ASCII)
+    ),
+    "settings": (
+        replace(_LIKE_OFFSET, name="users-table", has_users_table=True),
+        replace(_LIKE_OFFSET, name="no-key", sync_keys=(("key", ()),)),
+        replace(_LIKE_OFFSET, name="where", sync_keys=(("where", "status != 'lost'"),)),
     ),
     "cluster": (Case("scaling", 200_000, _SLOW_API, concurrency=64, only=("rowcall-1-worker", "rowcall-4-workers")),),
     "million": (

@@ -20,7 +20,7 @@ from .parquet_files import load_parquet
 from .scripts import BenchmarkError
 from .servers import running_api, running_receiver, save_received
 from .shapes import TABLE
-from .tables import load_table
+from .tables import definitions, load_table
 
 _EARLIER_EDITION = 0
 
@@ -47,6 +47,8 @@ def prepared_job(lab: Lab, case: Case, contender: Contender) -> Iterator[Job]:
             _prefill_nearly(lab, job, contender)
         elif case.prefilled:
             _prefill(lab, job, contender)
+        elif case.has_users_table:
+            database.query(f"CREATE TABLE {TABLE} ({definitions(case.columns)}, PRIMARY KEY (id))")
         # No contender should pay for flushing what was written before it.
         database.query("CHECKPOINT")
         os.sync()

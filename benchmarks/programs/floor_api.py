@@ -35,7 +35,7 @@ def main(url: str, page_size: str, database_url: str, table: str, columns: str) 
         own.connection.execute(insert, [str(page.data, "utf-8")])
 
     with psycopg.connect(database_url, autocommit=True) as connection:
-        connection.execute(f"CREATE TABLE {table} ({columns})")
+        connection.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
         page = fetch()
         with ThreadPoolExecutor(os.cpu_count()) as writers, ThreadPoolExecutor(IN_FLIGHT) as fetchers:
             writes = [writers.submit(write, page)]

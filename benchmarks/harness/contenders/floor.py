@@ -46,21 +46,25 @@ def _script(job: Job, psql: Path) -> str:
 
     source, columns = job.case.source, definitions(job.case.columns)
     parquet = line(sys.executable, PROGRAMS / "floor_parquet.py")
-    if job.case.mode == "upsert":
-        changes = ", ".join(f"{name} = excluded.{name}" for name in job.case.columns if name != "id")
-        upsert = sql(
-            job.destination_url,
-            f"CREATE TABLE IF NOT EXISTS {TABLE} ({columns}, PRIMARY KEY (id))",
-            f"CREATE TEMPORARY TABLE staging ({columns})",
-            "COPY staging FROM STDIN (FORMAT csv, HEADER)",
-            f"INSERT INTO {TABLE} SELECT * FROM staging ON CONFLICT (id) DO UPDATE SET {changes}",
-        )
-        return f"{upsert} < {line(job.dataset.csv_file)}"
     if isinstance(source, PagedApi):
         url = f"{job.source_url}/{source.paginator}"
-        return line(
-            sys.executable, PROGRAMS / "floor_api.py", url, source.page_size, job.destination_url, TABLE, columns
+        fetch = line(sys.executable, PROGRAMS / "floor_api.py", url, source.page_size, job.destination_url)
+        if job.case.mode != "upsert":
+            return f"{fetch} {line(TABLE, columns)}"
+        changes = ", ".join(f"{name} = s.{name}" for name in job.case.columns if name != "id")
+        before = sql(
+            job.destination_url,
+            f"CREATE TABLE IF NOT EXISTS {TABLE} ({columns}, PRIMARY KEY (id))",
+            f"CREATE UNLOGGED TABLE staging ({columns})",
         )
+        after = sql(
+            job.destination_url,
+            "SET work_mem = '64MB'; SET jit = off",
+            f"MERGE INTO {TABLE} t USING staging s ON t.id = s.id"
+            f" WHEN MATCHED THEN UPDATE SET {changes} WHEN NOT MATCHED THEN INSERT VALUES (s.*)",
+            "DROP TABLE staging",
+        )
+        return f"{before} && {fetch} {line('staging', columns)} && {after}"
     if isinstance(source, CsvFile):
         return f"{write('csv, HEADER')} < {line(job.source_url)}"
     if isinstance(source, ParquetFile):

@@ -35,7 +35,7 @@ class _Rowcall(Contender):
 
     def command(self, lab: Lab, job: Job) -> Command:
         case = job.case
-        sync = _reading(job) | _writing(job) | {"mode": case.mode, "key": ["id"]}
+        sync = _reading(job) | _writing(job) | {"mode": case.mode, "key": ["id"]} | dict(case.sync_keys)
         if case.concurrency:
             sync["concurrency"] = case.concurrency
         if case.changes_every:
