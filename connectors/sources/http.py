@@ -54,7 +54,11 @@ class HttpSource:
         others = [path for path in (self._total, self._has_more, self._error_when, self._next) if path]
         # A path that may look among the rows, such as `data[-1].id`, needs them in the document.
         is_apart = self._records.is_plain and all(path.is_apart_from(self._records) for path in others)
-        takes_columns = context.takes_columns and is_apart and not isinstance(paginate, config.Keyset)
+        # With no key, numbered pages are told apart by all that their rows hold.
+        needs_values = isinstance(paginate, config.Keyset) or (
+            isinstance(paginate, config.Offset | config.PageNumber) and not context.sync.key
+        )
+        takes_columns = context.takes_columns and is_apart and not needs_values
         watched = [*context.sync.key, *context.sync.types]
         self._decoder = RecordsDecoder(self._records.names, watched) if takes_columns else None
         self.where = self._client.where
