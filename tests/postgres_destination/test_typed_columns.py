@@ -155,3 +155,13 @@ def test_an_iso_time_passes_just_when_the_column_keeps_all_of_it(moment, minutes
     assert passes(zoned, "timestamp") == (minutes == 0)
     assert passes(zoned, "timestamptz", 3) == (moment.microsecond % 1000 == 0)
     assert passes(moment.isoformat(separator), "date") == (moment.time() == moment.time().min)
+
+
+def test_a_table_made_with_a_domain_is_upserted_into_again(direct):
+    types = {}
+    target = direct(mode="upsert", key=("id",), types=types)
+    target.sql("CREATE DOMAIN positive AS integer CHECK (VALUE > 0)")
+    types["v"] = f"{target.schema}.positive"
+    target.run([{"id": 1, "v": 1}])
+    assert target.run([{"id": 1, "v": 2}, {"id": 2, "v": 3}]) == []
+    assert target.column("v") == [2, 3]

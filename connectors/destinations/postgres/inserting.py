@@ -54,6 +54,9 @@ class Insertion:
         """
         if not self._key or self._table.may_refuse(self._key) or self._conn.info.server_version < _FIRST_WITH_MERGE:
             return False
+        # Rows compare only if their types are the very same, and a domain is staged as its base type.
+        if any(c.fixed and c.type != self._table.columns[c.name].type for c in self._layout.staged.values()):
+            return False
         query = f"SELECT count(*) = count(DISTINCT ({listed(self._key)})) FROM {self._rows}"
         [(is_unique,)] = self._conn.execute(query.encode())
         return bool(is_unique)
