@@ -1,14 +1,14 @@
 """From a source's row to the row that is sent: `where`, `columns`, and epoch times."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import Any
 
 from ..config.sync import Sync
 from ..connectors.copy_text import all_match
-from ..records.columns import TextRows, values_of
+from ..records.columns import Columns, TextRows, decoded, values_of
 from ..records.errors import PermanentError
 from ..records.expressions import Expression, Misfit
 from ..records.identity import ComputedKey, digest
@@ -84,8 +84,7 @@ class Shaper:
     def _with_times(self, rows: Sequence[Row]) -> Sequence[Row]:
         for name, unit in self._times.items():
             if unit or _may_hold_epochs(rows, name):
-                rows = list(rows)
-                _convert_epochs(rows, name, unit)
+                rows = _with_epochs_converted(rows, name, unit)
         return rows
 
     def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
@@ -117,16 +116,26 @@ def _blaming(key: str) -> Iterator[None]:
         raise PermanentError("bad_configuration", f"{key} {error}.") from None
 
 
-def _convert_epochs(rows: list[Row], name: str, unit: str | None) -> None:
+def _with_epochs_converted(rows: Sequence[Row], name: str, unit: str | None) -> Sequence[Row]:
+    """Dicts are changed in place. Other columns stay as they came, since decoding may lose a JSON null."""
+    if not isinstance(rows, Columns):
+        for row in rows:
+            if name in row:
+                row[name] = _as_time(row[name], unit)
+    elif cells := rows.columns.get(name):
+        return Columns(rows.columns | {name: [_as_time(value, unit) for value in decoded(cells)]}, len(rows))
+    return rows
+
+
+def _as_time(value: Any, unit: str | None) -> Any:
     """With no unit named, only what can hardly be anything else is converted. The destination judges the rest."""
-    could_be: Callable[[Any], bool] = bool if unit else _may_be_an_epoch
-    for row in rows:
-        value = row.get(name)
-        if (could_be(value) or value == 0) and (number := as_number(value)) is not None:
-            its_unit = unit or likely_unit(number)
-            if its_unit and number * MICROSECONDS[its_unit] % 1 == 0:
-                with suppress(OverflowError):
-                    row[name] = iso(from_epoch(number, its_unit))
+    could_be = bool(value) if unit else _may_be_an_epoch(value)
+    if (could_be or value == 0) and (number := as_number(value)) is not None:
+        its_unit = unit or likely_unit(number)
+        if its_unit and number * MICROSECONDS[its_unit] % 1 == 0:
+            with suppress(OverflowError):
+                return iso(from_epoch(number, its_unit))
+    return value
 
 
 def _may_hold_epochs(rows: Sequence[Row], name: str) -> bool:
