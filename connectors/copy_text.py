@@ -9,7 +9,8 @@ from typing import Any
 from msgspec import UNSET
 
 from ..records.columns import TextRows, Undecoded
-from ..records.rows import parse_json
+from ..records.errors import PermanentError
+from ..records.rows import parse_input
 
 NULL = "\\N"
 ABSENT = "\0"  # The cell of a row that lacks the field. COPY has no such thing, and no text in it can hold NUL.
@@ -76,6 +77,10 @@ class CopyCells(Undecoded):
         return _DECODERS.get(self.family, _texts)(cells)
 
 
+class RawJson(CopyCells):
+    """Spaced and spelt as its document had it, which the same values in a dict would not be."""
+
+
 def all_match(rows: TextRows, patterns: Mapping[str, str]) -> bool:
     """Whether each of those fields' cells is blank or fits its pattern, which must not match a tab or a line end.
 
@@ -93,6 +98,18 @@ def all_match(rows: TextRows, patterns: Mapping[str, str]) -> bool:
 
 def _all_are(line: str, text: bytes) -> bool:
     return re.fullmatch(f"(?:{line})*+".encode(), text) is not None
+
+
+def parse_from_postgres(document: str) -> Any:
+    """Its JSON is always sound, but its limits are wider than Python's."""
+    try:
+        return parse_input(document)
+    except (ValueError, RecursionError):
+        raise PermanentError(
+            "limit_exceeded",
+            "A JSON value in the source is nested too deeply, or holds too large a number, to be read. "
+            "Use a `query` that casts its column to text.",
+        ) from None
 
 
 def escaped(texts: list[str]) -> list[str]:
@@ -119,7 +136,7 @@ def _texts(cells: list[str]) -> list[str]:
 
 
 def _json_values(cells: list[str]) -> list[Any]:
-    values: list[Any] = parse_json(f"[{unescaped(','.join(cells))}]")
+    values: list[Any] = parse_from_postgres(f"[{unescaped(','.join(cells))}]")
     return values
 
 

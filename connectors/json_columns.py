@@ -15,7 +15,7 @@ from msgspec import UNSET, Raw
 from ..records.columns import Columns, TextRows, Undecoded, dealt
 from ..records.limits import MAX_DEPTH
 from ..records.rows import Row, encoder
-from .copy_text import ABSENT, NULL, CopyCells, escaped
+from .copy_text import ABSENT, NULL, CopyCells, RawJson, escaped
 
 _PLAIN_NUMBERS = re.compile(r"(?:(?:(?!-0(?:\.0+)?\n)[-\d.]{1,40}+|null|\0)\n)++", re.ASCII)
 _ALL_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
@@ -144,7 +144,7 @@ def _nested(values: list[Raw]) -> CopyCells:
     cells = text.split("\1")
     if _HUGE_EXPONENT in data.translate(_ALL_ZEROS, b"+-") or _may_be_too_deep(cells):
         raise ValueError  # Sound JSON, which plain decoding may still refuse.
-    return CopyCells.of([NULL if cell == "null" else cell for cell in cells] if "null" in cells else cells, "jsonb")
+    return RawJson.of([NULL if cell == "null" else cell for cell in cells] if "null" in cells else cells, "jsonb")
 
 
 def _may_be_too_deep(cells: list[str]) -> bool:

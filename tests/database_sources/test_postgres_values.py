@@ -131,3 +131,21 @@ def test_an_api_receives_plain_json_in_full_batches(project, shop, crm):
     same = {"m": 1.5, "f": "NaN", "j": None, "o": {"a": [1]}, "a": [1, None], "d": "2026-03-04"}
     assert crm.rows == [{"id": number} | same for number in range(1, 1251)]
     assert [len(request.json) for request in crm.requests] == [100] * 12 + [50]
+
+
+def test_converting_one_column_from_epochs_leaves_the_others_exact(project, shop):
+    values = """1 AS id, 1700000000 AS at, 'null'::jsonb AS a, '{"b":  1e2}'::json AS b, '-0'::float8 AS c"""
+    shop.query(f"CREATE TABLE {project.table} AS SELECT {values}")
+    project.define({"type": "postgres", "url": shop.url, "table": project.table}, types={"at": "timestamptz"})
+    project.run()
+    held = f"SELECT extract(epoch FROM at)::int AS at, a::text, b::text, c::text FROM {project.table}"
+    assert project.warehouse.query(held) == [{"at": 1700000000, "a": "null", "b": '{"b":  1e2}', "c": "-0"}]
+
+
+@pytest.mark.parametrize("column", ["text", "jsonb CHECK (v = '1')"])
+def test_json_that_is_too_deep_to_read_is_named_as_such(project, shop, column):
+    deep = "(repeat('[', 3000) || repeat(']', 3000))::jsonb"
+    shop.query(f"CREATE TABLE {project.table} AS SELECT {deep} AS v UNION ALL SELECT '1'")
+    project.warehouse.query(f"CREATE TABLE {project.table} (v {column})")
+    project.define({"type": "postgres", "url": shop.url, "table": project.table})
+    assert project.run_to_failure()["error"]["code"] == "limit_exceeded"

@@ -2,10 +2,13 @@
 
 import json
 
+import pyarrow as pa
 import pytest
 
+from rowcall.connectors.copy_text import CopyCells
 from rowcall.connectors.destinations.postgres.encoding import Encoder
 from rowcall.connectors.json_columns import ColumnsDecoder
+from rowcall.connectors.sources.files.parquet_cells import as_cells
 from rowcall.records.columns import TextRows
 from rowcall.records.rows import parse_json
 
@@ -16,7 +19,8 @@ VALUES = [
 ]
 TYPES = [
     *("smallint", "bigint", "numeric", "numeric(6,2)", "real", "double precision", "money", "boolean", "text"),
-    *("varchar(3)", '"char"', "date", "timestamp", "timestamptz", "jsonb", "integer[]", "text DEFAULT 'unsaid'"),
+    *("varchar(3)", '"char"', "date", "timestamp", "timestamptz", "json", "jsonb", "integer[]"),
+    "text DEFAULT 'unsaid'",
 ]
 
 
@@ -68,7 +72,7 @@ def test_usual_lines_are_never_cut_into_cells(direct, monkeypatch):
     assert target.write(destination, as_lines(rows)) == []
 
 
-@pytest.mark.parametrize("column", [*TYPES, "uuid", "json"])
+@pytest.mark.parametrize("column", [*TYPES, "uuid"])
 def test_a_row_that_publishing_refuses_is_owed_as_it_was_read(direct, column):
     target = direct()
     target.sql(f"CREATE TABLE t (id integer CHECK (id < 1), v {column}, late text)")
@@ -85,3 +89,30 @@ def test_a_field_that_comes_only_later_is_a_default_for_earlier_rows(direct):
     rows = [{"id": 1, "a": None}, {"id": 2, "a": "x", "b": None}, {"id": 3, "b": "x"}, {"id": 4, "a": None}]
     assert target.run(*(as_lines([row]) for row in rows)) == []
     assert target.rows() == [{"a": "unsaid", "b": "unsaid"} | row for row in rows]
+
+
+def test_an_owed_row_keeps_its_types_though_its_columns_widen_after_it(direct):
+    target = direct()
+    row = {"id": 1, "whole": 7, "part": 1.5, "flag": True, "text": "7"}
+    target.run(as_lines([row | {"id": 0}]))
+    target.sql("ALTER TABLE t ADD CHECK (id <> 1)")
+    [refusal] = target.run(as_lines([row]), as_lines([dict.fromkeys(row, "x") | {"id": 2, "text": []}]))
+    assert refusal.row == row
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("interval", "P-1M"), ("double precision", "1e+20"), ("tstzrange", '["2026-03-04 00:00:00+02",)')],
+)
+def test_an_owed_row_is_not_respelt_by_the_table(direct, column, cell):
+    target = direct()
+    target.sql(f"CREATE TABLE t (v {column} CHECK (v IS NULL))")
+    rows = TextRows([cell.encode()], {"v": CopyCells.of([], column)})
+    assert repr([refusal.row for refusal in target.run(rows)]) == repr(list(rows))
+
+
+def test_an_owed_row_may_hold_what_json_cannot(direct):
+    target = direct()
+    target.sql("CREATE TABLE t (v double precision CHECK (v IS NULL))")
+    [refusal] = target.run(TextRows([b"nan"], {"v": as_cells(pa.array([0.0]), "double precision").form}))
+    assert refusal.row["v"].is_nan()

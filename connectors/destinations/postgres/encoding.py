@@ -19,7 +19,7 @@ from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
 from .kinds import kind_of
 from .layout import MAX_COLUMNS, Column, Layout
 from .names import SOURCE_ROW, is_storable
-from .passing import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, lines_pass
+from .passing import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, is_native, lines_pass
 
 _MAX_EXPONENT = 131_072  # That of Postgres' numeric.
 
@@ -142,22 +142,20 @@ class Encoder:
         """Empty where all are null."""
         if isinstance(texts := self._columns.get(field), CopyCells) and cells_pass(texts, column):
             return texts
-        values, source_type = self._values(field), self.source_types.get(field, "")
+        values, is_alike = self._values(field), is_native(self.source_types.get(field, ""), column)
         if not (values.present or field in self._literals):
             return []
-        # json and jsonb read each other's text.
-        is_native = source_type.replace("jsonb", "json") == column.type.replace("jsonb", "json")
-        literals = self._literals.get(field) if is_native else None
+        literals = self._literals.get(field) if is_alike else None
         if not literals:
-            return self._cells(values, column, is_native)
+            return self._cells(values, column, is_alike)
         others = _Values.of([None if index in literals else value for index, value in enumerate(values.all)])
-        cells = self._cells(others, column, is_native)
+        cells = self._cells(others, column, is_alike)
         for index, cell in zip(literals, escaped(list(literals.values())), strict=True):
             cells[index] = cell
         return cells
 
-    def _cells(self, values: _Values, column: Column, is_native: bool) -> list[str]:
-        encode = _column_encoder(column, values.types, is_native)
+    def _cells(self, values: _Values, column: Column, is_alike: bool) -> list[str]:
+        encode = _column_encoder(column, values.types, is_alike)
         try:
             cells = encode(values.present)
         except (ValueError, RecursionError):
@@ -188,11 +186,11 @@ def _as_they_are(rows: TextRows, layout: Layout) -> tuple[list[str], list[bytes]
     return [*names, SOURCE_ROW], list(map(b"\t".join, zip(rows.texts, kept, strict=True)))
 
 
-def _column_encoder(column: Column, types: set[type], is_native: bool) -> Callable[[list[Any]], list[str]]:
+def _column_encoder(column: Column, types: set[type], is_alike: bool) -> Callable[[list[Any]], list[str]]:
     """Values that come from a column of the same type need no check."""
     fixed = column.fixed
     name = fixed.name if fixed else column.type
-    check = checker(fixed) if fixed and not is_native else None
+    check = checker(fixed) if fixed and not is_alike else None
     if fixed and fixed.is_array:
         return lambda values: escaped([_array(value, name in JSON_TYPES, check) for value in values])
     if name in JSON_TYPES:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from ....records.columns import TextRows
-from ...copy_text import CopyCells, all_match
+from ...copy_text import CopyCells, RawJson, all_match
 from .column_types import ColumnType
 from .exactness import WHOLE_TYPES, all_are_plain, checker, plain_form
 from .layout import Column, Layout
@@ -13,6 +13,11 @@ JSON_TYPES = ("json", "jsonb")
 MAX_SURELY_INDEXED = 600  # Characters; a longer key may not fit an index entry.
 _NO_VALUE = "(?!)"
 _NUMBER_TYPES = (*WHOLE_TYPES, "numeric", "float4", "float8")
+
+
+def is_native(type_name: str, column: Column) -> bool:
+    """Whether the column is of that type. json and jsonb read each other's text."""
+    return type_name.replace("jsonb", "json") == column.type.replace("jsonb", "json")
 
 
 def cells_pass(cells: CopyCells, column: Column) -> bool:
@@ -48,8 +53,9 @@ def _verdict(cells: CopyCells, column: Column) -> bool | ColumnType:
     if fixed is None:
         is_held = kind == column.kind or (kind, column.kind) == ("bigint", "numeric")
         return is_held and (is_exact_number or cells.is_verbatim or kind in ("boolean", "jsonb"))
-    # json and jsonb read each other's text.
-    if cells.type.replace("jsonb", "json") == column.type.replace("jsonb", "json"):
+    if isinstance(cells, RawJson):
+        return column.type == "jsonb"  # A json column would keep the spelling.
+    if is_native(cells.type, column):
         return True
     if fixed.is_array or fixed.name in JSON_TYPES:
         return False

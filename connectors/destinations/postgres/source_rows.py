@@ -9,13 +9,14 @@ from typing import cast
 
 from ....records.columns import Columns, TextRows
 from ....records.rows import Row, encoder, kept_json, parse_json
-from ...copy_text import ABSENT, CopyCells, escaped
+from ...copy_text import ABSENT, CopyCells, escaped, parse_from_postgres
 from .exactness import WHOLE_TYPES
 from .layout import Column, Layout
 from .names import SOURCE_ROW, literal
 
 # For a query on the staged rows as `s`. What `source_row` takes.
 SELECTED = f"{SOURCE_ROW}, CASE WHEN starts_with({SOURCE_ROW}, '{{') IS NOT TRUE THEN to_jsonb(s.*)::text END"
+_OF_ONE_SPELLING = ("bool", "numeric", "bpchar", "uuid", "date", "jsonb")
 
 
 def whole(rows: Sequence[Row]) -> list[str]:
@@ -31,7 +32,10 @@ def briefs(rows: TextRows, layout: Layout) -> list[bytes] | None:
         return None  # It may hold what jsonb cannot.
     respelt = [field for field, form in rows.forms.items() if not _comes_back(cast(CopyCells, form), columns[field])]
     parts = list(Columns({field: rows.column(field) or [] for field in respelt}, len(rows)))
-    text = encoder.encode_lines(parts).replace(b"\\", b"\\\\")
+    try:
+        text = encoder.encode_lines(parts).replace(b"\\", b"\\\\")
+    except ValueError:  # NaN or Infinity.
+        return None
     start = b"[%d," % len(rows.fields)
     return (start + text.replace(b"\n", b"]\n" + start)).split(b"\n")[:-1]
 
@@ -50,12 +54,17 @@ def source_row(kept: str | None, staged: str | None, layout: Layout) -> Row:
     if staged is None:
         return cast(Row, parse_json(kept or ""))
     count, respelt = parse_json(kept or "[null, {}]")
-    values = parse_json(staged)
+    values = parse_from_postgres(staged)
     return {field: respelt.get(field, values[column.name]) for field, column in list(layout.staged.items())[:count]}
 
 
 def _comes_back(form: CopyCells, column: Column) -> bool:
-    name = column.fixed.name if column.fixed else None
-    if form.kind is None or (form.type == column.type and form.family != "timestamp"):
+    if form.kind is None:
         return True
-    return name in WHOLE_TYPES if form.kind == "bigint" else form.is_verbatim and name in ("text", "varchar")
+    if column.fixed is None:
+        return column.kind in ("text", "jsonb")  # Any other may yet widen to text.
+    if form.kind == "bigint":
+        return column.fixed.name in WHOLE_TYPES
+    if form.is_verbatim and column.fixed.name in ("text", "varchar"):
+        return True
+    return form.type == column.type and column.fixed.name in _OF_ONE_SPELLING

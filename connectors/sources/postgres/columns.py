@@ -6,8 +6,8 @@ from typing import Any
 
 from psycopg import Connection
 
-from ....records.errors import PermanentError
-from ....records.rows import Row, RowWithLiterals, parse_input
+from ....records.rows import Row, RowWithLiterals
+from ...copy_text import parse_from_postgres
 from ...postgres import quoted
 from ..databases import check_column_names
 
@@ -83,14 +83,7 @@ def selection(columns: list[Column], relation: str, extras: Sequence[str] = ()) 
 
 
 def rows_of(records: list[tuple[Any, ...]], columns: list[Column]) -> list[Row]:
-    try:
-        rows: list[Row] = parse_input(f"[{','.join([record[0] for record in records])}]")
-    except (ValueError, RecursionError):
-        raise PermanentError(
-            "limit_exceeded",
-            "A JSON value in the source is nested too deeply, or holds too large a number, to be read. "
-            "Use a `query` that casts its column to text.",
-        ) from None
+    rows: list[Row] = parse_from_postgres(f"[{','.join([record[0] for record in records])}]")
     for place, name in enumerate((column.name for column in columns if column.literal), 1):
         for index, record in enumerate(records):
             if record[place] is not None:
