@@ -81,6 +81,10 @@ class RawJson(CopyCells):
     """Spaced and spelt as its document had it, which the same values in a dict would not be."""
 
 
+def any_lacks_a_field(rows: TextRows) -> bool:
+    return ABSENT.encode() in b"".join(rows.texts)
+
+
 def all_match(rows: TextRows, patterns: Mapping[str, str]) -> bool:
     """Whether each of those fields' cells is blank or fits its pattern, which must not match a tab or a line end.
 

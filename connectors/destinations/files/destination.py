@@ -18,7 +18,7 @@ from ....records.halving import halve
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row
 from ...context import Context
-from ...copy_text import ABSENT, CopyCells
+from ...copy_text import ABSENT, CopyCells, any_lacks_a_field
 from ...files import locate, require_extra, translated_errors
 from .cells import Unfit
 from .delimited import Csv
@@ -186,5 +186,5 @@ def _are_whole_columns(rows: Sequence[Row]) -> bool:
     if not (rows and isinstance(rows, Columns)):
         return False
     if isinstance(rows, TextRows):
-        return ABSENT.encode() not in b"".join(rows.texts)
+        return not any_lacks_a_field(rows)
     return not any((ABSENT if isinstance(cells, CopyCells) else UNSET) in cells for cells in rows.columns.values())

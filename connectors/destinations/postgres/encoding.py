@@ -106,7 +106,7 @@ class Encoder:
     def _lines_pass(self, layout: Layout) -> bool:
         if self._passes is None or self._passes[0] is not layout:
             rows = self._batch.rows
-            is_known = isinstance(rows, TextRows) and self.source_types.keys() <= layout.columns.keys()
+            is_known = self.source_types.keys() <= layout.columns.keys()
             self._passes = layout, is_known and isinstance(rows, TextRows) and lines_pass(rows, layout, self._required)
         return self._passes[1]
 

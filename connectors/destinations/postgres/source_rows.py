@@ -9,7 +9,7 @@ from typing import cast
 
 from ....records.columns import Columns, TextRows
 from ....records.rows import Row, encoder, kept_json, parse_json
-from ...copy_text import ABSENT, CopyCells, escaped, parse_from_postgres
+from ...copy_text import CopyCells, any_lacks_a_field, escaped, parse_from_postgres
 from .exactness import WHOLE_TYPES
 from .layout import Column, Layout
 from .names import SOURCE_ROW, literal
@@ -26,7 +26,7 @@ def whole(rows: Sequence[Row]) -> list[str]:
 def briefs(rows: TextRows, layout: Layout) -> list[bytes] | None:
     """For lines that pass as they are. None where a brief could not tell it all."""
     columns = layout.staged
-    if rows.forms.keys() != set(list(columns)[: len(rows.fields)]) or ABSENT.encode() in b"".join(rows.texts):
+    if rows.forms.keys() != set(list(columns)[: len(rows.fields)]) or any_lacks_a_field(rows):
         return None
     if any(column.fixed and column.fixed.name == "json" for column in columns.values()):
         return None  # It may hold what jsonb cannot.
