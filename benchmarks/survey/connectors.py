@@ -1,11 +1,13 @@
 """Sources into Postgres, and destinations from it, by the worker's CPU for each further row."""
 
+import io
 import json
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
+import openpyxl
 import urllib3
 from harness import process_trees
 from harness.lab import Lab
@@ -17,10 +19,11 @@ from rowcall.connectors.testing import PagedApi
 from support.postgres import Database
 from support.project import Project
 
-from .ends import DESTINATIONS, FIELDS, LOCAL_ROWS, SOURCES, Site, people
+from .ends import DESTINATIONS, FIELDS, LOCAL_ROWS, SOURCES, XLSX, Site, people, workbook
 
 SMALL_ROWS = 100
 _REQUESTS_TIMED = 200
+_SHEET_ROWS_TIMED = 5_000
 
 
 class Spent(NamedTuple):
@@ -48,6 +51,7 @@ def survey(lab: Lab, scale: float, failures: list[str]) -> str:
                 further = rows - SMALL_ROWS
                 own = (large.cpu_seconds - small.cpu_seconds) / further
                 plain = a_row + a_request * (large.requests - small.requests) / further
+                plain += _plain_sheet_row_seconds() if name == XLSX else 0
                 walls = [f"{spent.wall_seconds:.2f} s" for spent in (small, large)]
                 cpu = [f"{seconds * 1e6:.1f} µs" for seconds in (own, plain)]
                 found.append((own / plain, [f"{side} {name}", f"{rows:,}", *walls, *cpu, f"{own / plain:.1f}x"]))
@@ -67,7 +71,7 @@ def _run(lab: Lab, warehouse: Database, side: str, name: str, count: int) -> Spe
             source, destination = SOURCES[name][1](site), table
             held = lambda: warehouse.query(f"SELECT count(*) FROM {project.table}")[0]["count"]  # noqa: E731
         else:
-            _copy_in(warehouse, project.table, site.lines.splitlines())
+            copy_in(warehouse, project.table, site.lines.splitlines())
             source, (destination, held) = table, DESTINATIONS[name][1](site)
         project.write({"syncs": {project.sync: {"source": source, "destination": destination, "mode": "append"}}})
         cpu_before, started = process_trees.cpu_seconds([lab.worker.pid]), time.perf_counter()
@@ -78,7 +82,7 @@ def _run(lab: Lab, warehouse: Database, side: str, name: str, count: int) -> Spe
         return Spent(wall, cpu, sum(len(server.requests) for server in site.servers))
 
 
-def _copy_in(database: Database, table: str, lines: list[str]) -> None:
+def copy_in(database: Database, table: str, lines: list[str]) -> None:
     with database.connect() as connection:
         connection.execute(f"CREATE TABLE {table} ({', '.join(f'{name} text' for name in FIELDS)})")
         with connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
@@ -90,10 +94,17 @@ def _plain_row_seconds(database: Database) -> tuple[float, float]:
     """CPU to decode a row of JSON and COPY it, and to select one and encode it."""
     lines = list(map(json.dumps, people(LOCAL_ROWS)))
     started = time.process_time()
-    _copy_in(database, "plain", lines)
+    copy_in(database, "plain", lines)
     written = time.process_time()
     json.dumps(database.query("SELECT * FROM plain"))
     return (written - started) / len(lines), (time.process_time() - written) / len(lines)
+
+
+def _plain_sheet_row_seconds() -> float:
+    saved = io.BytesIO(workbook([list(row.values()) for row in people(_SHEET_ROWS_TIMED)]))
+    started = time.process_time()
+    rows = list(openpyxl.load_workbook(saved, read_only=True).active.values)
+    return (time.process_time() - started) / len(rows)
 
 
 def _plain_request_seconds() -> float:

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import json
 import sqlite3
 import sys
@@ -27,7 +28,8 @@ from support.salesforce import Salesforce
 
 Block = dict[str, Any]
 FIELDS = ("code", "email", "city", "note")
-LOCAL_ROWS, REMOTE_ROWS = 50_000, 5_000
+LOCAL_ROWS, REMOTE_ROWS = 50_000, 20_000
+XLSX = "file, xlsx"
 _PAGE = 1000
 _FUNCTIONS = """
 import json
@@ -94,13 +96,12 @@ def _function(site: Site, name: str, path: str) -> Block:
     return {"type": "python", "function": f"survey_functions:{name}", "config": {"path": path}}
 
 
-def _xlsx(site: Site) -> Block:
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet()
-    for cells in site.grid:
-        sheet.append(cells)
-    book.save(site.directory / "people.xlsx")
-    return _file(str(site.directory / "people.xlsx"))
+def workbook(grid: list[list[str]]) -> bytes:
+    book = openpyxl.Workbook()  # One that is write-only would not state its dimensions, as spreadsheet programs do.
+    for cells in grid:
+        book.active.append(cells)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
 
 
 def _sqlite(site: Site) -> Block:
@@ -128,7 +129,8 @@ def _airtable(site: Site, rows: list[dict[str, str]]) -> FakeAirtable:
 
 
 def _hubspot(site: Site, rows: list[dict[str, str]]) -> FakeHubspot:
-    hubspot = site.serve(FakeHubspot(properties=FIELDS))
+    # The fake would look through all its records for each value of a unique property.
+    hubspot = site.serve(FakeHubspot(properties=FIELDS), unique=())
     for row in rows:
         hubspot.add(**row)
     return hubspot
@@ -155,7 +157,7 @@ SOURCES: dict[str, tuple[int, Callable[[Site], Block]]] = {
     "file, jsonl": (LOCAL_ROWS, lambda site: _file(site.file("in.jsonl", site.lines))),
     "file, json": (LOCAL_ROWS, lambda site: _file(site.file("in.json", json.dumps(site.rows)))),
     "file, csv.gz": (LOCAL_ROWS, lambda site: _file(site.file("in.csv.gz", gzip.compress(_csv_text(site))))),
-    "file, xlsx": (REMOTE_ROWS, _xlsx),
+    XLSX: (REMOTE_ROWS, lambda site: _file(site.file("in.xlsx", workbook(site.grid)))),
     "sql, SQLite": (LOCAL_ROWS, _sqlite),
     "python": (LOCAL_ROWS, lambda site: _function(site, "read", site.file("in", site.lines))),
     "singer": (LOCAL_ROWS, _singer),
