@@ -11,7 +11,12 @@ from ..service import runs
 from .pool import ConnectionPool
 
 MAX_WAIT = timedelta(minutes=5)
-_LOOK_EVERY_SECONDS = 0.1
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.1
+
+
+def pause_after(waited_seconds: float) -> float:
+    """A tenth of the wait so far, so that a short run is answered promptly and a long one costs few looks."""
+    return min(max(waited_seconds / 10, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
 
 class Waiter:
@@ -23,20 +28,22 @@ class Waiter:
 
     async def wait(self, job_run_id: str, request: Request) -> None:
         """Until the run ends, the limit passes, the client leaves or the server begins to stop."""
-        deadline = time.monotonic() + self._limit.total_seconds()
+        began = time.monotonic()
+        deadline = began + self._limit.total_seconds()
         while time.monotonic() < deadline and not self._released and not await request.is_disconnected():
             if job_run_id not in self._looks:  # All who wait for one run share each look at it.
-                self._looks[job_run_id] = asyncio.create_task(self._look(job_run_id))
+                pause = pause_after(time.monotonic() - began)
+                self._looks[job_run_id] = asyncio.create_task(self._look(job_run_id, pause))
             if await asyncio.shield(self._looks[job_run_id]):
                 return
 
     def release_all(self) -> None:
         self._released = True
 
-    async def _look(self, job_run_id: str) -> bool:
+    async def _look(self, job_run_id: str, pause_seconds: float) -> bool:
         """Whether the run has ended, a moment from now."""
         try:
-            await asyncio.sleep(_LOOK_EVERY_SECONDS)
+            await asyncio.sleep(pause_seconds)
             return not await self._pool.call(runs.is_live, job_run_id)
         except OperationalError:
             return False  # The run outlasts a restart of the store, so waiting does too.
