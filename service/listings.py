@@ -13,8 +13,6 @@ from ..store.failure_lists import FailureList
 from ..store.runs import Run
 from . import dead_letters, failures, page_tokens, runs
 
-_AFTER_EVERY_RUN = 2**63 - 1
-
 
 class RunPage(TypedDict):
     records: list[Receipt]
@@ -36,11 +34,11 @@ def of_runs(conn: Connection, sync: str | None, *, size: int, token: str | None)
     if sync is not None and not sync.isprintable():
         raise UsageError("`sync` is not the name of a sync.")
     listing = f"runs of {sync or ''}"
-    [before] = page_tokens.read(listing, token, 1) if token else [_AFTER_EVERY_RUN]
-    found = run_lists.runs_before(conn, before, sync=sync, limit=size + 1)
+    [before] = page_tokens.read(listing, token, 1) if token else [stored_runs.AFTER_EVERY_RUN]
+    found = stored_runs.latest(conn, sync=sync, limit=size + 1, before=before)
     return RunPage(
-        records=receipts(conn, [run for _, name in found[:size] if (run := stored_runs.find(conn, name))]),
-        next=page_tokens.write(listing, found[size - 1][0]) if len(found) > size else None,
+        records=receipts(conn, found[:size]),
+        next=page_tokens.write(listing, found[size - 1].id) if len(found) > size else None,
     )
 
 

@@ -1,17 +1,10 @@
-"""Pages of runs, and of a run's dead letters, each found by key."""
+"""Pages of a run's dead letters, each found by key."""
 
 from psycopg import Connection
 from psycopg.rows import class_row
 
 from .dead_letters import DeadLetter
 from .planner import without
-
-
-def runs_before(conn: Connection, run_id: int, *, sync: str | None, limit: int) -> list[tuple[int, str]]:
-    """Each one's id and job_run_id, newest first."""
-    chosen = "true" if sync is None else "sync = %(sync)s"
-    query = f"SELECT id, job_run_id FROM sync_runs WHERE {chosen} AND id < %(before)s ORDER BY id DESC LIMIT %(limit)s"
-    return conn.execute(query, {"sync": sync, "before": run_id, "limit": limit}).fetchall()
 
 
 def letter_places(conn: Connection, run_id: int, *, after: int, limit: int) -> dict[int, int]:

@@ -18,6 +18,7 @@ from ..records.receipt import LIVE, Proof, Proven, Status
 from ..records.rows import Scalar
 
 ENDED_CHANNEL = "rowcall_ended"
+AFTER_EVERY_RUN = 2**63 - 1
 # Of the definition `d`.
 IS_IDLE = "NOT EXISTS (SELECT FROM sync_runs WHERE sync = d.name AND status IN ('queued', 'running'))"
 
@@ -109,10 +110,10 @@ def lock(conn: Connection, run_id: int) -> Run:
     return _select(conn, "r.id = %s FOR NO KEY UPDATE OF r", [run_id])[0]
 
 
-def latest(conn: Connection, *, sync: str | None, limit: int) -> list[Run]:
+def latest(conn: Connection, *, sync: str | None, limit: int, before: int = AFTER_EVERY_RUN) -> list[Run]:
     if sync is None:
-        return _select(conn, "true ORDER BY r.id DESC LIMIT %s", [limit])
-    return _select(conn, "r.sync = %s ORDER BY r.id DESC LIMIT %s", [sync, limit])
+        return _select(conn, "r.id < %s ORDER BY r.id DESC LIMIT %s", [before, limit])
+    return _select(conn, "r.sync = %s AND r.id < %s ORDER BY r.id DESC LIMIT %s", [sync, before, limit])
 
 
 def any_live(conn: Connection, job_run_ids: list[str] | None = None) -> bool:

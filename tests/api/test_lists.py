@@ -2,8 +2,10 @@
 
 import re
 from decimal import Decimal
+from unittest import mock
 
 import pytest
+from psycopg import Cursor
 
 from rowcall.engine import lifecycle
 from rowcall.records.outcome import FailedRecord
@@ -65,6 +67,18 @@ def test_runs_page_newest_first_while_more_are_started(client, conn, run):
     next_run(conn, made[-1])
     listed = [[receipt["job_run_id"] for receipt in page] for page in (first, *pages)]
     assert listed == [[made[3].job_run_id, made[2].job_run_id], [made[1].job_run_id, run.job_run_id]]
+
+
+def test_a_page_of_runs_takes_as_many_statements_as_a_page_of_one(conn, run):
+    for _ in range(3):
+        run = next_run(conn, run)
+
+    def statements(size):
+        with mock.patch.object(Cursor, "execute", autospec=True, side_effect=Cursor.execute) as execute:
+            assert len(listings.of_runs(conn, run.sync, size=size, token=None)["records"]) == size
+        return execute.call_count
+
+    assert 0 < statements(4) == statements(1)
 
 
 def test_no_failed_record_is_skipped_or_repeated_when_an_earlier_slice_adds_more(client, conn, run):
