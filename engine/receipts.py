@@ -10,16 +10,16 @@ from ..store.runs import Run
 
 
 def receipt(conn: Connection, run: Run) -> Receipt:
-    return _receipt(run, count_owed(conn, run.sync))
+    return receipt_owing(run, count_owed(conn, run.sync))
 
 
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:
     """Counts what each sync owes just once."""
     owed_by = {sync: count_owed(conn, sync) for sync in {run.sync for run in runs}}
-    return [_receipt(run, owed_by[run.sync]) for run in runs]
+    return [receipt_owing(run, owed_by[run.sync]) for run in runs]
 
 
-def _receipt(run: Run, rows_owed: int) -> Receipt:
+def receipt_owing(run: Run, rows_owed: int) -> Receipt:
     return Receipt(
         job_run_id=run.job_run_id,
         sync=run.sync,

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from psycopg import Connection
 
-from ..engine.receipts import receipt, receipts
+from ..engine.receipts import receipt, receipt_owing, receipts
 from ..records.receipt import Receipt
 from ..store import runs, slices, workers
 from ..store.runs import Run
@@ -24,8 +24,9 @@ class Report:
     doing: str | None  # What a live run is at, where that is not simply reading.
 
 
-def report(conn: Connection, run: Run) -> Report:
-    return _report(conn, run, receipt(conn, run))
+def report(conn: Connection, run: Run, *, owed: int | None = None) -> Report:
+    """Counting what the sync owes reads all of it, so a caller that has the number gives it."""
+    return _report(conn, run, receipt(conn, run) if owed is None else receipt_owing(run, owed))
 
 
 def _report(conn: Connection, run: Run, its_receipt: Receipt) -> Report:

@@ -54,9 +54,9 @@ def run_page(request: Request, pool: Pool) -> Response:
     with pool.connection() as conn:
         about = subject_of(conn, request)
         assert about.run is not None
-        report = reports.report(conn, about.run)
-        left_out = failures.left_out_of(conn, about.run) if about.run.is_retry and not about.run.is_live else (0, 0)
         summary, processes = overview.sync(conn, about), overview.worker_processes(conn)
+        report = reports.report(conn, about.run, owed=summary.owed)
+        left_out = failures.left_out_of(conn, about.run) if about.run.is_retry and not about.run.is_live else (0, 0)
     return page(
         request,
         "run.html",
