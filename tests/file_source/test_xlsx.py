@@ -2,6 +2,7 @@ import io
 import zipfile
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from unittest import mock
 
 import openpyxl
 import pytest
@@ -106,3 +107,10 @@ def test_an_escaped_carriage_return_is_restored(folder):
 def test_a_note_beside_a_list_does_not_make_titles_of_the_rows_above_it(folder):
     with pytest.raises(SyncError, match="`skip_rows` to 0"):
         folder.load(workbook(data=[["name"], ["Ada"], ["Bob"], ["Cy", "note"]]), "t.xlsx")
+
+
+def test_a_workbook_is_opened_once_for_its_header_and_its_rows(folder):
+    content = workbook(data=[["id"], *([number] for number in range(500))])
+    with mock.patch.object(openpyxl, "load_workbook", wraps=openpyxl.load_workbook) as load:
+        assert folder.load(content, "t.xlsx", chunk_rows=70).column("id") == list(range(500))
+    assert load.call_count == 1

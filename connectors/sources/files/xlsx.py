@@ -1,7 +1,8 @@
 """Reading one sheet of a workbook. A row's line is its number in the sheet."""
 
-from collections.abc import Generator, Iterator
-from itertools import islice
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import chain, islice
 from typing import Any
 
 from ....records.poison import Unreadable
@@ -11,12 +12,18 @@ from .header import Header, make_header
 from .reading import PIECE_BYTES, Job, Piece, Recipe
 from .tables import Block, pieces, rows_a_block
 from .titles import SAMPLE_ROWS, SampleRow, check_is_header, header_index
-from .xlsx_cells import sheet_rows
+from .xlsx_cells import SheetRow, sheet_rows
 
 
 def read(job: Job) -> Iterator[Piece]:
+    # Opening a workbook parses all its shared text, so one opening serves for the header and the rows.
+    with closing(sheet_rows(job, (job.settings.skip_rows or 0) + 1)) as rows:
+        yield from _pieces(job, rows)
+
+
+def _pieces(job: Job, rows: Iterator[SheetRow]) -> Iterator[Piece]:
     skip_rows = job.settings.skip_rows
-    top = list(islice(sheet_rows(job, (skip_rows or 0) + 1), SAMPLE_ROWS))
+    top = list(islice(rows, SAMPLE_ROWS))
     if not top:
         return
     width = max(len(cells) for _, cells in top)
@@ -28,14 +35,16 @@ def read(job: Job) -> Iterator[Piece]:
     if skip_rows is None:
         check_is_header(job.name, head, below)
     header = make_header(job.name, head.cells, [row.cells for row in below])
-    blocks = _blocks(job, header, max(head.next_line, job.part.start.line))
-    yield from pieces(job, Recipe(format="xlsx", header=header), blocks, lambda: _blocks(job, header, head.next_line))
+    first_line = max(head.next_line, job.part.start.line)
+    blocks = _blocks(job, header, ((line, cells) for line, cells in chain(top, rows) if line >= first_line))
+    recipe = Recipe(format="xlsx", header=header)
+    yield from pieces(job, recipe, blocks, lambda: _blocks(job, header, sheet_rows(job, head.next_line)))
 
 
-def _blocks(job: Job, header: Header, first_line: int) -> Generator[Block, None, None]:
+def _blocks(job: Job, header: Header, rows: Iterable[SheetRow]) -> Generator[Block, None, None]:
     gathered: dict[int, list[Any]] = {}
     size = 0
-    for line, cells in sheet_rows(job, first_line):
+    for line, cells in rows:
         gathered[line] = cells
         size += sum(len(cell) for cell in cells if isinstance(cell, str))
         if len(gathered) >= rows_a_block(job, header) or size >= PIECE_BYTES:

@@ -4,7 +4,7 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,6 +18,8 @@ from ....records.errors import PermanentError
 from .faults import bad_file
 from .reading import Job
 
+SheetRow = tuple[int, list[Any]]
+
 _SPREADSHEET_DIGITS = 15
 _ZERO_PADDED = re.compile("00+")
 _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
@@ -28,7 +30,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError,
 warnings.filterwarnings("ignore", module="openpyxl")
 
 
-def sheet_rows(job: Job, first_line: int) -> Iterator[tuple[int, list[Any]]]:
+def sheet_rows(job: Job, first_line: int) -> Generator[SheetRow, None, None]:
     """Each row that is not blank, with its number and without its trailing empty cells."""
     with _sheet(job, formulas=False) as sheet, ExitStack() as stack:
         formula_rows: Iterator[tuple[int, Any]] | None = None
