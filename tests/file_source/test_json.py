@@ -5,6 +5,7 @@ from decimal import Decimal
 import pytest
 
 from rowcall.connectors.sources.files import planning, text
+from rowcall.records.columns import Columns
 from rowcall.records.errors import SyncError
 
 
@@ -77,3 +78,29 @@ def test_a_corrected_envelope_is_read_as_an_envelope(folder):
     [letter] = folder.load("{}", "t.jsonl", format="envelopes").poison
     corrected = b'{"format": "JSONCompactEachRow", "columns": ["a"], "row": [1]}'
     assert folder.source("gone").reread(corrected, letter.reading) == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "[]",
+        "{}",
+        '{"new": 1}',
+        '{"id": 1, "id": 2}',
+        '{"name": "a\tb"}',
+        '{"name": "\\ud800"}',
+        '{"tags": [Infinity]}',
+        '{"tags": [1E+9999999999999999999]}',
+        '{"tags":\r\n[\t"a\\n",\r\n{"b": null}]}',
+        '{"tags": %s}' % ("[" * 600 + "]" * 600),
+    ],
+    ids=lambda odd: odd[:30],
+)
+def test_an_array_as_columns_is_the_same_rows_and_poison(folder, odd):
+    usual = [json.dumps({"id": number, "tags": [number / 4], "name": "é"}, indent=1) for number in range(50)]
+    folder.write("t.json", "[" + ",\r\n".join([*usual, *usual[:20], odd, *usual, *usual]) + "]")
+    quick, careful = (folder.read("t.json", chunk_rows=50, takes_columns=takes) for takes in (True, False))
+    assert (quick.rows, quick.poison) == (careful.rows, careful.poison)
+    assert len(quick.rows) + len(quick.poison) == 171
+    source = folder.source("t.json")
+    assert any(isinstance(chunk.rows, Columns) for chunk in source.read(source.plan(1)[0], 50))

@@ -7,12 +7,16 @@ from collections.abc import Iterator
 
 from ....records.poison import Poison, Unreadable, row_from_json
 from ....records.rows import Row
+from ...json_columns import ColumnsDecoder
 from .checkpoints import Place
 from .faults import MAX_ROW_BYTES, bad_file, too_long, wrong_encoding
 from .reading import PIECE_BYTES, Job, Piece, Recipe
 from .text import as_saved, blocks, count_line_ends
 
+Value = tuple[int, bytes]  # With the line that it starts on.
+
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*(?={)")
 # Only finds where a value ends. The classifier reads it.
 _skim = json.JSONDecoder(parse_float=len, parse_int=len, strict=False).raw_decode
 _LONGEST_TOKEN = 16  # A fault or a number this close to the end of what has been read may only be cut off.
@@ -32,6 +36,11 @@ class _Cursor:
                 self.take(end - self._at)
             if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
+
+    def skip_to_next_object(self) -> bool:
+        """In one move, where only a comma and spaces stand before it."""
+        comma = _COMMA.match(self._text, self._at)
+        return bool(comma and self.take(comma.end() - self._at))
 
     def take(self, length: int) -> bytes:
         data = self._text[self._at : self._at + length].encode()
@@ -78,30 +87,43 @@ def read(job: Job) -> Iterator[Piece]:
 
 def _pieces(job: Job) -> Iterator[Piece]:
     encoding, start = job.settings.encoding, job.part.start
-    reading = bytes(Recipe(format="json", encoding=encoding))
+    decoder = ColumnsDecoder(in_a_list=False) if job.takes_columns else None
     with job.open() as stream:
         is_array = _Cursor(job.name, blocks(stream, job.name, encoding, 0), Place()).next_mark() == "["
     with job.open() as stream:
         cursor = _Cursor(job.name, blocks(stream, job.name, encoding, start.offset), start)
-        rows: list[Row] = []
-        poison: list[Poison] = []
-        after, size = start, 0
+        found: list[Value] = []
+        items, size = start.items, 0
         values = _items(cursor, is_first=not start.items) if is_array else _lone_values(cursor)
-        for line, body in values:
-            after, size = Place(cursor.offset, cursor.line, after.items + 1), size + len(body)
-            try:
-                rows.append(row_from_json(body))
-            except Unreadable as fault:
-                # A whole array may stand on one line.
-                poison.append(job.poison(fault, line, as_saved(body, encoding), reading, item=after.items))
-            if len(rows) + len(poison) >= job.max_rows or size >= PIECE_BYTES:
-                yield Piece(rows=rows, poison=poison, size=size, after=after)
-                rows, poison, size = [], [], 0
-        if size:
-            yield Piece(rows=rows, poison=poison, size=size, after=after)
+        for value in values:
+            found.append(value)
+            offset, line, items, size = cursor.offset, cursor.line, items + 1, size + len(value[1])
+            if len(found) >= job.max_rows or size >= PIECE_BYTES:
+                yield _piece(job, decoder, found, size, Place(offset, line, items))
+                found, size = [], 0
+        if found:
+            yield _piece(job, decoder, found, size, Place(offset, line, items))
 
 
-def _items(cursor: _Cursor, *, is_first: bool) -> Iterator[tuple[int, bytes]]:
+def _piece(job: Job, decoder: ColumnsDecoder | None, values: list[Value], size: int, after: Place) -> Piece:
+    if decoder and (columns := decoder.decode([body for _, body in values])):
+        return Piece(rows=columns, size=size, after=after)
+    encoding = job.settings.encoding
+    reading = bytes(Recipe(format="json", encoding=encoding))
+    rows: list[Row] = []
+    poison: list[Poison] = []
+    for item, (line, body) in enumerate(values, after.items - len(values) + 1):
+        try:
+            rows.append(row_from_json(body))
+        except Unreadable as fault:
+            # A whole array may stand on one line.
+            poison.append(job.poison(fault, line, as_saved(body, encoding), reading, item=item))
+    if decoder:
+        decoder.learn(rows)
+    return Piece(rows=rows, poison=poison, size=size, after=after)
+
+
+def _items(cursor: _Cursor, *, is_first: bool) -> Iterator[Value]:
     """Each item and its line, from the array's start or from the end of an item."""
     while (mark := cursor.next_mark()) == ("[" if is_first else ","):
         cursor.take(1)
@@ -109,6 +131,8 @@ def _items(cursor: _Cursor, *, is_first: bool) -> Iterator[tuple[int, bytes]]:
             break
         is_first = False
         yield cursor.line, cursor.take_value()
+        while cursor.skip_to_next_object():
+            yield cursor.line, cursor.take_value()
     if mark != "]":
         raise cursor.fault("is not valid JSON" if mark else "is cut short: its array is still open")
     cursor.take(1)
@@ -116,6 +140,6 @@ def _items(cursor: _Cursor, *, is_first: bool) -> Iterator[tuple[int, bytes]]:
         raise cursor.fault("goes on after the end of its array")
 
 
-def _lone_values(cursor: _Cursor) -> Iterator[tuple[int, bytes]]:
+def _lone_values(cursor: _Cursor) -> Iterator[Value]:
     while cursor.next_mark():
         yield cursor.line, cursor.take_value()
