@@ -1,14 +1,17 @@
 """The `sql` source: one streamed statement, on any database that SQLAlchemy reaches."""
 
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from ....config.databases import SqlSourceSettings
 from ....records.errors import PermanentError
-from ....records.sources import StreamSource
-from ...context import Context
+
+if TYPE_CHECKING:  # Each process of a user's function imports `values` from here, and should start quickly.
+    from ....config.databases import SqlSourceSettings
+    from ....records.sources import StreamSource
+    from ...context import Context
 
 
-def open_source(settings: SqlSourceSettings, context: Context) -> StreamSource:
+def open_source(settings: "SqlSourceSettings", context: "Context") -> "StreamSource":
     if find_spec("sqlalchemy") is None:
         raise PermanentError(
             "bad_configuration",
