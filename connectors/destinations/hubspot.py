@@ -192,6 +192,8 @@ def _property_errors(error: Row) -> Iterator[Sequence[Any]]:
 
 def _text(value: Any) -> str:
     """Every property is text, and an empty one clears it."""
+    if type(value) is str:
+        return value
     if isinstance(value, float | Decimal):
         number = Decimal(str(value))
         if not number.is_finite() or abs(number.adjusted()) > _MAX_EXPONENT:
