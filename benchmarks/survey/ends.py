@@ -30,6 +30,7 @@ Block = dict[str, Any]
 FIELDS = ("code", "email", "city", "note")
 LOCAL_ROWS, REMOTE_ROWS = 50_000, 20_000
 XLSX = "file, xlsx"
+_AIRTABLE_ROWS = 8_000  # Its requests hold few rows each.
 _PAGE = 1000
 _FUNCTIONS = """
 import json
@@ -169,7 +170,7 @@ SOURCES: dict[str, tuple[int, Callable[[Site], Block]]] = {
         REMOTE_ROWS,
         lambda site: site.serve(FakeElasticsearch({row["code"]: row for row in site.rows})).block(),
     ),
-    "airtable": (REMOTE_ROWS, lambda site: _airtable(site, site.rows).source()),
+    "airtable": (_AIRTABLE_ROWS, lambda site: _airtable(site, site.rows).source()),
     "hubspot": (REMOTE_ROWS, lambda site: _hubspot(site, site.rows).source(properties=list(FIELDS))),
     "salesforce": (REMOTE_ROWS, lambda site: _salesforce(site, site.rows).source(object="Account")),
     "google_sheets": (REMOTE_ROWS, _sheet),
@@ -210,7 +211,7 @@ DESTINATIONS: dict[str, tuple[int, Callable[[Site], Destination]]] = {
     "sql, SQLite": (LOCAL_ROWS, lambda site: _to_sql(site, "sqlite", sqlite3.connect)),
     "sql, DuckDB": (LOCAL_ROWS, lambda site: _to_sql(site, "duckdb", duckdb.connect)),
     "elasticsearch": (REMOTE_ROWS, lambda site: _to_fake(site.serve(FakeElasticsearch({})), lambda it: it.documents)),
-    "airtable": (REMOTE_ROWS, lambda site: _to_fake(_airtable(site, []), FakeAirtable.rows)),
+    "airtable": (_AIRTABLE_ROWS, lambda site: _to_fake(_airtable(site, []), FakeAirtable.rows)),
     "hubspot": (REMOTE_ROWS, lambda site: _to_fake(_hubspot(site, []), FakeHubspot.rows)),
     "salesforce": (
         REMOTE_ROWS,
