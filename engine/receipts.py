@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from psycopg import Connection
 
 from ..records.receipt import SUCCEEDED, Counts, Receipt
-from ..store import dead_letters, owed
+from ..store import owed
 from ..store.runs import Run
 
 
@@ -15,7 +15,7 @@ def receipt(conn: Connection, run: Run) -> Receipt:
 
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:
     """Counts what each sync owes just once."""
-    owed_by = {sync: count_owed(conn, sync) for sync in {run.sync for run in runs}}
+    owed_by = owed.count_with_letters(conn, [run.sync for run in runs])
     return [receipt_owing(run, owed_by[run.sync]) for run in runs]
 
 
@@ -42,4 +42,4 @@ def receipt_owing(run: Run, rows_owed: int) -> Receipt:
 
 
 def count_owed(conn: Connection, sync: str) -> int:
-    return owed.count(conn, sync) + dead_letters.count(conn, sync)
+    return owed.count_with_letters(conn, [sync])[sync]

@@ -62,11 +62,6 @@ def unlink(conn: Connection, run_id: int) -> None:
     conn.execute("DELETE FROM sync_run_letters WHERE run_id = %s", [run_id])
 
 
-def count(conn: Connection, sync: str) -> int:
-    [(letters,)] = conn.execute("SELECT count(*) FROM sync_dead_letters WHERE sync = %s", [sync])
-    return int(letters)
-
-
 def page(
     conn: Connection, sync: str, *, of_run: int | None, after: int, limit: int, max_bytes: int, scope: str | None = None
 ) -> list[DeadLetter]:

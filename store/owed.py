@@ -52,9 +52,17 @@ def _values(run: Run) -> dict[str, Any]:
     return {"sync": run.sync, "scope": run.scope, "key": key, "run": run.id, "generation": run.generation}
 
 
-def count(conn: Connection, sync: str) -> int:
-    [(owed,)] = conn.execute("SELECT coalesce(sum(copies), 0) FROM sync_owed_rows WHERE sync = %s", [sync])
-    return int(owed)
+def count_with_letters(conn: Connection, syncs: list[str]) -> Counter[str]:
+    """Each sync's owed rows and dead letters together."""
+    query = """
+        SELECT sync, sum(copies) FROM sync_owed_rows WHERE sync = ANY(%(syncs)s::text[]) GROUP BY sync
+         UNION ALL
+        SELECT sync, count(*) FROM sync_dead_letters WHERE sync = ANY(%(syncs)s::text[]) GROUP BY sync"""
+    counts = Counter[str]()
+    # One plan for all syncs might read every owed row to count those of a sync that has none.
+    for sync, rows in conn.execute(query, {"syncs": syncs}, prepare=False):
+        counts[sync] += int(rows)
+    return counts
 
 
 def count_unsendable(conn: Connection, run: Run) -> tuple[int, int]:
