@@ -48,9 +48,12 @@ def keys_to_keep(run: Run) -> Iterator[Sequence[Row]] | None:
     """For a staged destination, which deletes whatever else it holds."""
     if not may_delete(run):
         return None
+    return None if run.may_have_skipped and _is_first_read(run) else _keys_to_keep(run)
+
+
+def _is_first_read(run: Run) -> bool:
     with database.connection() as conn:
-        is_first_read = not keys.census(conn, Memory.of(run), run.id, misses=1).before
-    return None if run.may_have_skipped and is_first_read else _keys_to_keep(run)
+        return not keys.census(conn, Memory.of(run), run.id, misses=1).before
 
 
 def _keys_to_keep(run: Run) -> Iterator[Sequence[Row]]:
