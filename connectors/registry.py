@@ -113,6 +113,11 @@ def settings_types() -> Types:
     return {"source": _SettingsTypes("source"), "destination": _SettingsTypes("destination")}
 
 
+def settings_of(side: Side, endpoint: Endpoint) -> EndpointSettings:
+    """As written, with no variable filled in."""
+    return msgspec.convert(endpoint.settings, _connector(side, endpoint.type).settings)
+
+
 def preload() -> None:
     """Import the connectors that most runs use once, before a worker forks."""
     _factory("source", "http")

@@ -7,9 +7,9 @@ import msgspec
 from psycopg import Connection
 
 from ..config.project import Side
-from ..config.sync import Endpoint, EndpointSettings, Sync
+from ..config.sync import Endpoint, Sync
 from ..connectors.context import Context
-from ..connectors.registry import is_staged, open_destination, settings_types
+from ..connectors.registry import is_staged, open_destination, settings_of
 from ..records.destinations import Inspectable
 from ..records.identity import digest
 from ..records.outcome import Outcome
@@ -26,7 +26,7 @@ def named(stint: Stint) -> Memory:
     sync, memory = stint.sync, stint.memory
     if not (sync.incremental or sync.tracks_keys):
         return memory
-    used = _settings("destination", sync.destination).parameters_used()
+    used = settings_of("destination", sync.destination).parameters_used()
     steering = parameter_set({name: value for name, value in stint.parameters.items() if name in used})
     target = to_json([sync.name, steering, _address(stint, "destination", sync.destination)])
     # A staged mirror deletes the rows that came under other parameters, so one ledger must speak for them all.
@@ -49,12 +49,8 @@ def _sources(stint: Stint) -> str:
     return to_json([_address(stint, "source", member.source) for member in stint.sync.lineage])
 
 
-def _settings(side: Side, endpoint: Endpoint) -> EndpointSettings:
-    return msgspec.convert(endpoint.settings, settings_types()[side][endpoint.type])
-
-
 def _address(stint: Stint, side: Side, endpoint: Endpoint) -> str:
-    written = _settings(side, endpoint).address()
+    written = settings_of(side, endpoint).address()
     return endpoint.type + msgspec.json.encode(stint.secrets.without_credentials(written), order="sorted").decode()
 
 

@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-import msgspec
 from psycopg import Connection
 
 from ..config.assembly import stand_ins
 from ..config.parameters import bind_parameters, check_job_run_id
 from ..config.project import Side
 from ..config.sync import Endpoint, EndpointSettings, Sync
-from ..connectors.registry import settings_types
+from ..connectors.registry import settings_of
 from ..records.errors import Conflict, UsageError
 from ..records.rows import Scalar
 from ..store import runs, slices
@@ -64,7 +63,7 @@ def place_orders(
 
 
 def _checked_settings(side: Side, endpoint: Endpoint, parameters: dict[str, Scalar]) -> EndpointSettings:
-    settings = msgspec.convert(endpoint.settings, settings_types()[side][endpoint.type])
+    settings = settings_of(side, endpoint)
     try:
         settings.check_parameters(parameters)
     except ValueError as error:

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
-
 from ..config.reader import suggest
 from ..config.sync import Sync
-from ..connectors.registry import settings_types
+from ..connectors.registry import settings_of
 from ..records.errors import PermanentError
 from ..records.expressions import Expression, FieldPath
 from ..records.rows import Row, RowWithLiterals, Scalar, parse_json, to_json
@@ -36,7 +34,7 @@ class Parents:
 
 def parameters_for(sync: Sync, scope: Row) -> dict[str, Scalar]:
     """Those that the source of this member of a lineage uses."""
-    settings = msgspec.convert(sync.source.settings, settings_types()["source"][sync.source.type])
+    settings = settings_of("source", sync.source)
     parameters: dict[str, Scalar] = {}
     used = settings.parameters_used()
     for name in sorted(sync.parent_names):
