@@ -50,6 +50,11 @@ def from_epoch(number: int | Decimal, unit: str) -> datetime:
     return _EPOCH + _MICROSECOND * (number * MICROSECONDS[unit]).__floor__()
 
 
+def to_epoch(time: datetime, unit: str) -> int:
+    """Never rounded up."""
+    return (time - _EPOCH) // (_MICROSECOND * MICROSECONDS[unit])
+
+
 def likely_unit(number: int | Decimal) -> str | None:
     """Seconds from 1973 to 2286, or milliseconds over the same years. The two ranges are far apart."""
     return "epoch" if 10**8 <= number < 10**10 else "epoch_ms" if 10**11 <= number < 10**13 else None
@@ -57,7 +62,7 @@ def likely_unit(number: int | Decimal) -> str | None:
 
 def to_number(moment: Moment) -> Decimal:
     """Times become epoch seconds, so that the store can compare either kind."""
-    return Decimal((moment - _EPOCH) // _MICROSECOND).scaleb(-6) if isinstance(moment, datetime) else moment
+    return Decimal(to_epoch(moment, "epoch_us")).scaleb(-6) if isinstance(moment, datetime) else moment
 
 
 def from_number(number: Decimal, *, is_time: bool) -> Moment:

@@ -1,12 +1,10 @@
 """Where an incremental read begins, as a value to send to a server."""
 
 import math
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
+from ...records.moments import from_epoch, iso, to_epoch
 from ..context import Context
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SECOND = timedelta(seconds=1)
 
 
 def as_parameter(context: Context) -> str | int | None:
@@ -19,13 +17,13 @@ def as_parameter(context: Context) -> str | int | None:
         return None
     if not isinstance(since, datetime):
         return math.floor(since) - 1
-    seconds = (since - _EPOCH) // _SECOND - 1
+    seconds = to_epoch(since, "epoch") - 1
     match incremental.format if incremental else None:
         case "epoch":
             return seconds
         case "epoch_ms":
             return seconds * 1000
     try:
-        return (_EPOCH + seconds * _SECOND).isoformat().replace("+00:00", "Z")
+        return iso(from_epoch(seconds, "epoch"))
     except OverflowError:  # Nothing comes before the year 1.
         return None

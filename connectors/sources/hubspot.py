@@ -7,6 +7,7 @@ from functools import cached_property
 from ...config.hubspot import HubspotSourceSettings
 from ...config.units import parse_rate
 from ...records.errors import PermanentError, StartOver
+from ...records.moments import to_epoch
 from ...records.rows import Row, parse_json, to_json
 from ...records.sources import Moment, Page, Paging, Quota
 from ..context import Context
@@ -23,7 +24,6 @@ _CONTACTS = ("contacts", "contact", "0-1")
 _MAX_LIST_CHARACTERS = 4000  # Of the names in a URL; servers refuse from about twice that.
 _MAX_SEARCH_CHARACTERS = 2000  # Of the names in a search, whose whole body may have 3,000.
 _AFTER = Path("paging.next.after")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class HubspotSource:
@@ -113,7 +113,7 @@ class HubspotSource:
         created = "createdate" if "createdate" in self._api.property_names else "hs_createdate"
         field = self._cursor_field or "updatedAt"
         name = {"updatedAt": modified, "createdAt": created}.get(field, field)
-        bound = str((since - _EPOCH) // timedelta(milliseconds=1)) if isinstance(since, datetime) else f"{since:f}"
+        bound = str(to_epoch(since, "epoch_ms")) if isinstance(since, datetime) else f"{since:f}"
         blank = [] if name in (modified, created) else [{"propertyName": name, "operator": "NOT_HAS_PROPERTY"}]
         return [{"propertyName": name, "operator": "GTE", "value": bound}, *blank]
 

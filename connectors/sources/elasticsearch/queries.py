@@ -1,19 +1,17 @@
 """The clauses that Rowcall adds to a user's query."""
 
 import math
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
 from ....config.changes import Incremental
+from ....records.moments import MICROSECONDS, to_epoch
 from ....records.sources import Moment
 
 Clause = dict[str, Any]
 
 SEQUENCE = "_seq_no"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_UNITS = {"epoch": timedelta(seconds=1), "epoch_ms": timedelta(milliseconds=1)}
 
 
 def all_of(clauses: list[Clause]) -> Clause:
@@ -32,10 +30,10 @@ def changed_since(incremental: Incremental, since: Moment) -> Clause:
     bound: dict[str, int | str]
     if isinstance(since, Decimal):
         bound = {"gte": str(math.floor(since))}  # An integer field holds 1.5 as 1.
-    elif incremental.format in _UNITS:
-        bound = {"gte": str((since - _EPOCH) // _UNITS[incremental.format])}
+    elif incremental.format in MICROSECONDS:
+        bound = {"gte": str(to_epoch(since, incremental.format))}
     else:
-        bound = {"gte": (since - _EPOCH) // timedelta(milliseconds=1), "format": "epoch_millis"}
+        bound = {"gte": to_epoch(since, "epoch_ms"), "format": "epoch_millis"}
     field = mapped_name(incremental)
     return {"bool": {"should": [{"range": {field: bound}}, _none_of({"exists": {"field": field}})]}}
 
