@@ -6,6 +6,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from ...records.disk import sync_folder
 from ...records.errors import Unavailable
 from .account import lend, postgres_account
 from .child import Child, outlast_predecessor
@@ -76,7 +77,7 @@ def create_cluster(home: Home, programs: Path) -> None:
             configuration.write(_SETTINGS)
         run("initdb", "--sync-only", "-D", data)
     draft.rename(home.cluster)
-    _sync_folder(home.stack)
+    sync_folder(home.stack)
 
 
 def _utf8_locale() -> str:
@@ -86,11 +87,3 @@ def _utf8_locale() -> str:
             locale.setlocale(locale.LC_CTYPE, name)
             return name
     return "C"
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from ....records.disk import sync_folder
 from ....records.errors import LeaseLost, PermanentError
 from .storage import changed_meanwhile
 
@@ -29,19 +30,19 @@ class LocalStorage:
         made = [each for each in (path, *path.parents) if not each.exists()]
         path.mkdir(0o777 & ~closed, parents=True, exist_ok=True)
         for each in made:
-            _sync_folder(each.parent)
+            sync_folder(each.parent)
 
     def put(self, path: str, data: bytes) -> None:
         final = Path(path)
         with suppress(FileExistsError):
             final.parent.mkdir()  # Never its parents: a late writer must not bring removed staging back.
-            _sync_folder(final.parent.parent)
+            sync_folder(final.parent.parent)
         unfinished = final.with_name(f"{uuid.uuid4().hex}.tmp")
         with unfinished.open("xb") as file:
             file.write(data)
             _sync(file)
         unfinished.replace(final)
-        _sync_folder(final.parent)
+        sync_folder(final.parent)
 
     def remove_folder(self, folder: str) -> None:
         with suppress(FileNotFoundError):
@@ -57,7 +58,7 @@ class LocalStorage:
         with suppress(FileNotFoundError):
             Path(folder, handle).rename(revoked)
             os.truncate(revoked, 0)
-        _sync_folder(Path(self.target).parent)  # Its publisher may have died just after the rename.
+        sync_folder(Path(self.target).parent)  # Its publisher may have died just after the rename.
         return revoked.exists()
 
 
@@ -67,7 +68,7 @@ class _Draft:
         self._path = path
         self.handle = path.name
         self.file: IO[bytes] = path.open("xb")
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
 
     def complete(self) -> None:
         if old := _status(self._storage.target):
@@ -84,7 +85,7 @@ class _Draft:
             target = self._path.replace(self._storage.target)
         except FileNotFoundError:
             raise LeaseLost from None
-        _sync_folder(target.parent)
+        sync_folder(target.parent)
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -97,11 +98,3 @@ def _status(path: str) -> os.stat_result | None:
 def _sync(file: IO[bytes]) -> None:
     file.flush()
     os.fsync(file.fileno())
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
