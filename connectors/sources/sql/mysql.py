@@ -8,8 +8,9 @@ from typing import Any
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from ....records.errors import PermanentError, SyncError, TransientError
+from ....records.errors import PermanentError, SyncError
 from ....records.sources import Moment
+from ...sql import mysql_access_error
 from .dialect import CHECK_THE_SOURCE, Column, Dialect
 from .values import plain, single_precision
 
@@ -32,8 +33,6 @@ _OTHERS = {
 }
 
 # The server's and the client's error numbers.
-_LOGIN_REFUSED = (1044, 1045, 1130, 1698)
-_PASSING = (1040, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013)
 _QUOTES_NO_DATA = (1046, 1049, 1052, 1054, 1142, 1143, 1146, 1242, 1305, 1792, 1969)
 _SYNTAX_ERROR = 1064
 _NEEDS_PRIVILEGE = 1227
@@ -112,15 +111,8 @@ class Mysql(Dialect):
         number, words, *_ = (error.orig.args if error.orig else ()) + (None, None)
         if not isinstance(number, int):
             return super().fault(error, connected=connected)
-        if number in _LOGIN_REFUSED:
-            return PermanentError(
-                "auth_failed", f"The source's database refused the user or password ({number}). Check its `url`."
-            )
-        if number in _PASSING or error.connection_invalidated:
-            return TransientError(
-                "source_unavailable",
-                f"The source's database cannot be reached, or cut the read short ({number}). Check its `url`.",
-            )
+        if denied := mysql_access_error("source", number, error):
+            return denied
         # A syntax error quotes the statement, into which the driver has put the parameters.
         said = words if number in _QUOTES_NO_DATA else "syntax error" if number == _SYNTAX_ERROR else "error"
         return PermanentError("source_refused", f"The source's database said: {said} ({number}). {CHECK_THE_SOURCE}")

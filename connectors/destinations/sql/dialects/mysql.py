@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from .....records.errors import PermanentError, SyncError, TransientError
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
+from ....sql import mysql_access_error
 from ..layout import Layout
 from ..types import MARK, TEXT, Table, TableColumn, Type, labels_in, mark_in
 from .base import Dialect
@@ -31,8 +32,6 @@ _SQL = {
     "timestamptz": "datetime(6)",  # In UTC. TIMESTAMP ends in 2038.
     "uuid": "varchar(36)",
 }
-_LOGIN_REFUSED = (1044, 1045, 1130, 1698)
-_PASSING = (1040, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013)
 _QUOTES_NO_DATA = (1046, 1049, 1050, 1071, 1103, 1117, 1118, 1142, 1143, 1290)
 _REASONS: dict[int, Reason] = {
     1048: "null_value",
@@ -91,15 +90,8 @@ class Mysql(Dialect):
 
     def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
         number, words = _parts(error)
-        if number in _LOGIN_REFUSED:
-            return PermanentError(
-                "auth_failed", f"The destination's database refused the user or password ({number}). Check its `url`."
-            )
-        if number in _PASSING or error.connection_invalidated:
-            return TransientError(
-                "destination_unavailable",
-                f"The destination's database cannot be reached, or is busy ({number}). Check its `url`.",
-            )
+        if denied := mysql_access_error("destination", number, error):
+            return denied
         return self.refusal(f"{number}: {words}" if number in _QUOTES_NO_DATA else f"error {number}")
 
     def row_fault(self, error: DBAPIError) -> Fault | None:
