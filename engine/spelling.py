@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -30,10 +31,11 @@ class Spelling:
     def __init__(self, stint: Stint) -> None:
         self._stint = stint
         self._named = list(_fields_named(stint))
-        self._known: set[FieldPath] = set()
-        if self._named:
-            with database.connection() as conn:
-                self._known = known_fields.of(conn, stint.sync.name)
+
+    @cached_property
+    def _known(self) -> set[FieldPath]:
+        with database.connection() as conn:
+            return known_fields.of(conn, self._stint.sync.name)
 
     def check(self, rows: Sequence[Row], *, is_tabular: bool) -> None:
         for named in self._named if rows else ():
