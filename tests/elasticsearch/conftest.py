@@ -4,10 +4,9 @@ from datetime import timedelta
 import msgspec
 import pytest
 
-from rowcall.config.secrets import Secrets
 from rowcall.config.sync import Endpoint, Sync
-from rowcall.connectors.context import Context
 from rowcall.connectors.registry import open_destination, open_source
+from support.contexts import plain_context
 from support.elasticsearch import FakeElasticsearch
 
 
@@ -28,18 +27,8 @@ def connector():
         sync = msgspec.convert(
             {"name": "direct", "workspace": "default", "mode": "append"} | msgspec.to_builtins(ends) | sync_keys, Sync
         )
-        context = Context(
-            sync=sync,
-            parameters={},
-            secrets=Secrets(sync, os.environ),
-            staging_id="0" * 16,
-            generation=1,
-            lease=timedelta(seconds=30),
-            keeps_order=False,
-            column_types=lambda fields: {},
-            requests=None,
-            vault=None,
-            since=since,
+        context = plain_context(
+            sync, variables=os.environ, staging_id="0" * 16, lease=timedelta(seconds=30), since=since
         )
         return (open_source if side == "source" else open_destination)(context)
 

@@ -4,18 +4,16 @@ import csv
 import gzip
 import io
 import json
-from datetime import timedelta
 from decimal import Decimal
 
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from rowcall.config.file_destination import FileDestinationSettings
-from rowcall.config.secrets import Secrets
 from rowcall.config.sync import Endpoint, Sync
-from rowcall.connectors.context import Context
 from rowcall.connectors.destinations.files.destination import FileDestination
 from rowcall.records.outcome import Batch
+from support.contexts import plain_context
 
 FORMATS = ("csv", "jsonl", "parquet")
 
@@ -59,18 +57,7 @@ class Target:
     def open(self, *, generation=1, sync="sync"):
         end = Endpoint(id=sync, type="file", settings=self._settings)
         definition = Sync(name=sync, workspace="default", source=end, destination=end, mode=self.mode, types=self.types)
-        context = Context(
-            requests=None,
-            vault=None,
-            keeps_order=False,
-            column_types=dict.fromkeys,
-            sync=definition,
-            parameters={},
-            secrets=Secrets(definition, {}),
-            staging_id=sync,
-            generation=generation,
-            lease=timedelta(minutes=1),
-        )
+        context = plain_context(definition, staging_id=sync, generation=generation)
         return FileDestination(FileDestinationSettings(**self._settings), context)
 
     def holder(self, *, slice_number=0, token=1, **options):

@@ -6,12 +6,11 @@ from datetime import timedelta
 
 import duckdb
 
-from rowcall.config.secrets import Secrets
 from rowcall.config.sql_destination import SqlDestinationSettings
 from rowcall.config.sync import Endpoint, Sync
-from rowcall.connectors.context import Context
 from rowcall.connectors.destinations.sql import SqlDestination
 from rowcall.records.outcome import Batch
+from support.contexts import plain_context
 
 
 class Judge:
@@ -67,18 +66,7 @@ class Database:
         end = Endpoint(id="end", type="sql", settings=settings)
         keys = {"key": ("id",), "directory": str(self.directory), "mode": mode} | keys
         sync = Sync(name="sync", workspace="default", source=end, destination=end, **keys)
-        context = Context(
-            requests=None,
-            vault=None,
-            keeps_order=False,
-            column_types=dict.fromkeys,
-            sync=sync,
-            parameters={},
-            secrets=Secrets(sync, {}),
-            staging_id="abc",
-            generation=self.generation,
-            lease=timedelta(seconds=lease),
-        )
+        context = plain_context(sync, staging_id="abc", generation=self.generation, lease=timedelta(seconds=lease))
         return SqlDestination(SqlDestinationSettings(**settings), context)
 
     def stage(self, *batches, source_types=None, **options):
