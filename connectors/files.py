@@ -17,6 +17,7 @@ from ..config.client import PLACEHOLDER
 from ..config.files import FileSettings
 from ..config.project import Side
 from ..records.errors import ErrorCode, PermanentError, SyncError, TransientError
+from .arrow import prefer_system_allocator
 from .context import Context
 from .http.templates import as_text
 
@@ -57,8 +58,7 @@ def require_extra(extra: Literal["parquet", "s3", "xlsx"]) -> None:
             "then resume the run.",
         )
     if extra == "parquet":
-        # Read when pyarrow is first imported. Its own allocator holds on to far more than it uses.
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        prefer_system_allocator()
 
 
 def locate(settings: FileSettings, context: Context, side: Side, *, as_glob: bool = False) -> Location:
