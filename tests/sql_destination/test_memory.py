@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pyarrow
 import pytest
 from sql_destination.direct import Database, Judge
@@ -15,8 +19,20 @@ def test_rows_that_duckdb_has_taken_are_not_held_until_the_commit(tmp_path):
     assert held[0] < 100_000
 
 
+def test_arrow_uses_the_allocator_that_gives_memory_back(tmp_path, monkeypatch):
+    monkeypatch.delenv("ARROW_DEFAULT_MEMORY_POOL", raising=False)
+    program = f"""
+import pathlib, sql_destination.direct
+sql_destination.direct.Database("duckdb", pathlib.Path({str(tmp_path)!r})).open()
+import pyarrow
+print(pyarrow.default_memory_pool().backend_name)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1], text=True)
+    assert said == "system\n"
+
+
 def test_the_memory_limit_rises_as_needed_unless_it_is_the_users(tmp_path, monkeypatch):
-    monkeypatch.setattr(Duckdb, "memory_megabytes", 2)
+    monkeypatch.setattr(Duckdb, "memory_megabytes", 1)
     db = Database("duckdb", tmp_path)
     db.query("CREATE TABLE t (id int PRIMARY KEY, v text)")
     assert db.run(ROWS, mode="upsert") == {}

@@ -3,6 +3,7 @@
 from sqlalchemy import make_url
 
 from .....config.sql_destination import SqlDestinationSettings
+from ....arrow import prefer_system_allocator
 from ....context import Context
 from ....sql import url_errors
 from .base import Dialect
@@ -17,6 +18,7 @@ def open_dialect(settings: SqlDestinationSettings, context: Context) -> Dialect:
     with url_errors("destination"):
         url = make_url(settings.url)
         if url.get_backend_name() == "duckdb":
+            prefer_system_allocator()
             from .duckdb import Duckdb
 
             return Duckdb(url, settings.table, context)

@@ -12,6 +12,7 @@ from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from .....records.outcome import Fault, Reason
+from ....context import Context
 from ..layout import Layout
 from ..types import MARK, TEXT, Table, TableColumn, Type, by_postgres_name, labels_in, mark_in
 from .base import NeedsMemory
@@ -43,6 +44,7 @@ _REASONS: dict[str, Reason] = {
     "uplicate key": "duplicate_key",
 }
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|(failed to|could not) (allocate|pin) (block|data)")
+_GROWTH = 3
 _MOST_MEGABYTES = 2048  # Past this, DuckDB's own limit holds.
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s."(]+)'
 _IN_THIS_FILE = "database_name = current_database() AND lower(schema_name) = lower($1)"
@@ -61,7 +63,12 @@ class _Lent:
 
 class Duckdb(FileDialect):
     needs_index = False  # Joins need none, and one would stop its columns from widening.
-    memory_megabytes = 48
+    memory_megabytes = 16  # The libraries, and what reading leaves behind, take most of a process's 250.
+
+    def __init__(self, url: URL, table: str, context: Context) -> None:
+        super().__init__(url, table, context)
+        if context.sync.upserts:  # Its joins would run out after some 300,000 rows, and start again.
+            self.memory_megabytes *= _GROWTH
 
     def create_engine(self, url: URL) -> Engine:
         return sa.create_engine(url.set(database=str(self.path)), poolclass=sa.NullPool)
@@ -88,7 +95,7 @@ class Duckdb(FileDialect):
         except DBAPIError as error:
             if not (is_limited and _OUT_OF_MEMORY.search(str(error.orig))):
                 raise
-            self.memory_megabytes *= 3
+            self.memory_megabytes *= _GROWTH
             raise NeedsMemory from None
 
     def _in_schema(self, name: str) -> str:
