@@ -8,7 +8,7 @@ from typing import IO, Any
 from ....records.errors import PermanentError
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
-from .cells import as_json, as_text, blaming, columns_of
+from ..cells import as_json, as_text, blaming, columns_of
 from .formats import Unreadable, check_some_column
 from .old_csv import OldCsv
 from .parts import Part

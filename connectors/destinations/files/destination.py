@@ -20,7 +20,7 @@ from ....records.rows import Row
 from ...context import Context
 from ...copy_text import ABSENT, CopyCells
 from ...files import locate, require_extra, translated_errors
-from .cells import Unfit
+from ..cells import Unfit
 from .delimited import Csv
 from .formats import Format, Unreadable
 from .json_lines import JsonLines

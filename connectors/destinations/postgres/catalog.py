@@ -8,7 +8,7 @@ import msgspec
 from psycopg import Connection
 
 from ....records.errors import PermanentError
-from .kinds import KINDS
+from ..kinds import KINDS
 from .names import quoted
 
 Origin = Literal["inferred", "undecided", "declared"]

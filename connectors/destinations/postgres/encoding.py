@@ -13,9 +13,9 @@ from ....records.columns import Columns, TextRows, columns_of, decoded, types_in
 from ....records.outcome import Batch, Reason, Refusal
 from ....records.rows import RowWithLiterals, encoder, kept_json
 from ...copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
+from ..kinds import kind_of
 from .column_types import ColumnType
 from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
-from .kinds import kind_of
 from .layout import MAX_COLUMNS, Column, Layout
 from .names import SOURCE_ROW, is_storable
 from .passing import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, lines_pass

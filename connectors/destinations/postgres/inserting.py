@@ -6,9 +6,9 @@ from functools import partial
 from psycopg import Connection
 
 from ....records.outcome import Fault
+from ..kinds import converted
 from .catalog import Table
 from .faults import RowsRefused, fault_of
-from .kinds import converted
 from .layout import Layout
 from .names import POSITION, SOURCE_ROW, listed, literal, quoted
 

@@ -8,9 +8,9 @@ from psycopg import Connection
 
 from ....config.sync import Sync
 from ....records.errors import PermanentError
+from ..kinds import widest
 from .catalog import Table, TableColumn
 from .column_types import ColumnType, base_type, declared_type, source_type
-from .kinds import widest
 from .names import column_name
 
 MAX_COLUMNS = 1500

@@ -8,11 +8,11 @@ from psycopg import Connection
 from ....records.halving import halve
 from ....records.outcome import Batch
 from ....records.rows import Row
+from ..kinds import converted
 from .catalog import Table
 from .clearing import delete_where
 from .encoding import Encoder
 from .faults import fault_of
-from .kinds import converted
 from .layout import Layout
 from .names import POSITION, listed, quoted
 from .staging import copy_lines

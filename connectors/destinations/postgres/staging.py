@@ -15,7 +15,7 @@ from ....records.errors import LeaseLost, PermanentError
 from ....records.identity import digest
 from ...context import Context
 from ...copy_text import ABSENT, NULL
-from .kinds import converted
+from ..kinds import converted
 from .layout import Layout
 from .names import POSITION, SOURCE_ROW, listed, quoted
 

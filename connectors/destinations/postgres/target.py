@@ -4,9 +4,9 @@ from psycopg import Connection, errors
 
 from ....config.sync import Sync
 from ....records.errors import PermanentError, StartOver
+from ..kinds import converted, widest
 from .catalog import Mark, Table, TableColumn, read_table
 from .column_types import base_type
-from .kinds import converted, widest
 from .layout import Column, Layout
 from .names import listed, literal, quoted
 

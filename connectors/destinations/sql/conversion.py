@@ -12,8 +12,8 @@ from typing import Any
 from uuid import UUID
 
 from ....records.outcome import Fault
-from ..files.cells import BadValue, Unfit, as_text, blaming, json_lines
-from ..files.parquet import values as exact
+from .. import values as exact
+from ..cells import BadValue, Unfit, as_text, blaming, json_lines
 from .types import Type
 
 _FLOAT_DIGITS = 400

@@ -9,7 +9,7 @@ from ....records.errors import PermanentError
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row
 from ...context import Context
-from ...sources.sql.values import plain
+from ...driver_values import plain
 from .layout import Planner
 from .pieces import Summary, cut
 

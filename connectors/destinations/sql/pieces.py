@@ -11,10 +11,10 @@ import msgspec
 from ....config.sync import Sync
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row, kept_json, parse_json, to_json
-from ..files.cells import BadValue, columns_of
-from ..files.parquet.values import number
-from ..postgres.kinds import kind_of, widest
+from ..cells import BadValue, columns_of
+from ..kinds import kind_of, widest
 from ..postgres.names import is_storable
+from ..values import number
 from .conversion import sqlite_number
 from .types import NUMERIC, by_postgres_name
 

@@ -10,9 +10,9 @@ from sqlalchemy.exc import DBAPIError
 
 from ....records.errors import PermanentError, SyncError, TransientError
 from ....records.sources import Moment
+from ...driver_values import plain
 from ...postgres import UNKNOWN_TYPE
 from ..increments import whole_below
-from .values import plain
 
 CHECK_THE_SOURCE = "Check its `url` and its `table` or `query`, and run again."
 

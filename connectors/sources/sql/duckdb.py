@@ -8,9 +8,9 @@ from sqlalchemy.exc import DBAPIError
 
 from ....records.errors import PermanentError, SyncError, TransientError
 from ....records.rows import parse_json
+from ...driver_values import plain, single_precision
 from ...sql import file_of
 from .dialect import Column, Dialect
-from .values import plain, single_precision
 
 
 def _moment(value: date | str) -> Any:

@@ -10,9 +10,9 @@ from sqlalchemy.exc import DBAPIError
 
 from ....records.errors import PermanentError, SyncError
 from ....records.sources import Moment
+from ...driver_values import plain, single_precision
 from ...sql import mysql_access_error
 from .dialect import CHECK_THE_SOURCE, Column, Dialect
-from .values import plain, single_precision
 
 _YEAR_SECONDS = 31_536_000
 _BINARY_CHARSET = 63

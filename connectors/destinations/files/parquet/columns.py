@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 
 from .....records.rows import parse_json
 from ....copy_text import CopyCells
-from ...postgres.kinds import kind_of, widest
-from ..cells import as_json, as_text, json_lines
+from ...cells import as_json, as_text, json_lines
+from ...kinds import kind_of, widest
+from ...values import inexact
 from .declared import NARROW_DIGITS, TYPE_KEY, WIDE_DIGITS, Declared, by_name, decimal_type, is_text
 from .parsing import parsed
-from .values import inexact
 
 _NUMBERS = {int, float, Decimal}
 _DIGITS = "0123456789"

@@ -16,7 +16,7 @@ from .....records.errors import StartOver
 from .....records.rows import Row
 from ....arrow_text import column_of, columns_in
 from ....copy_text import CopyCells
-from ..cells import blaming, columns_of
+from ...cells import blaming, columns_of
 from ..formats import Unreadable, check_some_column
 from ..parts import Header, Part
 from .columns import Column, converted, digits_of, staged, staged_text, widened

@@ -8,7 +8,7 @@ from pyarrow import types
 
 from ....arrow_text import is_in_the_calendar, mended, strings_of
 from ....copy_text import CopyCells
-from ..cells import BadValue, as_text
+from ...cells import BadValue, as_text
 from .declared import Declared, by_name
 
 _PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,99}(\.\d{1,100})?|0\.\d{1,100}|-0\.0{0,99}[1-9]\d{0,99})$"

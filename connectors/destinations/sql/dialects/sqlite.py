@@ -10,7 +10,7 @@ from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from .....records.outcome import Fault, Reason
-from ...files.cells import as_json, as_text
+from ...cells import as_json, as_text
 from ..pieces import Shape
 from ..types import MARK, TEXT, Table, TableColumn, Type
 from .files import FileDialect

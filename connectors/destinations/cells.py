@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from ....records.outcome import Fault, Reason
-from ....records.rows import Row, encoder
+from ...records.outcome import Fault, Reason
+from ...records.rows import Row, encoder
 
 _MAX_SPELT_OUT = 1000  # Zeros; a number with more keeps its exponent.
 _CODES: dict[Reason, str] = {

@@ -10,8 +10,8 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from ....sources.sql.values import single_precision
-from ..cells import BadValue, as_json, as_text
+from ..driver_values import single_precision
+from .cells import BadValue, as_json, as_text
 
 _NUMBER = re.compile(r"(?ai)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)|nan")
 _BEYOND_THE_CALENDAR = re.compile(r"(?a)-?infinity|(\d{5,}-\d\d-\d\d([T ][\d:.+Z-]+)?|\d{4,}-\d\d-[\d :.+TZ-]+ BC)")
