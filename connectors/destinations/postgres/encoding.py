@@ -13,10 +13,10 @@ from ....records.columns import Columns, TextRows, columns_of, decoded, types_in
 from ....records.outcome import Batch, Reason, Refusal
 from ....records.rows import RowWithLiterals, encoder
 from ...copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
+from ..kinds import kind_of
 from . import source_rows
 from .column_types import ColumnType
 from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
-from .kinds import kind_of
 from .layout import MAX_COLUMNS, Column, Layout
 from .names import SOURCE_ROW, is_storable
 from .passing import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, is_native, lines_pass

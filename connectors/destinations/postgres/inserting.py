@@ -6,10 +6,10 @@ from functools import partial
 from psycopg import Connection
 
 from ....records.outcome import Fault
+from ..kinds import converted
 from . import source_rows
 from .catalog import Table
 from .faults import RowsRefused, fault_of
-from .kinds import converted
 from .layout import Layout
 from .names import POSITION, listed, quoted
 
