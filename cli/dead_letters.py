@@ -1,27 +1,29 @@
 """The command that lists input which could not be read."""
 
 from itertools import islice
+from pathlib import Path
 
-import typer
-
-from .options import DEFAULT_FILE, File, Json, OptionalRunId, SyncName
+from . import options
+from .group import Group
 from .output import print_json, print_table
 
-commands = typer.Typer()
+commands = Group()
 
 _LETTERS_SHOWN = 20
 _BODY_CHARACTERS_SHOWN = 60
 
 
-@commands.command("dead-letters")
-def dead_letters(
-    job_run_id: OptionalRunId = None, sync: SyncName = None, file: File = DEFAULT_FILE, json: Json = False
-) -> None:
+@commands.command()
+@options.optional_run
+@options.owing_sync
+@options.file
+@options.json
+def dead_letters(of_run: str | None, sync: str | None, file: Path, json: bool) -> None:
     """List input that could not be read as rows."""
     from ..service import dead_letters, failures, stores
 
     with stores.open_store(file) as conn:
-        letters = dead_letters.letters(conn, failures.subject(conn, job_run_id, sync))
+        letters = dead_letters.letters(conn, failures.subject(conn, of_run, sync))
         if json:
             for letter in letters:
                 print_json(letter)
@@ -42,7 +44,7 @@ def dead_letters(
             for letter in shown[:_LETTERS_SHOWN]
         ],
     )
-    subject = job_run_id or f"--sync {sync}"
+    subject = of_run or f"--sync {sync}"
     print(f"\n{'There are more. ' if len(shown) > _LETTERS_SHOWN else ''}To send them again, corrected:\n")
     print(f"  rowcall dead-letters {subject} --json > letters.jsonl    # then edit each `body`")
     print(f"  rowcall retry {subject} --corrected letters.jsonl")

@@ -1,45 +1,45 @@
 """Commands about rows that did not arrive."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from ..records.errors import UsageError
 from ..records.receipt import FailedRecordReport
 from ..records.wording import SWITCHES, counted
-from .options import DEFAULT_FILE, Detach, File, JobRunId, Json, OptionalRunId, Parameters, SyncName, assignments
+from . import options
+from .group import Group
 from .output import print_json, print_table, printable
 from .running import report_and_exit
 
 if TYPE_CHECKING:
     from ..store.failure_lists import FailureGroup
 
-commands = typer.Typer()
+commands = Group()
 
 _ROWS_SHOWN = 20
 _ERROR_CHARACTERS_SHOWN = 300
 
 
 @commands.command()
-def failures(
-    job_run_id: OptionalRunId = None,
-    sync: SyncName = None,
-    file: File = DEFAULT_FILE,
-    rows: Annotated[bool, typer.Option("--rows", help="Include each source row that is still kept.")] = False,
-    json: Json = False,
-    csv: Annotated[bool, typer.Option("--csv", help="Print every record as CSV.")] = False,
-) -> None:
+@options.optional_run
+@options.owing_sync
+@options.file
+@click.option("--rows", is_flag=True, help="Include each source row that is still kept.")
+@options.json
+@click.option("--csv", is_flag=True, help="Print every record as CSV.")
+def failures(of_run: str | None, sync: str | None, file: Path, rows: bool, json: bool, csv: bool) -> None:
     """List the rows that a destination refused."""
     from ..service import failures, runs, stores
 
     if json and csv:
         raise UsageError("Choose --json or --csv, not both.")
     with stores.open_store(file) as conn:
-        about = failures.subject(conn, job_run_id, sync)
+        about = failures.subject(conn, of_run, sync)
         groups, records = failures.groups(conn, about), failures.records(conn, about, with_rows=rows)
         if json:
             for record in records:
@@ -48,7 +48,7 @@ def failures(
             _print_csv(records, with_rows=rows)
         else:
             is_sample = about.run is not None and sum(group.rows for group in groups) > about.run.failed
-            _print_groups(groups, job_run_id or f"--sync {sync}", is_sample=is_sample)
+            _print_groups(groups, of_run or f"--sync {sync}", is_sample=is_sample)
             if rows and groups:
                 print(f"\nThe rows, up to {_ROWS_SHOWN} of them:")
                 print_table(["record", "row"], [[r["record"], r.get("row")] for r in islice(records, _ROWS_SHOWN)])
@@ -98,17 +98,28 @@ def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool) -> Non
 
 
 @commands.command()
+@options.optional_run
+@options.owing_sync
+@options.file
+@click.option(
+    "--corrected",
+    type=options.PATH,
+    metavar="FILE",
+    help="What `dead-letters --json` printed, with each `body` mended.",
+)
+@options.param
+@options.job_run_id
+@options.detach
+@options.json
 def retry(
-    of_run: OptionalRunId = None,
-    sync: SyncName = None,
-    file: File = DEFAULT_FILE,
-    corrected: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="What `dead-letters --json` printed, with each `body` mended.")
-    ] = None,
-    param: Parameters = None,
-    job_run_id: JobRunId = None,
-    detach: Detach = False,
-    json: Json = False,
+    of_run: str | None,
+    sync: str | None,
+    file: Path,
+    corrected: Path | None,
+    param: Sequence[str],
+    job_run_id: str | None,
+    detach: bool,
+    json: bool,
 ) -> None:
     """Send owed rows and dead letters again.
 
@@ -118,7 +129,7 @@ def retry(
 
     with stores.open_store(file) as conn:
         about = failures.subject(conn, of_run, sync)
-        order = failures.order_retry(conn, file, about, assignments(param), job_run_id)
+        order = failures.order_retry(conn, file, about, options.assignments(param), job_run_id)
         if corrected:
             dead_letters.correct(conn, about, corrected)
 
@@ -137,14 +148,16 @@ def retry(
 
 
 @commands.command()
-def discard(
-    job_run_id: OptionalRunId = None, sync: SyncName = None, file: File = DEFAULT_FILE, json: Json = False
-) -> None:
+@options.optional_run
+@options.owing_sync
+@options.file
+@options.json
+def discard(of_run: str | None, sync: str | None, file: Path, json: bool) -> None:
     """Give up owed rows and dead letters."""
     from ..service import failures, stores
 
     with stores.open_store(file) as conn:
-        about = failures.subject(conn, job_run_id, sync)
+        about = failures.subject(conn, of_run, sync)
         discarded, owed = failures.discard(conn, about)
     if json:
         print_json({"sync": about.sync, "discarded": discarded, "owed": owed})

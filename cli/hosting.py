@@ -6,33 +6,32 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from ..records.errors import UsageError
 from ..records.wording import counted
-from .nodes import LogLevel
-from .options import DEFAULT_FILE, File, Json
+from . import options
+from .group import Group
 from .output import print_json
 from .project import warn_of_absent_syncs
 
 if TYPE_CHECKING:
     from ..service.up import Service
 
-commands = typer.Typer()
+commands = Group()
 
 FLOWER_AUTH = "ROWCALL_FLOWER_AUTH"
 FLOWER_PORT = 5555
 
 
 @commands.command()
-def up(
-    file: File = DEFAULT_FILE,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="For the API and the pages. 0 takes any.")] = 8000,
-    flower_port: Annotated[int, typer.Option(min=0, max=65535, help="For Flower. 0 takes any.")] = FLOWER_PORT,
-    json: Json = False,
-) -> None:
+@options.file
+@click.option("--port", type=options.PORT, default=8000, help="For the API and the pages. 0 takes any.")
+@click.option("--flower-port", type=options.PORT, default=FLOWER_PORT, help="For Flower. 0 takes any.")
+@options.json
+def up(file: Path, port: int, flower_port: int, json: bool) -> None:
     """Run the whole service on this machine, until Ctrl-C.
 
     It applies the project file, and keeps up a worker, beat, the API and Flower: on the local stack, or for the
@@ -69,17 +68,12 @@ def _report_death(name: str, log: Path) -> None:
 
 
 @commands.command()
-def flower(
-    file: File = DEFAULT_FILE,
-    host: Annotated[
-        str, typer.Option(help="The address to listen on. Any but loopback needs a password.")
-    ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = FLOWER_PORT,
-    basic_auth: Annotated[
-        str | None, typer.Option(metavar="USER:PASSWORD", help=f"Ask for this password. Better: set {FLOWER_AUTH}.")
-    ] = None,
-    log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.info,
-) -> None:
+@options.file
+@click.option("--host", default="127.0.0.1", help="The address to listen on. Any but loopback needs a password.")
+@click.option("--port", type=options.PORT, default=FLOWER_PORT)
+@click.option("--basic-auth", metavar="USER:PASSWORD", help=f"Ask for this password. Better: set {FLOWER_AUTH}.")
+@options.log_level
+def flower(file: Path, host: str, port: int, basic_auth: str | None, log_level: str) -> None:
     """Watch the cluster's workers and tasks in Flower, read-only."""
     if basic_auth is not None:
         # Anyone on the machine can read a process's arguments, so start again with the password in the environment.

@@ -3,52 +3,25 @@
 import gc
 import os
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from ..records.errors import RowcallError, UsageError
 from . import dead_letters, failures, hosting, nodes, previewing, project, reporting, running, serving, settings, state
+from .group import Group
 
 _LOGGING_COMMANDS = ("worker", "beat", "api", "flower")  # Their output is a log, which a traceback belongs in.
+_MODULES = (project, previewing, running, reporting, failures, dead_letters, state, settings, serving, nodes, hosting)
 
-app = typer.Typer(
-    help="Move rows between APIs and databases, and account for every one.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+
+@click.group(
+    cls=Group,
+    commands=[command for module in _MODULES for command in module.commands.commands.values()],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
-for group in (
-    project,
-    previewing,
-    running,
-    reporting,
-    failures,
-    dead_letters,
-    state,
-    settings,
-    serving,
-    nodes,
-    hosting,
-):
-    app.add_typer(group.commands)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"rowcall {version('rowcall')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    pass
+@click.version_option(package_name="rowcall", message="%(prog)s %(version)s", is_eager=False, help="Print the version.")
+def app() -> None:
+    """Move rows between APIs and databases, and account for every one."""
 
 
 def main() -> None:

@@ -1,27 +1,38 @@
-"""Options that several commands share."""
+"""Arguments and options that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
 DEFAULT_FILE = Path("rowcall.yaml")
+PATH = click.Path(path_type=Path)
+PORT = click.IntRange(0, 65535)
 
-File = Annotated[Path, Option("--file", "-f", help="The project file.", metavar="FILE")]
-Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
-SyncArgument = Annotated[str, Argument(metavar="SYNC", help="A sync's name.")]
-RunId = Annotated[str, Argument(metavar="RUN", help="A job_run_id.")]
-Detach = Annotated[bool, Option("--detach", help="Return once the run is queued.")]
-AllowMassDelete = Annotated[
-    bool, Option("--allow-mass-delete", help="Let this run empty its destination, or shrink it by over half.")
-]
-OptionalRunId = Annotated[str | None, Argument(metavar="[RUN]", help="A job_run_id.")]
-SyncName = Annotated[str | None, Option("--sync", help="In place of a run: all that this sync owes.")]
-Parameters = Annotated[list[str] | None, Option("--param", metavar="NAME=VALUE", help="Set a run parameter.")]
-JobRunId = Annotated[str | None, Option("--job-run-id", help="Name the run. If it exists, no new one is made.")]
+sync = click.argument("sync", help="A sync's name.")
+run = click.argument("job_run_id", metavar="RUN", help="A job_run_id.")
+optional_run = click.argument("of_run", metavar="[RUN]", required=False, help="A job_run_id.")
+
+file = click.option("--file", "-f", type=PATH, default=DEFAULT_FILE, metavar="FILE", help="The project file.")
+json = click.option("--json", is_flag=True, help="Print JSON, one object a line.")
+detach = click.option("--detach", is_flag=True, help="Return once the run is queued.")
+allow_mass_delete = click.option(
+    "--allow-mass-delete", is_flag=True, help="Let this run empty its destination, or shrink it by over half."
+)
+owing_sync = click.option("--sync", help="In place of a run: all that this sync owes.")
+param = click.option("--param", multiple=True, metavar="NAME=VALUE", help="Set a run parameter.")
+job_run_id = click.option("--job-run-id", help="Name the run. If it exists, no new one is made.")
+log_level = click.option(
+    "--log-level", type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False), default="info"
+)
+log_format = click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    help="Default: ROWCALL_LOG_FORMAT, or else text.",
+)
 
 
-def assignments(given: list[str] | None) -> dict[str, object]:
+def assignments(given: Iterable[str]) -> dict[str, object]:
     from ..config.parameters import parse_assignment
 
-    return dict(map(parse_assignment, given or ()))
+    return dict(map(parse_assignment, given))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from ..records.receipt import LIVE
 from ..records.wording import claims, counted
 
@@ -21,21 +23,17 @@ def print_json(value: Any) -> None:
 
 
 def print_reports(reports: Sequence["Report"], *, json: bool) -> None:
-    import typer
-
     for report in reports:
         if json:
             print_json(report.receipt)
         else:
-            typer.echo("\n  ".join(_describe(report)))
+            click.echo("\n  ".join(_describe(report)))
 
 
 def _describe(report: "Report") -> list[str]:
-    import typer
-
     receipt = report.receipt
     run, status, counts = receipt["job_run_id"], receipt["status"], dict(receipt["counts"])
-    state = typer.style(status.replace("_", " "), fg=_COLOURS.get(status), bold=True)
+    state = click.style(status.replace("_", " "), fg=_COLOURS.get(status), bold=True)
     took = f"for {duration(report.duration)}" if status in LIVE else f"after {duration(report.duration)}"
     read = counts.pop("read")
     outcomes = [f"{n:,} {name.replace('_', '-')}" for name, n in counts.items() if n or name == "delivered"]

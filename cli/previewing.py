@@ -1,41 +1,41 @@
 """The command that shows what a run would do."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from ..records.wording import counted
-from .options import DEFAULT_FILE, File, Json, Parameters, SyncArgument, assignments
+from . import options
+from .group import Group
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
     from ..records.rows import Row
     from ..service.previews import Forecast
 
-commands = typer.Typer()
+commands = Group()
 
 _WORDS = {"send": "to send", "delete": "to delete"}
 
 
 @commands.command()
-def preview(
-    sync: SyncArgument,
-    rows: Annotated[int, typer.Option("--rows", min=0, help="How many rows to show.")] = 10,
-    stop_after: Annotated[
-        int | None, typer.Option("--stop-after", min=1, help="Stop once this many rows are read.")
-    ] = None,
-    param: Parameters = None,
-    file: File = DEFAULT_FILE,
-    json: Json = False,
-) -> None:
+@options.sync
+@click.option("--rows", type=click.IntRange(min=0), default=10, help="How many rows to show.")
+@click.option("--stop-after", type=click.IntRange(min=1), help="Stop once this many rows are read.")
+@options.param
+@options.file
+@options.json
+def preview(sync: str, rows: int, stop_after: int | None, param: Sequence[str], file: Path, json: bool) -> None:
     """Show the rows as they would be sent, and count what would be sent, filtered and deleted. Writes nothing."""
     from contextlib import closing
 
     from ..service import previews, projects
 
     chosen, has_shown_rows = projects.one_sync(file, sync), False
-    with closing(previews.forecasts(file, chosen, assignments(param), shown=rows)) as forecasts:
+    with closing(previews.forecasts(file, chosen, options.assignments(param), shown=rows)) as forecasts:
         for forecast in forecasts:
             is_last = forecast.is_whole or (stop_after is not None and forecast.counts["read"] >= stop_after)
             if not (json or has_shown_rows) and (is_last or len(forecast.rows) == rows):

@@ -3,24 +3,25 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from ..records.wording import counted
-from .options import DEFAULT_FILE, File, Json
+from . import options
+from .group import Group
 from .output import print_json
 
-commands = typer.Typer()
+commands = Group()
 
 
 @commands.command()
-def init(file: File = DEFAULT_FILE) -> None:
+@options.file
+def init(file: Path) -> None:
     """Write an example project file."""
     from ..service import projects
 
     projects.init(file)
-    flag = "" if file == DEFAULT_FILE else f" -f {file}"
+    flag = "" if file == options.DEFAULT_FILE else f" -f {file}"
     print(f"Wrote {file}. Point it at your API, or try it as it is:\n")
     print("  rowcall demo --serve    # in another terminal")
     print(f"  rowcall run orders{flag}")
@@ -29,7 +30,9 @@ def init(file: File = DEFAULT_FILE) -> None:
 
 
 @commands.command()
-def check(file: File = DEFAULT_FILE, json: Json = False) -> None:
+@options.file
+@options.json
+def check(file: Path, json: bool) -> None:
     """Check the project file, and that its variables are set. Connects to nothing."""
     from ..config.environment import cluster_database_url
     from ..service import projects
@@ -57,13 +60,10 @@ def schema() -> None:
 
 
 @commands.command()
-def apply(
-    file: File = DEFAULT_FILE,
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Stop the schedules and ingestion of syncs that the file no longer has.")
-    ] = False,
-    json: Json = False,
-) -> None:
+@options.file
+@click.option("--prune", is_flag=True, help="Stop the schedules and ingestion of syncs that the file no longer has.")
+@options.json
+def apply(file: Path, prune: bool, json: bool) -> None:
     """Store the file's syncs as the current definitions. Live runs keep theirs."""
     from ..service import projects, stores
 

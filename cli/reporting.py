@@ -1,22 +1,22 @@
 """Commands that look at what has happened."""
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
-from .options import DEFAULT_FILE, File, Json, RunId
+from . import options
+from .group import Group
 from .output import duration, print_json, print_reports, print_table
 
-commands = typer.Typer()
+commands = Group()
 
 
 @commands.command()
-def runs(
-    file: File = DEFAULT_FILE,
-    sync: Annotated[str | None, typer.Option(help="Only this sync's runs.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many.")] = 50,
-    json: Json = False,
-) -> None:
+@options.file
+@click.option("--sync", help="Only this sync's runs.")
+@click.option("--limit", type=click.IntRange(1, 100_000), default=50, help="How many.")
+@options.json
+def runs(file: Path, sync: str | None, limit: int, json: bool) -> None:
     """List runs, newest first."""
     from ..service import reports, stores
 
@@ -42,7 +42,10 @@ def runs(
 
 
 @commands.command()
-def show(job_run_id: RunId, file: File = DEFAULT_FILE, json: Json = False) -> None:
+@options.run
+@options.file
+@options.json
+def show(job_run_id: str, file: Path, json: bool) -> None:
     """Print a run's receipt."""
     from ..service import reports, runs, stores
 
@@ -51,11 +54,10 @@ def show(job_run_id: RunId, file: File = DEFAULT_FILE, json: Json = False) -> No
 
 
 @commands.command()
-def sql(
-    statement: Annotated[str, typer.Argument(help="For example: select * from orders limit 5")],
-    file: File = DEFAULT_FILE,
-    json: Json = False,
-) -> None:
+@click.argument("statement", help="For example: select * from orders limit 5")
+@options.file
+@options.json
+def sql(statement: str, file: Path, json: bool) -> None:
     """Query your rows in the local Postgres."""
     from ..service import warehouse
 

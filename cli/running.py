@@ -1,14 +1,17 @@
 """Commands that start and stop runs."""
 
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
-import typer
+import click
 
 from ..records.errors import UsageError
-from .options import DEFAULT_FILE, AllowMassDelete, Detach, File, JobRunId, Json, Parameters, RunId, assignments
+from . import options
+from .group import Group
 from .output import print_reports
 from .progress import watching
 
@@ -16,18 +19,25 @@ if TYPE_CHECKING:
     from ..service.reports import Report
     from ..service.waiting import Watcher
 
-commands = typer.Typer()
+commands = Group()
 
 
 @commands.command()
+@click.argument("syncs", nargs=-1, required=True, metavar="SYNC...", help="Names, or globs such as 'shop_*'.")
+@options.file
+@options.param
+@options.job_run_id
+@options.detach
+@options.allow_mass_delete
+@options.json
 def run(
-    syncs: Annotated[list[str], typer.Argument(metavar="SYNC...", help="Names, or globs such as 'shop_*'.")],
-    file: File = DEFAULT_FILE,
-    param: Parameters = None,
-    job_run_id: JobRunId = None,
-    detach: Detach = False,
-    allow_mass_delete: AllowMassDelete = False,
-    json: Json = False,
+    syncs: Sequence[str],
+    file: Path,
+    param: Sequence[str],
+    job_run_id: str | None,
+    detach: bool,
+    allow_mass_delete: bool,
+    json: bool,
 ) -> None:
     """Run syncs, and print their receipts.
 
@@ -36,7 +46,7 @@ def run(
     from ..engine.orders import place_orders
     from ..service import projects, waiting
 
-    parameters = assignments(param)
+    parameters = options.assignments(param)
     orders = place_orders(
         projects.load(file).select(syncs), parameters, job_run_id, allow_mass_delete=allow_mass_delete
     )
@@ -44,13 +54,12 @@ def run(
 
 
 @commands.command()
-def resume(
-    job_run_id: RunId,
-    file: File = DEFAULT_FILE,
-    detach: Detach = False,
-    allow_mass_delete: AllowMassDelete = False,
-    json: Json = False,
-) -> None:
+@options.run
+@options.file
+@options.detach
+@options.allow_mass_delete
+@options.json
+def resume(job_run_id: str, file: Path, detach: bool, allow_mass_delete: bool, json: bool) -> None:
     """Continue a failed or cancelled run, or wait for one."""
     from ..service import waiting
 
@@ -63,7 +72,10 @@ def resume(
 
 
 @commands.command()
-def cancel(job_run_id: RunId, file: File = DEFAULT_FILE, json: Json = False) -> None:
+@options.run
+@options.file
+@options.json
+def cancel(job_run_id: str, file: Path, json: bool) -> None:
     """Stop a live run. It can be resumed."""
     from ..service import reports, runs, stores
 
@@ -72,11 +84,10 @@ def cancel(job_run_id: RunId, file: File = DEFAULT_FILE, json: Json = False) -> 
 
 
 @commands.command()
-def demo(
-    file: File = DEFAULT_FILE,
-    serve: Annotated[bool, typer.Option("--serve", help="Only serve the demo's API, for `rowcall init`.")] = False,
-    json: Json = False,
-) -> None:
+@options.file
+@click.option("--serve", is_flag=True, help="Only serve the demo's API, for `rowcall init`.")
+@options.json
+def demo(file: Path, serve: bool, json: bool) -> None:
     """Load a misbehaving API into the local Postgres."""
     from ..service import demo
 
@@ -89,9 +100,9 @@ def demo(
         report = demo.run_demo(file, watch)
     print_reports([report], json=json)
     if not demo.went_as_it_should(report):
-        raise typer.Exit(1)
+        sys.exit(1)
     if not json:
-        flag = "" if file == DEFAULT_FILE else f" -f {file}"
+        flag = "" if file == options.DEFAULT_FILE else f" -f {file}"
         print("\nEvery order is accounted for. Look at those that arrived, and at the one that could not:\n")
         print(f'  {_own_command()} sql "select * from {demo.NAME} limit 5"{flag}')
         print(f"  {_own_command()} failures {report.receipt['job_run_id']} --rows{flag}")
@@ -101,7 +112,6 @@ def demo(
 def _own_command() -> str:
     """`make demo` runs a copy that is not on the PATH."""
     import shutil
-    import sys
 
     return "rowcall" if shutil.which("rowcall") or not sys.argv[0].endswith("rowcall") else sys.argv[0]
 
@@ -133,5 +143,5 @@ def report_and_exit(
         then()
     statuses = {report.receipt["status"] for report in reports}
     if not reports or statuses & {"failed", "cancelled"}:
-        raise typer.Exit(1)
-    raise typer.Exit(3 if "completed_with_failures" in statuses else 0)
+        sys.exit(1)
+    sys.exit(3 if "completed_with_failures" in statuses else 0)

@@ -1,42 +1,29 @@
 """Commands for the API and its tokens."""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from ..records.errors import UsageError
-from .nodes import LogFormatOption, LogLevel
-from .options import DEFAULT_FILE, File, Json
+from . import options
+from .group import Group
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
-    from ..store.tokens import Token
+    from ..store.tokens import Role, Token
 
-commands = typer.Typer()
-token = typer.Typer(help="Make, list and revoke tokens for the API and the web pages.", no_args_is_help=True)
-commands.add_typer(token, name="token")
-
-
-class RoleName(StrEnum):
-    read = "read"
-    run = "run"
-    ingest = "ingest"
-    admin = "admin"
+commands = Group()
 
 
 @commands.command()
-def api(
-    file: File = DEFAULT_FILE,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
-    max_wait: Annotated[
-        str | None,
-        typer.Option(metavar="DURATION", help="When a request with `wait` gets a 202 after all. Default: 5m."),
-    ] = None,
-    log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.info,
-    log_format: LogFormatOption = None,
-) -> None:
+@options.file
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", type=options.PORT, default=8000, help="0 takes any free one.")
+@click.option("--max-wait", metavar="DURATION", help="When a request with `wait` gets a 202 after all. Default: 5m.")
+@options.log_level
+@options.log_format
+def api(file: Path, host: str, port: int, max_wait: str | None, log_level: str, log_format: str | None) -> None:
     """Serve the HTTP API and the web pages.
 
     It serves the cluster that ROWCALL_DATABASE_URL names, or else holds the local stack, with a worker.
@@ -56,27 +43,38 @@ def api(
         server.serve(url, listener, max_wait=limit)
 
 
+@commands.group()
+def token() -> None:
+    """Make, list and revoke tokens for the API and the web pages."""
+
+
 @token.command()
-def create(
-    role: Annotated[RoleName, typer.Option(help="`run` includes `read`, and `admin` includes every role.")],
-    name: Annotated[str, typer.Option(help="Who or what it is for.")] = "",
-    file: File = DEFAULT_FILE,
-    json: Json = False,
-) -> None:
+@click.option(
+    "--role",
+    type=click.Choice(["read", "run", "ingest", "admin"]),
+    required=True,
+    help="`run` includes `read`, and `admin` includes every role.",
+)
+@click.option("--name", default="", show_default=False, help="Who or what it is for.")
+@options.file
+@options.json
+def create(role: "Role", name: str, file: Path, json: bool) -> None:
     """Make a token. It is shown this once."""
     from ..service import stores, tokens
 
     with stores.open_store(file) as conn:
-        made, secret = tokens.create(conn, role.value, name)
+        made, secret = tokens.create(conn, role, name)
     if json:
         print_json({"token": secret} | _described(made))
     else:
         print(secret)
-        typer.echo(f"Keep it now: it is not shown again. To end it: rowcall token revoke {made.id}", err=True)
+        click.echo(f"Keep it now: it is not shown again. To end it: rowcall token revoke {made.id}", err=True)
 
 
 @token.command("list")
-def list_tokens(file: File = DEFAULT_FILE, json: Json = False) -> None:
+@options.file
+@options.json
+def list_tokens(file: Path, json: bool) -> None:
     """List tokens, without their secrets."""
     from ..service import stores, tokens
 
@@ -92,11 +90,10 @@ def list_tokens(file: File = DEFAULT_FILE, json: Json = False) -> None:
 
 
 @token.command()
-def revoke(
-    token_id: Annotated[str, typer.Argument(metavar="ID", help="As `rowcall token list` shows it.")],
-    file: File = DEFAULT_FILE,
-    json: Json = False,
-) -> None:
+@click.argument("token_id", metavar="ID", help="As `rowcall token list` shows it.")
+@options.file
+@options.json
+def revoke(token_id: str, file: Path, json: bool) -> None:
     """End a token, from its next request."""
     from ..service import stores, tokens
 

@@ -1,19 +1,22 @@
 """Commands for the operator's settings."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
 
-from .options import DEFAULT_FILE, File, Json
+from . import options
+from .group import Group
 from .output import print_json, print_table
 
-commands = typer.Typer()
-settings = typer.Typer()
-commands.add_typer(settings, name="settings")
+commands = Group()
 
 
-@settings.callback(invoke_without_command=True)
-def show(context: typer.Context, file: File = DEFAULT_FILE, json: Json = False) -> None:
+@commands.group("settings", invoke_without_command=True)
+@options.file
+@options.json
+@click.pass_context
+def show(context: click.Context, file: Path, json: bool) -> None:
     """Show or set the operator's settings.
 
     They hold for every sync in the store.
@@ -26,19 +29,18 @@ def show(context: typer.Context, file: File = DEFAULT_FILE, json: Json = False) 
             _print(settings.current(conn), json=json)
 
 
-@settings.command("set")
-def change(
-    context: typer.Context,
-    name: str,
-    value: Annotated[str, typer.Argument(help="Lists are comma-separated; '' empties one.")],
-    file: File = DEFAULT_FILE,
-    json: Json = False,
-) -> None:
+@show.command("set")
+@click.argument("name")
+@click.argument("value", help="Lists are comma-separated; '' empties one.")
+@options.file
+@options.json
+@click.pass_context
+def change(context: click.Context, name: str, value: str, file: Path, json: bool) -> None:
     """Change one setting. Workers follow within two seconds, with no restart."""
     from ..service import settings, stores
 
     earlier_file, earlier_json = context.obj
-    with stores.open_store(earlier_file if file == DEFAULT_FILE else file) as conn:
+    with stores.open_store(earlier_file if file == options.DEFAULT_FILE else file) as conn:
         settings.change(conn, name, value)
         _print(settings.current(conn), json=json or earlier_json)
 

@@ -1,43 +1,45 @@
 """Commands about what a sync remembers: its marks, and what became of a key."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from ..records.errors import UsageError
 from ..records.wording import counted
-from .options import DEFAULT_FILE, File, Json, Parameters, SyncArgument, assignments
+from . import options
+from .group import Group
 from .output import print_json, print_table, printable
 
 if TYPE_CHECKING:
     from psycopg import Connection
 
-commands = typer.Typer()
+commands = Group()
 
 _USAGE = "Use `rowcall state [SYNC]`, `rowcall state set SYNC MARK` or `rowcall state reset SYNC`."
 _OUTCOMES = {"not_published": "read, but its run did not publish"}
 
 
 @commands.command()
-def state(
-    words: Annotated[list[str] | None, typer.Argument(metavar="[SYNC | set SYNC MARK | reset SYNC]")] = None,
-    param: Parameters = None,
-    file: File = DEFAULT_FILE,
-    json: Json = False,
-) -> None:
+@click.argument("words", nargs=-1, metavar="[SYNC | set SYNC MARK | reset SYNC]")
+@options.param
+@options.file
+@options.json
+def state(words: Sequence[str], param: Sequence[str], file: Path, json: bool) -> None:
     """Show where incremental syncs have got to. `set` moves a mark, and `reset` has every row sent again."""
     from ..service import projects, stores
     from ..service import state as states
 
-    action, names = (words[0], words[1:]) if words and words[0] in ("set", "reset") else ("show", words or [])
+    action, names = (words[0], words[1:]) if words and words[0] in ("set", "reset") else ("show", words)
     if len(names) not in {"set": [2], "reset": [1], "show": [0, 1]}[action]:
         raise UsageError(_USAGE)
     syncs = [projects.one_sync(file, names[0])] if names else list(projects.load(file).syncs.values())
     with stores.open_store(file) as conn:
         if action == "set":
-            states.set_mark(conn, syncs[0], names[1], assignments(param))
+            states.set_mark(conn, syncs[0], names[1], options.assignments(param))
         elif action == "reset":
-            states.reset(conn, syncs[0], assignments(param))
+            states.reset(conn, syncs[0], options.assignments(param))
         if action == "reset" and not json:
             print(f"The next run of {syncs[0].name} sends every row that it reads.")
         else:
@@ -71,12 +73,11 @@ def _print_state(conn: "Connection", syncs: list[str], *, json: bool) -> None:
 
 
 @commands.command()
-def trace(
-    sync: SyncArgument,
-    key: Annotated[list[str], typer.Argument(metavar="KEY...", help="One value for each field of the sync's key.")],
-    file: File = DEFAULT_FILE,
-    json: Json = False,
-) -> None:
+@options.sync
+@click.argument("key", nargs=-1, required=True, metavar="KEY...", help="One value for each field of the sync's key.")
+@options.file
+@options.json
+def trace(sync: str, key: Sequence[str], file: Path, json: bool) -> None:
     """Say what last happened to one key."""
     from ..service import runs, stores, tracing
 
