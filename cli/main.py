@@ -28,13 +28,16 @@ def main() -> None:
     arguments = sys.argv[1:]
     if arguments[:1] in (["-f"], ["--file"]):  # It belongs to the command, but reads well before it too.
         arguments = arguments[2:] + arguments[:2]
+    is_logging = bool(arguments) and arguments[0] in _LOGGING_COMMANDS
+    if not is_logging:
+        gc.set_threshold(100_000)  # More objects than the imports make, which leave next to nothing to collect.
     try:
         app(arguments, prog_name="rowcall")
     except RowcallError as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except Exception as error:
-        if os.environ.get("ROWCALL_DEBUG") or (arguments and arguments[0] in _LOGGING_COMMANDS):
+        if os.environ.get("ROWCALL_DEBUG") or is_logging:
             raise
         print(f"Rowcall hit a bug ({type(error).__name__}). Set ROWCALL_DEBUG=1 to see where.", file=sys.stderr)
         sys.exit(1)
