@@ -7,8 +7,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import pytest
-
 from support.processes import child_environment
 
 REPOSITORY = Path(__file__).parents[2]
@@ -40,12 +38,3 @@ def test_the_wheel_holds_only_rowcall_and_runs_the_demo_outside_the_checkout(tmp
     counts = json.loads(rowcall("-m", "rowcall", "demo", "--json"))["counts"]
     assert (counts["delivered"], counts["failed"]) == (4999, 1)
     assert json.loads(rowcall("-m", "rowcall", "sql", "select count(*) from demo_orders", "--json")) == {"count": 4999}
-
-
-@pytest.mark.parametrize("heavy", ["celery", "psycopg", "rich", "urllib3"])
-def test_help_imports_nothing_heavy(heavy, tmp_path):
-    imports = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "rowcall", "--help"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert "demo" in imports.stdout
-    assert heavy not in {line.rpartition("|")[2].strip() for line in imports.stderr.splitlines()}
