@@ -3,65 +3,41 @@
 import gc
 import os
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from ..records.errors import RowcallError, UsageError
 from . import dead_letters, failures, hosting, nodes, previewing, project, reporting, running, serving, settings, state
+from .group import Group
 
 _LOGGING_COMMANDS = ("worker", "beat", "api", "flower")  # Their output is a log, which a traceback belongs in.
+_MODULES = (project, previewing, running, reporting, failures, dead_letters, state, settings, serving, nodes, hosting)
 
-app = typer.Typer(
-    help="Move rows between APIs and databases, and account for every one.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+
+@click.group(
+    cls=Group,
+    commands=[command for module in _MODULES for command in module.commands.commands.values()],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
-for group in (
-    project,
-    previewing,
-    running,
-    reporting,
-    failures,
-    dead_letters,
-    state,
-    settings,
-    serving,
-    nodes,
-    hosting,
-):
-    app.add_typer(group.commands)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"rowcall {version('rowcall')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    pass
+@click.version_option(package_name="rowcall", message="%(prog)s %(version)s", is_eager=False, help="Print the version.")
+def app() -> None:
+    """Move rows between APIs and databases, and account for every one."""
 
 
 def main() -> None:
     arguments = sys.argv[1:]
     if arguments[:1] in (["-f"], ["--file"]):  # It belongs to the command, but reads well before it too.
         arguments = arguments[2:] + arguments[:2]
+    is_logging = bool(arguments) and arguments[0] in _LOGGING_COMMANDS
+    if not is_logging:
+        gc.set_threshold(100_000)  # More objects than the imports make, which leave next to nothing to collect.
     try:
         app(arguments, prog_name="rowcall")
     except RowcallError as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except Exception as error:
-        if os.environ.get("ROWCALL_DEBUG") or (arguments and arguments[0] in _LOGGING_COMMANDS):
+        if os.environ.get("ROWCALL_DEBUG") or is_logging:
             raise
         print(f"Rowcall hit a bug ({type(error).__name__}). Set ROWCALL_DEBUG=1 to see where.", file=sys.stderr)
         sys.exit(1)
