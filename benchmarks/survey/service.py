@@ -69,7 +69,7 @@ def survey(lab: Lab, scale: float, failures: list[str]) -> str:
                         times[name].append(probe())
                     except BenchmarkError as error:
                         failures.append(f"{name}: {error}")
-        start_up = median(_command(lab, [sys.executable, "-c", "import psycopg, typer"], 0).seconds for _ in range(3))
+        start_up = median(_command(lab, [sys.executable, "-c", "import psycopg, click"], 0).seconds for _ in range(3))
         health = _get(client, "/healthz").seconds
     tables = []
     for kind, start, least in (("Command", "rowcall", start_up), ("Route", ("GET", "POST"), health)):
