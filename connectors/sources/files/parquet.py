@@ -22,11 +22,10 @@ _BUFFER_BYTES = 2**16  # For each column. Without it, a row group is read whole.
 
 
 def cuts(job: Job, parts: int) -> list[Place]:
-    """Starts of row groups that divide the file about evenly."""
+    """Rows that divide the file evenly. Decoding the part of a row group before one takes little time."""
     with _opened(job) as file:
-        *starts, total = _group_starts(file)
-    nearest = {min(starts or [0], key=lambda start: abs(start - total * nth / parts)) for nth in range(1, parts)}
-    return [Place(start) for start in sorted(nearest - {0, total})]
+        total = _group_starts(file)[-1]
+    return [Place(start) for start in sorted({total * nth // parts for nth in range(parts)} - {0})]
 
 
 def read(job: Job) -> Iterator[Piece]:
@@ -64,6 +63,8 @@ def _rows(batch: Any, readers: Sequence[tuple[str | None, Callable[[Any], list[A
 def _batches(job: Job, file: Any) -> Iterator[tuple[Any, int]]:
     """Each batch, and how many of the file's rows lie before its end."""
     start, end = job.part.start.offset, job.part.end
+    if end is not None and start >= end:
+        return
     for index, position in enumerate(_group_starts(file)[:-1]):
         group = file.metadata.row_group(index)
         group_end = position + group.num_rows
@@ -73,6 +74,9 @@ def _batches(job: Job, file: Any) -> Iterator[tuple[Any, int]]:
         count = max(1, min(job.max_rows, fitting, CELLS_A_BLOCK // max(1, group.num_columns)))
         for batch in file.iter_batches(count, row_groups=[index], use_threads=False):
             skipped, position = max(0, start - position), position + batch.num_rows
+            if end is not None and position >= end and end < group_end:
+                yield batch.slice(skipped, batch.num_rows - skipped - (position - end)), end
+                return
             if position > start:
                 yield batch.slice(skipped), position
         if position != group_end:
