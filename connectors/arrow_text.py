@@ -12,6 +12,7 @@ from ..records.columns import TextRows
 from .copy_text import ESCAPES, NULL, unescaped
 
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
+_BLOCK_BYTES = 2**17  # Parsed at once, within the processor's cache.
 _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
@@ -41,13 +42,16 @@ def copy_lines(columns: Sequence[Any]) -> list[bytes]:
 def columns_in(rows: TextRows) -> dict[str, Any]:
     """Each field's cells, as Arrow's strings."""
     names = list(map(str, range(len(rows.fields))))
-    data = b"\n".join(["\t".join(names).encode(), *rows.texts, b""])
+    lines = ["\t".join(names).encode(), *rows.texts, b""]
     table = csv.read_csv(
-        pa.py_buffer(data),
-        csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pa.py_buffer(b"\n".join(lines)),
+        csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES + 2 * max(map(len, lines))),
         csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
         csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), null_values=[NULL], strings_can_be_null=True
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[NULL],
+            strings_can_be_null=True,
+            check_utf8=False,
         ),
     )
     return {field: cells.combine_chunks() for field, cells in zip(rows.fields, table.columns, strict=True)}

@@ -15,7 +15,7 @@ from msgspec import UNSET
 from rowcall.config.sync import Endpoint
 from rowcall.connectors.copy_text import NULL, CopyCells
 from rowcall.connectors.registry import takes_columns
-from rowcall.records.columns import Columns
+from rowcall.records.columns import Columns, TextRows
 
 ESCAPES = str.maketrans({"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r", "\b": r"\b", "\f": r"\f", "\v": r"\v"})
 TEXTS = st.text(st.sampled_from("\\\\\t\n\r\b\f\vNnt é東"), max_size=4).map(lambda text: text.translate(ESCAPES))
@@ -126,3 +126,11 @@ def test_fields_that_rows_lack_keep_their_order_of_first_appearance(extension):
 )
 def test_only_parquet_asks_for_columns(keys, expected):
     assert takes_columns(Endpoint(id="out", type="file", settings=keys)) is expected
+
+
+@pytest.mark.parametrize("type_name", CELLS)
+def test_whole_lines_make_the_same_file_as_their_rows(type_name):
+    odd_texts = ["\ufeffa", '"', "", "é" * 200_000] if type_name == "text" else []
+    for cell in [*CELLS[type_name][1], *odd_texts]:
+        lines = TextRows([cell.encode(), NULL.encode(), cell.encode()], {"v": CopyCells.of([], type_name)})
+        assert outcome([[lines]], type_name, None) == outcome([[list(lines)]], type_name, None), cell[:20]

@@ -1,15 +1,15 @@
 """A part: one batch's rows and its sealed outcome, in one file."""
 
 import struct
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
 from ....records.errors import StartOver
 
-_SIZES = struct.Struct("<QQI")  # Of the header and the outcome; then the checksum of all that follows.
+_SIZES = struct.Struct("<QQQ")  # Of the header and the outcome; then the checksum of all that follows.
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -20,7 +20,7 @@ class Header(msgspec.Struct, frozen=True):
 def packed(header: Header, outcome: bytes, payload: bytes) -> bytes:
     head = msgspec.msgpack.encode(header)
     body = b"".join([head, outcome, payload])
-    return _SIZES.pack(len(head), len(outcome), zlib.crc32(body)) + body
+    return _SIZES.pack(len(head), len(outcome), xxh3_64_intdigest(body)) + body
 
 
 def damaged() -> StartOver:
@@ -48,6 +48,6 @@ class Part:
         except (FileNotFoundError, struct.error):
             raise damaged() from None
         body = data[_SIZES.size :]
-        if zlib.crc32(body) != checksum:
+        if xxh3_64_intdigest(body) != checksum:
             raise damaged()
         return msgspec.msgpack.decode(body[:head], type=Header), body[head : head + outcome], body[head + outcome :]
