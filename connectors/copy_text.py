@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from ..records.columns import TextRows, Undecoded
 from ..records.errors import PermanentError
-from ..records.rows import parse_input
+from ..records.rows import parse_input, parse_json
 
 NULL = "\\N"
 ABSENT = "\0"  # The cell of a row that lacks the field. COPY has no such thing, and no text in it can hold NUL.
@@ -158,7 +158,8 @@ def _each(decode: Callable[[str], Any], cells: list[str]) -> list[Any]:
 
 
 _DECODERS: dict[str, Callable[[list[str]], list[Any]]] = {
-    **dict.fromkeys(("smallint", "integer", "bigint", "json", "jsonb"), _json_values),
+    **dict.fromkeys(("smallint", "integer", "bigint"), lambda cells: parse_json(f"[{','.join(cells)}]")),
+    **dict.fromkeys(("json", "jsonb"), _json_values),
     **dict.fromkeys(("numeric", "real", "double precision"), partial(_each, _number)),
     "boolean": partial(_each, _TRUTHS.__contains__),
     "timestamp": partial(_each, _timestamp),

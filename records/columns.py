@@ -143,7 +143,7 @@ def values_of(rows: Sequence[Row], field: str) -> list[Any]:
     if not isinstance(rows, Columns):
         return list(map(dict.get, rows, repeat(field)))
     values = decoded(rows.column(field) or [None] * len(rows))
-    return [None if value is UNSET else value for value in values] if type(UNSET) in types_in(values) else values
+    return values if all(values) else [None if value is UNSET else value for value in values]
 
 
 def columns_of(rows: Sequence[Row]) -> dict[str, list[Any]]:

@@ -47,7 +47,8 @@ class Part:
             head, outcome, checksum = _SIZES.unpack_from(data)
         except (FileNotFoundError, struct.error):
             raise damaged() from None
-        body = data[_SIZES.size :]
+        body = memoryview(data)[_SIZES.size :]
         if xxh3_64_intdigest(body) != checksum:
             raise damaged()
-        return msgspec.msgpack.decode(body[:head], type=Header), body[head : head + outcome], body[head + outcome :]
+        header = msgspec.msgpack.decode(body[:head], type=Header)
+        return header, bytes(body[head : head + outcome]), bytes(body[head + outcome :])

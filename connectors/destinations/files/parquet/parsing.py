@@ -38,11 +38,18 @@ def _cast(texts: Any, form: CopyCells, declared: Declared) -> Any:
     if types.is_time(arrow):
         return pc.binary_join_element_wise("1970-01-01", texts, " ").cast(pa.timestamp("us")).cast(arrow)
     array = texts.cast(arrow)
-    if types.is_floating(arrow):
+    if types.is_floating(arrow) and not _are_short_decimals(texts, arrow):
         # A float that prints as its text is exact. Zero's sign is not kept by every source.
         doubtful = pc.or_(pc.not_equal(array.cast(pa.string()), texts), pc.equal(texts, "-0"))
         return mended(array, doubtful, texts, lambda text: declared.parse(form.like([text]).decoded()[0]))
     return None if types.is_temporal(arrow) and not is_in_the_calendar(array) else array
+
+
+def _are_short_decimals(texts: Any, arrow: Any) -> bool:
+    """With no more digits than such a float always keeps. Printing floats to compare them takes far longer."""
+    longest = pc.max(pc.binary_length(texts)).as_py() or 0
+    is_short = longest <= (15 if types.is_float64(arrow) else 6 if types.is_float32(arrow) else 0)
+    return is_short and _all(pc.equal(pc.ascii_ltrim(texts, "-.0123456789"), "")) and _all(pc.not_equal(texts, "-0"))
 
 
 def _all(truths: Any) -> bool:
