@@ -27,6 +27,10 @@ def digest(text: str) -> int:
     return int.from_bytes(blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()) >> 2
 
 
+def is_hashed(identity: int) -> bool:
+    return not LOWEST_KEYED <= identity < _SPAN
+
+
 def identities(rows: Sequence[Row], key: Sequence[str]) -> list[int]:
     if len(key) == 1 and rows and not isinstance(key, ComputedKey):
         values: list[Any] = values_of(rows, key[0])

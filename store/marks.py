@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from psycopg import Connection
 
-from ..records.identity import LOWEST_KEYED
+from ..records.identity import LOWEST_KEYED, is_hashed
 from ..records.outcome import Outcome
 from .runs import Run
 
@@ -31,18 +31,37 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
     if progress.marks or identities:
         contents = array_literal(sifted.contents) if sifted and sifted.contents else None
         records = msgspec.json.encode(sifted.records).decode() if sifted and sifted.records else None
+        span = _span(identities) if progress.marks else None
         conn.execute(
             """
             INSERT INTO sync_marks VALUES (%s, %s, %s::bigint[], %s::bigint[], 'sent', %s::bigint[],
-                                           nullif(ARRAY(SELECT json_array_elements_text(%s::json)), '{}'))
+                                           nullif(ARRAY(SELECT json_array_elements_text(%s::json)), '{}'),
+                                           %s::int8range)
             """,
-            [run.id, outcome.position, array_literal(progress.marks), array_literal(identities), contents, records],
+            [
+                run.id,
+                outcome.position,
+                array_literal(progress.marks),
+                array_literal(identities),
+                contents,
+                records,
+                span,
+            ],
         )
     if sifted:
         note(conn, run.id, "read", sifted.read)
     if sifted and (run.snapshot.key or run.is_retry):
         note(conn, run.id, "unchanged", sifted.unchanged)
         note(conn, run.id, "filtered", sifted.filtered)
+
+
+def _span(identities: list[int]) -> str | None:
+    if not identities:
+        return "empty"
+    # Hashed keys lie all over, so their spans would prove nothing.
+    if is_hashed(identities[0]) or len(set(identities)) < len(identities) or is_hashed(highest := max(identities)):
+        return None
+    return f"[{min(identities)},{highest}]"
 
 
 def note(conn: Connection, run_id: int, fate: Fate, identities: list[int]) -> None:
@@ -58,6 +77,17 @@ def seen(conn: Connection, run_id: int) -> set[int]:
 
 def repeated_keys(conn: Connection, run_id: int, fate: Fate) -> int:
     """How many rows had a key that an earlier row had."""
+    # Where the source sorts by its key, the batches' spans show that none did, and nothing needs sorting.
+    [(lie_apart,)] = conn.execute(
+        """
+        SELECT bool_and(span IS NOT NULL AND NOT span && before)
+          FROM (SELECT span, lag(span, 1, 'empty') OVER (ORDER BY span) AS before
+                  FROM sync_marks WHERE run_id = %s AND fate = %s) batches
+        """,
+        [run_id, fate],
+    )
+    if lie_apart:
+        return 0
     [(repeats,)] = conn.execute(
         f"SELECT count(*) - count(DISTINCT identity) FROM ({identities_with(fate)}) seen WHERE identity >= %(lowest)s",
         {"run": run_id, "lowest": LOWEST_KEYED},

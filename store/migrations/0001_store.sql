@@ -109,7 +109,8 @@ CREATE TABLE sync_marks (
     fate       text NOT NULL DEFAULT 'sent' CHECK (fate IN ('read', 'sent', 'unchanged', 'filtered', 'deleted')),
     -- For `sync_keys`, once the rows have arrived.
     contents   bigint[],
-    records    text[]
+    records    text[],
+    span       int8range  -- Of a paged read's identities, where none of them repeats.
 );
 ALTER TABLE sync_marks ALTER identities SET STORAGE EXTERNAL;  -- Compressing them costs more than it saves.
 CREATE INDEX marks_of_a_run ON sync_marks (run_id, fate, position);
