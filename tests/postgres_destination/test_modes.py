@@ -1,6 +1,8 @@
 import pytest
 from postgres_destination.loader import valued
 
+from support.processes import wait_until
+
 OLD = [{"id": 1, "v": "old"}, {"id": 9, "v": "old"}]
 NEW = [{"id": 1, "v": "new"}, {"id": 2, "v": "new"}]
 UPSERT = {"mode": "upsert", "key": ["id"]}
@@ -114,3 +116,17 @@ def test_a_failed_run_changes_nothing_and_the_next_one_removes_its_staging(loade
     assert len(loader.tables()) == 3
     loader.load(NEW, mode=mode, key=["id"])
     assert loader.tables() == ["t"]
+
+
+@pytest.mark.parametrize("held", [0, 1, 30_000])
+def test_an_upsert_never_scans_the_table_again_for_each_row(direct, held):
+    """The planner would, for a table that was nearly empty, although the rows that are added make it grow."""
+    target = direct(mode="upsert", key=("id",))
+    target.run([{"id": -id, "v": "old"} for id in range(held + 1)])
+    target.sql("DELETE FROM t WHERE id = 0")
+    target.sql("VACUUM ANALYZE t")
+    target.run([{"id": id, "v": "new"} for id in range(1, 3001)], generation=2)
+
+    counted = "SELECT seq_scan FROM pg_stat_user_tables WHERE relid = 't'::regclass AND n_tup_ins > 3000 + %d"
+    [statistics] = wait_until(lambda: target.sql(counted % held), "the statistics came in")
+    assert statistics["seq_scan"] < 10

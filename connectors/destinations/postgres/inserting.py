@@ -14,6 +14,7 @@ from .layout import Layout
 from .names import POSITION, listed, quoted
 
 _FIRST_WITH_MERGE = 15_00_00
+_HASHED_BYTES = 2**20
 
 
 class Insertion:
@@ -48,7 +49,7 @@ class Insertion:
         ).fetchall()
 
     def _can_merge(self) -> bool:
-        """MERGE takes a quarter to a half less time than ON CONFLICT, and does the same on a table with no rules.
+        """MERGE takes a sixth to a third less time than ON CONFLICT, and does the same on a table with no rules.
 
         Should another writer add one of the keys meanwhile, it fails, and the rows are then inserted in parts.
         """
@@ -62,6 +63,10 @@ class Insertion:
         return bool(is_unique)
 
     def _merge(self) -> None:
+        # A large table's hash would spill to disk. A small one would be scanned again for each row, as it grows.
+        [(size,)] = self._conn.execute("SELECT pg_relation_size(%s::oid)", [self._table.oid])
+        for plan in ("hashjoin", "mergejoin") if size > _HASHED_BYTES else ("nestloop",):
+            self._conn.execute(f"SET LOCAL enable_{plan} = off")
         updated = self._updated()
         values = [*map(self._value, self._layout.staged)]
         lacking = [name for name in updated if name not in self._names]
