@@ -23,10 +23,11 @@ class Pages:
     def __init__(self, file: Path, prefixes: list[str]) -> None:
         with file.open("rb") as lines:
             self._starts = array("Q", accumulate(map(len, lines), initial=0))
-        self._rows = memoryview(file.read_bytes().replace(b"\n", b","))
-        self._prefixes = [prefix.encode() for prefix in prefixes]
+        rows = file.read_bytes().replace(b"\n", b",")
+        self._prefixes = [prefix.encode() for prefix in prefixes] or [b""]
+        self._copies = [memoryview(rows.replace(ROW_START, ROW_START + prefix)) for prefix in self._prefixes]
         self._count = len(self._starts) - 1
-        self._total = self._count * max(1, len(prefixes))
+        self._total = self._count * len(self._copies)
 
     def answer(self, request_line: bytes, _: bytes) -> tuple[bytes | memoryview, ...]:
         target = request_line.split()[1].decode()
@@ -40,9 +41,8 @@ class Pages:
     def _slice(self, first: int, end: int) -> bytes | memoryview:
         copy, start = divmod(first, self._count)
         stop = min(start + end - first, self._count)
-        rows = self._rows[self._starts[start] : self._starts[stop] - 1]
-        if self._prefixes:
-            rows = bytes(rows).replace(ROW_START, ROW_START + self._prefixes[copy])
+        longer = len(self._prefixes[copy])
+        rows = self._copies[copy][self._starts[start] + start * longer : self._starts[stop] + stop * longer - 1]
         rest = first + stop - start
         return b"%s,%s" % (rows, self._slice(rest, end)) if rest < end else rows
 
