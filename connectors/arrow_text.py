@@ -12,7 +12,6 @@ from ..records.columns import TextRows
 from .copy_text import ESCAPES, NULL, unescaped
 
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
-_BLOCK_BYTES = 2**17  # Parsed at once, within the processor's cache.
 _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
@@ -30,22 +29,21 @@ def copy_texts(array: Any) -> Any:
     return texts.fill_null(NULL)
 
 
-def copy_lines(columns: Sequence[Any]) -> list[bytes]:
+def copy_lines(columns: Sequence[Any]) -> bytes:
     """From what `copy_texts` gave."""
     lines = pc.binary_join_element_wise(*columns, pa.scalar("\t", pa.large_string()))
-    # Splitting one string is twice as quick as asking Arrow for each.
     whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
     joined: bytes = pc.binary_join(whole, pa.scalar("\n", lines.type))[0].as_buffer().to_pybytes()
-    return joined.split(b"\n") if len(lines) else []
+    return joined + b"\n" if len(lines) else b""
 
 
 def columns_in(rows: TextRows) -> dict[str, Any]:
     """Each field's cells, as Arrow's strings."""
     names = list(map(str, range(len(rows.fields))))
-    lines = ["\t".join(names).encode(), *rows.texts, b""]
+    text = "\t".join(names).encode() + b"\n" + rows.text  # Arrow would drop a byte order mark at the very start.
     table = csv.read_csv(
-        pa.py_buffer(b"\n".join(lines)),
-        csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES + 2 * max(map(len, lines))),
+        pa.py_buffer(text),
+        csv.ReadOptions(use_threads=False, block_size=len(text) + 1),
         csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
         csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),

@@ -82,7 +82,7 @@ class RawJson(CopyCells):
 
 
 def any_lacks_a_field(rows: TextRows) -> bool:
-    return ABSENT.encode() in b"".join(rows.texts)
+    return ABSENT.encode() in rows.text
 
 
 def all_match(rows: TextRows, patterns: Mapping[str, str]) -> bool:
@@ -97,7 +97,7 @@ def all_match(rows: TextRows, patterns: Mapping[str, str]) -> bool:
     rest = r"\t[^\n]*+" if line[-1] is _ANY_CELL else ""
     while line[-1] is _ANY_CELL:
         line.pop()
-    return _all_are("\t".join(line) + rest + "\n", b"\n".join([*rows.texts, b""]))
+    return _all_are("\t".join(line) + rest + "\n", rows.text)
 
 
 def _all_are(line: str, text: bytes) -> bool:

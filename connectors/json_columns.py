@@ -67,7 +67,7 @@ class ColumnsDecoder:
         if len(forms) < len(columns):
             return Columns(columns, len(values) // len(fields))
         lines = list(map(str.encode, map("\t".join, zip(*columns.values(), strict=True))))
-        return TextRows(lines, forms, {name: columns[name] for name in self._watched if name in columns})
+        return TextRows.of(lines, forms, {name: columns[name] for name in self._watched if name in columns})
 
     def learn(self, rows: list[Row]) -> bool:
         """Whether it has learned something new."""

@@ -4,6 +4,7 @@ A dict for each row costs more than all else that happens to a row on its way to
 destination that takes columns, these are a sequence of ordinary rows.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, compress, repeat
@@ -73,15 +74,35 @@ class Columns(Sequence[Row]):
 
 
 class TextRows(Columns):
-    """Rows that are each still one piece of text, with tabs between its cells. Columns are cut out on demand.
+    """Rows that are still lines of text, with tabs between their cells. Lines and columns are cut out on demand.
 
-    An object for each cell soon outgrows the processor's cache, so whatever can pass whole lines on should.
+    An object for each cell soon outgrows the processor's cache, so whatever can pass the text on whole should.
     """
 
-    def __init__(self, texts: list[bytes], forms: dict[str, Undecoded], cut: dict[str, list[Any]] | None = None):
-        """`forms` has an empty column for each field, and `cut` any columns that are at hand already."""
-        super().__init__(cut or {}, len(texts))
-        self.texts, self.forms = texts, forms
+    def __init__(
+        self, pieces: list[bytes], count: int, forms: dict[str, Undecoded], cut: dict[str, list[Any]] | None = None
+    ) -> None:
+        """Each piece is whole lines. `forms` has an empty column for each field, and `cut` any that are at hand."""
+        super().__init__(cut or {}, count)
+        self._pieces, self.forms = pieces, forms
+        self._lines: list[bytes] = []
+
+    @classmethod
+    def of(cls, lines: list[bytes], forms: dict[str, Undecoded], cut: dict[str, list[Any]] | None = None) -> Self:
+        rows = cls([b"\n".join([*lines, b""])], len(lines), forms, cut)
+        rows._lines = lines
+        return rows
+
+    @property
+    def text(self) -> bytes:
+        self._pieces = [b"".join(self._pieces)]
+        return self._pieces[0]
+
+    @property
+    def lines(self) -> list[bytes]:
+        """Without their ends."""
+        self._lines = self._lines or self.text.split(b"\n")[:-1]
+        return self._lines
 
     @property
     def columns(self) -> dict[str, list[Any]]:
@@ -100,19 +121,21 @@ class TextRows(Columns):
 
     def _cut(self, fields: Collection[str]) -> dict[str, list[Any]]:
         if missing := [field for field in fields if field not in self._columns]:
-            texts, held = self.texts, list(self.forms)
+            held = list(self.forms)
             if len(missing) == 1 and len(self._columns) < _MOST_CUT_ALONE:
-                place, held = held.index(missing[0]), missing
-                texts = [text.split(b"\t", place + 1)[place] for text in texts]
-            columns = dealt(b"\t".join(texts).decode().split("\t") if texts else [], held)
+                line = rb"(?:[^\t]*+\t){%d}([^\t\n]*+)[^\n]*+\n" % held.index(missing[0])
+                held, text = missing, b"\t".join(re.findall(line, self.text))
+            else:
+                text = self.text[:-1].replace(b"\n", b"\t")
+            columns = dealt(text.decode().split("\t") if self._count else [], held)
             self._columns = {field: self.forms[field].like(cells) for field, cells in columns.items()} | self._columns
         return {field: self._columns[field] for field in fields}
 
     def only(self, verdicts: Iterable[bool]) -> "TextRows":
-        return TextRows(list(compress(self.texts, verdicts)), self.forms)
+        return TextRows.of(list(compress(self.lines, verdicts)), self.forms)
 
     def _part(self, place: slice) -> "TextRows":
-        return TextRows(self.texts[place], self.forms, _each(self._columns, itemgetter(place)))
+        return TextRows.of(self.lines[place], self.forms, _each(self._columns, itemgetter(place)))
 
     def _is_like(self, other: "TextRows") -> bool:
         forms = [[(field, _form(cells)) for field, cells in rows.forms.items()] for rows in (self, other)]
@@ -122,8 +145,8 @@ class TextRows(Columns):
         cut = {field: cells for field, cells in self._columns.items() if field in later._columns}
         for field, cells in cut.items():
             cells += later._columns[field]
-        self.texts += later.texts
-        return TextRows(self.texts, self.forms, cut)
+        self._pieces += later._pieces
+        return TextRows(self._pieces, len(self) + len(later), self.forms, cut)
 
 
 def decoded(cells: list[Any]) -> list[Any]:

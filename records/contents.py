@@ -16,7 +16,7 @@ def contents(values: Sequence[Any], salt: int) -> list[int]:
     if isinstance(values, TextRows):
         # The same text under other names or types is another row.
         salt ^= xxh3_64_intdigest(_encode([(field, vars(form)) for field, form in values.forms.items()]))
-        return [xxh3_64_intdigest(text, salt) - 2**63 for text in values.texts]
+        return [xxh3_64_intdigest(text, salt) - 2**63 for text in values.lines]
     try:
         return [xxh3_64_intdigest(_encode(value), salt) - 2**63 for value in values]
     except ValueError:

@@ -132,5 +132,5 @@ def test_only_parquet_asks_for_columns(keys, expected):
 def test_whole_lines_make_the_same_file_as_their_rows(type_name):
     odd_texts = ["\ufeffa", '"', "", "é" * 200_000] if type_name == "text" else []
     for cell in [*CELLS[type_name][1], *odd_texts]:
-        lines = TextRows([cell.encode(), NULL.encode(), cell.encode()], {"v": CopyCells.of([], type_name)})
+        lines = TextRows.of([cell.encode(), NULL.encode(), cell.encode()], {"v": CopyCells.of([], type_name)})
         assert outcome([[lines]], type_name, None) == outcome([[list(lines)]], type_name, None), cell[:20]

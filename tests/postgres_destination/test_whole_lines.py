@@ -107,12 +107,12 @@ def test_an_owed_row_keeps_its_types_though_its_columns_widen_after_it(direct):
 def test_an_owed_row_is_not_respelt_by_the_table(direct, column, cell):
     target = direct()
     target.sql(f"CREATE TABLE t (v {column} CHECK (v IS NULL))")
-    rows = TextRows([cell.encode()], {"v": CopyCells.of([], column)})
+    rows = TextRows.of([cell.encode()], {"v": CopyCells.of([], column)})
     assert repr([refusal.row for refusal in target.run(rows)]) == repr(list(rows))
 
 
 def test_an_owed_row_may_hold_what_json_cannot(direct):
     target = direct()
     target.sql("CREATE TABLE t (v double precision CHECK (v IS NULL))")
-    [refusal] = target.run(TextRows([b"nan"], {"v": as_cells(pa.array([0.0]), "double precision").form}))
+    [refusal] = target.run(TextRows.of([b"nan"], {"v": as_cells(pa.array([0.0]), "double precision").form}))
     assert refusal.row["v"].is_nan()

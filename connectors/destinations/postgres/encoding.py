@@ -181,9 +181,9 @@ class Encoder:
 def _as_they_are(rows: TextRows, layout: Layout) -> tuple[list[str], list[bytes]]:
     names = [column.name for field in rows.fields if (column := layout.columns[field])]
     if not layout.keeps_source_rows:
-        return names, rows.texts
+        return names, rows.lines
     kept = source_rows.briefs(rows, layout) or map(str.encode, source_rows.whole(rows))
-    return [*names, SOURCE_ROW], list(map(b"\t".join, zip(rows.texts, kept, strict=True)))
+    return [*names, SOURCE_ROW], list(map(b"\t".join, zip(rows.lines, kept, strict=True)))
 
 
 def _column_encoder(column: Column, types: set[type], is_alike: bool) -> Callable[[list[Any]], list[str]]:

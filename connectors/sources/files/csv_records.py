@@ -36,7 +36,7 @@ class Dialect:
     spaced: bool = False  # A space follows each separator, and is not part of the cell.
 
     def regular_columns(
-        self, lines: list[bytes], width: int, whole: Callable[[list[bytes]], TextRows | None] | None = None
+        self, lines: list[bytes], width: int, whole: Callable[[bytes, int], TextRows | None] | None = None
     ) -> tuple[list[list[Cell]] | TextRows, int] | None:
         """The quick way: finished cells, and how many of the lines they fill. A last row that is still open is left.
 
@@ -54,8 +54,10 @@ class Dialect:
         if not rows or (len(lines) > rows + 1 and self._any_swallows_rows(lines, marks, width)):
             return None
         # Most files that are not plain show it in their first row.
-        may_be_taken = whole and whole(_copy_lines(text[: text.index(_ROW_END) + len(_ROW_END)], width))
-        found = (whole(_copy_lines(text, width)) if whole and may_be_taken else None) or _columns(text, rows, width)
+        may_be_taken = whole and whole(_copy_lines(text[: text.index(_ROW_END) + len(_ROW_END)], 1, width), 1)
+        found = (whole(_copy_lines(text, rows, width), rows) if whole and may_be_taken else None) or _columns(
+            text, rows, width
+        )
         return (found, len(lines)) if found else None
 
     def _separated(self, text: str) -> tuple[str, int]:
@@ -164,18 +166,17 @@ def _columns(text: str, rows: int, width: int) -> list[list[Cell]] | None:
     return list(map(finished if _QUOTED_EMPTY in text else _with_nulls, columns))
 
 
-def _copy_lines(text: str, width: int) -> list[bytes]:
+def _copy_lines(text: str, rows: int, width: int) -> bytes:
     """The rows that `_columns` would give, or none."""
     for character, escape in ESCAPES:
         text = text.replace(character, escape)
     # Neighbours share a NUL, so one pass finds only every other one.
     text = text.replace("\0\0", f"\0{NULL}\0").replace("\0\0", f"\0{NULL}\0")
     if _QUOTED_EMPTY in text and _QUOTED_EMPTY in (text := _LONE_MARK.sub("", text)):
-        return []
+        return b""
     data = text.encode().replace(b"\0", b"\t").replace(b"\t\\n\t", b"\n")[1:]
-    lines = data.split(b"\n")[:-1]
-    is_even = data.translate(None, _BUT_TABS_AND_LINE_ENDS) == (b"\t" * (width - 1) + b"\n") * len(lines)
-    return lines if is_even and not _BLANK_LINE.search(b"\n" + data) else []
+    is_even = data.translate(None, _BUT_TABS_AND_LINE_ENDS) == (b"\t" * (width - 1) + b"\n") * rows
+    return data if is_even and not _BLANK_LINE.search(b"\n" + data) else b""
 
 
 def row_ends(lines: list[bytes]) -> Iterator[int]:

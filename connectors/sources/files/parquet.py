@@ -37,7 +37,7 @@ def read(job: Job) -> Iterator[Piece]:
         for batch, after in _batches(job, file):
             rows = _rows(batch, readers, as_text=job.takes_columns)
             as_cells_size = batch.nbytes + BYTES_A_CELL * batch.num_rows * len(names)
-            size = sum(map(len, rows.texts)) if isinstance(rows, TextRows) else as_cells_size
+            size = len(rows.text) if isinstance(rows, TextRows) else as_cells_size
             yield Piece(
                 rows=rows if job.takes_columns else list(rows),
                 size=size,
@@ -55,7 +55,7 @@ def _rows(batch: Any, readers: Sequence[tuple[str | None, Callable[[Any], list[A
     }
     if texts and len(texts) == len(fields):
         lines = copy_lines([cells.texts for cells in texts.values()])
-        return TextRows(lines, {name: cells.form for name, cells in texts.items()})
+        return TextRows([lines], batch.num_rows, {name: cells.form for name, cells in texts.items()})
     columns = {name: texts[name].listed() if name in texts else values(array) for name, (_, values), array in fields}
     return Columns(columns, batch.num_rows if columns else 0)
 

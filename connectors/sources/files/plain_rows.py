@@ -7,7 +7,7 @@ from ...copy_text import FALSE_WORDS, TRUE_WORDS, CopyCells, all_match
 from . import numbers
 from .columns import Kind, Typing
 
-PlainRows = Callable[[list[bytes]], TextRows | None]  # None unless the converter would change none of the lines.
+PlainRows = Callable[[bytes, int], TextRows | None]  # None unless the converter would change none of the lines.
 
 _TYPES: dict[Kind, str] = {"whole": "bigint", "number": "numeric", "boolean": "boolean"}
 _UNPADDED = r"[!-\[\]-~]++"
@@ -18,8 +18,8 @@ def plain_rows(typing: Typing, names: Sequence[str]) -> PlainRows:
     forms: dict[str, Undecoded] = {name: CopyCells.of([], _TYPES.get(kind, "text")) for name, kind in kinds.items()}
     patterns = {name: _pattern(typing, kind) for name, kind in kinds.items() if kind != "text"}
 
-    def taken(lines: list[bytes]) -> TextRows | None:
-        rows = TextRows(lines, forms)
+    def taken(lines: bytes, count: int) -> TextRows | None:
+        rows = TextRows([lines], count, forms)
         return rows if lines and all_match(rows, patterns) else None
 
     return taken

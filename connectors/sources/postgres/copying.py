@@ -25,28 +25,34 @@ def copied(
     with conn.cursor().copy(f"COPY ({statement}) TO STDOUT".encode()):
         done = False
         while not done:
-            data, done = _next_lines(conn.pgconn, chunk_rows)
+            data, count, done = _next_lines(conn.pgconn, chunk_rows)
             if not done:
-                yield TextRows(data.split(b"\n")[:-1], forms), len(data), False
+                yield TextRows([data], count, forms), len(data), False
         # Only this tells the end of the rows from an error in their midst.
         while result := conn.pgconn.get_result():
             if result.status != pq.ExecStatus.COMMAND_OK:
                 raise errors.error_from_result(result)
-    yield TextRows(data.split(b"\n")[:-1], forms), len(data), True
+    yield TextRows([data], count, forms), len(data), True
 
 
-def _next_lines(link: pq.abc.PGconn, count: int) -> tuple[bytes, bool]:
+def _next_lines(link: pq.abc.PGconn, most: int) -> tuple[bytes, int, bool]:
     """Straight from libpq, since psycopg's own loop would take longer than all else that is done to a row."""
     socket, get_line, data = select.poll(), link.get_copy_data, bytearray()
     socket.register(link.socket, select.POLLIN)
-    while count and len(data) < CHUNK_BYTES:
+    count = 0
+    while count < most and len(data) < CHUNK_BYTES:
         size, line = get_line(1)
         if size > 0:
             data += line
-            count -= 1
+            count += 1
         elif size == _ENDED:
-            return bytes(data), True
+            return bytes(data), count, True
         else:
             socket.poll()
             link.consume_input()
-    return bytes(data), False
+    return bytes(data), count, False
+
+
+def last_row(rows: TextRows) -> TextRows:
+    """Without cutting the others apart."""
+    return TextRows([rows.text[rows.text.rfind(b"\n", 0, -1) + 1 :]], 1, rows.forms)

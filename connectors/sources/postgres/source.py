@@ -19,7 +19,7 @@ from ..databases import Interrupter, checked_query, gathered, table_parts
 from ..increments import Increment, bookmarks_for
 from .binding import bind
 from .columns import Column, describe, rows_of, selection
-from .copying import can_copy, copied
+from .copying import can_copy, copied, last_row
 from .cursor import Cursor, as_parameter
 from .ranges import Range, Table, cut, is_sparse, read_table
 from .session import configure, read_only
@@ -118,7 +118,7 @@ def _copy_range(
     order = f" ORDER BY {table.order}" if bounds.key else ""
     for rows, size, done in copied(conn, statement + order, columns, chunk_rows):
         if rows and bounds.key:
-            last = rows[-1:].columns
+            last = last_row(rows).columns
             bounds = msgspec.structs.replace(bounds, after=[unescaped(last[column.name][0]) for column in table.key])
         checkpoint = msgspec.json.encode(bounds) if bounds.key else None
         yield Chunk(
