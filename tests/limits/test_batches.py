@@ -9,7 +9,7 @@ from rowcall.records.outcome import Progress
 def largest_batch(fields):
     forms = {f"field_{number}": CopyCells.of([], "text") for number in range(fields)}
     line = b"\t".join([b"\\N"] * fields)
-    steps = (Step(TextRows([line] * 500, forms), 500 * fields, Progress(checkpoint=b"")) for _ in range(50))
+    steps = (Step(TextRows.of([line] * 500, forms), 500 * fields, Progress(checkpoint=b"")) for _ in range(50))
     return max(len(batch.rows) for batch in ReadAhead(steps, threading.Event(), timed=False))
 
 
