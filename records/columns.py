@@ -5,7 +5,7 @@ destination that takes columns, these are a sequence of ordinary rows.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, compress, repeat
 from operator import itemgetter
@@ -62,7 +62,7 @@ class Columns(Sequence[Row]):
         return self._part(place)
 
     def _part(self, place: slice) -> "Columns":
-        return Columns(_each(self._columns, itemgetter(place)), len(range(self._count)[place]))
+        return Columns(_sliced(self._columns, place), len(range(self._count)[place]))
 
     def __iter__(self) -> Iterator[Row]:
         columns = list(map(decoded, self.columns.values()))
@@ -135,7 +135,7 @@ class TextRows(Columns):
         return TextRows.of(list(compress(self.lines, verdicts)), self.forms)
 
     def _part(self, place: slice) -> "TextRows":
-        return TextRows.of(self.lines[place], self.forms, _each(self._columns, itemgetter(place)))
+        return TextRows.of(self.lines[place], self.forms, _sliced(self._columns, place))
 
     def _is_like(self, other: "TextRows") -> bool:
         forms = [[(field, _form(cells)) for field, cells in rows.forms.items()] for rows in (self, other)]
@@ -207,9 +207,9 @@ def extended(rows: Sequence[Row], later: Sequence[Row]) -> Sequence[Row]:
     return plain
 
 
-def _each(columns: dict[str, list[Any]], pick: Callable[[list[Any]], list[Any]]) -> dict[str, list[Any]]:
+def _sliced(columns: dict[str, list[Any]], place: slice) -> dict[str, list[Any]]:
     return {
-        field: cells.like(pick(cells)) if isinstance(cells, Undecoded) else pick(cells)
+        field: cells.like(cells[place]) if isinstance(cells, Undecoded) else cells[place]
         for field, cells in columns.items()
     }
 

@@ -55,7 +55,7 @@ def identity(row: Row, key: Sequence[str]) -> int:
     text = "\0".join(map(str, value)) if len(key) > 1 else str(value)
     if len(text) < 21 and text.isascii() and text.removeprefix("-").isdigit():
         number = int(text)
-        if str(number) == text and LOWEST_KEYED <= number < _SPAN:
+        if str(number) == text and not is_hashed(number):
             return number
     return _SPAN + digest(text)
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice, pairwise, repeat
@@ -12,6 +12,7 @@ from typing import Any
 from ....records.columns import TextRows
 from ...copy_text import ESCAPES, NULL
 from .faults import MAX_ROW_BYTES
+from .plain_rows import PlainRows
 
 Cell = str | None
 
@@ -36,7 +37,7 @@ class Dialect:
     spaced: bool = False  # A space follows each separator, and is not part of the cell.
 
     def regular_columns(
-        self, lines: list[bytes], width: int, whole: Callable[[bytes, int], TextRows | None] | None = None
+        self, lines: list[bytes], width: int, whole: PlainRows | None = None
     ) -> tuple[list[list[Cell]] | TextRows, int] | None:
         """The quick way: finished cells, and how many of the lines they fill. A last row that is still open is left.
 
@@ -53,11 +54,7 @@ class Dialect:
         text, rows = self._separated(self._marked(data)) if lines else ("", 0)
         if not rows or (len(lines) > rows + 1 and self._any_swallows_rows(lines, marks, width)):
             return None
-        # Most files that are not plain show it in their first row.
-        may_be_taken = whole and whole(_copy_lines(text[: text.index(_ROW_END) + len(_ROW_END)], 1, width), 1)
-        found = (whole(_copy_lines(text, rows, width), rows) if whole and may_be_taken else None) or _columns(
-            text, rows, width
-        )
+        found = (whole and _whole_lines(text, rows, width, whole)) or _columns(text, rows, width)
         return (found, len(lines)) if found else None
 
     def _separated(self, text: str) -> tuple[str, int]:
@@ -164,6 +161,12 @@ def _columns(text: str, rows: int, width: int) -> list[list[Cell]] | None:
     if _has_blank_row(columns):
         return None
     return list(map(finished if _QUOTED_EMPTY in text else _with_nulls, columns))
+
+
+def _whole_lines(text: str, rows: int, width: int, whole: PlainRows) -> TextRows | None:
+    """Most files that are not plain show it in their first row, so that is tried alone."""
+    first_row = text[: text.index(_ROW_END) + len(_ROW_END)]
+    return whole(_copy_lines(text, rows, width), rows) if whole(_copy_lines(first_row, 1, width), 1) else None
 
 
 def _copy_lines(text: str, rows: int, width: int) -> bytes:
