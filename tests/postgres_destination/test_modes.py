@@ -120,7 +120,7 @@ def test_a_failed_run_changes_nothing_and_the_next_one_removes_its_staging(loade
 
 @pytest.mark.parametrize("held", [0, 1, 30_000])
 def test_an_upsert_never_scans_the_table_again_for_each_row(direct, held):
-    """The planner would, for a table that was nearly empty, although the rows that are added make it grow."""
+    """Publishing steers the planner, and a table that was nearly empty grows as its rows are added."""
     target = direct(mode="upsert", key=("id",))
     target.run([{"id": -id, "v": "old"} for id in range(held + 1)])
     target.sql("DELETE FROM t WHERE id = 0")

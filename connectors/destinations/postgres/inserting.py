@@ -63,7 +63,7 @@ class Insertion:
         return bool(is_unique)
 
     def _merge(self) -> None:
-        # A large table's hash would spill to disk. A small one would be scanned again for each row, as it grows.
+        # A large table's hash would spill to disk. With hashing off, a small one might be scanned for each row.
         [(size,)] = self._conn.execute("SELECT pg_relation_size(%s::oid)", [self._table.oid])
         for plan in ("hashjoin", "mergejoin") if size > _HASHED_BYTES else ("nestloop",):
             self._conn.execute(f"SET LOCAL enable_{plan} = off")
