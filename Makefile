@@ -32,7 +32,7 @@ chaos: $(VENV)/.dev servers
 	@[ $(BROKER) = redis ] || scripts/install-missing.sh services
 	CHAOS_SEEDS=$(SEEDS) CHAOS_FIRST=$(FIRST) CHAOS_BROKER=$(BROKER) CHAOS_START_METHOD=$(START_METHOD) \
 		$(BIN)/pytest -n $(TEST_PROCESSES) --maxschedchunk 1 \
-		tests/chaos/campaign.py$(if $(findstring command,$(origin SEEDS)$(origin FIRST)),::test_seeded_schedule)
+		tests/system/chaos/campaign.py$(if $(findstring command,$(origin SEEDS)$(origin FIRST)),::test_seeded_schedule)
 
 lint: $(VENV)/.dev links
 	$(BIN)/ruff check .
@@ -69,7 +69,7 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 .PHONY: fuzz soak
 
 fuzz: $(VENV)/.dev
-	PYTHONPATH=tests $(BIN)/python -m fuzz.run $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m system.fuzz.run $(ARGS)
 
 soak: $(VENV)/.dev servers
-	MINUTES=$(or $(MINUTES),30) $(BIN)/pytest -q -s tests/load/soak.py
+	MINUTES=$(or $(MINUTES),30) $(BIN)/pytest -q -s tests/system/load/soak.py

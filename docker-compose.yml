@@ -1,5 +1,5 @@
 # Copy .env.example to .env and fill it in, then: docker compose up --detach --build
-# docs/cluster.md has the rest.
+# docs/operations/cluster.md has the rest.
 
 x-cluster: &cluster
   ROWCALL_DATABASE_URL: postgresql://rowcall:${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD in .env}@postgres:5432/rowcall

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from psycopg import Connection, OperationalError
 
-from ..engine.receipts import receipt as receipt_of
+from ..engine.runs.receipts import receipt as receipt_of
 from ..records.receipt import LIVE, Receipt
 from ..service import failures, runs
 from .access import needs

@@ -43,7 +43,7 @@ def run(
 
     Exits with 0 when every row arrived, 3 when some failed, 1 when a run failed, and 2 when none was made.
     """
-    from ..engine.orders import place_orders
+    from ..engine.runs.orders import place_orders
     from ..service import projects, waiting
 
     parameters = options.assignments(param)

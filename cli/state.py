@@ -49,7 +49,7 @@ def state(words: Sequence[str], param: Sequence[str], file: Path, json: bool) ->
 def _print_state(conn: "Connection", syncs: list[str], *, json: bool) -> None:
     from ..service import state as states
 
-    marks = [mark for sync in syncs for mark in states.marks(conn, sync)]
+    marks = [mark for sync in syncs for mark in states.list_marks(conn, sync)]
     known = {sync: keys for sync in syncs if (keys := states.delivered_keys(conn, sync))}
     if json:
         for entry in [*marks, *({"sync": sync, "delivered_keys": keys} for sync, keys in known.items())]:

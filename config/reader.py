@@ -90,7 +90,9 @@ def _read(info: types.Type, node: Node, where: str) -> Any:
             values = [_read(info.item_type, item, where) for item in items]
             return values if isinstance(info, types.ListType) else tuple(values)
         case types.LiteralType():
-            return choose(node, [str(choice) for choice in info.values], where)
+            return choose(node, choices_in(info), where)
+        case types.EnumType():
+            return info.cls(choose(node, choices_in(info), where))
         case types.AnyType():
             return _untyped(node, where)
     return _read_scalar(info, node, where)
@@ -153,9 +155,13 @@ def _read_struct(info: types.StructType, node: Node, where: str, also: Collectio
     return _refuse_if_raises(lambda fields: info.cls(**fields), values, node, where)
 
 
+def choices_in(info: types.LiteralType | types.EnumType) -> list[str]:
+    return list(map(str, info.values if isinstance(info, types.LiteralType) else info.cls))
+
+
 def _choices_of(info: types.Type) -> str:
-    if isinstance(info, types.LiteralType):
-        return f": one of {', '.join(map(str, info.values))}"
+    if isinstance(info, types.LiteralType | types.EnumType):
+        return f": one of {', '.join(choices_in(info))}"
     if isinstance(info, types.UnionType):
         return f", with a `type` of {', '.join(str(m.tag) for m in info.types if isinstance(m, types.StructType))}"
     return ""

@@ -9,6 +9,7 @@ from msgspec import inspect as types
 
 from .for_each import ForEach
 from .project import Side, Types, Unusable
+from .reader import choices_in
 from .sync import EndpointSettings, SyncOptions
 from .units import format_duration
 
@@ -94,8 +95,8 @@ class _Writer:
             case types.ListType() | types.VarTupleType():
                 item = self._value(info.item_type)
                 return {"if": {"type": ["array", "null"]}, "then": {"items": item}, "else": item}
-            case types.LiteralType():
-                return _choice([str(choice) for choice in info.values])
+            case types.LiteralType() | types.EnumType():
+                return _choice(choices_in(info))
             case types.AnyType():
                 return {}
             case types.BoolType():

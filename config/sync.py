@@ -10,6 +10,7 @@ from ..records.rows import Scalar
 from .changes import Incremental
 from .fields import Allowance, HttpUrl, RowExpression, Settings, Text, checked
 from .for_each import ForEach
+from .modes import Mode
 from .schedules import check_schedule, check_timezone
 
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -44,7 +45,7 @@ class Notify(Settings, frozen=True):
 class SyncOptions(Settings, frozen=True, kw_only=True):
     """The keys of a sync, other than its two ends."""
 
-    mode: Literal["append", "upsert", "replace", "mirror"]
+    mode: Mode
     key: tuple[Text, ...] = ()
     types: dict[str, Annotated[str, checked(_check_type_name)]] = {}
     parameters: dict[str, Scalar] = {}
@@ -65,16 +66,13 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     where: RowExpression | None = None
 
     @property
-    def upserts(self) -> bool:
-        return self.mode in ("upsert", "mirror")
-
-    @property
     def tracks_keys(self) -> bool:
-        return self.changes_only or self.mode == "mirror"
+        return self.changes_only or self.mode.mirrors
 
     def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "mode", Mode(self.mode))  # A plug-in's tests may give it as text.
         self._check_changes()
-        if self.upserts and not self.key:
+        if self.mode.upserts and not self.key:
             raise ValueError(f"needs a `key` for `mode: {self.mode}`, such as `key: [id]`")
         if len(set(self.key)) < len(self.key):
             raise ValueError("names a field twice in `key`")
@@ -83,16 +81,16 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
                 raise ValueError(f"has the parameter {name!r}, but names hold only letters, digits and underscores")
 
     def _check_changes(self) -> None:
-        if self.incremental and self.mode in ("replace", "mirror"):
+        if self.incremental and self.mode.removes_rows:
             raise ValueError(
                 f"cannot be `incremental` with `mode: {self.mode}`, which would remove every row that it did not "
                 "read. Use `mode: upsert`, or read everything with `mode: mirror` and `changes_only: true`"
             )
-        if self.changes_only and self.mode == "replace":
+        if self.changes_only and self.mode.replaces:
             raise ValueError("cannot have `changes_only` with `mode: replace`; use `mode: mirror`")
         if self.changes_only and not self.key:
             raise ValueError("needs a `key` for `changes_only`, such as `key: [id]`")
-        if self.on_delete == "clear" and not (self.mode == "mirror" and self.columns.keys() - set(self.key)):
+        if self.on_delete == "clear" and not (self.mode.mirrors and self.columns.keys() - set(self.key)):
             raise ValueError("needs `mode: mirror`, and `columns` to name the fields to blank, for `on_delete: clear`")
         for name in self.key if self.columns else ():
             if name not in self.columns:

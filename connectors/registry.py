@@ -19,7 +19,6 @@ from ..records.errors import PermanentError
 from ..records.sources import MessageSource, PagedSource, StreamSource
 from .context import Context
 
-_BUILT_IN = f"{__package__}.builtin"
 _all_entry_points = cache(entry_points)
 
 log = logging.getLogger(__name__)
@@ -37,9 +36,9 @@ class Connector:
 def _entry_points(side: Side) -> dict[str, list[EntryPoint]]:
     """Those that claim each name. A built-in's name is its own."""
     claims: dict[str, list[EntryPoint]] = {}
-    for point in sorted(_all_entry_points().select(group=f"rowcall.{side}s"), key=lambda p: p.module != _BUILT_IN):
+    for point in sorted(_all_entry_points().select(group=f"rowcall.{side}s"), key=_is_plug_in):
         earlier = claims.setdefault(point.name, [])
-        if earlier and earlier[0].module == _BUILT_IN:
+        if earlier and not _is_plug_in(earlier[0]):
             log.warning(
                 f"The plug-in {_owner(point)} offers a {side} of type `{point.name}`, which is built in. "
                 "The built-in one is used; the plug-in's needs another name."
@@ -47,6 +46,10 @@ def _entry_points(side: Side) -> dict[str, list[EntryPoint]]:
         else:
             earlier.append(point)
     return claims
+
+
+def _is_plug_in(point: EntryPoint) -> bool:
+    return not point.module.startswith(f"{__package__}.")
 
 
 def _owner(point: EntryPoint) -> str:

@@ -1,7 +1,6 @@
 """All that a plug-in imports. Rowcall itself never imports this, and other modules may move."""
 
 from ..config.changes import Incremental
-from ..config.client import ClientSettings
 from ..config.fields import HttpUrl, JsonPath, Positive, Settings, Text
 from ..config.sync import EndpointSettings, SyncOptions
 from ..records.columns import Columns
@@ -21,8 +20,9 @@ from ..records.poison import Poison, Unreadable
 from ..records.rows import Row, parse_json, to_json
 from ..records.sources import Bounded, Chunk, Page, PagedSource, Paging, Parted, Quota, Rereading, StreamSource
 from .context import Context
-from .http.client import HttpClient
 from .registry import Connector
+from .shared.http.client import HttpClient
+from .shared.http.settings import ClientSettings
 
 __all__ = [
     "Batch",

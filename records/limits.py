@@ -1,4 +1,4 @@
-"""The sizes that several sources share. docs/limits.md lists them."""
+"""The sizes that several sources share. docs/reference/limits.md lists them."""
 
 MB = 2**20
 MAX_ROW_BYTES = 16 * MB  # A file's row, a message, or a request of pushed rows.

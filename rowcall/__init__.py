@@ -25,7 +25,7 @@ def run(
     # Imported here, so that `import rowcall` and `rowcall --help` stay quick.
     from pathlib import Path
 
-    from .engine.orders import place_orders
+    from .engine.runs.orders import place_orders
     from .service import projects, waiting
 
     syncs = projects.load(Path(file)).select([sync])

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install the two OData servers that tests/odata reads from, into build/odata-servers.
+# Install the two OData servers that tests/connectors/odata reads from, into build/odata-servers.
 #   Pyslet (BSD) speaks version 2, and simple-odata-server (MIT) over NeDB (MIT) version 4.
 set -eu
 cd "$(dirname "$0")/.."

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from ..connectors.testing import PagedApi, Reply, Row
-from ..engine.orders import place_orders
+from ..engine.runs.orders import place_orders
 from . import projects, waiting
 from .reports import Report
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import msgspec
 from psycopg import Connection
 
+from ..config.modes import Mode
 from ..config.sync import Sync
-from ..engine.lifecycle import may_have_published
-from ..engine.orders import Order, Retry, place_orders, start
-from ..engine.receipts import count_owed
+from ..engine.runs.lifecycle import may_have_published
+from ..engine.runs.orders import Order, Retry, place_orders, start
+from ..engine.runs.receipts import count_owed
 from ..records.errors import Conflict, UsageError
 from ..records.receipt import FailedRecordReport
 from ..records.rows import parse_json, restored, source_of
@@ -108,7 +109,7 @@ def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
 
 def _for_retry(sync: Sync) -> Sync:
     """A retry's few rows are added to what a `replace` left, and may well all fail again."""
-    return msgspec.structs.replace(sync, mode="append" if sync.mode == "replace" else sync.mode, max_failed=None)
+    return msgspec.structs.replace(sync, mode=Mode.APPEND if sync.mode.replaces else sync.mode, max_failed=None)
 
 
 def left_out_of(conn: Connection, retry: Run) -> tuple[int, int]:

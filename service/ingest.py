@@ -13,7 +13,7 @@ from itertools import islice
 import msgspec
 from psycopg import Connection
 
-from ..config.ingest import IngestSourceSettings
+from ..connectors.ingest.settings import IngestSourceSettings
 from ..records.errors import UsageError
 from ..records.limits import MB
 from ..records.sources import Message

@@ -4,7 +4,7 @@ from typing import Any, TypedDict
 
 from psycopg import Connection
 
-from ..engine.receipts import receipts
+from ..engine.runs.receipts import receipts
 from ..records.errors import Conflict, UsageError
 from ..records.receipt import FailedRecordReport, Receipt
 from ..store import run_lists

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..config.sync import Sync
-from ..engine.orders import place_orders
-from ..engine.preview import Preview
+from ..engine.read.preview import Preview
+from ..engine.runs.orders import place_orders
 from ..records.errors import RowcallError, SyncError, UsageError
 from ..records.rows import Row
 from . import projects, stores
@@ -42,7 +42,7 @@ def forecasts(
             counts.update({name: counts[name] + number for name, number in (met | {"read": sum(met.values())}).items()})
             forecast.rows += step.rows[: shown - len(forecast.rows)]
             yield forecast
-        for key in preview.absent_keys() if sync.mode == "mirror" and not counts["unreadable"] else ():
+        for key in preview.absent_keys() if sync.mode.mirrors and not counts["unreadable"] else ():
             counts["delete"] += 1
             forecast.deletes += [key][: shown - len(forecast.deletes)]
         forecast.is_whole, forecast.deletes_wait = True, preview.may_have_skipped

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from psycopg import Connection
 
-from ..engine.receipts import receipt, receipt_owing, receipts
+from ..engine.runs.receipts import receipt, receipt_owing, receipts
 from ..records.receipt import Receipt
 from ..store import runs, slices, workers
 from ..store.runs import Run

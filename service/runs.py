@@ -6,8 +6,8 @@ from psycopg import Connection
 
 from ..config.parameters import check_job_run_id
 from ..config.sync import Sync
-from ..engine import lifecycle
-from ..engine.orders import Order, place_orders, start
+from ..engine.runs import lifecycle
+from ..engine.runs.orders import Order, place_orders, start
 from ..records.errors import Conflict, NotFound
 from ..records.receipt import SUCCEEDED
 from ..store import definitions, runs

@@ -11,11 +11,11 @@ from psycopg import Connection
 
 from ..config.parameters import bind_parameters
 from ..config.sync import Sync
-from ..engine import lifecycle
+from ..engine.runs import lifecycle
 from ..records.errors import Conflict, UsageError
 from ..records.moments import from_epoch, iso, to_number
 from ..records.rows import Scalar
-from ..store import bookmarks, cursors, definitions, keys, runs, slices
+from ..store import bookmarks, definitions, keys, marks, runs, slices
 from ..store.memory import parameter_set
 
 
@@ -29,10 +29,10 @@ class Mark(TypedDict):
     set_at: str
 
 
-def marks(conn: Connection, sync: str) -> list[Mark]:
+def list_marks(conn: Connection, sync: str) -> list[Mark]:
     """Where addresses have changed, only what the latest run left."""
     latest: dict[tuple[str, int], Mark] = {}
-    for standing in cursors.standings(conn, sync):
+    for standing in marks.standings(conn, sync):
         value = standing.mark
         mark = Mark(
             sync=sync,
@@ -62,7 +62,7 @@ def set_mark(conn: Connection, sync: Sync, value: str, parameters: Mapping[str, 
         raise UsageError(f"{error}.") from None
     [bound] = bind_parameters([sync], parameters)
     with _between_runs(conn, sync.name):
-        cursors.set_by_hand(
+        marks.set_by_hand(
             conn, sync.name, parameter_set(bound), to_number(moment), is_time=isinstance(moment, datetime)
         )
 
@@ -71,7 +71,7 @@ def reset(conn: Connection, sync: Sync, parameters: Mapping[str, object]) -> Non
     """For every set of parameters, unless some are given. A mirror still knows which keys are its own."""
     [bound] = bind_parameters([sync], parameters)
     with _between_runs(conn, sync.name):
-        cursors.forget(conn, sync.name, parameter_set(bound) if parameters else None)
+        marks.forget(conn, sync.name, parameter_set(bound) if parameters else None)
         keys.doubt_all(conn, sync.name)
 
 

@@ -9,7 +9,7 @@ from psycopg import Connection
 
 from ..config import environment
 from ..config.sync import Sync
-from ..engine.cleanup import clean_up
+from ..engine.runs.cleanup import clean_up
 from ..store import database, definitions, migrations
 from . import projects
 

@@ -7,11 +7,11 @@ from psycopg import Connection
 
 from ..config.reader import plain_scalar
 from ..config.sync import Sync
-from ..engine.shaping import Shaper
+from ..engine.transform.shaping import Shaper
 from ..records.errors import UsageError
 from ..records.identity import identity
 from ..records.moments import iso
-from ..store import failed_records, keys, marks, owed, runs
+from ..store import failed_records, journal, keys, owed, runs
 from ..store.runs import Run
 
 Outcome = Literal["delivered", "unchanged", "filtered", "failed", "deleted", "not_published"]
@@ -44,7 +44,7 @@ def trace(conn: Connection, sync: Sync, values: Sequence[str]) -> Trace:
     key = identity(Shaper(sync).fold_key(dict(zip(sync.key, parts, strict=True))), sync.key)
     events = [
         _event(conn, runs.get(conn, run_id), fate, key)
-        for run_id, fate in marks.last_fates(conn, sync.name, key, _EVENTS_SHOWN)
+        for run_id, fate in journal.last_fates(conn, sync.name, key, _EVENTS_SHOWN)
     ]
     is_owed = owed.has(conn, sync.name, key)
     # These two outlive the runs that they come from.
@@ -58,7 +58,7 @@ def trace(conn: Connection, sync: Sync, values: Sequence[str]) -> Trace:
     )
 
 
-def _event(conn: Connection, run: Run, fate: marks.Fate, key: int) -> Event:
+def _event(conn: Connection, run: Run, fate: journal.Fate, key: int) -> Event:
     event = Event(outcome="delivered", job_run_id=run.job_run_id, at=iso(run.ended_at or run.created_at))
     if fate in ("unchanged", "filtered", "deleted"):
         event["outcome"] = fate

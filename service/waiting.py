@@ -8,7 +8,7 @@ from pathlib import Path
 from psycopg import Connection
 
 from ..config import environment
-from ..engine.orders import Order
+from ..engine.runs.orders import Order
 from ..records.errors import Unavailable
 from ..store import notifications
 from ..store import runs as stored_runs

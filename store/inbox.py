@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from psycopg import Connection
 
 from ..records.sources import Message
-from .marks import array_literal
+from .journal import array_literal
 from .planner import without
 from .runs import IS_IDLE, Run
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from psycopg import Connection
 
 from ..records.identity import LOWEST_KEYED, digest
-from .marks import array_literal, identities_with
+from .journal import array_literal, identities_with
 from .memory import Memory
 from .planner import without
 

@@ -1,129 +1,133 @@
-"""What a run has seen: its pages and cursors, and its rows' identities by what became of them."""
+"""Incremental marks. A run moves its own copy, which becomes the mark when the run's rows are published."""
 
-from typing import Literal
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
 
-import msgspec
 from psycopg import Connection
+from psycopg.rows import class_row
 
-from ..records.identity import LOWEST_KEYED, is_hashed
-from ..records.outcome import Outcome
-from .runs import Run
+from ..records.sifting import Reach
+from .memory import Memory, state_by_hand
 
-Fate = Literal["read", "sent", "unchanged", "filtered", "deleted"]
-
-RUNS_TRACED = 100
+_NEW_READ = "c.reading_in IS DISTINCT FROM %(generation)s"
 
 
-def array_literal(numbers: list[int]) -> str:
-    """Many times faster than psycopg's own list adapter."""
-    return "{" + msgspec.json.encode(numbers)[1:-1].decode() + "}"
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cursor:
+    is_time: bool = True
+    mark: Decimal | None = None
+    floor: Decimal | None = None
+    generation: int | None = None
+    shape: int | None = None
+    is_bounded: bool = False  # Whether the source has given this read a ceiling, which may be None.
+    ceiling: Decimal | None = None
 
 
-def identities_with(*fates: Fate) -> str:
-    """A query for those of the run `%(run)s`."""
-    listed = ", ".join(f"'{fate}'" for fate in fates)
-    return f"SELECT unnest(identities) AS identity FROM sync_marks WHERE run_id = %(run)s AND fate IN ({listed})"
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Standing:
+    state: int
+    part: int
+    parameters: str
+    label: str
+    is_time: bool
+    mark: Decimal | None
+    is_by_hand: bool
+    moved_at: datetime
 
 
-def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) -> None:
-    progress, sifted = outcome.progress, outcome.progress.sifted
-    identities = progress.identities if with_identities else []
-    if progress.marks or identities:
-        contents = array_literal(sifted.contents) if sifted and sifted.contents else None
-        records = msgspec.json.encode(sifted.records).decode() if sifted and sifted.records else None
-        span = _span(identities) if progress.marks else None
-        conn.execute(
-            """
-            INSERT INTO sync_marks VALUES (%s, %s, %s::bigint[], %s::bigint[], 'sent', %s::bigint[],
-                                           nullif(ARRAY(SELECT json_array_elements_text(%s::json)), '{}'),
-                                           %s::int8range)
-            """,
-            [
-                run.id,
-                outcome.position,
-                array_literal(progress.marks),
-                array_literal(identities),
-                contents,
-                records,
-                span,
-            ],
-        )
-    if sifted:
-        note(conn, run.id, "read", sifted.read)
-    if sifted and (run.snapshot.key or run.is_retry):
-        note(conn, run.id, "unchanged", sifted.unchanged)
-        note(conn, run.id, "filtered", sifted.filtered)
-
-
-def _span(identities: list[int]) -> str | None:
-    if not identities:
-        return "empty"
-    # Hashed keys lie all over, so their spans would prove nothing.
-    if is_hashed(identities[0]) or len(set(identities)) < len(identities) or is_hashed(highest := max(identities)):
-        return None
-    return f"[{min(identities)},{highest}]"
-
-
-def note(conn: Connection, run_id: int, fate: Fate, identities: list[int]) -> None:
-    if identities:
-        query = "INSERT INTO sync_marks VALUES (%s, 0, '{}', %s::bigint[], %s)"
-        conn.execute(query, [run_id, array_literal(identities), fate])
-
-
-def seen(conn: Connection, run_id: int) -> set[int]:
-    query = "SELECT marks FROM sync_marks WHERE run_id = %s AND fate = 'sent'"
-    return {mark for (marks,) in conn.execute(query, [run_id]) for mark in marks}
-
-
-def repeated_keys(conn: Connection, run_id: int, fate: Fate) -> int:
-    """How many rows had a key that an earlier row had."""
-    # Where the source sorts by its key, the batches' spans show that none did, and nothing needs sorting.
-    [(lie_apart,)] = conn.execute(
+def find(conn: Connection, memory: Memory, part: int) -> Cursor:
+    found = conn.cursor(row_factory=class_row(Cursor)).execute(
         """
-        SELECT bool_and(span IS NOT NULL AND NOT span && before)
-          FROM (SELECT span, lag(span, 1, 'empty') OVER (ORDER BY span) AS before
-                  FROM sync_marks WHERE run_id = %s AND fate = %s) batches
+        SELECT coalesce(hand.is_time, c.is_time, true) AS is_time, coalesce(hand.mark, c.mark) AS mark, c.floor,
+               c.generation, c.shape, c.ceiling,
+               coalesce(c.is_bounded AND c.reading_in = %(generation)s, false) AS is_bounded
+          FROM (SELECT) AS always
+          LEFT JOIN sync_cursors c ON c.state = %(state)s AND c.part = %(part)s
+          LEFT JOIN sync_cursors hand ON hand.state = %(by_hand)s AND hand.part = 0
         """,
-        [run_id, fate],
+        memory.values(part=part),
     )
-    if lie_apart:
-        return 0
-    [(repeats,)] = conn.execute(
-        f"SELECT count(*) - count(DISTINCT identity) FROM ({identities_with(fate)}) seen WHERE identity >= %(lowest)s",
-        {"run": run_id, "lowest": LOWEST_KEYED},
-    )
-    return int(repeats)
+    return found.fetchall()[0]
 
 
-def last_fates(conn: Connection, sync: str, identity: int, limit: int) -> list[tuple[int, Fate]]:
-    """The latest runs that met a key, and what they did with it."""
-    return conn.execute(
-        """
-        SELECT DISTINCT ON (run_id) run_id, fate FROM sync_marks
-         WHERE run_id IN (SELECT id FROM sync_runs WHERE sync = %s ORDER BY id DESC LIMIT %s)
-           AND fate <> 'read' AND %s = ANY(identities)
-         ORDER BY run_id DESC, fate IN ('sent', 'deleted') DESC LIMIT %s
-        """,
-        [sync, RUNS_TRACED, identity, limit],
-    ).fetchall()
-
-
-def keep_for_tracing(conn: Connection, run: Run) -> None:
-    """After a success. A run that sends every row outdates all that earlier ones sent."""
-    sync = run.snapshot
-    reads_all = not (sync.incremental or run.reads_inbox or run.is_retry)
-    outdated = ["unchanged", *["filtered"] * reads_all, *["sent"] * (reads_all and not sync.changes_only)]
+def fix_ceiling(conn: Connection, memory: Memory, part: int, ceiling: Decimal | None) -> None:
+    """A read keeps its first ceiling, since a later one would not hold for what it has read already."""
     conn.execute(
         """
-        DELETE FROM sync_marks
-         USING (SELECT id, row_number() OVER (ORDER BY id DESC) AS age
-                  FROM (SELECT id FROM sync_runs WHERE sync = %(sync)s ORDER BY id DESC LIMIT 10 * %(traced)s) recent) r
-         WHERE run_id = r.id AND (age > %(traced)s OR fate = 'read' OR NOT %(keyed)s
-                                  OR (age > 1 AND fate = ANY(%(outdated)s)))
+        INSERT INTO sync_cursors AS c (state, part, sync, parameters, reading_in, ceiling, is_bounded)
+        VALUES (%(state)s, %(part)s, %(sync)s, %(parameters)s, %(generation)s, %(ceiling)s, true)
+            ON CONFLICT (state, part) DO UPDATE
+           SET reading_in = %(generation)s, ceiling = %(ceiling)s, is_bounded = true, next_mark = NULL
+         WHERE coalesce(c.reading_in, 0) < %(generation)s
         """,
-        {"sync": run.sync, "traced": RUNS_TRACED, "keyed": bool(sync.key), "outdated": outdated},
+        memory.values(part=part, ceiling=ceiling),
     )
 
 
-def remove_all(conn: Connection, run_id: int) -> None:
-    conn.execute("DELETE FROM sync_marks WHERE run_id = %s", [run_id])
+def reach(conn: Connection, memory: Memory, reaches: list[Reach]) -> None:
+    furthest = {reach.part: reach for reach in reaches}  # Within a slice, they only rise.
+    conn.cursor().executemany(
+        f"""
+        INSERT INTO sync_cursors AS c (state, part, sync, parameters, label, is_time, reading_in, next_mark)
+        VALUES (%(state)s, %(part)s, %(sync)s, %(parameters)s, %(label)s, %(is_time)s, %(generation)s, %(mark)s)
+            ON CONFLICT (state, part) DO UPDATE
+           SET label = %(label)s, reading_in = %(generation)s, is_bounded = c.is_bounded AND NOT {_NEW_READ},
+               is_time = CASE WHEN excluded.next_mark IS NULL THEN c.is_time ELSE excluded.is_time END,
+               next_mark = greatest(excluded.next_mark, CASE WHEN NOT {_NEW_READ} THEN c.next_mark END)
+        """,
+        [memory.values(part=r.part, label=r.label, is_time=r.is_time, mark=r.mark) for r in furthest.values()],
+    )
+
+
+def advance(conn: Connection, memory: Memory, lookback: timedelta, *, shape: int, may_lower_floor: bool) -> None:
+    conn.execute(
+        """
+        UPDATE sync_cursors
+           SET mark = greatest(mark, next_mark), generation = reading_in, moved_at = now(), target = %(target)s,
+               shape = %(shape)s,
+               floor = greatest(CASE WHEN NOT %(may_lower)s THEN floor END, greatest(mark, next_mark) - %(lookback)s)
+         WHERE state = %(state)s AND reading_in = %(generation)s
+        """,
+        memory.values(lookback=Decimal(str(lookback.total_seconds())), shape=shape, may_lower=may_lower_floor),
+    )
+    conn.execute("DELETE FROM sync_cursors WHERE state = %(by_hand)s", memory.values())
+
+
+def standings(conn: Connection, sync: str) -> list[Standing]:
+    found = conn.cursor(row_factory=class_row(Standing)).execute(
+        """
+        SELECT state, part, parameters, label, is_time, mark, generation IS NULL AS is_by_hand, moved_at
+          FROM sync_cursors WHERE sync = %s AND moved_at IS NOT NULL ORDER BY parameters, label, moved_at DESC
+        """,
+        [sync],
+    )
+    return found.fetchall()
+
+
+def set_by_hand(conn: Connection, sync: str, parameters: str, mark: Decimal, *, is_time: bool) -> None:
+    forget(conn, sync, parameters)
+    conn.execute(
+        """
+        INSERT INTO sync_cursors (state, part, sync, parameters, is_time, mark, moved_at)
+        VALUES (%s, 0, %s, %s, %s, %s, now())
+        """,
+        [state_by_hand(sync, parameters), sync, parameters, is_time, mark],
+    )
+
+
+def forget(conn: Connection, sync: str, parameters: str | None) -> None:
+    """None stands for every parameter set."""
+    _forget(conn, "coalesce(parameters = %(parameters)s, true)", {"sync": sync, "parameters": parameters})
+
+
+def forget_target(conn: Connection, memory: Memory) -> None:
+    """Under every parameter set whose rows went there."""
+    _forget(conn, "(state = %(state)s OR target = %(target)s)", memory.values())
+
+
+def _forget(conn: Connection, condition: str, values: dict[str, Any]) -> None:
+    states = f"SELECT state FROM sync_cursors WHERE sync = %(sync)s AND {condition}"
+    for table in ("sync_seen_rows", "sync_bookmarks", "sync_cursors"):
+        conn.execute(f"DELETE FROM {table} WHERE state IN ({states})", values)

@@ -11,7 +11,7 @@ from psycopg import Connection
 from ..records.identity import LOWEST_KEYED, identity
 from ..records.outcome import Outcome
 from ..records.rows import Row, kept_json, parse_json
-from .marks import array_literal, identities_with
+from .journal import array_literal, identities_with
 from .planner import without
 from .runs import Run
 
@@ -90,7 +90,7 @@ def exist(conn: Connection, run: Run) -> bool:
 def settle_published(conn: Connection, run: Run) -> None:
     """A published run supersedes what was owed for the rows it read, and owes those whose last version failed."""
     with without(conn, "nestloop"):
-        if run.snapshot.mode == "replace":
+        if run.snapshot.mode.replaces:
             conn.execute(f"DELETE FROM sync_owed_rows o WHERE {_OF_THE_RUN}", _values(run))
         elif exist(conn, run):
             conn.execute(

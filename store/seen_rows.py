@@ -6,7 +6,7 @@ import msgspec
 from psycopg import Connection
 
 from ..records.sifting import Seen
-from .marks import array_literal
+from .journal import array_literal
 from .memory import Memory
 from .planner import without
 

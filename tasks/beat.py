@@ -8,8 +8,8 @@ from celery.beat import ScheduleEntry, Scheduler, Service
 from kombu.exceptions import OperationalError
 
 from ..config import environment
-from ..engine.cleanup import clean_up
-from ..engine.ticks import start_due_runs
+from ..engine.runs.cleanup import clean_up
+from ..engine.runs.triggers import start_due_runs
 from ..records.errors import Unavailable, UsageError
 from ..store import database, migrations
 from .app import app

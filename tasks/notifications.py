@@ -2,7 +2,7 @@
 
 import logging
 
-from ..engine.notifying import notify
+from ..engine.runs.notify import notify
 from ..records.errors import Unavailable
 from .app import app
 

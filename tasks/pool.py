@@ -11,7 +11,7 @@ from typing import Any
 from celery import current_app, signals
 
 from ..connectors.registry import preload
-from ..engine import turn
+from ..engine.worker import turn
 from ..records.errors import Unavailable
 from ..store.sync_settings import delegate
 from .logs import configure_logging

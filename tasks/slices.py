@@ -6,11 +6,11 @@ from celery import signals
 from celery.worker import state
 from kombu.exceptions import OperationalError
 
-from ..engine.finish import finish
-from ..engine.plan import plan
-from ..engine.pump import pump
-from ..engine.sweep import Errand, Sweeper
-from ..engine.turn import take_turn
+from ..engine.runs.sweep import Errand, Sweeper
+from ..engine.worker.finish import finish
+from ..engine.worker.plan import plan
+from ..engine.worker.pump import pump
+from ..engine.worker.turn import take_turn
 from ..records.errors import Unavailable
 from ..store import database
 from .app import app

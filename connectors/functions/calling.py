@@ -14,7 +14,7 @@ from ...config.project import Side
 from ...records.errors import ErrorCode, PermanentError, TransientError
 from ...records.limits import MAX_REPLY_BYTES, MB
 from ...records.rows import parse_input, to_json
-from ..programs import Group, how_it_ended, reap
+from ..shared.programs import Group, how_it_ended, reap
 
 _EXIT_SECONDS = 10
 _FAILED: dict[Side, ErrorCode] = {"source": "source_refused", "destination": "destination_refused"}

@@ -14,7 +14,7 @@ import msgspec
 
 from ...records.poison import Unreadable, row_from_cells
 from ...records.rows import Row
-from ..driver_values import plain
+from ..shared.driver_values import plain
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _SPELT_OUT = (float, Decimal, bytes, bytearray, memoryview, date, time, timedelta, UUID, PurePath)

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 from ...records.columns import Columns
 from ...records.rows import Row, parse_input
-from ..json_columns import ColumnsDecoder
+from ..shared.json_columns import ColumnsDecoder
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 

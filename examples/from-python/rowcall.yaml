@@ -1,4 +1,4 @@
-# The sync that load_orders.py runs. See docs/how-to/from-python.md.
+# The sync that load_orders.py runs. See docs/guides/from-python.md.
 syncs:
   daily_orders:
     source: {type: file, path: "orders/{day}.jsonl"}

@@ -1,4 +1,4 @@
-# Issues, comments and reactions of three repositories. See docs/how-to/github-issues.md.
+# Issues, comments and reactions of three repositories. See docs/guides/github-issues.md.
 sources:
   github:
     type: http

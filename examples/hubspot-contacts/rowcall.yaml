@@ -1,4 +1,4 @@
-# A warehouse query, mirrored to HubSpot's contacts. See docs/how-to/hubspot-contacts.md.
+# A warehouse query, mirrored to HubSpot's contacts. See docs/guides/hubspot-contacts.md.
 syncs:
   active_customers:
     source:

@@ -1,4 +1,4 @@
-# A spreadsheet's export, into a table that exists. See docs/how-to/spreadsheet-csv.md.
+# A spreadsheet's export, into a table that exists. See docs/guides/spreadsheet-csv.md.
 syncs:
   invoices:
     source:

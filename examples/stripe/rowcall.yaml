@@ -1,4 +1,4 @@
-# Twenty of Stripe's lists. See docs/how-to/stripe.md.
+# Twenty of Stripe's lists. See docs/guides/stripe.md.
 sources:
   stripe:
     type: http

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from psycopg import Cursor
 
-from rowcall.engine import lifecycle
+from rowcall.engine.runs import lifecycle
 from rowcall.records.outcome import FailedRecord
 from rowcall.records.poison import Unreadable
 from rowcall.records.rows import parse_json

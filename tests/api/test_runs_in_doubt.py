@@ -2,7 +2,7 @@
 
 import pytest
 
-from rowcall.engine import lifecycle, unattended
+from rowcall.engine.runs import lifecycle, triggers
 from rowcall.records.receipt import Proven
 from rowcall.service import failures, runs, stores
 from rowcall.store import runs as stored_runs
@@ -73,6 +73,6 @@ def test_newly_pushed_rows_resume_a_retry_that_may_have_published_so_that_it_is_
         retry = failures.retry_applied(conn, failures.subject(conn, None, project.sync), {}, None)
         lose_touch(conn, retry, "worker_lost")
         with conn.transaction():
-            unattended.start(conn, project.sync, cause="ingest")
+            triggers.start(conn, project.sync, cause="ingest")
     listed = client.records("/v1/runs", sync=project.sync)
     assert [(receipt["job_run_id"], receipt["status"]) for receipt in listed] == [(retry.job_run_id, "queued")]

@@ -2,7 +2,7 @@ import pytest
 
 from rowcall import UsageError
 from rowcall.config.parameters import bind_parameters, parse_assignment
-from rowcall.engine.orders import place_orders
+from rowcall.engine.runs.orders import place_orders
 
 
 @pytest.fixture

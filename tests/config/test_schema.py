@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,8 +12,8 @@ from rowcall.config.schema import project_schema
 from rowcall.config.sync import EndpointSettings
 from rowcall.connectors.registry import settings_types
 from rowcall.service import projects
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 VALIDATOR = Draft7Validator(project_schema(settings_types()))
 FILES = [ROOT / "service" / "example.yaml", *sorted(ROOT.glob("examples/*/rowcall.yaml"))]
 SHOWN = {

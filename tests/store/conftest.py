@@ -1,7 +1,7 @@
 import pytest
 
 from rowcall.config.sync import Endpoint, Sync
-from rowcall.engine.orders import Order
+from rowcall.engine.runs.orders import Order
 from rowcall.service import runs, stores
 
 

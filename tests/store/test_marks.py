@@ -2,7 +2,7 @@ from random import Random
 
 from rowcall.records.identity import identity
 from rowcall.records.outcome import Outcome, Progress
-from rowcall.store import marks
+from rowcall.store import journal
 
 
 def test_repeated_keys_are_counted_however_they_fall_into_batches(conn, enqueue):
@@ -12,12 +12,12 @@ def test_repeated_keys_are_counted_however_they_fall_into_batches(conn, enqueue)
         starts = random.choices(range(len(keys)), k=3)
         batches = [keys[start : start + random.randrange(12) : random.choice([1, 5])] for start in starts]
         batches[0] += batches[0][: random.random() < 0.1]
-        marks.remove_all(conn, run.id)
+        journal.remove_all(conn, run.id)
         for batch in batches:
             identities = [identity({"id": key}, ["id"]) for key in batch]
             progress = Progress(checkpoint=b"", read=len(batch), done=False, marks=[1], identities=identities)
-            marks.add(conn, run, Outcome(number=1, position=0, progress=progress, failed=[]), with_identities=True)
+            journal.add(conn, run, Outcome(number=1, position=0, progress=progress, failed=[]), with_identities=True)
         read = [key for batch in batches for key in batch]
         counts.add(repeats := len(read) - len(set(read)))
-        assert marks.repeated_keys(conn, run.id, "sent") == repeats, batches
+        assert journal.repeated_keys(conn, run.id, "sent") == repeats, batches
     assert {0, 1, 2} <= counts

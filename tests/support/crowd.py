@@ -2,7 +2,7 @@
 
 import time
 
-from rowcall.engine.orders import place_orders
+from rowcall.engine.runs.orders import place_orders
 from rowcall.service import projects, runs, stores
 
 from .processes import PATIENCE_SECONDS

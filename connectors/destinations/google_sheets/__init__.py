@@ -1,5 +1,0 @@
-"""The `google_sheets` destination."""
-
-from .destination import GoogleSheetsDestination
-
-__all__ = ["GoogleSheetsDestination"]

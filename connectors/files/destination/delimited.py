@@ -1,0 +1,119 @@
+"""CSV. A part holds finished cells between two bytes that UTF-8 never uses, so joining needs no parser."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import IO, Any
+
+from ....records.errors import PermanentError
+from ....records.rows import Row, encoder
+from ....records.spreadsheet import FORMULA_STARTS, safe_cell
+from ...shared.cells import as_json, as_text, blaming, columns_of
+from .formats import Unreadable, check_some_column
+from .old_csv import OldCsv
+from .parts import Part
+
+_CELL, _ROW = b"\xff", b"\xfe"
+# Every usual delimiter, so that no reader's guess cuts a cell in two, or finds a formula in the middle of one.
+_NEEDS_QUOTES = re.compile('[",;\t\r\n\0\ufeff]')
+_MAY_RUN = re.compile(rf"\0\s*[{re.escape(''.join(FORMULA_STARTS))}]")
+_RECORDS_A_WRITE = 200
+
+
+class Csv:
+    def __init__(self, declared: Iterable[str], *, delimiter: str, spreadsheet_safe: bool) -> None:
+        self._declared = list(declared)
+        self._delimiter = delimiter
+        self._spreadsheet_safe = spreadsheet_safe
+
+    def inspect(self, old: IO[bytes]) -> bytes:
+        OldCsv(old, self._delimiter)
+        return b""
+
+    def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
+        columns = {}
+        for name, values in columns_of(rows, types):
+            with blaming(name):
+                is_json = types.get(name, "").lower() in ("json", "jsonb")
+                columns[name] = self._cells(list(map(_string_as_json, values)) if is_json else values)
+        lines = map(_CELL.join, zip(*columns.values(), strict=True)) if columns else [b""] * len(rows)
+        return dict.fromkeys(columns), _ROW.join([*lines, b""])
+
+    def count(self, old: IO[bytes]) -> int:
+        return sum(cells > 0 for cells, _ in OldCsv(old, self._delimiter, strict=False).records())
+
+    def join(self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes) -> int:
+        fields = dict.fromkeys(name for part in parts for name in part.header().columns)
+        before = OldCsv(old, self._delimiter) if old else None
+        before = before if before and before.names else None
+        kept = before.names if before else []
+        headings = self._headings([*fields, *self._declared], kept)
+        added = [heading for heading in headings.values() if heading not in kept]
+        delimiter, ending = (before.delimiter, before.ending) if before else (self._delimiter, "\n")
+        if header := ([before.mark + before.header] if before else []) + list(map(_quoted, added)):
+            out.write((delimiter.join(header) + ending).encode())
+        if before:
+            _copy(before, out, len(added))
+        places = {heading: place for place, heading in enumerate(kept + added)}
+        rows = 0
+        for part in parts:
+            head, _, payload = part.read()
+            check_some_column(len(places), head.rows)
+            payload = _arranged(payload, [places[headings[name]] for name in head.columns], len(places))
+            out.write(payload.replace(_CELL, delimiter.encode()).replace(_ROW, ending.encode()))
+            rows += head.rows
+        return rows
+
+    def _headings(self, fields: Iterable[str], kept: Sequence[str]) -> dict[str, str]:
+        headings = {}
+        for field in fields:
+            safe = safe_cell(field)
+            headings[field] = safe if field not in kept and (self._spreadsheet_safe or safe in kept) else field
+        if len(set(headings.values())) < len(headings):
+            raise PermanentError(
+                "destination_refused",
+                "Two fields differ only by a leading apostrophe, so they would share a heading once it is made safe "
+                "for spreadsheets. Set `spreadsheet_safe: false`.",
+            )
+        return headings
+
+    def _cells(self, values: list[Any]) -> list[bytes]:
+        types = set(map(type, values))
+        if types and types <= {int, bool, type(None)}:
+            return encoder.encode(values)[1:-1].replace(b"null", b"").split(b",")
+        if types == {str} and all(values) and not _NEEDS_QUOTES.search("".join(values)):
+            joined = "\0".join(values)
+            if not (self._spreadsheet_safe and _MAY_RUN.search(f"\0{joined}")):
+                return joined.encode().split(b"\0")
+        return [b"" if value is None else self._cell(value).encode() for value in values]
+
+    def _cell(self, value: Any) -> str:
+        return _quoted(safe_cell(value) if self._spreadsheet_safe and isinstance(value, str) else as_text(value))
+
+
+def _string_as_json(value: Any) -> Any:
+    """Left bare, the string "7" would be read back as a number."""
+    return as_json(value) if isinstance(value, str) else value
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if not text or _NEEDS_QUOTES.search(text) else text
+
+
+def _arranged(payload: bytes, places: list[int], width: int) -> bytes:
+    """The part's rows, with each cell moved to its place among `width`."""
+    if places == list(range(len(places))):
+        return payload.replace(_ROW, _CELL * (width - max(1, len(places))) + _ROW)
+    cells = payload.replace(_ROW, _CELL).split(_CELL)[:-1]
+    columns = [[b""] * (len(cells) // len(places))] * width
+    for index, place in enumerate(places):
+        columns[place] = cells[index :: len(places)]
+    return _ROW.join([*map(_CELL.join, zip(*columns, strict=True)), b""])
+
+
+def _copy(old: OldCsv, out: IO[bytes], added: int) -> None:
+    records, padding = old.records(), old.delimiter * added
+    while chunk := list(islice(records, _RECORDS_A_WRITE)):
+        if added and any(cells > len(old.names) for cells, _ in chunk):
+            raise Unreadable("a row has more cells than the header, and they would fall under the new columns")
+        out.write("".join(f"{text}{padding if cells else ''}{old.ending}" for cells, text in chunk).encode())

@@ -1,0 +1,190 @@
+"""The destination's face to the engine."""
+
+import csv
+import gzip
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property
+from typing import IO, Any, cast
+
+from msgspec import UNSET
+
+from ....records.columns import Columns, TextRows
+from ....records.destinations import Judge
+from ....records.errors import PermanentError
+from ....records.halving import halve
+from ....records.outcome import Batch, Fault, Refusal
+from ....records.rows import Row
+from ...context import Context
+from ...shared.cells import Unfit
+from ...shared.copy_text import ABSENT, CopyCells, any_lacks_a_field
+from ..filesystems import locate, require_extra, translated_errors
+from ..settings import FileDestinationSettings, FormatName, check_scheme, extension_of, is_gzipped
+from .delimited import Csv
+from .formats import Format, Unreadable
+from .json_lines import JsonLines
+from .local import LocalStorage
+from .parts import Header, damaged, packed
+from .s3 import S3Storage
+from .staging import Staging
+from .storage import Storage
+
+_GZIP_LEVEL = 3
+_READ_BYTES = 4 * 2**20
+
+
+class FileDestination:
+    def __init__(self, settings: FileDestinationSettings, context: Context) -> None:
+        try:
+            check_scheme(settings.path)
+            self._location = location = locate(settings, context, "destination")
+            name = settings.format_of(location.path)
+        except ValueError as error:
+            raise PermanentError("bad_configuration", f"The destination {error}.") from None
+        self._sync = context.sync
+        self._appends = context.sync.mode.appends
+        self._gzipped = is_gzipped(location.path)
+        self._is_parquet = name == "parquet"
+        self._format = self._format_named(name, settings)
+        self._storage: Storage = (
+            LocalStorage(location.path) if location.is_local else S3Storage(location.fs, location.path, context)
+        )
+        self._staging = Staging(location, self._storage, context)
+
+    @staticmethod
+    def takes_columns(settings: Mapping[str, Any]) -> bool:
+        """The text formats are written from values, which a source decodes sooner as whole rows."""
+        return (settings.get("format") or extension_of(str(settings.get("path")))[1:]) == "parquet"
+
+    def prepare(self) -> None:
+        with self._errors():
+            with self._old_file() as old:
+                notes = self._format.inspect(old) if old and self._appends else b""
+            self._staging.drop(this_one_too=False)
+            self._staging.create(notes)
+
+    def take_over(self, slice_number: int, token: int) -> bytes | None:
+        with self._errors():
+            return self._staging.take_over(slice_number, token)
+
+    def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
+        with self._errors():
+            notes, types = self._notes, {**batch.types, **self._sync.types}
+        rows = batch.rows if self._is_parquet and _are_whole_columns(batch.rows) else list(batch.rows)
+        # Fields that only the sync declares go last, however late the others first appear.
+        present = set().union(*([rows.fields] if isinstance(rows, Columns) else rows)) if self._sync.types else set()
+        types = {name: declared for name, declared in types.items() if name in present or name in batch.types}
+
+        def fault_among(indexes: Sequence[int]) -> Fault | None:
+            try:
+                self._format.encode([given[index] for index in indexes], types, notes)
+            except Unfit as unfit:
+                return unfit.fault
+            return None
+
+        faults: dict[int, Fault] = {}
+        try:
+            columns, payload = self._format.encode(rows, types, notes)
+        except Unfit:
+            given = list(rows)
+            faults = dict(halve(range(len(rows)), fault_among))
+            rows = [row for index, row in enumerate(given) if index not in faults]
+            columns, payload = self._format.encode(rows, types, notes)
+        outcome = seal(
+            [
+                Refusal(position=batch.position + index, row=given[index], **faults[index]._asdict())
+                for index in sorted(faults)
+            ]
+        )
+        with self._errors():
+            self._staging.add(packed(Header(len(rows), columns), outcome, payload))
+
+    def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
+        with self._errors(), self._staging.sole_draft(token) as draft:
+            if draft is None:
+                return
+            judge.begin()
+            version = self._storage.version()
+            with self._old_file() if self._appends else nullcontext() as old, self._compressing(draft.file) as out:
+                if self._format.join(out, old, self._staging.parts(), self._notes) != staged_rows:
+                    raise damaged()
+            draft.complete()
+            if self._appends:
+                judge.approve(rows_before=None, rows_after=None)
+            else:
+                judge.approve(rows_before=self._rows_before(), rows_after=staged_rows)
+            draft.commit(onto=version if self._appends else None)
+
+    def clean_up(self) -> None:
+        with self._errors():
+            self._staging.drop(this_one_too=True)
+
+    def close(self) -> None:
+        """Nothing stays open between calls."""
+
+    @cached_property
+    def _notes(self) -> bytes:
+        return self._staging.notes()
+
+    def _format_named(self, name: FormatName, settings: FileDestinationSettings) -> Format:
+        if name == "jsonl":
+            return JsonLines()
+        if name == "csv":
+            delimiter = "\t" if extension_of(self._location.path) == ".tsv" else ","
+            return Csv(self._sync.types, delimiter=delimiter, spreadsheet_safe=settings.spreadsheet_safe)
+        require_extra("parquet")
+        from .parquet.format import Parquet
+
+        return Parquet(self._sync.types)
+
+    def _rows_before(self) -> int:
+        try:
+            with self._old_file() as old:
+                return self._format.count(old) if old else 0
+        except Unreadable:
+            return 1  # A damaged file may be replaced, though not by an empty one.
+
+    @contextmanager
+    def _old_file(self) -> Iterator[IO[bytes] | None]:
+        fs, target = self._location.fs, self._storage.target
+        if not self._storage.version() or not fs.size(target):
+            yield None
+            return
+        with ExitStack() as stack:
+            file = stack.enter_context(fs.open(target, "rb", block_size=_READ_BYTES))
+            if self._gzipped:
+                file = stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb"))
+            try:
+                yield file
+            except (EOFError, zlib.error, gzip.BadGzipFile):
+                raise Unreadable("it is not a whole gzip file") from None
+            except UnicodeDecodeError:
+                raise Unreadable("it is not UTF-8") from None
+            except csv.Error:
+                raise Unreadable("a quoted cell in it is not closed properly") from None
+
+    def _compressing(self, file: IO[bytes]) -> AbstractContextManager[IO[bytes]]:
+        if not self._gzipped:
+            return nullcontext(file)
+        return cast(IO[bytes], gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0))
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        shown = self._location.shown
+        try:
+            with translated_errors("destination", shown):
+                yield
+        except Unreadable as error:
+            raise PermanentError(
+                "bad_file", f"Rows cannot be appended to {shown}: {error}. Mend or move it, then resume the run."
+            ) from None
+
+
+def _are_whole_columns(rows: Sequence[Row]) -> bool:
+    """Whether every row surely has every field, so that the order of the columns is that of first appearance."""
+    if not (rows and isinstance(rows, Columns)):
+        return False
+    if isinstance(rows, TextRows):
+        return not any_lacks_a_field(rows)
+    return not any((ABSENT if isinstance(cells, CopyCells) else UNSET) in cells for cells in rows.columns.values())

@@ -1,0 +1,40 @@
+"""JSON Lines: each row as it came, with its own fields."""
+
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+from ....records.rows import Row
+from ...shared.cells import BadValue, blaming, columns_of, json_lines
+from .parts import Part
+
+_COPY_BYTES = 2**20
+
+
+class JsonLines:
+    def inspect(self, old: IO[bytes]) -> bytes:
+        return b""
+
+    def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
+        try:
+            return {}, json_lines(rows)
+        except (BadValue, UnicodeError):
+            for name, values in columns_of(rows, {}):
+                with blaming(name):
+                    json_lines([{name: value} for value in values])
+            raise
+
+    def count(self, old: IO[bytes]) -> int:
+        return sum(not line.isspace() for line in old)
+
+    def join(self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes) -> int:
+        last = b"\n"
+        while old and (chunk := old.read(_COPY_BYTES)):
+            out.write(last := chunk)
+        if not last.endswith(b"\n"):
+            out.write(b"\n")
+        rows = 0
+        for part in parts:
+            header, _, payload = part.read()
+            out.write(payload)
+            rows += header.rows
+        return rows

@@ -1,0 +1,182 @@
+"""One column: as a part stages it, as the parts together need it, and the way from one to the other.
+
+A part never decides what other parts may overrule. Numbers that are not whole, and mixed values, are staged as their
+own text, so the file is the same however the rows fall into batches.
+"""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .....records.rows import parse_json
+from ....shared.cells import as_json, as_text, json_lines
+from ....shared.column_kinds import kind_of, widest
+from ....shared.copy_text import CopyCells
+from ....shared.values import inexact
+from .declared import NARROW_DIGITS, TYPE_KEY, WIDE_DIGITS, Declared, by_name, decimal_type, is_text
+from .parsing import parsed
+
+_NUMBERS = {int, float, Decimal}
+_DIGITS = "0123456789"
+_PLAIN = {"boolean": pa.bool_(), "bigint": pa.int64(), "text": pa.string()}
+
+
+class Column(msgspec.Struct, frozen=True, array_like=True):
+    kind: str | None = None  # None while it has held only nulls.
+    declared: str | None = None
+    digits: int = 0  # Before the point.
+    scale: int = 0
+    needs_text: bool = False  # It has a value that Parquet's own type cannot hold.
+    is_json: bool = False  # Of a part only: its strings are JSON.
+
+    def merged(self, other: "Column") -> "Column":
+        """The same in any order."""
+        if self.kind is None or other.kind is None:
+            return other if self.kind is None else self
+        return Column(
+            widest(self.kind, other.kind),
+            self.declared if self.declared == other.declared else None,
+            max(self.digits, other.digits),
+            max(self.scale, other.scale),
+            self.needs_text or other.needs_text,
+        )
+
+    def field(self, name: str) -> Any:
+        arrow = self._arrow()
+        label = self.declared or (self.kind if is_text(arrow) and self.kind != "text" else None)
+        return pa.field(name, arrow, metadata={TYPE_KEY: label} if label else None)
+
+    def _arrow(self) -> Any:
+        if self.kind is None:
+            return pa.null()
+        if self.needs_text:
+            return pa.string()
+        if self.declared and (arrow := by_name(self.declared).arrow):
+            return arrow
+        if self.kind == "numeric" and (needed := self.digits + self.scale) <= WIDE_DIGITS:
+            return decimal_type(NARROW_DIGITS if needed <= NARROW_DIGITS else WIDE_DIGITS, self.scale)
+        return _PLAIN.get(self.kind, pa.string())
+
+
+def staged_text(texts: Any, form: CopyCells, declared: Declared | None) -> tuple[Column, Any] | None:
+    """What `staged` would make of a column of COPY's text. None where its values must be looked at."""
+    if not (declared and declared.name and form.type) or (array := parsed(texts, form, declared)) is None:
+        return None
+    return _measured(array, declared.name) if declared.arrow is None else (_fixed(declared), array)
+
+
+def staged(values: list[Any], declared: Declared | None) -> tuple[Column, Any]:
+    if declared is None:
+        return _inferred(values)
+    if declared.parse is as_json:
+        lines = iter(json_lines([value for value in values if value is not None]).decode().split("\n"))
+        values = [None if value is None else next(lines) for value in values]
+    elif not (declared.parse is as_text and _types_of(values) == {str}):
+        values = _each(declared.parse, values)
+    if declared.arrow is None:
+        # An undeclared column of integers stays one for as long as it can.
+        return _numbers(values, declared.name) if declared.name else _inferred(values)
+    column = _fixed(declared)
+    if not is_text(declared.arrow) and str in _types_of(values):
+        return msgspec.structs.replace(column, needs_text=True), pa.array(_each(as_text, values), pa.string())
+    try:
+        array = pa.array(values, declared.arrow)
+    except pa.ArrowInvalid:
+        if pa.types.is_integer(declared.arrow):
+            raise OverflowError from None
+        raise
+    if _may_alter(declared.arrow) and array.to_pylist() != values:
+        raise inexact()
+    return column, array
+
+
+def converted(array: Any, part: Column, whole: Column, arrow: Any) -> Any:
+    if array.null_count == len(array):
+        return pa.nulls(len(array), arrow)
+    if not is_text(arrow):
+        return widened(array, arrow)
+    texts = _as_strings(array)
+    if whole.kind == "jsonb" and part.kind == "text" and not part.is_json:
+        texts = pa.array(_each(as_json, texts.to_pylist()), pa.string())
+    elif whole.kind != "jsonb" and part.is_json:
+        texts = pa.array(_each(_unquoted, texts.to_pylist()), pa.string())
+    return texts.cast(arrow)
+
+
+def widened(array: Any, arrow: Any) -> Any:
+    if array.type == arrow:
+        return array
+    # Arrow casts an integer only to a decimal with room for every integer.
+    return (array.cast(pa.string()) if pa.types.is_integer(array.type) else array).cast(arrow)
+
+
+def digits_of(numbers: Sequence[int | Decimal | None]) -> int:
+    return max([0, *(Decimal(number).adjusted() + 1 for number in numbers if number)])
+
+
+def _fixed(declared: Declared) -> Column:
+    # A fixed type's digits are not measured, so numbers of two different types share a column only as text.
+    digits = len(str(2**declared.arrow.bit_width)) if declared.kind == "bigint" else WIDE_DIGITS + 1
+    return Column(declared.kind, declared.name, digits=digits, is_json=declared.kind == "jsonb")
+
+
+def _types_of(values: list[Any]) -> set[type]:
+    return set(map(type, values)) - {type(None)}
+
+
+def _inferred(values: list[Any]) -> tuple[Column, Any]:
+    types = _types_of(values)
+    present = [value for value in values if value is not None]
+    kind = kind_of(present, types)
+    if kind is None:
+        return Column(), pa.nulls(len(values))
+    if kind == "numeric":
+        return _numbers(values, None)
+    if kind in _PLAIN and types in ({bool}, {int}, {str}):
+        digits = digits_of([min(present), max(present)]) if kind == "bigint" else 0
+        return Column(kind, digits=digits), pa.array(values, _PLAIN[kind])
+    return Column(kind, is_json=True), pa.array(_each(_json_of_any, values), pa.string())
+
+
+def _numbers(values: list[Any], declared: str | None) -> tuple[Column, Any]:
+    return _measured(pa.array(_each(as_text, values), pa.string()), declared)
+
+
+def _measured(texts: Any, declared: str | None) -> tuple[Column, Any]:
+    unsigned = pc.ascii_ltrim(texts, "-0")
+    rest = pc.ascii_ltrim(unsigned, _DIGITS)
+    digits = pc.max(pc.subtract(pc.binary_length(unsigned), pc.binary_length(rest))).as_py() or 0
+    fractions = pc.ascii_ltrim(rest, ".")
+    scale = pc.max(pc.binary_length(fractions)).as_py() or 0
+    needs_text = bool(pc.max(pc.binary_length(pc.ascii_ltrim(fractions, _DIGITS))).as_py())
+    return Column("numeric", declared, digits, scale, needs_text), texts
+
+
+def _json_of_any(value: Any) -> str:
+    """A number is spelt as it is in a column of numbers."""
+    if type(value) in _NUMBERS:
+        return as_text(value)
+    return as_json(value if type(value) in (bool, dict, list) else as_text(value))
+
+
+def _unquoted(text: str) -> str:
+    return str(parse_json(text)) if text.startswith('"') else text
+
+
+def _as_strings(array: Any) -> Any:
+    if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type) or pa.types.is_binary(array.type):
+        return pa.array(_each(as_text, array.to_pylist()), pa.string())
+    return array.cast(pa.string())
+
+
+def _may_alter(arrow: Any) -> bool:
+    """Arrow drops unknown fields and fractions of a second in silence. Only other programs' files have such types."""
+    return bool(pa.types.is_nested(arrow) or getattr(arrow, "unit", "us") in ("s", "ms"))
+
+
+def _each(change: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+    return [None if value is None else change(value) for value in values]

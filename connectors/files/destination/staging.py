@@ -1,0 +1,133 @@
+"""A run's hidden folder beside the target.
+
+.rowcall-<sync>/<generation>/run                  proves that a worker sees the folder that was prepared
+                            /<slice>/...          parts, and their holders' notes
+                            /publishers/<token>-  one for each draft, so that a later publisher can revoke it
+"""
+
+import posixpath
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from ....records.errors import LeaseLost, Unproven
+from ...context import Context
+from ..filesystems import Location
+from .lineage import Lineage, note_name, part_name
+from .parts import Part
+from .storage import Draft, Storage
+
+_RUN = "run"
+_PUBLISHERS = "publishers"
+
+
+class Staging:
+    def __init__(self, location: Location, storage: Storage, context: Context) -> None:
+        self._fs = location.fs
+        self._shown = location.shown
+        self._storage = storage
+        self._generation = context.generation
+        self._family = posixpath.join(posixpath.dirname(storage.target), f".rowcall-{context.staging_id}")
+        self._folder = f"{self._family}/{context.generation}"
+        self._slice = self._token = self._batches = 0
+
+    def create(self, notes: bytes) -> None:
+        self._storage.make_folder(self._folder)
+        if not self._fs.isfile(f"{self._folder}/{_RUN}"):
+            self._storage.put(f"{self._folder}/{_RUN}", notes)
+
+    def notes(self) -> bytes:
+        """What `create` was given."""
+        with self._expecting_the_folder():
+            return bytes(self._fs.cat_file(f"{self._folder}/{_RUN}"))
+
+    def drop(self, *, this_one_too: bool) -> None:
+        for name in self._names(self._family):
+            if name.isdecimal() and int(name) < self._generation + this_one_too:
+                folder = f"{self._family}/{name}"
+                with suppress(FileNotFoundError):
+                    self._fs.rm_file(f"{folder}/{_RUN}")  # First, so that late writers take their files back.
+                for publisher in self._publishers(folder):
+                    with suppress(FileNotFoundError):
+                        self._revoke(folder, publisher)
+                self._storage.remove_folder(folder)
+
+    def take_over(self, slice_number: int, token: int) -> bytes | None:
+        lineage = self._lineage(slice_number)
+        if lineage.holder > token:
+            raise LeaseLost
+        self._slice, self._token, self._batches = slice_number, token, len(lineage.parts)
+        if lineage.holder < token:
+            self._put(f"{slice_number}/{note_name(token, follows=lineage.holder, after=self._batches)}", b"")
+        return self._part(slice_number, lineage.parts[-1]).read()[1] if lineage.parts else None
+
+    def add(self, part: bytes) -> None:
+        self._put(f"{self._slice}/{part_name(self._batches + 1, self._token)}", part)
+        self._batches += 1
+
+    def parts(self) -> list[Part]:
+        """In source order."""
+        slices = sorted(int(name) for name in self._names(self._folder) if name.isdecimal())
+        return [self._part(number, name) for number in slices for name in self._lineage(number).parts]
+
+    @contextmanager
+    def sole_draft(self, token: int) -> Iterator[Draft | None]:
+        """The one draft that can still be committed, or None where an earlier one has been.
+
+        A publisher signs in before it looks for others. So of any two, the later revokes the earlier's draft, or the
+        earlier sees the later and stops.
+        """
+        own = f"{token}-{uuid.uuid4().hex}"
+        with self._expecting_the_folder():
+            draft = self._storage.start_draft(self._folder)
+        try:
+            with closing(draft.file):
+                self._put(f"{_PUBLISHERS}/{own}", draft.handle.encode())
+                others = {name: held for name, held in self._publishers(self._folder).items() if name != own}
+                if any(held > token for held in others.values()):
+                    raise LeaseLost
+                revoked = [self._revoke(self._folder, name) for name in others]
+                yield draft if all(revoked) else None
+        finally:
+            with suppress(OSError):  # The next publisher, or the clean-up, tries again.
+                self._storage.revoke(self._folder, draft.handle)
+
+    def _publishers(self, folder: str) -> dict[str, int]:
+        tokens = {name: name.partition("-")[0] for name in self._names(f"{folder}/{_PUBLISHERS}")}
+        return {name: int(token) for name, token in tokens.items() if token.isdecimal()}
+
+    def _revoke(self, folder: str, publisher: str) -> bool:
+        return self._storage.revoke(folder, self._fs.cat_file(f"{folder}/{_PUBLISHERS}/{publisher}").decode())
+
+    def _put(self, name: str, data: bytes) -> None:
+        with self._expecting_the_folder():
+            self._storage.put(f"{self._folder}/{name}", data)
+            try:
+                self._fs.info(f"{self._folder}/{_RUN}")
+            except FileNotFoundError:
+                self._fs.rm_file(f"{self._folder}/{name}")
+                raise
+
+    def _lineage(self, slice_number: int) -> Lineage:
+        return Lineage(self._names(f"{self._folder}/{slice_number}"))
+
+    def _part(self, slice_number: int, name: str) -> Part:
+        return Part(self._fs, f"{self._folder}/{slice_number}/{name}")
+
+    def _names(self, folder: str) -> list[str]:
+        try:
+            return [posixpath.basename(path) for path in self._fs.ls(folder, detail=False)]
+        except FileNotFoundError:
+            return []
+
+    @contextmanager
+    def _expecting_the_folder(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            # Starting over could succeed by chance, and leave the file on whichever machine came last.
+            raise Unproven(
+                "staging_lost",
+                f"A worker cannot see the run's `.rowcall-` folder beside {self._shown}. Either it was removed, or the "
+                "workers do not share that path. Use a disk that all of them mount, or s3://, then resume the run.",
+            ) from None

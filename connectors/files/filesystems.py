@@ -1,0 +1,122 @@
+"""Finding a `path` setting's filesystem, and sorting its errors by what happens next."""
+
+import errno
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
+
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from ...config.project import Side
+from ...records.errors import ErrorCode, PermanentError, SyncError, TransientError
+from ..context import Context
+from ..shared.arrow import prefer_system_allocator
+from ..shared.http.settings import PLACEHOLDER
+from ..shared.http.templates import as_text
+from .settings import FileSettings
+
+_EXTRAS = {"parquet": ("pyarrow", "Parquet"), "s3": ("s3fs", "S3"), "xlsx": ("openpyxl", "xlsx")}
+_CODES: dict[Side, tuple[ErrorCode, ErrorCode]] = {
+    "source": ("source_unavailable", "source_refused"),
+    "destination": ("destination_unavailable", "destination_refused"),
+}
+_LASTING: dict[type[Exception], int] = {
+    FileNotFoundError: errno.ENOENT,
+    FileExistsError: errno.EEXIST,
+    IsADirectoryError: errno.EISDIR,
+    NotADirectoryError: errno.ENOTDIR,
+    PermissionError: errno.EACCES,
+}
+_LASTING_NUMBERS = {*_LASTING.values(), errno.EINVAL, errno.ELOOP, errno.ENAMETOOLONG, errno.EROFS, errno.EFBIG}
+# Their errors are not OSErrors, and reach the caller through fsspec as they are.
+_CLIENT_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec")
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    fs: Any  # An fsspec filesystem, which caches no listings.
+    path: str
+    shown: str  # For messages: as written, with the parameters filled in and no secret.
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+
+def require_extra(extra: Literal["parquet", "s3", "xlsx"]) -> None:
+    module, feature = _EXTRAS[extra]
+    if find_spec(module) is None:
+        raise PermanentError(
+            "bad_configuration",
+            f"{feature} needs an extra that this worker lacks. Run `pip install 'rowcall[{extra}]'` for every worker, "
+            "then resume the run.",
+        )
+    if extra == "parquet":
+        prefer_system_allocator()
+
+
+def locate(settings: FileSettings, context: Context, side: Side, *, as_glob: bool = False) -> Location:
+    """With `as_glob` the path is a pattern, in which the project's own directory matches only itself."""
+    try:
+        settings.check_parameters(context.parameters)
+    except ValueError as error:
+        raise PermanentError("bad_configuration", f"{error}.") from None
+
+    def filled(text: str) -> str:
+        return PLACEHOLDER.sub(lambda match: as_text(context.parameters.get(match[1], match[0])), text)
+
+    written = getattr(context.sync, side).settings["path"]
+    shown = context.secrets.redact(filled(written.partition("?")[0] if "://" in written else written))
+    if "://" not in settings.path:
+        directory = str(Path(context.sync.directory).absolute())
+        # The home directory is found first, so that a parameter cannot name one.
+        path = filled(os.path.expanduser(settings.path))  # noqa: PTH111 - pathlib raises for an unknown user.
+        return Location(LocalFileSystem(), str(Path(glob.escape(directory) if as_glob else directory, path)), shown)
+    if settings.path.startswith(("s3://", "s3a://")):
+        require_extra("s3")
+    try:
+        with translated_errors(side, shown):
+            fs, path = url_to_fs(filled(settings.path), use_listings_cache=False)
+    except (ImportError, ValueError):
+        raise PermanentError(
+            "bad_configuration",
+            f"This worker has no filesystem for the {side}'s `path`, {shown}. Check how the URL starts, and install "
+            "the package that fsspec needs for it on every worker.",
+        ) from None
+    return Location(fs, path, shown)
+
+
+@contextmanager
+def translated_errors(side: Side, shown: str) -> Iterator[None]:
+    """An error's own text may quote a signed URL or a key, so only its kind is passed on."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) or type(error).__module__.startswith(_CLIENT_LIBRARIES):
+            raise _sorted(error, side, shown) from None
+        raise
+
+
+def _sorted(error: Exception, side: Side, shown: str) -> SyncError:
+    unavailable, refused = _CODES[side]
+    cannot = f"The {side} {shown} cannot be {'read' if side == 'source' else 'written'}"
+    name = type(error).__name__
+    if "Credential" in name:
+        return PermanentError(
+            "auth_failed", f"{cannot}: the worker has no usable credentials. Set them there, then resume the run."
+        )
+    if name == "ParamValidationError":
+        return PermanentError("bad_configuration", f"{cannot}: its bucket or key is not valid. Check its `path`.")
+    number = getattr(error, "errno", None) or _LASTING.get(type(error))
+    cause = os.strerror(number).lower() if number in errno.errorcode and number else name
+    if number in _LASTING_NUMBERS:
+        return PermanentError(
+            refused, f"{cannot}: {cause}. Check its `path` and the worker's access to it, then resume the run."
+        )
+    return TransientError(unavailable, f"{cannot}: {cause}. Check the disk or server that holds it.")

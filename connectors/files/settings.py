@@ -1,0 +1,142 @@
+"""The `path` key, which the `file` source and destination share."""
+
+import io
+import re
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+import msgspec
+
+from ...config.changes import Incremental
+from ...config.fields import Text, checked
+from ...config.sync import EndpointSettings, SyncOptions
+from ...records.rows import Scalar
+from ..shared.http.settings import PLACEHOLDER
+
+# Separators, glob characters, fsspec's `::` between chained URLs, and what starts a URL's query or its host.
+_STEERS_A_PATH = re.compile(r"[/\\*?\[\]#@\x00-\x1f]|::|^:|:$|^\.*$")
+
+
+class FileSettings(EndpointSettings, frozen=True, kw_only=True):
+    path: Text
+
+    def check_against(self, sync: SyncOptions) -> None:
+        for name in PLACEHOLDER.findall(self.path):
+            if name not in sync.parameters:
+                raise ValueError(f"uses {{{name}}}, which is not declared under `parameters`")
+
+    def check_parameters(self, parameters: dict[str, Scalar]) -> None:
+        for name in sorted(self.parameters_used() & parameters.keys()):
+            if parameters[name] is None or _STEERS_A_PATH.search(str(parameters[name])):
+                raise ValueError(
+                    f"The parameter {name!r} is part of a path, so it cannot be null, empty or only dots, start or "
+                    "end with a colon, or hold any of / \\ * ? [ ] # @ ::"
+                )
+
+    def parameters_used(self) -> set[str]:
+        return set(PLACEHOLDER.findall(self.path))
+
+
+Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "envelopes"]
+
+_TAB_SPELLINGS = ("\\t", "tab")
+
+
+def parse_delimiter(text: str) -> str:
+    delimiter = "\t" if text.lower() in _TAB_SPELLINGS else text
+    if len(delimiter) != 1 or delimiter in '"\r\n\0' or delimiter.isalnum():
+        raise ValueError('must be `tab` or one character, such as ";", and not a letter, digit or double quote')
+    return delimiter
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise ValueError("must name a text encoding, such as utf-8, cp1252 or utf-16") from None
+
+
+def _check_date_format(pattern: str) -> None:
+    moment = datetime(2026, 11, 23, tzinfo=UTC)
+    try:
+        is_whole = datetime.strptime(moment.strftime(pattern), pattern).date() == moment.date()
+    except Exception:  # A repeated directive raises a different error in each version of Python.
+        is_whole = False
+    if not is_whole:
+        raise ValueError('must give a day, month and year in strptime\'s codes, such as "%d/%m/%Y" or "%m/%d/%y"')
+
+
+class FileSourceSettings(FileSettings, frozen=True, kw_only=True):
+    format: Format | None = None
+    delimiter: Annotated[str, checked(parse_delimiter)] | None = None
+    encoding: Annotated[str, checked(_check_encoding)] = "utf-8"
+    skip_rows: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)] | None = None
+    sheet: Text | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    date_format: Annotated[str, checked(_check_date_format)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError('takes "." or "," for `decimal`')
+        if self.thousands not in (None, ".", ",", " ", "'"):
+            raise ValueError("""takes ".", ",", " " or "'" for `thousands`""")
+        if self.decimal and self.decimal == self.thousands:
+            raise ValueError("needs different marks for `decimal` and `thousands`")
+
+    def cursor_field(self, incremental: Incremental) -> str | None:
+        if incremental.param:
+            raise ValueError("makes no request, so `incremental` takes no `param`")
+        if incremental.field is None and incremental != Incremental():
+            raise ValueError("needs `incremental.field` for those keys; `incremental: {}` reads new and changed files")
+        return incremental.field
+
+
+FormatName = Literal["csv", "jsonl", "parquet"]
+
+_BY_EXTENSION: dict[str, FormatName] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+_SCHEMES = ("file", "s3", "s3a")
+
+
+def extension_of(path: str) -> str:
+    return PurePosixPath(path.lower().removesuffix(".gz")).suffix
+
+
+def is_gzipped(path: str) -> bool:
+    return path.lower().endswith(".gz")
+
+
+def check_scheme(path: str) -> None:
+    scheme, is_url, _ = path.partition("://")
+    if is_url and scheme not in _SCHEMES and "${" not in scheme:
+        raise ValueError("needs a local or s3:// `path`, since only those can be published in one step")
+
+
+class FileDestinationSettings(FileSettings, frozen=True, kw_only=True):
+    format: FormatName | None = None
+    spreadsheet_safe: bool = True
+
+    def check_against(self, sync: SyncOptions) -> None:
+        super().check_against(sync)
+        check_scheme(self.path)
+        if sync.mode.upserts:
+            raise ValueError("cannot update rows in a file, so its `mode` is `append` or `replace`")
+        if self.path.endswith("/"):
+            raise ValueError("needs a `path` that names a file, not a folder")
+        if not self.path.removesuffix(".gz").endswith("}"):  # Or the extension is not known until the run.
+            self.format_of(self.path)
+
+    def format_of(self, path: str) -> FormatName:
+        name = self.format or _BY_EXTENSION.get(extension_of(path))
+        if name is None:
+            raise ValueError(f"needs a `format`, or a `path` that ends in one of {', '.join(_BY_EXTENSION)}")
+        if name == "parquet" and is_gzipped(path):
+            raise ValueError("cannot gzip Parquet, which compresses itself; take .gz off the `path`")
+        return name

@@ -1,0 +1,182 @@
+"""Typed columns: their text becomes numbers, booleans, JSON, and dates that can be read only one way."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from types import NoneType
+from typing import Any, Literal
+
+import msgspec
+
+from ....records.columns import decoded, types_in
+from ....records.poison import Unreadable
+from ....records.rows import parse_input
+from ...shared.copy_text import NULL, CopyCells
+from . import dates, numbers
+from .evidence import Evidence
+from .faults import AmbiguousValue
+
+Kind = Literal["text", "array", "whole", "number", "date", "boolean", "json", "other"]
+
+_KINDS: dict[Kind, str] = {
+    "array": r".*(\]| array)",
+    "text": r"text|citext|name|bpchar|(var)?char(acter)?( varying)?",
+    "whole": r"(small|big)?int(eger|[248])?",
+    "number": r"numeric|dec(imal)?|real|float[48]?|double precision|money",
+    "date": r"date|timestamp.*",
+    "boolean": r"bool(ean)?",
+    "json": r"jsonb?",
+}
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "off", "0"), False
+)
+
+
+def kind_of(type_name: str) -> Kind:
+    name = re.sub(r" *\(.*\)|^pg_catalog\.", "", type_name.lower()).strip()
+    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, name)), "other")
+
+
+class Typing(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """How one file's typed columns are read."""
+
+    kinds: dict[str, Kind]
+    decimal: str | None = None
+    thousands: str | None = None
+    date_format: str | None = None
+    evidence: Evidence | None = None  # None until a value with two readings has sent someone to look.
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """Where the settings decide it."""
+        return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
+
+    @property
+    def takes_iso_dates(self) -> bool:
+        return not (self.date_format or "").startswith("%Y")
+
+
+class Converter:
+    """`search` goes through the whole file for evidence. It is called once at most, and only on need."""
+
+    def __init__(self, typing: Typing, search: Callable[[], Evidence]) -> None:
+        self.typing = typing
+        self._search = search
+        self._decimal = typing.decimal_mark
+
+    def column(self, name: str, cells: Sequence[Any]) -> list[Any]:
+        """What is simply wrong stays as it is, for the destination to refuse. Text that is no JSON becomes an
+        Unreadable, since a JSON column would take it as a string. Raises AmbiguousValue for the first such cell."""
+        kind = self.typing.kinds.get(name, "text")
+        cells = cells if isinstance(cells, list) else list(cells)
+        if kind == "text":
+            return cells
+        types = types_in(cells)
+        is_text = types <= {str, NoneType}  # A workbook's cells may be numbers or dates already.
+        texts = cells if types == {str} else [cell for cell in cells if cell.__class__ is str]
+        if kind == "date" and self.typing.takes_iso_dates and dates.all_iso(texts):
+            return cells
+        plain = self._plain_numbers(texts, is_whole=kind == "whole") if kind in ("whole", "number") else None
+        if plain is not None and texts is cells:
+            return plain
+        if isinstance(plain, CopyCells) and is_text:
+            take = iter(plain).__next__
+            return plain.like([NULL if cell is None else take() for cell in cells])
+        if plain is None:
+            converted = {text: self._value(name, kind, text.strip()) for text in dict.fromkeys(texts)}
+        else:
+            converted = dict(zip(texts, decoded(plain), strict=True))
+        if is_text:
+            return list(map(converted.get, cells))
+        return [converted[cell] if cell.__class__ is str else cell for cell in cells]
+
+    def evidence_in(self, columns: Mapping[str, Sequence[Any]], found: Evidence) -> Evidence:
+        """`found`, and what these cells add to it."""
+        for name, cells in columns.items():
+            kind, texts = self.typing.kinds.get(name), [cell for cell in cells if cell.__class__ is str]
+            if kind in ("whole", "number"):
+                # Plain numbers can show nothing but a decimal point.
+                if Evidence.DECIMAL_POINT not in found or numbers.plain_numbers(texts, ".", is_trusted=True) is None:
+                    found |= numbers.evidence_in_numbers(set(map(str.strip, texts)))
+                    found |= numbers.evidence_in_text(texts)
+            elif kind == "date" and not dates.all_iso(texts):
+                found |= dates.evidence_in_dates(set(map(str.strip, texts)))
+            elif kind is None:
+                found |= numbers.evidence_in_text(texts)
+        return found
+
+    def for_rereading(self) -> Typing:
+        """A corrected row may hold a value with two readings, when its file is no longer there to search."""
+        kinds = set(self.typing.kinds.values())
+        if ("date" in kinds and not self.typing.date_format) or (kinds & {"whole", "number"} and not self._decimal):
+            self._evidence()
+        return self.typing
+
+    def _evidence(self) -> Evidence:
+        if self.typing.evidence is None:
+            self.typing.evidence = self._search()
+        return self.typing.evidence
+
+    def _plain_numbers(self, texts: list[str], *, is_whole: bool) -> list[Any] | None:
+        trusted, known = self._decimal, self.typing.evidence
+        if not trusted and known is not None:
+            trusted = "." if numbers.points_are_decimal(known, is_whole=is_whole) else numbers.shown_mark(known)
+        found = (numbers.plain_numbers(texts, mark, is_trusted=mark == trusted) for mark in self._decimal or ".,")
+        return next(filter(None, found), None)
+
+    def _value(self, name: str, kind: Kind, text: str) -> Any:
+        if not text:
+            return None
+        match kind:
+            case "whole" | "number":
+                return self._number(text, is_whole=kind == "whole")
+            case "date":
+                return self._date(text)
+            case "boolean":
+                return _BOOLEANS.get(text.lower(), text)
+            case "json":
+                return _json(text, Unreadable("malformed", f"The cell of the JSON column {name!r} is not valid JSON."))
+            case "array" if text.startswith("["):
+                return _json(text, text)
+        return text
+
+    def _number(self, text: str, *, is_whole: bool) -> Any:
+        found = numbers.readings(text, self.typing.thousands)
+        if self._decimal:
+            return found.get(self._decimal, text)
+        if len(set(found.values())) > 1:
+            return found[numbers.decimal_mark(text, self._evidence(), is_whole=is_whole)]
+        return next(iter(found.values()), text)
+
+    def _date(self, text: str) -> str:
+        if self.typing.date_format:
+            return dates.by_format(text, self.typing.date_format)
+        found = dates.readings(text)
+        if len(set(found.values())) > 1:
+            return found[dates.order_of(text, self._evidence())]
+        if not found:
+            dates.check_year(text)
+        return next(iter(found.values()), text)
+
+
+def _json(text: str, otherwise: Any) -> Any:
+    try:
+        return parse_input(text)
+    except (ValueError, RecursionError):
+        return otherwise
+
+
+def converted_row(typing: Typing, names: Sequence[str], cells: Sequence[Any]) -> dict[str, Any]:
+    """For a corrected dead letter, which has no file to search. Raises Unreadable."""
+    converter, row = Converter(typing, lambda: Evidence.NONE), {}
+    for name, cell in zip(names, cells, strict=True):
+        try:
+            [row[name]] = decoded(converter.column(name, [cell]))
+        except AmbiguousValue:
+            raise Unreadable(
+                "malformed",
+                f"The value of the column {name!r} can be read two ways. Write a date as 2026-04-03, and a number "
+                "with no thousands separator and other than three decimal places.",
+            ) from None
+        if isinstance(row[name], Unreadable):
+            raise row[name]
+    return row

@@ -1,0 +1,222 @@
+"""Cutting lines into CSV records. A quote that is never properly closed costs its own line, and no other."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, islice, pairwise, repeat
+from typing import Any
+
+from ....records.columns import TextRows
+from ...shared.copy_text import ESCAPES, NULL
+from .faults import MAX_ROW_BYTES
+from .plain_rows import PlainRows
+
+Cell = str | None
+
+# The csv module reads "" and nothing alike, so this stands in for the former. No decoded text can hold it.
+_QUOTED_EMPTY = "\ud800"
+_ROW_END = "\0\n\0"
+_BLANKS = " \t" + _QUOTED_EMPTY
+_CR_AS_LF = bytes.maketrans(b"\r", b"\n")
+_BUT_QUOTES_AND_LINE_ENDS = bytes(set(range(256)) - set(b'"\r\n'))
+_QUOTE_WITHIN_A_CELL = re.compile(r'"(?:[^"\0]|(?<=[^"\0]"))')
+_BLANK_LINE = re.compile(rb"\n(?:[ \t]|\\[Nt])*+\n")
+_BUT_TABS_AND_LINE_ENDS = bytes(set(range(256)) - set(b"\t\n"))
+_LONE_MARK = re.compile(f"{_QUOTED_EMPTY}(?<=\0.)(?=\0)")
+_LEADING_SPACES = re.compile(r"\0 +")
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    spaced: bool = False  # A space follows each separator, and is not part of the cell.
+
+    def regular_columns(
+        self, lines: list[bytes], width: int, whole: PlainRows | None = None
+    ) -> tuple[list[list[Cell]] | TextRows, int] | None:
+        """The quick way: finished cells, and how many of the lines they fill. A last row that is still open is left.
+
+        None unless `records` would find nothing in those lines but rows of `width` cells, none of them blank.
+        `whole` is offered the rows as COPY's lines first. Those that it takes are never cut into cells.
+        """
+        data = b"".join(lines)
+        if b"\0" in data or (self.spaced and self.delimiter == " "):
+            return None
+        marks = _quotes_and_line_ends(data) if b'"' in data else b""
+        if marks.count(b'"') % 2:
+            lines = _before_open_row(lines)
+            data = b"".join(lines)
+        text, rows = self._separated(self._marked(data)) if lines else ("", 0)
+        if not rows or (len(lines) > rows + 1 and self._any_swallows_rows(lines, marks, width)):
+            return None
+        found = (whole and _whole_lines(text, rows, width, whole)) or _columns(text, rows, width)
+        return (found, len(lines)) if found else None
+
+    def _separated(self, text: str) -> tuple[str, int]:
+        """The text with a NUL on each side of every cell, and how many rows it has: none, where its quotes are amiss.
+
+        Every other piece between quotes is outside them. There alone, separators and line ends become NULs.
+        """
+        pieces = text.split('"')
+        outside, quoted = '"'.join(pieces[::2]), pieces[1::2]
+        if "\r" in outside:
+            outside = outside.replace("\r\n", "\n").replace("\r", "\n")
+        if not outside.endswith("\n"):
+            outside += "\n"
+        rows = outside.count("\n")
+        # Each line end becomes a cell of its own, so those must all fall into one column.
+        outside = "\0" + outside.replace(self.delimiter, "\0").replace("\n", _ROW_END)
+        if self.spaced:
+            outside = _LEADING_SPACES.sub("\0", outside)
+        if quoted:
+            if "\n" in quoted or _QUOTE_WITHIN_A_CELL.search(outside):
+                return "", 0
+            # Nothing between two quotes means that they are an escaped one.
+            pieces[::2] = [piece or '"' for piece in outside.split('"')]
+            outside = "".join(pieces)
+        return outside, rows
+
+    def _any_swallows_rows(self, lines: list[bytes], marks: bytes, width: int) -> bool:
+        """With the right number of cells, only a row of three lines or more can."""
+        if b"\n\n" not in b'"'.join(marks.replace(b'""', b"").split(b'"')[1::2]):
+            return False
+        rows = (lines[start:end] for start, end in pairwise([0, *row_ends(lines)]) if end > start + 2)
+        return any(self._swallows_rows(list(map(bytes.decode, row)), width, width) for row in rows)
+
+    def records(self, lines: list[bytes], *, more: bool, width: int = 0) -> Iterator[tuple[int, int, list[str] | None]]:
+        """Each record's first line, the line after its last, and its cells, or None for a line with a stray quote.
+
+        With `more`, this stops before a record that later lines might complete. Cells must pass through `finished`.
+        """
+        texts = self._texts(b"".join(lines))
+        start = 0
+        while start < len(texts):
+            first = start
+            reader = self._reader(islice(texts, first, None))
+            try:
+                for cells in reader:
+                    end = first + reader.line_num
+                    if end > start + 1 and self._swallows_rows(texts[start:end], len(cells), width):
+                        break
+                    yield start, end, cells
+                    start = end
+                else:
+                    return
+            except csv.Error:
+                if more and first + reader.line_num == len(texts) and texts[start].count('"') % 2:
+                    return
+            yield start, start + 1, None
+            start += 1
+
+    def settled(self, lines: bytes) -> int:
+        """How far these whole lines can be followed, up to any quoted cell that does not close properly in them."""
+        if self.spaced or not self.delimiter.isascii():
+            return (lines + b'"').index(b'"')
+        match = self._closed_cells.match(lines)
+        return match.end() if match else 0
+
+    @cached_property
+    def _closed_cells(self) -> re.Pattern[bytes]:
+        edge = re.escape(self.delimiter) + r"\r\n"
+        quoted, within_a_cell = rf'(?<![^{edge}])"[^"]*+(?:""[^"]*+)*+"(?=[{edge}])', rf'(?<=[^{edge}])"'
+        return re.compile(rf'(?:[^"]++|{quoted}|{within_a_cell})*+'.encode())
+
+    def _texts(self, data: bytes) -> list[str]:
+        return list(io.StringIO(self._marked(data), newline=""))
+
+    def _marked(self, data: bytes) -> str:
+        text = data.decode()
+        return self._quoted_empty.sub(_QUOTED_EMPTY, text) if '"' in text else text
+
+    def _reader(self, texts: Iterable[str]) -> Any:
+        return csv.reader(texts, delimiter=self.delimiter, skipinitialspace=self.spaced, strict=True)
+
+    def _swallows_rows(self, texts: list[str], cells: int, width: int) -> bool:
+        """Whether a record of several lines is better explained as rows that lie between two stray quotes."""
+        # A line with an even number of quotes has opened no cell on purpose.
+        if texts[0].count('"') % 2 == 0:
+            return True
+        whole = [text.count(self.delimiter) == width - 1 for text in texts]
+        if width < 2 or not all(whole[1:]):
+            return False
+        is_prose = not self.spaced and any(self.delimiter + " " in text for text in texts)
+        return cells != width or (len(texts) > 2 and whole[0] and not is_prose)
+
+    @cached_property
+    def _quoted_empty(self) -> re.Pattern[str]:
+        edge = re.escape(self.delimiter) + r"\r\n"
+        return re.compile(rf'""(?<![^{edge}{" " if self.spaced else ""}]"")(?![^{edge}])')
+
+
+def _columns(text: str, rows: int, width: int) -> list[list[Cell]] | None:
+    cells, stride = text.split("\0"), width + 1
+    if len(cells) != rows * stride + 2 or cells[stride::stride].count("\n") != rows:
+        return None
+    columns = [cells[place:-1:stride] for place in range(1, stride)]
+    if _has_blank_row(columns):
+        return None
+    return list(map(finished if _QUOTED_EMPTY in text else _with_nulls, columns))
+
+
+def _whole_lines(text: str, rows: int, width: int, whole: PlainRows) -> TextRows | None:
+    """Most files that are not plain show it in their first row, so that is tried alone."""
+    first_row = text[: text.index(_ROW_END) + len(_ROW_END)]
+    return whole(_copy_lines(text, rows, width), rows) if whole(_copy_lines(first_row, 1, width), 1) else None
+
+
+def _copy_lines(text: str, rows: int, width: int) -> bytes:
+    """The rows that `_columns` would give, or none."""
+    for character, escape in ESCAPES:
+        text = text.replace(character, escape)
+    # Neighbours share a NUL, so one pass finds only every other one.
+    text = text.replace("\0\0", f"\0{NULL}\0").replace("\0\0", f"\0{NULL}\0")
+    if _QUOTED_EMPTY in text and _QUOTED_EMPTY in (text := _LONE_MARK.sub("", text)):
+        return b""
+    data = text.encode().replace(b"\0", b"\t").replace(b"\t\\n\t", b"\n")[1:]
+    is_even = data.translate(None, _BUT_TABS_AND_LINE_ENDS) == (b"\t" * (width - 1) + b"\n") * rows
+    return data if is_even and not _BLANK_LINE.search(b"\n" + data) else b""
+
+
+def row_ends(lines: list[bytes]) -> Iterator[int]:
+    """The index after each row's last line, where every quote belongs to a quoted cell."""
+    quotes = accumulate(map(bytes.count, lines, repeat(b'"')))
+    return (end for end, count in enumerate(quotes, 1) if count % 2 == 0)
+
+
+def _quotes_and_line_ends(data: bytes) -> bytes:
+    """Nothing else is kept, and each line end is an LF."""
+    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    return data.translate(_CR_AS_LF, _BUT_QUOTES_AND_LINE_ENDS)
+
+
+def _before_open_row(lines: list[bytes]) -> list[bytes]:
+    """The lines hold an odd number of quotes."""
+    return lines[: next(index for index in reversed(range(len(lines))) if lines[index].count(b'"') % 2)]
+
+
+def _has_blank_row(columns: list[list[str]]) -> bool:
+    if any(all(map(str.strip, cells, repeat(_BLANKS))) for cells in columns):
+        return False
+    return any(map(is_blank, map(list, zip(*columns, strict=True))))
+
+
+def _with_nulls(cells: list[Any]) -> list[Cell]:
+    return cells if all(cells) else [cell or None for cell in cells]
+
+
+def finished(cells: list[str]) -> list[Cell]:
+    """An empty cell is null, and "" is empty text."""
+    if _QUOTED_EMPTY in "".join(cells):
+        # Inside a longer quoted cell, the two quotes were an escaped one.
+        return ["" if cell == _QUOTED_EMPTY else cell.replace(_QUOTED_EMPTY, '"') or None for cell in cells]
+    return _with_nulls(cells)
+
+
+def is_blank(cells: list[str]) -> bool:
+    """A lone "" is how a one-column file writes empty text."""
+    return not "".join(cells).strip(_BLANKS) and cells != [_QUOTED_EMPTY]

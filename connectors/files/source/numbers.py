@@ -1,0 +1,99 @@
+"""Numbers as people write them: with decimal commas, and marks between the thousands."""
+
+import re
+from decimal import Decimal
+from typing import Any
+
+from ...shared.copy_text import CopyCells
+from .evidence import Evidence
+from .faults import AmbiguousValue
+
+_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'", "\u2212": "-"})
+_GROUP_MARKS = str.maketrans("", "", "., '")
+# Groups of two are how India writes its larger numbers.
+_WHOLE = r"[1-9]\d{{0,2}}(?P<group>[{}' ])(?:\d{{2,3}}(?P=group))*\d{{3}}|\d*"
+_READINGS = {
+    decimal: re.compile(
+        rf"(?P<sign>[+-]?)(?=[.,]?\d)(?P<whole>{_WHOLE.format(group)})"
+        rf"(?:[{decimal}](?P<fraction>\d*))?(?P<exponent>[eE][+-]?\d{{1,5}})?",
+        re.ASCII,
+    )
+    for decimal, group in ((".", ","), (",", "."))
+}
+_LEDGER_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")
+BIGINT = r"(?:-?+[1-9][0-9]{0,17}+|0)"
+SHORTEST = r"(?!-0(?!\.))-?+(?:[1-9][0-9]{0,99}+|0)(?:\.[0-9]++)?+"
+TWO_READINGS = r"-?\d{1,3}\.\d{3}(?!\d)"
+_BIGINTS = re.compile(rf"(?:{BIGINT}\0)*+")
+_SHORTEST = re.compile(rf"(?:{SHORTEST}\0)*+")
+_PADDED = re.compile(r"(?:-?+[0-9]{1,100}+(?:\.[0-9]++)?+\0)*+")
+_TWO_READINGS = re.compile(r"\.\d{3}\0(?<!\d{4}\.\d{3}\0)")
+_COMMA_IN_TEXT = re.compile(
+    r"\0(?:[€$£]\s?)?-?(?:\d+,\d\d?|0,\d+|\d{1,3}(?:\.\d{3})+,\d+)(?:\s?(?:[€$£%]|[A-Za-z]{1,3}))?\0"
+)
+
+Number = int | Decimal
+
+
+def plain_numbers(texts: list[str], mark: str, *, is_trusted: bool) -> list[Any] | None:
+    """The quick way, for a column with no mark in it but this one. `is_trusted` where it is known to be decimal."""
+    joined = "\0".join(texts) + "\0"
+    if joined.count("\0") != len(texts) or (mark != "." and "." in joined):
+        return None
+    if _BIGINTS.fullmatch(joined):
+        return CopyCells.of(texts, "bigint")
+    joined = joined.replace(mark, ".")
+    if not is_trusted and _TWO_READINGS.search(joined):
+        return None
+    is_shortest = _SHORTEST.fullmatch(joined)
+    if not (is_shortest or _PADDED.fullmatch(joined)):
+        return None
+    cells = CopyCells.of(texts if mark == "." else joined[:-1].split("\0"), "numeric")
+    return cells if is_shortest else cells.decoded()
+
+
+def readings(text: str, thousands: str | None = None) -> dict[str, Number]:
+    """The value under each decimal mark that makes a number of the text."""
+    text, found = text.translate(_SPACES), dict[str, Number]()
+    if negative := _LEDGER_NEGATIVE.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
+    for decimal, pattern in _READINGS.items():
+        if (match := pattern.fullmatch(text)) and (not thousands or match["group"] in (None, thousands)):
+            digits = match["sign"] + match["whole"].translate(_GROUP_MARKS)
+            rest = (f".{match['fraction']}" if match["fraction"] else "") + (match["exponent"] or "")
+            found[decimal] = Decimal(digits + rest) if rest or len(digits) > 100 else int(digits)
+    return found
+
+
+def evidence_in_numbers(texts: set[str]) -> Evidence:
+    marks = {tuple(readings(text)) for text in texts if not text.isdigit()}
+    point, comma = (".",) in marks, (",",) in marks
+    return Evidence(Evidence.DECIMAL_POINT * point | Evidence.DECIMAL_COMMA * comma)
+
+
+def evidence_in_text(texts: list[str]) -> Evidence:
+    joined = "\0".join(["", *texts, ""])
+    return Evidence.COMMA_IN_TEXT if "," in joined and _COMMA_IN_TEXT.search(joined) else Evidence.NONE
+
+
+def points_are_decimal(evidence: Evidence, *, is_whole: bool) -> bool:
+    """Whether 1.234 is a little over one. It is by default, but a column of whole numbers would not hold that."""
+    if Evidence.DECIMAL_COMMA in evidence:
+        return False
+    return Evidence.DECIMAL_POINT in evidence or not (is_whole or Evidence.COMMA_IN_TEXT in evidence)
+
+
+def shown_mark(evidence: Evidence) -> str | None:
+    """None where the file shows both decimal marks, or neither."""
+    point, comma = Evidence.DECIMAL_POINT in evidence, Evidence.DECIMAL_COMMA in evidence
+    return None if point == comma else "." if point else ","
+
+
+def decimal_mark(text: str, evidence: Evidence, *, is_whole: bool) -> str:
+    """For a text with two readings, such as 1.234 or 1,234."""
+    if "." in text:
+        if points_are_decimal(evidence, is_whole=is_whole):
+            return "."
+    elif mark := shown_mark(evidence):
+        return mark
+    raise AmbiguousValue(text, 'may hold a decimal mark or a thousands separator. Set `decimal` to "." or ",".')

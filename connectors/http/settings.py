@@ -1,0 +1,160 @@
+"""The keys of the `http` source and destination."""
+
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from ...config.changes import Incremental
+from ...config.fields import JsonPath, Positive, Settings, Text, check_path
+from ...config.references import strings_in
+from ...config.sync import SyncOptions
+from ..shared.http.settings import ClientSettings, Params
+
+ROW_PLACEHOLDER = re.compile(r"\{row\.([^{}]+)\}")
+
+
+class HttpSettings(ClientSettings, frozen=True, kw_only=True):
+    path: str = ""
+    params: Params = {}
+
+    def path_and_params(self) -> tuple[str, Params]:
+        return self.path, self.params
+
+
+class Paginate(Settings, frozen=True, kw_only=True):
+    has_more: JsonPath | None = None
+    end_status: tuple[Annotated[int, msgspec.Meta(ge=400, le=499)], ...] = ()
+
+
+class ByParameter(Paginate, frozen=True, kw_only=True):
+    param: Text
+    send_in: Literal["query", "body"] = "query"
+
+
+class Offset(ByParameter, frozen=True, kw_only=True, tag="offset"):
+    param: Text = "offset"
+    size: Positive | None = None
+    size_param: Text = "limit"
+    overlap: bool = True
+
+
+class PageNumber(ByParameter, frozen=True, kw_only=True, tag="page"):
+    param: Text = "page"
+    size: Positive | None = None
+    size_param: Text = "per_page"
+    first: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 1
+
+
+class Cursor(ByParameter, frozen=True, kw_only=True, tag="cursor"):
+    next: JsonPath
+    param: Text = "cursor"
+
+
+class Keyset(ByParameter, frozen=True, kw_only=True, tag="keyset"):
+    field: JsonPath
+
+
+class Link(Paginate, frozen=True, tag="link"):
+    pass
+
+
+class NextUrl(Paginate, frozen=True, kw_only=True, tag="next_url"):
+    next: JsonPath
+
+
+class OneReply(Paginate, frozen=True, tag="none"):
+    pass
+
+
+class HttpSourceSettings(HttpSettings, frozen=True, kw_only=True):
+    paginate: Offset | PageNumber | Cursor | Keyset | Link | NextUrl | OneReply
+    method: Literal["GET", "POST"] = "GET"
+    body: Any = None
+    records: JsonPath | None = None
+    total: JsonPath | None = None
+    total_header: Text | None = None
+    total_is_estimate: bool = False
+    result_cap: Positive | None = None
+    error_when: JsonPath | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.total and self.total_header:
+            raise ValueError("takes `total` or `total_header`, not both")
+        in_body = isinstance(self.paginate, ByParameter) and self.paginate.send_in == "body"
+        if in_body and not isinstance(self.body, dict | None):
+            raise ValueError("needs a `body` that is a mapping, for `send_in: body`")
+
+    def templates(self) -> list[Any]:
+        return [*super().templates(), self.body]
+
+    def check_against(self, sync: SyncOptions) -> None:
+        since = sync.incremental.param if sync.incremental else None
+        if since and sync.incremental and since in self.parameters_used():
+            if sync.incremental.start is None:
+                raise ValueError(f"uses {{{since}}}, so `incremental` needs a `start` for the first run")
+            sync = msgspec.structs.replace(sync, parameters=sync.parameters | {since: since})
+        super().check_against(sync)
+
+    def cursor_field(self, incremental: Incremental) -> str:
+        if incremental.field is None:
+            raise ValueError("needs `incremental.field`: the field of a row that rises whenever the row changes")
+        return incremental.field
+
+
+class Results(Settings, frozen=True):
+    path: JsonPath | None = None
+    ok: JsonPath | None = None
+    error: JsonPath | None = None
+    key: JsonPath | None = None
+    lists: Literal["rows", "failures"] = "rows"
+
+    def __post_init__(self) -> None:
+        if self.lists == "failures" and not (self.key and self.path):
+            raise ValueError("needs `path` and `key` for `lists: failures`")
+        if (
+            self.lists == "rows"
+            and not self.ok
+            and re.search(r"(?i)(errors|failed|failures|rejected)$", self.path or "")
+        ):
+            raise ValueError("would count the rows in a list of errors as delivered; set `lists: failures`, or `ok`")
+
+
+class HttpDestinationSettings(HttpSettings, frozen=True, kw_only=True):
+    method: Literal["POST", "PUT", "PATCH"] = "POST"
+    batch_size: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 1
+    wrap: Text | None = None
+    results: Results | None = None
+    delete_path: Text | None = None
+
+    def implied_key(self) -> tuple[str, ...]:
+        """A PUT or PATCH to a row's own address overwrites, so an older version of that row must not follow it."""
+        address = (self.url + self.path).partition("?")[0].rstrip("/")
+        fields = ROW_PLACEHOLDER.findall(address)
+        is_own = self.method != "POST" and fields and address.endswith(f"{{row.{fields[-1]}}}")
+        return tuple(dict.fromkeys(fields)) if is_own and all(map(str.isidentifier, fields)) else ()
+
+    def check_against(self, sync: SyncOptions) -> None:
+        super().check_against(sync)
+        fields = [field for text in strings_in([self.url, self.path]) for field in ROW_PLACEHOLDER.findall(text)]
+        for field in fields:
+            check_path(field)
+        if sync.mode.mirrors and sync.on_delete == "delete":
+            self._check_deletes(sync.key)
+        if fields and self.batch_size > 1:
+            raise ValueError("names a row in its path, so `batch_size` must be 1")
+        if any(map(ROW_PLACEHOLDER.search, strings_in([self.params, self.headers, self.url.split("/")[:3]]))):
+            raise ValueError("can use {row.…} only in its path")
+        if sync.mode.replaces:
+            raise ValueError("cannot swap all its rows at once, so use `mode: mirror`, `upsert` or `append`")
+        if self.results and self.results.key and not sync.key:
+            raise ValueError("matches `results.key` to the sync's `key`, which is not set")
+
+    def _check_deletes(self, key: tuple[str, ...]) -> None:
+        if set(ROW_PLACEHOLDER.findall(self.url + (self.delete_path or self.path))) != set(key):
+            example = "/".join(f"{{row.{name}}}" for name in key)
+            raise ValueError(
+                f"needs a `delete_path` that names the fields of `key` and no others, such as /contacts/{example}, "
+                "for `mode: mirror`; or set `on_delete: clear`"
+            )

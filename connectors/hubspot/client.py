@@ -1,0 +1,164 @@
+"""HubSpot's CRM API, for both ends: addresses, limits, and the errors that are about the whole sync."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+from ...config.project import Side
+from ...records.errors import ErrorCode, PermanentError, SyncError, TransientError
+from ...records.identity import digest
+from ...records.rows import Row, encoder
+from ...records.sources import Quota
+from ..context import Context
+from ..shared.http.client import HttpClient, Reply
+from ..shared.http.documents import Path
+from ..shared.http.results import document_or_none
+from ..shared.http.templates import as_text, fill_value
+from ..shared.http.waits import requested_wait
+from .settings import HubspotSettings
+
+BATCH_SIZE = 100
+RECORD_ID = "hs_object_id"
+
+_BURST_WAITS = {"TEN_SECONDLY_ROLLING": timedelta(seconds=10), "SECONDLY": timedelta(seconds=1)}
+_LOCK_WAIT = timedelta(seconds=2)
+_PAST_MIDNIGHT = timedelta(minutes=1)
+_UNKNOWN_OBJECT = ("Unable to infer object type", "Invalid object or event type id")
+_SCOPES = Path("[context, errors[].context][].[requiredGranularScopes, requiredScopes][][]")
+_MISSING_IDS = Path("errors[?category == 'OBJECT_NOT_FOUND'].context.ids[]")
+
+
+class Hubspot:
+    def __init__(self, settings: HubspotSettings, context: Context, side: Side) -> None:
+        self._client = client = HttpClient(settings, context, side)
+        self._timezone = settings.timezone
+        self._unavailable: ErrorCode = "source_unavailable" if side == "source" else "destination_unavailable"
+        self._refused: ErrorCode = "source_refused" if side == "source" else "destination_refused"
+        self._root = client.target(client.url, client.url).partition("?")[0].rstrip("/")
+        self.object = as_text(fill_value(settings.object, context.parameters))
+        if not re.fullmatch(r"[\w-]+", self.object):
+            raise PermanentError("bad_configuration", "`object` must be a name such as contacts, or an id such as 2-7.")
+        self.objects = f"/crm/v3/objects/{quote(self.object)}"
+        self.where = f"HubSpot's `{context.secrets.redact(self.object)}` at {client.where}"
+        # The limits are the account's, and its credentials are all that is known of it.
+        account = digest(encoder.encode([client.url.rstrip("/"), settings.auth, settings.headers]).decode())
+        self.quota = Quota(name=f"hubspot/{account:x}", per_second=client.quota.per_second)
+        self.pace = context.requests(self.quota).pace
+
+    def request(self, path: str, body: Row | None = None) -> Reply:
+        if body is None:
+            return self._client.request("GET", self._root + path)
+        return self._client.request("POST", self._root + path, encoder.encode(body), follow=(307, 308))
+
+    def check(self, reply: Reply) -> None:
+        """Raises for all that no row or cursor can have caused."""
+        if reply.status < 400:
+            return
+        error, wait = error_in(reply), requested_wait(reply.headers, datetime.now(UTC))
+        if reply.status == 429:
+            raise self._throttled(reply, error, wait)
+        if reply.status == 423:
+            message = f"{self.where} answered 423: its records are locked by other writes."
+            raise TransientError(self._unavailable, message, retry_after=max(wait or _LOCK_WAIT, _LOCK_WAIT))
+        if reply.status == 477:
+            message = f"{self.where} answered 477: the account is being moved to another data centre."
+            raise TransientError(self._unavailable, message, retry_after=wait)
+        if reply.status == 401:
+            raise PermanentError(
+                "auth_failed", f"{self.where} answered 401: the token is wrong, revoked or expired. Check `auth`."
+            )
+        if reply.status == 403 and error.get("category") == "MISSING_SCOPES":
+            scopes = [f"`{name}`" for name in _SCOPES.find(error) or () if re.fullmatch(r"[a-z_.-]{1,60}", str(name))]
+            advice = f"one of {', '.join(scopes[:5])}" if scopes else "access to this object"
+            raise PermanentError(
+                "auth_failed", f"{self.where} answered 403: the token lacks a scope. Give it {advice}."
+            )
+        self._client.check_status(reply)
+        is_unknown = str(error.get("message")).startswith(_UNKNOWN_OBJECT)
+        if is_unknown or (reply.status == 404 and error.get("category") != "OBJECT_NOT_FOUND"):
+            raise PermanentError(
+                self._refused,
+                f"{self.where} answered {reply.status}: it has no such object. Check `object` and `url`; "
+                "a custom object goes by its id, such as 2-1234567.",
+            )
+
+    def document(self, reply: Reply) -> Row:
+        """A reply that must have succeeded, and has a list of objects under `results`."""
+        self.check(reply)
+        if not 200 <= reply.status < 300:
+            raise PermanentError(self._refused, f"{self.where} answered {reply.status}. Check `object` and `url`.")
+        document = self._client.document(reply)
+        results = document.get("results") if isinstance(document, dict) else None
+        if not isinstance(results, list) or not all(isinstance(result, dict) for result in results):
+            raise self.bad_reply("answered with no list of `results`")
+        return dict(document)
+
+    def read_batch(self, ids: Sequence[str], properties: Sequence[str], id_property: str = RECORD_ID) -> Reply:
+        body: Row = {"inputs": [{"id": id} for id in ids], "properties": properties, "propertiesWithHistory": []}
+        return self.request(f"{self.objects}/batch/read", body | by_property(id_property))
+
+    @cached_property
+    def property_names(self) -> list[str]:
+        results = self.document(self.request(f"/crm/v3/properties/{quote(self.object)}"))["results"]
+        if not results or not all(isinstance(result.get("name"), str) for result in results):
+            raise self.bad_reply("did not name its properties")
+        return [result["name"] for result in results]
+
+    def unknown_property(self, name: str, advice: str) -> PermanentError:
+        nearest: list[str] = []
+        self.pace()
+        with suppress(SyncError):
+            nearest = get_close_matches(name.lower(), self.property_names, n=1)
+        hint = f" Did you mean `{nearest[0]}`?" if nearest else ""
+        return PermanentError("bad_configuration", f"{self.where} has no property `{name}`.{hint} {advice}")
+
+    def bad_reply(self, what_happened: str) -> TransientError:
+        return TransientError("bad_reply", f"{self.where} {what_happened}.")
+
+    def _throttled(self, reply: Reply, error: Row, wait: timedelta | None) -> TransientError:
+        policy = str(error.get("policyName"))
+        if policy != "DAILY":
+            message = f"{self.where} answered 429: too many requests. Lower `rate_limit` if others use this account."
+            return TransientError("rate_limited", message, retry_after=wait or _BURST_WAITS.get(policy))
+        message = f"{self.where} has spent its daily quota of requests, which resets at the account's midnight."
+        if wait is None and (zone := self._account_zone()):
+            now = reply.clock or datetime.now(UTC)
+            midnight = datetime.combine(now.astimezone(zone).date() + timedelta(days=1), time(), zone)
+            wait = midnight.astimezone(UTC) - now + _PAST_MIDNIGHT
+        if wait is None:
+            message += " Set `timezone` to the account's, so that the wait is less than a whole day."
+        return TransientError("rate_limited", message, retry_after=wait or timedelta(days=1))
+
+    def _account_zone(self) -> tzinfo | None:
+        if self._timezone:
+            return ZoneInfo(self._timezone)
+        self.pace()
+        with suppress(SyncError, KeyError, TypeError, ValueError, OSError):  # The spent quota may refuse this too.
+            return ZoneInfo(self.request("/account-info/v3/details").json()["timeZone"])
+        return None
+
+
+def by_property(id_property: str) -> Row:
+    """HubSpot refuses its own record id as an `idProperty`."""
+    return {} if id_property == RECORD_ID else {"idProperty": id_property}
+
+
+def error_in(reply: Reply) -> Row:
+    document = document_or_none(reply)
+    return document if isinstance(document, dict) else {}
+
+
+def missing_ids(document: Row) -> set[str]:
+    """What a batch read says does not exist."""
+    return set(map(str, _MISSING_IDS.find(document) or ()))
+
+
+def properties_of(record: Row) -> dict[str, Any]:
+    properties = record.get("properties")
+    return properties if isinstance(properties, dict) else {}

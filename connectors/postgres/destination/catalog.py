@@ -1,0 +1,171 @@
+"""What the destination's catalog says about the target table."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from psycopg import Connection
+
+from ....records.errors import PermanentError
+from ...shared.column_kinds import KINDS
+from .names import quoted
+
+Origin = Literal["inferred", "undecided", "declared"]
+
+
+class Mark(msgspec.Struct, frozen=True):
+    """Kept as a comment on each table and column that Rowcall makes. Replace the comment, and it is yours."""
+
+    rowcall_sync: str
+    type: Origin | None = None
+
+    def __str__(self) -> str:
+        return json.dumps({name: value for name, value in msgspec.structs.asdict(self).items() if value})
+
+
+@dataclass(frozen=True, slots=True)
+class TableColumn:
+    name: str
+    type: str
+    default: str | None
+    not_null: bool
+    generated: bool
+    insert_only: bool  # GENERATED ALWAYS AS IDENTITY.
+    mark: Mark | None
+
+    @property
+    def widens(self) -> bool:
+        return self.mark is not None and self.mark.type != "declared" and self.type in KINDS
+
+    @property
+    def kind(self) -> str | None:
+        """None where Rowcall made it for a field that was always null. Somebody else may have filled it since."""
+        return None if self.mark and self.mark.type == "undecided" and self.type == "text" else self.type
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Table:
+    oid: int
+    made_by_rowcall: bool
+    columns: dict[str, TableColumn]
+    unique_keys: list[set[str]]  # Those that ON CONFLICT can use.
+    has_triggers: bool
+    refers_to_itself: bool
+    has_own_rules: bool  # Anything beyond columns and a primary key that could refuse or complete a row.
+
+    def may_refuse(self, upsert_key: list[str]) -> bool:
+        """Whether a row that the staging table took could still be refused, or be given a default."""
+        required = {name for name, column in self.columns.items() if column.not_null}
+        other_keys = any(key != set(upsert_key) for key in self.unique_keys)
+        return self.has_own_rules or other_keys or bool(required - set(upsert_key))
+
+
+def schema_of(conn: Connection, name: str) -> str:
+    """Where an unqualified name is found, or else would be made."""
+    [(schema,)] = conn.execute(
+        """
+        SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                          WHERE c.oid = to_regclass(%s) AND nspname <> 'pg_catalog'), current_schema(), 'public')
+        """,
+        [quoted(name)],
+    )
+    return str(schema)
+
+
+def read_table(conn: Connection, table: str) -> Table | None:
+    found = conn.execute(
+        """
+        SELECT c.oid, relkind IN ('r', 'p'), obj_description(c.oid, 'pg_class'),
+               relhasrules OR relkind = 'p'
+               OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),
+               EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid),
+               EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype NOT IN ('p', 'n'))
+               OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indisprimary)
+          FROM pg_class c WHERE c.oid = to_regclass(%s)
+        """,
+        [table],
+    ).fetchone()
+    if found is None:
+        return None
+    oid, is_table, comment, has_triggers, refers_to_itself, has_constraints = found
+    if not is_table:
+        raise PermanentError("bad_configuration", f"{table} is not a table. Name a table, or one for Rowcall to make.")
+    columns, ours = _columns(conn, oid), _mark(comment) is not None
+    return Table(
+        oid=oid,
+        made_by_rowcall=ours,
+        columns=columns,
+        unique_keys=_unique_keys(conn, oid),
+        has_triggers=has_triggers,
+        refers_to_itself=refers_to_itself,
+        has_own_rules=not ours or has_triggers or has_constraints or any(c.default for c in columns.values()),
+    )
+
+
+def _columns(conn: Connection, oid: int) -> dict[str, TableColumn]:
+    found = conn.execute(
+        """
+        SELECT attname, format_type(atttypid, atttypmod),
+               CASE WHEN attidentity <> ''
+                    THEN 'nextval(' || quote_literal(pg_get_serial_sequence(attrelid::regclass::text, attname)) || ')'
+                    ELSE coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) END,
+               attnotnull, attgenerated <> '', attidentity = 'a', col_description(attrelid, attnum)
+          FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+          LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+         WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+        """,
+        [oid],
+    )
+    return {
+        name: TableColumn(name, sql, default, not_null, generated, insert_only, _mark(comment))
+        for name, sql, default, not_null, generated, insert_only, comment in found
+    }
+
+
+def _unique_keys(conn: Connection, oid: int) -> list[set[str]]:
+    found = conn.execute(
+        """
+        SELECT ARRAY(SELECT attname::text FROM pg_attribute
+                      WHERE attrelid = indrelid AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1]))
+          FROM pg_index
+         WHERE indrelid = %s AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
+        """,
+        [oid],
+    )
+    return [set(names) for (names,) in found]
+
+
+def _mark(comment: str | None) -> Mark | None:
+    try:
+        return msgspec.json.decode(comment or "", type=Mark)
+    except msgspec.DecodeError:
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """A foreign key that points at the target, or at one of its partitions or heirs."""
+
+    table: str
+    columns: list[str]
+    target: str
+    target_columns: list[str]
+    is_internal: bool  # Rows of the target refer to each other.
+
+
+def references_to(conn: Connection, oid: int) -> list[Reference]:
+    names = """ARRAY(SELECT attname::text FROM unnest({0}) WITH ORDINALITY AS k (number, nth)
+                       JOIN pg_attribute ON attrelid = {1} AND attnum = number ORDER BY nth)"""
+    found = conn.execute(
+        f"""
+        WITH RECURSIVE family (member) AS (
+            SELECT %s::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
+        )
+        SELECT conrelid::regclass::text, {names.format("conkey", "conrelid")},
+               confrelid::regclass::text, {names.format("confkey", "confrelid")}, conrelid IN (TABLE family)
+          FROM pg_constraint WHERE contype = 'f' AND confrelid IN (TABLE family)
+        """,
+        [oid],
+    )
+    return [Reference(*values) for values in found]

@@ -1,0 +1,248 @@
+"""Rows as lines for COPY. Work goes a column at a time, and looks at single values only when a column has a bad one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
+
+from msgspec import UNSET, UnsetType
+
+from ....records.columns import Columns, TextRows, columns_of, decoded, types_in
+from ....records.outcome import Batch, Reason, Refusal
+from ....records.rows import RowWithLiterals, encoder
+from ...shared.column_kinds import kind_of
+from ...shared.copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
+from . import source_rows
+from .column_types import ColumnType
+from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
+from .layout import MAX_COLUMNS, Column, Layout
+from .names import SOURCE_ROW, is_storable
+from .passing import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, is_native, lines_pass
+
+_MAX_EXPONENT = 131_072  # That of Postgres' numeric.
+
+
+@dataclass(slots=True)
+class _Values:
+    """One field of every row."""
+
+    all: list[Any]
+    present: list[Any]
+    types: set[type]
+
+    @classmethod
+    def of(cls, values: list[Any]) -> "_Values":
+        types = types_in(values)
+        if UnsetType in types:
+            return cls.of([None if value is UNSET else value for value in values])
+        present = [value for value in values if value is not None] if type(None) in types else values
+        return cls(values, present, types - {type(None)})
+
+
+class Encoder:
+    """Holds one batch. A row that cannot be encoded is refused alone."""
+
+    def __init__(self, batch: Batch, required: Sequence[str]) -> None:
+        self._batch = batch
+        self._required = required
+        self._refusals: dict[int, Refusal] = {}
+        self._fields: dict[str, _Values] = {}
+        self._passes: tuple[Layout, bool] | None = None
+        self.source_types = batch.types
+        rows = batch.rows
+        # A row that no table could hold must not bring its fields into the layout.
+        is_narrow = isinstance(rows, Columns) and len(rows.fields) <= MAX_COLUMNS
+        self._too_wide = [] if is_narrow else [index for index, row in enumerate(rows) if len(row) > MAX_COLUMNS]
+        self._literals: dict[str, dict[int, str]] = {}
+        for index, row in enumerate(rows) if batch.types and not is_narrow else ():
+            if isinstance(row, RowWithLiterals):
+                for field, literal in row.literals.items():
+                    self._literals.setdefault(field, {})[index] = literal
+
+    @cached_property
+    def _columns(self) -> dict[str, list[Any]]:
+        rows = self._batch.rows
+        return columns_of([row if len(row) <= MAX_COLUMNS else {} for row in rows] if self._too_wide else rows)
+
+    @cached_property
+    def kinds(self) -> dict[str, str | None]:
+        fields = dict.fromkeys(chain(self.source_types, self._columns, self._required))
+        return {field: self._kind(field) for field in fields if is_storable(field)}
+
+    def fits(self, layout: Layout) -> bool:
+        return self._lines_pass(layout) or layout.holds(self.kinds)
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        return [self._refusals[index] for index in sorted(self._refusals)]
+
+    def refuse(self, index: int, code: int | str, reason: Reason, response: str) -> None:
+        batch = self._batch
+        refusal = Refusal(
+            position=batch.position + index, row=batch.rows[index], code=code, reason=reason, response=response
+        )
+        self._refusals.setdefault(index, refusal)
+
+    def encode(self, layout: Layout) -> tuple[list[str], list[bytes], Sequence[int]]:
+        """The columns' names, a line for every row, and the indexes of the rows that are fit to send."""
+        rows, count = self._batch.rows, len(self._batch.rows)
+        self._refusals.clear()
+        if isinstance(rows, TextRows) and self._lines_pass(layout):
+            return *_as_they_are(rows, layout), range(count)
+        self._refuse_unfit_rows()
+        cells = {}
+        for field in self.kinds:
+            if (column := layout.columns[field]) and (found := self._field_cells(field, column)):
+                cells[column.name] = found
+        if layout.keeps_source_rows or self._has_long_key():
+            cells[SOURCE_ROW] = source_rows.whole(rows)
+        cells = cells or {SOURCE_ROW: [NULL] * count}  # A line needs some cell.
+        lines = list(map(str.encode, map("\t".join, zip(*cells.values(), strict=True))))
+        fit = [index for index in range(count) if index not in self._refusals] if self._refusals else range(count)
+        return list(cells), lines, fit
+
+    def _lines_pass(self, layout: Layout) -> bool:
+        if self._passes is None or self._passes[0] is not layout:
+            rows = self._batch.rows
+            is_known = self.source_types.keys() <= layout.columns.keys()
+            self._passes = layout, is_known and isinstance(rows, TextRows) and lines_pass(rows, layout, self._required)
+        return self._passes[1]
+
+    def _kind(self, field: str) -> str | None:
+        if isinstance(cells := self._columns.get(field), CopyCells):
+            return cells.kind if any(cell not in BLANKS for cell in cells) else None
+        values = self._values(field)
+        return kind_of(values.present, values.types)
+
+    def _values(self, field: str) -> _Values:
+        if field not in self._fields:
+            self._fields[field] = _Values.of(decoded(self._columns.get(field) or [None] * len(self._batch.rows)))
+        return self._fields[field]
+
+    def _refuse_unfit_rows(self) -> None:
+        for index in self._too_wide:
+            self.refuse(index, "54011", "too_large", f"The row has more than {MAX_COLUMNS:,} fields.")
+        for field in self._required:
+            values = self._values(field)
+            for index, value in enumerate(values.all) if len(values.present) < len(values.all) else ():
+                if value is None:
+                    self.refuse(index, "23502", "null_key", f"The key field {field!r} is null or missing.")
+        for field in self._columns.keys() - self.kinds.keys():
+            for index, row in enumerate(self._batch.rows):
+                if field in row:
+                    self.refuse(index, "22021", "invalid_text", "A field's name holds NUL or half a surrogate pair.")
+
+    def _has_long_key(self) -> bool:
+        keys = map(self._values, self._required)
+        return any(key.types == {str} and max(map(len, key.present)) > MAX_SURELY_INDEXED for key in keys)
+
+    def _field_cells(self, field: str, column: Column) -> list[str]:
+        """Empty where all are null."""
+        if isinstance(texts := self._columns.get(field), CopyCells) and cells_pass(texts, column):
+            return texts
+        values, is_alike = self._values(field), is_native(self.source_types.get(field, ""), column)
+        if not (values.present or field in self._literals):
+            return []
+        literals = self._literals.get(field) if is_alike else None
+        if not literals:
+            return self._cells(values, column, is_alike)
+        others = _Values.of([None if index in literals else value for index, value in enumerate(values.all)])
+        cells = self._cells(others, column, is_alike)
+        for index, cell in zip(literals, escaped(list(literals.values())), strict=True):
+            cells[index] = cell
+        return cells
+
+    def _cells(self, values: _Values, column: Column, is_alike: bool) -> list[str]:
+        encode = _column_encoder(column, values.types, is_alike)
+        try:
+            cells = encode(values.present)
+        except (ValueError, RecursionError):
+            return [self._cell(index, value, encode, column) for index, value in enumerate(values.all)]
+        if values.present is values.all:
+            return cells
+        take = iter(cells).__next__
+        return [NULL if value is None else take() for value in values.all]
+
+    def _cell(self, index: int, value: Any, encode: Callable[[list[Any]], list[str]], column: Column) -> str:
+        cannot = f"The column {column.name!r} ({column.type}) cannot hold the value:"
+        try:
+            return NULL if value is None else encode([value])[0]
+        except Inexact as error:
+            self.refuse(index, "22000", "inexact_value", f"{cannot} {error}.")
+        except (UnicodeError, Unstorable):
+            self.refuse(index, "22021", "invalid_text", f"{cannot} it has NUL or half a surrogate pair.")
+        except (ValueError, RecursionError):
+            self.refuse(index, "22P02", "invalid_value", f"{cannot} it cannot be written as JSON.")
+        return NULL
+
+
+def _as_they_are(rows: TextRows, layout: Layout) -> tuple[list[str], list[bytes]]:
+    names = [column.name for field in rows.fields if (column := layout.columns[field])]
+    if not layout.keeps_source_rows:
+        return names, rows.lines
+    kept = source_rows.briefs(rows, layout) or map(str.encode, source_rows.whole(rows))
+    return [*names, SOURCE_ROW], list(map(b"\t".join, zip(rows.lines, kept, strict=True)))
+
+
+def _column_encoder(column: Column, types: set[type], is_alike: bool) -> Callable[[list[Any]], list[str]]:
+    """Values that come from a column of the same type need no check."""
+    fixed = column.fixed
+    name = fixed.name if fixed else column.type
+    check = checker(fixed) if fixed and not is_alike else None
+    if fixed and fixed.is_array:
+        return lambda values: escaped([_array(value, name in JSON_TYPES, check) for value in values])
+    if name in JSON_TYPES:
+        return _json
+    if fixed and check and not (types == {int} and name in WHOLE_TYPES):
+        return partial(_checked, fixed, check, types)
+    if types == {str}:
+        return escaped
+    if types <= {int, bool} or (types <= {int, Decimal} and name in ("numeric", "float4", "float8")):
+        return _plain
+    return lambda values: escaped(list(map(_text, values)))
+
+
+def _checked(fixed: ColumnType, check: Callable[[str], str], types: set[type], values: list[Any]) -> list[str]:
+    texts = _plain(values) if types <= {int, Decimal} else values if types == {str} else list(map(_text, values))
+    return escaped(texts if all_are_plain(fixed, texts) else [check(_text(value)) for value in values])
+
+
+def _plain(values: list[Any]) -> list[str]:
+    """Numbers and booleans, whose JSON needs no escaping."""
+    try:
+        return encoder.encode(values)[1:-1].decode().split(",") if values else []
+    except ValueError:  # NaN and Infinity, which numeric holds and JSON does not.
+        return list(map(_text, values))
+
+
+def _json(values: list[Any]) -> list[str]:
+    return encoder.encode_lines(values)[:-1].decode().replace("\\", "\\\\").split("\n")
+
+
+def _text(value: Any) -> str:
+    """Numbers read as they would after passing through numeric, so widening gives the same text in any order."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Decimal):
+        expands = value.is_finite() and abs(value.adjusted()) < _MAX_EXPONENT
+        return format(value, "f") if expands else str(value)
+    return encoder.encode(value).decode()
+
+
+def _array(value: Any, of_json: bool, check: Callable[[str], str] | None) -> str:
+    if not isinstance(value, list):
+        if check:
+            raise Inexact("it is not a list, so its elements cannot be checked")
+        return _text(value)
+
+    def element(item: Any) -> str:
+        if item is None:
+            return "NULL"
+        if isinstance(item, list) and not of_json:
+            return _array(item, of_json, check)
+        text = encoder.encode(item).decode() if of_json else _text(item)
+        return '"' + (check(text) if check else text).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    return "{" + ",".join(map(element, value)) + "}"

@@ -1,0 +1,64 @@
+"""Text that can go to COPY as it came, because decoding, checking and encoding it would change nothing."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from ....records.columns import TextRows
+from ...shared.copy_text import CopyCells, RawJson, all_match
+from .column_types import ColumnType
+from .exactness import WHOLE_TYPES, all_are_plain, checker, plain_form
+from .layout import Column, Layout
+
+JSON_TYPES = ("json", "jsonb")
+MAX_SURELY_INDEXED = 600  # Characters; a longer key may not fit an index entry.
+_NO_VALUE = "(?!)"
+_NUMBER_TYPES = (*WHOLE_TYPES, "numeric", "float4", "float8")
+
+
+def is_native(type_name: str, column: Column) -> bool:
+    """Whether the column is of that type. json and jsonb read each other's text."""
+    return type_name.replace("jsonb", "json") == column.type.replace("jsonb", "json")
+
+
+def cells_pass(cells: CopyCells, column: Column) -> bool:
+    verdict = _verdict(cells, column)
+    return verdict if isinstance(verdict, bool) else all_are_plain(verdict, cells.present())
+
+
+def lines_pass(rows: TextRows, layout: Layout, required: Sequence[str]) -> bool:
+    """Whether whole lines can, with only the key's columns cut out."""
+    columns = layout.staged
+    if not set(required) <= rows.forms.keys() <= columns.keys():
+        return False
+    verdicts = {field: _verdict(cast(CopyCells, form), columns[field]) for field, form in rows.forms.items()}
+    patterns = {
+        field: (verdict and plain_form(verdict)) or _NO_VALUE
+        for field, verdict in verdicts.items()
+        if verdict is not True
+    }
+    return all_match(rows, patterns) and all(_are_sound_keys(cast(CopyCells, rows.column(field))) for field in required)
+
+
+def _are_sound_keys(cells: CopyCells) -> bool:
+    is_whole = cells.kind != "jsonb" and cells.present() is cells  # JSON has a null of its own.
+    return is_whole and max(map(len, cells), default=0) <= MAX_SURELY_INDEXED
+
+
+def _verdict(cells: CopyCells, column: Column) -> bool | ColumnType:
+    """From the two types alone. A type means that they pass if all have its plain form."""
+    fixed, kind = column.fixed, cells.kind
+    is_exact_number = kind == "bigint" or cells.family == "numeric"
+    if kind is None:
+        return True
+    if fixed is None:
+        is_held = kind == column.kind or (kind, column.kind) == ("bigint", "numeric")
+        return is_held and (is_exact_number or cells.is_verbatim or kind in ("boolean", "jsonb"))
+    if isinstance(cells, RawJson):
+        return column.type == "jsonb"  # A json column would keep the spelling.
+    if is_native(cells.type, column):
+        return True
+    if fixed.is_array or fixed.name in JSON_TYPES:
+        return False
+    if not (cells.is_verbatim or (is_exact_number and fixed.name in _NUMBER_TYPES)):
+        return False
+    return (kind == "bigint" and fixed.name in WHOLE_TYPES) or checker(fixed) is None or fixed

@@ -1,0 +1,94 @@
+"""A statement's columns, and how their values become rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from psycopg import Connection
+
+from ....records.rows import Row, RowWithLiterals
+from ...shared.copy_text import parse_from_postgres
+from ...shared.databases import check_column_names
+from ..client import quoted
+
+# Peels domains and one array off each type. What is left is kept if any Postgres can read it back, else it is text.
+_TYPES = """
+    WITH RECURSIVE peeled (nth, type, modifier, arrays, depth) AS (
+        SELECT nth, type, modifier, 0, 0 FROM unnest($1::oid[], $2::int[]) WITH ORDINALITY AS c (type, modifier, nth)
+        UNION ALL
+        SELECT nth, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+               CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END, arrays + (typtype <> 'd')::int, depth + 1
+          FROM peeled JOIN pg_type t ON t.oid = type
+         WHERE typtype = 'd' OR typinput = 'array_in'::regproc
+    )
+    SELECT DISTINCT ON (nth)
+           CASE WHEN arrays < 2 AND typnamespace = 'pg_catalog'::regnamespace AND typtype IN ('b', 'r', 'm')
+                 AND typarray <> 0 AND typname !~ '^reg|^aclitem$|^(int2|oid|gts)vector$'
+                THEN format_type(type, modifier) END,
+           arrays = 1, format_type(($1::oid[])[nth], -1)
+      FROM peeled JOIN pg_type t ON t.oid = type ORDER BY nth, depth DESC
+"""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Column:
+    name: str
+    type: str  # As declared to the destination.
+    own_type: str
+    is_built_in: bool
+
+    @property
+    def sql(self) -> str:
+        return f"s.{quoted(self.name)}"
+
+    @property
+    def value(self) -> str:
+        """SQL for what goes into the row's JSON."""
+        if self.type == "money":
+            return f"{self.sql}::numeric"
+        return self.sql if self.is_built_in else f"{self.sql}::{self.type}"
+
+    @property
+    def literal(self) -> str | None:
+        """SQL for the value's text where JSON would lose something, such as an array's bounds or a zero's sign."""
+        text = f"{self.sql}::text"
+        if self.type.endswith("[]") or self.type in ("json", "money"):
+            return f"{self.sql}::{self.type}::text"
+        if self.type == "jsonb":
+            return f"CASE WHEN jsonb_typeof({self.sql}) = 'null' THEN {text} END"
+        if self.type in ("real", "double precision"):
+            return f"CASE WHEN {self.sql} = 0 THEN nullif({text}, '0') END"
+        return None
+
+
+def describe(conn: Connection, relation: str, values: Sequence[object] = ()) -> list[Column]:
+    # Asking for binary results makes the driver use the protocol that admits only one statement.
+    cursor = conn.execute(f"SELECT * FROM {relation} s LIMIT 0".encode(), values, binary=True)
+    result, names = cursor.pgresult, [column.name for column in cursor.description or ()]
+    assert result is not None
+    check_column_names(names)
+    indexes = range(len(names))
+    types = conn.execute(_TYPES, [list(map(result.ftype, indexes)), list(map(result.fmod, indexes))])
+    return [
+        Column(name=name, type=(base or "text") + "[]" * is_array, own_type=own_type, is_built_in=bool(base))
+        for name, (base, is_array, own_type) in zip(names, types, strict=True)
+    ]
+
+
+def selection(columns: list[Column], relation: str, extras: Sequence[str] = ()) -> str:
+    """A statement whose records hold the row as JSON, then the literals, then `extras`."""
+    outputs = ["row_to_json(r.*)::text", *(column.literal for column in columns if column.literal), *extras]
+    fields = ", ".join(f"{column.value} AS {quoted(column.name)}" for column in columns)
+    return f"SELECT {', '.join(outputs)} FROM {relation} s, LATERAL (SELECT {fields}) r"
+
+
+def rows_of(records: list[tuple[Any, ...]], columns: list[Column]) -> list[Row]:
+    rows: list[Row] = parse_from_postgres(f"[{','.join([record[0] for record in records])}]")
+    for place, name in enumerate((column.name for column in columns if column.literal), 1):
+        for index, record in enumerate(records):
+            if record[place] is not None:
+                row = rows[index]
+                if not isinstance(row, RowWithLiterals):
+                    row = rows[index] = RowWithLiterals(row)
+                row.literals[name] = record[place]
+    return rows

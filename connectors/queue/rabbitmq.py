@@ -1,0 +1,133 @@
+"""A queue on RabbitMQ.
+
+Messages are fetched and never consumed: only `basic.get` says for certain that a queue is empty, and ending a consumer
+would delete an auto-delete queue. They have no id, since `message_id` is the producer's and may repeat.
+"""
+
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from amqp import exceptions, spec
+
+from ...records.errors import PermanentError, TransientError
+from ...records.sources import Message
+from ..context import Context
+from .base import TIMEOUT_SECONDS, Queue
+from .settings import QueueSourceSettings
+
+_ASKED_AT_ONCE = 50
+_HEARTBEATS_A_LEASE = 3
+_HEARTBEATS_UNTIL_DROPPED = 5  # RabbitMQ takes two or three.
+_FAULTS = (exceptions.AMQPError, OSError)
+
+
+class RabbitQueue(Queue):
+    def __init__(self, settings: QueueSourceSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._marker = f"rowcall.reader.{context.staging_id}"
+        self._heartbeat = max(1, int(context.lease.total_seconds() / _HEARTBEATS_A_LEASE))
+        self._connection: Any = None
+        self._channel: Any = None
+        self._last_tag = 0
+        self._socket_lock = threading.Lock()
+        self._closed = threading.Event()
+
+    def waiting(self) -> int:
+        with self._talking() as channel:
+            return int(channel.queue_declare(self._settings.queue, passive=True).message_count)
+
+    def take(self, limit: int, max_bytes: int) -> list[Message]:
+        messages: list[Message] = []
+        asked = 1  # Until a message's size is known.
+        while asked > 0 and (bodies := self._fetch(asked)):
+            messages += (Message(body, None) for body in bodies)
+            max_bytes -= sum(map(len, bodies))
+            asked = min(_ASKED_AT_ONCE, limit - len(messages), max_bytes // max(1, *map(len, bodies)))
+        return messages
+
+    def acknowledge(self) -> None:
+        with self._talking() as channel:
+            channel.basic_ack(self._last_tag, multiple=True)
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._connection:
+            with self._socket_lock:
+                with suppress(*_FAULTS):
+                    self._connection.close()
+                self._connection.collect()
+
+    def _fetch(self, count: int) -> list[bytes]:
+        """All the requests go out before the first reply is read, which makes them one round trip."""
+        bodies = []
+        with self._talking() as channel:
+            for _ in range(count):
+                channel.send_method(spec.Basic.Get, "Bsb", (0, self._settings.queue, False))
+            for _ in range(count):
+                reply = channel.wait(
+                    [spec.Basic.GetOk, spec.Basic.GetEmpty], timeout=TIMEOUT_SECONDS, returns_tuple=True
+                )
+                if len(reply) > 1:
+                    self._last_tag = reply[0]
+                    bodies.append(bytes(reply[-1].body or b""))
+        return bodies
+
+    @contextmanager
+    def _talking(self) -> Iterator[Any]:
+        try:
+            if self._channel is None:
+                self._connect()
+            with self._socket_lock:
+                yield self._channel
+        except (exceptions.AccessRefused, exceptions.NotAllowed):
+            raise self._denied("may use the virtual host, read the queue and configure `rowcall.reader.*`") from None
+        except exceptions.NotFound as error:
+            if "no queue" not in str(error):  # The same code serves a queue whose node is down.
+                raise self._unavailable(error) from None
+            raise PermanentError(
+                "source_refused", f"RabbitMQ does not have {self._where}. Check `queue`, and the virtual host in `url`."
+            ) from None
+        except (exceptions.AMQPNotImplementedError, exceptions.ResourceLocked):
+            raise PermanentError(
+                "source_refused", f"Messages cannot be fetched from {self._where}: it is a stream, or is exclusive."
+            ) from None
+        except _FAULTS as error:
+            raise self._unavailable(error) from None
+
+    def _connect(self) -> None:
+        broker = self._kombu(
+            tls={"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None},
+            heartbeat=self._heartbeat,
+            transport_options={"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS},
+        )
+        try:
+            self._connection = broker.transport.establish_connection()
+        except (ValueError, TypeError) as error:
+            raise (self._unavailable(error) if isinstance(error, OSError) else self._bad_url()) from None
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        self._channel = self._channel_as_only_reader()
+
+    def _channel_as_only_reader(self) -> Any:
+        """A frozen worker keeps its messages until RabbitMQ drops its connection, and so its exclusive queue."""
+        deadline = time.monotonic() + _HEARTBEATS_UNTIL_DROPPED * self._heartbeat
+        with self._socket_lock:
+            channel = self._connection.channel()
+            channel.auto_decode = False
+        while time.monotonic() < deadline:
+            with self._socket_lock, suppress(exceptions.ResourceLocked):
+                channel.queue_declare(self._marker, exclusive=True)
+                return channel
+            time.sleep(0.1)
+        raise TransientError("source_unavailable", f"An earlier worker is still connected to {self._where}.")
+
+    def _beat(self) -> None:
+        """The reading thread may wait on the store or the destination for any length of time."""
+        with suppress(*_FAULTS):  # The reading thread meets the same fault, and reports it.
+            while not self._closed.wait(self._heartbeat / 4):
+                with self._socket_lock:
+                    if self._connection.connected:
+                        self._connection.send_heartbeat()

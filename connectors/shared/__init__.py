@@ -1,0 +1,1 @@
+"""What several connectors share. Nothing here knows a particular system's settings."""

@@ -1,0 +1,64 @@
+"""The keys that the `postgres` and `sql` connectors share."""
+
+import re
+from collections.abc import Collection
+from typing import get_args
+
+from ...config.changes import Incremental
+from ...config.fields import Text
+from ...config.sync import EndpointSettings, SyncOptions
+from .queries import Syntax, parse_query
+
+_PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
+_SYNTAXES: dict[str, Syntax] = {"postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
+
+
+def split_name(table: str) -> tuple[str | None, str]:
+    """The schema and name in `orders`, `sales.orders` or `"v1.2".orders`. Letter case is kept."""
+    match = re.fullmatch(rf"(?:({_PART})\.)?({_PART})", table)
+    if not match:
+        raise ValueError("must be `name` or `schema.name`; put double quotes around a part that holds a dot")
+    schema, name = (part[1:-1].replace('""', '"') if part and part[0] == '"' else part for part in match.groups())
+    return schema, name
+
+
+class DatabaseSourceSettings(EndpointSettings, frozen=True, kw_only=True):
+    url: str
+    table: str | None = None
+    query: Text | None = None
+
+    def __post_init__(self) -> None:
+        if (self.table is None) == (self.query is None):
+            raise ValueError("needs either `table` or `query`, and not both")
+
+    def syntaxes(self) -> tuple[Syntax, ...]:
+        """Those that the query may be written in: all of them, while a variable hides the database's kind."""
+        scheme = re.match(r"\w+", self.url)
+        return (_SYNTAXES.get(scheme[0], "standard"),) if scheme else get_args(Syntax)
+
+    def check_against(self, sync: SyncOptions) -> None:
+        declared = set(sync.parameters)
+        if sync.incremental and (since := sync.incremental.param):
+            if since in declared:
+                raise ValueError(f"takes :{since} from `incremental.param`, so the parameter needs another name")
+            declared.add(since)
+        if undeclared := set.intersection(*self._names(declared)) - declared:
+            raise ValueError(f"uses :{min(undeclared)}, which is not declared under `parameters`")
+
+    def cursor_field(self, incremental: Incremental) -> str:
+        if incremental.field is None:
+            raise ValueError("needs `incremental.field`: the column that rises whenever a row changes")
+        if since := incremental.param:
+            if since not in self.parameters_used() and "${" not in (self.query or ""):
+                raise ValueError(
+                    f"has no `query` that uses :{since}; leave out `incremental.param`, and it is filtered"
+                )
+            if incremental.start is None:
+                raise ValueError(f"uses :{since}, so `incremental` needs a `start` for the first run")
+        return incremental.field
+
+    def parameters_used(self) -> set[str]:
+        return set.union(*self._names(re.findall(r"\w+", self.query or "")))
+
+    def _names(self, declared: Collection[str]) -> list[set[str]]:
+        return [set(parse_query(self.query or "", syntax, declared).names) for syntax in self.syntaxes()]

@@ -1,0 +1,90 @@
+"""What the `postgres` and `sql` sources share."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from ...records.errors import LeaseLost, PermanentError
+from ..context import Context
+from .database_settings import DatabaseSourceSettings
+from .queries import Query, parse_query
+
+CHUNK_BYTES = 3_000_000
+
+Record = TypeVar("Record")
+
+
+def checked_query(settings: DatabaseSourceSettings, context: Context) -> Query:
+    """Variables may have hidden part of the query, or its syntax, from the check of the project file."""
+    try:
+        settings.check_against(context.sync)
+    except ValueError as error:
+        raise PermanentError("bad_configuration", f"The source {error}.") from None
+    [syntax] = settings.syntaxes()
+    since = [context.sync.incremental.param or ""] if context.sync.incremental else []
+    return parse_query(settings.query or "", syntax, [*context.parameters, *since])
+
+
+def table_parts(table: str, split: Callable[[str], tuple[str | None, str]]) -> list[str]:
+    try:
+        return [part for part in split(table) if part]
+    except ValueError as error:
+        raise PermanentError("bad_configuration", f"The source's `table` {error}.") from None
+
+
+def check_column_names(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise PermanentError(
+                "bad_configuration",
+                f"The source's `query` returns {count} columns named {name!r}. Give each its own name with AS.",
+            )
+
+
+def gathered(
+    records: Iterable[Record],
+    chunk_rows: int,
+    size_of: Callable[[Record], int],
+    belong_together: Callable[[Record, Record], bool] | None = None,
+) -> Iterator[tuple[list[Record], int, bool]]:
+    """Each chunk, its size, and whether it is the last. Cuts depend on the records alone, so they repeat."""
+    chunk: list[Record] = []
+    size = 0
+    for record in records:
+        is_full = len(chunk) >= chunk_rows or size >= CHUNK_BYTES
+        if is_full and not (belong_together and belong_together(chunk[-1], record)):
+            yield chunk, size, False
+            chunk, size = [], 0
+        chunk.append(record)
+        size += size_of(record)
+    yield chunk, size, True
+
+
+class Interrupter:
+    """Lets another thread cut a statement short, and never while its connection is being closed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._cancel: Callable[[], object] | None = None
+        self._interrupted = False
+
+    @contextmanager
+    def armed(self, cancel: Callable[[], object]) -> Iterator[None]:
+        with self._lock:
+            if self._interrupted:
+                raise LeaseLost
+            self._cancel = cancel
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._cancel = None
+
+    def interrupt(self) -> None:
+        # A server that cannot be told will notice that its client has gone.
+        with self._lock, suppress(Exception):
+            self._interrupted = True
+            if self._cancel:
+                self._cancel()

@@ -1,0 +1,178 @@
+"""One request: to one origin only, with its credentials, and with its failures sorted by what happens next."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urljoin
+
+from msgspec.structs import replace
+from urllib3 import HTTPHeaderDict
+from urllib3.util import Url, parse_url
+
+from ....config.project import Side
+from ....config.units import parse_rate
+from ....records.errors import ErrorCode, PermanentError, TransientError
+from ....records.identity import digest
+from ....records.limits import MAX_REPLY_BYTES
+from ....records.sources import Quota
+from ...context import Context
+from .auth import ApiKey, Basic, Bearer, OAuth2, ServiceAccount
+from .settings import ClientSettings
+from .templates import address, with_query
+from .transport import basic_credentials, credentials_in, pools_for
+from .wire import USUAL_HEADERS, Reply, Wire, describe, origin_of, valid_url
+
+if TYPE_CHECKING:
+    from .grants import Grant
+    from .tokens import Tokens
+
+__all__ = ["MAX_REPLY_BYTES", "HttpClient", "Reply"]
+
+MAX_REDIRECTS = 5
+_BEARER_ERROR = re.compile(r'\berror="?(invalid_token|insufficient_scope)\b')
+
+
+class HttpClient:
+    def __init__(self, settings: ClientSettings, context: Context, side: Side) -> None:
+        endpoint = context.sync.source if side == "source" else context.sync.destination
+        unavailable: ErrorCode = "source_unavailable" if side == "source" else "destination_unavailable"
+        self._settings = settings
+        self._context = context
+        self.where = describe({"url": settings.url} | endpoint.settings)  # Unwritten, it is a provider's default.
+        self._wire = Wire(self.where, unavailable, settings.timeout.total_seconds())
+        self._headers = _headers(settings, self._point_at(settings))
+        self.quota = Quota(
+            # A block that is pointed at another server must not sit out the old one's pause.
+            name=f"{context.sync.workspace}/{side}/{endpoint.id}/{digest(self._origin):x}",
+            per_second=parse_rate(settings.rate_limit) if settings.rate_limit else None,
+        )
+        auth = settings.auth
+        self._auth_params = {auth.param: auth.key} if isinstance(auth, ApiKey) and auth.param else {}
+        self._tokens: Tokens | None = None
+        if isinstance(auth, OAuth2 | ServiceAccount):
+            from . import tokens
+
+            self._tokens = tokens.Tokens(settings, endpoint.settings.get("auth", {}), context, self._wire)
+
+    def granted(self, name: str) -> str | None:
+        """A text field of the token endpoint's reply, other than a token. It may make a request to find out."""
+        return self._tokens.current().fields.get(name) if self._tokens else None
+
+    def move_to(self, url: str) -> None:
+        """Take `url` in place of the settings' own. The quota stays the same."""
+        parts = valid_url(url, f"The address that {self.where} moved to")
+        if self._origin.startswith("https:") and parts.scheme != "https":
+            raise PermanentError(
+                "foreign_origin", f"{self.where} moved to an address without TLS, which was sent nothing."
+            )
+        self._point_at(replace(self._settings, url=url))
+        self.where = describe({"url": url})
+        self._wire = self._wire.to(self.where)
+
+    def _point_at(self, settings: ClientSettings) -> Url:
+        try:
+            self.url = address(settings, self._context.parameters)
+        except ValueError:
+            self.url = ""
+        parts = valid_url(self.url, self.where)
+        self._origin = origin_of(parts)
+        self._pools = pools_for(parts)
+        return parts
+
+    def target(self, url: str, base: str) -> str:
+        """The path and query of a URL that the server named. Any other origin is refused."""
+        try:
+            parts = parse_url(urljoin(base, url))
+        except ValueError:
+            raise TransientError("bad_reply", f"{self.where} pointed to something that is not a URL.") from None
+        if origin_of(parts) != self._origin:
+            raise PermanentError(
+                "foreign_origin",
+                f"{self.where} pointed to another origin, {origin_of(parts)}, which was sent nothing. "
+                "If that is the right address, put it in `url`.",
+            )
+        return with_query(parts.request_uri, dict.fromkeys(self._auth_params))
+
+    def request(
+        self,
+        method: str,
+        target: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] = {},
+        *,
+        follow: Collection[int] = (301, 302, 303, 307, 308),
+    ) -> Reply:
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = self._send(method, self._origin + with_query(target, self._auth_params), body, headers)
+            if reply.status not in follow or "location" not in reply.headers:
+                return reply
+            target = self.target(reply.headers["location"], reply.url)
+            if reply.status == 303:
+                method, body = "GET", None
+        raise PermanentError("bad_reply", f"{self.where} redirected more than {MAX_REDIRECTS} times. Check `url`.")
+
+    def _send(self, method: str, url: str, body: bytes | None, extra_headers: Mapping[str, str]) -> Reply:
+        headers = HTTPHeaderDict({"Content-Type": "application/json"} if body is not None else {})
+        headers.update(self._headers)
+        headers.update(extra_headers)
+        if not (tokens := self._tokens):
+            return self._wire.send(self._pools, method, url, body, headers)
+
+        def send_with(grant: "Grant") -> Reply:
+            headers["Authorization"] = f"Bearer {grant.token}"
+            signed_url = url.replace(tokens.stand_in, quote(grant.token, safe=""))
+            return self._wire.send(self._pools, method, signed_url, body, headers)
+
+        reply = send_with(grant := tokens.current())
+        if reply.status == 401:
+            self._context.requests(self.quota).pace()
+            reply = send_with(grant := tokens.current(other_than=grant))
+            if reply.status == 401 and tokens.is_outdated(grant):
+                raise TransientError(
+                    "auth_failed", f"{self.where} answered 401 to a token that had just been replaced."
+                )
+        return reply
+
+    def document(self, reply: Reply) -> Any:
+        """The JSON of a reply that must have some."""
+        try:
+            return reply.json()
+        except RecursionError:
+            raise PermanentError("limit_exceeded", f"{self.where} sent JSON that is nested too deeply.") from None
+        except ValueError:
+            what = "HTML" if reply.body.lstrip()[:1] == b"<" else "something that is not whole JSON"
+            raise TransientError(
+                "bad_reply", f"{self.where} answered {reply.status} with {what}. Check `url`, `path` and `auth`."
+            ) from None
+
+    def check_status(self, reply: Reply) -> None:
+        """Raises for outages, throttling and bad credentials. Any other status is the caller's to judge."""
+        status = reply.status
+        if status < 400:
+            return
+        self._wire.check_availability(reply)
+        if status in (401, 403, 407):
+            check = "the proxy's credentials" if status == 407 else "`auth`, and what its credentials may access"
+            named = _BEARER_ERROR.search(reply.headers.get("www-authenticate", ""))
+            code = f" ({named[1]})" if named else ""
+            raise PermanentError("auth_failed", f"{self.where} answered {status}{code}. Check {check}.")
+
+
+def _headers(settings: ClientSettings, url: Url) -> HTTPHeaderDict:
+    headers = HTTPHeaderDict(USUAL_HEADERS)
+    if credentials := credentials_in(url):
+        headers["Authorization"] = credentials
+    headers.update(settings.headers)
+    match settings.auth:
+        case Bearer(token=token):
+            headers["Authorization"] = f"Bearer {token}"
+        case Basic(username=username, password=password):
+            headers["Authorization"] = basic_credentials(username, password)
+        case ApiKey(header=str(name), key=key):
+            headers[name] = key
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~\xa0-\xff]*", value):
+            raise PermanentError(
+                "bad_configuration", f"The header {name!r} holds a line break or a character that HTTP cannot carry."
+            )
+    return headers

@@ -1,0 +1,55 @@
+"""Run parameters in URLs and bodies: encoded for where they stand, never spliced in as text."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, unquote_plus, urlencode, urlsplit, urlunsplit
+
+from ....config.references import map_strings
+from ....records.rows import Scalar
+from .settings import PLACEHOLDER, ClientSettings
+
+
+def as_text(value: Any) -> str:
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def fill_value(template: Any, parameters: Mapping[str, Scalar]) -> Any:
+    """A text that is only `{name}` takes the parameter's own type."""
+
+    def fill(text: str) -> Any:
+        whole = PLACEHOLDER.fullmatch(text)
+        if whole and whole[1] in parameters:
+            return parameters[whole[1]]
+        return PLACEHOLDER.sub(lambda match: as_text(parameters.get(match[1], match[0])), text)
+
+    return map_strings(template, fill)
+
+
+def address(settings: ClientSettings, parameters: Mapping[str, Scalar]) -> str:
+    """`url`, `path` and `params` as one URL."""
+    path, params = settings.path_and_params()
+    url, path = (
+        PLACEHOLDER.sub(lambda match: quote(as_text(parameters.get(match[1], match[0])), safe=""), text.strip())
+        for text in (settings.url, path)
+    )
+    parts = urlsplit(url)
+    path, _, query = path.partition("?")
+    joined = f"{parts.path.rstrip('/')}/{path.lstrip('/')}" if path else parts.path
+    url = urlunsplit((parts.scheme, parts.netloc, joined, "&".join(filter(None, [parts.query, query])), ""))
+    return with_query(url, fill_value(params, parameters))
+
+
+def with_query(url: str, params: Mapping[str, Any]) -> str:
+    """Set these parameters, leaving the others byte for byte. A list repeats its name, and null leaves it out."""
+    if not params:
+        return url
+    base, _, query = url.partition("#")[0].partition("?")
+    kept = [pair for pair in query.split("&") if pair and unquote_plus(pair.partition("=")[0]) not in params]
+    pairs = [
+        (name, as_text(item))
+        for name, value in params.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    ]
+    query = "&".join(filter(None, [*kept, urlencode(pairs, safe="$", quote_via=quote, errors="surrogateescape")]))
+    return f"{base}?{query}" if query else base

@@ -1,0 +1,158 @@
+"""Decoding JSON objects straight into COPY's text, with their nested values left as they came."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from decimal import Decimal
+from functools import partial, reduce
+from itertools import chain
+from operator import iadd
+from types import NoneType
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from ...records.columns import Columns, TextRows, Undecoded, dealt
+from ...records.limits import MAX_DEPTH
+from ...records.rows import Row, encoder
+from .copy_text import ABSENT, NULL, CopyCells, RawJson, escaped
+
+_PLAIN_NUMBERS = re.compile(r"(?:(?:(?!-0(?:\.0+)?\n)[-\d.]{1,40}+|null|\0)\n)++", re.ASCII)
+_ALL_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
+_HUGE_EXPONENT = b"e" + b"0" * 18
+_SAFE_DEPTH = MAX_DEPTH - 50  # The rest is for what surrounds the value.
+_MAX_FIELDS = 300
+_MIN_ROWS = 50  # Fewer are not worth learning from.
+_SPARSEST = 0.03  # Past this, most of the time would go on fields that are not there.
+_BIGINT = range(-(2**63), 2**63)
+_FLAGS = {True: "t", False: "f", None: NULL, UNSET: ABSENT}
+_NO_JSON = Raw(ABSENT.encode())
+
+
+class _Reading(NamedTuple):
+    """How a field is decoded, what stands for it in a row that lacks it, and how its column is made."""
+
+    type: Any
+    absent: Any
+    column: Callable[[list[Any]], list[Any]]
+
+
+class ColumnsDecoder:
+    """Each document is one row or, with `in_a_list`, a list of them. The `watched` columns are kept at hand."""
+
+    def __init__(self, *, in_a_list: bool, watched: Collection[str] = ()) -> None:
+        self._in_a_list = in_a_list
+        self._watched = watched
+        # Threads share these, so each is replaced whole.
+        self._types: dict[str, set[type]] = {}
+        self._shape: tuple[dict[str, _Reading], msgspec.json.Decoder[Any]] | None = None
+
+    def decode(self, documents: Sequence[bytes | Raw]) -> Columns | None:
+        """None unless all are sound, and have only the fields and types that were learned."""
+        if self._shape is None:
+            return None
+        fields, decoder = self._shape
+        try:
+            found = map(decoder.decode, documents)
+            records = chain.from_iterable(found) if self._in_a_list else found
+            values: list[Any] = reduce(iadd, map(msgspec.structs.astuple, records), [])
+            if not values:
+                return None
+            columns = {name: fields[name].column(cells) for name, cells in dealt(values, list(fields)).items()}
+        except (ValueError, ArithmeticError, RecursionError):
+            return None
+        forms: dict[str, Undecoded] = {
+            name: cells.like([]) for name, cells in columns.items() if isinstance(cells, CopyCells)
+        }
+        if len(forms) < len(columns):
+            return Columns(columns, len(values) // len(fields))
+        lines = list(map(str.encode, map("\t".join, zip(*columns.values(), strict=True))))
+        return TextRows.of(lines, forms, {name: columns[name] for name in self._watched if name in columns})
+
+    def learn(self, rows: list[Row]) -> bool:
+        """Whether it has learned something new."""
+        if len(rows) < _MIN_ROWS:
+            return False
+        types = {name: set(seen) for name, seen in self._types.items()}
+        for name, value in chain.from_iterable(map(dict.items, rows)):
+            is_huge = type(value) is int and value not in _BIGINT
+            types.setdefault(name, set()).add(Decimal if is_huge else type(value))
+        is_too_sparse = sum(map(len, rows)) < _SPARSEST * len(rows) * len(types)
+        if types == self._types or len(types) > _MAX_FIELDS or is_too_sparse:
+            return False
+        fields = {name: _reading_of(seen - {NoneType}) for name, seen in types.items()}
+        members = [(f"field_{index}", reading.type, reading.absent) for index, reading in enumerate(fields.values())]
+        names = {member[0]: name for member, name in zip(members, fields, strict=True)}
+        try:
+            record = msgspec.defstruct("Record", members, rename=names, forbid_unknown_fields=True, gc=False)
+        except ValueError:  # A name that would need escaping.
+            return False
+        whole: Any = list[record] if self._in_a_list else record  # type: ignore[valid-type]
+        self._types, self._shape = types, (fields, msgspec.json.Decoder(whole, float_hook=Decimal))
+        return True
+
+
+def _reading_of(types: set[type]) -> _Reading:
+    if not types:
+        return _Reading(None, UNSET, partial(_flags, ""))
+    if types == {bool}:
+        return _Reading(bool | None, UNSET, partial(_flags, "boolean"))
+    if types == {str}:
+        return _Reading(str | None, UNSET, _texts)
+    if types == {int}:
+        return _Reading(Annotated[int, msgspec.Meta(ge=_BIGINT[0], le=_BIGINT[-1])] | None, _NO_JSON, _bigints)
+    if types <= {int, Decimal}:
+        return _Reading(Raw, _NO_JSON, _numbers)
+    return _Reading(Raw, _NO_JSON, _nested) if types & {dict, list} else _Reading(Any, UNSET, _scalars)
+
+
+def _flags(type_name: str, values: list[Any]) -> CopyCells:
+    return CopyCells.of(list(map(_FLAGS.__getitem__, values)), type_name)
+
+
+def _texts(values: list[Any]) -> CopyCells:
+    try:
+        return CopyCells.of(escaped(values), "text")
+    except TypeError:
+        present = list(filter(None, values))
+    if (cells := escaped(present)) is present:
+        return CopyCells.of([value or _FLAGS.get(value, "") for value in values], "text")
+    take = iter(cells).__next__
+    return CopyCells.of([take() if value else _FLAGS.get(value, "") for value in values], "text")
+
+
+def _bigints(values: list[Any]) -> CopyCells:
+    return _number_cells(encoder.encode_lines(values).decode(), "bigint")
+
+
+def _numbers(values: list[Raw]) -> list[Any]:
+    lines = encoder.encode_lines(values).decode()
+    return _number_cells(lines, "numeric") if _PLAIN_NUMBERS.fullmatch(lines) else _nested(values).decoded()
+
+
+def _number_cells(lines: str, type_name: str) -> CopyCells:
+    return CopyCells.of((lines.replace("null", NULL) if "n" in lines else lines)[:-1].split("\n"), type_name)
+
+
+def _nested(values: list[Raw]) -> CopyCells:
+    # Sound JSON holds no control character, but for tabs and line breaks between its values.
+    data = b"\1".join(values)
+    text = data.decode()  # Skipped text has not been checked.
+    for character, replacement in (("\\", "\\\\"), ("\t", " "), ("\n", " "), ("\r", " ")):
+        if character in text:
+            text = text.replace(character, replacement)
+    cells = text.split("\1")
+    if _HUGE_EXPONENT in data.translate(_ALL_ZEROS, b"+-") or _may_be_too_deep(cells):
+        raise ValueError  # Sound JSON, which plain decoding may still refuse.
+    return RawJson.of([NULL if cell == "null" else cell for cell in cells] if "null" in cells else cells, "jsonb")
+
+
+def _may_be_too_deep(cells: list[str]) -> bool:
+    long = (cell for cell in cells if len(cell) > 2 * _SAFE_DEPTH) if max(map(len, cells)) > 2 * _SAFE_DEPTH else ()
+    return any(cell.count("[") + cell.count("{") > _SAFE_DEPTH for cell in long)
+
+
+def _scalars(values: list[Any]) -> list[Any]:
+    if not {dict, list}.isdisjoint(map(type, values)):
+        raise ValueError  # Their depth is unknown.
+    return values

@@ -1,0 +1,66 @@
+"""The keys of `singer`."""
+
+import shlex
+from typing import Any
+
+from msgspec.structs import force_setattr
+
+from ...config.changes import Incremental
+from ...config.fields import Text
+from ...config.sync import SyncOptions
+from ..shared.program_settings import ProgramSettings
+
+_SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
+
+
+class SingerSourceSettings(ProgramSettings, frozen=True, kw_only=True):
+    command: str | list[str]
+    stream: Text | None = None
+    catalog: Text | None = None
+    replication_key: Text | None = None
+    log: Text | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.command, str):
+            # Split before variables are filled in, so that a value stays one word whatever it holds.
+            force_setattr(self, "command", _words(self.command))
+        if not self.command or not self.command[0]:
+            raise ValueError("needs a `command` that names the tap")
+        if self.config and self.has_option("--config"):
+            raise ValueError("has `config`, and --config in its `command`; keep one")
+        if self.brings_its_catalog and (self.catalog or self.replication_key):
+            raise ValueError("names a catalog in its `command`, so it cannot have `catalog` or `replication_key`")
+
+    def has_option(self, *options: str) -> bool:
+        return any(word.partition("=")[0] in options for word in self.command)
+
+    @property
+    def brings_its_catalog(self) -> bool:
+        return self.has_option("--catalog", "--properties")
+
+    def check_against(self, sync: SyncOptions) -> None:
+        super().check_against(sync)
+        if self.has_option("--state"):
+            raise ValueError("has --state in its `command`; use `incremental: {}`, and Rowcall keeps the tap's state")
+        if self.replication_key and not sync.incremental:
+            raise ValueError("has a `replication_key`, which needs `incremental: {}` on the sync")
+
+    def address(self) -> dict[str, Any]:
+        return super().address() | {"catalog": self.catalog, "replication_key": self.replication_key}
+
+    def cursor_field(self, incremental: Incremental) -> str | None:
+        if incremental != Incremental():
+            raise ValueError(
+                "keeps its own state, so write `incremental: {}`; a field to follow goes in `source.replication_key`"
+            )
+        return None
+
+
+def _words(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        raise ValueError("has an unclosed quote in its `command`") from None
+    if _SHELL_WORDS.intersection(words):
+        raise ValueError("has a pipe or redirection in its `command`, which no shell will read; put those in a script")
+    return words

@@ -1,0 +1,132 @@
+"""Running a tap: its files, its output, and how it ended."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Generator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from ...config.references import strings_in
+from ...records.errors import PermanentError
+from ...records.limits import MAX_REPLY_BYTES, MB
+from ...records.redaction import redacted
+from ...records.rows import to_json
+from ..context import Context
+from ..shared.programs import Group, how_it_ended, reap
+from .settings import SingerSourceSettings
+
+_MAX_LOGGED_LINE_BYTES = 2**16
+_LAST_WORDS_SECONDS = 5
+_EXCEPTION = re.compile(rb"(?:\w{1,40}\.){0,8}([A-Z]\w{0,60}(?:Error|Exception))(?::|\s*$)")
+_owner_only = partial(os.open, mode=0o600)
+
+
+class TapFailed(PermanentError):
+    """It ran, and did not exit with 0."""
+
+    def __init__(self, returncode: int, message: str) -> None:
+        super().__init__("source_refused", message)
+        self.refused_its_arguments = returncode == 2
+
+
+class Tap:
+    def __init__(self, settings: SingerSourceSettings, context: Context, group: Group) -> None:
+        self._settings = settings
+        self._config = settings.config_with(context.parameters)
+        self._secrets = context.secrets
+        self._group = group
+        self._log = Path(context.sync.directory, settings.log) if settings.log else None
+        self._exception = ""
+        # Its output is masked a line at a time, which would miss a secret of several, such as a private key.
+        self._secret_lines = [
+            line for text in strings_in(settings.config) if "\n" in text for line in text.split() if len(line) > 8
+        ]
+        self.name = f"The tap {Path(context.sync.source.settings['command'][0]).name}"
+
+    def option(self, flag: str, content: object) -> list[str]:
+        """The flag, and a file of that content which only this user can read."""
+        path = self._group.folder / f"{flag.strip('-')}.json"
+        with open(path, "w", encoding="utf-8", opener=_owner_only) as file:
+            file.write(to_json(content))
+        return [flag, str(path)]
+
+    def lines(self, *options: str) -> Generator[bytes, None, None]:
+        """Ends only if the tap exits with 0."""
+        process = self._start(options)
+        assert process.stdout
+        self._exception = ""
+        listener = threading.Thread(target=self._listen, args=(process.stderr,), name="tap-stderr", daemon=True)
+        listener.start()
+        try:
+            while line := process.stdout.readline(MAX_REPLY_BYTES):
+                if len(line) == MAX_REPLY_BYTES:
+                    raise PermanentError(
+                        "limit_exceeded", f"{self.name} wrote a line of over {MAX_REPLY_BYTES // MB} MB."
+                    )
+                yield line
+            returncode = process.wait()
+        finally:
+            reap(process)
+        listener.join(_LAST_WORDS_SECONDS)
+        if returncode:
+            raise TapFailed(returncode, f"{self.name} {how_it_ended(returncode)}{self._exception}. {self.advice}")
+
+    @property
+    def advice(self) -> str:
+        if self._log:
+            return f"Its own words are in {self._settings.log}, on the worker."
+        return "Set `log: tap.log` on the source to keep its own words, and run again."
+
+    def _start(self, options: tuple[str, ...]) -> subprocess.Popen[bytes]:
+        settings = self._settings
+        config = [] if settings.has_option("--config") else self.option("--config", self._config)
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("ROWCALL_")}
+        environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+        try:
+            if self._log:
+                self._append_to_log("")
+        except OSError as error:
+            raise PermanentError(
+                "bad_configuration", f"The source's `log` cannot be written: {error.strerror}."
+            ) from None
+        try:
+            return self._group.start(
+                [*settings.command, *config, *options],
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                env=environment,
+            )
+        except OSError as error:
+            raise PermanentError(
+                "bad_configuration",
+                f"{self.name} cannot be started: {error.strerror}. Install it where the workers run, or give its path.",
+            ) from None
+
+    def _listen(self, stderr: IO[bytes]) -> None:
+        """A tap may print rows, replies and tokens of its own, so messages take nothing but an exception's type."""
+        starts_a_line = True
+        with stderr:
+            while piece := stderr.readline(_MAX_LOGGED_LINE_BYTES):
+                is_cut = len(piece) == _MAX_LOGGED_LINE_BYTES and not piece.endswith(b"\n")
+                if starts_a_line and (found := _EXCEPTION.match(piece)):
+                    self._exception = f", after {found[1].decode()}"
+                if starts_a_line and self._log:
+                    with suppress(OSError):  # A full disk must not leave the tap waiting on its pipe.
+                        self._append_to_log("(a line too long to keep)\n" if is_cut else piece.decode(errors="replace"))
+                starts_a_line = not is_cut
+
+    def _append_to_log(self, text: str) -> None:
+        assert self._log
+        with open(self._log, "a", encoding="utf-8", errors="replace", opener=_owner_only) as file:
+            file.write(redacted(text, self.mask))
+
+    def mask(self, text: str) -> str:
+        text = self._secrets.redact(text)
+        for line in self._secret_lines:
+            text = text.replace(line, "***")
+        return text

@@ -1,5 +1,0 @@
-"""The `elasticsearch` source, for OpenSearch too."""
-
-from .source import ElasticsearchSource
-
-__all__ = ["ElasticsearchSource"]

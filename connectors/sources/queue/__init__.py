@@ -1,1 +1,0 @@
-"""The `queue` source: messages from Redis or RabbitMQ."""

@@ -1,0 +1,1 @@
+"""The `sql` destination. Only this package's inner modules need SQLAlchemy."""

@@ -1,0 +1,248 @@
+"""DuckDB, which is loaded through Arrow, and has no savepoints."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy import URL, Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from .....records.outcome import Fault, Reason
+from ....context import Context
+from ..layout import Layout
+from ..types import MARK, TEXT, Table, TableColumn, Type, by_postgres_name, labels_in, mark_in
+from .base import NeedsMemory
+from .files import FileDialect
+
+_WHOLE = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
+_TYPES = {
+    **{name: Type("whole", bits) for name, bits in _WHOLE.items()},
+    **{f"U{name}": Type("unsigned", bits) for name, bits in _WHOLE.items()},
+    "BLOB": Type("bytea"),
+    "BOOLEAN": Type("boolean"),
+    "DATE": Type("date"),
+    "DOUBLE": Type("float", 64),
+    "FLOAT": Type("float", 32),
+    "JSON": Type("jsonb"),
+    "TIME": Type("time", scale=6),
+    "TIMESTAMP": Type("timestamp", scale=6),
+    "TIMESTAMP WITH TIME ZONE": Type("timestamptz", scale=6),
+    "TIMESTAMP_MS": Type("timestamp", scale=3),
+    "TIMESTAMP_NS": Type("timestamp", scale=9),
+    "TIMESTAMP_S": Type("timestamp", scale=0),
+    "UUID": Type("uuid"),
+    "VARCHAR": TEXT,
+}
+_REASONS: dict[str, Reason] = {
+    "NOT NULL": "null_value",
+    "CHECK": "check_violation",
+    "foreign key": "missing_reference",
+    "uplicate key": "duplicate_key",
+}
+_OUT_OF_MEMORY = re.compile(r"(?i)out of memory|(failed to|could not) (allocate|pin) (block|data)")
+_GROWTH = 3
+_MOST_MEGABYTES = 2048  # Past this, DuckDB's own limit holds.
+_NAME = r'(?:"(?:[^"]|"")*"|[^\s."(]+)'
+_IN_THIS_FILE = "database_name = current_database() AND lower(schema_name) = lower($1)"
+_THIS_TABLE = f"{_IN_THIS_FILE} AND lower(table_name) = lower($2)"
+
+
+class _Lent:
+    """DuckDB holds on to all that is registered until the transaction ends, so the rows must be taken back."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
+
+
+class Duckdb(FileDialect):
+    needs_index = False  # Joins need none, and one would stop its columns from widening.
+    memory_megabytes = 16  # The libraries, and what reading leaves behind, take most of a process's 250.
+
+    def __init__(self, url: URL, table: str, context: Context) -> None:
+        super().__init__(url, table, context)
+        if context.sync.mode.upserts:  # Its joins would run out after some 300,000 rows, and start again.
+            self.memory_megabytes *= _GROWTH
+
+    def create_engine(self, url: URL) -> Engine:
+        return sa.create_engine(url.set(database=str(self.path)), poolclass=sa.NullPool)
+
+    def connect(self) -> Connection:
+        conn = super().connect()
+        with conn.begin():
+            # Unqualified, a schema that is named like the file is ambiguous.
+            self._catalog = self.quote(self.rows(conn, "SELECT current_database()")[0][0])
+            self.target = self._in_schema(self.name)
+        return conn
+
+    @contextmanager
+    def exclusive(self, conn: Connection) -> Iterator[None]:
+        """Under a low limit DuckDB spills new rows to disk. Indexes and updates it cannot spill, so the limit rises."""
+        is_own = {"memory_limit", "max_memory"} & self.engine.url.query.keys()
+        is_limited = not is_own and self.memory_megabytes <= _MOST_MEGABYTES
+        if is_limited:
+            with conn.begin():
+                self.run(conn, f"SET threads = 1; SET memory_limit = '{self.memory_megabytes}MB'")
+        try:
+            with super().exclusive(conn):
+                yield
+        except DBAPIError as error:
+            if not (is_limited and _OUT_OF_MEMORY.search(str(error.orig))):
+                raise
+            self.memory_megabytes *= _GROWTH
+            raise NeedsMemory from None
+
+    def _in_schema(self, name: str) -> str:
+        return f"{self._catalog}.{self.quote(self.schema or 'main')}.{self.quote(name)}"
+
+    def is_locked(self, error: BaseException | None) -> bool:
+        return type(error).__name__ in ("IOException", "ConnectionException") and bool(
+            re.search("Could not set lock|different configuration|another process", str(error))
+        )
+
+    def row_fault(self, error: DBAPIError) -> Fault | None:
+        kind, words = type(error.orig).__name__, str(error.orig)
+        if kind in ("ConversionException", "OutOfRangeException"):
+            return Fault(kind, "invalid_value", words)
+        if kind != "ConstraintException":
+            return None
+        reason = next((found for phrase, found in _REASONS.items() if phrase in words), None)
+        return Fault(kind, reason or "constraint_violation", words)
+
+    def fault_of(self, conn: Connection, write: Callable[[], None]) -> Fault | None:
+        with self.blaming_rows():
+            write()
+        return None
+
+    @contextmanager
+    def stand_in(self, conn: Connection, name: str, layout: Layout, *, with_rows: bool) -> Iterator[str]:
+        copy = self._in_schema(name)
+        with conn.begin():
+            self.run(conn, f"DROP TABLE IF EXISTS {copy}")
+            if layout.table is None:
+                self.create(conn, copy, layout)
+            else:
+                [(sql,)] = self._about(conn, "sql", "tables")
+                self.run(conn, re.sub(rf"^CREATE TABLE (?:{_NAME}\.)*{_NAME}", lambda _: f"CREATE TABLE {copy}", sql))
+                if with_rows:
+                    names = self.listed([column for column in layout.table.columns if not column.generated])
+                    self.run(conn, f"INSERT INTO {copy} ({names}) SELECT {names} FROM {self.target}")
+        try:
+            with conn.begin():
+                if layout.table:
+                    self.alter(conn, copy, layout)
+            with conn.begin():
+                for number, (sql,) in enumerate(self._about(conn, "sql", "indexes", "AND is_unique")):
+                    head = f"CREATE UNIQUE INDEX {name}_{number} ON {copy}"
+                    self.run(
+                        conn,
+                        re.sub(
+                            rf"^CREATE UNIQUE INDEX {_NAME} ON (?:{_NAME}\.)*{_NAME}", head.replace("\\", r"\\"), sql
+                        ),
+                    )
+            yield copy
+        finally:
+            with conn.begin():
+                self.run(conn, f"DROP TABLE {copy}")
+
+    def holds_rows(self, conn: Connection) -> bool:
+        return self.count(conn) > 0
+
+    def table_names(self, conn: Connection, schema: str | None) -> Sequence[str]:
+        query = f"SELECT table_name FROM duckdb_tables() WHERE {_IN_THIS_FILE}"
+        return [name for (name,) in self.rows(conn, query, schema or "main")]
+
+    def _about(self, conn: Connection, what: str, catalog: str, more: str = "") -> Sequence[Any]:
+        query = f"SELECT {what} FROM duckdb_{catalog}() WHERE {_THIS_TABLE} {more}"
+        return self.rows(conn, query, self.schema or "main", self.name)
+
+    def read_table(self, conn: Connection) -> Table | None:
+        if not (found := self._about(conn, "sql", "tables")):
+            return None
+        columns = []
+        for name, sql, comment in self._about(
+            conn, "column_name, data_type, comment", "columns", "ORDER BY column_index"
+        ):
+            spellings = (f"{start}{each} {sql} GENERATED" for start in ("(", ", ") for each in (name, self.quote(name)))
+            generated = any(spelling in found[0][0] for spelling in spellings)
+            columns.append(TableColumn(name, sql, _type_of(sql), mark_in(comment), generated))
+        return Table(columns, [])
+
+    def column(self, name: str, wanted: Type, mark: str, key_parts: int) -> TableColumn:
+        if wanted.family == "numeric":
+            sql = f"DECIMAL({wanted.size},{wanted.scale})" if wanted.size and self.holds_digits(wanted) else "VARCHAR"
+        else:
+            plain = Type("jsonb") if wanted.family == "array" else wanted
+            plain = plain if plain.scale is None else replace(plain, scale=6)
+            sql = next((sql for sql, found in _TYPES.items() if found == plain), "VARCHAR")
+        return TableColumn(name, sql, _type_of(sql), mark)
+
+    def create(self, conn: Connection, table: str, layout: Layout) -> None:
+        if self.schema:
+            self.run(conn, f"CREATE SCHEMA IF NOT EXISTS {self._catalog}.{self.quote(self.schema)}")
+        super().create(conn, table, layout)
+        for column in layout.columns:
+            self._mark(conn, table, column)
+
+    def add(self, conn: Connection, table: str, column: TableColumn) -> None:
+        super().add(conn, table, column)
+        self._mark(conn, table, column)
+
+    def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
+        name = self.quote(old.name)
+        value = f"to_json({name})" if new.sql == "JSON" else f"CAST({name} AS {new.sql})"
+        self.run(conn, f"ALTER TABLE {table} ALTER {name} TYPE {new.sql} USING {value}")
+        self._mark(conn, table, new)
+
+    def _mark(self, conn: Connection, table: str, column: TableColumn) -> None:
+        mark = f"{MARK}{column.mark}".replace("'", "''")
+        self.run(conn, f"COMMENT ON COLUMN {table}.{self.quote(column.name)} IS '{mark}'")
+
+    def insert(
+        self,
+        conn: Connection,
+        table: str,
+        columns: Sequence[TableColumn],
+        cells: list[list[Any]],
+        *,
+        lenient: bool = False,
+    ) -> int:
+        driver: Any = conn.connection.driver_connection
+        arrays = {f"c{number}": _array(column, cells[number]) for number, column in enumerate(columns)}
+        lent = _Lent(pa.table(arrays))
+        driver.register("_rowcall_arrow", lent)
+        cast = "TRY_CAST" if lenient else "CAST"
+        values = ", ".join(f"{cast}({name} AS {column.sql})" for name, column in zip(arrays, columns, strict=True))
+        try:
+            return self.run(conn, f"INSERT INTO {table} ({self.listed(columns)}) SELECT {values} FROM _rowcall_arrow")
+        finally:
+            del lent.table
+
+    def exact(self, text: str) -> str:
+        return f"encode({text})"
+
+
+def _type_of(sql: str) -> Type | None:
+    if re.fullmatch(r"DECIMAL\([\d, ]+\)", sql):
+        return by_postgres_name(sql)
+    if sql.startswith("ENUM(") and sql.endswith(")"):
+        return Type("enum", labels=labels_in(sql))
+    return _TYPES.get(sql)
+
+
+def _array(column: TableColumn, values: list[Any]) -> Any:
+    stored = column.type or TEXT
+    if stored.family == "numeric":
+        return pa.array(values, pa.decimal128(stored.size, stored.scale))
+    if stored.family in ("whole", "unsigned"):
+        if stored.size == 128:
+            return pa.array([None if value is None else str(value) for value in values], pa.string())
+        return pa.array(values, pa.int64() if stored.family == "whole" else pa.uint64())
+    others = {"boolean": pa.bool_(), "float": pa.float64(), "bytea": pa.large_binary()}
+    return pa.array(values, others.get(stored.family, pa.large_string()))

@@ -1,0 +1,257 @@
+"""MariaDB and MySQL, whose DDL commits by itself, and whose defaults cut and round values."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import sqlalchemy as sa
+from sqlalchemy import URL, Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from .....records.errors import PermanentError, SyncError, TransientError
+from .....records.identity import digest
+from .....records.outcome import Fault, Reason
+from ...client import mysql_access_error
+from ..layout import Layout
+from ..types import MARK, TEXT, Table, TableColumn, Type, labels_in, mark_in
+from .base import Dialect
+
+_MODE = "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+_KEY_CHARACTERS = 760  # An index entry has 3,072 bytes, and a character up to four.
+_WHOLE = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
+_TEXT_BYTES = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1}
+_MOMENTS = {"date": "date", "time": "time", "datetime": "timestamp", "timestamp": "utc"}
+_SQL = {
+    "boolean": "tinyint(1)",
+    "bytea": "longblob",
+    "date": "date",
+    "time": "time(6)",
+    "timestamp": "datetime(6)",
+    "timestamptz": "datetime(6)",  # In UTC. TIMESTAMP ends in 2038.
+    "uuid": "varchar(36)",
+}
+_QUOTES_NO_DATA = (1046, 1049, 1050, 1071, 1103, 1117, 1118, 1142, 1143, 1290)
+_REASONS: dict[int, Reason] = {
+    1048: "null_value",
+    1062: "duplicate_key",
+    1264: "out_of_range",
+    1265: "invalid_value",
+    1292: "invalid_value",
+    1364: "null_value",
+    1366: "invalid_value",
+    1406: "too_large",
+    1451: "constraint_violation",
+    1452: "missing_reference",
+    1526: "constraint_violation",
+    1644: "refused_by_trigger",
+    3140: "invalid_value",
+    3819: "check_violation",
+    4025: "check_violation",
+}
+_THIS_TABLE = "table_schema = coalesce(%s, database()) AND table_name = %s"
+
+
+class Mysql(Dialect):
+    has_transactional_ddl = False
+    max_digits, max_scale = 65, 30
+    placeholder = "%s"
+
+    def create_engine(self, url: URL) -> Engine:
+        url = url.update_query_dict({"charset": "utf8mb4"})
+        return sa.create_engine(url, poolclass=sa.NullPool, isolation_level="READ COMMITTED")
+
+    def connect(self) -> Connection:
+        conn = super().connect()
+        self._wait = math.ceil(self.context.lease.total_seconds())
+        with conn.begin():
+            # A frozen worker must lose its locks before its lease passes to another.
+            self.run(
+                conn,
+                f"SET SESSION sql_mode = '{_MODE}', time_zone = '+00:00', sql_safe_updates = 0,"
+                f" sql_select_limit = {2**64 - 1}, wait_timeout = {math.ceil(self._wait * 0.8)},"
+                f" lock_wait_timeout = {self._wait}{', max_statement_time = 0' if self._is_mariadb else ''}",
+            )
+        return conn
+
+    @property
+    def _is_mariadb(self) -> bool:
+        return bool(getattr(self.engine.dialect, "is_mariadb", False))
+
+    @contextmanager
+    def exclusive(self, conn: Connection) -> Iterator[None]:
+        """The lock ends with the connection."""
+        name = f"rowcall {digest(f'{self.schema or self.engine.url.database}.{self.name}'):x}"
+        with conn.begin():
+            if not self.rows(conn, "SELECT get_lock(%s, %s)", name, self._wait)[0][0]:
+                raise TransientError("destination_unavailable", "Another run is publishing to the destination's table.")
+        yield
+
+    def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
+        number, words = _parts(error)
+        if denied := mysql_access_error("destination", number, error):
+            return denied
+        return self.refusal(f"{number}: {words}" if number in _QUOTES_NO_DATA else f"error {number}")
+
+    def row_fault(self, error: DBAPIError) -> Fault | None:
+        number, words = _parts(error)
+        return Fault(number, _REASONS[number], words) if number in _REASONS else None
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def max_value_bytes(self, conn: Connection) -> int:
+        """Escaping may double a value's size, and the statement needs room too."""
+        return self.number(conn, "SELECT @@max_allowed_packet") * 2 // 5
+
+    def read_table(self, conn: Connection) -> Table | None:
+        found = self._about(
+            conn, "(SELECT transactions FROM information_schema.engines e WHERE e.engine = tables.engine)", "tables"
+        )
+        if not found:
+            return None
+        if found[0][0] != "YES":
+            raise PermanentError(
+                "destination_refused",
+                "The destination's table is a view, or its engine cannot undo a write (as with MyISAM), so a failed "
+                "run could leave it half written. Use ALTER TABLE ... ENGINE = InnoDB, then resume the run.",
+            )
+        checks = self._json_checks(conn)
+        described = self._about(conn, "column_name, column_type, column_comment, extra", "columns", "ordinal_position")
+        columns = [
+            _column(
+                name,
+                sql,
+                mark_in(comment),
+                is_json=f"json_valid({self.quote(name)})" in checks,
+                generated=bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
+            )
+            for name, sql, comment, extra in described
+        ]
+        keys: dict[str, set[str]] = {}
+        for index, column, repeats in self._about(conn, "index_name, column_name, non_unique", "statistics"):
+            if not int(repeats):
+                keys.setdefault(index, set()).add(column)
+        cascades = self.rows(
+            conn,
+            "SELECT 1 FROM information_schema.referential_constraints"
+            " WHERE unique_constraint_schema = coalesce(%s, database()) AND referenced_table_name = %s"
+            " AND table_name <> referenced_table_name AND delete_rule NOT IN ('NO ACTION', 'RESTRICT')",
+            self.schema,
+            self.name,
+        )
+        return Table(columns, list(keys.values()), bool(cascades))
+
+    def _about(self, conn: Connection, what: str, view: str, order: str = "1") -> Sequence[Sequence[str]]:
+        query = f"SELECT {what} FROM information_schema.{view} WHERE {_THIS_TABLE} ORDER BY {order}"
+        return self.rows(conn, query, self.schema, self.name)
+
+    def _json_checks(self, conn: Connection) -> set[str]:
+        """MariaDB's JSON is text with a check."""
+        query = f"SELECT check_clause FROM information_schema.check_constraints WHERE {_THIS_TABLE}"
+        query = query.replace("table_schema", "constraint_schema")
+        return {clause for (clause,) in self.rows(conn, query, self.schema, self.name)} if self._is_mariadb else set()
+
+    def column(self, name: str, wanted: Type, mark: str, key_parts: int) -> TableColumn:
+        family = wanted.family
+        if family == "numeric" and wanted.size and self.holds_digits(wanted):
+            sql = f"decimal({wanted.size},{wanted.scale})"
+        elif family == "whole":
+            sql = "bigint"
+        elif family == "float":
+            sql = "double"
+        elif family == "bytea" and key_parts:
+            sql = f"varbinary({_KEY_CHARACTERS // key_parts})"
+        else:
+            sql = _SQL.get(family, f"varchar({_KEY_CHARACTERS // key_parts})" if key_parts else "longtext")
+        return _column(name, sql, mark)
+
+    def definition(self, column: TableColumn) -> str:
+        """Under the usual collations, 'a', 'A' and 'a ' would be one key."""
+        collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
+        text = f" CHARACTER SET utf8mb4 COLLATE {collation}" if re.match("varchar|longtext", column.sql) else ""
+        mark = f"{MARK}{column.mark}".replace("\\", "\\\\").replace("'", "''")
+        return f"{self.quote(column.name)} {column.sql}{text} COMMENT '{mark}'"
+
+    def create(self, conn: Connection, table: str, layout: Layout) -> None:
+        parts = list(map(self.definition, layout.columns))
+        if layout.key:
+            parts.append(f"UNIQUE ({self.listed(layout.key)})")
+        self.run(conn, f"CREATE TABLE {table} ({', '.join(parts)}) ENGINE = InnoDB")
+
+    def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
+        name = self.quote(old.name)
+        if old.mark == "boolean" and new.mark != old.mark:
+            value = f"CASE {name} WHEN 0 THEN 'false' WHEN 1 THEN 'true' END"
+        elif new.mark == "jsonb" and old.mark in ("text", "null"):
+            value = f"json_quote({name})"
+        else:
+            self.run(conn, f"ALTER TABLE {table} MODIFY {self.definition(new)}")
+            return
+        # A second column, so that a crash at any step neither loses a value nor converts one twice.
+        if self.rows(conn, f"SHOW COLUMNS FROM {table} WHERE Field = '_rowcall_wider'"):
+            self.run(conn, f"ALTER TABLE {table} DROP _rowcall_wider")
+        self.run(conn, f"ALTER TABLE {table} ADD {self.definition(replace(new, name='_rowcall_wider'))} AFTER {name}")
+        self.run(conn, f"UPDATE {table} SET _rowcall_wider = {value}")
+        self.run(conn, f"ALTER TABLE {table} DROP {name}, CHANGE _rowcall_wider {self.definition(new)}")
+
+    def temporary(
+        self, conn: Connection, name: str, like: str, columns: Sequence[TableColumn], *, indexed: bool = False
+    ) -> str:
+        """The outer join makes every column nullable."""
+        table, index = self.qualified(name), f"(INDEX ({self.listed(columns)}))" if indexed else ""
+        names = ", ".join(f"t.{self.quote(column.name)}" for column in columns)
+        self.run(
+            conn,
+            f"CREATE TEMPORARY TABLE {table} {index} ENGINE = InnoDB"
+            f" SELECT {names} FROM (SELECT 1) one LEFT JOIN {like} t ON false LIMIT 0",
+        )
+        return table
+
+    def inserting(self, lenient: bool) -> str:
+        return "INSERT IGNORE INTO" if lenient else self.insert_into
+
+    def exact(self, text: str) -> str:
+        return f"CAST({text} AS BINARY)"
+
+    def update(self, table: str, incoming: str, names: Sequence[str], same: str) -> str:
+        return f"UPDATE {incoming} s STRAIGHT_JOIN {table} t ON {same} SET {', '.join(f't.{n} = s.{n}' for n in names)}"
+
+
+def _parts(error: DBAPIError) -> tuple[int, str]:
+    number, words, *_ = (error.orig.args if error.orig else ()) + (0, "")
+    return (number, str(words)) if isinstance(number, int) else (0, "")
+
+
+def _column(name: str, sql: str, mark: str | None, *, is_json: bool = False, generated: bool = False) -> TableColumn:
+    stored = Type("jsonb") if is_json or mark == "jsonb" else _type_of(sql)
+    return TableColumn(name, "bigint" if sql == "bigint(20)" else sql, stored, mark, generated)
+
+
+def _type_of(sql: str) -> Type | None:
+    base = re.split(r"\W", sql)[0]
+    if base == "enum":
+        return Type("enum", labels=labels_in(sql))
+    size, scale, *_ = [*map(int, re.findall(r"\d+", sql.partition("/*")[0])), None, None]
+    if sql == "tinyint(1)":
+        return Type("boolean")
+    if base in _WHOLE:
+        return Type("unsigned" if "unsigned" in sql else "whole", _WHOLE[base])
+    if base in _MOMENTS:
+        return Type(_MOMENTS[base], scale=size or 0)
+    if base in _TEXT_BYTES:
+        return Type("text_bytes", _TEXT_BYTES[base])
+    if base.endswith("blob") or base == "varbinary":
+        return Type("bytea")
+    return {
+        "binary": Type("bytea", size),
+        "char": Type("padded_text", size),
+        "decimal": Type("numeric", size, scale),
+        "double": Type("finite_float", 64, scale),
+        "float": Type("finite_float", 32, scale),
+        "json": Type("jsonb"),
+        "longtext": TEXT,
+        "uuid": Type("uuid"),
+        "varchar": Type("text", size),
+    }.get(base)

@@ -1,0 +1,144 @@
+"""SQLite, where a column's declared type is only a leaning, and numbers have 64 bits."""
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import URL, Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from .....records.outcome import Fault, Reason
+from ....shared.cells import as_json, as_text
+from ..pieces import Shape
+from ..types import MARK, TEXT, Table, TableColumn, Type
+from .files import FileDialect
+
+_DOUBLE_DIGITS = 15
+# SQLite's own rules of affinity, in their order, and then the names that say more.
+_TYPES = {
+    "INT": Type("whole", 64),
+    "CHAR|CLOB|TEXT": TEXT,
+    "BLOB": Type("bytea"),
+    "^$|^ANY$": Type("sqlite_any"),
+    "REAL|FLOA|DOUB": Type("finite_float", 64),
+    "BOOL": Type("boolean"),
+    "NUM|DEC": Type("sqlite_number"),
+    "": Type("sqlite_affine"),
+}
+_SQL = {"boolean": "BOOLEAN", "whole": "BIGINT", "float": "REAL", "sqlite_number": "NUMERIC", "bytea": "BLOB"}
+_REASONS: dict[str, Reason] = {
+    "SQLITE_CONSTRAINT_CHECK": "check_violation",
+    "SQLITE_CONSTRAINT_FOREIGNKEY": "missing_reference",
+    "SQLITE_CONSTRAINT_NOTNULL": "null_value",
+    "SQLITE_CONSTRAINT_PRIMARYKEY": "duplicate_key",
+    "SQLITE_CONSTRAINT_TRIGGER": "refused_by_trigger",
+    "SQLITE_CONSTRAINT_UNIQUE": "duplicate_key",
+}
+
+
+class Sqlite(FileDialect):
+    insert_into = "INSERT OR ABORT INTO"  # The table's own ON CONFLICT could drop or replace rows in silence.
+
+    def create_engine(self, url: URL) -> Engine:
+        engine = sa.create_engine("sqlite://", creator=self._open, poolclass=sa.NullPool)
+        sa.event.listen(engine, "begin", lambda conn: conn.exec_driver_sql("BEGIN IMMEDIATE"))
+        return engine
+
+    def _open(self) -> sqlite3.Connection:
+        driver = sqlite3.connect(self.path, timeout=0, isolation_level=None)
+        try:
+            driver.executescript("BEGIN IMMEDIATE; ROLLBACK")  # Opening takes no lock, and `connect` does the waiting.
+        except sqlite3.Error:
+            driver.close()
+            raise
+        driver.executescript(f"PRAGMA foreign_keys = on; PRAGMA busy_timeout = {self.patience * 1000:.0f}")
+        driver.create_function("rowcall_widened", 3, _widened)
+        return driver
+
+    def is_locked(self, error: BaseException | None) -> bool:
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+    def row_fault(self, error: DBAPIError) -> Fault | None:
+        if not isinstance(error.orig, sqlite3.IntegrityError | sqlite3.DataError):
+            return None
+        code = getattr(error.orig, "sqlite_errorname", "SQLITE_ERROR")
+        return Fault(code, _REASONS.get(code, "constraint_violation"), str(error.orig))
+
+    def read_table(self, conn: Connection) -> Table | None:
+        name = self.name
+        found = self.rows(conn, "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE", name)
+        if not found:
+            return None
+        described = self.rows(conn, "SELECT name, type, hidden, pk FROM pragma_table_xinfo(?)", name)
+        columns = []
+        for column, sql, hidden, _ in described:
+            marked = re.search(rf"[(,]\s*{re.escape(self.quote(column))} /\*{MARK}(.*?)\*/", found[0][0])
+            columns.append(_column(column, sql, marked[1] if marked else None, generated=bool(hidden)))
+        keys = [{column for column, *_, in_key in described if in_key}, *self._indexes(conn).values()]
+        cascades = self.rows(
+            conn,
+            "SELECT 1 FROM sqlite_master m, pragma_foreign_key_list(m.name) k WHERE m.type = 'table'"
+            " AND k.\"table\" = ?1 COLLATE NOCASE AND m.name <> ?1 AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT')",
+            name,
+        )
+        return Table(columns, keys, bool(cascades))
+
+    def _indexes(self, conn: Connection) -> dict[str, set[str]]:
+        query = (
+            "SELECT l.name, i.name FROM pragma_index_list(?) l, pragma_index_info(l.name) i"
+            ' WHERE l."unique" AND NOT l.partial'
+        )
+        indexes: dict[str, set[str]] = {}
+        for index, column in self.rows(conn, query, self.name):
+            indexes.setdefault(index, set()).add(column)
+        return indexes
+
+    def column(self, name: str, wanted: Type, mark: str, key_parts: int) -> TableColumn:
+        is_short = wanted.family == "numeric" and wanted.size is not None and wanted.size <= _DOUBLE_DIGITS
+        return _column(name, "NUMERIC" if is_short else _SQL.get(wanted.family, "TEXT"), mark)
+
+    def number_for(self, shape: Shape) -> Type | None:
+        return Type("sqlite_number") if shape.are_doubles else None
+
+    def can_store(self, wanted: Type, actual: Type) -> bool:
+        return actual.family in ("sqlite_any", "sqlite_affine") or super().can_store(wanted, actual)
+
+    def definition(self, column: TableColumn) -> str:
+        return f"{self.quote(column.name)} /*{MARK}{column.mark}*/ {column.sql}"
+
+    def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
+        """SQLite cannot change a column's type, so a new column takes its values and its name."""
+        name = self.quote(old.name)
+        own = {
+            index: columns
+            for index, columns in self._indexes(conn).items()
+            if index.startswith("_rowcall_key_") and old.name in columns
+        }
+        for index in own:
+            self.run(conn, f"DROP INDEX {self.quote(index)}")
+        self.add(conn, table, _column("_rowcall_wider", new.sql, new.mark))
+        self.run(conn, f"UPDATE {table} SET _rowcall_wider = rowcall_widened({name}, '{old.mark}', '{new.mark}')")
+        self.run(conn, f"ALTER TABLE {table} DROP COLUMN {name}")
+        self.run(conn, f"ALTER TABLE {table} RENAME COLUMN _rowcall_wider TO {name}")
+        for columns in own.values():
+            self.index(conn, [TableColumn(column, "", None) for column in sorted(columns)])
+
+    def exact(self, text: str) -> str:
+        return f"{text} COLLATE BINARY"
+
+    def update(self, table: str, incoming: str, names: Sequence[str], same: str) -> str:
+        return super().update(table, incoming, names, same).replace("UPDATE", "UPDATE OR ABORT", 1)
+
+
+def _column(name: str, sql: str, mark: str | None, *, generated: bool = False) -> TableColumn:
+    stored = next(found for pattern, found in _TYPES.items() if re.search(pattern, sql.upper()))
+    return TableColumn(name, sql, Type("jsonb") if mark == "jsonb" else stored, mark, generated)
+
+
+def _widened(value: Any, old: str, new: str) -> Any:
+    if value is None or new not in ("text", "jsonb"):
+        return value
+    value = bool(value) if old == "boolean" else value
+    return as_json(value) if new == "jsonb" else as_text(value)

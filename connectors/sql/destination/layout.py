@@ -1,0 +1,209 @@
+"""Which field goes to which column, and how the table must change to hold a run's rows."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from hashlib import blake2b
+from typing import TYPE_CHECKING
+
+from ....config.sync import Sync
+from ....records.errors import PermanentError
+from .pieces import Shape, Summary
+from .types import FIXED, NO_KIND, NUMERIC, Table, TableColumn, Type, by_postgres_name
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from .dialects.base import Dialect
+
+_MAX_NAME = 64  # MariaDB's limit.
+_PLAIN_NAME = re.compile(r"[^\U00010000-\U0010ffff]*[^\s\U00010000-\U0010ffff]")
+_JSON = ("jsonb", "array")
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """A field's column as it will be, and as it is."""
+
+    column: TableColumn
+    before: TableColumn | None
+    types: tuple[Type, ...]  # A value passes through each.
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    table: Table | None
+    fields: dict[str, Placed]
+    key: list[TableColumn]
+    lacks_index: bool
+
+    @property
+    def columns(self) -> list[TableColumn]:
+        return [placed.column for placed in self.fields.values()]
+
+
+class Planner:
+    def __init__(self, dialect: "Dialect", sync: Sync, new_columns: str | None) -> None:
+        self._dialect = dialect
+        self._sync = sync
+        self._new_columns = new_columns
+        self._key = sync.key if sync.mode.upserts else ()
+        self._where = f"the table {sync.destination.settings['table']}"
+
+    def check(self, conn: "Connection") -> None:
+        """What would stop publishing, whatever the rows, should stop the run before anything is read."""
+        for name in self._sync.types.values():
+            if by_postgres_name(name) is None:
+                raise PermanentError(
+                    "bad_configuration", f"`types` names {name}, which is no Postgres type that `sql` can map."
+                )
+        table = self._dialect.read_table(conn)
+        typed = [field for field, column in _matches(table, list(self._sync.types)).items() if column]
+        self.layout(conn, Summary(dict.fromkeys(typed, Shape())))
+
+    def fixed_types(self, conn: "Connection", fields: Sequence[str]) -> dict[str, str]:
+        matches = _matches(self._dialect.read_table(conn), fields)
+        return {field: name for field, column in matches.items() if column and (name := _fixed_name(column))}
+
+    def layout(self, conn: "Connection", summary: Summary) -> Layout:
+        table = self._dialect.read_table(conn)
+        if table and table.cascades and self._sync.mode.replaces:
+            raise PermanentError(
+                "destination_refused",
+                f"Emptying {self._where} would change another table, whose foreign key cascades. Use `mode: upsert`.",
+            )
+        matches = _matches(table, list(dict.fromkeys([*summary.shapes, *self._key])))
+        key_names = {column.name if (column := matches[field]) else field for field in self._key}
+        lacks_index = bool(self._key) and self._dialect.needs_index and not (table and key_names in table.unique_keys)
+        if lacks_index and table and not table.made_by_rowcall:
+            raise PermanentError(
+                "bad_configuration",
+                f"`mode: {self._sync.mode}` needs a primary key or unique index on exactly ({', '.join(self._key)}) "
+                f"in {self._where}. Create one, or change `key`.",
+            )
+        taken = {_folded(column.name) for column in table.columns} if table else set()
+        fields = {}
+        for field, before in matches.items():
+            if before.generated if before else not self._adds(table, field):
+                if field in self._key:
+                    raise PermanentError("bad_configuration", f"The key {field!r} has no column in {self._where}.")
+                continue
+            name = before.name if before else field if _is_free(field, taken) else _hashed(field)
+            taken.add(_folded(name))
+            fields[field] = self._placed(conn, field, name, before, summary, lacks_index)
+        return Layout(table, fields, [fields[field].column for field in self._key], lacks_index)
+
+    def _adds(self, table: Table | None, field: str) -> bool:
+        choice = "add" if table is None else self._new_columns or ("add" if table.made_by_rowcall else "fail")
+        if choice == "fail":
+            raise PermanentError(
+                "new_columns",
+                f"The rows have the field {field!r}, which {self._where} lacks. "
+                "Add the column and resume the run, or set `new_columns` to `add` or `ignore`.",
+            )
+        return choice == "add"
+
+    def _placed(
+        self, conn: "Connection", field: str, name: str, before: TableColumn | None, summary: Summary, new_index: bool
+    ) -> Placed:
+        declared = self._sync.types.get(field)
+        shape = summary.shapes.get(field, Shape())
+        key_parts = len(self._key) if field in self._key else 0
+        is_blank = before is None or (before.mark == NO_KIND and not self._dialect.holds_values(conn, name))
+        if is_blank:
+            declared = declared or summary.source_types.get(field)
+        elif before and before.mark and before.mark.startswith(FIXED):
+            declared = declared or before.mark.removeprefix(FIXED)
+        wanted = by_postgres_name(declared) if declared else None
+        if is_blank and wanted and wanted != NUMERIC:
+            column = self._dialect.column(name, wanted, f"{FIXED}{declared}", key_parts)
+        elif is_blank:
+            column = self._holding(name, shape | Shape("numeric" if wanted else None), key_parts)
+        else:
+            assert before
+            column = self._kept(conn, before, shape, key_parts, new_index)
+            if wanted:
+                self._check_agrees(field, wanted, column)
+        if column.type is None:
+            raise PermanentError(
+                "destination_refused",
+                f"Rowcall cannot write exactly to the column {name!r} of {self._where}, given its type. "
+                "Make it text or JSON, or leave the field out with `columns`.",
+            )
+        if wanted is None or wanted == column.type:
+            return Placed(column, before, (column.type,))
+        is_json_twice = wanted.family in _JSON and column.type.family == "jsonb"
+        return Placed(column, before, (wanted,) if is_json_twice else (wanted, column.type))
+
+    def _kept(
+        self, conn: "Connection", column: TableColumn, shape: Shape, key_parts: int, new_index: bool
+    ) -> TableColumn:
+        if not column.mark or not column.type:
+            return column
+        if column.mark.startswith(FIXED):
+            fixed = by_postgres_name(column.mark.removeprefix(FIXED))
+            if fixed and key_parts and new_index:
+                return self._dialect.column(column.name, fixed, column.mark, key_parts)
+            return column
+        held = Shape("text" if column.mark == NO_KIND else column.mark, scale=column.type.scale or 0)
+        wider = self._holding(column.name, held | shape, key_parts)
+        if wider.mark == "numeric" and wider.type != column.type:
+            # More places leave room for fewer digits, and the old values need theirs.
+            ends = [Decimal(str(end)) for end in self._dialect.extremes(conn, column.name) if end is not None]
+            wider = self._holding(column.name, held | shape | Shape(digits=Shape.of(ends).digits), key_parts)
+        changes = wider.mark != column.mark or (wider.mark == "numeric" and wider.type != column.type)
+        return wider if changes or (key_parts and new_index) else column
+
+    def _holding(self, name: str, shape: Shape, key_parts: int) -> TableColumn:
+        number = self._dialect.number_for(shape) if shape.kind == "numeric" else None
+        if shape.kind == "numeric" and number is None:
+            shape = Shape("text")
+        wanted = number or by_postgres_name(shape.kind or "text")
+        assert wanted
+        return self._dialect.column(name, wanted, shape.kind or NO_KIND, key_parts)
+
+    def _check_agrees(self, field: str, wanted: Type, column: TableColumn) -> None:
+        marked = by_postgres_name((column.mark or "").removeprefix(FIXED))
+        if marked:
+            agrees = marked.family == wanted.family or (marked.is_number and wanted.is_number)
+            agrees = agrees or (wanted == NUMERIC and column.mark == "text")
+        else:
+            agrees = column.type is None or self._dialect.can_store(wanted, column.type)
+        if not agrees:
+            raise PermanentError(
+                "bad_configuration",
+                f"`types` makes {field!r} {self._sync.types[field]}, but it is {column.sql} in {self._where}. "
+                "Alter the column, drop the table, or change `types`.",
+            )
+
+
+def _fixed_name(column: TableColumn) -> str | None:
+    if column.mark:
+        return column.mark.removeprefix(FIXED) if column.mark.startswith(FIXED) else None
+    return column.type.postgres_name if column.type else None
+
+
+def _matches(table: Table | None, fields: Sequence[str]) -> dict[str, TableColumn | None]:
+    """A column that someone else made also matches in another letter case, unless a field has its very name."""
+    columns = {column.name: column for column in table.columns} if table else {}
+    spare = {name.casefold(): column for name, column in columns.items() if not column.mark and name not in fields}
+    return {
+        field: columns.get(field) or columns.get(_hashed(field)) or spare.pop(field.casefold(), None)
+        for field in fields
+    }
+
+
+def _is_free(field: str, taken: set[str]) -> bool:
+    return len(field) <= _MAX_NAME and bool(_PLAIN_NAME.fullmatch(field)) and _folded(field) not in taken
+
+
+def _folded(name: str) -> str:
+    return "".join(each for each in unicodedata.normalize("NFD", name.casefold()) if not unicodedata.combining(each))
+
+
+def _hashed(field: str) -> str:
+    """A name that depends on nothing but the field."""
+    suffix = "_" + blake2b(field.encode(errors="surrogatepass"), digest_size=5).hexdigest()
+    return "".join(each for each in field if each <= "\uffff")[: _MAX_NAME - len(suffix)] + suffix

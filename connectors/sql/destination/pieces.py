@@ -1,0 +1,140 @@
+"""Staged rows: pieces of JSON, and a summary of their fields from which the columns are chosen."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from ....config.sync import Sync
+from ....records.outcome import Batch, Fault, Refusal
+from ....records.rows import Row, kept_json, parse_json, to_json
+from ...postgres.destination.names import is_storable
+from ...shared.cells import BadValue, columns_of
+from ...shared.column_kinds import kind_of, widest
+from ...shared.values import number
+from .conversion import sqlite_number
+from .types import NUMERIC, by_postgres_name
+
+MAX_FIELDS = 1000
+_DOUBLE_DIGITS = 15
+
+
+class Piece(NamedTuple):
+    """Rows with consecutive positions."""
+
+    position: int
+    rows: int
+    body: bytes
+
+    def opened(self) -> Iterator[tuple[int, Row]]:
+        return enumerate(parse_json(self.body), self.position)
+
+
+class Shape(msgspec.Struct, frozen=True, array_like=True):
+    """What one field's values ask of a column."""
+
+    kind: str | None = None
+    digits: int = 0  # Before the point.
+    scale: int = 0
+    are_doubles: bool = True  # Whether each number is a 64-bit integer, or survives as a 64-bit float.
+
+    def __or__(self, other: "Shape") -> "Shape":
+        return Shape(
+            widest(self.kind, other.kind),
+            max(self.digits, other.digits),
+            max(self.scale, other.scale),
+            self.are_doubles and other.are_doubles,
+        )
+
+    @classmethod
+    def of(cls, values: Sequence[Any], *, as_numbers: bool = False) -> Self:
+        present = [value for value in values if value is not None]
+        if as_numbers:
+            present = list(_numbers_among(present))
+        kind = kind_of(present, set(map(type, present)))
+        if kind not in ("bigint", "numeric"):
+            return cls(kind)
+        numbers = list(map(number, (min(present), max(present)) if kind == "bigint" else present))
+        if not all(map(Decimal.is_finite, numbers)):
+            return cls("text")
+        digits = max(0, max(map(Decimal.adjusted, numbers)) + 1)
+        scale = max(0, -min(int(each.as_tuple().exponent) for each in numbers))
+        return cls(kind, digits, scale, digits + scale <= _DOUBLE_DIGITS or _are_doubles(numbers))
+
+
+class Summary(msgspec.Struct, frozen=True):
+    shapes: dict[str, Shape] = {}
+    source_types: dict[str, str] = {}
+
+    def __or__(self, other: "Summary") -> "Summary":
+        shapes = {field: self.shapes.get(field, Shape()) | shape for field, shape in other.shapes.items()}
+        return Summary(self.shapes | shapes, self.source_types | other.source_types)
+
+    @classmethod
+    def of(cls, batch: Batch, refusals: Sequence[Refusal], sync: Sync) -> Self:
+        refused = {refusal.position for refusal in refusals}
+        rows = [row for position, row in enumerate(batch.rows, batch.position) if position not in refused]
+        types = {field: name for field, name in batch.types.items() if is_storable(field)}
+        numeric = {field for field, name in (types | sync.types).items() if by_postgres_name(name) == NUMERIC}
+        return cls(
+            {field: Shape.of(values, as_numbers=field in numeric) for field, values in columns_of(rows, types)}, types
+        )
+
+
+def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Refusal]]:
+    """The batch as pieces, less the rows that no table could take."""
+    faults = dict(_unfit(batch.rows, sync.key if sync.mode.upserts else ()))
+    pieces = []
+    gaps = [-1, *sorted(faults), len(batch.rows)]
+    spans = [(before + 1, end) for before, end in pairwise(gaps)]
+    while spans:
+        start, end = spans.pop()
+        if start == end:
+            continue
+        body = _body(batch.rows[start:end], with_sources=bool(sync.columns) and sync.keep_failed_rows)
+        if len(body) > max_bytes and end - start == 1:
+            body = _body(batch.rows[start:end], with_sources=False)
+        if len(body) <= max_bytes:
+            pieces.append(Piece(batch.position + start, end - start, body))
+        elif end - start > 1:
+            spans += [(start, (start + end) // 2), ((start + end) // 2, end)]
+        else:
+            faults[start] = Fault("54000", "too_large", f"The row is over the {max_bytes:,} bytes that can be sent.")
+    return pieces, [
+        Refusal(position=batch.position + index, row=batch.rows[index], **faults[index]._asdict())
+        for index in sorted(faults)
+    ]
+
+
+def _body(rows: Sequence[Row], *, with_sources: bool) -> bytes:
+    """Any row may yet fail at publishing, and a retry shapes it anew from its source."""
+    return (f"[{','.join(map(kept_json, rows))}]" if with_sources else to_json(list(rows))).encode()
+
+
+def _unfit(rows: Sequence[Row], key: Sequence[str]) -> Iterator[tuple[int, Fault]]:
+    bad_names = {field for field in set().union(*rows) if not is_storable(field)}
+    for index, row in enumerate(rows):
+        if len(row) > MAX_FIELDS:
+            yield index, Fault("54011", "too_large", f"The row has more than {MAX_FIELDS:,} fields.")
+        elif bad_names and not bad_names.isdisjoint(row):
+            yield index, Fault("22021", "invalid_text", "A field's name holds NUL or half a surrogate pair.")
+        for field in key:
+            if row.get(field) is None:
+                yield index, Fault("23502", "null_key", f"The key field {field!r} is null or missing.")
+
+
+def _numbers_among(values: Sequence[Any]) -> Iterator[Decimal]:
+    """The others fail their rows at publishing."""
+    for value in values:
+        with suppress(ValueError, ArithmeticError, BadValue):
+            yield number(value)
+
+
+def _are_doubles(numbers: Sequence[Decimal]) -> bool:
+    try:
+        return all(Decimal(repr(sqlite_number(each))) == each for each in numbers)
+    except (BadValue, ArithmeticError):
+        return False

@@ -1,0 +1,63 @@
+"""The keys of `sql`."""
+
+import re
+from typing import Annotated, Literal
+from urllib.parse import parse_qs
+
+from ...config.fields import checked
+from ...config.sync import EndpointSettings, SyncOptions
+from ..shared.database_settings import DatabaseSourceSettings, split_name
+
+_FILES = ("duckdb", "sqlite")
+_SERVERS = ("mariadb", "mysql")
+
+
+def _check_url(url: str) -> None:
+    if not re.match(r"\w+(\+\w+)?://|\$\{", url):
+        raise ValueError("must be a SQLAlchemy URL, such as sqlite:///shop.db or mysql+pymysql://user@host/shop")
+
+
+SqlUrl = Annotated[str, checked(_check_url)]
+
+
+class SqlSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
+    url: SqlUrl
+    table: Annotated[str, checked(split_name)] | None = None
+
+
+class SqlDestinationSettings(EndpointSettings, frozen=True, kw_only=True):
+    url: SqlUrl
+    table: Annotated[str, checked(split_name)]
+    new_columns: Literal["add", "fail", "ignore"] | None = None
+
+    @property
+    def backend(self) -> str | None:
+        """None while a variable hides it."""
+        scheme = re.match(r"\w+", self.url)
+        return scheme[0] if scheme else None
+
+    def takes_one_writer(self) -> bool:
+        return self.backend in _FILES
+
+    def check_against(self, sync: SyncOptions) -> None:
+        if sync.on_delete == "clear":
+            raise ValueError("deletes rows; `on_delete: clear` is for HTTP and SaaS destinations")
+        if self.backend in _FILES:
+            self._check_file()
+        elif self.backend not in (*_SERVERS, None) and (not sync.mode.appends or self.new_columns == "add"):
+            wish = "`new_columns: add`" if sync.mode.appends else f"`mode: {sync.mode}`"
+            instead = "`type: postgres`" if self.backend == "postgresql" else "`mode: append` and an existing table"
+            raise ValueError(f"can do {wish} safely only on DuckDB, SQLite, MariaDB and MySQL; use {instead}")
+
+    def _check_file(self) -> None:
+        address, _, query = self.url.partition("://")[2].partition("?")
+        if address.startswith("${"):
+            return
+        path = address[1:].removeprefix("file:")
+        in_memory = not path or path.startswith(":memory:") or "memory" in parse_qs(query).get("mode", ())
+        if in_memory or not address.startswith("/") or path.startswith(("md:", "motherduck:")):
+            raise ValueError(
+                f"needs a file in its `url`, as in {self.backend}:///shop.db; rows kept in memory would be lost"
+            )
+        if self.backend == "sqlite" and "${" not in self.table and split_name(self.table)[0] not in (None, "main"):
+            raise ValueError("names a schema in `table`, and SQLite has none; put double quotes around a dotted name")

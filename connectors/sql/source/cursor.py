@@ -1,0 +1,63 @@
+"""The column that `incremental` follows: asking for its new values, and finding how far they are settled."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import Connection
+
+from ....records.sources import Moment
+from ...shared.increments import FURTHEST_ZONE, PATIENCE_SECONDS, SETTLING, Increment, Sighting, as_present_time
+from .dialect import Column, Dialect
+from .statements import Statement
+
+
+class Cursor:
+    def __init__(self, conn: Connection, dialect: Dialect, increment: Increment, relation: Statement) -> None:
+        self._conn, self._dialect, self._increment, self._relation = conn, dialect, increment, relation
+        with relation.within("SELECT * FROM ", " s WHERE 1 = 0").execute(conn) as result:
+            increment.check_is_among(list(result.keys()))
+            self._column = dialect.columns(result.cursor).get(increment.field, Column())
+        [self._sql] = Statement.from_quoted(
+            conn, conn.dialect.identifier_preparer.quote_identifier(increment.field)
+        ).texts
+
+    def narrowed(self, statement: Statement) -> Statement:
+        """`statement` ends where a WHERE may follow."""
+        bound = self._increment.bound
+        others = None if bound is None else self._dialect.unordered(self._sql, self._column, bound)
+        if bound is None or others is None:
+            return statement
+        rest = " OR ".join([f"{self._sql} IS {self._dialect.null}", *others])
+        return statement.with_value(f" WHERE {self._sql} >= ", self._dialect.parameter(bound), f" OR {rest}")
+
+    def ceiling(self) -> Moment | None:
+        increment, dialect, conn = self._increment, self._dialect, self._conn
+        has_zone = increment.is_epoch or self._column.type == "timestamp with time zone"
+        is_time = has_zone or self._column.is_time or isinstance(increment.since, datetime)
+        greatest = None if is_time else increment.moment(self._greatest())
+        if not is_time and greatest is None:
+            return None
+        now = dialect.clock(conn)
+        oldest = dialect.oldest_transaction(conn, now)
+        settled = min(now, oldest or now) - SETTLING
+        if not isinstance(greatest, Decimal):
+            return settled if has_zone else settled - FURTHEST_ZONE
+        if clock := as_present_time(greatest, settled):
+            return clock
+        if dialect.has_one_writer:
+            return greatest
+        sighting = Sighting.of(greatest, [] if oldest and oldest > now else [now.isoformat()])
+        return increment.settle(sighting, self._still_open, PATIENCE_SECONDS if oldest else 0)
+
+    def _still_open(self, begun_by: list[str]) -> list[str]:
+        """The transactions are known only by the time at which they were open."""
+        now = self._dialect.clock(self._conn)
+        oldest = self._dialect.oldest_transaction(self._conn, now) or now - SETTLING
+        return [moment for moment in begun_by if oldest <= datetime.fromisoformat(moment)]
+
+    def _greatest(self) -> Any:
+        statement = self.narrowed(self._relation.within(f"SELECT max({self._sql}) FROM ", " s"))
+        with statement.execute(self._conn) as result:
+            value = result.scalar()
+        return None if value is None else self._column.convert(value)

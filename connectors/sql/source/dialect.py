@@ -1,0 +1,82 @@
+"""What the source does on a database that it knows nothing special about."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from ....records.errors import PermanentError, SyncError, TransientError
+from ....records.sources import Moment
+from ...postgres.client import UNKNOWN_TYPE
+from ...shared.driver_values import plain
+from ...shared.increments import whole_below
+
+CHECK_THE_SOURCE = "Check its `url` and its `table` or `query`, and run again."
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    type: str = UNKNOWN_TYPE
+    convert: Callable[[Any], Any] = plain  # Never given a null.
+
+    @property
+    def is_time(self) -> bool:
+        return self.type.startswith(("timestamp", "date"))
+
+
+class Dialect:
+    """One instance serves one connection at a time."""
+
+    has_one_writer = False  # So that rows are committed in the order of their numbers.
+    null = "NULL"
+
+    def engine(self, url: URL, directory: str) -> Engine:
+        return create_engine(url, poolclass=NullPool)
+
+    def begin(self, conn: Connection) -> None:
+        """Start a transaction, which is never committed, and is read-only where the database allows."""
+        if conn.dialect.name in ("postgresql", "oracle"):
+            conn.exec_driver_sql("SET TRANSACTION READ ONLY")
+
+    def table(self, conn: Connection, table: str) -> tuple[str, dict[str, Column]]:
+        """The statement that reads a table, and the columns that need other treatment than `columns` gives."""
+        return f"SELECT * FROM {table}", {}
+
+    def columns(self, cursor: Any) -> dict[str, Column]:
+        """Those that the driver's cursor knows something certain about."""
+        return {}
+
+    def parameter(self, bound: Moment) -> Any:
+        """A value that is at or below every value of the column from `bound` on, as the database compares them."""
+        return bound if isinstance(bound, datetime) else whole_below(bound)
+
+    def unordered(self, sql: str, column: Column, bound: Moment) -> list[str] | None:
+        """Conditions for the values that a comparison with `bound` says nothing of. None where that may be any."""
+        return None
+
+    def clock(self, conn: Connection) -> datetime:
+        return datetime.now(UTC)
+
+    def oldest_transaction(self, conn: Connection, now: datetime) -> datetime | None:
+        """When the oldest that can write began: later than `now` if none is open, and None if they cannot be seen."""
+        return None
+
+    def cancel(self, engine: Engine, driver: Any) -> None:
+        """Called from another thread, with the driver's own connection."""
+        if hasattr(driver, "cancel"):
+            driver.cancel()
+
+    def abandon(self, cursor: Any) -> None:
+        """The connection is about to be dropped, perhaps with rows unread."""
+
+    def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
+        """A driver's own words may quote a row or the URL, so only the kind of error is given."""
+        kind = type(error.orig).__name__
+        if error.connection_invalidated or not connected:
+            return TransientError(
+                "source_unavailable", f"The source's database cannot be reached ({kind}). Check its `url`."
+            )
+        return PermanentError("source_refused", f"The source's database refused the read ({kind}). {CHECK_THE_SOURCE}")

@@ -1,0 +1,75 @@
+"""DuckDB: a file that is only read."""
+
+from datetime import date, datetime
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from ....records.errors import PermanentError, SyncError, TransientError
+from ....records.rows import parse_json
+from ...shared.driver_values import plain, single_precision
+from ..client import file_of
+from .dialect import Column, Dialect
+
+
+def _moment(value: date | str) -> Any:
+    if (value.replace(tzinfo=None) if isinstance(value, datetime) else value) in (
+        date.min,
+        date.max,
+        datetime.min,
+        datetime.max,
+    ):
+        raise PermanentError(
+            "ambiguous_value",
+            "DuckDB's driver gives infinity as the first or last day of its calendar, and the source has such a value. "
+            "Cast its date and timestamp columns to VARCHAR in the source's `query`.",
+        )
+    return plain(value)
+
+
+_COLUMNS = {
+    "BLOB": Column("bytea"),
+    "DATE": Column("date", _moment),
+    "DOUBLE": Column("double precision"),
+    "FLOAT": Column("real", single_precision),
+    "JSON": Column("jsonb"),
+    "TIMESTAMP": Column("timestamp without time zone", _moment),
+    "TIMESTAMP WITH TIME ZONE": Column("timestamp with time zone", _moment),
+}
+_CHANGED_BY_THE_DRIVER = ("TIMESTAMP_NS", "TIME_NS", "INTERVAL")
+
+
+class Duckdb(Dialect):
+    def engine(self, url: URL, directory: str) -> Engine:
+        if not (path := file_of(url, directory)).is_file():
+            raise PermanentError(
+                "bad_configuration", f"The source's DuckDB file {path} does not exist where the worker runs."
+            )
+        return create_engine(
+            url.set(database=str(path)),
+            poolclass=NullPool,
+            connect_args={"read_only": True},
+            json_deserializer=parse_json,
+        )
+
+    def begin(self, conn: Connection) -> None:
+        conn.exec_driver_sql("SET TimeZone = 'UTC'")
+
+    def columns(self, cursor: Any) -> dict[str, Column]:
+        types = {name: str(kind) for name, kind, *_ in cursor.description}
+        for name, kind in types.items():
+            if any(lossy in kind for lossy in _CHANGED_BY_THE_DRIVER):
+                raise PermanentError(
+                    "bad_configuration",
+                    f"DuckDB's driver would round the column {name!r}. Cast it to VARCHAR in the source's `query`.",
+                )
+        return {name: _COLUMNS[kind] for name, kind in types.items() if kind in _COLUMNS}
+
+    def cancel(self, engine: Engine, driver: Any) -> None:
+        driver.interrupt()
+
+    def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
+        if "Could not set lock" in str(error.orig):
+            return TransientError("source_unavailable", "The source's DuckDB file is locked by a writer.")
+        return super().fault(error, connected=True)

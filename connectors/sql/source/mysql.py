@@ -1,0 +1,139 @@
+"""MariaDB and MySQL."""
+
+import time
+import uuid
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from ....records.errors import PermanentError, SyncError
+from ....records.sources import Moment
+from ...shared.driver_values import plain, single_precision
+from ..client import mysql_access_error
+from .dialect import CHECK_THE_SOURCE, Column, Dialect
+
+_YEAR_SECONDS = 31_536_000
+_BINARY_CHARSET = 63
+_UNSIGNED_FLAG = 32
+
+# The protocol's type codes.
+_FLOAT, _TIMESTAMP, _BIT = 4, 7, 16
+_STRINGS = (15, *range(249, 256))
+_SIGNED = {1: "smallint", 2: "smallint", 3: "integer", 8: "bigint", 9: "integer", 13: "smallint"}
+_UNSIGNED = _SIGNED | {2: "integer", 3: "bigint", 8: "numeric"}
+_OTHERS = {
+    _FLOAT: "real",
+    5: "double precision",
+    10: "date",
+    11: "interval",  # A TIME may be negative, or longer than a day.
+    12: "timestamp without time zone",
+    246: "numeric",
+}
+
+# The server's and the client's error numbers.
+_QUOTES_NO_DATA = (1046, 1049, 1052, 1054, 1142, 1143, 1146, 1242, 1305, 1792, 1969)
+_SYNTAX_ERROR = 1064
+_NEEDS_PRIVILEGE = 1227
+
+_NUMBERS = ("smallint", "integer", "bigint", "numeric", "double precision")
+# InnoDB renews this list only after a pause in its use. One that holds this very statement is new.
+_TRANSACTIONS = """
+    SELECT /* {mark} */ max(locate('{mark}', trx_query)),
+           min(CASE WHEN trx_mysql_thread_id <> connection_id() AND NOT trx_is_read_only
+                    THEN convert_tz(trx_started, 'SYSTEM', '+00:00') END)
+      FROM information_schema.innodb_trx
+"""
+_PAUSES_SECONDS = (0, 0.15, 0.3)
+
+
+class Mysql(Dialect):
+    def begin(self, conn: Connection) -> None:
+        # The server would hang up on a reader that waits for a slow destination, and may cap every result.
+        conn.exec_driver_sql(
+            f"SET SESSION time_zone = '+00:00', net_write_timeout = {_YEAR_SECONDS}, sql_select_limit = {2**64 - 1}"
+        )
+        if getattr(conn.dialect, "is_mariadb", False):
+            conn.exec_driver_sql("SET SESSION max_statement_time = 0")
+        conn.exec_driver_sql("SET SESSION TRANSACTION READ ONLY")
+
+    def table(self, conn: Connection, table: str) -> tuple[str, dict[str, Column]]:
+        """The server prints a FLOAT with only six digits, so it is asked for as a DOUBLE."""
+        with conn.exec_driver_sql(f"SELECT * FROM {table} LIMIT 0", ()) as result:
+            codes = {name: code for name, code, *_ in result.cursor.description}
+        quote = conn.dialect.identifier_preparer.quote_identifier
+        outputs = (f"{quote(n)} * 1e0 AS {quote(n)}" if code == _FLOAT else quote(n) for n, code in codes.items())
+        floats = {name: Column("real", single_precision) for name, code in codes.items() if code == _FLOAT}
+        return f"SELECT {', '.join(outputs)} FROM {table}", floats
+
+    def columns(self, cursor: Any) -> dict[str, Column]:
+        # The standard description omits signs and character sets. PyMySQL keeps them here.
+        fields = getattr(getattr(cursor, "_result", None), "fields", ())
+        return {field.name: _column(field) for field in fields}
+
+    def parameter(self, bound: Moment) -> Any:
+        return bound.replace(tzinfo=None) if isinstance(bound, datetime) else super().parameter(bound)
+
+    def unordered(self, sql: str, column: Column, bound: Moment) -> list[str] | None:
+        if isinstance(bound, datetime):
+            return [f"{sql} = 0"] if column.is_time else None
+        return [] if column.type in _NUMBERS else None
+
+    def clock(self, conn: Connection) -> datetime:
+        now: datetime = conn.exec_driver_sql("SELECT utc_timestamp(6)").scalar_one()
+        return now.replace(tzinfo=UTC)
+
+    def oldest_transaction(self, conn: Connection, now: datetime) -> datetime | None:
+        conn.exec_driver_sql("START TRANSACTION WITH CONSISTENT SNAPSHOT")  # Which puts this session on the list.
+        for pause in _PAUSES_SECONDS:
+            time.sleep(pause)
+            try:
+                is_new, began = conn.exec_driver_sql(_TRANSACTIONS.format(mark=uuid.uuid4().hex)).one()
+            except DBAPIError as error:
+                if error.orig and error.orig.args[:1] == (_NEEDS_PRIVILEGE,):
+                    return None
+                raise
+            if is_new:
+                return began.replace(tzinfo=UTC) if began else now + timedelta(microseconds=1)
+        return None
+
+    def cancel(self, engine: Engine, driver: Any) -> None:
+        with engine.connect() as conn:
+            conn.exec_driver_sql(f"KILL {int(driver.thread_id())}")
+
+    def abandon(self, cursor: Any) -> None:
+        # PyMySQL would otherwise read every remaining row before letting go.
+        if hasattr(result := getattr(cursor, "_result", None), "unbuffered_active"):
+            result.unbuffered_active = False  # type: ignore[union-attr]
+
+    def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
+        number, words, *_ = (error.orig.args if error.orig else ()) + (None, None)
+        if not isinstance(number, int):
+            return super().fault(error, connected=connected)
+        if denied := mysql_access_error("source", number, error):
+            return denied
+        # A syntax error quotes the statement, into which the driver has put the parameters.
+        said = words if number in _QUOTES_NO_DATA else "syntax error" if number == _SYNTAX_ERROR else "error"
+        return PermanentError("source_refused", f"The source's database said: {said} ({number}). {CHECK_THE_SOURCE}")
+
+
+def _column(field: Any) -> Column:
+    code = field.type_code
+    if code == _BIT:
+        return Column("bigint" if field.length < 64 else "numeric", _bits)
+    if code == _TIMESTAMP:
+        return Column("timestamp with time zone", _in_utc)
+    if code in _STRINGS:
+        return Column("bytea" if field.charsetnr == _BINARY_CHARSET else "text")
+    known = _OTHERS | (_UNSIGNED if field.flags & _UNSIGNED_FLAG else _SIGNED)
+    return Column(known[code]) if code in known else Column()
+
+
+def _bits(value: bytes) -> int:
+    return int.from_bytes(value)
+
+
+def _in_utc(value: datetime | str) -> Any:
+    """The driver leaves a zero date as text."""
+    return plain(value.replace(tzinfo=UTC) if isinstance(value, datetime) else value)

@@ -1,0 +1,78 @@
+"""SQLite: a file that is only read, in which any column may hold any kind of value."""
+
+import re
+import sqlite3
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from ....records.errors import PermanentError, SyncError, TransientError
+from ....records.sources import Moment
+from ...shared.increments import whole_below
+from .dialect import CHECK_THE_SOURCE, Column, Dialect
+
+_LONG_AGO = date(1900, 1, 1)
+_QUOTES_NO_DATA = re.compile(
+    r"no such |near |ambiguous |incomplete input|wrong number |misuse |attempt to write|file is not|unable to open"
+    r"|database disk image|integer overflow|malformed JSON|You can only execute one"
+)
+
+
+class Sqlite(Dialect):
+    has_one_writer = True
+    null = "(SELECT NULL)"  # `OR x IS NULL` keeps SQLite from the index of a column that cannot be null.
+
+    def engine(self, url: URL, directory: str) -> Engine:
+        path = Path(directory, (url.database or "").removeprefix("file:")).absolute()
+        if not path.is_file():
+            raise PermanentError(
+                "bad_configuration",
+                f"The source's SQLite file {path} does not exist where the worker runs. Check its `url`: "
+                "sqlite:///shop.db is beside the project file, and sqlite:////data/shop.db is an absolute path.",
+            )
+        read_only = url.set(database=path.as_uri()).update_query_dict({"mode": "ro", "uri": "true"})
+        return create_engine(read_only, poolclass=NullPool)
+
+    def begin(self, conn: Connection) -> None:
+        driver: Any = conn.connection.driver_connection
+        # Text that is not UTF-8 should fail its own row, not the read.
+        driver.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
+        conn.exec_driver_sql("PRAGMA query_only = on")
+        conn.exec_driver_sql("BEGIN")
+
+    def table(self, conn: Connection, table: str) -> tuple[str, dict[str, Column]]:
+        """Only a look at every value shows that a column holds blobs alone. Other types are plain from the rows."""
+        names = list(conn.exec_driver_sql(f"SELECT * FROM {table} LIMIT 0").keys())
+        quoted = map(conn.dialect.identifier_preparer.quote_identifier, names)
+        blobs = {}
+        for name, sql in zip(names, quoted, strict=True):
+            first = f"(SELECT typeof({sql}) FROM {table} WHERE {sql} IS NOT NULL LIMIT 1)"
+            others = f"SELECT 1 FROM {table} WHERE typeof({sql}) NOT IN ('blob', 'null')"
+            if conn.exec_driver_sql(f"SELECT 1 WHERE {first} = 'blob' AND NOT EXISTS ({others})").first():
+                blobs[name] = Column("bytea")
+        return f"SELECT * FROM {table}", blobs
+
+    def parameter(self, bound: Moment) -> Any:
+        """Times are text, in any spelling and zone. All that they share is a date, which is at most a day out."""
+        if isinstance(bound, datetime):
+            return (max(bound.date(), _LONG_AGO) - timedelta(days=1)).isoformat()
+        return whole if isinstance(whole := whole_below(bound), int) else float(whole)
+
+    def unordered(self, sql: str, column: Column, bound: Moment) -> list[str]:
+        """Numbers sort before all text. What is no time must reach the engine, as must a number that is text."""
+        return [f"{sql} < '{_LONG_AGO}'" if isinstance(bound, datetime) else f"{sql} >= ''"]
+
+    def cancel(self, engine: Engine, driver: Any) -> None:
+        driver.interrupt()
+
+    def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
+        if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            return TransientError("source_unavailable", "The source's SQLite file is locked by a writer.")
+        if _QUOTES_NO_DATA.match(words := str(error.orig)):
+            return PermanentError(
+                "source_refused", f"The source's SQLite said: {words.rstrip('.')}. {CHECK_THE_SOURCE}"
+            )
+        return super().fault(error, connected=True)

@@ -1,0 +1,81 @@
+"""A `for_each` parent: the part of it that is kept, and the parameters that it gives its children's read."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...config.reader import suggest
+from ...config.sync import Sync
+from ...connectors.registry import settings_of
+from ...records.errors import PermanentError
+from ...records.expressions import Expression, FieldPath
+from ...records.rows import Row, RowWithLiterals, Scalar, parse_json, to_json
+
+_HAS_PARENTS = b"\0parents "
+
+
+class Parents:
+    def __init__(self, sync: Sync) -> None:
+        self._wanted = list(_paths_named(sync))
+
+    def trimmed(self, name: str, parent: Any) -> Any:
+        """A parent waits in a checkpoint, so only the fields that something names are kept."""
+        paths = [path for path in self._wanted if path[0] == name]
+        if not isinstance(parent, dict) or (name,) in paths:
+            return parent
+        return {path[1]: parent[path[1]] for path in paths if path[1] in parent}
+
+    def check_fields(self, name: str, rows: Sequence[Row], children: list[Sync]) -> None:
+        """While the whole row is still there to suggest from."""
+        for used in {used for child in children for used in child.parent_names if used.startswith(f"{name}.")}:
+            if rows and not any(used.split(".")[1] in row for row in rows):
+                hint = suggest(used.split(".")[1], list(rows[0]))
+                raise PermanentError("bad_configuration", f"The source uses {{{used}}}, which parents lack. {hint}")
+
+
+def parameters_for(sync: Sync, scope: Row) -> dict[str, Scalar]:
+    """Those that the source of this member of a lineage uses."""
+    settings = settings_of("source", sync.source)
+    parameters: dict[str, Scalar] = {}
+    used = settings.parameters_used()
+    for name in sorted(sync.parent_names):
+        value: Any = scope
+        for field in name.split("."):
+            value = value.get(field, ...) if isinstance(value, dict) else None if value is None else ...
+        if not (value is ... or isinstance(value, dict | list)):
+            parameters[name] = value
+        elif name in used:
+            what = "lacks it" if value is ... else "has a list or an object there; name one field of it"
+            raise PermanentError("bad_configuration", f"The source uses {{{name}}}, but a parent {what}.")
+    try:
+        settings.check_parameters(sync.parameters | parameters)
+    except ValueError as error:
+        raise PermanentError("bad_configuration", f"{error}. A `for_each` parent gave that value.") from None
+    return parameters
+
+
+def with_parents(row: Row, scope: Row) -> Row:
+    """The row as `columns` and `where` see it."""
+    if not isinstance(row, RowWithLiterals):
+        return row | scope
+    view = RowWithLiterals(row | scope)
+    view.literals = {name: text for name, text in row.literals.items() if name not in scope}
+    return view
+
+
+def reading_under(scope: Row, reading: bytes) -> bytes:
+    """A dead letter keeps its parents with what its source needs, so that `columns` has them once it is corrected."""
+    return _HAS_PARENTS + to_json(scope).encode() + b"\n" + reading
+
+
+def split_reading(reading: bytes) -> tuple[Row, bytes]:
+    if not reading.startswith(_HAS_PARENTS):
+        return {}, reading
+    scope, _, own = reading.removeprefix(_HAS_PARENTS).partition(b"\n")
+    return parse_json(scope), own
+
+
+def _paths_named(sync: Sync) -> Iterator[FieldPath]:
+    for member in sync.lineage:
+        yield from (tuple(name.split(".")) for name in member.parent_names if "." in name)
+    for text in filter(None, [*sync.columns.values(), sync.where]):
+        yield from (use.path for use in Expression(text).uses)

@@ -1,0 +1,31 @@
+"""Retention: aged decisions, error text and runs go, in bounded bites. Any number of cleanups may run at once."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from psycopg import Connection
+
+from ...store import operator_settings, retention
+
+_LONGEST_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+def clean_up(conn: Connection) -> None:
+    """Whatever is left when the time is up waits for the next call."""
+    settings = operator_settings.read(conn)
+    chores: dict[str, Callable[[], int]] = {
+        "decisions": lambda: retention.delete_decisions(conn, settings.decision_lifetime),
+        "error_texts": lambda: retention.blank_error_text(conn, settings.keep_error_text),
+        "rows_of_runs": lambda: retention.delete_runs(conn, settings.keep_runs),
+    }
+    removed = dict.fromkeys(chores, 0)
+    deadline = time.monotonic() + _LONGEST_SECONDS
+    while chores and time.monotonic() < deadline:
+        bites = {name: chore() for name, chore in chores.items()}
+        chores = {name: chore for name, chore in chores.items() if bites[name]}
+        removed = {name: count + bites.get(name, 0) for name, count in removed.items()}
+    if any(removed.values()):
+        log.info("store.cleaned", extra=removed)

@@ -1,0 +1,97 @@
+"""Moves of a whole run. Each takes a run that the caller's transaction has locked."""
+
+import msgspec
+from psycopg import Connection
+
+from ...config.sync import Sync
+from ...records.errors import ErrorCode
+from ...store import counters, dead_letters, definitions, failed_records, journal, notifications, runs, slices
+from ...store.runs import Run
+from .receipts import receipt
+
+CANCELLED = "The run was cancelled. `rowcall resume` continues it."
+
+_OUT_OF_TOUCH = ("destination_unavailable", "worker_lost", "auth_failed", "missing_variable", "store_unavailable")
+_OUTCOMES = ("delivered", "unchanged", "filtered", "failed", "dead_lettered", "dropped", "deleted")
+
+
+def succeed(conn: Connection, run: Run) -> None:
+    """The caller has locked the sync's definition too."""
+    slices.remove_all(conn, run.id)
+    if not run.is_retry:
+        definitions.note_success(conn, run.sync)
+    _end(conn, run, None)
+
+
+def fail(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
+    slices.pause_all(conn, run.id)
+    _end(conn, run, (code, message))
+
+
+def fail_for_good(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
+    """Nothing that was read can be trusted, so no slice is kept and `resume` begins again."""
+    slices.remove_all(conn, run.id)
+    _end(conn, run, (code, message))
+
+
+def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> None:
+    """Every run ends here."""
+    if error:
+        runs.fail(conn, run.id, *error)
+    else:
+        runs.succeed(conn, run.id)
+    run = runs.get(conn, run.id)
+    counters.add(conn, "rowcall_runs_total", {"sync": run.sync, "status": run.status}, 1)
+    # A resumed run ends more than once, and may have begun again in between: only what is above its best is new.
+    metered = {outcome: max(getattr(run, outcome), run.metered.get(outcome, 0)) for outcome in _OUTCOMES}
+    for outcome, rows in metered.items():
+        labels = {"sync": run.sync, "outcome": outcome}
+        counters.add(conn, "rowcall_rows_total", labels, rows - run.metered.get(outcome, 0))
+    runs.note_end(conn, run.id, metered)
+    if run.snapshot.notify and run.status in run.snapshot.notify.statuses:
+        notifications.add(conn, run, msgspec.json.encode(receipt(conn, run)).decode())
+
+
+def may_have_published(run: Run) -> bool:
+    """Whether it failed while publishing, for a reason that leaves open whether the destination committed."""
+    return run.phase == "publishing" and run.error_code in _OUT_OF_TOUCH
+
+
+def must_be_resumed(run: Run, sync: Sync) -> bool:
+    """Whether a new run of `sync` would publish twice this one's messages, pushed rows, or appended changes."""
+    holds_messages = run.reads_inbox or (run.is_retry and sync.ingests)
+    is_in_doubt = may_have_published(run) and run.snapshot.destination == sync.destination
+    return is_in_doubt and (holds_messages or (appends_changes(sync) and run.staged > 0))
+
+
+def appends_changes(sync: Sync) -> bool:
+    return sync.mode.appends and bool(sync.incremental or sync.changes_only)
+
+
+def cancel(conn: Connection, run: Run) -> None:
+    if not run.is_live:
+        return
+    if run.phase == "reading":
+        fail(conn, run, "cancelled", CANCELLED)
+    else:
+        # Only the publisher can tell whether its commit has happened, so it decides.
+        runs.request_cancel(conn, run.id)
+
+
+def resume(conn: Connection, run: Run, *, mass_delete: bool) -> None:
+    runs.reopen(conn, run.id, mass_delete=mass_delete)
+    failed_records.remove_sample(conn, run.id)
+    slices.resume_all(conn, run.id)
+    open_slices, _ = slices.load(conn, run.id)
+    if not open_slices:
+        begin_again(conn, run, restarts=0)
+
+
+def begin_again(conn: Connection, run: Run, *, restarts: int) -> None:
+    slices.remove_all(conn, run.id)
+    journal.remove_all(conn, run.id)
+    failed_records.remove_all(conn, run.id)
+    if not run.reads_inbox:  # Its poison has left the inbox, and stays in its counts.
+        dead_letters.unlink(conn, run.id)
+    runs.begin_again(conn, run.id, restarts=restarts)
+    slices.add(conn, run.id, "plan")

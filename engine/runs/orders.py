@@ -1,0 +1,110 @@
+"""Asking for a run: checking the request, and making the run."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from psycopg import Connection
+
+from ...config.assembly import stand_ins
+from ...config.parameters import bind_parameters, check_job_run_id
+from ...config.project import Side
+from ...config.sync import Endpoint, EndpointSettings, Sync
+from ...connectors.registry import settings_of
+from ...records.errors import Conflict, UsageError
+from ...records.rows import Scalar
+from ...store import runs, slices
+from ...store.runs import Run
+from . import lifecycle
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Retry:
+    snapshot: Sync
+    of_run: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    """A run that has been asked for and checked, but does not exist yet."""
+
+    sync: Sync
+    job_run_id: str
+    parameters: dict[str, Scalar]
+    scope: dict[str, Scalar] = field(default_factory=dict)  # The parameters that the destination uses.
+    allow_mass_delete: bool = False
+    retry: Retry | None = None
+
+
+def place_orders(
+    syncs: Sequence[Sync], parameters: Mapping[str, object], job_run_id: str | None, *, allow_mass_delete: bool = False
+) -> list[Order]:
+    if job_run_id is not None:
+        check_job_run_id(job_run_id)
+        if len(syncs) > 1:
+            raise UsageError(f"A job_run_id names one run, but {len(syncs)} syncs were asked for.")
+    orders = []
+    for sync, bound in zip(syncs, bind_parameters(syncs, parameters), strict=True):
+        _checked_settings("source", sync.source, stand_ins(sync) | bound)
+        used = _checked_settings("destination", sync.destination, bound).parameters_used()
+        if sync.mode.mirrors:  # Each set of parameters has keys of its own to answer for.
+            used = set(bound)
+        orders.append(
+            Order(
+                sync=sync,
+                job_run_id=job_run_id or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}",
+                parameters=bound,
+                scope={name: value for name, value in bound.items() if name in used},
+                allow_mass_delete=allow_mass_delete,
+            )
+        )
+    return orders
+
+
+def _checked_settings(side: Side, endpoint: Endpoint, parameters: dict[str, Scalar]) -> EndpointSettings:
+    settings = settings_of(side, endpoint)
+    try:
+        settings.check_parameters(parameters)
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
+    return settings
+
+
+def start(conn: Connection, order: Order) -> Run:
+    """Queue the run, in a transaction that has locked the sync's definition. An id that exists gives that run."""
+    sync = order.sync
+    retry = order.retry
+    if (sync.ingests or lifecycle.appends_changes(sync)) and not runs.find(conn, order.job_run_id):
+        _check_none_must_be_resumed(conn, sync)
+    run_id = runs.create(
+        conn,
+        retry.snapshot if retry else sync,
+        order.job_run_id,
+        parameters=order.parameters,
+        scope=order.scope,
+        mass_delete=order.allow_mass_delete,
+        is_retry=retry is not None,
+        retry_of=retry.of_run if retry else None,
+    )
+    if run_id is not None:
+        slices.add(conn, run_id, "plan")
+    run = runs.find(conn, order.job_run_id)
+    if run is None:
+        [live] = runs.latest(conn, sync=sync.name, limit=1)
+        raise Conflict(
+            f"{sync.name} already has a live run. Wait for it with `rowcall resume {live.job_run_id}`, "
+            f"or stop it with `rowcall cancel {live.job_run_id}`."
+        )
+    if run.sync != sync.name:
+        raise Conflict(f"The job_run_id {run.job_run_id} belongs to a run of another sync, {run.sync}.")
+    return run
+
+
+def _check_none_must_be_resumed(conn: Connection, sync: Sync) -> None:
+    for last in runs.latest(conn, sync=sync.name, limit=1):
+        if lifecycle.must_be_resumed(last, sync):
+            raise Conflict(
+                f"{last.job_run_id} stopped while publishing, so a new run could deliver its rows twice. "
+                f"Use `rowcall resume {last.job_run_id}`."
+            )

@@ -1,0 +1,98 @@
+"""Turning due ticks into runs. It needs only the store, and any number of beats may do it at once."""
+
+import logging
+import time
+from datetime import timedelta
+
+from psycopg import Connection, OperationalError
+
+from ...config.schedules import next_tick
+from ...records.errors import RowcallError
+from ...store import definitions, inbox, runs, schedules
+from . import lifecycle, orders
+
+_WAIT_AFTER_A_BAD_SCHEDULE = timedelta(minutes=1)
+
+log = logging.getLogger(__name__)
+
+
+def start_due_runs(conn: Connection) -> None:
+    """A tick stays due while a run is live, and the next is counted from now: so a backlog of ticks is one run."""
+    for sync in schedules.due(conn):
+        with conn.transaction():
+            tick = schedules.lock_if_due(conn, sync)
+            if tick is None or not runs.is_idle(conn, sync):
+                continue
+            try:
+                following = next_tick(tick.schedule, tick.timezone, tick.now)
+            except Exception as error:  # Such as a zone that this machine does not know.
+                log.error("schedule.unreadable", extra={"sync": sync, "error": type(error).__name__})
+                following = tick.now + _WAIT_AFTER_A_BAD_SCHEDULE
+            else:
+                start(conn, sync, cause="schedule")
+            schedules.move(conn, sync, following)
+
+
+_BETWEEN_STARTS = timedelta(seconds=1)
+_LONGEST_WAIT = timedelta(minutes=5)
+_SECONDS_AFTER_A_FALSE_START = 60
+
+
+def wait_after(failures: int) -> timedelta:
+    """How long after a run's end the next may start, given the failed and cancelled ends in a row."""
+    return min(_LONGEST_WAIT, timedelta(seconds=2 ** min(failures, 20))) if failures else timedelta()
+
+
+class Intake:
+    def __init__(self) -> None:
+        self._false_starts: dict[str, float] = {}  # These leave no run behind to wait from.
+
+    def start_runs(self, conn: Connection) -> timedelta | None:
+        """Returns how soon a sync that had to wait may start."""
+        waits = [self._start_or_wait(conn, sync) for sync in inbox.unattended_syncs(conn)]
+        return min(filter(None, waits), default=None)
+
+    def _start_or_wait(self, conn: Connection, sync: str) -> timedelta | None:
+        if time.monotonic() < self._false_starts.get(sync, 0):
+            return None
+        if wait := _wait_left(conn, sync):
+            return wait
+        with conn.transaction():
+            # Asked again under the lock, since another worker's sweep may have come first.
+            is_ours = definitions.try_lock(conn, sync) and sync in inbox.unattended_syncs(conn, only=sync)
+            if is_ours and not _wait_left(conn, sync) and not start(conn, sync, cause="ingest"):
+                self._false_starts[sync] = time.monotonic() + _SECONDS_AFTER_A_FALSE_START
+        return None
+
+
+def _wait_left(conn: Connection, sync: str) -> timedelta:
+    past = runs.recent_past(conn, sync)
+    if past is None:
+        return timedelta()
+    return max(timedelta(), _BETWEEN_STARTS - past.since_start, wait_after(past.failures) - past.since_end)
+
+
+def start(conn: Connection, name: str, *, cause: str) -> bool:
+    """In a transaction that has locked the definition. False, and logged, where the sync cannot start."""
+    try:
+        with conn.transaction():
+            job_run_id = _start(conn, name)
+    except OperationalError:
+        raise  # The store's trouble and not the sync's, so the caller comes back to it.
+    except Exception as error:
+        why = str(error) if isinstance(error, RowcallError) else f"Its definition is unusable ({type(error).__name__})."
+        log.error("run.not_started", extra={"sync": name, "cause": cause, "why": why})
+        return False
+    log.info("run.started", extra={"job_run_id": job_run_id, "sync": name, "cause": cause})
+    return True
+
+
+def _start(conn: Connection, name: str) -> str:
+    sync = definitions.find(conn, name)
+    assert sync
+    for last in runs.latest(conn, sync=name, limit=1):
+        if lifecycle.must_be_resumed(last, sync):
+            lifecycle.resume(conn, runs.lock(conn, last.id), mass_delete=False)
+            return last.job_run_id
+    [order] = orders.place_orders([sync], {}, None)
+    return orders.start(conn, order).job_run_id

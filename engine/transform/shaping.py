@@ -1,0 +1,150 @@
+"""From a source's row to the row that is sent: `where`, `columns`, and epoch times."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from typing import Any
+
+from ...config.sync import Sync
+from ...connectors.shared.copy_text import all_match
+from ...records.columns import Columns, TextRows, decoded, values_of
+from ...records.errors import PermanentError
+from ...records.expressions import Expression, Misfit
+from ...records.identity import ComputedKey, digest
+from ...records.moments import MICROSECONDS, as_number, from_epoch, iso, likely_unit
+from ...records.poison import Unreadable
+from ...records.rows import Row, RowWithLiterals, ShapedRow, to_json
+
+_TIMESTAMP = re.compile(r"(?i)timestamp")
+_EPOCH_DIGITS = (10, 13)
+
+
+def shape_of(sync: Sync) -> int:
+    """0 where rows are sent as they are read."""
+    return digest(to_json(sorted(sync.columns.items()))) if sync.columns else 0
+
+
+class Shaper:
+    def __init__(self, sync: Sync) -> None:
+        self._key = sync.key
+        self._folded = sync.key if sync.folds_key else ()
+        self.where = Expression(sync.where) if sync.where else None
+        self.columns = {name: Expression(text) for name, text in sync.columns.items()}
+        self._renamed = {name: column.path[0] for name, column in self.columns.items() if len(column.path) == 1}
+        self._times = {name: sync.epochs.get(name) for name, kind in sync.types.items() if _TIMESTAMP.match(kind)}
+
+    def source_key(self, scope: Row, *, folded: bool) -> tuple[str, ...]:
+        plain = tuple(self._renamed.get(name, "") for name in self._key) if self.columns else self._key
+        is_changed = (folded and self._folded) or not self._times.keys().isdisjoint(self._key)
+        if all(plain) and not is_changed and not (self.columns and scope.keys() & set(plain)):
+            return plain
+
+        def fields_of(row: Row) -> Row:
+            values = (self._values(name, [row | scope])[0] if self.columns else row.get(name) for name in self._key)
+            [fields] = self._with_times([dict(zip(self._key, values, strict=True))])
+            return self.fold_key(fields) if folded else fields
+
+        key = ComputedKey(self._key)
+        key.fields_of = fields_of
+        return key
+
+    def fold_key(self, row: Row) -> Row:
+        """In place, where the destination takes several spellings of a key for one record."""
+        for name in self._folded:
+            if isinstance(row.get(name), str):
+                row[name] = row[name].strip().lower()
+        return row
+
+    def vetted(self, row: Row) -> Row:
+        """For a row that would be met again in every run, and so must not fail one."""
+        try:
+            is_wanted = not self.where or self.wanted([row])[0]
+            for name in self.columns if is_wanted else self.columns.keys() & self._key:
+                self._values(name, [row])
+        except PermanentError as error:
+            raise Unreadable("malformed", error.message) from None
+        return row
+
+    def new_names(self, fields: Sequence[str]) -> dict[str, str]:
+        """For those of the source's fields that are sent as they are."""
+        if not self.columns:
+            return {field: field for field in fields}
+        return {field: name for name, field in self._renamed.items() if field in fields}
+
+    def wanted(self, rows: Sequence[Row]) -> list[bool]:
+        assert self.where
+        with _blaming("`where`"):
+            return list(map(self.where.holds, rows))
+
+    def shape(self, rows: Sequence[Row]) -> Sequence[Row]:
+        shaped = self._with_times(self._mapped(rows) if self.columns else rows)
+        return list(map(self.fold_key, shaped)) if self._folded else shaped
+
+    def _with_times(self, rows: Sequence[Row]) -> Sequence[Row]:
+        for name, unit in self._times.items():
+            if unit or _may_hold_epochs(rows, name):
+                rows = _with_epochs_converted(rows, name, unit)
+        return rows
+
+    def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
+        if not self.columns:
+            return declared
+        return {name: declared[field] for name, field in self._renamed.items() if field in declared}
+
+    def _values(self, name: str, rows: Sequence[Row]) -> list[Any]:
+        with _blaming(f"`columns.{name}`"):
+            return list(map(self.columns[name].value, rows))
+
+    def _mapped(self, rows: Sequence[Row]) -> list[Row]:
+        names, shaped = list(self.columns), list[Row]()
+        for source, *values in zip(rows, *(self._values(name, rows) for name in names), strict=True):
+            row = ShapedRow(dict(zip(names, values, strict=True)))
+            row.source = source
+            if isinstance(source, RowWithLiterals):
+                literals = source.literals
+                row.literals = {name: literals[field] for name, field in self._renamed.items() if field in literals}
+            shaped.append(row)
+        return shaped
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except Misfit as error:
+        raise PermanentError("bad_configuration", f"{key} {error}.") from None
+
+
+def _with_epochs_converted(rows: Sequence[Row], name: str, unit: str | None) -> Sequence[Row]:
+    """Dicts are changed in place. Other columns stay as they came, since decoding may lose a JSON null."""
+    if not isinstance(rows, Columns):
+        for row in rows:
+            if name in row:
+                row[name] = _as_time(row[name], unit)
+    elif cells := rows.columns.get(name):
+        return Columns(rows.columns | {name: [_as_time(value, unit) for value in decoded(cells)]}, len(rows))
+    return rows
+
+
+def _as_time(value: Any, unit: str | None) -> Any:
+    """With no unit named, only what can hardly be anything else is converted. The destination judges the rest."""
+    could_be = bool(value) if unit else _may_be_an_epoch(value)
+    if (could_be or value == 0) and (number := as_number(value)) is not None:
+        its_unit = unit or likely_unit(number)
+        if its_unit and number * MICROSECONDS[its_unit] % 1 == 0:
+            with suppress(OverflowError):
+                return iso(from_epoch(number, its_unit))
+    return value
+
+
+def _may_hold_epochs(rows: Sequence[Row], name: str) -> bool:
+    """A quick look, since most such columns hold only ISO times."""
+    if isinstance(rows, TextRows) and all_match(rows, {name: r"\d{4}-[^\t\n]*+"}):
+        return False
+    values = list(filter(None, values_of(rows, name)))
+    return bool(set(map(type, values)) - {str} or set(map(len, values)).intersection(_EPOCH_DIGITS))
+
+
+def _may_be_an_epoch(value: Any) -> bool:
+    return len(value) in _EPOCH_DIGITS if type(value) is str else isinstance(value, int | Decimal)

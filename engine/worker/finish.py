@@ -1,0 +1,134 @@
+"""Finishing: check the proof, publish, and set the status. Every part can be repeated after a crash."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from ...connectors.registry import is_staged, open_destination
+from ...records.destinations import DirectDestination, StagedDestination
+from ...records.errors import PermanentError, SyncError, TransientError
+from ...records.outcome import Refusal
+from ...records.receipt import Proven
+from ...records.rows import Row
+from ...store import database, failed_records, owed, runs, slices
+from ..read.owed_rows import OwedReading
+from ..read.reading import open_reading
+from ..runs import lifecycle, memory
+from ..transform.field_checks import Spelling
+from ..write import brakes, deletes, failures, poison
+from .turn import Turn
+
+log = logging.getLogger(__name__)
+
+
+def finish(turn: Turn) -> None:
+    if turn.run.phase == "reading" and not _end_reading(turn):
+        return
+    if turn.run.phase != "published":
+        with closing(open_destination(turn.context)) as destination:
+            if isinstance(destination, DirectDestination):
+                _conclude(turn, destination)
+            else:
+                _publish(turn, destination)
+    if is_staged(turn.sync.destination):
+        _clean_up(turn)
+    with turn.fenced(with_definition=True) as (conn, run):
+        lifecycle.succeed(conn, run)
+    counts = {"read": run.read, "delivered": run.delivered, "failed": run.failed}
+    log.info("run.succeeded", extra=turn.log_fields | counts)
+
+
+def _end_reading(turn: Turn) -> bool:
+    """False where the run must first send the rows that it owes, since an incremental read will not meet them."""
+    proven = None if turn.run.resends_owed else _prove(turn)
+    with turn.fenced() as (conn, run):
+        if run.filtered and run.snapshot.where:
+            owed.drop_filtered(conn, run)
+        if proven:
+            resends = bool(turn.sync.incremental) and not run.is_retry and owed.choose_unread(conn, run)
+            runs.note_proof(conn, run.id, proven, resends_owed=resends)
+            if resends:
+                slices.complete(conn, turn.lease)
+                slices.add(conn, run.id, "read", OwedReading(turn).plan())
+                return False
+        runs.begin_publishing(conn, run.id)
+        turn.run = runs.get(conn, run.id)
+        deletes.note_absences(conn, turn.run)
+    return True
+
+
+def _prove(turn: Turn) -> Proven:
+    run = turn.run
+    with database.connection() as conn:
+        checkpoints = slices.checkpoints(conn, run.id)
+    with open_reading(turn) as reading:
+        proven = reading.prove(checkpoints)
+    if run.read > run.dead_lettered + run.dropped and not run.is_retry:
+        Spelling(turn).check_all_were_found()
+    return proven
+
+
+def _conclude(turn: Turn, destination: DirectDestination) -> None:
+    brakes.check_failed_share(turn.run)
+    deletes.delete(turn, destination)
+    with turn.fenced() as (conn, run):
+        runs.mark_published(conn, run.id, delivered=0)
+        memory.note_published(conn, run, was_staged=False)
+
+
+def _publish(turn: Turn, destination: StagedDestination) -> None:
+    destination.publish(turn.lease.token, turn.run.staged, _Judge(turn))
+    with turn.fenced() as (conn, run):
+        runs.mark_published(conn, run.id, delivered=run.staged - failed_records.count_at_publishing(conn, run.id))
+        owed.settle_published(conn, run)
+        poison.settle_published(conn, run)
+        deletes.forget_deleted(conn, run)
+        memory.note_published(conn, run, was_staged=True)
+
+
+def _clean_up(turn: Turn) -> None:
+    try:
+        with closing(open_destination(turn.context)) as destination:
+            assert not isinstance(destination, DirectDestination)
+            destination.clean_up()
+    except SyncError as error:
+        if isinstance(error, TransientError) and turn.failures + 1 < turn.sync.retry.attempts:
+            raise
+        # The rows have arrived, and the sync's next run removes what is left.
+        log.warning("run.staging_left", extra=turn.log_fields | {"code": error.code})
+
+
+class _Judge:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._last_refusal: Refusal | None = None
+
+    def begin(self) -> None:
+        with self._turn.fenced() as (conn, run):
+            if taken_back := failed_records.remove_at_publishing(conn, run.id):
+                runs.count_refused_at_publishing(conn, run.id, -taken_back)
+
+    def refused(self, refusals: Sequence[Refusal]) -> None:
+        records = failures.failed_records(self._turn, refusals)
+        with self._turn.fenced() as (conn, run):
+            failures.store(conn, run, records, with_rows=True, at_publishing=True)
+            runs.count_refused_at_publishing(conn, run.id, len(records))
+        failures.log_captures(self._turn, records)
+        self._last_refusal = refusals[-1]
+
+    def keys_to_keep(self) -> Iterator[Sequence[Row]] | None:
+        return deletes.keys_to_keep(self._turn.run)
+
+    def approve(self, *, rows_before: int | None, rows_after: int | None, deleted: int = 0) -> None:
+        with self._turn.fenced() as (_, run):
+            if run.cancel_requested:
+                raise PermanentError("cancelled", lifecycle.CANCELLED)
+        if self._last_refusal:
+            accepted = run.read - run.filtered - run.failed - run.dead_lettered - run.dropped
+            brakes.check_something_arrives(run, run.failed, accepted, self._last_refusal)
+        brakes.check_failed_share(run)
+        if rows_before is not None and rows_after is not None:
+            brakes.check_mass_delete(run, rows_before, rows_after)
+        if deleted != run.deleted:
+            with self._turn.fenced() as (conn, run):
+                runs.set_deleted(conn, run.id, deleted)

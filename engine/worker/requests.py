@@ -1,0 +1,141 @@
+"""Making a request patiently: within the shared rate limit, and again after what may pass."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, TypeVar
+
+from ...records.errors import GaveUp, LeaseLost, ServerChoked, TransientError
+from ...records.sources import Quota
+from ...store import database, throttles
+from .pacing import Park, retry_delay
+
+if TYPE_CHECKING:
+    from .execution import Stint
+
+Reply = TypeVar("Reply")
+
+LONGEST_SLEEP = timedelta(seconds=2)
+_LONGEST_SLEEP_OF_ALL = timedelta(minutes=2)  # Past this, repeating a few requests costs less than holding a worker.
+_PAUSE_CHECK_SECONDS = 0.05
+_HEADROOM = 1.05  # Requests that leave evenly spaced do not arrive so.
+
+log = logging.getLogger(__name__)
+
+
+class Requests:
+    """Shared by the threads of one turn."""
+
+    def __init__(self, turn: "Stint", quota: Quota) -> None:
+        self._turn = turn
+        self._quota = quota
+        self._successes = 0
+        self._unpaused_at = float("-inf")
+        self._interval = timedelta(seconds=_HEADROOM / quota.per_second) if quota.per_second else timedelta()
+        self.is_slow = self._interval > LONGEST_SLEEP * _HEADROOM
+        if self.is_slow:
+            turn.go_singly()
+
+    def make(self, request: Callable[[], Reply], *, may_park: bool = True, choke_attempts: int | None = None) -> Reply:
+        """A request that only makes sense right after another must not park, or the pair might never complete."""
+        retry = self._turn.sync.retry
+        failures = 0 if self._successes else self._turn.failures
+        successes_seen = self._successes
+        while True:
+            self._wait_for_quota(failures, may_park)
+            try:
+                reply = request()
+            except TransientError as error:
+                throttled = error.code == "rate_limited"
+                if throttled and error.retry_after and error.retry_after > _LONGEST_SLEEP_OF_ALL:
+                    # A spent quota with a time for its reset is no failure, so it costs no attempt.
+                    self._pause_everyone(error.retry_after, error)
+                    raise Park(error.retry_after, failures=failures, why=error.message) from None
+                # Losing the race for a quota to this turn's other requests is no sign that the server is stuck.
+                failures = 1 if throttled and self._successes > successes_seen else failures + 1
+                successes_seen = self._successes
+                wait = retry_delay(failures, error, jitter=random.random(), cap=retry.max_wait)
+                if throttled or error.retry_after:
+                    self._pause_everyone(wait, error)
+                if failures >= (
+                    choke_attempts if choke_attempts and isinstance(error, ServerChoked) else retry.attempts
+                ):
+                    raise GaveUp(error, failures) from None
+                fields = {"code": error.code, "attempt": failures, "seconds": round(wait.total_seconds(), 2)}
+                log.warning("request.retrying", extra=self._turn.log_fields | fields)
+                self._wait(Park(wait, failures=failures, why=error.message), may_park)
+            else:
+                self._successes += 1
+                return reply
+
+    def pace(self) -> None:
+        self._wait_for_quota(0, may_park=False)
+
+    def park_unless_ready(self) -> None:
+        """Free the worker if no request could be made soon. This uses up nothing."""
+        self._sit_out_pauses(self._turn.failures, may_park=True)
+        if self.is_slow:
+            self._wait(self._until_free(self._turn.failures), may_park=True)
+
+    def _pause_everyone(self, wait: timedelta, error: TransientError) -> None:
+        with database.connection() as conn:
+            throttles.pause(conn, self._quota.name, wait, self._turn.secrets.redact(error.message))
+        self._unpaused_at = float("-inf")
+
+    def _wait_for_quota(self, failures: int, may_park: bool) -> None:
+        while True:
+            self._sit_out_pauses(failures, may_park)
+            if self.is_slow:
+                if not self._take_slow_slot(failures, may_park):
+                    continue
+            elif self._interval:
+                with database.connection() as conn:
+                    wait = throttles.reserve(conn, self._quota.name, self._interval)
+                self.sleep(wait)
+            if not self._pause():
+                self.sleep(timedelta())
+                return self._turn.confirm_lease()
+
+    def _take_slow_slot(self, failures: int, may_park: bool) -> bool:
+        turn, name = self._turn, self._quota.name
+        with database.connection() as conn:
+            if throttles.take_if_free(conn, name, self._interval):
+                turn.unsaved_quotas.add(name)
+                turn.has_spent_quota = True
+                return True
+        park = self._until_free(failures)
+        # Where parking would undo a request that was already made, the next turn would get no further.
+        undoes = name in turn.unsaved_quotas or (turn.has_spent_quota and (turn.is_on_trial or not turn.can_resume))
+        if may_park and not undoes and park.wait > LONGEST_SLEEP:
+            raise park
+        self.sleep(min(park.wait, LONGEST_SLEEP / 4))
+        return False
+
+    def _until_free(self, failures: int) -> Park:
+        with database.connection() as conn:
+            wait = throttles.free_in(conn, self._quota.name)
+        return Park(wait, failures=failures, why="The `rate_limit` allows no request yet.")
+
+    def _sit_out_pauses(self, failures: int, may_park: bool) -> None:
+        while pause := self._pause():
+            self._wait(Park(pause[0], failures=failures, why=f"The server asked for a pause. {pause[1]}"), may_park)
+
+    def _pause(self) -> tuple[timedelta, str] | None:
+        if time.monotonic() - self._unpaused_at < _PAUSE_CHECK_SECONDS:
+            return None
+        with database.connection() as conn:
+            pause = throttles.paused_for(conn, self._quota.name)
+        if not pause:
+            self._unpaused_at = time.monotonic()
+        return pause
+
+    def _wait(self, park: Park, may_park: bool) -> None:
+        if park.wait > (LONGEST_SLEEP if may_park else _LONGEST_SLEEP_OF_ALL):
+            raise park
+        self.sleep(park.wait)
+
+    def sleep(self, duration: timedelta) -> None:
+        if self._turn.over.wait(duration.total_seconds()):
+            raise LeaseLost

@@ -1,0 +1,254 @@
+"""A turn: one worker's time with one slice, from the claim to whatever ends it."""
+
+import logging
+import math
+import random
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from psycopg import Connection
+
+from ...config.environment import lease_duration, most_requests
+from ...records.errors import (
+    GaveUp,
+    LeaseLost,
+    NothingArrives,
+    PermanentError,
+    StartOver,
+    SyncError,
+    TransientError,
+    Unavailable,
+    Unproven,
+)
+from ...store import counters, database, definitions, failed_records, runs, slices, workers
+from ...store.memory import Memory
+from ...store.runs import Run
+from ...store.slices import Kind, Lease
+from ..runs import lifecycle
+from .execution import Stint
+from .pacing import Park, retry_delay
+
+TURN_SECONDS = 5.0
+LEAVING_SECONDS = 2.0
+MAX_SILENT_CLAIMS = 5
+MAX_RESTARTS = 2
+_LOOK_SECONDS = 0.25
+
+log = logging.getLogger(__name__)
+_leave_by = math.inf
+
+
+def leave() -> None:
+    """The worker is stopping, so this process's turn ends soon and no other begins. Safe in a signal handler."""
+    global _leave_by
+    _leave_by = min(_leave_by, time.monotonic() + LEAVING_SECONDS)
+
+
+class Stopwatch:
+    """It reads two clocks: the steady one stands still while a machine sleeps, and the other can be set back."""
+
+    def __init__(self) -> None:
+        self._steady, self._wall = time.monotonic(), time.time()
+
+    @property
+    def elapsed(self) -> timedelta:
+        return timedelta(seconds=max(time.monotonic() - self._steady, time.time() - self._wall))
+
+
+class Turn(Stint):
+    def __init__(self, run: Run, lease: Lease, lanes: int, since_claim: Stopwatch) -> None:
+        super().__init__(
+            sync=run.snapshot,
+            parameters=run.bound_parameters,
+            memory=Memory.of(run),
+            began_at=run.created_at,
+            share=lease.share,
+            lanes=lanes,
+            restarts=run.restarts,
+            failures=lease.failures,
+            staging_id=run.sync_uid.hex[:16],
+            log_fields={"job_run_id": run.job_run_id, "sync": run.sync, "slice": lease.id},
+        )
+        self.run = run
+        self.lease = lease
+        self.has_fresh_settings = False
+        self._since_renewal = since_claim
+        self._ends_at = time.monotonic() + TURN_SECONDS
+
+    @property
+    def time_is_up(self) -> bool:
+        is_late = time.monotonic() > self._ends_at or _leave_by < math.inf
+        return self.can_resume and not self.is_on_trial and is_late
+
+    def end_soon(self) -> None:
+        self._ends_at = 0.0
+
+    @contextmanager
+    def fenced(self, *, with_definition: bool = False) -> Iterator[tuple[Connection, Run]]:
+        """A transaction on the locked run, which only the slice's present holder can open."""
+        with database.transaction() as conn:
+            if with_definition:  # Before the run, as those who start and resume runs take them.
+                definitions.lock(conn, self.run.sync)
+            run = runs.lock(conn, self.run.id)
+            slices.renew(conn, self.lease, lease_duration())
+            yield conn, run
+
+    @contextmanager
+    def remembering(self) -> Iterator[Connection]:
+        with self.fenced() as (conn, _):
+            yield conn
+
+    def confirm_lease(self) -> None:
+        """After a freeze, other threads may run before the one that renews the lease finds it gone."""
+        if self._since_renewal.elapsed > lease_duration() / 2:
+            self._renew()
+
+    def _renew(self) -> None:
+        since_asking = Stopwatch()
+        with database.connection() as conn:
+            slices.renew(conn, self.lease, lease_duration())
+        self._since_renewal = since_asking
+
+    def keep_lease(self) -> None:
+        while not self.over.wait(min(1.0, lease_duration().total_seconds() / 4)):
+            try:
+                with suppress(Unavailable):
+                    self._renew()
+            except LeaseLost:
+                self.over.set()
+
+
+def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None]) -> None:
+    """Do nothing where the slice is not due: messages may come late, twice or not at all."""
+    try:
+        if _leave_by == math.inf and (turn := _claim(slice_id, token, kind)):
+            threading.Thread(target=turn.keep_lease, name="lease", daemon=True).start()
+            try:
+                _work_until_leaving(turn, work)
+            finally:
+                turn.over.set()
+    except LeaseLost:
+        log.info("slice.lease_lost", extra={"slice": slice_id})
+    except Unavailable as error:
+        log.warning("store.unavailable", extra={"slice": slice_id, "detail": str(error)})
+
+
+def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
+    since_claim = Stopwatch()
+    with database.transaction() as conn:
+        run_id = slices.run_if_due(conn, slice_id, kind, token)
+        if run_id is None:
+            return None
+        run = runs.lock(conn, run_id)
+        lanes = 1 if run.snapshot.has_one_writer else min(run.concurrency, max(1, workers.live_processes(conn)))
+        open_slices, shares_taken = slices.load(conn, run.id)
+        share = min(math.ceil(run.concurrency / max(1, min(lanes, open_slices))), run.concurrency - shares_taken)
+        share = min(share, most_requests())
+        was_leased = slices.is_leased(conn, slice_id)
+        lease = slices.claim(conn, slice_id, share=share, duration=lease_duration()) if share > 0 else None
+        if lease is None:
+            return None
+        if was_leased:
+            counters.add(conn, "rowcall_expired_leases_total", {"sync": run.sync}, 1)
+        if run.status == "queued":
+            runs.start(conn, run.id)
+    return Turn(run, lease, lanes, since_claim)
+
+
+def _work_until_leaving(turn: Turn, work: Callable[[Turn], None]) -> None:
+    """The work has a thread of its own, so that it can be left behind in a call that nothing interrupts."""
+    settled: futures.Future[None] = futures.Future()
+
+    def run() -> None:
+        try:
+            _work_and_settle(turn, work)
+            settled.set_result(None)
+        except BaseException as error:
+            settled.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="turn", daemon=True).start()
+        while time.monotonic() < _leave_by and futures.wait([settled], _LOOK_SECONDS).not_done:
+            pass
+    finally:  # Also where SIGTERM reached this process itself, and raised SystemExit.
+        if not settled.done():
+            _abandon(turn)
+    if settled.done():
+        settled.result()
+
+
+def _abandon(turn: Turn) -> None:
+    """As safe as a crash, but another worker need not wait, and it is not held against the run."""
+    with suppress(LeaseLost, Unavailable), turn.fenced() as (conn, run):
+        if turn.can_resume:
+            slices.hand_back(conn, turn.lease, failures=turn.failures)
+        else:
+            lifecycle.begin_again(conn, run, restarts=run.restarts)
+        log.info("slice.handed_back", extra=turn.log_fields)
+
+
+def _work_and_settle(turn: Turn, work: Callable[[Turn], None]) -> None:
+    try:
+        if turn.lease.silent_claims > MAX_SILENT_CLAIMS:
+            raise PermanentError(
+                "worker_lost",
+                f"{MAX_SILENT_CLAIMS} workers in turn died or froze at the same place in this run. "
+                "Look in their logs for a lack of memory, then resume the run.",
+            )
+        work(turn)
+    except (LeaseLost, Unavailable):
+        raise
+    except Park as park:
+        _park(turn, park)
+    except TransientError as error:
+        _try_later(turn, error)
+    except StartOver as error:
+        _start_over(turn, error)
+    except SyncError as error:
+        _fail(turn, error)
+    except Exception as error:
+        # The exception's own text may quote a row or a reply, so only its type and place are logged.
+        name, place = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+        log.error("slice.crashed", extra=turn.log_fields | {"error": name, "traceback": place})
+        _fail(turn, PermanentError("internal_error", f"Rowcall hit a bug ({name}). The worker's log shows where."))
+
+
+def _park(turn: Turn, park: Park) -> None:
+    why = turn.secrets.redact(park.why)
+    with turn.fenced() as (conn, _):
+        slices.hand_back(conn, turn.lease, wait=park.wait, failures=park.failures, why=why)
+    log.info("slice.parked", extra=turn.log_fields | {"seconds": round(park.wait.total_seconds(), 1), "why": why})
+
+
+def _try_later(turn: Turn, error: TransientError) -> None:
+    retry, failures = turn.sync.retry, turn.failures + 1
+    if failures >= retry.attempts:
+        _fail(turn, GaveUp(error, failures))
+    else:
+        wait = retry_delay(failures, error, jitter=random.random(), cap=retry.max_wait)
+        _park(turn, Park(wait, failures=failures, why=error.message))
+
+
+def _start_over(turn: Turn, error: StartOver) -> None:
+    if turn.run.restarts >= (MAX_SILENT_CLAIMS if error.code == "worker_lost" else MAX_RESTARTS):
+        _fail(turn, Unproven(error.code, f"{error.message} The read was started {turn.run.restarts + 1} times."))
+        return
+    with turn.fenced() as (conn, run):
+        lifecycle.begin_again(conn, run, restarts=run.restarts + 1)
+    log.warning("run.started_over", extra=turn.log_fields | {"why": turn.secrets.redact(error.message)})
+
+
+def _fail(turn: Turn, error: SyncError) -> None:
+    message = turn.secrets.redact(error.message).encode("utf-8", "backslashreplace").decode().replace("\0", "\\0")
+    with turn.fenced() as (conn, run):
+        if run.phase == "publishing" and error.code in ("destination_unavailable", "worker_lost"):
+            message += " It stopped while publishing, so resume it to learn whether its rows arrived."
+        if isinstance(error, NothingArrives):
+            failed_records.add_sample(conn, run.id, error.sample)
+        (lifecycle.fail_for_good if isinstance(error, Unproven) else lifecycle.fail)(conn, run, error.code, message)
+    log.error("run.failed", extra=turn.log_fields | {"code": error.code, "why": message})

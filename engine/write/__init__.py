@@ -1,0 +1,1 @@
+"""Delivering batches, committing them to the store, publishing, and deleting for `mirror`."""

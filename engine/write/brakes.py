@@ -1,0 +1,49 @@
+"""What stops a run whose rows, taken together, suggest that the sync is wrong."""
+
+from collections.abc import Callable
+
+from ...config.units import parse_allowance
+from ...records.errors import NothingArrives, PermanentError
+from ...records.outcome import FailedRecord, Refusal
+from ...store.runs import Run
+
+DEFAULT_MAX_FAILED = "10%"
+MAX_REFUSALS_BEFORE_A_SUCCESS = 1000
+SMALL_TABLE_ROWS = 100
+
+
+def check_something_arrives(
+    run: Run, refused: int, accepted: int, example: Refusal, sample: Callable[[], list[FailedRecord]] = list
+) -> None:
+    if refused >= MAX_REFUSALS_BEFORE_A_SUCCESS and not accepted and not run.resends:
+        raise NothingArrives(
+            f"The destination refused {refused:,} rows and took none, the last with {example.code} "
+            f"({example.reason}). That points to the sync, not its rows: check what the destination expects of a row. "
+            f"`rowcall failures {run.job_run_id}` shows some of the refusals.",
+            sample(),
+        )
+
+
+def check_failed_share(run: Run) -> None:
+    sync = run.snapshot
+    allowance = sync.max_failed or (DEFAULT_MAX_FAILED if sync.mode.removes_rows and not run.is_retry else None)
+    lost = run.failed + run.dead_lettered + run.dropped
+    spared = ", so nothing was published" if run.staged else ", so nothing was deleted" * (sync.mode.mirrors)
+    if allowance and lost > parse_allowance(allowance, run.read):
+        raise PermanentError(
+            "too_many_failed",
+            f"{lost:,} of {run.read:,} rows did not arrive, which is over `max_failed` ({allowance})"
+            f"{spared}. See `rowcall failures {run.job_run_id}`; "
+            "mend the cause or raise `max_failed`, and run again.",
+        )
+
+
+def check_mass_delete(run: Run, before: int, after: int) -> None:
+    drastic = (before and not after) or (before > SMALL_TABLE_ROWS and after * 2 < before)
+    if drastic and not (run.allow_mass_delete or run.snapshot.allow_mass_delete):
+        raise PermanentError(
+            "mass_delete",
+            f"This run would take the destination from {before:,} rows to {after:,}, so nothing was "
+            f"{'changed' if run.staged or not run.delivered else 'deleted'}. If that "
+            f"is right, use `rowcall resume {run.job_run_id} --allow-mass-delete`, or set `allow_mass_delete: true`.",
+        )

@@ -1,0 +1,64 @@
+"""Committing a slice's batches to the store: checkpoint, counts and failed records, together."""
+
+from msgspec.structs import replace
+from psycopg import Connection
+
+from ...records.outcome import FailedRecord, Outcome, Progress
+from ...store import database, journal, owed, runs, slices
+from ...store.runs import Run
+from ..runs import memory
+from ..worker.turn import Turn
+from . import failures, poison
+
+_POSITIONS_IN_A_SLICE = 2**40
+
+
+class Tally:
+    """Where the slice stands, as far as the store knows."""
+
+    def __init__(self, turn: Turn, *, staged: bool) -> None:
+        self._turn = turn
+        self._staged = staged
+        self.run = turn.run
+        self.batches = turn.lease.batches
+        self.checkpoint = turn.lease.checkpoint
+        self.position = turn.lease.number * _POSITIONS_IN_A_SLICE + turn.lease.rows_read
+        self.rows = 0  # In this turn.
+        self.done = False
+        with database.connection() as conn:
+            self.owed_before = owed.exist(conn, turn.run)
+
+    def outcome(self, progress: Progress, failed: list[FailedRecord]) -> Outcome:
+        if progress.identities:
+            # A retry's rows have been through JSON, which can change what they hash to.
+            failed = [replace(f, identity=progress.identities[f.position - self.position]) for f in failed]
+        return Outcome(number=self.batches + 1, position=self.position, progress=progress, failed=failed)
+
+    def commit(self, outcome: Outcome) -> None:
+        lease, progress = self._turn.lease, outcome.progress
+        with self._turn.fenced() as (conn, run):
+            slices.advance(conn, lease, progress)
+            self.run = runs.count_batch(conn, run, progress, failed=len(outcome.failed), staged=self._staged)
+            failures.store(conn, run, outcome.failed, with_rows=self._staged)
+            poison.store(conn, run, progress.poison)
+            poison.consume(conn, run, progress, at_once=not self._staged)
+            if not self._staged and (self.owed_before or self.run.failed):
+                owed.settle_batch(conn, run, outcome)
+            journal.add(conn, run, outcome, with_identities=self._staged or bool(progress.marks or run.snapshot.key))
+            memory.note_batch(conn, run, outcome, has_arrived=not self._staged)
+            self._open_what_follows(conn, run, progress)
+        failures.log_captures(self._turn, outcome.failed)
+        poison.log_each(self._turn, progress.poison)
+        self._turn.failures = 0
+        self.batches, self.checkpoint, self.done = outcome.number, progress.checkpoint, progress.done
+        self.position += progress.read
+        self.rows += progress.read
+
+    def _open_what_follows(self, conn: Connection, run: Run, progress: Progress) -> None:
+        if progress.new_slices:
+            slices.add(conn, run.id, "read", progress.new_slices)
+        if progress.done:
+            slices.complete(conn, self._turn.lease)
+            open_slices, _ = slices.load(conn, run.id)
+            if not open_slices:
+                slices.add(conn, run.id, "finish")

@@ -1,0 +1,105 @@
+"""From a destination's refusals to the failed records that are kept."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from psycopg import Connection
+
+from ...records.error_text import CaptureKey, ErrorText, envelope
+from ...records.errors import LeaseLost, PermanentError, Unavailable
+from ...records.identity import identity, key_of
+from ...records.outcome import FailedRecord, Refusal
+from ...records.rows import Row, ShapedRow, kept_json, restored, to_json
+from ...store import counters
+from ...store import failed_records as stored_failures
+from ...store.runs import Run
+from ...store.sync_settings import delegate
+from ..worker.turn import Turn
+
+_DECIDING_PATIENCE_SECONDS = 60
+_DECIDING_RETRY_SECONDS = 0.5
+_SAMPLE_ROWS = 5
+
+log = logging.getLogger(__name__)
+
+
+def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord]:
+    sync = turn.sync
+    rows = [_as_shaped(refusal.row) if sync.columns else refusal.row for refusal in refusals]
+    return [
+        FailedRecord(
+            position=refusal.position,
+            identity=identity(row, sync.key),
+            record=to_json(key_of(row, sync.key)),
+            code=refusal.code,
+            reason=refusal.reason,
+            error=str(text),
+            suppressed_by=text.suppressed_by,
+            row=kept_json(row) if sync.keep_failed_rows else None,
+            clipped=text.clipped,
+        )
+        for refusal, row, text in zip(refusals, rows, _error_texts(turn, refusals), strict=True)
+    ]
+
+
+def sampler(turn: Turn, refusals: Sequence[Refusal]) -> Callable[[], list[FailedRecord]]:
+    return lambda: failed_records(turn, refusals[:_SAMPLE_ROWS])
+
+
+def _as_shaped(row: Row) -> Row:
+    """A row that is refused at publishing comes back from the destination, with or without its source."""
+    row = restored(row)
+    if not isinstance(row, ShapedRow):
+        row = ShapedRow(row)
+        row.source = None
+    return row
+
+
+def _error_texts(turn: Turn, refusals: Sequence[Refusal]) -> list[ErrorText]:
+    """While the store cannot decide, the batch waits: its text is neither kept nor dropped on a guess."""
+    if not refusals:
+        return []
+    key = CaptureKey(
+        job_run_id=turn.run.job_run_id,
+        sync=turn.sync.name,
+        connection=turn.sync.connection,
+        workspace=turn.sync.workspace,
+        redact=turn.secrets.redact,
+    )
+    replies = {(r.response, r.gave_up) for r in refusals}  # One reply, however long, may speak for a whole batch.
+    deadline = time.monotonic() + _DECIDING_PATIENCE_SECONDS
+    while True:
+        try:
+            if not turn.has_fresh_settings:  # So that a setting made just before the turn holds for all of it.
+                delegate().refresh()
+                turn.has_fresh_settings = True
+            texts = {reply: delegate().get_error_response(key, envelope(*reply)) for reply in replies}
+            return [texts[r.response, r.gave_up] for r in refusals]
+        except Unavailable as error:
+            if time.monotonic() > deadline:
+                raise PermanentError("store_unavailable", f"{error} Mend the store, then resume the run.") from None
+            log.warning("batch.retrying", extra=turn.log_fields | {"detail": str(error)})
+        if turn.over.wait(_DECIDING_RETRY_SECONDS):
+            raise LeaseLost
+
+
+def store(
+    conn: Connection, run: Run, records: Sequence[FailedRecord], *, with_rows: bool, at_publishing: bool = False
+) -> None:
+    stored_failures.add(conn, run.id, records, with_rows=with_rows, at_publishing=at_publishing)
+    for name, count in _captures(records).items():
+        counters.add(conn, f"rowcall_failed_records_error_{name}_total", {"sync": run.sync}, count)
+
+
+def log_captures(turn: Turn, records: Sequence[FailedRecord]) -> None:
+    if records:
+        log.info("batch.failed_records", extra=turn.log_fields | {"failed": len(records)} | _captures(records))
+
+
+def _captures(records: Sequence[FailedRecord]) -> dict[str, int]:
+    return {
+        "captured": sum(bool(record.error) for record in records),
+        "clipped": sum(record.clipped for record in records),
+        "suppressed": sum(bool(record.suppressed_by) for record in records),
+    }

@@ -1,0 +1,57 @@
+"""What becomes of poison, and of the stored messages and dead letters that a run has read."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+from psycopg import Connection
+
+from ...records.outcome import Progress
+from ...records.poison import Poison
+from ...store import counters, dead_letters, inbox, runs
+from ...store.runs import Run
+from ..worker.turn import Turn
+
+_LOGGED_SINGLY = 100
+
+log = logging.getLogger(__name__)
+
+
+def _disposition(run: Run) -> str:
+    """What is already parked stays so, whatever the definition says today."""
+    return "parked" if run.snapshot.dead_letters or run.is_retry else "dropped"
+
+
+def store(conn: Connection, run: Run, poison: Sequence[Poison]) -> None:
+    if not poison:
+        return
+    disposition, reasons = _disposition(run), Counter[str](p.reason for p in poison)
+    if disposition == "parked":
+        dead_letters.park(conn, run, poison, str(run.snapshot.destination.settings.get("table", run.sync)))
+    runs.count_poison(conn, run, reasons, parked=disposition == "parked")
+    for reason, count in sorted(reasons.items()):
+        labels = {"sync": run.sync, "reason": reason, "disposition": disposition}
+        counters.add(conn, "rowcall_ingest_poison_total", labels, count)
+
+
+def log_each(turn: Turn, poison: Sequence[Poison]) -> None:
+    event = f"poison.{_disposition(turn.run)}"
+    for p in poison[:_LOGGED_SINGLY]:
+        log.error(event, extra=turn.log_fields | {"reason": p.reason, "position": p.position, "why": p.description})
+    for reason, count in Counter(p.reason for p in poison[_LOGGED_SINGLY:]).items():
+        log.error(event, extra=turn.log_fields | {"reason": reason, "more": count})
+
+
+def consume(conn: Connection, run: Run, progress: Progress, *, at_once: bool) -> None:
+    """What has only been staged must stay until it is published, for the next run to read should this one fail."""
+    if progress.consumed:
+        origin = dead_letters if run.is_retry else inbox
+        (origin.remove if at_once else origin.mark_consumed)(conn, run, progress.consumed)
+    if run.reads_inbox and progress.poison and not at_once:  # It is accounted for, whatever becomes of this run.
+        inbox.remove(conn, run, [int(p.position["message"]) for p in progress.poison])
+
+
+def settle_published(conn: Connection, run: Run) -> None:
+    (dead_letters if run.is_retry else inbox).remove_consumed(conn, run)
+    if run.snapshot.mode.replaces:
+        dead_letters.remove_superseded(conn, run)

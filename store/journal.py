@@ -1,0 +1,129 @@
+"""What a run has seen: its pages and cursors, and its rows' identities by what became of them."""
+
+from typing import Literal
+
+import msgspec
+from psycopg import Connection
+
+from ..records.identity import LOWEST_KEYED, is_hashed
+from ..records.outcome import Outcome
+from .runs import Run
+
+Fate = Literal["read", "sent", "unchanged", "filtered", "deleted"]
+
+RUNS_TRACED = 100
+
+
+def array_literal(numbers: list[int]) -> str:
+    """Many times faster than psycopg's own list adapter."""
+    return "{" + msgspec.json.encode(numbers)[1:-1].decode() + "}"
+
+
+def identities_with(*fates: Fate) -> str:
+    """A query for those of the run `%(run)s`."""
+    listed = ", ".join(f"'{fate}'" for fate in fates)
+    return f"SELECT unnest(identities) AS identity FROM sync_marks WHERE run_id = %(run)s AND fate IN ({listed})"
+
+
+def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) -> None:
+    progress, sifted = outcome.progress, outcome.progress.sifted
+    identities = progress.identities if with_identities else []
+    if progress.marks or identities:
+        contents = array_literal(sifted.contents) if sifted and sifted.contents else None
+        records = msgspec.json.encode(sifted.records).decode() if sifted and sifted.records else None
+        span = _span(identities) if progress.marks else None
+        conn.execute(
+            """
+            INSERT INTO sync_marks VALUES (%s, %s, %s::bigint[], %s::bigint[], 'sent', %s::bigint[],
+                                           nullif(ARRAY(SELECT json_array_elements_text(%s::json)), '{}'),
+                                           %s::int8range)
+            """,
+            [
+                run.id,
+                outcome.position,
+                array_literal(progress.marks),
+                array_literal(identities),
+                contents,
+                records,
+                span,
+            ],
+        )
+    if sifted:
+        note(conn, run.id, "read", sifted.read)
+    if sifted and (run.snapshot.key or run.is_retry):
+        note(conn, run.id, "unchanged", sifted.unchanged)
+        note(conn, run.id, "filtered", sifted.filtered)
+
+
+def _span(identities: list[int]) -> str | None:
+    if not identities:
+        return "empty"
+    # Hashed keys lie all over, so their spans would prove nothing.
+    if is_hashed(identities[0]) or len(set(identities)) < len(identities) or is_hashed(highest := max(identities)):
+        return None
+    return f"[{min(identities)},{highest}]"
+
+
+def note(conn: Connection, run_id: int, fate: Fate, identities: list[int]) -> None:
+    if identities:
+        query = "INSERT INTO sync_marks VALUES (%s, 0, '{}', %s::bigint[], %s)"
+        conn.execute(query, [run_id, array_literal(identities), fate])
+
+
+def seen(conn: Connection, run_id: int) -> set[int]:
+    query = "SELECT marks FROM sync_marks WHERE run_id = %s AND fate = 'sent'"
+    return {mark for (marks,) in conn.execute(query, [run_id]) for mark in marks}
+
+
+def repeated_keys(conn: Connection, run_id: int, fate: Fate) -> int:
+    """How many rows had a key that an earlier row had."""
+    # Where the source sorts by its key, the batches' spans show that none did, and nothing needs sorting.
+    [(lie_apart,)] = conn.execute(
+        """
+        SELECT bool_and(span IS NOT NULL AND NOT span && before)
+          FROM (SELECT span, lag(span, 1, 'empty') OVER (ORDER BY span) AS before
+                  FROM sync_marks WHERE run_id = %s AND fate = %s) batches
+        """,
+        [run_id, fate],
+    )
+    if lie_apart:
+        return 0
+    [(repeats,)] = conn.execute(
+        f"SELECT count(*) - count(DISTINCT identity) FROM ({identities_with(fate)}) seen WHERE identity >= %(lowest)s",
+        {"run": run_id, "lowest": LOWEST_KEYED},
+    )
+    return int(repeats)
+
+
+def last_fates(conn: Connection, sync: str, identity: int, limit: int) -> list[tuple[int, Fate]]:
+    """The latest runs that met a key, and what they did with it."""
+    return conn.execute(
+        """
+        SELECT DISTINCT ON (run_id) run_id, fate FROM sync_marks
+         WHERE run_id IN (SELECT id FROM sync_runs WHERE sync = %s ORDER BY id DESC LIMIT %s)
+           AND fate <> 'read' AND %s = ANY(identities)
+         ORDER BY run_id DESC, fate IN ('sent', 'deleted') DESC LIMIT %s
+        """,
+        [sync, RUNS_TRACED, identity, limit],
+    ).fetchall()
+
+
+def keep_for_tracing(conn: Connection, run: Run) -> None:
+    """After a success. A run that sends every row outdates all that earlier ones sent."""
+    sync = run.snapshot
+    reads_all = not (sync.incremental or run.reads_inbox or run.is_retry)
+    outdated = ["unchanged", *["filtered"] * reads_all, *["sent"] * (reads_all and not sync.changes_only)]
+    conn.execute(
+        """
+        DELETE FROM sync_marks
+         USING (SELECT id, row_number() OVER (ORDER BY id DESC) AS age
+                  FROM (SELECT id FROM sync_runs WHERE sync = %(sync)s ORDER BY id DESC LIMIT 10 * %(traced)s) recent) r
+         WHERE run_id = r.id AND (age > %(traced)s OR fate = 'read' OR NOT %(keyed)s
+                                  OR (age > 1 AND fate = ANY(%(outdated)s)))
+        """,
+        {"sync": run.sync, "traced": RUNS_TRACED, "keyed": bool(sync.key), "outdated": outdated},
+    )
+
+
+def remove_all(conn: Connection, run_id: int) -> None:
+    conn.execute("DELETE FROM sync_marks WHERE run_id = %s", [run_id])

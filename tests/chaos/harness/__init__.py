@@ -1,1 +1,0 @@
-"""Seeded faults on real processes, judged from outside. docs/guarantees.md describes it."""

@@ -1,0 +1,1 @@
+from support.database_sources import column_types, crm, shop  # noqa: F401

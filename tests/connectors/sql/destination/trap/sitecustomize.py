@@ -1,0 +1,45 @@
+"""Has a worker's process signal itself at the point that a file in the project's folder names."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from rowcall.connectors.sql.destination.publishing import Publisher
+from rowcall.connectors.sql.destination.staging import PUBLISHING, Ledger, Staging
+
+_folder = None
+
+
+def reach(point):
+    with suppress(FileNotFoundError):
+        sprung = (_folder / point).rename(_folder / f"sprung.{os.getpid()}")
+        os.kill(os.getpid(), int(sprung.read_text()))
+
+
+def after(owner, name):
+    def install(hook):
+        real = getattr(owner, name)
+
+        def wrapper(*args):
+            real(*args)
+            hook(*args)
+
+        setattr(owner, name, wrapper)
+
+    return install
+
+
+@after(Staging, "__init__")
+def _opened(staging, dialect, context):
+    global _folder
+    _folder = Path(context.sync.directory)
+
+
+@after(Ledger, "save")
+def _saved(ledger, conn, line, saved):
+    reach("before_commit" if line == PUBLISHING else "writing")
+
+
+@after(Publisher, "_attempt")
+def _committed(*_):
+    reach("after_commit")

@@ -1,0 +1,111 @@
+"""With 100,000 failures in tables that have not been analysed since, no statement does more than linear work."""
+
+from dataclasses import replace
+
+import pytest
+
+from rowcall.config.sync import Endpoint, Sync
+from rowcall.engine.runs.orders import Order
+from rowcall.records.outcome import Outcome, Progress
+from rowcall.service import runs, stores
+from rowcall.store import owed
+from rowcall.store.failure_lists import FailureList
+
+FAILURES = 100_000
+PAGE = 100
+PASSES = 30  # Over the rows that a statement is about, summed over the nodes of its plan.
+
+
+def rows_handled(node):
+    removed = sum(count for name, count in node.items() if name.startswith("Rows Removed"))
+    return (node["Actual Rows"] + removed) * node["Actual Loops"] + sum(map(rows_handled, node.get("Plans", [])))
+
+
+class Explaining:
+    """A connection that also counts the rows that its statements' plans handle."""
+
+    def __init__(self, conn):
+        self._conn = conn
+        self.handled = 0
+
+    def __getattr__(self, name):
+        return getattr(self._conn, name)
+
+    def execute(self, statement, values=None):
+        if statement.split()[0] not in ("SET", "CREATE"):
+            with self._conn.transaction(force_rollback=True):
+                [([plan],)] = self._conn.execute(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {statement}", values)
+            self.handled += rows_handled(plan["Plan"])
+        return self._conn.execute(statement, values)
+
+
+def fail_rows(conn, sync_name, count):
+    """A published run whose every row failed."""
+    end = Endpoint(id="end", type="http", settings={})
+    sync = Sync(name=sync_name, workspace="default", source=end, destination=end, mode="upsert", key=("id",))
+    [run] = runs.enqueue(conn, [Order(sync=sync, job_run_id=sync_name, parameters={})])
+    conn.execute(
+        """
+        INSERT INTO sync_failed_records (run_id, position, identity, record, code, reason, source_row, at_publishing)
+        SELECT %s, n, n, n, '422', 'refused', json_build_object('id', n), false FROM generate_series(0, %s - 1) n
+        """,
+        [run.id, count],
+    )
+    conn.execute(
+        "INSERT INTO sync_marks SELECT run_id, min(position), '{}', array_agg(identity ORDER BY position)"
+        " FROM sync_failed_records WHERE run_id = %s GROUP BY run_id, position / 5000",
+        [run.id],
+    )
+    run = replace(run, failed=count)
+    owed.settle_published(conn, run)
+    return run
+
+
+@pytest.fixture(scope="module", params=["no_statistics", "statistics_of_another_sync"])
+def filled(postgres, request):
+    """A run whose every row failed and is owed, and a retry of it."""
+    with stores.connect(postgres.create_database("store").url) as conn:
+        conn.execute("SET statement_timeout = '20s'")
+        for table in ("sync_failed_records", "sync_owed_rows", "sync_marks"):
+            conn.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
+        if request.param != "no_statistics":
+            fail_rows(conn, "earlier", 1000)
+            conn.execute("ANALYZE")
+        run = fail_rows(conn, "orders", FAILURES)
+        conn.execute("UPDATE sync_owed_rows SET run_id = run_id + 2 WHERE identity % 2 = 0")  # Half have failed again.
+        yield conn, run, replace(run, id=run.id + 1, is_retry=True, retry_of=run.id)
+
+
+IDS = list(range(500, 500 + PAGE))
+BATCH = Outcome(number=1, position=0, progress=Progress(checkpoint=b"", identities=IDS), failed=[])
+WHOLE = {
+    "settle_published": lambda conn, run, retry: owed.settle_published(conn, run),
+    "count_unsendable": lambda conn, run, retry: owed.count_unsendable(conn, retry),
+    "discard": lambda conn, run, retry: owed.discard(conn, run.sync, of_run=run.id),
+    "rekey": lambda conn, run, retry: owed.rekey(
+        conn, replace(run, definition=run.definition.replace('["id"]', '["n"]')), lambda row: (row["id"] + 1, "0")
+    ),
+    "groups_of_run": lambda conn, run, retry: FailureList.of_run(run).groups(conn),
+    "groups_of_sync": lambda conn, run, retry: FailureList.of_sync(run.sync).groups(conn),
+}
+PAGED = {
+    "settle_batch": lambda conn, run, retry: owed.settle_batch(conn, run, BATCH),
+    "bring_up_to_date": lambda conn, run, retry: owed.bring_up_to_date(conn, run, IDS, [{}] * PAGE),
+    "to_resend": lambda conn, run, retry: owed.to_resend(conn, retry, after=50_000, limit=PAGE, max_bytes=10**6),
+    "page_of_run": lambda conn, run, retry: FailureList.of_run(run).page(
+        conn, after=("", 50_000), limit=PAGE, with_rows=True
+    ),
+    "page_of_sync": lambda conn, run, retry: FailureList.of_sync(run.sync).page(
+        conn, after=(run.scope, 50_000), limit=PAGE, with_rows=True
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE | PAGED)
+def test_work_is_in_proportion_to_the_rows_asked_about(filled, name):
+    conn, run, retry = filled
+    explaining = Explaining(conn)
+    with conn.transaction(force_rollback=True):
+        (WHOLE | PAGED)[name](explaining, run, retry)
+    rows = FAILURES if name in WHOLE else PAGE
+    assert rows <= explaining.handled <= PASSES * rows

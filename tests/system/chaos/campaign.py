@@ -1,0 +1,100 @@
+"""The long run, which only `make chaos` collects."""
+
+import itertools
+import os
+
+import pytest
+
+from system.chaos.harness import disks
+from system.chaos.harness.rig import running_rig
+from system.chaos.harness.schedules import SIDES, Schedule, draw, fault
+from system.chaos.harness.stopping import stop_a_busy_worker
+
+FIRST, SEEDS = int(os.environ.get("CHAOS_FIRST", 1)), int(os.environ.get("CHAOS_SEEDS", 300))
+VARIANT = {
+    "broker": os.environ.get("CHAOS_BROKER", "redis"),
+    "start_method": os.environ.get("CHAOS_START_METHOD", "fork"),
+    "hurries": False,
+}
+PROMISED_SECONDS = 20
+
+PLACED = {
+    "the API": ("http", fault("kill_api", "api", "store", "after")),
+    "beat": ("file", fault("kill_beat", "beat", "store", "after")),
+    "a late planner, in Postgres": ("postgres", fault("freeze_worker_until_the_end", "plan", "claim", "after")),
+    "a late planner, in a folder": ("file", fault("freeze_worker_until_the_end", "plan", "claim", "after")),
+    "the removal of staging": ("postgres", fault("crash_destination", "finish", "destination", "before", 3)),
+}
+# For each destination, the source and the mode that remember most.
+REMEMBERING = {
+    "postgres": ("table", "incremental append"),
+    "file": ("csv", "changes_only append"),
+    "http": ("cursor", "changes_only mirror"),
+}
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    with running_rig(tmp_path_factory.mktemp("rig"), **VARIANT) as shared:
+        yield shared
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + SEEDS))
+def test_seeded_schedule(play, seed):
+    play(draw(seed))
+
+
+@pytest.mark.parametrize("name", PLACED)
+def test_a_run_ends_whole_after_a_fault_in(play, name):
+    destination, blow = PLACED[name]
+
+    assert play(Schedule("csv", destination, "append", [blow], rows=900)).struck
+
+
+def test_a_disk_that_cannot_be_mounted_is_filled_by_a_limit(play, monkeypatch):
+    monkeypatch.setattr(disks, "_mount", lambda folder: False)
+    faults = [fault("fill_disk", "finish", "destination", "before")]
+
+    assert play(Schedule("csv", "file", "append", faults, has_run_before=True, rows=900)).struck
+
+
+@pytest.mark.parametrize(("send", "start_method"), [(os.killpg, "fork"), (os.kill, "spawn")])
+def test_sigterm_hands_back_slices(private_cluster, project_on, api, send, start_method):
+    stop_a_busy_worker(private_cluster, project_on, api, send, start_method)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("place", ["store", "destination"])
+@pytest.mark.parametrize("stage", ["plan", "pump", "finish"])
+@pytest.mark.parametrize("destination", ["postgres", "file", "http"])
+@pytest.mark.parametrize("kind", ["plain", "remembering"])
+def test_a_kill_at_every_commit(play, kind, destination, stage, place, side):
+    """It goes on until a run makes too few commits to be struck, so a new commit needs no new test."""
+    source, mode = ("csv", "append") if kind == "plain" else REMEMBERING[destination]
+    rows = (1500 if destination == "http" else 7000) if kind == "plain" else 300
+    for nth in itertools.count(1):
+        faults = [fault("kill_child", stage, place, side, nth)]
+        refused = int(destination == "postgres")
+        if not play(Schedule(source, destination, mode, faults, refused, has_run_before=True, rows=rows)).struck:
+            return
+
+
+class TestWithDefaultSettings:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def rig(cls, tmp_path_factory):
+        with running_rig(tmp_path_factory.mktemp("rig"), lease=None, **VARIANT) as shared:
+            yield shared
+
+    @pytest.mark.parametrize("name", ["kill_child", "kill_worker", "freeze_worker_until_the_end", "freeze_children"])
+    def test_work_resumes_in_time(self, play, request, name):
+        # It strikes with the lease new and the destination locked. The mark is the successor's first batch.
+        blow = fault(name, "pump", "destination", "before", 3)
+        sign_of_life = fault("mark", "pump", "destination", "after", 4)
+
+        struck = play(Schedule("table", "postgres", "append", [blow, sign_of_life])).struck
+
+        seconds = struck[sign_of_life] - struck[blow]
+        request.node.user_properties.append(("Recovery", f"{seconds:6.1f}  seconds after {name}"))
+        assert seconds < PROMISED_SECONDS

@@ -1,0 +1,161 @@
+"""Each folder of examples/, run as it stands but for the address of a hosted service."""
+
+import json
+import shutil
+import subprocess
+import sys
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+import yaml
+
+from support.cluster import running_cluster
+from support.hubspot import FakeHubspot
+from support.paths import ROOT
+from support.processes import child_environment
+
+from . import fake_github, fake_stripe
+
+HUBSPOT_TOKEN = "pat-sesame"
+REPOSITORIES = ("pallets/itsdangerous", "pallets/markupsafe", "pallets-eco/blinker")
+
+
+@pytest.fixture(scope="module")
+def warehouse(postgres):
+    return postgres.create_database("examples")
+
+
+@pytest.fixture(scope="module")
+def cluster(postgres, warehouse, tmp_path_factory):
+    """Its own, since workers need the examples' variables, and the examples' names are not unique."""
+    tokens = {"GITHUB_TOKEN": fake_github.TOKEN, "STRIPE_KEY": fake_stripe.KEY, "HUBSPOT_TOKEN": HUBSPOT_TOKEN}
+    variables = tokens | dict.fromkeys(("ROWCALL_LOCAL_URL", "WAREHOUSE_URL"), warehouse.url)
+    with running_cluster(postgres, tmp_path_factory.mktemp("cluster"), variables=variables) as running:
+        yield running
+
+
+def copy_example(project, name, *changes):
+    folder = project.file.parent
+    shutil.copytree(ROOT / "examples" / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+    for old, new in changes:
+        assert old in project.file.read_text()
+        project.write(project.file.read_text().replace(old, new))
+    return folder
+
+
+def counts(receipt):
+    assert receipt["status"] == "completed"
+    return {name: count for name, count in receipt["counts"].items() if count}
+
+
+def test_every_example_has_a_page_and_a_test():
+    for file in (ROOT / "examples").glob("*/rowcall.yaml"):
+        name = file.parent.name
+        assert f"../../examples/{name}/rowcall.yaml" in (ROOT / "docs" / "how-to" / f"{name}.md").read_text()
+        assert f"test_{name.replace('-', '_')}" in globals()
+
+
+def test_github_issues(project, warehouse):
+    big, small, _empty = REPOSITORIES
+    with fake_github.FakeGithub(*REPOSITORIES) as github:
+        copy_example(project, "github-issues", ("https://api.github.com", github.url), ("10/s", "9999/s"))
+        issues = [github.open_issue(big, state="closed" if number % 2 else "open") for number in range(105)]
+        pull = github.open_issue(small, pull_request={"merged_at": None}, labels=[{"name": "bug"}], user=None)
+        comments = [github.comment(big, issues[0], f"Comment {number}") for number in range(101)]
+        github.before_reply = lambda request: "page" in request.query and github.edit(issues[3], title="Mid-read")
+        assert counts(project.run("issues")) == {"read": 106, "delivered": 106}
+        github.before_reply = lambda request: None
+        assert counts(project.run("comments")) == {"read": 101, "delivered": 101}
+
+        github.edit(issues[0], state="closed")
+        github.edit(comments[0], body="Edited")
+        github.comment(small, pull, "New")
+        for sync in ("issues", "comments"):
+            second = counts(project.run(sync))
+            assert (second["delivered"], second["read"] < 6) == (2, True)
+
+        github.react(pull, "heart")
+        github.reactions |= {issues[1]["id"]: 410, issues[2]["id"]: 404}
+        assert counts(project.run("reactions")) == {"read": 1, "delivered": 1}
+
+    rows = warehouse.rows("issues")
+    assert [(row["id"], row["title"], row["state"]) for row in rows] == [
+        (issue["id"], issue["title"], issue["state"]) for issue in [*issues, pull]
+    ]
+    assert [(row["repo"], row["labels"], row["author"]) for row in rows if row["is_pull_request"]] == [
+        ("markupsafe", ["bug"], None)
+    ]
+    assert rows[0]["created_at"] == datetime(2024, 1, 1, tzinfo=UTC)
+    joined = warehouse.query("SELECT number, body FROM comments c JOIN issues i ON i.url = c.issue_url ORDER BY c.id")
+    assert [row["body"] for row in joined] == [*(comment["body"] for comment in comments), "New"]
+    assert [(row["issue_id"], row["content"]) for row in warehouse.rows("reactions")] == [(pull["id"], "heart")]
+
+
+def test_stripe(project, warehouse):
+    with fake_stripe.FakeStripe() as stripe:
+        copy_example(project, "stripe", ("https://api.stripe.com", stripe.url), ("20/s", "9999/s"))
+        paths = {
+            name: sync["source"]["path"] for name, sync in yaml.safe_load(project.file.read_text())["syncs"].items()
+        }
+        sizes = dict.fromkeys(paths, 2) | {"charges": 250, "customers": 100, "events": 120, "topups": 0}
+        for name, size in sizes.items():
+            for _ in range(size):
+                stripe.add(paths[name], status="canceled")
+        ended = project.command("run", "*", "--json")
+        receipts = list(map(json.loads, ended.out.splitlines()))
+        assert (ended.returncode, len(receipts)) == (0, 20), ended.out
+        assert {receipt["sync"]: receipt["counts"]["delivered"] for receipt in receipts} == sizes
+
+        stripe.add(paths["events"], created=stripe.objects[paths["events"]][-1]["created"])
+        second = counts(project.run("events"))
+        assert (second["delivered"], second["read"] < 10) == (1, True)
+
+    for name, path in paths.items():
+        arrived = {row["id"]: row["created"].timestamp() for row in warehouse.rows(f"stripe.{name}") or []}
+        assert arrived == {row["id"]: row["created"] for row in stripe.objects[path]}
+
+
+def test_hubspot_contacts(project, warehouse):
+    with FakeHubspot() as hubspot:
+        hubspot.token = HUBSPOT_TOKEN
+        address = ("object: contacts", f"object: contacts\n      url: {hubspot.url}")
+        warehouse.query((copy_example(project, "hubspot-contacts", address) / "customers.sql").read_text())
+        hubspot.add(email="lead@example.com")
+        assert counts(project.run("active_customers")) == {"read": 3, "delivered": 3}
+
+        warehouse.query("UPDATE customers SET city = NULL WHERE id = 1")
+        warehouse.query("UPDATE customers SET is_active = false WHERE id = 3")
+        assert counts(project.run("active_customers")) == {"read": 2, "delivered": 1, "unchanged": 1, "deleted": 1}
+
+    assert sorted(hubspot.rows(), key=lambda row: row["email"]) == [
+        {"email": "ada@example.com", "firstname": "Ada"},
+        {"email": "bo@example.com", "firstname": "Bo", "city": "Bergen"},
+        {"email": "lead@example.com"},
+    ]
+
+
+def test_spreadsheet_csv(project, warehouse):
+    warehouse.query((copy_example(project, "spreadsheet-csv") / "invoices.sql").read_text())
+    assert counts(project.run("invoices")) == {"read": 4, "delivered": 4}
+    assert [tuple(row.values()) for row in warehouse.rows("invoices", "number")] == [
+        (1001, "Bäckerei am Markt", "01067", date(2026, 4, 3), Decimal("1234.50")),
+        (1002, "Holz; Stahl & Co", "80331", date(2026, 4, 25), Decimal("89.90")),
+        (1003, "Café Süd", None, date(2026, 5, 1), Decimal("-12.00")),
+        (1004, "Gärtnerei Nord", "20095", date(2026, 5, 12), Decimal("2000.00")),
+    ]
+
+
+def test_from_python(project, warehouse):
+    script = copy_example(project, "from-python") / "load_orders.py"
+
+    def load(day):
+        environment = child_environment(project.cluster.variables)
+        ended = subprocess.run([sys.executable, script, day], env=environment, capture_output=True, text=True)
+        assert "Traceback" not in ended.stderr
+        return ended.returncode, ended.stdout
+
+    assert load("2026-06-01") == load("2026-06-01") == (0, "2026-06-01: 2 of 2 orders arrived.\n")
+    assert load("2026-06-02") == (3, "2026-06-02: 1 of 2 orders arrived.\n")
+    assert load("2026-06-03") == (1, "")
+    assert [row["total"] for row in warehouse.rows("daily_orders")] == [Decimal("19.90"), 250, Decimal("7.25")]
