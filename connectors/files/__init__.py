@@ -3,5 +3,5 @@
 from ..registry import Connector
 from .settings import FileDestinationSettings, FileSourceSettings
 
-SOURCE = Connector(FileSourceSettings, f"{__name__}.source.source:FileSource")
-DESTINATION = Connector(FileDestinationSettings, f"{__name__}.destination.destination:FileDestination")
+SOURCE = Connector(FileSourceSettings, f"{__name__}.source.reader:FileSource")
+DESTINATION = Connector(FileDestinationSettings, f"{__name__}.destination.writer:FileDestination")

@@ -12,12 +12,11 @@ from ...records.poison import Poison, Unreadable
 from ...records.rows import Row, to_json
 from ...records.sources import Chunk
 from ..context import Context
-from ..files.source import rereading
+from ..files.source import formats
 from ..files.source.columns import Typing, converted_row, kind_of
-from ..files.source.header import Header, make_header
-from ..files.source.reading import Recipe
+from ..files.source.header import SAMPLE_ROWS, Header, SampleRow, check_is_header, header_index, make_header
+from ..files.source.scan import Recipe
 from ..files.source.tables import BYTES_A_CELL, CELLS_A_BLOCK
-from ..files.source.titles import SAMPLE_ROWS, SampleRow, check_is_header, header_index
 from .client import Moved, Sheet, SheetsApi
 from .settings import GoogleSheetsSourceSettings
 
@@ -51,7 +50,7 @@ class GoogleSheetsSource:
             raise StartOver(error.code, error.message) from None
 
     def reread(self, body: bytes, reading: bytes) -> Row:
-        return rereading.reread(body, reading)
+        return formats.reread(body, reading)
 
     def close(self) -> None:
         """Connections stay in the process's pool."""

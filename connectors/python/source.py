@@ -8,8 +8,8 @@ from ...records.rows import Row
 from ...records.sources import Chunk
 from ..context import Context
 from ..functions.calling import Host
-from ..shared.chunks import Item, chunks_of
 from ..shared.databases import Interrupter
+from ..shared.programs import Item, chunks_of
 from .settings import PythonSourceSettings
 
 

@@ -3,10 +3,16 @@
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
+
+from ...records.poison import Poison
+from ...records.rows import Row
+from ...records.sources import Chunk
+from .databases import gathered
 
 _GUARD = 'read _; /bin/rm -rf -- "$0"; kill -s KILL 0'
 
@@ -51,3 +57,14 @@ def how_it_ended(returncode: int) -> str:
     with suppress(ValueError):
         return f"was killed by {signal.Signals(-returncode).name}"
     return f"was killed by signal {-returncode}"
+
+
+Item = tuple[Row | Poison, int]  # With its size in bytes.
+
+
+def chunks_of(items: Iterable[Item], chunk_rows: int) -> Iterator[Chunk]:
+    """`items` must raise unless it has met its end."""
+    for some, size, done in gathered(items, chunk_rows, itemgetter(1)):
+        rows = [item for item, _ in some if isinstance(item, dict)]
+        poison = [item for item, _ in some if isinstance(item, Poison)]
+        yield Chunk(rows=rows, poison=poison, size=size, checkpoint=None, done=done)

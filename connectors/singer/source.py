@@ -9,9 +9,8 @@ from ...records.poison import Unreadable
 from ...records.rows import Row, parse_json, to_json
 from ...records.sources import Chunk
 from ..context import Context
-from ..shared.chunks import Item, chunks_of
 from ..shared.databases import Interrupter
-from ..shared.programs import Group
+from ..shared.programs import Group, Item, chunks_of
 from . import catalog as catalogs
 from .messages import Stream, parse_message
 from .settings import SingerSourceSettings

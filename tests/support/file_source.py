@@ -7,7 +7,7 @@ from rowcall.config.secrets import Secrets
 from rowcall.config.sync import Endpoint, Sync
 from rowcall.connectors.context import Context
 from rowcall.connectors.files.settings import FileSourceSettings
-from rowcall.connectors.files.source.source import FileSource
+from rowcall.connectors.files.source.reader import FileSource
 
 
 @dataclass

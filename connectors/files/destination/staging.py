@@ -6,19 +6,44 @@
 """
 
 import posixpath
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from ....records.errors import LeaseLost, Unproven
 from ...context import Context
 from ..filesystems import Location
-from .lineage import Lineage, note_name, part_name
 from .parts import Part
 from .storage import Draft, Storage
 
 _RUN = "run"
 _PUBLISHERS = "publishers"
+_NOTE = re.compile(r"(\d+)-follows-(\d+)-after-(\d+)")
+
+
+def part_name(batch: int, token: int) -> str:
+    return f"{batch}-{token}.part"
+
+
+def note_name(token: int, *, follows: int, after: int) -> str:
+    return f"{token}-follows-{follows}-after-{after}"
+
+
+class Lineage:
+    def __init__(self, names: Iterable[str]) -> None:
+        present = set(names)
+        notes = {int(note[1]): (int(note[2]), int(note[3])) for note in map(_NOTE.fullmatch, present) if note}
+        self.holder = token = max(notes, default=0)
+        last = notes[token][1] if notes else 0
+        while part_name(last + 1, token) in present:
+            last += 1
+        self.parts: list[str] = []
+        while token in notes:
+            follows, after = notes.pop(token)
+            self.parts += [part_name(batch, token) for batch in range(last, after, -1)]
+            token, last = follows, after
+        self.parts.reverse()
 
 
 class Staging:

@@ -1,8 +1,17 @@
 """The few steps that staging and publishing need from the place that holds the file."""
 
-from typing import IO, Protocol
+import io
+import os
+import shutil
+import stat
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, Protocol, cast
 
-from ....records.errors import TransientError
+from ....records.disk import sync_folder
+from ....records.errors import LeaseLost, PermanentError, TransientError
+from ...context import Context
 
 
 class Draft(Protocol):
@@ -50,3 +59,190 @@ def changed_meanwhile() -> TransientError:
         "destination_unavailable",
         "The destination's file changed while rows were being appended to it. Stop whatever else writes to it.",
     )
+
+
+class LocalStorage:
+    def __init__(self, path: str) -> None:
+        self.target = os.path.realpath(path)  # A symbolic link stays one.
+
+    def version(self) -> str:
+        found = _status(self.target)
+        if found and not stat.S_ISREG(found.st_mode):
+            raise PermanentError("bad_configuration", "The destination's `path` names a folder or device, not a file.")
+        return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}" if found else ""
+
+    def make_folder(self, folder: str) -> None:
+        """Those who may not read the target may not read its staged rows either."""
+        found, path = _status(self.target), Path(folder)
+        closed = sum(0o7 << shift for shift in (0, 3) if found and not found.st_mode >> shift & 0o4)
+        made = [each for each in (path, *path.parents) if not each.exists()]
+        path.mkdir(0o777 & ~closed, parents=True, exist_ok=True)
+        for each in made:
+            sync_folder(each.parent)
+
+    def put(self, path: str, data: bytes) -> None:
+        final = Path(path)
+        with suppress(FileExistsError):
+            final.parent.mkdir()  # Never its parents: a late writer must not bring removed staging back.
+            sync_folder(final.parent.parent)
+        unfinished = final.with_name(f"{uuid.uuid4().hex}.tmp")
+        with unfinished.open("xb") as file:
+            file.write(data)
+            _sync(file)
+        unfinished.replace(final)
+        sync_folder(final.parent)
+
+    def remove_folder(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+        with suppress(OSError):
+            Path(folder).parent.rmdir()
+
+    def start_draft(self, folder: str) -> "_LocalDraft":
+        return _LocalDraft(self, Path(folder, f"{uuid.uuid4().hex}.draft"))
+
+    def revoke(self, folder: str, handle: str) -> bool:
+        revoked = Path(folder, f"{handle}.revoked")
+        with suppress(FileNotFoundError):
+            Path(folder, handle).rename(revoked)
+            os.truncate(revoked, 0)
+        sync_folder(Path(self.target).parent)  # Its publisher may have died just after the rename.
+        return revoked.exists()
+
+
+class _LocalDraft:
+    def __init__(self, storage: LocalStorage, path: Path) -> None:
+        self._storage = storage
+        self._path = path
+        self.handle = path.name
+        self.file: IO[bytes] = path.open("xb")
+        sync_folder(path.parent)
+
+    def complete(self) -> None:
+        if old := _status(self._storage.target):
+            for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+                with suppress(OSError):  # Only root may give a file away.
+                    os.fchown(self.file.fileno(), owner, group)
+            os.fchmod(self.file.fileno(), stat.S_IMODE(old.st_mode))
+        _sync(self.file)
+
+    def commit(self, *, onto: str | None) -> None:
+        if onto is not None and self._path.exists() and self._storage.version() != onto:
+            raise changed_meanwhile()
+        try:
+            target = self._path.replace(self._storage.target)
+        except FileNotFoundError:
+            raise LeaseLost from None
+        sync_folder(target.parent)
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return Path(path).stat()
+    except FileNotFoundError:
+        return None
+
+
+def _sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+_PART_BYTES = 8 * 2**20  # S3 allows 10,000 parts.
+_MOST_DELETIONS = 1000
+_MARK = "rowcall-"
+_MOST_MARKS = 32  # S3 allows 2 KB of metadata.
+
+
+class S3Storage:
+    def __init__(self, fs: Any, path: str, context: Context) -> None:
+        self._fs = fs
+        self.target = path
+        self._bucket, _, self._key = path.partition("/")
+        if not self._key:
+            raise PermanentError("bad_configuration", "The destination's `path` names a bucket, not a file in it.")
+        self._mark, self._generation = f"{_MARK}{context.staging_id}", str(context.generation)
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        return self._fs.call_s3(method, Bucket=self._bucket, Key=self._key, **arguments)
+
+    def version(self) -> str:
+        return str(self._head().get("ETag", ""))
+
+    def make_folder(self, folder: str) -> None:
+        """S3 has no folders, and a bucket is never made."""
+
+    def put(self, path: str, data: bytes) -> None:
+        self._fs.pipe_file(path, data)
+
+    def remove_folder(self, folder: str) -> None:
+        # `rm` would read the paths as patterns.
+        keys = [{"Key": path.partition("/")[2]} for path in self._fs.find(folder)]
+        for start in range(0, len(keys), _MOST_DELETIONS):
+            doomed = {"Objects": keys[start : start + _MOST_DELETIONS], "Quiet": True}
+            self._fs.call_s3("delete_objects", Bucket=self._bucket, Delete=doomed)
+
+    def start_draft(self, folder: str) -> "_S3Draft":
+        marks = sorted(self._marks().items(), key=lambda mark: mark[1].zfill(20))[-_MOST_MARKS:]
+        upload = self.call("create_multipart_upload", Metadata={**dict(marks), self._mark: self._generation})
+        return _S3Draft(self, upload["UploadId"])
+
+    def revoke(self, folder: str, handle: str) -> bool:
+        with suppress(FileNotFoundError):
+            self.call("abort_multipart_upload", UploadId=handle)
+        return self._marks().get(self._mark) != self._generation
+
+    def _marks(self) -> dict[str, str]:
+        metadata = self._head().get("Metadata", {})
+        return {name.lower(): value for name, value in metadata.items() if name.lower().startswith(_MARK)}
+
+    def _head(self) -> Any:
+        try:
+            return self.call("head_object")
+        except FileNotFoundError:
+            return {}
+
+
+class _S3Draft(io.RawIOBase):
+    def __init__(self, storage: S3Storage, upload: str) -> None:
+        self._storage = storage
+        self.handle = upload
+        self._unsent = bytearray()
+        self._parts: list[dict[str, Any]] = []
+
+    @property
+    def file(self) -> IO[bytes]:
+        return cast(IO[bytes], self)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._unsent += data
+        while len(self._unsent) > _PART_BYTES:
+            self._send()
+        return len(data)
+
+    def complete(self) -> None:
+        self._send()
+
+    def commit(self, *, onto: str | None) -> None:
+        self._check_version(onto)  # For servers that ignore the condition.
+        condition = {} if onto is None else {"IfMatch": onto} if onto else {"IfNoneMatch": "*"}
+        try:
+            self._storage.call(
+                "complete_multipart_upload", UploadId=self.handle, MultipartUpload={"Parts": self._parts}, **condition
+            )
+        except OSError:
+            self._check_version(onto)
+            raise
+
+    def _check_version(self, onto: str | None) -> None:
+        if onto is not None and self._storage.version() != onto:
+            raise changed_meanwhile()
+
+    def _send(self) -> None:
+        number, body = len(self._parts) + 1, bytes(memoryview(self._unsent)[:_PART_BYTES])
+        del self._unsent[:_PART_BYTES]
+        reply = self._storage.call("upload_part", UploadId=self.handle, PartNumber=number, Body=body)
+        self._parts.append({"PartNumber": number, "ETag": reply["ETag"]})

@@ -9,8 +9,8 @@ import msgspec
 from ....records.rows import to_json
 from . import formats
 from .checkpoints import File, Part, Place
-from .reading import Job
-from .shelf import Shelf
+from .listing import Shelf
+from .scan import Job
 from .text import BLOCK_BYTES, blocks, count_line_ends
 
 _BY_LINES = ("csv", "tsv", "jsonl", "envelopes")

@@ -4,7 +4,7 @@ from hashlib import blake2b
 
 import msgspec
 
-from .evidence import Evidence
+from .locales import Evidence
 
 
 class File(msgspec.Struct, frozen=True, array_like=True):

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from ....records.columns import decoded, types_in
+from ....records.columns import TextRows, Undecoded, decoded, types_in
 from ....records.poison import Unreadable
 from ....records.rows import parse_input
-from ...shared.copy_text import NULL, CopyCells
-from . import dates, numbers
-from .evidence import Evidence
+from ...shared.copy_text import FALSE_WORDS, NULL, TRUE_WORDS, CopyCells, all_match
+from . import locales
 from .faults import AmbiguousValue
+from .locales import Evidence
 
 Kind = Literal["text", "array", "whole", "number", "date", "boolean", "json", "other"]
 
@@ -73,7 +73,7 @@ class Converter:
         types = types_in(cells)
         is_text = types <= {str, NoneType}  # A workbook's cells may be numbers or dates already.
         texts = cells if types == {str} else [cell for cell in cells if cell.__class__ is str]
-        if kind == "date" and self.typing.takes_iso_dates and dates.all_iso(texts):
+        if kind == "date" and self.typing.takes_iso_dates and locales.all_iso(texts):
             return cells
         plain = self._plain_numbers(texts, is_whole=kind == "whole") if kind in ("whole", "number") else None
         if plain is not None and texts is cells:
@@ -95,13 +95,13 @@ class Converter:
             kind, texts = self.typing.kinds.get(name), [cell for cell in cells if cell.__class__ is str]
             if kind in ("whole", "number"):
                 # Plain numbers can show nothing but a decimal point.
-                if Evidence.DECIMAL_POINT not in found or numbers.plain_numbers(texts, ".", is_trusted=True) is None:
-                    found |= numbers.evidence_in_numbers(set(map(str.strip, texts)))
-                    found |= numbers.evidence_in_text(texts)
-            elif kind == "date" and not dates.all_iso(texts):
-                found |= dates.evidence_in_dates(set(map(str.strip, texts)))
+                if Evidence.DECIMAL_POINT not in found or locales.plain_numbers(texts, ".", is_trusted=True) is None:
+                    found |= locales.evidence_in_numbers(set(map(str.strip, texts)))
+                    found |= locales.evidence_in_text(texts)
+            elif kind == "date" and not locales.all_iso(texts):
+                found |= locales.evidence_in_dates(set(map(str.strip, texts)))
             elif kind is None:
-                found |= numbers.evidence_in_text(texts)
+                found |= locales.evidence_in_text(texts)
         return found
 
     def for_rereading(self) -> Typing:
@@ -119,8 +119,8 @@ class Converter:
     def _plain_numbers(self, texts: list[str], *, is_whole: bool) -> list[Any] | None:
         trusted, known = self._decimal, self.typing.evidence
         if not trusted and known is not None:
-            trusted = "." if numbers.points_are_decimal(known, is_whole=is_whole) else numbers.shown_mark(known)
-        found = (numbers.plain_numbers(texts, mark, is_trusted=mark == trusted) for mark in self._decimal or ".,")
+            trusted = "." if locales.points_are_decimal(known, is_whole=is_whole) else locales.shown_mark(known)
+        found = (locales.plain_numbers(texts, mark, is_trusted=mark == trusted) for mark in self._decimal or ".,")
         return next(filter(None, found), None)
 
     def _value(self, name: str, kind: Kind, text: str) -> Any:
@@ -140,21 +140,21 @@ class Converter:
         return text
 
     def _number(self, text: str, *, is_whole: bool) -> Any:
-        found = numbers.readings(text, self.typing.thousands)
+        found = locales.number_readings(text, self.typing.thousands)
         if self._decimal:
             return found.get(self._decimal, text)
         if len(set(found.values())) > 1:
-            return found[numbers.decimal_mark(text, self._evidence(), is_whole=is_whole)]
+            return found[locales.decimal_mark(text, self._evidence(), is_whole=is_whole)]
         return next(iter(found.values()), text)
 
     def _date(self, text: str) -> str:
         if self.typing.date_format:
-            return dates.by_format(text, self.typing.date_format)
-        found = dates.readings(text)
+            return locales.by_format(text, self.typing.date_format)
+        found = locales.date_readings(text)
         if len(set(found.values())) > 1:
-            return found[dates.order_of(text, self._evidence())]
+            return found[locales.order_of(text, self._evidence())]
         if not found:
-            dates.check_year(text)
+            locales.check_year(text)
         return next(iter(found.values()), text)
 
 
@@ -180,3 +180,38 @@ def converted_row(typing: Typing, names: Sequence[str], cells: Sequence[Any]) ->
         if isinstance(row[name], Unreadable):
             raise row[name]
     return row
+
+
+PlainRows = Callable[[bytes, int], TextRows | None]  # None unless the converter would change none of the lines.
+
+_TYPES: dict[Kind, str] = {"whole": "bigint", "number": "numeric", "boolean": "boolean"}
+_UNPADDED = r"[!-\[\]-~]++"
+
+
+def plain_rows(typing: Typing, names: Sequence[str]) -> PlainRows:
+    kinds = {name: typing.kinds.get(name, "text") for name in names}
+    forms: dict[str, Undecoded] = {name: CopyCells.of([], _TYPES.get(kind, "text")) for name, kind in kinds.items()}
+    patterns = {name: _pattern(typing, kind) for name, kind in kinds.items() if kind != "text"}
+
+    def taken(lines: bytes, count: int) -> TextRows | None:
+        rows = TextRows([lines], count, forms)
+        return rows if lines and all_match(rows, patterns) else None
+
+    return taken
+
+
+def _pattern(typing: Typing, kind: Kind) -> str:
+    match kind:
+        case "number" if typing.decimal_mark == ".":
+            return locales.SHORTEST
+        case "number" if typing.decimal_mark is None:
+            return f"(?!{locales.TWO_READINGS}){locales.SHORTEST}"
+        case "whole" | "number":
+            return locales.BIGINT
+        case "boolean":
+            return "|".join(TRUE_WORDS + FALSE_WORDS)
+        case "date" if typing.takes_iso_dates:
+            return r"\d{4}-[^\t\n]*+(?<! )"
+        case "other":
+            return _UNPADDED
+    return "(?!)"

@@ -8,10 +8,9 @@ from ..settings import parse_delimiter
 from .checkpoints import Place
 from .csv_records import Dialect, finished, is_blank
 from .faults import MAX_ROW_BYTES, UnclearLayout, bad_file
-from .header import Header, make_header
-from .reading import Job
+from .header import SAMPLE_ROWS, Header, SampleRow, check_is_header, header_index, make_header
+from .scan import Job
 from .text import Lines
-from .titles import SAMPLE_ROWS, SampleRow, check_is_header, header_index
 
 _SEPARATORS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _RARE_SEPARATORS = ":^~¦§\x01\x1f"

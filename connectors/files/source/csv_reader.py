@@ -9,12 +9,12 @@ from typing import Any
 from ....records.columns import TextRows
 from ....records.poison import Unreadable
 from .checkpoints import Place
+from .columns import PlainRows, plain_rows
 from .csv_layout import Layout, find_layout
 from .csv_records import Cell, Dialect, finished, is_blank, row_ends
 from .faults import MAX_ROW_BYTES, wrong_encoding
 from .header import Header
-from .plain_rows import PlainRows, plain_rows
-from .reading import PIECE_BYTES, Job, Piece, Recipe
+from .scan import PIECE_BYTES, Job, Piece, Recipe
 from .tables import Block, pieces, rows_a_block, typing_of
 from .text import Lines, as_saved
 

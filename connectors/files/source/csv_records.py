@@ -11,8 +11,8 @@ from typing import Any
 
 from ....records.columns import TextRows
 from ...shared.copy_text import ESCAPES, NULL
+from .columns import PlainRows
 from .faults import MAX_ROW_BYTES
-from .plain_rows import PlainRows
 
 Cell = str | None
 

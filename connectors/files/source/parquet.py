@@ -13,9 +13,8 @@ from ...shared.arrow_text import copy_lines
 from .checkpoints import Place
 from .faults import bad_file
 from .header import check_names
-from .parquet_cells import as_cells
-from .parquet_values import column_reader
-from .reading import PIECE_BYTES, Job, Piece
+from .parquet_columns import as_cells, column_reader
+from .scan import PIECE_BYTES, Job, Piece
 from .tables import BYTES_A_CELL, CELLS_A_BLOCK
 
 _BUFFER_BYTES = 2**16  # For each column. Without it, a row group is read whole.

@@ -6,8 +6,8 @@ from operator import xor
 
 from .checkpoints import Checkpoint, File, Part, Place, Unlisted
 from .csv_layout import find_layout
-from .reading import Job
-from .shelf import is_gzip
+from .listing import is_gzip
+from .scan import Job
 from .text import Lines, blocks, count_line_ends, is_utf8
 
 MIN_PART_BYTES = 8 * 2**20

@@ -13,10 +13,10 @@ from ....records.poison import Unreadable
 from ....records.rows import Row
 from .checkpoints import Place
 from .columns import Converter, Typing, kind_of
-from .evidence import Evidence
 from .faults import AmbiguousValue
 from .header import Header
-from .reading import Job, Piece, Recipe
+from .locales import Evidence
+from .scan import Job, Piece, Recipe
 
 CELLS_A_BLOCK = 100_000
 BYTES_A_CELL = 16  # An empty cell takes memory too.

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from rowcall.connectors.files.source import changes, planning, shelf
+from rowcall.connectors.files.source import changes, listing, planning
 from rowcall.connectors.registry import open_source
 from support.opened import context_of
 from support.shop import counts
@@ -112,7 +112,7 @@ def test_with_a_field_every_file_is_read_and_filtered(project, folder):
 
 def test_a_long_ordered_list_leaves_out_old_files_without_opening_them(project, folder, monkeypatch):
     monkeypatch.setattr(planning, "MAX_LISTED_FILES", 1)
-    monkeypatch.setattr(shelf, "_COARSE_CLOCK_SECONDS", -60)
+    monkeypatch.setattr(listing, "_COARSE_CLOCK_SECONDS", -60)
     follow(project, "upsert")
     saved, opened, compare = {}, [], changes._compare_lines
     monkeypatch.setattr(changes, "_compare_lines", lambda job, old: opened.append(job.name) or compare(job, old))

@@ -15,11 +15,11 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 from rowcall.config import references, schedules, units
-from rowcall.connectors.files.source import dates, numbers
+from rowcall.connectors.files.source import locales
 from rowcall.connectors.graphql import settings
 from rowcall.connectors.http import links
 from rowcall.connectors.odata import query as odata
-from rowcall.connectors.queue.bodies import row_from_body
+from rowcall.connectors.queue.base import row_from_body
 from rowcall.connectors.salesforce import soql
 from rowcall.connectors.shared import queries
 from rowcall.connectors.shared.http import templates, waits
@@ -184,18 +184,18 @@ def csv_file(text):
 
 @target([*".,' ()+-\0", "\u2212", "000", ",00", "1"], "1.234,5", "(1,23,456.70)", "1e5")
 def written_number(text):
-    found = numbers.readings(text)
-    numbers.evidence_in_text([text])
-    if quick := numbers.plain_numbers([text], ".", is_trusted=True):
+    found = locales.number_readings(text)
+    locales.evidence_in_text([text])
+    if quick := locales.plain_numbers([text], ".", is_trusted=True):
         assert decoded(quick) == [found["."]]
 
 
 @target([*"/-.:, T", "%d", "1"], "31/01/2030 10:00", "1.2.30")
 def written_date(text):
-    for reading in dates.readings(text).values():
+    for reading in locales.date_readings(text).values():
         date.fromisoformat(reading[:10])
-    dates.all_iso([text])
-    assert isinstance(dates.by_format(text, "%d/%m/%Y %H:%M"), str)
+    locales.all_iso([text])
+    assert isinstance(locales.by_format(text, "%d/%m/%Y %H:%M"), str)
 
 
 @target(JSON, '[{"a": 1.5}, {"a": [1, "]"]}, 7]', '{"a": 1}\n{"a": 2}')

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rowcall.connectors.queue.bodies import row_from_body
+from rowcall.connectors.queue.base import row_from_body
 from rowcall.records.poison import Unreadable
 
 MIB = 2**20

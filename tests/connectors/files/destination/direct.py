@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from rowcall.config.sync import Endpoint, Sync
-from rowcall.connectors.files.destination.destination import FileDestination
+from rowcall.connectors.files.destination.writer import FileDestination
 from rowcall.connectors.files.settings import FileDestinationSettings
 from rowcall.records.outcome import Batch
 from support.contexts import plain_context

@@ -6,12 +6,11 @@ from typing import get_args
 
 import pytest
 
-from rowcall.connectors.files.source import numbers
-from rowcall.connectors.files.source.columns import Converter, Kind, Typing
+from rowcall.connectors.files.source import locales
+from rowcall.connectors.files.source.columns import Converter, Kind, Typing, plain_rows
 from rowcall.connectors.files.source.csv_records import Dialect, finished, is_blank
-from rowcall.connectors.files.source.evidence import Evidence
 from rowcall.connectors.files.source.faults import AmbiguousValue
-from rowcall.connectors.files.source.plain_rows import plain_rows
+from rowcall.connectors.files.source.locales import Evidence
 from rowcall.connectors.postgres.destination.column_types import ColumnType
 from rowcall.connectors.postgres.destination.encoding import Encoder
 from rowcall.connectors.postgres.destination.layout import Column, Layout
@@ -103,7 +102,7 @@ def test_plain_numbers_are_the_careful_ones(monkeypatch):
         typing = {"kinds": {"n": random.choice(["whole", "number"])}, "evidence": evidence, **marks}
         quick = decoded(converted(cells, **typing))
         with monkeypatch.context() as patch:
-            patch.setattr(numbers, "plain_numbers", lambda *_, **__: None)
+            patch.setattr(locales, "plain_numbers", lambda *_, **__: None)
             assert repr(quick) == repr(converted(cells, **typing)), (cells, typing)
 
 

@@ -21,14 +21,11 @@ from ...shared.cells import Unfit
 from ...shared.copy_text import ABSENT, CopyCells, any_lacks_a_field
 from ..filesystems import locate, require_extra, translated_errors
 from ..settings import FileDestinationSettings, FormatName, check_scheme, extension_of, is_gzipped
-from .delimited import Csv
-from .formats import Format, Unreadable
-from .json_lines import JsonLines
-from .local import LocalStorage
-from .parts import Header, damaged, packed
-from .s3 import S3Storage
+from .csv_format import Csv
+from .jsonl_format import JsonLines
+from .parts import Format, Header, Unreadable, damaged, packed
 from .staging import Staging
-from .storage import Storage
+from .storage import LocalStorage, S3Storage, Storage
 
 _GZIP_LEVEL = 3
 _READ_BYTES = 4 * 2**20
@@ -134,7 +131,7 @@ class FileDestination:
             delimiter = "\t" if extension_of(self._location.path) == ".tsv" else ","
             return Csv(self._sync.types, delimiter=delimiter, spreadsheet_safe=settings.spreadsheet_safe)
         require_extra("parquet")
-        from .parquet.format import Parquet
+        from .parquet_format import Parquet
 
         return Parquet(self._sync.types)
 

@@ -1,23 +1,61 @@
 """CSV. A part holds finished cells between two bytes that UTF-8 never uses, so joining needs no parser."""
 
+import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import TextIOWrapper
+from itertools import chain, islice
 from typing import IO, Any
 
 from ....records.errors import PermanentError
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
 from ...shared.cells import as_json, as_text, blaming, columns_of
-from .formats import Unreadable, check_some_column
-from .old_csv import OldCsv
-from .parts import Part
+from .parts import Part, Unreadable, check_some_column
 
 _CELL, _ROW = b"\xff", b"\xfe"
 # Every usual delimiter, so that no reader's guess cuts a cell in two, or finds a formula in the middle of one.
 _NEEDS_QUOTES = re.compile('[",;\t\r\n\0\ufeff]')
 _MAY_RUN = re.compile(rf"\0\s*[{re.escape(''.join(FORMULA_STARTS))}]")
 _RECORDS_A_WRITE = 200
+_DELIMITERS = ",;\t"
+_QUOTED = re.compile(r'"[^"]*("|$)')
+_BYTE_ORDER_MARK = "\ufeff"
+
+
+class OldCsv:
+    def __init__(self, file: IO[bytes], usual_delimiter: str, *, strict: bool = True) -> None:
+        csv.field_size_limit(2**31 - 1)
+        self._text = TextIOWrapper(file, "utf-8", "strict" if strict else "replace", newline="")
+        first = self._text.readline()
+        self.mark = _BYTE_ORDER_MARK if first.startswith(_BYTE_ORDER_MARK) else ""
+        first = first.removeprefix(self.mark)
+        if strict and "\0" in _QUOTED.sub("", first):
+            raise Unreadable("it is not UTF-8")
+        self.delimiter = max(usual_delimiter + _DELIMITERS, key=_QUOTED.sub("", first).count)
+        self._lines: list[str] = []
+        self._reader = csv.reader(self._noted(chain([first], self._text)), delimiter=self.delimiter, strict=strict)
+        self.names, self.header, ending = next(self._records())
+        self.ending = ending or "\n"
+        if strict and first and (not self.names or len(set(self.names)) < len(self.names)):
+            raise Unreadable("its first line is blank, or repeats a name")
+
+    def records(self) -> Iterator[tuple[int, str]]:
+        """The number of cells and the text of each. A blank line is a null where there is only one column."""
+        blank = int(len(self.names) == 1)
+        return ((len(cells) or blank, text) for cells, text, _ in self._records())
+
+    def _records(self) -> Iterator[tuple[list[str], str, str]]:
+        for cells in self._reader:
+            whole = "".join(self._lines)
+            self._lines.clear()
+            text = whole.rstrip("\r\n")
+            yield cells, text, whole[len(text) :]
+
+    def _noted(self, lines: Iterator[str]) -> Iterator[str]:
+        for line in lines:
+            self._lines.append(line)
+            yield line
 
 
 class Csv:

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ....shared import values
-from ....shared.cells import BadValue, as_json, as_text
+from ...shared import values
+from ...shared.cells import BadValue, as_json, as_text
 
 TYPE_KEY = b"rowcall.type"
 NARROW_DIGITS, WIDE_DIGITS = 38, 76

@@ -13,11 +13,11 @@ from ....records.sources import Chunk
 from ...context import Context
 from ..filesystems import locate
 from ..settings import FileSourceSettings
-from . import formats, planning, rereading
+from . import formats, planning
 from .changes import Changes, find_changes
 from .checkpoints import Checkpoint, File, Part, Place, Unlisted
-from .reading import Job
-from .shelf import Shelf, is_gzip
+from .listing import Shelf, is_gzip
+from .scan import Job
 from .text import is_utf8
 
 _ROWS_A_COMPARISON = 5000
@@ -82,7 +82,7 @@ class FileSource:
             yield Chunk(rows=[], size=0, checkpoint=rest, done=not parts, slow_to_resume=bool(unlisted))
 
     def reread(self, body: bytes, reading: bytes) -> Row:
-        return rereading.reread(body, reading)
+        return formats.reread(body, reading)
 
     def close(self) -> None:
         """`read` owns what it opens."""

@@ -11,16 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .....records.columns import Columns, TextRows, values_of
-from .....records.errors import StartOver
-from .....records.rows import Row
-from ....shared.arrow_text import column_of, columns_in
-from ....shared.cells import blaming, columns_of
-from ....shared.copy_text import CopyCells
-from ..formats import Unreadable, check_some_column
-from ..parts import Header, Part
-from .columns import Column, converted, digits_of, staged, staged_text, widened
-from .declared import Declared, by_field, by_name, is_text
+from ....records.columns import Columns, TextRows, values_of
+from ....records.errors import StartOver
+from ....records.rows import Row
+from ...shared.arrow_text import column_of, columns_in
+from ...shared.cells import blaming, columns_of
+from ...shared.copy_text import CopyCells
+from .parquet_columns import Column, converted, digits_of, staged, staged_text, widened
+from .parquet_types import Declared, by_field, by_name, is_text
+from .parts import Header, Part, Unreadable, check_some_column
 
 _ROW_GROUP_BYTES = 8 * 2**20
 _DICTIONARY_BYTES = 2**16  # Of a column in a row group. A larger one doubles the time to write and saves little.

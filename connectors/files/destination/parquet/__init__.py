@@ -1,1 +1,0 @@
-"""The Parquet format. All but `values` needs pyarrow, so it is imported only when used."""
