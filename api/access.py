@@ -21,11 +21,15 @@ def needs(role: Role) -> Any:
         held = await pool.call(tokens.role_of, given.credentials)
         if held is None:
             raise _unknown("The token is unknown or revoked. `rowcall token create` makes a new one.")
-        if not tokens.allows(held, role):
-            raise HTTPException(403, f"This needs a token with the role `{role}`, and this one has `{held}`.")
+        check_role(held, role)
         return held
 
     return Depends(check)
+
+
+def check_role(held: Role, needed: Role) -> None:
+    if not tokens.allows(held, needed):
+        raise HTTPException(403, f"This needs a token with the role `{needed}`, and this one has `{held}`.")
 
 
 def _unknown(message: str) -> HTTPException:

@@ -8,9 +8,8 @@ from ..records.limits import MAX_ROW_BYTES
 from ..service import ingest
 from .access import needs
 from .bodies import read_body
-from .openapi import answer
 from .pool import Pool
-from .replies import Reply
+from .replies import Reply, answer
 
 _LINE_TYPES = (
     "application/x-ndjson",

@@ -6,9 +6,8 @@ from fastapi import APIRouter, Query
 
 from ..service import listings
 from .access import needs
-from .openapi import answer
 from .pool import Pool
-from .replies import Reply
+from .replies import Reply, answer
 
 router = APIRouter(prefix="/v1", tags=["lists"], dependencies=[needs("read")])
 

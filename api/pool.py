@@ -24,7 +24,7 @@ class ConnectionPool:
         self._pool = database.new_pool(database_url, SIZE, patience_seconds=_PATIENCE_SECONDS)
 
     def connection(self) -> AbstractContextManager[Connection]:
-        """For a handler that already runs in a thread."""
+        """A connection for a handler that already runs in a thread."""
         return self._pool.connection()
 
     async def call(

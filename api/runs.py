@@ -11,10 +11,9 @@ from ..engine.runs.receipts import receipt as receipt_of
 from ..records.receipt import LIVE, Receipt
 from ..service import failures, runs
 from .access import needs
-from .openapi import answer, optional_body
-from .orders import Patience, RunOrder, read_order
+from .bodies import Patience, RunOrder, read_order
 from .pool import ConnectionPool, Pool
-from .replies import Reply
+from .replies import Reply, answer, optional_body
 from .waiting import Waiter
 
 router = APIRouter(prefix="/v1", tags=["runs"])

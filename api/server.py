@@ -1,21 +1,48 @@
-"""Serving the application on one address."""
+"""The application, and serving it on one address."""
 
 import logging
 import signal
 import socket
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
 from datetime import timedelta
+from importlib.metadata import version
 
 import uvicorn
 from fastapi import FastAPI
 
 from ..records.errors import UsageError
-from .app import create_app
-from .waiting import MAX_WAIT
+from . import health, ingest, lists, pages, runs
+from .pool import ConnectionPool
+from .replies import REFUSALS, add_schemas, handle_errors
+from .waiting import MAX_WAIT, Waiter
 
 log = logging.getLogger(__name__)
-
 _GRACE_SECONDS = 5
+
+
+def create_app(database_url: str, *, max_wait: timedelta = MAX_WAIT) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with closing(ConnectionPool(database_url)) as app.state.pool:
+            app.state.waiter = Waiter(app.state.pool, max_wait)
+            yield
+
+    app = FastAPI(
+        title="Rowcall",
+        version=version("rowcall"),
+        lifespan=lifespan,
+        docs_url=None,  # Both viewers load their scripts from other sites.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    handle_errors(app)
+    for router in (runs.router, lists.router, ingest.router, health.router):
+        app.include_router(router, responses=REFUSALS)
+    pages.mount(app)
+    add_schemas(app)
+    return app
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -47,7 +74,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(database_url: str, listener: socket.socket, *, max_wait: timedelta = MAX_WAIT) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Serve the API and the pages until SIGINT or SIGTERM."""
     config = uvicorn.Config(
         create_app(database_url, max_wait=max_wait),
         log_config=None,

@@ -15,7 +15,10 @@ _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.1
 
 
 def pause_after(waited_seconds: float) -> float:
-    """A tenth of the wait so far, so that a short run is answered promptly and a long one costs few looks."""
+    """How long to pause before looking at a run again: a tenth of the wait so far, within bounds.
+
+    So a short run is answered promptly, and a long one costs few queries.
+    """
     return min(max(waited_seconds / 10, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
 
@@ -27,7 +30,7 @@ class Waiter:
         self._looks: dict[str, asyncio.Task[bool]] = {}
 
     async def wait(self, job_run_id: str, request: Request) -> None:
-        """Until the run ends, the limit passes, the client leaves or the server begins to stop."""
+        """Wait until the run ends, the limit passes, the client leaves or the server begins to stop."""
         began = time.monotonic()
         deadline = began + self._limit.total_seconds()
         while time.monotonic() < deadline and not self._released and not await request.is_disconnected():

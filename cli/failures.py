@@ -1,4 +1,4 @@
-"""Commands about rows that did not arrive."""
+"""Commands about rows that did not arrive, and input that could not be read."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from ..records.errors import UsageError
 from ..records.receipt import FailedRecordReport
 from ..records.wording import SWITCHES, counted
 from . import options
-from .group import Group
+from .options import Group
 from .output import print_json, print_table, printable
 from .running import report_and_exit
 
@@ -23,6 +23,8 @@ commands = Group()
 
 _ROWS_SHOWN = 20
 _ERROR_CHARACTERS_SHOWN = 300
+_LETTERS_SHOWN = 20
+_BODY_CHARACTERS_SHOWN = 60
 
 
 @commands.command()
@@ -163,3 +165,40 @@ def discard(of_run: str | None, sync: str | None, file: Path, json: bool) -> Non
         print_json({"sync": about.sync, "discarded": discarded, "owed": owed})
     else:
         print(f"Discarded {counted(discarded, 'row')}. {about.sync} now owes {counted(owed, 'row')}.")
+
+
+@commands.command()
+@options.optional_run
+@options.owing_sync
+@options.file
+@options.json
+def dead_letters(of_run: str | None, sync: str | None, file: Path, json: bool) -> None:
+    """List input that could not be read as rows."""
+    from ..service import dead_letters, failures, stores
+
+    with stores.open_store(file) as conn:
+        letters = dead_letters.letters(conn, failures.subject(conn, of_run, sync))
+        if json:
+            for letter in letters:
+                print_json(letter)
+            return
+        shown = list(islice(letters, _LETTERS_SHOWN + 1))
+    if not shown:
+        print("No dead letters.")
+        return
+    print_table(
+        ["where", "reason", "why", "begins"],
+        [
+            [
+                " ".join(f"{name} {value}" for name, value in letter["position"].items()).removeprefix("file "),
+                letter["reason"],
+                letter["headers"]["X-DLQ-Error"],
+                letter.get("body", "(not text)")[:_BODY_CHARACTERS_SHOWN],
+            ]
+            for letter in shown[:_LETTERS_SHOWN]
+        ],
+    )
+    subject = of_run or f"--sync {sync}"
+    print(f"\n{'There are more. ' if len(shown) > _LETTERS_SHOWN else ''}To send them again, corrected:\n")
+    print(f"  rowcall dead-letters {subject} --json > letters.jsonl    # then edit each `body`")
+    print(f"  rowcall retry {subject} --corrected letters.jsonl")

@@ -1,7 +1,8 @@
-"""Arguments and options that several commands share."""
+"""What commands share: their arguments and options, and the class of their groups."""
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -30,9 +31,24 @@ log_format = click.option(
     type=click.Choice(["text", "json"], case_sensitive=False),
     help="Default: ROWCALL_LOG_FORMAT, or else text.",
 )
+_INTERRUPTED = 130  # As a shell reports it. Click's own code is 1, which says that a run failed.
 
 
 def assignments(given: Iterable[str]) -> dict[str, object]:
     from ..config.parameters import parse_assignment
 
     return dict(map(parse_assignment, given))
+
+
+class Group(click.Group):
+    group_class = type  # Click's way to say that subgroups are of this class too.
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """List commands in the order of their definition, which is that of their use."""
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)

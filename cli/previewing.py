@@ -9,7 +9,7 @@ import click
 
 from ..records.wording import counted
 from . import options
-from .group import Group
+from .options import Group
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def preview(sync: str, rows: int, stop_after: int | None, param: Sequence[str], 
     chosen, has_shown_rows = projects.one_sync(file, sync), False
     with closing(previews.forecasts(file, chosen, options.assignments(param), shown=rows)) as forecasts:
         for forecast in forecasts:
-            is_last = forecast.is_whole or (stop_after is not None and forecast.counts["read"] >= stop_after)
+            is_last = forecast.is_complete or (stop_after is not None and forecast.counts["read"] >= stop_after)
             if not (json or has_shown_rows) and (is_last or len(forecast.rows) == rows):
                 has_shown_rows = True  # Early, since counting a large source takes as long as reading it.
                 _print_rows(forecast.rows)
@@ -45,7 +45,7 @@ def preview(sync: str, rows: int, stop_after: int | None, param: Sequence[str], 
                 break
     if json:
         shown = {"rows": forecast.rows, "deletes": forecast.deletes}
-        print_json({"sync": chosen.name, "whole": forecast.is_whole, "counts": forecast.counts} | shown)
+        print_json({"sync": chosen.name, "whole": forecast.is_complete, "counts": forecast.counts} | shown)
     else:
         _print_summary(chosen.name, forecast)
 
@@ -62,7 +62,9 @@ def _print_summary(sync: str, forecast: "Forecast") -> None:
     counts = dict(forecast.counts)
     read = counted(counts.pop("read"), "row")
     outcomes = (f"{number:,} {_WORDS.get(name, name)}" for name, number in counts.items() if number or name == "send")
-    print(f"{sync}: {read} read{'' if forecast.is_whole else ' so far'}: {', '.join(outcomes)}. Nothing was written.")
+    print(
+        f"{sync}: {read} read{'' if forecast.is_complete else ' so far'}: {', '.join(outcomes)}. Nothing was written."
+    )
     if forecast.deletes:
         print("\nTo delete, once two runs in a row have missed them:" if forecast.deletes_wait else "\nTo delete:")
         _print_rows(forecast.deletes)

@@ -8,7 +8,7 @@ import click
 
 from ..records.wording import counted
 from . import options
-from .group import Group
+from .options import Group
 from .output import print_json
 
 commands = Group()

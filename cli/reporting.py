@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from . import options
-from .group import Group
+from .options import Group
 from .output import duration, print_json, print_reports, print_table
 
 commands = Group()

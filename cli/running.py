@@ -11,9 +11,8 @@ import click
 
 from ..records.errors import UsageError
 from . import options
-from .group import Group
-from .output import print_reports
-from .progress import watching
+from .options import Group
+from .output import print_reports, watching
 
 if TYPE_CHECKING:
     from ..service.reports import Report
@@ -110,7 +109,7 @@ def demo(file: Path, serve: bool, json: bool) -> None:
 
 
 def _own_command() -> str:
-    """`make demo` runs a copy that is not on the PATH."""
+    """How the user can call this program again. `make demo` runs a copy that is not on the PATH."""
     import shutil
 
     return "rowcall" if shutil.which("rowcall") or not sys.argv[0].endswith("rowcall") else sys.argv[0]

@@ -7,7 +7,7 @@ import click
 
 from ..records.errors import UsageError
 from . import options
-from .group import Group
+from .options import Group
 from .output import print_json, print_table
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def api(file: Path, host: str, port: int, max_wait: str | None, log_level: str, 
     from ..api import server
     from ..api.waiting import MAX_WAIT
     from ..config.units import parse_duration
-    from ..service import serving
+    from ..service import stores
     from ..tasks.logs import configure_logging
 
     try:
@@ -39,7 +39,7 @@ def api(file: Path, host: str, port: int, max_wait: str | None, log_level: str, 
     except ValueError as error:
         raise UsageError(f"--max-wait {error}.") from None
     configure_logging(log_level, log_format)
-    with server.listen(host, port) as listener, serving.store_url(file) as url:
+    with server.listen(host, port) as listener, stores.served_store_url(file) as url:
         server.serve(url, listener, max_wait=limit)
 
 

@@ -1,13 +1,16 @@
 """Commands for the operator's settings."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from . import options
-from .group import Group
+from .options import Group
 from .output import print_json, print_table
+
+if TYPE_CHECKING:
+    from ..config.operator import OperatorSettings
 
 commands = Group()
 
@@ -21,12 +24,13 @@ def show(context: click.Context, file: Path, json: bool) -> None:
 
     They hold for every sync in the store.
     """
-    from ..service import settings, stores
+    from ..service import stores
+    from ..store import operator_settings
 
     context.obj = (file, json)  # They may stand before `set` as well as after it.
     if context.invoked_subcommand is None:
         with stores.open_store(file) as conn:
-            _print(settings.current(conn), json=json)
+            _print(operator_settings.read(conn), json=json)
 
 
 @show.command("set")
@@ -37,15 +41,17 @@ def show(context: click.Context, file: Path, json: bool) -> None:
 @click.pass_context
 def change(context: click.Context, name: str, value: str, file: Path, json: bool) -> None:
     """Change one setting. Workers follow within two seconds, with no restart."""
-    from ..service import settings, stores
+    from ..service import stores
+    from ..store import operator_settings
 
     earlier_file, earlier_json = context.obj
     with stores.open_store(earlier_file if file == options.DEFAULT_FILE else file) as conn:
-        settings.change(conn, name, value)
-        _print(settings.current(conn), json=json or earlier_json)
+        operator_settings.change(conn, name, value)
+        _print(operator_settings.read(conn), json=json or earlier_json)
 
 
-def _print(values: dict[str, Any], *, json: bool) -> None:
+def _print(settings: "OperatorSettings", *, json: bool) -> None:
+    values = settings.as_written()
     if json:
         print_json(values)
     else:

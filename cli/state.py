@@ -9,7 +9,7 @@ import click
 from ..records.errors import UsageError
 from ..records.wording import counted
 from . import options
-from .group import Group
+from .options import Group
 from .output import print_json, print_table, printable
 
 if TYPE_CHECKING:

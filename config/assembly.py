@@ -43,7 +43,7 @@ def assemble(
 
 
 def _check_types_are_columns(sync: Sync) -> None:
-    """One from `defaults` may be meant for other syncs, so only the old name of a column is sure to be a slip."""
+    """Refuse a column's old name in `types`. Other unknown names may come from `defaults`, for other syncs."""
     new_names = {path: name for name, path in sync.columns.items()}
     for name in sync.types.keys() & new_names.keys() - sync.columns.keys():
         raise ValueError(f"has `{name}` in `types`, which uses new names. {suggest(new_names[name], sync.columns)}")
@@ -58,7 +58,7 @@ def _check_loops(sync: Sync) -> None:
 
 
 def stand_ins(sync: Sync) -> dict[str, Scalar]:
-    """For what `for_each` fills in only when the sync runs."""
+    """Dummy values for the parameters that `for_each` fills in only when the sync runs."""
     return dict.fromkeys(sync.parent_names, "parent")
 
 

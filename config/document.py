@@ -13,7 +13,7 @@ MAX_DEPTH = 50
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """Scalars stay as written: only the key that holds one knows whether `007` or `no` is text."""
+    """A value and its line. Scalars stay as written: only the key that holds one knows whether `007` is text."""
 
     value: "dict[str, Node] | list[Node] | str | None"
     line: int

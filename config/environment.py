@@ -17,7 +17,7 @@ LOCAL_URL = "ROWCALL_LOCAL_URL"  # Set by the local stack, for its worker.
 
 
 def cluster_database_url() -> str | None:
-    """None means the local stack."""
+    """The URL of the cluster's store, or None for the local stack."""
     return required(DATABASE_URL) if os.environ.get(DATABASE_URL) or os.environ.get(BROKER_URL) else None
 
 

@@ -26,7 +26,7 @@ class OperatorSettings(Settings, frozen=True):
 
     @property
     def decision_lifetime(self) -> timedelta:
-        """A deleted run's id is free again, and the next run to take it must not inherit the decision."""
+        """How long a decision is kept: no longer than its run, or the next run to take that id would inherit it."""
         return min(self.keep_decisions, self.keep_runs)
 
     def as_written(self) -> dict[str, Any]:
@@ -35,7 +35,7 @@ class OperatorSettings(Settings, frozen=True):
 
 
 def parse_setting(name: str, text: str) -> Any:
-    """Lists are comma-separated, and an empty text empties one."""
+    """A setting's value, from its text. Lists are comma-separated, and an empty text empties one."""
     if name not in OperatorSettings.__struct_fields__:
         raise UsageError(f"There is no setting `{name}`. {suggest(name, OperatorSettings.__struct_fields__)}")
     items = [item.strip() for item in text.split(",") if item.strip()]

@@ -19,17 +19,17 @@ _type_info = cache(types.type_info)
 
 
 def read(shape: type[Shape], node: Node, where: str, *, also: Collection[str] = ()) -> Shape:
-    """`also` names keys that the caller has dealt with."""
-    settings: Shape = _read_struct(_struct_info(shape), node, where, also)
+    """Read a block as settings of that shape. `also` names keys that the caller has dealt with."""
+    settings: Shape = _read_struct(struct_info(shape), node, where, also)
     return settings
 
 
 def check_part(shape: type, node: Node, where: str, *, also: Collection[str] = ()) -> None:
     """Check the keys of a block that others will complete."""
-    _read_fields(_struct_info(shape), node, where, also)
+    _read_fields(struct_info(shape), node, where, also)
 
 
-def _struct_info(shape: type) -> types.StructType:
+def struct_info(shape: type) -> types.StructType:
     info = _type_info(shape)
     assert isinstance(info, types.StructType)
     return info
@@ -46,10 +46,10 @@ def entries(node: Node | None, where: str) -> dict[str, Node]:
 def refuse_unknown(given: dict[str, Node], known: Collection[str], where: str) -> None:
     for name, node in given.items():
         if name not in known:
-            place = f" in `{where}`" if where else ""
+            within = f" in `{where}`" if where else ""
             # `token:abc` inside braces is one key to YAML, and its second half may be a secret.
             shown = name.partition(":")[0] + ":…" if ":" in name else name
-            raise Problem(node.line, f"unknown key `{shown}`{place}. {suggest(name.partition(':')[0], known)}")
+            raise Problem(node.line, f"unknown key `{shown}`{within}. {suggest(name.partition(':')[0], known)}")
 
 
 def suggest(name: str, known: Collection[str]) -> str:

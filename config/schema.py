@@ -9,7 +9,7 @@ from msgspec import inspect as types
 
 from .for_each import ForEach
 from .project import Side, Types, Unusable
-from .reader import choices_in
+from .reader import choices_in, struct_info
 from .sync import EndpointSettings, SyncOptions
 from .units import format_duration
 
@@ -20,7 +20,7 @@ def project_schema(settings_types: Types) -> Schema:
     """In draft 7, which is the one that editors know best."""
     writer = _Writer()
     ends = {side: writer.end(side, shapes) for side, shapes in settings_types.items()}
-    options = writer.fields(_struct_info(SyncOptions))
+    options = writer.fields(struct_info(SyncOptions))
     partial_ends = {side: _ref(side) for side in ends}
     top = {
         "workspace": _ref("text"),
@@ -57,7 +57,7 @@ class _Writer:
         fields = {name: self.fields(info) for name, info in infos.items() if info}
         common = {"type": _choice(list(infos)), "use": _ref("text")}
         if side == "source":
-            common["for_each"] = _or_null(self._struct(_struct_info(ForEach)))
+            common["for_each"] = _or_null(self._struct(struct_info(ForEach)))
         for name, own in fields.items():
             self.definitions[f"{side}.{name}"] = _closed(dict.fromkeys(common, True) | own)
         # A schema cannot follow `use` to its type, so such a block may have the keys of any.
@@ -145,15 +145,9 @@ class _Writer:
 def _usable(shapes: Mapping[str, type[EndpointSettings]], name: str) -> types.StructType | None:
     """None for a broken plug-in, whose keys cannot be known."""
     try:
-        return _struct_info(shapes[name])
+        return struct_info(shapes[name])
     except Unusable:
         return None
-
-
-def _struct_info(shape: type) -> types.StructType:
-    info = types.type_info(shape)
-    assert isinstance(info, types.StructType)
-    return info
 
 
 def _required(info: types.StructType) -> list[str]:

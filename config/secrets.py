@@ -57,7 +57,7 @@ class Secrets:
         return map_strings(settings, lambda text: resolve(text, self._values))
 
     def without_credentials(self, settings: dict[str, Any]) -> Any:
-        """Resolved so that a new password leaves them the same. So does a new socket of the local stack."""
+        """The resolved settings, less whatever a new password or a new socket of the local stack would change."""
         return _without_credentials(self.resolve(map_strings(settings, lambda text: text.replace(_LOCAL, "local"))))
 
     def redact(self, text: str) -> str:
@@ -85,8 +85,8 @@ class Secrets:
 
     @cached_property
     def _named(self) -> dict[str, str]:
-        """Secrets written in the file are known by their place in it."""
-        written = {str(place): secret for place, secret in enumerate(self._written)}
+        """Every secret by a name. One written in the file has no name, so its number in the file serves."""
+        written = {str(index): secret for index, secret in enumerate(self._written)}
         return dict(_parts_of_urls(self._values)) | written | self._values
 
     @cached_property
@@ -144,11 +144,11 @@ def _as_basic(username: str, password: str) -> str:
 
 
 def _parts_of_urls(values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """A next link repeats the path and the query of a URL without the rest, and either may hold a key."""
+    """The path and query values of each URL. A next link repeats them without the rest, and any may hold a key."""
     for name, value in values.items():
         if url := _HTTP_URL.match(value):
             parts = [url["path"].rstrip("/"), *(text for _, text in parse_qsl(url["query"]))]
-            yield from ((f"{name}__{place}", part) for place, part in enumerate(parts))
+            yield from ((f"{name}__{index}", part) for index, part in enumerate(parts))
 
 
 def _named_secrets(block: Any) -> Iterator[str]:

@@ -10,7 +10,7 @@ _LONGEST = timedelta(days=36500)
 
 
 def parse_duration(text: str) -> timedelta:
-    """A bare number is seconds."""
+    """A duration such as `2s` or `30d`. A bare number is seconds."""
     match = re.fullmatch(rf"({_NUMBER}) ?({_UNIT})?", text.strip().lower())
     seconds = float(match[1]) * _SECONDS[match[2] or "s"] if match else None
     if seconds is None or seconds > _LONGEST.total_seconds():
@@ -41,7 +41,7 @@ def parse_allowance(text: str, whole: int = 0) -> float:
 
 
 def format_duration(duration: timedelta) -> str:
-    """In the largest unit that loses nothing, though hours up to three days."""
+    """A duration in the largest unit that loses nothing, but in hours up to three days."""
     seconds = duration.total_seconds()
     whole = [unit for unit, length in _SECONDS.items() if seconds % length == 0 and (unit != "d" or duration.days > 3)]
     unit = whole[-1] if whole else "ms"

@@ -48,7 +48,7 @@ class _Gauge:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def admits(self, conn: Connection, sync: str, items: list[bytes], limit: int) -> bool:
-        """An inbox with any room takes a whole body, so that none is refused for good."""
+        """Count these items in, if the inbox has any room. A whole body is then taken, so none is refused for good."""
         with self.lock:
             if (began := time.monotonic()) >= self.stale_at:
                 self.size = _weight(*inbox.size(conn, sync))

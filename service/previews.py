@@ -22,14 +22,14 @@ class Forecast:
     )
     rows: list[Row] = field(default_factory=list)
     deletes: list[Row] = field(default_factory=list)
-    is_whole: bool = False
+    is_complete: bool = False
     deletes_wait: bool = False  # For a second read that misses them too.
 
 
 def forecasts(
     file: Path, sync: Sync, parameters: Mapping[str, object], *, shown: int
 ) -> Generator[Forecast, None, None]:
-    """The same forecast, after each step and once more when it is whole."""
+    """The same forecast, after each step and once more when it is complete."""
     [order] = place_orders([sync], parameters, None)
     projects.require_variables([sync])
     forecast = Forecast()
@@ -45,7 +45,7 @@ def forecasts(
         for key in preview.absent_keys() if sync.mode.mirrors and not counts["unreadable"] else ():
             counts["delete"] += 1
             forecast.deletes += [key][: shown - len(forecast.deletes)]
-        forecast.is_whole, forecast.deletes_wait = True, preview.may_have_skipped
+        forecast.is_complete, forecast.deletes_wait = True, preview.may_have_skipped
         yield forecast
 
 

@@ -40,7 +40,7 @@ def schema() -> str:
 
 
 def variables(syncs: Iterable[Sync]) -> list[str]:
-    """Those that the user must set."""
+    """The environment variables that these syncs refer to, and that the user must set."""
     return sorted({name for sync in syncs for name in variables_of(sync)} - {environment.LOCAL_URL})
 
 

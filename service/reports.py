@@ -25,7 +25,7 @@ class Report:
 
 
 def report(conn: Connection, run: Run, *, owed: int | None = None) -> Report:
-    """Counting what the sync owes reads all of it, so a caller that has the number gives it."""
+    """The run's report. Counting what the sync owes is slow, so a caller that has the number gives it as `owed`."""
     return _report(conn, run, receipt(conn, run) if owed is None else receipt_owing(run, owed))
 
 

@@ -39,7 +39,7 @@ def applied(conn: Connection, name: str, *, lock: bool = False) -> Sync:
 
 
 def in_service(conn: Connection, name: str, *, lock: bool = False) -> Sync:
-    """A pruned sync keeps its definition for the rows that it owes, but takes no new work."""
+    """The applied definition, unless the sync was pruned: then it is kept for its owed rows, but takes no new work."""
     sync = applied(conn, name, lock=lock)
     if definitions.is_pruned(conn, name):
         raise NotFound(f"The sync {name} was pruned. Put it back in the project file, then `rowcall apply`.")
@@ -64,7 +64,7 @@ def cancel(conn: Connection, run: Run) -> Run:
 
 
 def resume(conn: Connection, run: Run, *, allow_mass_delete: bool = False) -> Run:
-    """A run that is live or has succeeded is returned as it is."""
+    """Queue a failed or cancelled run again. One that is live or has succeeded is returned as it is."""
     with conn.transaction():
         definitions.lock(conn, run.sync)
         run = runs.lock(conn, run.id)

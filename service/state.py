@@ -82,6 +82,6 @@ def _between_runs(conn: Connection, sync: str) -> Iterator[None]:
         for last in runs.latest(conn, sync=sync, limit=1):
             if last.is_live or lifecycle.may_have_published(last):
                 raise Conflict(f"Let {last.job_run_id} end first: `rowcall resume {last.job_run_id}`.")
-            if last.phase != "published":  # It cannot go on from a place that was found under the old mark.
+            if last.phase != "published":  # It cannot go on from a checkpoint that was found under the old mark.
                 slices.remove_all(conn, last.id)
         yield

@@ -16,7 +16,7 @@ from . import projects
 
 @contextmanager
 def store_url(file: Path, to_run: Sequence[Sync] = (), *, local: bool = False) -> Iterator[str]:
-    """The local stack is held for the length of the block, with a worker if there are syncs to run."""
+    """The store's URL. The local stack is held for the length of the block, with a worker if there are syncs to run."""
     with _store(file, to_run, local=local) as (url, _):
         yield url
 
@@ -87,3 +87,22 @@ def apply_project(conn: Connection, syncs: Sequence[Sync], *, prune: bool) -> li
                 definitions.prune(conn, name)
         apply(conn, syncs)
     return absent
+
+
+@contextmanager
+def served_store_url(file: Path) -> Iterator[str]:
+    """The store's URL for a long-lived API. The local stack is held with a worker that has the project's variables."""
+    if url := environment.cluster_database_url():
+        with database.connect(url) as conn:
+            migrations.ensure_current(conn)
+        yield url
+        return
+    from .local import attach
+
+    syncs = list(projects.load(file).syncs.values()) if file.exists() else []
+    projects.require_variables(syncs)
+    with (
+        attach(environment.home(file), worker=True, variables=projects.variables(syncs)),
+        store_url(file) as url,
+    ):
+        yield url

@@ -39,7 +39,7 @@ def revoke(conn: Connection, token_id: str) -> Token:
 
 
 def role_of(conn: Connection, secret: str) -> Role | None:
-    """None for a token that is unknown or revoked. Nothing is cached, so revoking holds from the next request."""
+    """The token's role, or None if it is unknown or revoked. Nothing is cached, so revoking holds at once."""
     token = tokens.find_live(conn, _digest(secret))
     return token.role if token else None
 
@@ -49,5 +49,5 @@ def allows(held: Role, needed: Role) -> bool:
 
 
 def _digest(secret: str) -> bytes:
-    """A secret is 256 random bits, so a slow hash would add nothing."""
+    """The hash under which a token is stored. A secret is 256 random bits, so a slow hash would add nothing."""
     return sha256(secret.encode(errors="replace")).digest()

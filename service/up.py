@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import signal
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -14,17 +15,14 @@ from ..config import environment
 from ..config.sync import Sync
 from ..records.errors import UsageError
 from . import projects, stores, tokens
-from .local.afterwards import afterwards
 from .local.attachment import Attachment, hold
-from .local.home import Home
-from .local.locks import take_lock
-from .local.logs import trim_logs
-from .local.node import Node
-from .local.ports import HOST, free_ports, is_listening
-from .local.worker import worker_arguments
+from .local.home import Home, take_lock, trim_logs
+from .local.processes import Node
+from .local.stack import worker_arguments
 
 _TICK_SECONDS = 0.1
 _PREDECESSOR_SECONDS = 1  # One that was killed a moment ago is still revoking its token.
+HOST = "127.0.0.1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +45,7 @@ class Service:
         return f"http://{HOST}:{self.flower_port}"
 
     def keep_up(self, *, on_ready: Callable[[], None], on_death: Callable[[str, Path], None]) -> None:
-        """Ends only by an interrupt, or as Unavailable when a part cannot be kept up."""
+        """Restart whatever dies. Ends only by an interrupt, or as Unavailable when a process cannot be kept up."""
         ready = False
         while True:
             if self.attachment and (failure := self.attachment.failure()):
@@ -124,7 +122,7 @@ def _as_the_only_one(home: Home) -> Iterator[None]:
 
 @contextmanager
 def _scratch(home: Home) -> Iterator[Path]:
-    """For the temporary files of processes that are stopped by SIGKILL, and so cannot remove them."""
+    """A folder for the temporary files of processes that are stopped by SIGKILL, and so cannot remove them."""
     folder = home.stack / "scratch"
     folder.mkdir(exist_ok=True)
     try:
@@ -149,3 +147,46 @@ def _admin_token(url: str, home: Home) -> Iterator[str]:
         with stores.connect(url) as conn:
             _, secret = tokens.create(conn, "admin", name)
         yield secret
+
+
+def free_ports(wanted: Mapping[str, int]) -> list[int]:
+    """Check the port given for each option, all at once so that none is given twice. For 0, choose one."""
+    ports = []
+    with ExitStack() as held:
+        for option, port in wanted.items():
+            try:
+                ports.append(held.enter_context(socket.create_server((HOST, port))).getsockname()[1])
+            except OSError as error:
+                reason = os.strerror(error.errno or 0).lower()
+                raise UsageError(f"Port {port} cannot be used: {reason}. Choose another with {option}.") from None
+    return ports
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+@contextmanager
+def afterwards(tidy: Callable[[], object]) -> Iterator[None]:
+    """Have a fork call `tidy` once the block has ended, even if this process is killed.
+
+    The fork shares all that is open now, so a hold on the stack lasts until it is done. Enter this before starting
+    any `Child`, which would otherwise be kept alive by it.
+    """
+    watched, held = os.pipe()
+    if not (fork := os.fork()):
+        try:
+            os.setsid()  # Out of reach of the terminal, and of a signal to the group.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager sends it to every process.
+            os.close(held)
+            os.read(watched, 1)
+            tidy()
+        finally:
+            os._exit(0)
+    os.close(watched)
+    try:
+        yield
+    finally:
+        os.close(held)
+        os.waitpid(fork, 0)

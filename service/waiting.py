@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from psycopg import Connection
 
 from ..config import environment
+from ..config.sync import Sync
 from ..engine.runs.orders import Order
 from ..records.errors import Unavailable
 from ..store import notifications
@@ -35,11 +37,8 @@ def run(
     file: Path, orders: Sequence[Order], *, wait: bool = True, watch: Watcher | None = None, local: bool = False
 ) -> list[Report]:
     with stores.store_url(file, [order.sync for order in orders], local=local) as url:
-        ids = [order.job_run_id for order in orders]
-        ended = _see_through(url, ids, lambda conn: runs.enqueue(conn, orders), wait=wait, watch=watch)
-        if wait:
-            _wait_for_notifications(url, [order.job_run_id for order in orders if order.sync.notify])
-        return ended
+        syncs = {order.job_run_id: order.sync for order in orders}
+        return _see_through(url, syncs, lambda conn: runs.enqueue(conn, orders), wait=wait, watch=watch)
 
 
 def resume(
@@ -48,35 +47,33 @@ def resume(
     with stores.open_store(file) as conn:
         found = runs.get(conn, job_run_id)
         with stores.store_url(file, [found.snapshot]) as url:
-
-            def start(conn: Connection) -> object:
-                return runs.resume(conn, found, allow_mass_delete=allow_mass_delete)
-
-            ended = _see_through(url, [job_run_id], start, wait=wait, watch=watch)
-            if wait and found.snapshot.notify:
-                _wait_for_notifications(url, [job_run_id])
-            return ended
+            start = partial(runs.resume, run=found, allow_mass_delete=allow_mass_delete)
+            return _see_through(url, {job_run_id: found.snapshot}, start, wait=wait, watch=watch)
 
 
 def _see_through(
-    url: str, job_run_ids: list[str], start: Callable[[Connection], object], *, wait: bool, watch: Watcher | None
+    url: str, syncs: dict[str, Sync], start: Callable[[Connection], object], *, wait: bool, watch: Watcher | None
 ) -> list[Report]:
+    """Start the runs that `syncs` holds by job_run_id, and wait for them. Ctrl-C cancels them."""
+    job_run_ids = list(syncs)
     try:
         with stores.connect(url) as conn:
             start(conn)
             if not wait:
                 return _reports(conn, job_run_ids)
-        return _wait(url, job_run_ids, watch)
+        ended = _wait(url, job_run_ids, watch)
     except KeyboardInterrupt:
         with stores.connect(url) as conn:
             made = [run for job_run_id in job_run_ids if (run := stored_runs.find(conn, job_run_id))]
             for run in made:
                 runs.cancel(conn, run)
         raise Interrupted(_wait(url, [run.job_run_id for run in made], watch)) from None
+    _wait_for_notifications(url, [job_run_id for job_run_id, sync in syncs.items() if sync.notify])
+    return ended
 
 
 def _wait(url: str, job_run_ids: list[str], watch: Watcher | None) -> list[Report]:
-    """The runs go on while the store restarts, so waiting does too."""
+    """Wait for the runs to end. They go on while the store restarts, so a short outage is sat out."""
     last_seen = time.monotonic()
     while True:
         try:
@@ -95,7 +92,10 @@ def _wait(url: str, job_run_ids: list[str], watch: Watcher | None) -> list[Repor
 
 
 def _wait_for_notifications(url: str, job_run_ids: list[str]) -> None:
-    """For their first attempt, on the local stack: in a container or a CI job, nothing outlives the command."""
+    """On the local stack, wait for the first attempt at each run's notification.
+
+    In a container or a CI job, nothing outlives the command.
+    """
     if not job_run_ids or url == environment.cluster_database_url():
         return
     deadline = time.monotonic() + _NOTIFYING_PATIENCE_SECONDS

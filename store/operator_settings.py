@@ -1,11 +1,9 @@
 """The operator's settings, one row for each that has been set."""
 
-from typing import Any
-
 import msgspec
 from psycopg import Connection
 
-from ..config.operator import OperatorSettings
+from ..config.operator import OperatorSettings, parse_setting
 
 
 def read(conn: Connection) -> OperatorSettings:
@@ -14,8 +12,9 @@ def read(conn: Connection) -> OperatorSettings:
     )
 
 
-def write(conn: Connection, name: str, value: Any) -> None:
+def change(conn: Connection, name: str, text: str) -> None:
+    """Set one setting from its text. Raises UsageError for an unknown name or a bad value."""
     conn.execute(
         "INSERT INTO sync_operator_choices VALUES (%s, %s) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        [name, msgspec.json.encode(value).decode()],
+        [name, msgspec.json.encode(parse_setting(name, text)).decode()],
     )

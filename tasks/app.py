@@ -1,16 +1,29 @@
 """The Celery app. Postgres holds every fact, so there is no result backend, and a lost message costs only time."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from celery import Celery, signals
 
 from ..config import environment
-from . import defences, heartbeat
+from . import defences
 
 QUEUE = "rowcall"
 _FILE_SCHEME = "filesystem://"
+
+
+def _keep_heartbeat_file_fresh() -> None:
+    """Have a worker or beat touch a file whenever it reaches the broker, for a health check to read the age of."""
+    if name := os.environ.get("ROWCALL_HEARTBEAT_FILE"):
+
+        def touch(**_: Any) -> None:
+            with suppress(OSError):  # Then the health check fails, which says enough.
+                Path(name).touch()
+
+        signals.heartbeat_sent.connect(touch, weak=False)
+        signals.after_task_publish.connect(touch, weak=False)
 
 
 def broker_settings(url: str) -> dict[str, Any]:
@@ -31,11 +44,11 @@ def broker_settings(url: str) -> dict[str, Any]:
 
 defences.survive_broker_restarts()
 signals.setup_logging.connect(lambda **_: None, weak=False)  # Celery leaves logging alone once anyone listens.
-heartbeat.keep_file_fresh()
+_keep_heartbeat_file_fresh()
 
 app = Celery(
     "rowcall",
-    include=["rowcall.tasks.slices", "rowcall.tasks.beat", "rowcall.tasks.pool"],
+    include=["rowcall.tasks.slices", "rowcall.tasks.beat", "rowcall.tasks.worker"],
     set_as_current=False,
 )
 app.conf.update(

@@ -28,13 +28,13 @@ log = logging.getLogger(__name__)
 
 
 class _GuardedMetrics(Metrics):  # type: ignore[misc]
-    """Flower's own shows the names of hosts and tasks without asking for the password."""
+    """Flower's /metrics, behind the password. Its own shows the names of hosts and tasks to anyone."""
 
     get = authenticated(Metrics.get)
 
 
 class _DiscreetInspector(Inspector):  # type: ignore[misc]
-    """For a broker on a socket, a worker gives the whole URL as the host's name, password and all."""
+    """Hides the broker's password. For a broker on a socket, a worker gives the whole URL as the host's name."""
 
     def _on_update(self, workername: str, method: str, response: Any) -> None:
         if method == "stats" and (broker := response.get("broker")):
@@ -43,7 +43,7 @@ class _DiscreetInspector(Inspector):  # type: ignore[misc]
 
 
 def run_flower(*, host: str, port: int, credentials: str | None, log_level: str) -> None:
-    """Flower is set up here and not through its command, which would also run any flowerconfig.py that it found."""
+    """Run Flower until a signal stops it. Flower's own command would also run any flowerconfig.py that it found."""
     if not credentials and not _is_loopback(host):
         raise UsageError(
             f"Flower would be open to anyone who reaches {host or 'this machine'}. "

@@ -41,7 +41,7 @@ class _JsonFormatter(logging.Formatter):
 
 
 def configure_logging(level: str, log_format: str | None = None) -> None:
-    """Without a format, the environment names it."""
+    """Send the log to standard error. Without `log_format`, the environment names the format."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter() if (log_format or environment.log_format()) == "json" else _TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

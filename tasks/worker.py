@@ -1,28 +1,40 @@
-"""Running a worker."""
+"""Running a worker: how its processes are set up, and told that it is stopping."""
 
+import gc
 import logging
 import os
+import signal
 import socket
 import time
 import warnings
+from contextlib import suppress
 from typing import Any
 
-from celery import signals
+from celery import current_app, signals
 from celery.exceptions import SecurityWarning
 
 from ..config import environment
+from ..connectors.registry import preload
+from ..engine.worker import turn
 from ..records.errors import Unavailable
 from ..store import database, migrations
-from . import defences, pool
+from ..store.sync_settings import delegate
+from . import defences
 from .app import app
+from .logs import configure_logging
 
 _STORE_RETRY_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
+# Rows are many small containers with no cycles; collecting as often as usual would take a third of the time.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
+_SECONDS_BETWEEN_FULL_COLLECTIONS = 3
+_LEAVE = signal.SIGUSR2
+_collected_at = time.monotonic()
 
 
 def run_worker(*, processes: int, log_level: str, log_format: str | None = None, requests: int | None = None) -> int:
-    """Returns the exit code, once a signal has stopped the worker."""
+    """Run a worker until a signal stops it, and return its exit code."""
     environment.required(environment.BROKER_URL)
     environment.lease_duration()
     if requests:
@@ -33,7 +45,7 @@ def run_worker(*, processes: int, log_level: str, log_format: str | None = None,
     defences.survive_bad_messages()
     if app.connection().transport.driver_type == "redis":
         defences.survive_bad_redis_entries()
-    pool.prepare_interpreter(log_level, log_format)
+    _prepare_interpreter(log_level, log_format)
     _wait_for_store(database.url())
 
     @signals.worker_ready.connect(weak=False)
@@ -52,7 +64,7 @@ def run_worker(*, processes: int, log_level: str, log_format: str | None = None,
         quiet=True,
         redirect_stdouts=False,
     )
-    signals.worker_shutting_down.connect(lambda **_: pool.tell_to_leave(worker.pool), weak=False)
+    signals.worker_shutting_down.connect(lambda **_: _tell_to_leave(worker.pool), weak=False)
     worker.start()
     return int(worker.exitcode or 0)
 
@@ -68,3 +80,34 @@ def _wait_for_store(url: str) -> None:
                 reported = str(error)
                 log.warning("store.unavailable", extra={"detail": reported})
             time.sleep(_STORE_RETRY_SECONDS)
+
+
+def _prepare_interpreter(log_level: str, log_format: str | None) -> None:
+    configure_logging(log_level, log_format)
+    preload()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.freeze()
+
+
+def _tell_to_leave(pool: Any) -> None:
+    for process_id in pool.info["processes"]:
+        with suppress(ProcessLookupError):
+            os.kill(process_id, _LEAVE)
+
+
+@signals.worker_process_init.connect
+def _set_up_process(**_: Any) -> None:
+    signal.signal(_LEAVE, lambda *_: turn.leave())
+    if not logging.getLogger().handlers:  # It was spawned, and has inherited nothing but the app's settings.
+        _prepare_interpreter(*current_app.conf.rowcall_logging)
+    with suppress(Unavailable):  # Then the first task loads them.
+        delegate()
+
+
+@signals.task_postrun.connect
+def _collect_garbage(**_: Any) -> None:
+    """Collect every few seconds. Each turn leaves cycles, which would otherwise pile up to tens of megabytes."""
+    global _collected_at
+    if time.monotonic() - _collected_at > _SECONDS_BETWEEN_FULL_COLLECTIONS:
+        gc.collect()
+        _collected_at = time.monotonic()

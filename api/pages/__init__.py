@@ -2,9 +2,9 @@
 
 from fastapi import FastAPI
 
-from . import actions, assets, signing_in, views
+from . import access, actions, assets, views
 
 
 def mount(app: FastAPI) -> None:
-    for router in (assets.router, signing_in.router, views.router, actions.router):
+    for router in (assets.router, access.router, views.router, actions.router):
         app.include_router(router, include_in_schema=False)

@@ -5,12 +5,11 @@ from fastapi import APIRouter, Request, Response
 from ...config.parameters import parse_assignment
 from ...records.errors import Conflict, UsageError
 from ...service import failures, overview, runs
+from ..bodies import Form
 from ..pool import Pool
+from .access import PageRoute, needs
 from .addresses import run_address, subject_of, sync_address
-from .forms import Form
 from .rendering import go_to, page
-from .routing import PageRoute
-from .visitors import needs
 
 router = APIRouter(route_class=PageRoute, dependencies=[needs("run")])
 

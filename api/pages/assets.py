@@ -15,7 +15,7 @@ router = APIRouter()
 
 
 def address(name: str) -> str:
-    """It changes with the content, so a browser may keep each file for good."""
+    """A static file's address. It changes with the content, so a browser may keep each file for good."""
     return f"/static/{name}?v={_VERSION}"
 
 

@@ -40,7 +40,7 @@ def where_rows_went(report: Report) -> list[Segment]:
 
 
 def columns(newest_first: Sequence[RunLine], slots: int) -> list[Column]:
-    """The newest run is at the right, and height is rows read."""
+    """One column for each run, with the newest at the right. Its height shows the rows read."""
     most = max((run.read for run in newest_first), default=0) or 1
     return [
         Column(run, slots - 1 - age, max(_LOWEST_COLUMN, round(_TALLEST_COLUMN * run.read / most)))

@@ -56,7 +56,7 @@ _templates.filters.update(
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
-    """With `every`, in seconds, the page keeps itself fresh."""
+    """Render a template. With `every`, the page refreshes itself after that many seconds."""
     usual = {
         "about": None,
         "every": None,

@@ -8,10 +8,9 @@ from fastapi import APIRouter, Query, Request, Response
 from ...service import failures, overview, reports
 from ..pool import Pool
 from . import charts
+from .access import PageRoute, needs
 from .addresses import subject_of
 from .rendering import page
-from .routing import PageRoute
-from .visitors import needs
 
 _LIVE_SECONDS = 1
 _CALM_SECONDS = 10
@@ -44,8 +43,8 @@ def sync_page(request: Request, pool: Pool, before: _Number = None, discarded: _
         runs=runs,
         discarded=discarded,
         every=_CALM_SECONDS if before is None else None,
-        first=before is not None and _turned(request),
-        next=runs.has_more and _turned(request, before=runs.items[-1].id),
+        first=before is not None and _list_address(request),
+        next=runs.has_more and _list_address(request, before=runs.items[-1].id),
     )
 
 
@@ -88,9 +87,9 @@ def failed_records_page(
         reasons=reasons,
         reason=reason,
         page=found,
-        first=after is not None and _turned(request, reason=reason),
+        first=after is not None and _list_address(request, reason=reason),
         next=found.has_more
-        and _turned(request, reason=reason, scope=found.items[-1].scope, after=found.items[-1].place),
+        and _list_address(request, reason=reason, scope=found.items[-1].scope, after=found.items[-1].place),
     )
 
 
@@ -106,11 +105,11 @@ def dead_letters_page(request: Request, pool: Pool, after: _Number = None) -> Re
         about=about,
         summary=summary,
         page=found,
-        first=after is not None and _turned(request),
-        next=found.has_more and _turned(request, after=found.items[-1]["id"]),
+        first=after is not None and _list_address(request),
+        next=found.has_more and _list_address(request, after=found.items[-1]["id"]),
     )
 
 
-def _turned(request: Request, **place: str | int) -> str:
-    """Another page of the same list."""
-    return f"{quote(request.scope['path'])}?{urlencode({name: at for name, at in place.items() if at != ''})}"
+def _list_address(request: Request, **query: str | int) -> str:
+    """The address of another page of the same list."""
+    return f"{quote(request.scope['path'])}?{urlencode({name: v for name, v in query.items() if v != ''})}"

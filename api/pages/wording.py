@@ -22,7 +22,7 @@ def number(value: int) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """Never rounded to none or to all."""
+    """A percentage, which is never rounded to 0% or to 100%."""
     percent = 100 * part / whole
     if 0 < percent < 0.1:
         return "<0.1%"
@@ -60,7 +60,7 @@ def clipped(text: str) -> str:
 
 
 def with_code(message: str) -> Markup:
-    """Rowcall's messages put names and commands between backticks."""
+    """The message as HTML, with what stands between backticks as code."""
     parts = message.split("`")
     if len(parts) % 2 == 0:
         return escape(message)

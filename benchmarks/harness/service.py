@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from statistics import median
 
-from rowcall.service import page_tokens
+from rowcall.service import listings
 from support.api import Api, running_api
 from support.project import Project
 
@@ -76,7 +76,7 @@ def failed_pages(lab: Lab, api: Api, scale: float) -> Iterator[Reading]:
     for count in (1000, max(1000, round(1_000_000 * scale))):
         run = _run_with_failures(lab, api, count)
         for where, after in (("first", 0), ("last", run["last"] - _PAGE)):
-            token = page_tokens.write(f"failed records of {run['id']}", run["generation"], after)
+            token = listings.write_token(f"failed records of {run['id']}", run["generation"], after)
             seconds = _page_seconds(api, f"/v1/runs/{run['job_run_id']}/failed-records?page_size={_PAGE}", token)
             yield Figure(f"{where} page of {count:,} failed records", "{:.1f} ms"), seconds * 1000
         lab.cluster.store.query("TRUNCATE sync_failed_records")

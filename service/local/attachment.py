@@ -1,18 +1,21 @@
-"""A command's hold on the local stack."""
+"""A command's hold on the local stack: reaching the home's supervisor, or starting one."""
 
 import os
 import selectors
 import socket
+import subprocess
+import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from ...records.errors import RunFailed, Unavailable, UsageError
-from .home import Home
-from .launch import connect, launch
-from .locks import take_lock
+from .binaries import find_postgres
+from .home import Home, take_lock
 from .messages import LocalStack, Request, receive, send
+from .sockets import SocketFolder
 
 JOIN_SECONDS = 120
 RETRY_SECONDS = 0.02
@@ -64,7 +67,7 @@ class Attachment:
         self._stream = connection.makefile("rb", buffering=0)  # Unbuffered, so that `failure` can see what is unread.
 
     def ask(self, request: Request) -> LocalStack | None:
-        """None if the supervisor went away without an answer."""
+        """Send the request, and return the stack. None if the supervisor went away without an answer."""
         try:
             send(self._connection, request)
             answer = receive(self._stream)
@@ -88,7 +91,7 @@ class Attachment:
         return reason if isinstance(reason, Unavailable) else _supervisor_lost(self._home)
 
     def leave(self) -> None:
-        """The supervisor closes the connection at once if the stack stays, and otherwise by exiting."""
+        """Let go, and wait for the supervisor to close the connection: at once if the stack stays, else by exiting."""
         try:
             with suppress(OSError):
                 self._connection.shutdown(socket.SHUT_WR)
@@ -106,9 +109,9 @@ def _join(home: Home, request: Request) -> tuple[Attachment, LocalStack]:
     while time.monotonic() < deadline:
         if lock := take_lock(home.lock("supervisor")):
             with lock:
-                connection: socket.socket | None = launch(home, lock)
+                connection: socket.socket | None = _launch(home, lock)
         else:
-            connection = connect(home)
+            connection = _connect(home)
         if connection:
             attachment = Attachment(home, connection)
             if stack := attachment.ask(request):
@@ -127,3 +130,42 @@ def _supervisor_lost(home: Home) -> Unavailable:
         "The local stack's supervisor ended unexpectedly. Run the command again to carry on. "
         f"The log is {home.log('supervisor')}."
     )
+
+
+def _connect(home: Home) -> socket.socket | None:
+    """A connection to the running supervisor, if there is one."""
+    if sockets := SocketFolder.recall(home):
+        connection = socket.socket(socket.AF_UNIX)
+        with suppress(OSError):
+            connection.connect(str(sockets.supervisor))
+            if sockets.is_private():  # The request holds secrets.
+                connection.settimeout(None)
+                return connection
+        connection.close()
+    return None
+
+
+def _launch(home: Home, lock: BinaryIO) -> socket.socket:
+    """Start a supervisor that inherits `lock`, and return a connection to it.
+
+    The connection is made first, so the supervisor never has to guess whether its first command is still to come.
+    """
+    programs = find_postgres(home)
+    sockets = SocketFolder.create(home)
+    with socket.socket(socket.AF_UNIX) as listener, home.log("supervisor").open("ab") as log:
+        listener.bind(str(sockets.supervisor))
+        listener.listen(socket.SOMAXCONN)
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(str(sockets.supervisor))
+        connection.settimeout(None)
+        arguments = [str(argument) for argument in (home.path, sockets.path, programs, listener.fileno())]
+        subprocess.run(
+            [sys.executable, "-P", "-m", f"{__package__}.supervisor", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=(lock.fileno(), listener.fileno()),
+            start_new_session=True,
+            check=False,  # A failure shows as a connection that closes unanswered.
+        )
+    return connection

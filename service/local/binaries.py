@@ -1,15 +1,16 @@
 """Finding a Postgres that can open the home's data: an installed one, else one from conda-forge."""
 
+import importlib.util
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from ...records.errors import Unavailable
-from . import conda_forge
 from .account import Account, postgres_account
-from .home import Home
+from .home import Home, take_lock
 
 OLDEST_POSTGRES = 14
 
@@ -22,6 +23,9 @@ POSTGRES_FOLDERS = (
     "home/linuxbrew/.linuxbrew/opt/postgresql*/bin",
     "Applications/Postgres.app/Contents/Versions/*/bin",
 )
+CONDA_CHANNEL = "conda-forge"
+DEFAULT_POSTGRES = 17
+DOWNLOAD_SECONDS = 900
 
 
 def find_postgres(home: Home) -> Path:
@@ -31,8 +35,8 @@ def find_postgres(home: Home) -> Path:
     for folder in _installed():
         if _fits(folder, needed, account):
             return folder
-    if conda_forge.can_supply(needed):
-        folder = conda_forge.supply(home, needed)
+    if _can_download(needed):
+        folder = _downloaded(home, needed)
         if _fits(folder, needed, account):
             return folder
     raise Unavailable(_how_to_get(home, needed))
@@ -81,3 +85,55 @@ def _how_to_get(home: Home, needed: int | None) -> str:
         f"postgresql`, `dnf install postgresql-server` or `brew install postgresql@17`), or {extra}. "
         "To use servers of your own, set ROWCALL_DATABASE_URL and ROWCALL_BROKER_URL."
     )
+
+
+def _can_download(major: int | None) -> bool:
+    return _marker(_prefix(major)).exists() or importlib.util.find_spec("rattler") is not None
+
+
+def _downloaded(home: Home, major: int | None) -> Path:
+    """The folder of conda-forge's Postgres programs, which are downloaded once for each user."""
+    prefix = _prefix(major)
+    if not _marker(prefix).exists():
+        print(f"No suitable Postgres is installed, so Rowcall is downloading one to {prefix}.", file=sys.stderr)
+        _download(home, prefix, major or DEFAULT_POSTGRES)
+    # The interpreter can crash as py-rattler unloads, so the marker is the verdict and not the exit status.
+    if not _marker(prefix).exists():
+        raise Unavailable(
+            f"Postgres {major or DEFAULT_POSTGRES} could not be downloaded from conda-forge. Check the network, or "
+            f"install it with the system's package manager. The log is {home.log('download')}."
+        )
+    return prefix / "bin"
+
+
+def _download(home: Home, prefix: Path, major: int) -> None:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    prefix.parent.chmod(0o755)
+    if lock := take_lock(prefix.with_suffix(".lock"), wait_seconds=DOWNLOAD_SECONDS):
+        with lock, home.log("download").open("wb") as log:
+            if not _marker(prefix).exists():  # Another home may have fetched it during the wait.
+                arguments = [CONDA_CHANNEL, f"postgresql {major}.*", str(prefix), str(_marker(prefix))]
+                subprocess.run(
+                    [sys.executable, "-P", "-m", f"{__package__}.conda_install", *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock.fileno()],
+                    umask=0o022,
+                    check=False,
+                )
+
+
+def cache_folder() -> Path:
+    # Root's home is closed to the account that runs Postgres.
+    if os.geteuid() == 0:
+        return Path("/var/cache/rowcall")
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "rowcall"
+
+
+def _prefix(major: int | None) -> Path:
+    return cache_folder() / f"postgresql-{major or DEFAULT_POSTGRES}"
+
+
+def _marker(prefix: Path) -> Path:
+    return prefix / "complete"

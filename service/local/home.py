@@ -1,12 +1,20 @@
-"""Where the stack keeps its files."""
+"""The stack's home folder, and the locks, logs and secret key that it holds."""
 
+import fcntl
 import os
+import secrets
+import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from ...records.errors import Unavailable
+
+POLL_SECONDS = 0.005
+MAX_LOG_BYTES = 5 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -55,3 +63,52 @@ class Home:
 
 def _is_mine(path: Path) -> bool:
     return path.stat().st_uid == os.geteuid()
+
+
+def take_lock(path: Path, *, wait_seconds: float = 0) -> BinaryIO | None:
+    """The open file that holds the lock, or None if others still hold it after the wait.
+
+    A child can inherit the lock, and the kernel frees it when the last holder dies, however it dies.
+    """
+    deadline = time.monotonic() + wait_seconds
+    file = path.open("ab")
+    while True:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                file.close()
+                return None
+            time.sleep(POLL_SECONDS)
+        else:
+            return file
+
+
+def trim_logs(home: Home) -> None:
+    with suppress(OSError):  # A full disk or a deleted log is no reason to stop.
+        for log in home.stack.glob("*.log"):
+            _trim(log)
+
+
+def _trim(log: Path) -> None:
+    """Move the end of a full log to NAME.log.1. The file is emptied and not renamed, as its writers keep it open."""
+    size = log.stat().st_size
+    if size > MAX_LOG_BYTES:
+        with log.open("r+b") as file:
+            file.seek(size - MAX_LOG_BYTES)
+            tail = file.read()
+            file.truncate(0)
+        log.with_suffix(".log.1").write_bytes(tail[-MAX_LOG_BYTES:])
+
+
+def secret_key(home: Home) -> str:
+    """The key under which the stack's worker stores granted tokens. Only the home's one supervisor calls this."""
+    path = home.stack / "secret.key"
+    with home.being_set_up():
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=home.stack, delete=False) as draft:  # Its mode is 0600.
+                draft.write(secrets.token_hex(32) + "\n")
+                draft.flush()
+                os.fsync(draft.fileno())
+            Path(draft.name).replace(path)
+        return path.read_text().strip()

@@ -1,20 +1,36 @@
-"""The servers of one home, started and stopped together."""
+"""The servers of one home, started and stopped together: Postgres, the broker and the Celery worker."""
 
+import os
+import shutil
+import sys
+import time
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ...config.environment import SECRET_KEY
 from ...records.errors import UsageError
-from .broker import Redis, file_broker_url, find_redis
-from .home import Home
+from .binaries import version_of
+from .home import Home, secret_key
 from .messages import LocalStack, Request
 from .postgres import Postgres
+from .processes import Child, Node, Server
 from .sockets import SocketFolder
-from .worker import Worker
 
-if TYPE_CHECKING:
-    from .live_runs import LiveRuns
+OLDEST_REDIS = (6, 2)  # kombu's recovery sweep uses ZRANGE ... BYSCORE.
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+# No sync names these, yet they decide where its requests go and whom they trust.
+NETWORK_VARIABLES = (
+    *_PROXY_VARIABLES,
+    *(name.lower() for name in _PROXY_VARIABLES),
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+)
+STORE_PATIENCE_SECONDS = 60
+NOTIFYING_PATIENCE = timedelta(seconds=30)  # What is unsent by then waits in the outbox for the next worker.
 
 
 class Stack:
@@ -23,6 +39,7 @@ class Stack:
         self._sockets = sockets
         self._postgres = Postgres(home, sockets, postgres_programs)
         self._urls = self._postgres.urls
+        self._live_runs = LiveRuns(self._urls.database_url)
         self._redis: Redis | None = None
         self._worker: Worker | None = None
 
@@ -40,19 +57,13 @@ class Stack:
                 server.keep_up()
 
     def is_working(self) -> bool:
-        """Without a worker a live run gets no further, so it is no reason to stay."""
+        """Whether there is a worker and a live run. A run without a worker gets no further, so it does not count."""
         return self._worker is not None and self._live_runs.exist()
 
     def stop(self) -> None:
         for server in (self._worker, self._redis, self._postgres):
             if server:
                 server.stop()
-
-    @cached_property
-    def _live_runs(self) -> "LiveRuns":
-        from .live_runs import LiveRuns  # psycopg is slow to import, and the servers should start first.
-
-        return LiveRuns(self._postgres.urls.database_url)
 
     def _provide_worker(self, request: Request, *, worker_is_awaited: bool) -> None:
         if self._worker:
@@ -70,3 +81,88 @@ class Stack:
         broker_url = self._redis.url if self._redis else file_broker_url(self._sockets)
         self._urls = replace(self._urls, broker_url=broker_url)
         self._worker = Worker(self._home, request, self._urls, self._sockets.path)
+
+
+class Redis(Server):
+    name = "redis"
+
+    def __init__(self, home: Home, sockets: SocketFolder, program: Path) -> None:
+        super().__init__(home)
+        self._program = program
+        self._socket = sockets.path / "redis"
+        self.url = f"redis+socket://{self._socket}"
+
+    def launch(self) -> Child:
+        # Messages only wake workers, so nothing is saved. Redis then never forks, and the fork bug is no concern.
+        settings = {
+            "port": "0",
+            "unixsocket": str(self._socket),
+            "unixsocketperm": "600",
+            "dir": str(self._socket.parent),
+            "save": "",
+            "ignore-warnings": "ARM64-COW-BUG",
+        }
+        script = "".join(f'{name} "{value}"\n' for name, value in settings.items())
+        return Child(self.home, self.name, [self._program, "-"], environment={}, script=script.encode())
+
+
+def find_redis(home: Home, sockets: SocketFolder, environment: Mapping[str, str]) -> Redis | None:
+    found = shutil.which("redis-server", path=environment.get("PATH"))
+    if found and version_of(Path(found), {}) >= OLDEST_REDIS:
+        return Redis(home, sockets, Path(found))
+    return None
+
+
+def file_broker_url(sockets: SocketFolder) -> str:
+    """The broker for a machine without Redis: kombu's file transport, which needs no server."""
+    folder = sockets.path / "messages"
+    folder.mkdir(exist_ok=True)
+    return f"filesystem://{folder}"
+
+
+class Worker(Node):
+    def __init__(self, home: Home, request: Request, stack: LocalStack, scratch: Path) -> None:
+        """A killed worker cannot remove its temporary files, so they go in `scratch`, which the stack removes."""
+        environment = request.environment | stack.variables() | {"TMPDIR": str(scratch), SECRET_KEY: secret_key(home)}
+        super().__init__(home, "worker", worker_arguments(), environment, request.directory)
+        self._request = request
+        self._stack = stack
+
+    def differing_variables(self, request: Request) -> list[str]:
+        """The variables in which this worker's environment does not suit a later command."""
+        names = {*request.variables, *NETWORK_VARIABLES}.difference(self._stack.variables())
+        return sorted(name for name in names if request.environment.get(name) != self._request.environment.get(name))
+
+
+def worker_arguments() -> list[str]:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return ["worker", "--processes", str(min(max(cores, 2), 8))]
+
+
+class LiveRuns:
+    """Asks the store whether a run, or its notification, still needs the stack."""
+
+    def __init__(self, database_url: str) -> None:
+        self._database_url = database_url
+        self._failing_since: float | None = None
+
+    def exist(self) -> bool:
+        """Whether there is one. A store that gives no answer is taken to hold a live run, but not for ever."""
+        # Imported late: psycopg is slow to import, and the servers should start first.
+        import psycopg
+
+        from ...store.notifications import any_younger_than
+        from ...store.runs import any_live
+
+        try:
+            with psycopg.connect(
+                self._database_url, autocommit=True, connect_timeout=5, options="-c statement_timeout=5s"
+            ) as conn:
+                live = any_live(conn) or any_younger_than(conn, NOTIFYING_PATIENCE)
+        except psycopg.errors.UndefinedTable:
+            live = False
+        except psycopg.Error:
+            self._failing_since = self._failing_since or time.monotonic()
+            return time.monotonic() - self._failing_since < STORE_PATIENCE_SECONDS
+        self._failing_since = None
+        return live

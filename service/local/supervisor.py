@@ -1,13 +1,15 @@
 """The one process that owns a home's stack: it admits commands, and stops when nothing needs it."""
 
 import logging
+import os
 import selectors
 import signal
 import socket
+import sys
+from pathlib import Path
 
 from ...records.errors import Unavailable, UsageError
-from .home import Home
-from .logs import trim_logs
+from .home import Home, trim_logs
 from .messages import Request, receive, send
 from .sockets import SocketFolder
 from .stack import Stack
@@ -63,7 +65,7 @@ class Supervisor:
         raise Unavailable("The local stack was stopped by a signal. Run the command again to carry on.")
 
     def _note_departures(self) -> None:
-        """A command says nothing after its request, so a readable connection is a closed one."""
+        """Find the commands that have left. They say nothing after a request, so a readable connection is closed."""
         readable = {key.fileobj for key, _ in self._selector.select(0)}
         for connection in self._attached.keys() & readable:
             self._selector.unregister(connection)
@@ -104,3 +106,22 @@ class Supervisor:
 
     def _on_signal(self, *_: object) -> None:
         self._told_to_stop = True
+
+
+def main(home_path: str, sockets_path: str, postgres_programs: str, listener: str) -> None:
+    """The program that a command starts: `python -m … HOME SOCKETS POSTGRES_PROGRAMS LISTENER`."""
+    # The parent exits, so the supervisor is nobody's child: a long-lived caller has nothing to reap.
+    if os.fork():
+        os._exit(0)
+    os.chdir("/")
+    for name in [name for name in os.environ if name.startswith("PG")]:
+        del os.environ[name]  # libpq would apply them to the supervisor's own connections.
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s [%(process)d] %(levelname)s %(message)s")
+    home, sockets = Home(Path(home_path)), SocketFolder(Path(sockets_path))
+    stack = Stack(home, sockets, Path(postgres_programs))
+    Supervisor(home, sockets, stack, socket.socket(fileno=int(listener))).run()
+    os._exit(0)  # A command is waiting for this, and tidying the interpreter only takes time.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

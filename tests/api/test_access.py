@@ -6,7 +6,7 @@ import re
 import pytest
 from fastapi.routing import iter_route_contexts
 
-from rowcall.api.app import create_app
+from rowcall.api.server import create_app
 from support.api import ROLES, Client, refusal, status_of_unfinished
 
 OPEN = {"/healthz", "/openapi.json", "/static/{name}", "/sign-in", "/sign-out"}

@@ -3,7 +3,8 @@
 import json
 
 from rowcall.connectors.testing import Reply
-from rowcall.service import settings, stores
+from rowcall.service import stores
+from rowcall.store import operator_settings
 
 WORDS = "jane.doe@example.com is on the do-not-call list"
 
@@ -28,7 +29,7 @@ def define_to_http(project, source, server, *, destination=None, **sync_keys):
 def set_settings(store, **values):
     with stores.connect(store.url) as conn:
         for name, text in values.items():
-            settings.change(conn, name, text)
+            operator_settings.change(conn, name, text)
 
 
 def listed_failures(project, *subject):

@@ -14,7 +14,7 @@ import pytest
 import yaml
 from psycopg.conninfo import conninfo_to_dict
 
-from rowcall.service.local.ports import free_ports
+from rowcall.service.up import free_ports
 from support.api import Client
 from support.flower import live_workers, wait_for_a_run, wait_for_workers
 from support.paths import ROOT

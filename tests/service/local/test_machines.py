@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from rowcall.records.errors import Unavailable
-from rowcall.service.local import attach, binaries, conda_forge
+from rowcall.service.local import attach, binaries
 from rowcall.service.local.home import Home
 from support.cluster import ROWCALL
 from support.local import programs_without_redis
@@ -125,7 +125,7 @@ def test_a_home_that_cannot_be_made_is_reported(local):
 def download_cache(monkeypatch):
     """In a folder that Postgres's account can enter, unlike pytest's own."""
     with tempfile.TemporaryDirectory() as name:
-        monkeypatch.setattr(conda_forge, "cache_folder", lambda: Path(name))
+        monkeypatch.setattr(binaries, "cache_folder", lambda: Path(name))
         yield Path(name)
 
 
@@ -161,7 +161,7 @@ def test_data_of_a_postgres_that_is_gone_is_named_and_kept(local, download_cache
 
 def test_the_local_extra_downloads_postgres_once(local, hidden_postgres, tmp_path, monkeypatch):
     channel = channel_with_postgres(tmp_path / "channel", hidden_postgres)
-    monkeypatch.setattr(conda_forge, "CHANNEL", channel.as_uri())
+    monkeypatch.setattr(binaries, "CONDA_CHANNEL", channel.as_uri())
 
     with attach(local.home, worker=False) as stack:
         assert Database(stack.warehouse_url).query("SELECT 1 AS one") == [{"one": 1}]
@@ -172,7 +172,7 @@ def test_the_local_extra_downloads_postgres_once(local, hidden_postgres, tmp_pat
 
 
 def test_a_failed_download_is_reported_with_its_log(local, hidden_postgres, tmp_path, monkeypatch):
-    monkeypatch.setattr(conda_forge, "CHANNEL", (tmp_path / "no channel").as_uri())
+    monkeypatch.setattr(binaries, "CONDA_CHANNEL", (tmp_path / "no channel").as_uri())
 
     with pytest.raises(Unavailable, match=r"download\.log"), attach(local.home, worker=False):
         pass
@@ -180,7 +180,7 @@ def test_a_failed_download_is_reported_with_its_log(local, hidden_postgres, tmp_
 
 def channel_with_postgres(channel, installed):
     """A conda channel on disk with one package, whose programs call the installed ones."""
-    index = {"name": "postgresql", "version": f"{conda_forge.DEFAULT_MAJOR}.0", "build": "0", "build_number": 0}
+    index = {"name": "postgresql", "version": f"{binaries.DEFAULT_POSTGRES}.0", "build": "0", "build_number": 0}
     index |= {"subdir": "noarch", "noarch": "generic", "depends": []}
     programs = {f"bin/{name}": f'#!/bin/sh\nexec {installed / name} "$@"\n' for name in ("initdb", "postgres")}
     files = programs | {"info/index.json": json.dumps(index), "info/files": "\n".join(programs)}

@@ -8,7 +8,7 @@ import pytest
 
 from rowcall.records.errors import Unavailable
 from rowcall.service.local import attach
-from rowcall.service.local.logs import MAX_LOG_BYTES
+from rowcall.service.local.home import MAX_LOG_BYTES
 from support.postgres import Database
 from support.processes import PATIENCE_SECONDS, wait_until
 

@@ -28,7 +28,7 @@ from rowcall.records import poison, redaction
 from rowcall.records.columns import decoded
 from rowcall.records.errors import PermanentError, UsageError
 from rowcall.records.rows import parse_json, to_json
-from rowcall.service import ingest, page_tokens, projects
+from rowcall.service import ingest, listings, projects
 from support.file_source import Folder
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -242,10 +242,10 @@ def singer_line(text):
         assert isinstance(Stream(set()).take(text.encode()), dict | None)
 
 
-@target([*"Aa-_=+/ "], page_tokens.write("runs", 1, 2))
+@target([*"Aa-_=+/ "], listings.write_token("runs", 1, 2))
 def page_token(text):
     with suppress(UsageError):
-        assert page_tokens.read("runs", text, 2) == (1, 2)
+        assert listings.read_token("runs", text, 2) == (1, 2)
 
 
 @target([*"*/,-#LW ", "MON", "FEB"], "*/15 0-6 1,31 * MON", "0 0 L 2 5#5", "0 0 * * 5L")

@@ -1,8 +1,13 @@
-"""A process of the stack, which cannot outlive the supervisor or run beside its own predecessor."""
+"""The stack's processes. None can outlive the supervisor, or run beside its own predecessor."""
 
+import logging
 import os
 import signal
 import subprocess
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +15,13 @@ from typing import BinaryIO
 
 from ...records.errors import Unavailable
 from .account import Account
-from .home import Home
-from .locks import take_lock
+from .home import Home, take_lock
 
 PREDECESSOR_SECONDS = 30
 STOP_SECONDS = 60
+log = logging.getLogger(__name__)
+MAX_DEATHS = 10
+DEATH_WINDOW_SECONDS = 300
 
 
 def outlast_predecessor(home: Home, name: str) -> BinaryIO:
@@ -101,3 +108,69 @@ class Child:
     def _signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group that holds only zombies.
             os.killpg(self._leader.pid, number)
+
+
+class Server(ABC):
+    """A long-lived process that is started again when it dies, a bounded number of times."""
+
+    name: str
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self._child: Child | None = None
+        self._deaths: deque[float] = deque(maxlen=MAX_DEATHS)
+
+    @abstractmethod
+    def launch(self) -> Child:
+        """Start the process, without waiting for it to be ready."""
+
+    def is_running(self) -> bool:
+        return self._child is not None and self._child.is_running()
+
+    def keep_up(self) -> None:
+        if self.is_running():
+            return
+        if self._child:
+            self.stop()
+            self._count_death()
+        self._child = self.launch()
+        log.info("%s.started", self.name)
+
+    def stop(self) -> None:
+        if self._child:
+            self._child.stop()
+            self._child = None
+
+    def _count_death(self) -> None:
+        log.info("%s.died", self.name)
+        self._deaths.append(time.monotonic())
+        if len(self._deaths) == MAX_DEATHS and self._deaths[-1] - self._deaths[0] < DEATH_WINDOW_SECONDS:
+            raise Unavailable(
+                f"The local stack's {self.name} process ended {MAX_DEATHS} times, so the stack has stopped. "
+                f"Mend the cause shown in {self.home.log(self.name)}, and try again."
+            )
+
+
+class Node(Server):
+    """One of Rowcall's own long-lived commands: a worker, beat, the API or Flower.
+
+    It is stopped by SIGKILL: every fact is in the store, and a live run resumes from its checkpoint.
+    """
+
+    def __init__(
+        self, home: Home, name: str, arguments: Sequence[str], environment: Mapping[str, str], directory: str
+    ) -> None:
+        super().__init__(home)
+        self.name = name
+        self._arguments = arguments
+        self._environment = environment
+        self._directory = directory
+
+    def launch(self) -> Child:
+        return Child(
+            self.home,
+            self.name,
+            [sys.executable, "-P", "-m", "rowcall", *self._arguments],
+            environment=self._environment,
+            directory=self._directory if Path(self._directory).is_dir() else "/",
+        )
