@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import msgspec
 
@@ -14,11 +14,6 @@ from .modes import Mode
 from .schedules import check_schedule, check_timezone
 
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-
-_ADDRESS_KEYS = (
-    *("url", "path", "params", "body", "table", "query", "variables", "index", "object", "base", "view", "filter"),
-    *("spreadsheet", "sheet", "function", "command", "stream", "config", "id_property"),
-)
 
 EndedStatus = Literal["completed", "completed_with_failures", "failed", "cancelled"]
 
@@ -150,7 +145,10 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
 
 
 class EndpointSettings(Settings, frozen=True):
-    """The keys of one type of source or destination."""
+    """The keys of one type of source or destination. Each connector subclasses this, and overrides what applies."""
+
+    # The keys that say which rows these are, such as `url` and `table`, unlike those that say how to move them.
+    address_keys: ClassVar[tuple[str, ...]]
 
     def check_against(self, sync: SyncOptions) -> None:
         """Raise ValueError where these settings cannot serve that sync."""
@@ -159,7 +157,7 @@ class EndpointSettings(Settings, frozen=True):
         """Raise ValueError where a run's parameters cannot be used."""
 
     def parameters_used(self) -> set[str]:
-        """The names, declared or not, that a run's parameters could fill in."""
+        """The names of the parameters that these settings refer to, whether or not the sync declares them."""
         return set()
 
     def implied_key(self) -> tuple[str, ...]:
@@ -167,8 +165,11 @@ class EndpointSettings(Settings, frozen=True):
         return ()
 
     def address(self) -> dict[str, Any]:
-        """The settings that say which rows these are. What a sync remembers starts afresh when they change."""
-        return {name: value for name, value in msgspec.to_builtins(self).items() if name in _ADDRESS_KEYS}
+        """The values of `address_keys`, without those left at their defaults.
+
+        Its hash names a sync's marks and key sets, so a change to it makes the sync start afresh.
+        """
+        return {name: value for name, value in msgspec.to_builtins(self).items() if name in self.address_keys}
 
     def takes_one_writer(self) -> bool:
         """Whether this destination must be given one batch at a time, across all workers."""

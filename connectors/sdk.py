@@ -2,7 +2,7 @@
 
 from ..config.changes import Incremental
 from ..config.fields import HttpUrl, JsonPath, Positive, Settings, Text
-from ..config.sync import EndpointSettings, SyncOptions
+from ..config.sync import SyncOptions
 from ..records.columns import Columns
 from ..records.destinations import (
     Clearing,
@@ -23,6 +23,7 @@ from .context import Context
 from .registry import Connector
 from .shared.http.client import HttpClient
 from .shared.http.settings import ClientSettings
+from .shared.settings import PluginSettings as EndpointSettings
 
 __all__ = [
     "Batch",

@@ -6,8 +6,8 @@ from typing import Any
 from ...config.changes import Incremental
 from ...config.fields import HttpUrl, Positive, Rate, Text
 from ...config.sync import PARAMETER_NAME, SyncOptions
-from ..shared.http.settings import PLACEHOLDER, ClientSettings
-from ..shared.match_settings import check_matching
+from ..shared.http.settings import ClientSettings
+from ..shared.settings import PLACEHOLDER, check_matching
 
 # Braces name fields in a formula, so a parameter is `:name`. Texts and fields are matched only to be passed over.
 FORMULA_PART = re.compile(
@@ -30,6 +30,7 @@ class AirtableSourceSettings(AirtableSettings, frozen=True, kw_only=True):
     fields: tuple[Text, ...] = ()
     filter: Text | None = None
     page_size: Positive = 1000
+    address_keys = ("url", "base", "table", "view", "filter")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +66,7 @@ class AirtableSourceSettings(AirtableSettings, frozen=True, kw_only=True):
 class AirtableDestinationSettings(AirtableSettings, frozen=True, kw_only=True):
     id_property: Text | None = None
     typecast: bool = False
+    address_keys = ("url", "base", "table", "id_property")
 
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)

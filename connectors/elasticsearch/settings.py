@@ -12,7 +12,8 @@ from ...config.fields import Positive, Text
 from ...config.references import strings_in
 from ...config.sync import SyncOptions
 from ...records.rows import Scalar
-from ..shared.http.settings import PLACEHOLDER, ClientSettings
+from ..shared.http.settings import ClientSettings
+from ..shared.settings import PLACEHOLDER, check_declared
 
 _PART_OF_A_NAME = re.compile(r"(?![-_.]*$|[-_+])[^*,:<>/\\?\"|#\s]+")
 _KEYS_OF_A_SEARCH = {"query", "size", "from", "sort", "_source", "aggs", "collapse", "terminate_after", "timeout"}
@@ -28,9 +29,7 @@ class ElasticsearchSettings(ClientSettings, frozen=True, kw_only=True):
 
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)
-        for name in PLACEHOLDER.findall(self.index):
-            if name not in sync.parameters:
-                raise ValueError(f"uses {{{name}}}, which is not declared under `parameters`")
+        check_declared(PLACEHOLDER.findall(self.index), sync)
 
     def check_parameters(self, parameters: dict[str, Scalar]) -> None:
         super().check_parameters(parameters)
@@ -46,6 +45,7 @@ class ElasticsearchSourceSettings(ElasticsearchSettings, frozen=True, kw_only=Tr
     query: dict[str, Any] = {}
     page_size: Positive = 1000
     keep_alive: timedelta = timedelta(minutes=10)
+    address_keys = ("url", "index", "query")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,6 +77,7 @@ class ElasticsearchSourceSettings(ElasticsearchSettings, frozen=True, kw_only=Tr
 class ElasticsearchDestinationSettings(ElasticsearchSettings, frozen=True, kw_only=True):
     id_property: Text | None = None
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 500
+    address_keys = ("url", "index", "id_property")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,8 +17,8 @@ from ...config.project import Side
 from ...records.errors import ErrorCode, PermanentError, SyncError, TransientError
 from ..context import Context
 from ..shared.arrow import prefer_system_allocator
-from ..shared.http.settings import PLACEHOLDER
 from ..shared.http.templates import as_text
+from ..shared.settings import PLACEHOLDER
 from .settings import FileSettings
 
 _EXTRAS = {"parquet": ("pyarrow", "Parquet"), "s3": ("s3fs", "S3"), "xlsx": ("openpyxl", "xlsx")}

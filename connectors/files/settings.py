@@ -12,7 +12,7 @@ from ...config.changes import Incremental
 from ...config.fields import Text, checked
 from ...config.sync import EndpointSettings, SyncOptions
 from ...records.rows import Scalar
-from ..shared.http.settings import PLACEHOLDER
+from ..shared.settings import PLACEHOLDER
 
 # Separators, glob characters, fsspec's `::` between chained URLs, and what starts a URL's query or its host.
 _STEERS_A_PATH = re.compile(r"[/\\*?\[\]#@\x00-\x1f]|::|^:|:$|^\.*$")
@@ -76,6 +76,7 @@ class FileSourceSettings(FileSettings, frozen=True, kw_only=True):
     decimal: str | None = None
     thousands: str | None = None
     date_format: Annotated[str, checked(_check_date_format)] | None = None
+    address_keys = ("path", "sheet")
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -122,6 +123,7 @@ def check_scheme(path: str) -> None:
 class FileDestinationSettings(FileSettings, frozen=True, kw_only=True):
     format: FormatName | None = None
     spreadsheet_safe: bool = True
+    address_keys = ("path",)
 
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)

@@ -8,7 +8,7 @@ import msgspec
 from ...config.fields import HttpUrl, Positive, Rate, Text, checked
 from ...config.sync import SyncOptions
 from ..shared.http.settings import ClientSettings
-from ..shared.match_settings import check_matching
+from ..shared.settings import check_matching
 
 _SCOPE = "https://www.googleapis.com/auth/spreadsheets"
 _SPREADSHEET = re.compile(r"([\w-]+)|https?://[^/]+/(?:[^?#]*/)?spreadsheets/(?:u/\d+/)?d/(?!e/)([\w-]+)(?:[/?#].*)?")
@@ -35,6 +35,7 @@ class GoogleSheetsSettings(ClientSettings, frozen=True, kw_only=True):
     rate_limit: Rate | None = "60/m"
     spreadsheet: Annotated[str, checked(_check_spreadsheet)]
     sheet: Text | None = None
+    address_keys = ("url", "spreadsheet", "sheet")
 
     def default_scopes(self) -> tuple[str, ...]:
         return (_SCOPE,)

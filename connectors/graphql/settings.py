@@ -55,6 +55,7 @@ class GraphqlSourceSettings(ClientSettings, frozen=True, kw_only=True):
     variables: dict[str, Any] = {}
     page_size: Positive = 1000
     total_is_estimate: bool = False
+    address_keys = ("url", "query", "variables")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -77,6 +77,7 @@ class HttpSourceSettings(HttpSettings, frozen=True, kw_only=True):
     total_is_estimate: bool = False
     result_cap: Positive | None = None
     error_when: JsonPath | None = None
+    address_keys = ("url", "path", "params", "body")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,6 +128,7 @@ class HttpDestinationSettings(HttpSettings, frozen=True, kw_only=True):
     wrap: Text | None = None
     results: Results | None = None
     delete_path: Text | None = None
+    address_keys = ("url", "path", "params")
 
     def implied_key(self) -> tuple[str, ...]:
         """A PUT or PATCH to a row's own address overwrites, so an older version of that row must not follow it."""

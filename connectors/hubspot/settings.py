@@ -7,7 +7,7 @@ from ...config.fields import HttpUrl, Positive, Rate, Text, checked
 from ...config.schedules import check_timezone
 from ...config.sync import SyncOptions
 from ..shared.http.settings import ClientSettings
-from ..shared.match_settings import check_matching
+from ..shared.settings import check_matching
 
 
 class HubspotSettings(ClientSettings, frozen=True, kw_only=True):
@@ -24,6 +24,7 @@ class HubspotSourceSettings(HubspotSettings, frozen=True, kw_only=True):
     properties: tuple[Text, ...] = ()
     page_size: Positive = 1000
     search_rate_limit: Rate = "5/s"
+    address_keys = ("url", "object")
 
     def cursor_field(self, incremental: Incremental) -> str:
         if incremental.param:
@@ -35,6 +36,7 @@ class HubspotSourceSettings(HubspotSettings, frozen=True, kw_only=True):
 
 class HubspotDestinationSettings(HubspotSettings, frozen=True, kw_only=True):
     id_property: Text | None = None
+    address_keys = ("url", "object", "id_property")
 
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)

@@ -9,6 +9,7 @@ from ...config.sync import EndpointSettings, SyncOptions
 class IngestSourceSettings(EndpointSettings, frozen=True, kw_only=True):
     format: Literal["auto", "envelopes", "json"] = "auto"
     max_inbox_mb: Positive = 1024
+    address_keys = ()
 
     def check_against(self, sync: SyncOptions) -> None:
         if sync.mode.removes_rows:

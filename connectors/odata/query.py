@@ -10,9 +10,9 @@ import msgspec
 
 from ...records.rows import Scalar
 from ..context import Context
-from ..shared.http.settings import PLACEHOLDER
 from ..shared.http.since import as_parameter
 from ..shared.http.templates import address, as_text, fill_value
+from ..shared.settings import PLACEHOLDER
 from .settings import PROPERTY, OdataSourceSettings, Skip, holds_expression, option_name
 
 Options = dict[str, Any]

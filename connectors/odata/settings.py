@@ -8,7 +8,8 @@ from ...config.changes import Incremental
 from ...config.fields import Positive, Settings
 from ...config.references import strings_in
 from ...config.sync import SyncOptions
-from ..shared.http.settings import PLACEHOLDER, ClientSettings, Params
+from ..shared.http.settings import ClientSettings, Params
+from ..shared.settings import PLACEHOLDER, check_declared
 
 PROPERTY = re.compile(r"[^\W\d]\w*")
 
@@ -37,6 +38,7 @@ class OdataSourceSettings(ClientSettings, frozen=True, kw_only=True):
     version: Literal["2", "4"] | None = None
     count: bool = True
     total_is_estimate: bool = False
+    address_keys = ("url", "params")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,9 +67,7 @@ class OdataSourceSettings(ClientSettings, frozen=True, kw_only=True):
             raise ValueError("has a parameter inside `$search`, where its value would be read as syntax; use `$filter`")
         # Left as it is, a misspelt name between quotes would be a sound filter that matches nothing.
         for text in strings_in([value for name, value in self.options().items() if holds_expression(name)]):
-            for name in PLACEHOLDER.findall(text):
-                if name not in sync.parameters:
-                    raise ValueError(f"uses {{{name}}}, which is not declared under `parameters`")
+            check_declared(PLACEHOLDER.findall(text), sync)
 
     def cursor_field(self, incremental: Incremental) -> str:
         if incremental.param:

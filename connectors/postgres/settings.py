@@ -30,6 +30,7 @@ TableName = Annotated[str, checked(split_table)]
 class PostgresSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
     url: PostgresUrl
     table: TableName | None = None
+    address_keys = ("url", "table", "query")
 
     def syntaxes(self) -> tuple[Syntax, ...]:
         return ("postgres",)
@@ -39,6 +40,7 @@ class PostgresDestinationSettings(EndpointSettings, frozen=True, kw_only=True):
     url: PostgresUrl
     table: TableName
     new_columns: Literal["add", "fail", "ignore"] | None = None
+    address_keys = ("url", "table")
 
     def check_against(self, sync: SyncOptions) -> None:
         if sync.on_delete == "clear":

@@ -19,6 +19,7 @@ Function = Annotated[str, checked(_check_function)]
 
 class PythonSettings(ProgramSettings, frozen=True, kw_only=True):
     function: Function
+    address_keys = ("function", "config")
 
 
 class PythonSourceSettings(PythonSettings, frozen=True, kw_only=True):

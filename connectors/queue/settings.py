@@ -33,6 +33,7 @@ class QueueSourceSettings(EndpointSettings, frozen=True, kw_only=True):
     url: Annotated[str, checked(_check_url)]
     queue: Text
     format: Literal["envelopes", "json"] = "envelopes"
+    address_keys = ("url",)
 
     def check_against(self, sync: SyncOptions) -> None:
         if sync.mode.removes_rows:

@@ -13,9 +13,9 @@ from ...config.project import Side
 from ...records.errors import ErrorCode, PermanentError, StartOver, TransientError
 from ...records.rows import Row, encoder
 from ..context import Context
-from ..shared.http.auth import OAuth2
 from ..shared.http.client import HttpClient, Reply
 from ..shared.http.results import document_or_none
+from ..shared.http.settings import OAuth2
 from .settings import LOGIN_URL, SalesforceSettings
 
 MAX_TARGET_BYTES = 12_000  # The address and the headers, token and all, may total 16,384.

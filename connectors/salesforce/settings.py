@@ -7,9 +7,8 @@ from ...config.changes import Incremental
 from ...config.fields import HttpUrl, Positive, Text, checked
 from ...config.sync import SyncOptions
 from ...records.rows import Scalar
-from ..shared.http.auth import OAuth2
-from ..shared.http.settings import ClientSettings
-from ..shared.match_settings import check_matching
+from ..shared.http.settings import ClientSettings, OAuth2
+from ..shared.settings import check_matching
 from . import soql
 
 LOGIN_URL = "https://login.salesforce.com"  # Stands for the address that comes with the token.
@@ -48,6 +47,7 @@ class SalesforceSourceSettings(SalesforceSettings, frozen=True, kw_only=True):
     include_deleted: bool = False
     page_size: Positive = 1000
     total_is_estimate: bool = False
+    address_keys = ("url", "object", "query")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,6 +86,7 @@ class SalesforceSourceSettings(SalesforceSettings, frozen=True, kw_only=True):
 class SalesforceDestinationSettings(SalesforceSettings, frozen=True, kw_only=True):
     object: ApiName
     id_property: ApiName | None = None
+    address_keys = ("url", "object", "id_property")
 
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)

@@ -5,7 +5,7 @@ from typing import Any
 from ...config.references import map_strings, strings_in
 from ...config.sync import EndpointSettings, SyncOptions
 from ...records.rows import Scalar
-from .http.settings import PLACEHOLDER
+from .settings import PLACEHOLDER
 
 
 class ProgramSettings(EndpointSettings, frozen=True, kw_only=True):

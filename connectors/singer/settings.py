@@ -19,6 +19,7 @@ class SingerSourceSettings(ProgramSettings, frozen=True, kw_only=True):
     catalog: Text | None = None
     replication_key: Text | None = None
     log: Text | None = None
+    address_keys = ("command", "stream", "config")
 
     def __post_init__(self) -> None:
         if isinstance(self.command, str):

@@ -23,12 +23,14 @@ SqlUrl = Annotated[str, checked(_check_url)]
 class SqlSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
     url: SqlUrl
     table: Annotated[str, checked(split_name)] | None = None
+    address_keys = ("url", "table", "query")
 
 
 class SqlDestinationSettings(EndpointSettings, frozen=True, kw_only=True):
     url: SqlUrl
     table: Annotated[str, checked(split_name)]
     new_columns: Literal["add", "fail", "ignore"] | None = None
+    address_keys = ("url", "table")
 
     @property
     def backend(self) -> str | None:

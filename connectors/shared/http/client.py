@@ -16,8 +16,7 @@ from ....records.identity import digest
 from ....records.limits import MAX_REPLY_BYTES
 from ....records.sources import Quota
 from ...context import Context
-from .auth import ApiKey, Basic, Bearer, OAuth2, ServiceAccount
-from .settings import ClientSettings
+from .settings import ApiKey, Basic, Bearer, ClientSettings, OAuth2, ServiceAccount
 from .templates import address, with_query
 from .transport import basic_credentials, credentials_in, pools_for
 from .wire import USUAL_HEADERS, Reply, Wire, describe, origin_of, valid_url

@@ -10,8 +10,8 @@ from urllib.parse import quote
 import msgspec
 
 from ....records.errors import PermanentError
-from .auth import ClientAuth, OAuth2
 from .grants import Grant, Refused, TokenEndpoint
+from .settings import ClientAuth, OAuth2
 from .transport import basic_credentials
 from .wire import origin_of
 

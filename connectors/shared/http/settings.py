@@ -1,23 +1,65 @@
-"""The keys that every connector over HTTP shares."""
+"""The keys that every connector over HTTP shares: its address, its `auth` and its limits."""
 
-import re
-from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
-from ....config.fields import HttpUrl, Rate
+from ....config.fields import HttpUrl, Rate, Settings, Text
 from ....config.references import strings_in
-from ....config.sync import PARAMETER_NAME, EndpointSettings, SyncOptions
+from ....config.sync import SyncOptions
 from ....records.rows import Scalar
-from .auth import Auth
-
-PLACEHOLDER = re.compile(rf"(?<!\$)\{{(?!row\.)({PARAMETER_NAME}(?:\.[A-Za-z0-9_]+)*)\}}")
+from ..settings import PLACEHOLDER, PluginSettings, check_declared
 
 Params = dict[str, str | list[str] | None]
+ClientAuth = Literal["basic", "body"]
 
 
-class ClientSettings(EndpointSettings, frozen=True, kw_only=True):
-    """A provider's settings give `url` and `rate_limit` their defaults."""
+class Bearer(Settings, frozen=True, tag="bearer"):
+    token: Text
+
+
+class Basic(Settings, frozen=True, tag="basic"):
+    username: str
+    password: str = ""
+
+
+class ApiKey(Settings, frozen=True, tag="api_key"):
+    key: Text
+    header: Text | None = None
+    param: Text | None = None
+
+    def __post_init__(self) -> None:
+        if (self.header is None) == (self.param is None):
+            raise ValueError("needs either `header` or `param`, to say where the key goes")
+
+
+class OAuth2(Settings, frozen=True, tag="oauth2"):
+    token_url: HttpUrl
+    client_id: Text
+    client_secret: Text | None = None
+    refresh_token: Text | None = None
+    scopes: tuple[Text, ...] = ()
+    client_auth: ClientAuth | None = None
+    single_use: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.client_secret or self.refresh_token):
+            raise ValueError("needs a `client_secret`, a `refresh_token` or both")
+
+
+class ServiceAccount(Settings, frozen=True, tag="service_account"):
+    file: Text
+    scopes: tuple[Text, ...] = ()
+
+    def __post_init__(self) -> None:
+        if "PRIVATE KEY" in self.file:
+            raise ValueError("needs the path of the key in `file`, not the key itself")
+
+
+Auth = Bearer | Basic | ApiKey | OAuth2 | ServiceAccount
+
+
+class ClientSettings(PluginSettings, frozen=True, kw_only=True):
+    """The settings that `HttpClient` reads. A provider's subclass may give `url` and `rate_limit` defaults."""
 
     url: HttpUrl
     headers: dict[str, str] = {}
@@ -30,11 +72,11 @@ class ClientSettings(EndpointSettings, frozen=True, kw_only=True):
             raise ValueError("needs a `timeout` above zero")
 
     def path_and_params(self) -> tuple[str, Params]:
-        """What follows `url` in the client's address."""
+        """The path and query parameters to add to `url`."""
         return "", {}
 
     def default_scopes(self) -> tuple[str, ...]:
-        """What to ask a token endpoint for, where `auth` names no `scopes`."""
+        """The scopes to ask a token endpoint for, where `auth` names none."""
         return ()
 
     def templates(self) -> list[Any]:
@@ -42,24 +84,19 @@ class ClientSettings(EndpointSettings, frozen=True, kw_only=True):
         return [self.path_and_params()[1]]
 
     def check_against(self, sync: SyncOptions) -> None:
-        for name in self._placeholders():
-            if name not in sync.parameters:
-                raise ValueError(f"uses {{{name}}}, which is not declared under `parameters`")
+        check_declared(PLACEHOLDER.findall("".join(self._url_and_path())), sync)
+        # Braces inside longer values may be the API's own syntax, so only a value that is one name must be declared.
+        whole = map(PLACEHOLDER.fullmatch, strings_in(self.templates()))
+        check_declared((match[1] for match in whole if match), sync)
 
     def check_parameters(self, parameters: dict[str, Scalar]) -> None:
-        for name in PLACEHOLDER.findall("".join(part.partition("?")[0] for part in self._address())):
+        for name in PLACEHOLDER.findall("".join(part.partition("?")[0] for part in self._url_and_path())):
             if parameters.get(name, name) in (None, "", ".", ".."):
                 raise ValueError(f"The parameter {name!r} is part of a path, so it cannot be null, empty or only dots")
 
     def parameters_used(self) -> set[str]:
-        return {name for text in strings_in([self._address(), self.templates()]) for name in PLACEHOLDER.findall(text)}
+        texts = strings_in([self._url_and_path(), self.templates()])
+        return {name for text in texts for name in PLACEHOLDER.findall(text)}
 
-    def _address(self) -> list[str]:
+    def _url_and_path(self) -> list[str]:
         return [self.url, self.path_and_params()[0]]
-
-    def _placeholders(self) -> Iterator[str]:
-        yield from PLACEHOLDER.findall("".join(self._address()))
-        # Braces inside longer values may be the API's own syntax, so only a value that is one name must be declared.
-        for text in strings_in(self.templates()):
-            if match := PLACEHOLDER.fullmatch(text):
-                yield match[1]

@@ -6,7 +6,8 @@ from urllib.parse import quote, unquote_plus, urlencode, urlsplit, urlunsplit
 
 from ....config.references import map_strings
 from ....records.rows import Scalar
-from .settings import PLACEHOLDER, ClientSettings
+from ..settings import PLACEHOLDER
+from .settings import ClientSettings
 
 
 def as_text(value: Any) -> str:

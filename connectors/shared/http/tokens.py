@@ -10,10 +10,9 @@ import msgspec
 
 from ....records.errors import PermanentError
 from ...context import Context
-from .auth import OAuth2, ServiceAccount
 from .flows import Account, ClientCredentials, Flow, RefreshToken, SignedAssertion, read_key
 from .grants import Grant, TokenEndpoint
-from .settings import ClientSettings
+from .settings import ClientSettings, OAuth2, ServiceAccount
 from .wire import Wire, describe
 
 _GRANTS_KEPT = 16

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rowcall.connectors.shared.http.auth import OAuth2
 from rowcall.connectors.shared.http.flows import habits_of
+from rowcall.connectors.shared.http.settings import OAuth2
 
 
 @pytest.mark.parametrize(
