@@ -113,7 +113,7 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     epochs: dict[str, str] = {}  # The unit of each field that `types` says is an epoch time.
 
     @property
-    def is_sifted(self) -> bool:
+    def is_transformed(self) -> bool:
         """Whether the rows that are sent may be other than those that are read."""
         is_changed = self.columns or self.folds_key
         return bool(is_changed or self.where or self.incremental or self.tracks_keys or self.for_each)

@@ -75,7 +75,7 @@ def _connector(side: Side, name: str) -> Connector:
     return found
 
 
-def _factory(side: Side, name: str) -> Any:
+def factory_of(side: Side, name: str) -> Any:
     if name not in _entry_points(side):
         raise Unusable(f"This worker has no {side} of type `{name}`. Install it on every worker, and restart them.")
     connector = _connector(side, name)
@@ -123,27 +123,8 @@ def settings_of(side: Side, endpoint: Endpoint) -> EndpointSettings:
 
 def preload() -> None:
     """Import the connectors that most runs use once, before a worker forks."""
-    _factory("source", "http")
-    _factory("destination", "postgres")
-
-
-def is_staged(destination: Endpoint) -> bool:
-    return _has(destination, "publish")
-
-
-def takes_columns(destination: Endpoint) -> bool:
-    """A destination says so with True, or with a static method that is given its settings."""
-    if not _has(destination, "takes_columns"):
-        return False
-    takes = _factory("destination", destination.type).takes_columns
-    return bool(takes(destination.settings) if callable(takes) else takes)
-
-
-def _has(destination: Endpoint, attribute: str) -> bool:
-    try:
-        return hasattr(_factory("destination", destination.type), attribute)
-    except Unusable:  # Opening it will say so.
-        return False
+    factory_of("source", "http")
+    factory_of("destination", "postgres")
 
 
 def open_source(context: Context) -> PagedSource | StreamSource | MessageSource:
@@ -158,7 +139,7 @@ def open_destination(context: Context) -> StagedDestination | DirectDestination:
 
 def _open(side: Side, endpoint: Endpoint, context: Context) -> Any:
     try:
-        factory, connector = _factory(side, endpoint.type), _connector(side, endpoint.type)
+        factory, connector = factory_of(side, endpoint.type), _connector(side, endpoint.type)
     except Unusable as error:
         raise PermanentError("bad_configuration", str(error)) from None
     try:

@@ -86,11 +86,11 @@ class DirectDestination(Protocol):
     @property
     def batch_size(self) -> int: ...
 
-    def send(self, rows: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
+    def send(self, rows: Sequence[Row], batch_id: str) -> Fault | Mapping[int, Fault]:
         """Make one request, with no retry. Several threads call this at once.
 
         Returns one Fault where the batch was refused whole, else the faults of single rows by their index; every
-        other row has arrived. `place` names the run and the batch's position, for an idempotency key.
+        other row has arrived. `batch_id` names the run and the batch's position, for an idempotency key.
         """
 
     def close(self) -> None: ...
@@ -100,7 +100,7 @@ class DirectDestination(Protocol):
 class Clearing(Protocol):
     """A direct destination whose `send` would bring back a record that someone has removed."""
 
-    def clear(self, rows: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
+    def clear(self, rows: Sequence[Row], batch_id: str) -> Fault | Mapping[int, Fault]:
         """As `send`, for `on_delete: clear`, but only records that exist are written. The others are no fault."""
 
 
@@ -108,5 +108,5 @@ class Clearing(Protocol):
 class Deleting(Protocol):
     """A direct destination that can serve `mode: mirror`."""
 
-    def delete(self, keys: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
+    def delete(self, keys: Sequence[Row], batch_id: str) -> Fault | Mapping[int, Fault]:
         """As `send`, for at most `batch_size` rows of the key's fields alone. One that is already gone is no fault."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from decimal import Decimal
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 
 from .error_text import Switch
 from .poison import Poison
 from .rows import Row
-from .sifting import Sifted
 
 Reason = Literal[
     "bad_request",
@@ -37,6 +37,8 @@ Reason = Literal[
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Batch:
+    """Rows for a staged destination."""
+
     rows: Sequence[Row]
     position: int  # Of the first row. Positions are unique in a run, and rise in source order.
     types: Mapping[str, str] = field(default_factory=dict)  # Postgres' names for the types that the source declares.
@@ -75,32 +77,73 @@ class FailedRecord(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     clipped: bool = False
 
 
+class Reach(msgspec.Struct, frozen=True, array_like=True):
+    """How far one part of an incremental read has come. A part is a `for_each` value, or 0."""
+
+    part: int
+    label: str
+    mark: Decimal | None
+    is_time: bool
+
+
+class Seen(msgspec.Struct, frozen=True, array_like=True):
+    """A row that the next run may read again."""
+
+    part: int
+    fingerprint: int
+    identity: int
+    cursor: Decimal | None
+
+
+class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What the pipeline learnt from a batch: the rows that it held back, and what the next run must remember."""
+
+    # Identities.
+    read: list[int] = []  # As the paging guards knew the rows, where they check that no key comes twice.
+    unchanged: list[int] = []
+    filtered: list[int] = []
+    # One for each row that goes on, where the sync keeps track of the keys that it has delivered.
+    contents: list[int] = []
+    records: list[str] = []
+    reaches: list[Reach] = []
+    seen: list[Seen] = []
+    bookmarks: list[tuple[int, str, str | None]] = []  # Part, name and value.
+    ceilings: list[tuple[int, Decimal | None]] = []  # By part.
+    fields: list[tuple[str, ...]] = []  # Paths that expressions name, and that a row has now been seen to have.
+
+    def then(self, later: Self) -> Self:
+        return type(self)(**{name: getattr(self, name) + getattr(later, name) for name in self.__struct_fields__})
+
+
 class Progress(msgspec.Struct, kw_only=True):
     """How far a batch took the read."""
 
     checkpoint: bytes
     read: int = 0  # The rows that go on to the destination.
     done: bool = False
-    marks: list[int] = []  # Pages and cursors that must not come again.
+    # Of the pages and cursors that must not come again. `name` is how staging areas spell the field.
+    fingerprints: list[int] = msgspec.field(default_factory=list, name="marks")
     poison: list[Poison] = []  # Beside the rows that `read` counts.
     consumed: list[int] = []  # The inbox messages, or in a retry the dead letters, that these came from.
     identities: list[int] = []  # One for each row read, where the run needs them.
     new_slices: list[bytes] = []  # Checkpoints of the slices cut from the end of this one.
     share: int | None = None  # The requests that this slice keeps for itself after a cut.
     expected_rows: int | None = None
-    sifted: Sifted | None = None  # Set for every batch of a sync that shapes or holds back rows.
+    findings: Findings | None = msgspec.field(default=None, name="sifted")  # Set where the sync is transformed.
 
     def then(self, later: "Progress") -> "Progress":
         return msgspec.structs.replace(
             later,
             read=self.read + later.read,
-            marks=self.marks + later.marks,
+            fingerprints=self.fingerprints + later.fingerprints,
             poison=self.poison + later.poison,
             consumed=self.consumed + later.consumed,
             identities=self.identities + later.identities,
             new_slices=self.new_slices + later.new_slices,
             share=later.share or self.share,
-            sifted=self.sifted.then(later.sifted) if self.sifted and later.sifted else self.sifted or later.sifted,
+            findings=self.findings.then(later.findings)
+            if self.findings and later.findings
+            else self.findings or later.findings,
         )
 
 

@@ -28,6 +28,7 @@ class Paging:
     has_total: bool = False
     total_is_estimate: bool = False
     result_cap: int | None = None
+    is_configured: bool = False  # By `paginate` and `total` in the project file, so that messages may name those keys.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

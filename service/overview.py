@@ -12,6 +12,7 @@ from psycopg import Connection
 from ..store import overview, workers
 from ..store.failure_lists import FailureList
 from ..store.overview import Bookmark, FailureLine, ReasonCount, RunLine, Standing
+from ..store.runs import RunKind
 from . import dead_letters
 from .failures import Subject
 
@@ -55,7 +56,7 @@ class SyncSummary(Standing):
     def health(self) -> Health:
         """Neither a new attempt nor a good retry hides that the source's last whole read failed."""
         ended = [run for run in self.recent if not run.is_live]
-        deciding = ended[:1] + [run for run in ended if not run.is_retry][:1]
+        deciding = ended[:1] + [run for run in ended if RunKind(run.kind).reads_source][:1]
         if any(run.status == "failed" for run in deciding):
             return Health.FAILED
         if any(run.status == "cancelled" for run in deciding):

@@ -29,18 +29,18 @@ class Forecast:
 def forecasts(
     file: Path, sync: Sync, parameters: Mapping[str, object], *, shown: int
 ) -> Generator[Forecast, None, None]:
-    """The same forecast, after each step and once more when it is complete."""
+    """The same forecast, after each batch and once more when it is complete."""
     [order] = place_orders([sync], parameters, None)
     projects.require_variables([sync])
     forecast = Forecast()
     counts = forecast.counts
     with stores.as_a_worker(file), _reported(preview := Preview(sync, order.parameters)):
-        for step in preview.steps():
-            sifted = step.progress.sifted
-            met = {"send": len(step.rows), "unreadable": len(step.progress.poison)}
-            met |= {"unchanged": len(sifted.unchanged), "filtered": len(sifted.filtered)} if sifted else {}
+        for batch in preview.batches():
+            findings = batch.progress.findings
+            met = {"send": len(batch.rows), "unreadable": len(batch.progress.poison)}
+            met |= {"unchanged": len(findings.unchanged), "filtered": len(findings.filtered)} if findings else {}
             counts.update({name: counts[name] + number for name, number in (met | {"read": sum(met.values())}).items()})
-            forecast.rows += step.rows[: shown - len(forecast.rows)]
+            forecast.rows += batch.rows[: shown - len(forecast.rows)]
             yield forecast
         for key in preview.absent_keys() if sync.mode.mirrors and not counts["unreadable"] else ():
             counts["delete"] += 1

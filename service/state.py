@@ -15,7 +15,7 @@ from ..engine.runs import lifecycle
 from ..records.errors import Conflict, UsageError
 from ..records.moments import from_epoch, iso, to_number
 from ..records.rows import Scalar
-from ..store import bookmarks, definitions, keys, marks, runs, slices
+from ..store import definitions, keys, marks, runs, slices
 from ..store.memory import parameter_set
 
 
@@ -43,7 +43,7 @@ def list_marks(conn: Connection, sync: str) -> list[Mark]:
         )
         if standing.label:
             mark["for_each"] = standing.label
-        if value is None and (kept := bookmarks.read(conn, standing.state, standing.part)):
+        if value is None and (kept := marks.bookmarks(conn, standing.state, standing.part)):
             mark["bookmarks"] = kept
         latest.setdefault((standing.parameters, standing.part), mark)
     return list(latest.values())

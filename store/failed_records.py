@@ -45,8 +45,8 @@ def of_last_version(conn: Connection, run_id: int, identity: int) -> tuple[int |
         """
         SELECT code, reason, error_response FROM sync_failed_records
          WHERE run_id = %(run)s AND identity = %(identity)s AND position = (
-                   SELECT max(position + place - 1)
-                     FROM sync_marks, unnest(array_positions(identities, %(identity)s::bigint)) AS place
+                   SELECT max(position + nth - 1)
+                     FROM sync_journal, unnest(array_positions(identities, %(identity)s::bigint)) AS nth
                     WHERE run_id = %(run)s AND fate = 'sent')
         """,
         {"run": run_id, "identity": identity},

@@ -1,4 +1,4 @@
-"""What a run has seen: its pages and cursors, and its rows' identities by what became of them."""
+"""A run's journal: the pages and cursors that it has seen, and its rows' identities by what became of them."""
 
 from typing import Literal
 
@@ -15,47 +15,48 @@ RUNS_TRACED = 100
 
 
 def array_literal(numbers: list[int]) -> str:
-    """Many times faster than psycopg's own list adapter."""
+    """A Postgres array as text. Many times faster than psycopg's own list adapter."""
     return "{" + msgspec.json.encode(numbers)[1:-1].decode() + "}"
 
 
 def identities_with(*fates: Fate) -> str:
-    """A query for those of the run `%(run)s`."""
+    """A query for the identities with these fates in the run `%(run)s`."""
     listed = ", ".join(f"'{fate}'" for fate in fates)
-    return f"SELECT unnest(identities) AS identity FROM sync_marks WHERE run_id = %(run)s AND fate IN ({listed})"
+    return f"SELECT unnest(identities) AS identity FROM sync_journal WHERE run_id = %(run)s AND fate IN ({listed})"
 
 
 def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) -> None:
-    progress, sifted = outcome.progress, outcome.progress.sifted
+    progress, findings = outcome.progress, outcome.progress.findings
     identities = progress.identities if with_identities else []
-    if progress.marks or identities:
-        contents = array_literal(sifted.contents) if sifted and sifted.contents else None
-        records = msgspec.json.encode(sifted.records).decode() if sifted and sifted.records else None
-        span = _span(identities) if progress.marks else None
+    if progress.fingerprints or identities:
+        contents = array_literal(findings.contents) if findings and findings.contents else None
+        records = msgspec.json.encode(findings.records).decode() if findings and findings.records else None
+        span = _span(identities) if progress.fingerprints else None
         conn.execute(
             """
-            INSERT INTO sync_marks VALUES (%s, %s, %s::bigint[], %s::bigint[], 'sent', %s::bigint[],
+            INSERT INTO sync_journal VALUES (%s, %s, %s::bigint[], %s::bigint[], 'sent', %s::bigint[],
                                            nullif(ARRAY(SELECT json_array_elements_text(%s::json)), '{}'),
                                            %s::int8range)
             """,
             [
                 run.id,
                 outcome.position,
-                array_literal(progress.marks),
+                array_literal(progress.fingerprints),
                 array_literal(identities),
                 contents,
                 records,
                 span,
             ],
         )
-    if sifted:
-        note(conn, run.id, "read", sifted.read)
-    if sifted and (run.snapshot.key or run.is_retry):
-        note(conn, run.id, "unchanged", sifted.unchanged)
-        note(conn, run.id, "filtered", sifted.filtered)
+    if findings:
+        note(conn, run.id, "read", findings.read)
+    if findings and (run.snapshot.key or run.kind.settles_debts):
+        note(conn, run.id, "unchanged", findings.unchanged)
+        note(conn, run.id, "filtered", findings.filtered)
 
 
 def _span(identities: list[int]) -> str | None:
+    """The range of a batch's identities, where they are distinct whole numbers."""
     if not identities:
         return "empty"
     # Hashed keys lie all over, so their spans would prove nothing.
@@ -66,13 +67,14 @@ def _span(identities: list[int]) -> str | None:
 
 def note(conn: Connection, run_id: int, fate: Fate, identities: list[int]) -> None:
     if identities:
-        query = "INSERT INTO sync_marks VALUES (%s, 0, '{}', %s::bigint[], %s)"
+        query = "INSERT INTO sync_journal VALUES (%s, 0, '{}', %s::bigint[], %s)"
         conn.execute(query, [run_id, array_literal(identities), fate])
 
 
 def seen(conn: Connection, run_id: int) -> set[int]:
-    query = "SELECT marks FROM sync_marks WHERE run_id = %s AND fate = 'sent'"
-    return {mark for (marks,) in conn.execute(query, [run_id]) for mark in marks}
+    """The fingerprints of all pages and cursors that the run has committed."""
+    query = "SELECT fingerprints FROM sync_journal WHERE run_id = %s AND fate = 'sent'"
+    return {mark for (fingerprints,) in conn.execute(query, [run_id]) for mark in fingerprints}
 
 
 def repeated_keys(conn: Connection, run_id: int, fate: Fate) -> int:
@@ -82,7 +84,7 @@ def repeated_keys(conn: Connection, run_id: int, fate: Fate) -> int:
         """
         SELECT bool_and(span IS NOT NULL AND NOT span && before)
           FROM (SELECT span, lag(span, 1, 'empty') OVER (ORDER BY span) AS before
-                  FROM sync_marks WHERE run_id = %s AND fate = %s) batches
+                  FROM sync_journal WHERE run_id = %s AND fate = %s) batches
         """,
         [run_id, fate],
     )
@@ -99,7 +101,7 @@ def last_fates(conn: Connection, sync: str, identity: int, limit: int) -> list[t
     """The latest runs that met a key, and what they did with it."""
     return conn.execute(
         """
-        SELECT DISTINCT ON (run_id) run_id, fate FROM sync_marks
+        SELECT DISTINCT ON (run_id) run_id, fate FROM sync_journal
          WHERE run_id IN (SELECT id FROM sync_runs WHERE sync = %s ORDER BY id DESC LIMIT %s)
            AND fate <> 'read' AND %s = ANY(identities)
          ORDER BY run_id DESC, fate IN ('sent', 'deleted') DESC LIMIT %s
@@ -109,13 +111,13 @@ def last_fates(conn: Connection, sync: str, identity: int, limit: int) -> list[t
 
 
 def keep_for_tracing(conn: Connection, run: Run) -> None:
-    """After a success. A run that sends every row outdates all that earlier ones sent."""
+    """After a success, drop the entries that `rowcall trace` no longer needs."""
     sync = run.snapshot
-    reads_all = not (sync.incremental or run.reads_inbox or run.is_retry)
+    reads_all = not (sync.incremental or run.reads_inbox or run.kind.settles_debts)
     outdated = ["unchanged", *["filtered"] * reads_all, *["sent"] * (reads_all and not sync.changes_only)]
     conn.execute(
         """
-        DELETE FROM sync_marks
+        DELETE FROM sync_journal
          USING (SELECT id, row_number() OVER (ORDER BY id DESC) AS age
                   FROM (SELECT id FROM sync_runs WHERE sync = %(sync)s ORDER BY id DESC LIMIT 10 * %(traced)s) recent) r
          WHERE run_id = r.id AND (age > %(traced)s OR fate = 'read' OR NOT %(keyed)s
@@ -126,4 +128,4 @@ def keep_for_tracing(conn: Connection, run: Run) -> None:
 
 
 def remove_all(conn: Connection, run_id: int) -> None:
-    conn.execute("DELETE FROM sync_marks WHERE run_id = %s", [run_id])
+    conn.execute("DELETE FROM sync_journal WHERE run_id = %s", [run_id])

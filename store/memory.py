@@ -1,8 +1,10 @@
-"""Where a sync's memory of earlier runs is kept."""
+"""The names under which a sync's memory of earlier runs is stored, and the fields that it is known to have."""
 
 import json
 from dataclasses import dataclass, replace
 from typing import Any, Self
+
+from psycopg import Connection
 
 from ..records.identity import digest
 from ..records.rows import Scalar
@@ -16,22 +18,24 @@ def parameter_set(parameters: dict[str, Scalar]) -> str:
 
 
 def state_by_hand(sync: str, parameters: str) -> int:
-    """Holds a mark that a person has set, for whichever addresses the next run resolves."""
+    """The name of a mark that a person has set. It holds for whichever addresses the next run resolves."""
     return digest(f"{sync}\0{parameters}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Memory:
+    """Names one sync's marks and key set, for one set of parameters and addresses."""
+
     sync: str
     parameters: str
     generation: int
     state: int = 0  # Names the marks, seen rows and bookmarks.
-    ledger: int = 0  # Names the delivered keys.
+    key_set: int = 0  # Names the delivered keys.
     target: int = 0  # Names where the rows go.
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        names = {"state": run.state, "ledger": run.ledger, "target": run.target}
+        names = {"state": run.state, "key_set": run.key_set, "target": run.target}
         return cls(sync=run.sync, parameters=parameter_set(run.bound_parameters), generation=run.generation, **names)
 
     @property
@@ -39,8 +43,19 @@ class Memory:
         return self.generation == PREVIEW
 
     def blank(self) -> Self:
-        return replace(self, state=0, ledger=0)
+        return replace(self, state=0, key_set=0)
 
     def values(self, **more: Any) -> dict[str, Any]:
+        """The named values for a query."""
         named = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return named | {"owner": digest(self.sync), "by_hand": state_by_hand(self.sync, self.parameters)} | more
+
+
+def known_fields(conn: Connection, sync: str) -> set[tuple[str, ...]]:
+    """The paths that the sync's expressions name and that some row has had, so that they are not misspelt."""
+    return {tuple(path) for (path,) in conn.execute("SELECT path FROM sync_known_fields WHERE sync = %s", [sync])}
+
+
+def add_known_fields(conn: Connection, sync: str, paths: list[tuple[str, ...]]) -> None:
+    query = "INSERT INTO sync_known_fields VALUES (%s, %s) ON CONFLICT DO NOTHING"
+    conn.cursor().executemany(query, [(sync, list(path)) for path in paths])

@@ -21,7 +21,7 @@ class RunLine(NamedTuple):
     job_run_id: str
     sync: str
     status: Status
-    is_retry: bool
+    kind: str
     read: int
     delivered: int
     failed: int

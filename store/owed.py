@@ -20,7 +20,7 @@ _OF_THE_RUN = "o.sync = %(sync)s AND o.scope = %(scope)s"
 _COLUMNS = "sync, scope, key, run_id, generation, identity, copies, position, record, code, reason, source_row"
 _FROM_THE_RUN = "%(sync)s, %(scope)s, %(key)s, %(run)s, %(generation)s"
 _SEEN = """SELECT unnest(identities) AS identity, position + generate_subscripts(identities, 1) - 1 AS position
-    FROM sync_marks WHERE run_id = %(run)s AND fate = 'sent'"""
+    FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent'"""
 # One probe of the index for each identity. Given `= ANY`, the planner would read every row that the sync owes.
 _AMONG_THE_IDS = f"""SELECT found.* FROM unnest(%(ids)s::bigint[]) AS id, LATERAL (
     SELECT ctid AS address, identity FROM sync_owed_rows o WHERE {_OF_THE_RUN} AND identity = id LIMIT 1) found"""
@@ -88,7 +88,7 @@ def exist(conn: Connection, run: Run) -> bool:
 
 
 def settle_published(conn: Connection, run: Run) -> None:
-    """A published run supersedes what was owed for the rows it read, and owes those whose last version failed."""
+    """Stop owing the rows that a published run read, and owe those whose last version failed."""
     with without(conn, "nestloop"):
         if run.snapshot.mode.replaces:
             conn.execute(f"DELETE FROM sync_owed_rows o WHERE {_OF_THE_RUN}", _values(run))
@@ -121,7 +121,7 @@ def _owe_failed_records(conn: Connection, run: Run) -> None:
 
 
 def settle_batch(conn: Connection, run: Run, outcome: Outcome) -> None:
-    """A batch that has gone to a direct destination supersedes and owes rows as a published run does."""
+    """As `settle_published`, for one batch that has gone to a direct destination."""
     ids = outcome.progress.identities
     conn.execute(
         f"""
@@ -149,7 +149,7 @@ def settle_batch(conn: Connection, run: Run, outcome: Outcome) -> None:
 
 
 def drop_filtered(conn: Connection, run: Run) -> None:
-    """A key whose latest version is not wanted must not have an older one sent."""
+    """Stop owing the keys that `where` has filtered out, so that no older version of them is sent."""
     with without(conn, "nestloop"):
         conn.execute(
             f"""
@@ -161,13 +161,13 @@ def drop_filtered(conn: Connection, run: Run) -> None:
 
 
 def drop_unread(conn: Connection, run: Run) -> None:
-    """After a mirror's whole read: a retry must not bring back a row that the source no longer has."""
+    """Stop owing the rows that a mirror's whole read did not meet, so that a retry cannot bring them back."""
     with without(conn, "nestloop"):
         conn.execute(f"DELETE FROM sync_owed_rows o WHERE {_OF_THE_RUN} AND {_UNSENT}", _values(run))
 
 
 def choose_unread(conn: Connection, run: Run) -> bool:
-    """Mark the rows that an incremental run has not sent a newer version of. Returns whether there are any."""
+    """Choose for resending the rows that this incremental run has not sent anew. Returns whether there are any."""
     with without(conn, "nestloop"):
         chosen = conn.execute(
             f"""
@@ -197,7 +197,7 @@ def to_resend(conn: Connection, run: Run, *, after: int, limit: int, max_bytes: 
               FROM (SELECT *, sum(size) OVER (ORDER BY identity) - size AS before
                       FROM (SELECT identity, copies, source_row, octet_length(source_row) AS size FROM sync_owed_rows o
                              WHERE {_OF_THE_RUN} AND identity >= %(first)s AND source_row IS NOT NULL
-                               AND {_CHOSEN if run.is_retry else "due_in = %(generation)s"}
+                               AND {_CHOSEN if run.kind.settles_debts else "due_in = %(generation)s"}
                              ORDER BY identity LIMIT %(limit)s) page) sized
              WHERE before < %(max_bytes)s ORDER BY identity
             """,
@@ -207,7 +207,7 @@ def to_resend(conn: Connection, run: Run, *, after: int, limit: int, max_bytes: 
 
 
 def rekey(conn: Connection, run: Run, identify: Callable[[Row], tuple[int, str]]) -> None:
-    """`identify` gives a row's new identity and record. Of two rows that come to share a key, the later is kept.
+    """Give owed rows the identity and record that `identify` says. Of two that come to share a key, the later is kept.
 
     All move at once, since one row's new identity may be another's old one.
     """

@@ -35,7 +35,7 @@ def delete_runs(conn: Connection, age: timedelta) -> int:
             return 0
         # All or none: resumed with no slices a run begins again, but with only some it would end early.
         deleted = conn.execute("DELETE FROM sync_slices WHERE run_id = ANY(%s)", [ids]).rowcount
-        for table in ("sync_failed_records", "sync_marks"):
+        for table in ("sync_failed_records", "sync_journal"):
             bitten = _bite(conn, table, "run_id = ANY(%s)", "DELETE FROM {}", ids)
             deleted += bitten
             if bitten == BITE:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
@@ -25,8 +26,27 @@ IS_IDLE = "NOT EXISTS (SELECT FROM sync_runs WHERE sync = d.name AND status IN (
 _RUNS_LOOKED_BACK_ON = 20
 
 
+class RunKind(StrEnum):
+    """What a run is for."""
+
+    SYNC = "sync"
+    RETRY = "retry"
+
+    @property
+    def reads_source(self) -> bool:
+        """Whether it reads the sync's source. Only such a run moves marks, deletes, or counts as the sync's success."""
+        return self is RunKind.SYNC
+
+    @property
+    def settles_debts(self) -> bool:
+        """Whether its rows are the sync's owed rows and dead letters, and nothing else."""
+        return self is RunKind.RETRY
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
+    """A row of `sync_runs`."""
+
     id: int
     job_run_id: str
     sync: str
@@ -34,7 +54,7 @@ class Run:
     definition: str
     parameters: str
     scope: str
-    is_retry: bool
+    kind: RunKind
     retry_of: int | None
     concurrency: int
     allow_mass_delete: bool
@@ -43,7 +63,7 @@ class Run:
     cancel_requested: bool
     generation: int
     state: int
-    ledger: int
+    key_set: int
     target: int
     may_have_skipped: bool
     resends_owed: bool
@@ -68,14 +88,22 @@ class Run:
     created_at: datetime
     ended_at: datetime | None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", RunKind(self.kind))  # Postgres gives text.
+
     @property
     def is_live(self) -> bool:
         return self.status in LIVE
 
     @property
+    def reads_owed(self) -> bool:
+        """Whether it is reading owed rows now: as a retry, or as an incremental run that has read its source."""
+        return self.kind.settles_debts or self.resends_owed
+
+    @property
     def resends(self) -> bool:
         """Whether it sends rows that were refused before, so that refusals alone are no sign of a wrong sync."""
-        return self.is_retry or self.resends_owed or self.unchanged > 0
+        return self.reads_owed or self.unchanged > 0
 
     @cached_property
     def snapshot(self) -> Sync:
@@ -150,19 +178,19 @@ def create(
     parameters: dict[str, Scalar],
     scope: dict[str, Scalar],
     mass_delete: bool,
-    is_retry: bool,
+    kind: RunKind,
     retry_of: int | None,
 ) -> int | None:
     """A queued run, or None where the id is taken or a run of the sync is live."""
     created = conn.execute(
         """
         INSERT INTO sync_runs
-               (job_run_id, sync, definition, concurrency, parameters, scope, allow_mass_delete, is_retry, retry_of)
+               (job_run_id, sync, definition, concurrency, parameters, scope, allow_mass_delete, kind, retry_of)
         VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING id
         """,
         [
             *(job_run_id, snapshot.name, msgspec.json.encode(snapshot).decode(), snapshot.concurrency),
-            *(json.dumps(parameters), json.dumps(scope, sort_keys=True), mass_delete, is_retry, retry_of),
+            *(json.dumps(parameters), json.dumps(scope, sort_keys=True), mass_delete, kind, retry_of),
         ],
     ).fetchone()
     return created[0] if created else None
@@ -177,9 +205,11 @@ def note_reads_inbox(conn: Connection, run_id: int) -> None:
 
 
 def count_batch(conn: Connection, run: Run, progress: Progress, *, failed: int, staged: bool) -> Run:
-    """Rows that did not fail are staged, or else already delivered."""
+    """Add a batch to the run's counts. Rows that did not fail are staged, or else already delivered."""
     taken = progress.read - failed
-    unchanged, filtered = (len(progress.sifted.unchanged), len(progress.sifted.filtered)) if progress.sifted else (0, 0)
+    unchanged, filtered = (
+        (len(progress.findings.unchanged), len(progress.findings.filtered)) if progress.findings else (0, 0)
+    )
     run = replace(
         run,
         read=run.read + progress.read + unchanged + filtered,
@@ -212,7 +242,7 @@ def count_poison(conn: Connection, run: Run, reasons: Counter[str], *, parked: b
 
 
 def count_refused_at_publishing(conn: Connection, run_id: int, rows: int) -> None:
-    """A negative number takes back the refusals of an attempt that did not commit."""
+    """Add to `failed`. A negative number takes back the refusals of an attempt that did not commit."""
     conn.execute("UPDATE sync_runs SET failed = failed + %s WHERE id = %s", [rows, run_id])
 
 
@@ -232,9 +262,9 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
     )
 
 
-def note_memory(conn: Connection, run_id: int, *, state: int, ledger: int, target: int) -> None:
-    query = "UPDATE sync_runs SET state = %s, ledger = %s, target = %s WHERE id = %s"
-    conn.execute(query, [state, ledger, target, run_id])
+def note_memory(conn: Connection, run_id: int, *, state: int, key_set: int, target: int) -> None:
+    query = "UPDATE sync_runs SET state = %s, key_set = %s, target = %s WHERE id = %s"
+    conn.execute(query, [state, key_set, target, run_id])
 
 
 def note_proof(conn: Connection, run_id: int, proven: Proven, *, resends_owed: bool) -> None:
@@ -252,7 +282,7 @@ def set_deleted(conn: Connection, run_id: int, rows: int) -> None:
     conn.execute("UPDATE sync_runs SET deleted = %s WHERE id = %s", [rows, run_id])
 
 
-def mark_published(conn: Connection, run_id: int, *, delivered: int) -> None:
+def note_published(conn: Connection, run_id: int, *, delivered: int) -> None:
     conn.execute(
         "UPDATE sync_runs SET phase = 'published', delivered = delivered + %s WHERE id = %s AND phase = 'publishing'",
         [delivered, run_id],

@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 from psycopg import Connection
 
-from ..records.sifting import Seen
+from ..records.outcome import Seen
 from .journal import array_literal
 from .memory import Memory
 from .planner import without
@@ -20,7 +20,7 @@ def any_since(conn: Connection, memory: Memory, part: int, generations: range) -
 def copies_left(
     conn: Connection, memory: Memory, part: int, generations: range, fingerprints: list[int]
 ) -> dict[int, tuple[int, int]]:
-    """For each that those generations saw: how many copies of it they saw, and how many this one has committed."""
+    """For each fingerprint that those generations saw: how many copies they saw, and how many this one has."""
     found = conn.execute(
         """
         SELECT wanted, known, met FROM unnest(%(fingerprints)s::bigint[]) AS wanted, LATERAL (
@@ -51,7 +51,7 @@ def add(conn: Connection, memory: Memory, seen: list[Seen]) -> None:
 
 
 def forget_versions(conn: Connection, memory: Memory, identities: list[int]) -> None:
-    """Before other versions of these keys are sent, since those may arrive in a run that then fails."""
+    """Forget the seen versions of these keys, since others are about to be sent in a run that may fail."""
     conn.execute(
         """
         DELETE FROM sync_seen_rows WHERE ctid = ANY(ARRAY(
@@ -64,11 +64,11 @@ def forget_versions(conn: Connection, memory: Memory, identities: list[int]) -> 
 
 
 def prune(conn: Connection, memory: Memory, scope: str) -> None:
-    """Once the marks have moved. A row that is owed but was not kept can only be sent by reading it again."""
+    """Drop the rows that the next read will not meet, or must send again because they are owed and were not kept."""
     with without(conn, "nestloop"):
         conn.execute(
             """
-            DELETE FROM sync_seen_rows s USING sync_cursors c
+            DELETE FROM sync_seen_rows s USING sync_marks c
              WHERE s.state = %(state)s AND (c.state, c.part) = (s.state, s.part) AND c.generation = %(generation)s
                AND (s.generation <> c.generation OR s.cursor < c.floor OR s.identity IN (
                        SELECT identity FROM sync_owed_rows

@@ -41,7 +41,7 @@ def wake_workers(conn: Connection) -> None:
 
 
 def add(conn: Connection, run_id: int, kind: Kind, checkpoints: Sequence[bytes] = (b"",)) -> None:
-    """Slices are numbered in the order they are added, which is source order."""
+    """Add slices to a run, numbered in source order."""
     conn.execute(
         """
         INSERT INTO sync_slices (run_id, kind, state, number, checkpoint)
@@ -57,7 +57,7 @@ def add(conn: Connection, run_id: int, kind: Kind, checkpoints: Sequence[bytes] 
 
 
 def _admit(conn: Connection, run_id: int) -> None:
-    """No more slices are open than can be worked on, so that a run of thousands does not fill the broker."""
+    """Open waiting slices up to the run's `concurrency`, so that a run of thousands does not fill the broker."""
     conn.execute(
         """
         UPDATE sync_slices SET state = 'ready', not_before = now() WHERE id = ANY(ARRAY(
@@ -70,7 +70,10 @@ def _admit(conn: Connection, run_id: int) -> None:
 
 
 def run_if_due(conn: Connection, slice_id: int, kind: Kind, token: int) -> int | None:
-    """A claim spends every message sent before it. Or spare ones would each buy a turn, ahead of other runs."""
+    """The slice's run, if the slice is due and no claim has been made since this message was sent.
+
+    Otherwise spare messages would each buy a turn, ahead of other runs.
+    """
     found = conn.execute(
         f"SELECT run_id FROM sync_slices WHERE id = %s AND kind = %s AND token = %s AND {_DUE}", [slice_id, kind, token]
     ).fetchone()
@@ -150,7 +153,7 @@ def complete(conn: Connection, lease: Lease) -> None:
 
 
 def _free_share(conn: Connection, lease: Lease) -> None:
-    """Slices that were turned away for want of a share are announced again."""
+    """Announce again the slices that were turned away for want of a share."""
     conn.execute("UPDATE sync_slices SET announced_at = NULL WHERE run_id = %s AND state = 'ready'", [lease.run_id])
     wake_workers(conn)
 

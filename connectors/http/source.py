@@ -71,6 +71,7 @@ class HttpSource:
             has_total=bool(settings.total or settings.total_header) and not settings.total_is_estimate,
             total_is_estimate=settings.total_is_estimate,
             result_cap=settings.result_cap,
+            is_configured=True,
         )
 
     def fetch(self, position: int | str | None) -> Page:

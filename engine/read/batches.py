@@ -1,4 +1,4 @@
-"""Steps of a read, gathered into batches by a thread that reads ahead while the last batch is written."""
+"""Batches as they are read, and the thread that gathers the next one while the last is written."""
 
 import math
 import threading
@@ -21,18 +21,19 @@ _CELLS_IN_LINES = 500_000  # Each becomes an object, however short it is, should
 
 
 @dataclass(slots=True)
-class Step:
-    """Rows, and where the read stands after them."""
+class ReadBatch:
+    """Rows from the source, and where the read stands after them."""
 
     rows: Sequence[Row]
     size: int
     progress: Progress
     types: Mapping[str, str] = field(default_factory=dict)
-    # For the sieve.
+    # For the pipeline.
     clock: datetime | None = None
     bookmarks: Sequence[tuple[str, str | None]] = ()
 
-    def absorb(self, later: "Step") -> None:
+    def absorb(self, later: "ReadBatch") -> None:
+        """Add a later batch to this one."""
         if later.types != self.types:
             # Two files may declare one field differently. Its values then speak for themselves.
             clashing = {name for name, kind in later.types.items() if self.types.get(name, kind) != kind}
@@ -43,29 +44,34 @@ class Step:
 
 
 class ReadAhead:
-    """Holds at most one batch beyond the one being written. An error comes after the steps that preceded it."""
+    """Gathers small batches into large ones on a thread, at most one ahead. An error follows the rows before it."""
 
     def __init__(
-        self, steps: Generator[Step, None, None], over: threading.Event, *, rows: int = BATCH_ROWS, timed: bool = True
+        self,
+        batches: Generator[ReadBatch, None, None],
+        over: threading.Event,
+        *,
+        rows: int = BATCH_ROWS,
+        timed: bool = True,
     ) -> None:
-        """A batch is due at `rows` rows or, if `timed`, once it has been waited for."""
+        """A batch is due at `rows` rows or, if `timed`, once the writer has waited a moment for it."""
         self._rows = rows
         self._patience = BATCH_SECONDS if timed else math.inf
-        self._steps = steps
+        self._batches = batches
         self._over = over
         self._changed = threading.Condition()
-        self._batch: Step | None = None
+        self._batch: ReadBatch | None = None
         self._ended = False
         self._error: Exception | None = None
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[ReadBatch]:
         threading.Thread(target=self._read, name="read-ahead", daemon=True).start()
         while batch := self._take():
             yield batch
         if self._error:
             raise self._error
 
-    def _take(self) -> Step | None:
+    def _take(self) -> ReadBatch | None:
         deadline = time.monotonic() + self._patience
         with self._changed:
             while not (self._ended or self._is_due() or (self._batch and time.monotonic() >= deadline)):
@@ -76,28 +82,28 @@ class ReadAhead:
 
     def _read(self) -> None:
         try:
-            with closing(self._steps):
-                for step in self._steps:
-                    self._give(step)
+            with closing(self._batches):
+                for later in self._batches:
+                    self._give(later)
         except Exception as error:
             self._error = error
         with self._changed:
             self._ended = True
             self._changed.notify_all()
 
-    def _give(self, step: Step) -> None:
+    def _give(self, later: ReadBatch) -> None:
         with self._changed:
             if self._batch:
-                self._batch.absorb(step)
+                self._batch.absorb(later)
             else:
-                self._batch = step
+                self._batch = later
             if self._is_due():
                 self._changed.notify_all()
             while self._is_due():
                 self._wait()
 
     def _is_due(self) -> bool:
-        """Other workers wait for new slices, so those are committed at once."""
+        """Whether the batch is full, or brings new slices, which other workers are waiting for."""
         batch = self._batch
         return bool(
             batch

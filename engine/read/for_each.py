@@ -11,45 +11,63 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, islice
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from ...connectors.capabilities import Source
 from ...records.errors import MaybePastTheEnd, PermanentError, StartOver, SyncError, Unproven
 from ...records.identity import digest
-from ...records.outcome import Progress
+from ...records.outcome import Findings, Progress
 from ...records.receipt import Proven
 from ...records.rows import Row, parse_json, to_json
-from ...records.sifting import Sifted
-from ..transform.pipeline import Sieve
+from ..transform.pipeline import Pipeline
 from ..transform.window import Window
-from ..worker.execution import Stint
-from .batches import Step
+from ..worker.execution import Execution
+from .batches import ReadBatch
 from .paging import History
 from .parents import Parents, parameters_for, reading_under
-from .whole import Begun, Stride, strides
+from .reading import reading_of
 
 _PARENTS_A_SLICE = 100
-_STRIDES_AHEAD = 3  # Most children fit in one page, and proving that takes one or two more.
+_BATCHES_AHEAD = 3  # Most children fit in one page, and proving that takes one or two more.
 _TOO_MANY_TO_BE_GONE = 3
 
 
-class _Place(msgspec.Struct, kw_only=True, omit_defaults=True):
+class _Slices(msgspec.Struct, frozen=True):
+    """The checkpoints of one parent's slices: those still to read, and those that are done."""
+
+    ahead: list[bytes] = []
+    behind: list[bytes] = []
+
+
+class _Reached(NamedTuple):
+    """A batch of one parent's read, and where that read stands after it."""
+
+    batch: ReadBatch
+    begun: _Slices
+    proven: Proven | None  # Set for the last.
+
+
+class _Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     level: int  # In the sync's lineage.
     scopes: list[str]  # As JSON: the parents that are left, by name.
-    begun: Begun = msgspec.field(default_factory=Begun)  # The first of them.
+    begun: _Slices = msgspec.field(default_factory=_Slices)  # The first of them.
     proven: Proven | None = None  # For those that are done.
     gone: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class _Branch:
-    stint: Stint
+    """The read of the source under one parent. Its first batches are fetched ahead, on a thread."""
+
+    execution: Execution
     window: Window | None
     salt: int  # Sets its pages and keys apart from those of other parents, which may well be the same.
     label: str
-    first: list[Stride | Exception]
-    rest: Generator[Stride, None, None]
+    first: list[_Reached | Exception]
+    rest: Generator[_Reached, None, None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,63 +76,68 @@ class _BranchHistory:
     salt: int
 
     def seen(self) -> set[int]:
-        return {mark ^ self.salt for mark in self.run.seen()} if self.run else set()
+        return {seen ^ self.salt for seen in self.run.seen()} if self.run else set()
 
     def repeated_keys(self) -> int:
         return 0  # These are looked for once, in the whole run.
 
 
 class ForEachReading:
-    def __init__(self, stint: Stint, sieve: Sieve, history: History, slice_number: int) -> None:
-        self._stint = stint
-        self._sieve = sieve
+    """Reads the source once for each parent. A preview reads any sync this way, as one with a single parent."""
+
+    def __init__(self, execution: Execution, pipeline: Pipeline, history: History, slice_number: int) -> None:
+        self._execution = execution
+        self._pipeline = pipeline
         self._history = history
         self._slice_number = slice_number
-        self._lineage = stint.sync.lineage
-        self._parents = Parents(stint.sync)
+        self._lineage = execution.sync.lineage
+        self._parents = Parents(execution.sync)
 
     def plan(self) -> list[bytes]:
         loop = self._lineage[0].for_each
         return self._slices(0, [{loop.name: value} for value in loop.values] if loop else [{}])
 
-    def steps(self, checkpoint: bytes, rows_a_step: int) -> Generator[Step, None, None]:
-        place = msgspec.json.decode(checkpoint, type=_Place)
-        with closing(self._branches(place, rows_a_step)) as branches:
+    def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
+        checkpoint = msgspec.json.decode(start, type=_Checkpoint)
+        with closing(self._branches(checkpoint, batch_rows)) as branches:
             for branch in branches:
                 with closing(branch.rest):
-                    for step in self._steps_of(branch, place):
-                        step.progress.checkpoint, step.progress.done = msgspec.json.encode(place), not place.scopes
-                        self._stint.can_resume = place.begun.ahead[:1] != [b""]
-                        yield step
-                        if self._stint.time_is_up:
+                    for batch in self._batches_of(branch, checkpoint):
+                        batch.progress.checkpoint, batch.progress.done = (
+                            msgspec.json.encode(checkpoint),
+                            not checkpoint.scopes,
+                        )
+                        self._execution.pacing.note_checkpoint(can_resume=checkpoint.begun.ahead[:1] != [b""])
+                        yield batch
+                        if self._execution.pacing.time_is_up:
                             return
 
     def prove(self, checkpoints: list[bytes]) -> Proven:
-        places = [msgspec.json.decode(checkpoint, type=_Place) for checkpoint in checkpoints]
+        ends = [msgspec.json.decode(checkpoint, type=_Checkpoint) for checkpoint in checkpoints]
         if self._history.repeated_keys():
             raise StartOver(
                 "source_shifted",
                 "The source gave the same key more than once for one parent, so its rows move between pages or `key` "
                 "is not unique. Have it sort by a unique field, and check `key`.",
             )
-        own = [place for place in places if place.level == len(self._lineage) - 1]
-        proofs = [place.proven for place in own if place.proven]
-        if not proofs and (gone := sum(place.gone for place in own)) >= _TOO_MANY_TO_BE_GONE:
+        own = [checkpoint for checkpoint in ends if checkpoint.level == len(self._lineage) - 1]
+        proofs = [checkpoint.proven for checkpoint in own if checkpoint.proven]
+        if not proofs and (gone := sum(checkpoint.gone for checkpoint in own)) >= _TOO_MANY_TO_BE_GONE:
             raise Unproven(
                 "source_refused", f"All {gone:,} parents were answered with `gone_status`. Check the address."
             )
-        may_have_skipped = any(place.proven and place.proven.may_have_skipped for place in places)
+        may_have_skipped = any(checkpoint.proven and checkpoint.proven.may_have_skipped for checkpoint in ends)
         return Proven((reduce(Proven.also, proofs) if proofs else Proven.by("last_row")).proof, may_have_skipped)
 
     def _slices(self, level: int, scopes: list[Row]) -> list[bytes]:
-        size = min(_PARENTS_A_SLICE, math.ceil(len(scopes) / self._stint.lanes)) or 1
+        size = min(_PARENTS_A_SLICE, math.ceil(len(scopes) / self._execution.pacing.lanes)) or 1
         texts = list(map(to_json, scopes))
         groups = (texts[start : start + size] for start in range(0, len(texts), size))
-        return [msgspec.json.encode(_Place(level=level, scopes=group)) for group in groups]
+        return [msgspec.json.encode(_Checkpoint(level=level, scopes=group)) for group in groups]
 
-    def _branches(self, place: _Place, rows_a_step: int) -> Generator[_Branch, None, None]:
-        """In order, while the next few are being started."""
-        scopes, begun, share = list(place.scopes), place.begun, self._stint.share
+    def _branches(self, checkpoint: _Checkpoint, batch_rows: int) -> Generator[_Branch, None, None]:
+        """Yield each parent's read in order, while the next few are started on threads."""
+        scopes, begun, share = list(checkpoint.scopes), checkpoint.begun, self._execution.pacing.share
         width = min(share, len(scopes))
         threads = ThreadPoolExecutor(width, thread_name_prefix="branch")
         started: deque[Future[_Branch]] = deque()
@@ -122,84 +145,120 @@ class ForEachReading:
             ahead = 1  # The first goes alone, and shows whether the source's rate limit has room for more.
             for index, scope in enumerate(scopes):
                 salt = digest(f"{self._slice_number} {len(scopes) - index}")
-                arguments = (place.level, parse_json(scope), salt, begun if not index else Begun(), share // width)
-                started.append(threads.submit(self._start, *arguments, rows_a_step, is_first=not index))
+                arguments = (
+                    checkpoint.level,
+                    parse_json(scope),
+                    salt,
+                    begun if not index else _Slices(),
+                    share // width,
+                )
+                started.append(threads.submit(self._start, *arguments, batch_rows, is_first=not index))
                 if len(started) >= ahead:
                     yield (branch := started.popleft().result())
-                    ahead = 1 if branch.stint.goes_singly else width
+                    ahead = 1 if branch.execution.pacing.goes_singly else width
             while started:
                 yield started.popleft().result()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def _start(
-        self, level: int, scope: Row, salt: int, begun: Begun, share: int, rows_a_step: int, *, is_first: bool
+        self, level: int, scope: Row, salt: int, begun: _Slices, share: int, batch_rows: int, *, is_first: bool
     ) -> _Branch:
-        sync, whole = self._lineage[level], self._stint
+        sync, whole = self._lineage[level], self._execution
         parameters = parameters_for(sync, scope)
-        stint = whole.branch(sync, scope, parameters, share=share, failures=whole.failures if is_first else 0)
+        execution = whole.branch(
+            sync, scope, parameters, share=share, failures=whole.pacing.failures if is_first else 0
+        )
         label = ", ".join(f"{name}={value}" for name, value in parameters.items())
         part = digest(to_json(parameters)) if parameters else 0
-        window = Window(stint, part, label) if sync is whole.sync and sync.incremental else None
-        rest = strides(stint, window, _BranchHistory(self._history if begun.ahead else None, salt), begun, rows_a_step)
-        first: list[Stride | Exception] = []
+        window = Window(execution, part, label) if sync is whole.sync and sync.incremental else None
+        rest = _read_serially(
+            execution, window, _BranchHistory(self._history if begun.ahead else None, salt), begun, batch_rows
+        )
+        first: list[_Reached | Exception] = []
         try:
-            first += islice(rest, _STRIDES_AHEAD)
+            first += islice(rest, _BATCHES_AHEAD)
         except Exception as error:  # Raised in its turn, after the rows that came before it.
             first.append(error)
-        return _Branch(stint, window, salt, label, first, rest)
+        return _Branch(execution, window, salt, label, first, rest)
 
-    def _steps_of(self, branch: _Branch, place: _Place) -> Iterator[Step]:
-        """Moves `place` past each."""
-        loop = branch.stint.sync.for_each
-        is_resumed_parent = place.begun.ahead and place.level < len(self._lineage) - 1
+    def _batches_of(self, branch: _Branch, checkpoint: _Checkpoint) -> Iterator[ReadBatch]:
+        """Yield one parent's batches, moving the checkpoint past each."""
+        loop = branch.execution.sync.for_each
+        is_resumed_parent = checkpoint.begun.ahead and checkpoint.level < len(self._lineage) - 1
         met = self._history.seen() if is_resumed_parent else set()
         try:
-            for stride in chain(branch.first, branch.rest):
-                if isinstance(stride, Exception):
-                    raise stride
-                step = self._step(branch, stride.step, place.level, met)
-                place.begun = stride.begun
-                if stride.proven:
-                    place.proven = place.proven.also(stride.proven) if place.proven else stride.proven
-                    place.scopes, place.begun = place.scopes[1:], Begun()
-                yield step
+            for reached in chain(branch.first, branch.rest):
+                if isinstance(reached, Exception):
+                    raise reached
+                batch = self._batch(branch, reached.batch, checkpoint.level, met)
+                checkpoint.begun = reached.begun
+                if reached.proven:
+                    checkpoint.proven = checkpoint.proven.also(reached.proven) if checkpoint.proven else reached.proven
+                    checkpoint.scopes, checkpoint.begun = checkpoint.scopes[1:], _Slices()
+                yield batch
         except SyncError as error:
             # A later page may be refused for its own sake, and to go on would lose the rest of the parent's rows.
-            status = error.status if isinstance(error, MaybePastTheEnd) and not place.begun.ahead else None
+            status = error.status if isinstance(error, MaybePastTheEnd) and not checkpoint.begun.ahead else None
             if not (loop and status in loop.gone_status):
                 error.message += f" That was for {branch.label}." if branch.label else ""
                 if loop and status in (404, 410):
                     error.message += f" If parents can vanish, set `for_each.gone_status: [{status}]`."
                 raise
-            place.scopes, place.gone = place.scopes[1:], place.gone + 1
-            yield Step([], 0, Progress(checkpoint=b""))
+            checkpoint.scopes, checkpoint.gone = checkpoint.scopes[1:], checkpoint.gone + 1
+            yield ReadBatch([], 0, Progress(checkpoint=b""))
 
-    def _step(self, branch: _Branch, step: Step, level: int, met: set[int]) -> Step:
-        """`met` has the marks of the parents that this branch has listed so far."""
-        progress = step.progress
-        progress.marks, progress.expected_rows = [mark ^ branch.salt for mark in progress.marks], None
+    def _batch(self, branch: _Branch, batch: ReadBatch, level: int, met: set[int]) -> ReadBatch:
+        """Transform a batch of rows, or turn a batch of parents into slices. `met` has the parents listed so far."""
+        progress = batch.progress
+        progress.fingerprints, progress.expected_rows = [seen ^ branch.salt for seen in progress.fingerprints], None
         keys_read = [identity ^ branch.salt for identity in progress.identities]
         if level == len(self._lineage) - 1:
-            if branch.stint.sync.columns:
-                scope = branch.stint.scope
+            if branch.execution.sync.columns:
+                scope = branch.execution.scope
                 progress.poison = [replace(p, reading=reading_under(scope, p.reading)) for p in progress.poison]
-            step = self._sieve.sift(step, branch.window, branch.stint)
-            if progress.sifted:
-                progress.sifted.read = keys_read
-            return step
+            batch = self._pipeline.apply(batch, branch.window, branch.execution)
+            if progress.findings:
+                progress.findings.read = keys_read
+            return batch
         if progress.poison:
             where = to_json(progress.poison[0].position)
             raise PermanentError("bad_file", f"A parent cannot be read, so its rows would be missed. Mend {where}.")
         # Parents that agree in all that is used of them would give the very same rows.
-        scopes = self._scopes_under(branch.stint.scope, step.rows, level + 1)
-        new = {mark: scope for scope in scopes if (mark := digest(f"parent {to_json(scope)}")) not in met}
+        scopes = self._scopes_under(branch.execution.scope, batch.rows, level + 1)
+        new = {seen: scope for scope in scopes if (seen := digest(f"parent {to_json(scope)}")) not in met}
         met.update(new)
-        marks, children = [*progress.marks, *new], self._slices(level + 1, list(new.values()))
-        return Step([], 0, Progress(checkpoint=b"", marks=marks, new_slices=children, sifted=Sifted(read=keys_read)))
+        fingerprints, children = [*progress.fingerprints, *new], self._slices(level + 1, list(new.values()))
+        return ReadBatch(
+            [],
+            0,
+            Progress(checkpoint=b"", fingerprints=fingerprints, new_slices=children, findings=Findings(read=keys_read)),
+        )
 
     def _scopes_under(self, scope: Row, rows: Sequence[Row], level: int) -> list[Row]:
         loop = self._lineage[level].for_each
         assert loop
         self._parents.check_fields(loop.name, rows, self._lineage[level:])
         return [scope | {loop.name: self._parents.trimmed(loop.name, row)} for row in rows]
+
+
+def _read_serially(
+    execution: Execution, window: Window | None, history: History, begun: _Slices, batch_rows: int
+) -> Generator[_Reached, None, None]:
+    """Read a source from end to end in this process, slice after slice, and prove it."""
+    source = window.open_source() if window else Source(execution.context)
+    with closing(source):
+        if execution.sync.ingests or source.messages:
+            raise PermanentError("bad_configuration", "A queue or pushed rows can be read only once, by a run.")
+        reading = reading_of(execution, source, history, may_cut=False)
+        if not begun.ahead:
+            if window:
+                window.ask_for_ceiling()
+            begun = _Slices(reading.plan())
+        while begun.ahead:
+            with closing(reading.batches(begun.ahead[0], batch_rows)) as batches:
+                for batch in batches:
+                    here, later = [batch.progress.checkpoint], begun.ahead[1:]
+                    is_done = batch.progress.done
+                    begun = _Slices(later, begun.behind + here) if is_done else _Slices(here + later, begun.behind)
+                    yield _Reached(batch, begun, None if begun.ahead else reading.prove(begun.behind))

@@ -6,7 +6,7 @@ from contextlib import closing
 import msgspec
 from psycopg import Connection
 
-from ...connectors.registry import open_source
+from ...connectors.capabilities import Source
 from ...records.identity import identities, identity, key_of
 from ...records.outcome import Progress
 from ...records.poison import Unreadable
@@ -17,44 +17,48 @@ from ...store import database, dead_letters, owed
 from ...store.dead_letters import DeadLetter
 from ...store.runs import Run
 from ..worker.turn import Turn
-from .batches import BATCH_BYTES, Step
+from .batches import BATCH_BYTES, ReadBatch
 from .parents import split_reading, with_parents
 
 
-class _Place(msgspec.Struct):
+class _Checkpoint(msgspec.Struct):
     after_identity: int = -(2**63) - 1
     after_letter: int | None = None  # Set once the owed rows are all read.
 
 
 class OwedReading:
+    """Reads the owed rows, and then, in a retry, the dead letters."""
+
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
 
     def plan(self) -> list[bytes]:
-        return [msgspec.json.encode(_Place())]
+        return [msgspec.json.encode(_Checkpoint())]
 
-    def steps(self, checkpoint: bytes, rows_a_step: int) -> Generator[Step, None, None]:
-        place, done = msgspec.json.decode(checkpoint, type=_Place), False
-        while not (done or self._turn.time_is_up):
-            step = (self._owed_rows if place.after_letter is None else self._dead_letters)(place, rows_a_step)
-            step.progress.checkpoint, step.progress.read = msgspec.json.encode(place), len(step.rows)
-            done = step.progress.done
-            yield step
+    def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
+        checkpoint, done = msgspec.json.decode(start, type=_Checkpoint), False
+        while not (done or self._turn.pacing.time_is_up):
+            batch = (self._owed_rows if checkpoint.after_letter is None else self._dead_letters)(checkpoint, batch_rows)
+            batch.progress.checkpoint, batch.progress.read = msgspec.json.encode(checkpoint), len(batch.rows)
+            done = batch.progress.done
+            yield batch
 
-    def _owed_rows(self, place: _Place, limit: int) -> Step:
+    def _owed_rows(self, checkpoint: _Checkpoint, limit: int) -> ReadBatch:
         with database.connection() as conn:
-            found = owed.to_resend(conn, self._turn.run, after=place.after_identity, limit=limit, max_bytes=BATCH_BYTES)
+            found = owed.to_resend(
+                conn, self._turn.run, after=checkpoint.after_identity, limit=limit, max_bytes=BATCH_BYTES
+            )
         if found:
-            place.after_identity = found[-1].identity
+            checkpoint.after_identity = found[-1].identity
         else:
-            place.after_letter = 0
+            checkpoint.after_letter = 0
         rows = [row for entry in found for row in [restored(parse_json(entry.row))] * entry.copies]
         owed_as = [entry.identity for entry in found for _ in range(entry.copies)]
         # An incremental run leaves dead letters alone: until someone corrects them, they would only be parked again.
-        progress = Progress(checkpoint=b"", identities=owed_as, done=not (found or self._turn.run.is_retry))
-        return Step(rows, sum(len(entry.row) for entry in found), progress)
+        progress = Progress(checkpoint=b"", identities=owed_as, done=not (found or self._turn.run.kind.settles_debts))
+        return ReadBatch(rows, sum(len(entry.row) for entry in found), progress)
 
-    def _dead_letters(self, place: _Place, limit: int) -> Step:
+    def _dead_letters(self, checkpoint: _Checkpoint, limit: int) -> ReadBatch:
         run = self._turn.run
         with database.connection() as conn:
             letters = dead_letters.page(
@@ -62,27 +66,28 @@ class OwedReading:
                 run.sync,
                 of_run=run.retry_of,
                 scope=run.scope,
-                after=place.after_letter or 0,
+                after=checkpoint.after_letter or 0,
                 limit=limit,
                 max_bytes=BATCH_BYTES,
             )
         rows: list[Row] = []
-        step = Step(rows, sum(len(letter.body) for letter in letters), Progress(checkpoint=b"", done=not letters))
+        batch = ReadBatch(rows, sum(len(letter.body) for letter in letters), Progress(checkpoint=b"", done=not letters))
         if letters:
-            place.after_letter = letters[-1].id
-            with closing(open_source(self._turn.context)) as source:
+            checkpoint.after_letter = letters[-1].id
+            with closing(Source(self._turn.context)) as source:
                 for letter in letters:
-                    _reread(self._turn, source, letter, rows, step.progress)
-        step.progress.identities = identities(step.rows, self._turn.source_key)
-        return step
+                    _reread(self._turn, source.rereading, letter, rows, batch.progress)
+        batch.progress.identities = identities(batch.rows, self._turn.source_key)
+        return batch
 
     def prove(self, checkpoints: list[bytes]) -> Proven:
         return Proven.by("last_row")
 
 
-def _reread(turn: Turn, source: object, letter: DeadLetter, rows: list[Row], progress: Progress) -> None:
+def _reread(turn: Turn, source: Rereading | None, letter: DeadLetter, rows: list[Row], progress: Progress) -> None:
+    """Add a dead letter's row to `rows`, or park it again if it is still unreadable."""
     try:
-        if not isinstance(source, Rereading):
+        if source is None:
             raise Unreadable(letter.reason, letter.description)
         scope, reading = split_reading(letter.reading)
         row = source.reread(letter.current_body, reading)
@@ -94,7 +99,7 @@ def _reread(turn: Turn, source: object, letter: DeadLetter, rows: list[Row], pro
 
 
 def follow_the_key(conn: Connection, run: Run, turn: Turn) -> None:
-    """After `key` changes, rows owed under the old one must be known by the new, or a retry could undo a delivery."""
+    """Give owed rows new identities after `key` has changed. Otherwise a retry could undo a later delivery."""
 
     def identify(kept: Row) -> tuple[int, str]:
         row = source_of(restored(kept))

@@ -14,18 +14,20 @@ _HAS_PARENTS = b"\0parents "
 
 
 class Parents:
+    """Knows which fields of its parents a sync uses."""
+
     def __init__(self, sync: Sync) -> None:
         self._wanted = list(_paths_named(sync))
 
     def trimmed(self, name: str, parent: Any) -> Any:
-        """A parent waits in a checkpoint, so only the fields that something names are kept."""
+        """The parent with only the fields that the sync names, since it has to wait in a checkpoint."""
         paths = [path for path in self._wanted if path[0] == name]
         if not isinstance(parent, dict) or (name,) in paths:
             return parent
         return {path[1]: parent[path[1]] for path in paths if path[1] in parent}
 
     def check_fields(self, name: str, rows: Sequence[Row], children: list[Sync]) -> None:
-        """While the whole row is still there to suggest from."""
+        """Refuse a parent's field that the source uses and no parent has, suggesting the nearest."""
         for used in {used for child in children for used in child.parent_names if used.startswith(f"{name}.")}:
             if rows and not any(used.split(".")[1] in row for row in rows):
                 hint = suggest(used.split(".")[1], list(rows[0]))
@@ -33,7 +35,7 @@ class Parents:
 
 
 def parameters_for(sync: Sync, scope: Row) -> dict[str, Scalar]:
-    """Those that the source of this member of a lineage uses."""
+    """The values that the parents in `scope` give to the parameters of this sync's source."""
     settings = settings_of("source", sync.source)
     parameters: dict[str, Scalar] = {}
     used = settings.parameters_used()
@@ -63,11 +65,12 @@ def with_parents(row: Row, scope: Row) -> Row:
 
 
 def reading_under(scope: Row, reading: bytes) -> bytes:
-    """A dead letter keeps its parents with what its source needs, so that `columns` has them once it is corrected."""
+    """Add the parents to what a dead letter keeps, so that `columns` has them once it is corrected."""
     return _HAS_PARENTS + to_json(scope).encode() + b"\n" + reading
 
 
 def split_reading(reading: bytes) -> tuple[Row, bytes]:
+    """Undo `reading_under`."""
     if not reading.startswith(_HAS_PARENTS):
         return {}, reading
     scope, _, own = reading.removeprefix(_HAS_PARENTS).partition(b"\n")

@@ -1,98 +1,68 @@
-"""The engine's one view of any source: how to cut it into slices, step through one, and prove the whole."""
+"""A reading: the engine's one view of any source. Streams are read here, and paged sources in `paging`."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Generator
+from contextlib import closing
 from typing import Protocol
 
-from ...connectors.registry import open_source
+from ...connectors.capabilities import Source
+from ...records.errors import StartOver
+from ...records.outcome import Progress
 from ...records.receipt import Proven
-from ...records.sources import MessageSource, Rereading
-from ...store import database, journal
-from ..transform.pipeline import Sieve
-from ..transform.window import Window
-from ..worker.turn import Turn
-from .batches import Step
-from .for_each import ForEachReading
-from .ingested import IngestedReading
-from .messages import MessageReading
-from .owed_rows import OwedReading
-from .whole import plain_reading
+from ...records.sources import StreamSource
+from ..worker.execution import Execution
+from .batches import ReadBatch
+from .paging import History, PagedReading
 
 
 class Reading(Protocol):
+    """Cuts a source into slices, reads one slice as batches, and proves that all of them make the whole."""
+
     def plan(self) -> list[bytes]:
         """The checkpoints of the first slices."""
 
-    def steps(self, checkpoint: bytes, rows_a_step: int) -> Generator[Step, None, None]:
-        """Until the slice is done or the turn's time is up."""
+    def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
+        """Read a slice from this checkpoint, until it is done or the turn's time is up."""
 
     def prove(self, checkpoints: list[bytes]) -> Proven:
-        """Given each slice's last."""
+        """Check the whole read, given the last checkpoint of each slice."""
 
 
-@dataclass(frozen=True, slots=True)
-class SiftedReading:
-    """Its steps hold the rows as they are to be delivered."""
+def reading_of(execution: Execution, source: Source, history: History, *, may_cut: bool) -> Reading:
+    """The reading for a paged source or a stream. Without `may_cut`, it is read as one slice where it can be."""
+    if source.stream:
+        return StreamReading(execution, source.stream, may_cut=may_cut)
+    return PagedReading(execution, source, history, may_cut=may_cut)
 
-    reading: Reading
-    sift: Callable[[Step], Step] = lambda step: step
-    before_reading: Callable[[], None] = lambda: None
 
-    @property
-    def reads_inbox(self) -> bool:
-        return isinstance(self.reading, MessageReading | IngestedReading)
+class StreamReading:
+    """Reads a source that knows its own end, such as a table or a file."""
+
+    def __init__(self, execution: Execution, source: StreamSource, *, may_cut: bool) -> None:
+        self._execution = execution
+        self._source = source
+        self._lanes = execution.pacing.lanes if may_cut else 1
 
     def plan(self) -> list[bytes]:
-        self.before_reading()
-        return self.reading.plan()
+        return self._source.plan(self._lanes)
 
-    def steps(self, checkpoint: bytes, rows_a_step: int) -> Generator[Step, None, None]:
-        with closing(self.reading.steps(checkpoint, rows_a_step)) as steps:
-            yield from map(self.sift, steps)
+    def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
+        if not start:
+            raise StartOver("worker_lost", "The read is one statement, and kept being interrupted before its end.")
+        with closing(self._source.read(start, batch_rows)) as chunks:
+            for chunk in chunks:
+                self._execution.pacing.note_checkpoint(can_resume=chunk.checkpoint is not None)
+                progress = Progress(
+                    checkpoint=chunk.checkpoint or b"",
+                    read=len(chunk.rows),
+                    done=chunk.done,
+                    poison=list(chunk.poison),
+                    expected_rows=chunk.expected_rows,
+                )
+                yield ReadBatch(chunk.rows, chunk.size, progress, chunk.types, bookmarks=list(chunk.bookmarks.items()))
+                if chunk.done or (self._execution.pacing.time_is_up and not chunk.slow_to_resume):
+                    return
+        raise AssertionError("the source stopped without saying that it was done")
 
     def prove(self, checkpoints: list[bytes]) -> Proven:
-        return self.reading.prove(checkpoints)
-
-
-@contextmanager
-def open_reading(turn: Turn) -> Iterator[SiftedReading]:
-    run, sync = turn.run, turn.sync
-    # Not for messages, where one wrong sender would then hold up all the others.
-    sieve = Sieve(turn, checks_names=not (run.read or run.reads_inbox))
-    if run.is_retry or run.resends_owed:
-        yield SiftedReading(OwedReading(turn), sieve.sift_again)
-        return
-    if sync.for_each:
-        yield SiftedReading(ForEachReading(turn, sieve, _StoredHistory(turn), turn.lease.number))
-        return
-    window = Window(turn) if sync.incremental else None
-    source = open_source(window.context() if window else turn.context)
-
-    def sifted(reading: Reading) -> SiftedReading:
-        return SiftedReading(
-            reading, lambda step: sieve.sift(step, window, turn), lambda: window.fix_ceiling(source) if window else None
-        )
-
-    if isinstance(source, MessageSource):
-        yield sifted(MessageReading(turn, source))  # Which closes it on the thread that used it.
-        return
-    with closing(source):
-        if sync.ingests and isinstance(source, Rereading):
-            yield sifted(IngestedReading(turn, source))
-        else:
-            # Identical rows are counted as they come, which takes one reader.
-            yield sifted(plain_reading(turn, source, _StoredHistory(turn), may_cut=bool(sync.key or not window)))
-
-
-@dataclass(frozen=True, slots=True)
-class _StoredHistory:
-    turn: Turn
-
-    def seen(self) -> set[int]:
-        with database.connection() as conn:
-            return journal.seen(conn, self.turn.run.id)
-
-    def repeated_keys(self) -> int:
-        with database.connection() as conn:
-            return journal.repeated_keys(conn, self.turn.run.id, "read" if self.turn.sync.is_sifted else "sent")
+        """There is nothing to check: a slice is done only when the source says that it has met its end."""
+        return Proven.by("last_row")

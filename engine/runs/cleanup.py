@@ -1,4 +1,4 @@
-"""Retention: aged decisions, error text and runs go, in bounded bites. Any number of cleanups may run at once."""
+"""Retention: removing aged decisions, error text and runs, a few at a time. Cleanups may run side by side."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def clean_up(conn: Connection) -> None:
-    """Whatever is left when the time is up waits for the next call."""
+    """Remove what has aged, for a few seconds at most. The rest waits for the next call."""
     settings = operator_settings.read(conn)
     chores: dict[str, Callable[[], int]] = {
         "decisions": lambda: retention.delete_decisions(conn, settings.decision_lifetime),

@@ -1,4 +1,4 @@
-"""Moves of a whole run. Each takes a run that the caller's transaction has locked."""
+"""A run's changes of state. Each function takes a run that the caller's transaction has locked."""
 
 import msgspec
 from psycopg import Connection
@@ -16,26 +16,27 @@ _OUTCOMES = ("delivered", "unchanged", "filtered", "failed", "dead_lettered", "d
 
 
 def succeed(conn: Connection, run: Run) -> None:
-    """The caller has locked the sync's definition too."""
+    """End the run as completed. The caller has locked the sync's definition too."""
     slices.remove_all(conn, run.id)
-    if not run.is_retry:
+    if run.kind.reads_source:
         definitions.note_success(conn, run.sync)
     _end(conn, run, None)
 
 
 def fail(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
+    """End the run as failed or cancelled, keeping its slices for `resume`."""
     slices.pause_all(conn, run.id)
     _end(conn, run, (code, message))
 
 
 def fail_for_good(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
-    """Nothing that was read can be trusted, so no slice is kept and `resume` begins again."""
+    """End the run as failed, dropping its slices: what it read cannot be trusted, so `resume` begins again."""
     slices.remove_all(conn, run.id)
     _end(conn, run, (code, message))
 
 
 def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> None:
-    """Every run ends here."""
+    """Set the final status, add to the metrics and queue the notification. Every run ends here."""
     if error:
         runs.fail(conn, run.id, *error)
     else:
@@ -59,7 +60,7 @@ def may_have_published(run: Run) -> bool:
 
 def must_be_resumed(run: Run, sync: Sync) -> bool:
     """Whether a new run of `sync` would publish twice this one's messages, pushed rows, or appended changes."""
-    holds_messages = run.reads_inbox or (run.is_retry and sync.ingests)
+    holds_messages = run.reads_inbox or (run.kind.settles_debts and sync.ingests)
     is_in_doubt = may_have_published(run) and run.snapshot.destination == sync.destination
     return is_in_doubt and (holds_messages or (appends_changes(sync) and run.staged > 0))
 
@@ -79,6 +80,7 @@ def cancel(conn: Connection, run: Run) -> None:
 
 
 def resume(conn: Connection, run: Run, *, mass_delete: bool) -> None:
+    """Reopen a failed or cancelled run, from its checkpoints if it has any."""
     runs.reopen(conn, run.id, mass_delete=mass_delete)
     failed_records.remove_sample(conn, run.id)
     slices.resume_all(conn, run.id)
@@ -88,6 +90,7 @@ def resume(conn: Connection, run: Run, *, mass_delete: bool) -> None:
 
 
 def begin_again(conn: Connection, run: Run, *, restarts: int) -> None:
+    """Discard what the run has read, and plan it afresh under a new generation."""
     slices.remove_all(conn, run.id)
     journal.remove_all(conn, run.id)
     failed_records.remove_all(conn, run.id)

@@ -1,4 +1,4 @@
-"""What a sync remembers between runs: naming it, keeping it true, and moving it on."""
+"""What a sync remembers between runs (marks, seen rows, bookmarks and its key set), and when each part changes."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -8,64 +8,72 @@ from psycopg import Connection
 
 from ...config.project import Side
 from ...config.sync import Endpoint, Sync
+from ...connectors.capabilities import Destination
 from ...connectors.context import Context
-from ...connectors.registry import is_staged, open_destination, settings_of
-from ...records.destinations import Inspectable
+from ...connectors.registry import settings_of
 from ...records.identity import digest
 from ...records.outcome import Outcome
 from ...records.rows import to_json
-from ...store import bookmarks, journal, keys, marks, runs, seen_rows
-from ...store.memory import Memory, parameter_set
+from ...store import journal, keys, marks, runs, seen_rows
+from ...store.memory import Memory, add_known_fields, parameter_set
 from ...store.runs import Run
 from ..transform.shaping import shape_of
-from ..worker.execution import Stint
+from ..worker.execution import Execution
+from ..worker.turn import Turn
 
 
-def named(stint: Stint) -> Memory:
-    """Delivered keys belong to the destination, so a changed source still deletes what it no longer has."""
-    sync, memory = stint.sync, stint.memory
+def named(execution: Execution) -> Memory:
+    """Work out the names under which this execution's marks and key set are stored.
+
+    Marks depend on both ends. The key set depends on the destination alone, so that a changed source still deletes what
+    it no longer has.
+    """
+    sync, memory = execution.sync, execution.memory
     if not (sync.incremental or sync.tracks_keys):
         return memory
     used = settings_of("destination", sync.destination).parameters_used()
-    steering = parameter_set({name: value for name, value in stint.parameters.items() if name in used})
-    target = to_json([sync.name, steering, _address(stint, "destination", sync.destination)])
-    # A staged mirror deletes the rows that came under other parameters, so one ledger must speak for them all.
-    share = "" if sync.mode.mirrors and is_staged(sync.destination) else memory.parameters
+    steering = parameter_set({name: value for name, value in execution.parameters.items() if name in used})
+    target = to_json([sync.name, steering, _address(execution, "destination", sync.destination)])
+    # A staged mirror deletes the rows that came under other parameters, so one key set must speak for them all.
+    share = "" if sync.mode.mirrors and execution.delivery.is_staged else memory.parameters
     cursor = sync.incremental and [sync.incremental.field, sync.incremental.format]
     return replace(
         memory,
         target=digest(target),
-        ledger=digest(target + share + to_json([sync.key, sync.folds_key])),
-        state=digest(target + memory.parameters + _sources(stint) + to_json(cursor)),
+        key_set=digest(target + share + to_json([sync.key, sync.folds_key])),
+        state=digest(target + memory.parameters + _sources(execution) + to_json(cursor)),
     )
 
 
-def content_salt(stint: Stint) -> int:
-    """After a change to either of these, every row is sent again."""
-    return digest(_sources(stint) + to_json(sorted(stint.sync.types.items())))
+def content_salt(execution: Execution) -> int:
+    """The salt of `changes_only` hashes. A new source address or new `types` changes it, so every row is sent again."""
+    return digest(_sources(execution) + to_json(sorted(execution.sync.types.items())))
 
 
-def _sources(stint: Stint) -> str:
-    return to_json([_address(stint, "source", member.source) for member in stint.sync.lineage])
+def _sources(execution: Execution) -> str:
+    return to_json([_address(execution, "source", member.source) for member in execution.sync.lineage])
 
 
-def _address(stint: Stint, side: Side, endpoint: Endpoint) -> str:
+def _address(execution: Execution, side: Side, endpoint: Endpoint) -> str:
     written = settings_of(side, endpoint).address()
-    return endpoint.type + msgspec.json.encode(stint.secrets.without_credentials(written), order="sorted").decode()
+    return endpoint.type + msgspec.json.encode(execution.secrets.without_credentials(written), order="sorted").decode()
 
 
 def destination_was_emptied(context: Context) -> bool:
-    """Whoever drops a table expects it to be filled again. One that is appended to may be emptied by its readers."""
+    """Whether someone dropped or emptied the table, and so expects it to be filled again.
+
+    An empty table under `append` does not count, since its readers may empty it.
+    """
     sync = context.sync
     if not (sync.incremental or sync.changes_only):
         return False
-    with closing(open_destination(context)) as destination:
-        holds_rows = destination.holds_rows() if isinstance(destination, Inspectable) else True
+    with closing(Destination(context)) as destination:
+        holds_rows = destination.inspectable.holds_rows() if destination.inspectable else True
     return holds_rows is None or (not holds_rows and sync.mode.upserts)
 
 
 def drop_what_is_stale(conn: Connection, sync: Sync, memory: Memory, *, is_emptied: bool) -> None:
-    """A run without `changes_only`, or under another `key`, sends rows and leaves the old contents untrue."""
+    """Forget hashes that may be untrue: after a run without `changes_only`, a new `key` or an emptied table."""
     if not sync.changes_only or any(run.snapshot.key != sync.key for run in runs.latest(conn, sync=sync.name, limit=2)):
         keys.doubt_all(conn, sync.name)
     if is_emptied:
@@ -73,29 +81,48 @@ def drop_what_is_stale(conn: Connection, sync: Sync, memory: Memory, *, is_empti
         marks.forget_target(conn, memory)
 
 
+def before_sending(turn: Turn, identities: list[int]) -> None:
+    """Forget what was last delivered for these keys, since their rows may arrive and never be committed.
+
+    A crash can then cause a row to be sent twice, but never to be skipped.
+    """
+    sync = turn.sync
+    forgets_versions = sync.incremental and sync.mode.upserts and not (turn.delivery.is_staged or turn.run.reads_owed)
+    if identities and (sync.changes_only or forgets_versions):
+        with turn.fenced() as (conn, _):
+            if sync.changes_only:
+                keys.doubt(conn, turn.memory, identities)
+            if forgets_versions:
+                seen_rows.forget_versions(conn, turn.memory, identities)
+
+
 def note_batch(conn: Connection, run: Run, outcome: Outcome, *, has_arrived: bool) -> None:
-    """After the batch's marks and failed records are stored."""
-    memory, sifted = Memory.of(run), outcome.progress.sifted
-    if sifted is None:
+    """Store what the pipeline learnt from a batch. Call this after its journal entry and failed records are stored."""
+    memory, findings = Memory.of(run), outcome.progress.findings
+    if findings is None:
         return
-    if sifted.reaches:
-        marks.reach(conn, memory, sifted.reaches)
-        seen_rows.add(conn, memory, sifted.seen)
-    if sifted.bookmarks:
-        bookmarks.add(conn, memory, sifted.bookmarks)
-    if has_arrived and sifted.records:
+    if findings.fields:
+        add_known_fields(conn, run.sync, findings.fields)
+    if findings.ceilings:
+        marks.fix_ceilings(conn, memory, findings.ceilings)
+    if findings.reaches:
+        marks.reach(conn, memory, findings.reaches)
+        seen_rows.add(conn, memory, findings.seen)
+    if findings.bookmarks:
+        marks.add_bookmarks(conn, memory, findings.bookmarks)
+    if has_arrived and findings.records:
         keys.note_delivered(
             conn, memory, run.id, rows=range(outcome.position, outcome.position + outcome.progress.read)
         )
 
 
 def note_published(conn: Connection, run: Run, *, was_staged: bool) -> None:
-    """In the transaction that marks the run as published, after what it owes has been settled."""
+    """Make the run's marks and keys the sync's own. Call this as the run is published, after settling owed rows."""
     sync, memory = run.snapshot, Memory.of(run)
     if sync.tracks_keys and was_staged:
         keys.note_delivered(conn, memory, run.id)
-    if sync.incremental and not run.is_retry:
+    if sync.incremental and run.kind.reads_source:
         marks.advance(conn, memory, sync.incremental.lookback, shape=shape_of(sync), may_lower_floor=sync.mode.upserts)
         seen_rows.prune(conn, memory, run.scope)
-        bookmarks.make_final(conn, memory)
+        marks.make_bookmarks_final(conn, memory)
     journal.keep_for_tracing(conn, run)

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def notify(notification_id: int) -> None:
-    """Do nothing where it is not due: messages may come late, twice or not at all."""
+    """POST one notification, or put it off. Does nothing if it is not due: messages may come late or twice."""
     with database.connection() as conn:
         notification = notifications.claim(conn, notification_id, duration=_TIMEOUT + lease_duration())
     if notification is None:
@@ -49,7 +49,7 @@ def notify(notification_id: int) -> None:
 
 
 def _attempt(notification: Notification) -> TransientError | None:
-    """Any failure may pass: a receiver is mended, or another worker has the variable."""
+    """POST it once. Every failure counts as passing: a receiver may be mended, or another worker has the variable."""
     try:
         receipt = msgspec.json.decode(notification.receipt)
         body = msgspec.json.encode(receipt | {"text": summary(receipt)})

@@ -1,4 +1,4 @@
-"""Asking for a run: checking the request, and making the run."""
+"""Starting a run: checking what was asked for as an order, then queueing it."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,14 @@ from ...connectors.registry import settings_of
 from ...records.errors import Conflict, UsageError
 from ...records.rows import Scalar
 from ...store import runs, slices
-from ...store.runs import Run
+from ...store.runs import Run, RunKind
 from . import lifecycle
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Retry:
+    """What makes an order a retry: the definition to send under, and the run whose rows to send, or None for all."""
+
     snapshot: Sync
     of_run: int | None
 
@@ -40,6 +42,7 @@ class Order:
 def place_orders(
     syncs: Sequence[Sync], parameters: Mapping[str, object], job_run_id: str | None, *, allow_mass_delete: bool = False
 ) -> list[Order]:
+    """Check the parameters and the id against each sync. Nothing is stored yet."""
     if job_run_id is not None:
         check_job_run_id(job_run_id)
         if len(syncs) > 1:
@@ -72,7 +75,7 @@ def _checked_settings(side: Side, endpoint: Endpoint, parameters: dict[str, Scal
 
 
 def start(conn: Connection, order: Order) -> Run:
-    """Queue the run, in a transaction that has locked the sync's definition. An id that exists gives that run."""
+    """Queue the run, or return the one that has its id. The caller has locked the sync's definition."""
     sync = order.sync
     retry = order.retry
     if (sync.ingests or lifecycle.appends_changes(sync)) and not runs.find(conn, order.job_run_id):
@@ -84,7 +87,7 @@ def start(conn: Connection, order: Order) -> Run:
         parameters=order.parameters,
         scope=order.scope,
         mass_delete=order.allow_mass_delete,
-        is_retry=retry is not None,
+        kind=RunKind.RETRY if retry else RunKind.SYNC,
         retry_of=retry.of_run if retry else None,
     )
     if run_id is not None:

@@ -14,7 +14,7 @@ def receipt(conn: Connection, run: Run) -> Receipt:
 
 
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:
-    """Counts what each sync owes just once."""
+    """The receipts of several runs, counting what each sync owes just once."""
     owed_by = owed.count_with_letters(conn, [run.sync for run in runs])
     return [receipt_owing(run, owed_by[run.sync]) for run in runs]
 

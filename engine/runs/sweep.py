@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Sweeper:
+    """A worker's thread that sends a message for each slice and notification that is due."""
+
     def __init__(
         self, database_url: str, processes: int, send: Callable[..., None], tasks_held: Callable[[], int]
     ) -> None:

@@ -1,4 +1,4 @@
-"""Turning due ticks into runs. It needs only the store, and any number of beats may do it at once."""
+"""Starting the runs that nobody asks for: on a schedule's tick, and for rows pushed to an `ingest` sync."""
 
 import logging
 import time
@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def start_due_runs(conn: Connection) -> None:
-    """A tick stays due while a run is live, and the next is counted from now: so a backlog of ticks is one run."""
+    """Start a run for each schedule that is due. Any number of beats may call this at once.
+
+    A tick stays due while a run is live, and the next is counted from now, so a backlog of ticks is one run.
+    """
     for sync in schedules.due(conn):
         with conn.transaction():
             tick = schedules.lock_if_due(conn, sync)
@@ -44,11 +47,13 @@ def wait_after(failures: int) -> timedelta:
 
 
 class Intake:
+    """Starts a run for each `ingest` sync that has rows waiting. Every worker's sweep has one."""
+
     def __init__(self) -> None:
         self._false_starts: dict[str, float] = {}  # These leave no run behind to wait from.
 
     def start_runs(self, conn: Connection) -> timedelta | None:
-        """Returns how soon a sync that had to wait may start."""
+        """Start those that may start now, and return how soon the next of the others may."""
         waits = [self._start_or_wait(conn, sync) for sync in inbox.unattended_syncs(conn)]
         return min(filter(None, waits), default=None)
 
@@ -73,7 +78,7 @@ def _wait_left(conn: Connection, sync: str) -> timedelta:
 
 
 def start(conn: Connection, name: str, *, cause: str) -> bool:
-    """In a transaction that has locked the definition. False, and logged, where the sync cannot start."""
+    """Start or resume a run from the definition that the caller has locked. False, and logged, if it fails."""
     try:
         with conn.transaction():
             job_run_id = _start(conn, name)

@@ -1,4 +1,4 @@
-"""Noticing a field that no row has. JMESPath would answer null to it, and the run would seem to succeed."""
+"""Catching misspelt field names. JMESPath gives null for a field that no row has, so the run would seem to succeed."""
 
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
@@ -7,13 +7,12 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ...config.reader import suggest
-from ...connectors.registry import is_staged
 from ...records.columns import Columns
 from ...records.errors import PermanentError, Unproven
 from ...records.expressions import FieldPath, Use
 from ...records.rows import Row, to_json
-from ...store import database, known_fields
-from ..worker.execution import Stint
+from ...store import database, memory
+from ..worker.execution import Execution
 from .window import cursor_expression
 
 _SURELY_A_SLIP = 0.85
@@ -25,27 +24,33 @@ class _Named(NamedTuple):
     may_be_absent: bool
 
 
-class Spelling:
-    """A field may be rare, so where rows are staged the verdict waits for the last. Once seen, it is known for good."""
+class FieldCheck:
+    """Looks for each field that an expression names. Once seen, a field is known for good.
 
-    def __init__(self, stint: Stint) -> None:
-        self._stint = stint
-        self._named = list(_fields_named(stint))
+    A field may be rare, so where rows are staged the verdict waits for the last of them.
+    """
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._named = list(_fields_named(execution))
 
     @cached_property
     def _known(self) -> set[FieldPath]:
         with database.connection() as conn:
-            return known_fields.of(conn, self._stint.sync.name)
+            return memory.known_fields(conn, self._execution.sync.name)
 
-    def check(self, rows: Sequence[Row], *, is_tabular: bool) -> None:
+    def check(self, rows: Sequence[Row], *, is_tabular: bool) -> list[FieldPath]:
+        """Look for the named fields in these rows, and return those that were not known before."""
+        known = set(self._known) if self._named and rows else None
         for named in self._named if rows else ():
             if named.key == "incremental.field" and any(".".join(named.path) in row for row in rows):
-                self._note(named.path)
+                self._known.add(named.path)
                 continue
             if is_tabular and named.path[0] not in rows[0] and not any(named.path[0] in row for row in rows):
                 raise _absent(named, f"which the source lacks. {suggest(named.path[0], list(rows[0]))}")
             if named.path not in self._known:
                 self._look_for(named, rows)
+        return [] if known is None else sorted(self._known - known)
 
     def check_all_were_found(self) -> None:
         for named in self._named:
@@ -57,34 +62,28 @@ class Spelling:
         for name in named.path:
             objects = [holder for holder in holders if isinstance(holder, dict)]
             if not any(holder is not None for holder in holders):
-                return self._note(_inside_null(named.path))
+                return self._known.add(_inside_null(named.path))
             holders = [holder[name] for holder in objects if name in holder]
             if not holders:
                 return self._judge_missing(named, name, {field for holder in objects for field in holder})
-        return self._note(named.path)
-
-    def _note(self, path: FieldPath) -> None:
-        if path not in self._known and not self._stint.memory.is_preview:
-            with database.connection() as conn:
-                known_fields.add(conn, self._stint.sync.name, path)
-        self._known.add(path)
+        return self._known.add(named.path)
 
     def _judge_missing(self, named: _Named, name: str, fields: set[str]) -> None:
         close = _slip_for(name, fields - {other.path[-1] for other in self._named}, cutoff=0.75)
         if close and not named.may_be_absent:
             raise _absent(named, f"which the rows lack. Did you mean `{close}`? {_if_rare(named)}")
-        if not (named.may_be_absent or is_staged(self._stint.sync.destination)):
+        if not (named.may_be_absent or self._execution.delivery.is_staged):
             raise _absent(named, f"which the first rows lack. {_if_rare(named)}")
 
 
 def _inside_null(path: FieldPath) -> FieldPath:
-    """Noted in its place while what holds it is null. It is then null by right, but is still looked for."""
+    """The path that is noted for a field whose parent object is null. It excuses the field without finding it."""
     return (*path, "")
 
 
-def check_declared_names(stint: Stint, rows: Sequence[Row]) -> None:
-    """A misspelt `key` would fail every row and never say why, and a misspelt entry of `types` would do nothing."""
-    sync, fields = stint.sync, set(rows.fields if isinstance(rows, Columns) else chain.from_iterable(rows))
+def check_declared_names(execution: Execution, rows: Sequence[Row]) -> None:
+    """Refuse a misspelt `key`, which would fail every row, or entry of `types`, which would do nothing."""
+    sync, fields = execution.sync, set(rows.fields if isinstance(rows, Columns) else chain.from_iterable(rows))
     for key, names, cutoff in (
         ("key", sync.key if sync.mode.upserts else (), 0.75),
         ("types", sync.types, _SURELY_A_SLIP),
@@ -97,7 +96,7 @@ def check_declared_names(stint: Stint, rows: Sequence[Row]) -> None:
 
 
 def _slip_for(name: str, fields: Collection[str], *, cutoff: float) -> str | None:
-    """Numbered fields, such as line1 and line2, are alike by design."""
+    """The field that `name` probably misspells. Numbered fields, such as line1 and line2, do not count."""
     by_lower = {field.lower(): field for field in fields if _unnumbered(field) != _unnumbered(name)}
     return next((by_lower[close] for close in get_close_matches(name.lower(), by_lower, n=1, cutoff=cutoff)), None)
 
@@ -106,8 +105,8 @@ def _unnumbered(name: str) -> str:
     return name.rstrip("0123456789")
 
 
-def _fields_named(stint: Stint) -> Iterator[_Named]:
-    shaper, incremental = stint.shaper, stint.sync.incremental
+def _fields_named(execution: Execution) -> Iterator[_Named]:
+    shaper, incremental = execution.shaper, execution.sync.incremental
     expressions = {f"columns.{name}": column for name, column in shaper.columns.items()} | {"where": shaper.where}
     for key, expression in expressions.items():
         for use in expression.uses if expression else ():

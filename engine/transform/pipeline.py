@@ -1,34 +1,41 @@
-"""Between reading and delivering: shape a step's rows, and hold back those that are filtered or unchanged."""
+"""The pipeline that rows pass on their way: `where`, the incremental window, `columns`, then `changes_only`.
+
+It runs on the read-ahead thread, and writes nothing to the store. What it learns goes with the batch, as `Findings`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from operator import not_
+from operator import not_, or_
 from typing import Any
 
-from ...connectors.registry import is_staged, takes_columns
 from ...records.columns import Columns, TextRows
+from ...records.contents import contents
 from ...records.identity import identities, key_of, keys_of
+from ...records.outcome import Findings
 from ...records.rows import Row, ShapedRow, source_of, to_json
-from ...records.sifting import Sifted
-from ...store import seen_rows
-from ..read.batches import Step
+from ...store import database, keys
+from ..read.batches import ReadBatch
 from ..read.parents import with_parents
-from ..worker.execution import Stint
-from .changes import Changes
-from .field_checks import Spelling, check_declared_names
+from ..runs.memory import content_salt
+from ..worker.execution import Execution
+from .field_checks import FieldCheck, check_declared_names
 from .window import Window
+
+_MORE_THAN_CAN_BE_IN_FLIGHT = 100_000
 
 
 @dataclass(slots=True)
 class _Rows:
+    """The rows that are still in a batch, with what is known of each."""
+
     rows: Sequence[Row]
     identities: list[int]
     beside: list[Any] = field(default_factory=list)  # Cursors, and later contents.
     as_read: Sequence[Row] = field(default_factory=list)
 
     def keep(self, verdicts: Sequence[bool]) -> list[int]:
-        """Returns the identities of the others."""
+        """Keep the rows whose verdict is true, and return the identities of the others."""
         if all(verdicts):
             return []
         others = list(compress(self.identities, map(not_, verdicts)))
@@ -41,98 +48,116 @@ class _Rows:
         return others
 
 
-class Sieve:
-    """Serves one stint, and is given its steps in source order."""
+class Pipeline:
+    """Transforms the batches of one execution, which it must be given in source order."""
 
-    def __init__(self, stint: Stint, *, checks_names: bool) -> None:
-        self._stint = stint
-        self._sync = stint.sync
-        self._shaper = stint.shaper
-        self._changes = Changes(stint) if stint.sync.changes_only else None
+    def __init__(self, execution: Execution, *, checks_names: bool) -> None:
+        self._execution = execution
+        self._sync = execution.sync
+        self._shaper = execution.shaper
+        self._content_salt = content_salt(execution) if execution.sync.changes_only else 0
+        self._sent: set[int] = set()
+        self._sent_earlier: set[int] = set()
         self._checks_names = checks_names
         self._has_met_rows = False
-        self._gives_columns = takes_columns(stint.sync.destination)
-        self._spelling = Spelling(stint)
+        self._gives_columns = execution.delivery.takes_columns
+        self._field_check = FieldCheck(execution)
 
-    def sift(self, step: Step, window: Window | None, origin: Stint) -> Step:
-        """`origin` is the stint that read these rows."""
-        if self._sync.is_sifted:
-            if isinstance(step.rows, Columns) and not (isinstance(step.rows, TextRows) and self._sync.only_compares):
-                step.rows = list(step.rows)
-            self._sift(step, window, origin)
+    def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
+        """Shape a batch from the source, and hold back its filtered and unchanged rows. `origin` has read it."""
+        if self._sync.is_transformed:
+            if isinstance(batch.rows, Columns) and not (isinstance(batch.rows, TextRows) and self._sync.only_compares):
+                batch.rows = list(batch.rows)
+            self._apply(batch, window, origin)
         else:
-            step.rows = self._shaped(step.rows)
-        if isinstance(step.rows, Columns) and not self._gives_columns:
-            step.rows = list(step.rows)
-        return step
+            batch.rows = self._shaped(batch.rows)
+        if isinstance(batch.rows, Columns) and not self._gives_columns:
+            batch.rows = list(batch.rows)
+        return batch
 
-    def sift_again(self, step: Step) -> Step:
-        """Owed rows go out under today's definition, and keep the identities that they are owed under."""
-        if not self._sync.is_sifted:
-            step.rows = self._shaper.shape(list(map(source_of, step.rows)))
-            return step
-        sifted = Sifted()
-        batch = _Rows(list(map(source_of, step.rows)), step.progress.identities)
+    def apply_to_owed(self, batch: ReadBatch) -> ReadBatch:
+        """Shape owed rows under today's definition. They keep the identities that they are owed under."""
+        if not self._sync.is_transformed:
+            batch.rows = self._shaper.shape(list(map(source_of, batch.rows)))
+            return batch
+        findings = Findings()
+        kept = _Rows(list(map(source_of, batch.rows)), batch.progress.identities)
         # Without `columns`, a row's parents are not kept with it.
         if self._shaper.where and (self._sync.columns or not self._sync.for_each):
-            verdicts = zip(batch.rows, self._shaper.wanted(batch.rows), strict=True)
-            sifted.filtered = batch.keep([is_wanted or isinstance(row, ShapedRow) for row, is_wanted in verdicts])
-        batch.rows = [row if isinstance(row, ShapedRow) else self._shaper.shape([row])[0] for row in batch.rows]
-        return self._finish(step, batch, sifted)
+            verdicts = zip(kept.rows, self._shaper.wanted(kept.rows), strict=True)
+            findings.filtered = kept.keep([is_wanted or isinstance(row, ShapedRow) for row, is_wanted in verdicts])
+        kept.rows = [row if isinstance(row, ShapedRow) else self._shaper.shape([row])[0] for row in kept.rows]
+        return self._finish(batch, kept, findings)
 
     def check_all_fields_were_found(self) -> None:
         if self._has_met_rows:
-            self._spelling.check_all_were_found()
+            self._field_check.check_all_were_found()
 
-    def _sift(self, step: Step, window: Window | None, origin: Stint) -> None:
-        sync, progress = self._sync, step.progress
-        sifted = Sifted(read=progress.identities)
-        known_as = progress.identities if sync.key else [0] * len(step.rows)
+    def _apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> None:
+        sync, progress = self._sync, batch.progress
+        findings = Findings(read=progress.identities)
+        known_as = progress.identities if sync.key else [0] * len(batch.rows)
         if sync.key and (sync.folds_key or not known_as):
-            known_as = identities(step.rows, origin.source_key)
-        views = step.rows
+            known_as = identities(batch.rows, origin.source_key)
+        views = batch.rows
         if origin.scope and (sync.columns or sync.where):
             views = [with_parents(row, origin.scope) for row in views]
         self._has_met_rows |= bool(views)
-        self._spelling.check(views, is_tabular=bool(step.types))
-        batch = _Rows(views if sync.columns else step.rows, known_as)
+        findings.fields = self._field_check.check(views, is_tabular=bool(batch.types))
+        kept = _Rows(views if sync.columns else batch.rows, known_as)
         if window:
-            batch.beside, batch.as_read = window.moments(step.rows, step.clock), step.rows
+            kept.beside, kept.as_read = window.moments(batch.rows, batch.clock), batch.rows
         if self._shaper.where:
-            sifted.filtered += batch.keep(self._shaper.wanted(views))
+            findings.filtered += kept.keep(self._shaper.wanted(views))
         if window and (since := window.since) is not None:
-            before = batch.keep([moment is None or moment >= since for moment in batch.beside])
-            (sifted.filtered if window.is_first else sifted.unchanged).extend(before)
-        batch.rows = self._shaped(batch.rows)
+            before = kept.keep([moment is None or moment >= since for moment in kept.beside])
+            (findings.filtered if window.is_first else findings.unchanged).extend(before)
+        kept.rows = self._shaped(kept.rows)
         if window:
-            verdicts = window.are_new(batch.rows, batch.as_read, batch.beside, batch.identities, sifted)
-            sifted.unchanged += batch.keep(verdicts)
-            window.note(sifted, step.bookmarks)
-            self._forget_versions(batch)
-        step.types = self._shaper.types(step.types)
-        self._finish(step, batch, sifted)
+            verdicts = window.are_new(kept.rows, kept.as_read, kept.beside, kept.identities, findings)
+            if self._sync.mode.upserts and not self._execution.delivery.is_staged:
+                verdicts = self._or_on_their_way(verdicts, kept)
+            findings.unchanged += kept.keep(verdicts)
+            window.note(findings, batch.bookmarks)
+        batch.types = self._shaper.types(batch.types)
+        self._finish(batch, kept, findings)
 
     def _shaped(self, rows: Sequence[Row]) -> Sequence[Row]:
         rows = self._shaper.shape(rows)
         if self._checks_names and rows:
             self._checks_names = False
-            check_declared_names(self._stint, rows)
+            check_declared_names(self._execution, rows)
         return rows
 
-    def _forget_versions(self, batch: _Rows) -> None:
-        memory = self._stint.memory
-        if batch.rows and self._sync.mode.upserts and not (memory.is_preview or is_staged(self._sync.destination)):
-            with self._stint.remembering() as conn:
-                seen_rows.forget_versions(conn, memory, batch.identities)
+    def _have_changed(self, kept: _Rows) -> list[bool]:
+        """For `changes_only`: whether each row differs from what was last delivered for its key."""
+        kept.beside = contents(kept.rows, self._content_salt)
+        with database.connection() as conn:
+            changed = keys.differing(conn, self._execution.memory, kept.identities, kept.beside)
+        # Where one version of a key is sent all are, so that the last one stands.
+        return list(map(changed.__contains__, kept.identities))
 
-    def _finish(self, step: Step, batch: _Rows, sifted: Sifted) -> Step:
-        if self._changes and batch.rows:
-            verdicts, batch.beside = self._changes.judge(batch.rows, batch.identities)
-            sifted.unchanged += batch.keep(verdicts)
-            sifted.contents = batch.beside
+    def _or_on_their_way(self, verdicts: list[bool], kept: _Rows) -> list[bool]:
+        """Also send each row whose key was sent lately. The store may not know of that version yet."""
+        if all(verdicts):
+            return verdicts
+        again = self._sent.intersection(kept.identities) | self._sent_earlier.intersection(kept.identities)
+        return list(map(or_, verdicts, map(again.__contains__, kept.identities))) if again else verdicts
+
+    def _note_on_their_way(self, sent: list[int]) -> None:
+        if len(self._sent) > _MORE_THAN_CAN_BE_IN_FLIGHT:
+            self._sent, self._sent_earlier = set(), self._sent
+        self._sent.update(sent)
+
+    def _finish(self, batch: ReadBatch, kept: _Rows, findings: Findings) -> ReadBatch:
+        if self._sync.changes_only and kept.rows:
+            findings.unchanged += kept.keep(self._or_on_their_way(self._have_changed(kept), kept))
+            findings.contents = kept.beside
+        if self._sync.changes_only or self._sync.incremental:
+            self._note_on_their_way(kept.identities)
         if self._sync.tracks_keys:
-            sifted.records = [to_json(key_of(row, self._sync.key)) for row in keys_of(batch.rows, self._sync.key)]
-        is_known = self._sync.key or any(batch.identities)
-        step.rows, step.progress.identities = batch.rows, batch.identities if is_known else []
-        step.progress.read, step.progress.sifted = len(batch.rows), sifted
-        return step
+            findings.records = [to_json(key_of(row, self._sync.key)) for row in keys_of(kept.rows, self._sync.key)]
+        is_known = self._sync.key or any(kept.identities)
+        batch.rows, batch.progress.identities = kept.rows, kept.identities if is_known else []
+        batch.progress.read, batch.progress.findings = len(kept.rows), findings
+        return batch

@@ -21,11 +21,13 @@ _EPOCH_DIGITS = (10, 13)
 
 
 def shape_of(sync: Sync) -> int:
-    """0 where rows are sent as they are read."""
+    """A hash of the sync's `columns`, or 0 where it has none."""
     return digest(to_json(sorted(sync.columns.items()))) if sync.columns else 0
 
 
 class Shaper:
+    """Applies one sync's `where`, `columns` and epoch conversions."""
+
     def __init__(self, sync: Sync) -> None:
         self._key = sync.key
         self._folded = sync.key if sync.folds_key else ()
@@ -35,6 +37,7 @@ class Shaper:
         self._times = {name: sync.epochs.get(name) for name, kind in sync.types.items() if _TIMESTAMP.match(kind)}
 
     def source_key(self, scope: Row, *, folded: bool) -> tuple[str, ...]:
+        """The sync's `key`, as it applies to rows that have not been shaped yet."""
         plain = tuple(self._renamed.get(name, "") for name in self._key) if self.columns else self._key
         is_changed = (folded and self._folded) or not self._times.keys().isdisjoint(self._key)
         if all(plain) and not is_changed and not (self.columns and scope.keys() & set(plain)):
@@ -50,14 +53,14 @@ class Shaper:
         return key
 
     def fold_key(self, row: Row) -> Row:
-        """In place, where the destination takes several spellings of a key for one record."""
+        """Trim and lower-case the key in place, where the destination takes such spellings for one record."""
         for name in self._folded:
             if isinstance(row.get(name), str):
                 row[name] = row[name].strip().lower()
         return row
 
     def vetted(self, row: Row) -> Row:
-        """For a row that would be met again in every run, and so must not fail one."""
+        """Return the row, or raise Unreadable if an expression fails on it, since it would fail every later run."""
         try:
             is_wanted = not self.where or self.wanted([row])[0]
             for name in self.columns if is_wanted else self.columns.keys() & self._key:
@@ -67,12 +70,13 @@ class Shaper:
         return row
 
     def new_names(self, fields: Sequence[str]) -> dict[str, str]:
-        """For those of the source's fields that are sent as they are."""
+        """The column that each of these fields becomes, for those that are sent as they are."""
         if not self.columns:
             return {field: field for field in fields}
         return {field: name for name, field in self._renamed.items() if field in fields}
 
     def wanted(self, rows: Sequence[Row]) -> list[bool]:
+        """Whether each row passes `where`."""
         assert self.where
         with _blaming("`where`"):
             return list(map(self.where.holds, rows))
@@ -117,7 +121,7 @@ def _blaming(key: str) -> Iterator[None]:
 
 
 def _with_epochs_converted(rows: Sequence[Row], name: str, unit: str | None) -> Sequence[Row]:
-    """Dicts are changed in place. Other columns stay as they came, since decoding may lose a JSON null."""
+    """Turn one column's epoch numbers into ISO times. Others are not decoded, which could lose a JSON null."""
     if not isinstance(rows, Columns):
         for row in rows:
             if name in row:
@@ -128,7 +132,7 @@ def _with_epochs_converted(rows: Sequence[Row], name: str, unit: str | None) -> 
 
 
 def _as_time(value: Any, unit: str | None) -> Any:
-    """With no unit named, only what can hardly be anything else is converted. The destination judges the rest."""
+    """An epoch number as an ISO time. With no unit named, only one that can hardly be anything else is converted."""
     could_be = bool(value) if unit else _may_be_an_epoch(value)
     if (could_be or value == 0) and (number := as_number(value)) is not None:
         its_unit = unit or likely_unit(number)
@@ -139,7 +143,7 @@ def _as_time(value: Any, unit: str | None) -> Any:
 
 
 def _may_hold_epochs(rows: Sequence[Row], name: str) -> bool:
-    """A quick look, since most such columns hold only ISO times."""
+    """Whether the column needs a closer look. Most hold only ISO times."""
     if isinstance(rows, TextRows) and all_match(rows, {name: r"\d{4}-[^\t\n]*+"}):
         return False
     values = list(filter(None, values_of(rows, name)))

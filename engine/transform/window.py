@@ -13,17 +13,16 @@ from functools import cache
 from operator import methodcaller
 from typing import Any
 
-from ...connectors.context import Context
-from ...connectors.registry import is_staged
+from ...connectors.capabilities import Source
 from ...records.contents import contents
 from ...records.errors import PermanentError
 from ...records.expressions import Expression
 from ...records.moments import MICROSECONDS, from_epoch, from_number, likely_unit, moment_of, to_number
+from ...records.outcome import Findings, Reach, Seen
 from ...records.rows import Row
-from ...records.sifting import Reach, Seen, Sifted
 from ...records.sources import Bounded, Moment
-from ...store import bookmarks, database, marks, seen_rows
-from ..worker.execution import Stint
+from ...store import database, marks, seen_rows
+from ..worker.execution import Execution
 from .shaping import shape_of
 
 # How long after its timestamp a row may become visible, in a source that cannot show its open transactions.
@@ -33,7 +32,7 @@ _DAY_SECONDS = 86_400
 
 @cache
 def cursor_expression(field: str) -> Expression | None:
-    """None where the field can only be a name as it stands, such as `Last modified` or `@timestamp`."""
+    """`incremental.field` as an expression, or None where it can only be a plain name, such as `@timestamp`."""
     try:
         return Expression(field)
     except ValueError:
@@ -41,37 +40,43 @@ def cursor_expression(field: str) -> Expression | None:
 
 
 class Window:
-    def __init__(self, stint: Stint, part: int = 0, label: str = "") -> None:
-        assert stint.sync.incremental
-        self._stint, self._memory, self._part, self._label = stint, stint.memory, part, label
-        self._settings = stint.sync.incremental
-        self._is_staged = is_staged(stint.sync.destination)
-        self._shape = shape_of(stint.sync)
+    """The incremental read of one source, or of one `for_each` parent: its `part`."""
+
+    def __init__(self, execution: Execution, part: int = 0, label: str = "") -> None:
+        assert execution.sync.incremental
+        self._execution, self._memory, self._part, self._label = execution, execution.memory, part, label
+        self._settings = execution.sync.incremental
+        self._is_staged = execution.delivery.is_staged
+        self._shape = shape_of(execution.sync)
         with database.connection() as conn:
-            self._cursor = cursor = marks.find(conn, self._memory, part)
+            self._stored = stored = marks.find(conn, self._memory, part)
             # What a failed run has sent to a direct destination has arrived. What it only staged has not.
-            last = cursor.generation or 0
+            last = stored.generation or 0
             self._generations = range(last, last + 1 if self._is_staged else self._memory.generation)
             self._has_seen = seen_rows.any_since(conn, self._memory, part, self._generations)
-        self._mark = cursor.mark
-        self.is_first = cursor.mark is None
+        self._mark = stored.mark
+        self.is_first = stored.mark is None
         self.since = self._since()
         self._is_time = None if self.since is None else isinstance(self.since, datetime)
         self._copies_left: dict[int, int] = {}
+        self._bounded: Bounded | None = None
+        self.new_ceilings: list[tuple[int, Decimal | None]] = []  # Asked for, and not yet stored.
 
-    def context(self) -> Context:
-        return replace(self._stint.context, since=self.since, bookmarks=self._bookmarks)
+    def open_source(self) -> Source:
+        """Open the source, told where this read begins."""
+        source = Source(replace(self._execution.context, since=self.since, bookmarks=self._bookmarks))
+        self._bounded = source.bounded
+        return source
 
-    def fix_ceiling(self, source: object) -> None:
-        """Before anything is read."""
-        if self._settings.field and isinstance(source, Bounded) and not self._memory.is_preview:
-            ceiling = source.ceiling()
-            with database.connection() as conn:
-                marks.fix_ceiling(conn, self._memory, self._part, None if ceiling is None else to_number(ceiling))
-                self._cursor = marks.find(conn, self._memory, self._part)
+    def ask_for_ceiling(self) -> None:
+        """Ask the source how far its rows are settled. Call this before anything is read."""
+        if self._settings.field and self._bounded and not (self._memory.is_preview or self._stored.is_bounded):
+            moment = self._bounded.ceiling()
+            self._stored = replace(self._stored, is_bounded=True, ceiling=None if moment is None else to_number(moment))
+            self.new_ceilings = [(self._part, self._stored.ceiling)]
 
     def moments(self, rows: Sequence[Row], clock: datetime | None) -> list[Moment | None]:
-        """Each row's cursor. Moves the mark."""
+        """Each row's value of the cursor field. Also moves this read's mark up to the greatest."""
         field, written_as = self._settings.field, self._settings.format
         if not (field and rows):
             return [None] * len(rows)
@@ -91,11 +96,12 @@ class Window:
         as_read: Sequence[Row],
         moments: Sequence[Moment | None],
         identities: Sequence[int],
-        sifted: Sifted,
+        findings: Findings,
     ) -> list[bool]:
-        """Of rows inside the window. Notes those that the next read will meet again.
+        """Whether each row is new, or was delivered by the last read. Notes those that the next read will meet again.
 
-        A row is known as it is sent. One that is appended is also known as it was read, for when `columns` change.
+        A row is known by its content as it is sent. Under `append` it is also known as it was read, in case `columns`
+        change.
         """
         if not self._settings.field:
             return [True] * len(rows)
@@ -111,32 +117,35 @@ class Window:
 
         def noted(form: Sequence[Row], shape: int) -> list[int]:
             fingerprints = dict(zip(wanted, contents([(form[i], numbers[i]) for i in wanted], shape), strict=True))
-            sifted.seen += [Seen(self._part, fingerprints[i], identities[i], numbers[i]) for i in to_remember]
+            findings.seen += [Seen(self._part, fingerprints[i], identities[i], numbers[i]) for i in to_remember]
             return list(fingerprints.values())
 
         known_as = noted(rows, self._shape)
-        if self._shape and not self._stint.sync.mode.upserts:
+        if self._shape and not self._execution.sync.mode.upserts:
             unshaped = noted(as_read, 0)
-            known_as = known_as if self._cursor.shape == self._shape else unshaped
+            known_as = known_as if self._stored.shape == self._shape else unshaped
         return self._not_seen(known_as) if self._has_seen else [True] * len(rows)
 
-    def note(self, sifted: Sifted, new_bookmarks: Sequence[tuple[str, str | None]]) -> None:
-        sifted.bookmarks += [(self._part, name, value) for name, value in new_bookmarks]
-        if self._mark is not None or sifted.seen or sifted.bookmarks or self._has_seen:
-            sifted.reaches.append(Reach(self._part, self._label, self._mark, self._is_time is not False))
+    def note(self, findings: Findings, new_bookmarks: Sequence[tuple[str, str | None]]) -> None:
+        """Add this read's mark, ceiling and bookmarks to a batch's findings."""
+        findings.ceilings, self.new_ceilings = self.new_ceilings, []
+        findings.bookmarks += [(self._part, name, value) for name, value in new_bookmarks]
+        if self._mark is not None or findings.seen or findings.bookmarks or self._has_seen:
+            findings.reaches.append(Reach(self._part, self._label, self._mark, self._is_time is not False))
 
     def _since(self) -> Moment | None:
-        cursor, settings = self._cursor, self._settings
+        """Where this read begins: the mark less `lookback`, or `start`."""
+        stored, settings = self._stored, self._settings
         start = settings.moment(settings.start, "`start`") if settings.start else None
-        if cursor.mark is None:
+        if stored.mark is None:
             return start
-        self._is_time = cursor.is_time
-        since = self._looking_back(cursor.mark)
+        self._is_time = stored.is_time
+        since = self._looking_back(stored.mark)
         if (
-            cursor.floor is not None and not self._stint.sync.mode.upserts
+            stored.floor is not None and not self._execution.sync.mode.upserts
         ):  # A longer `lookback` must not append rows twice.
-            since = max(since, from_number(cursor.floor, is_time=cursor.is_time))
-        is_by_hand = cursor.generation is None
+            since = max(since, from_number(stored.floor, is_time=stored.is_time))
+        is_by_hand = stored.generation is None
         return since if is_by_hand or start is None or type(start) is not type(since) else max(since, start)
 
     def _looking_back(self, mark: Decimal) -> Moment:
@@ -154,7 +163,7 @@ class Window:
         self._is_time = is_time
 
     def _move_mark(self, greatest: Moment, clock: datetime | None) -> None:
-        ceiling = self._cursor.ceiling if self._cursor.is_bounded else self._ceiling_by_clock(greatest, clock)
+        ceiling = self._stored.ceiling if self._stored.is_bounded else self._ceiling_by_clock(greatest, clock)
         if ceiling is None:
             return
         if isinstance(greatest, datetime):  # A late row's value is cut to the second, or the day, as the others are.
@@ -164,7 +173,8 @@ class Window:
         self._mark = candidate if self._mark is None else max(self._mark, candidate)
 
     def _ceiling_by_clock(self, greatest: Moment, clock: datetime | None) -> Decimal:
-        began_at = self._stint.began_at
+        """How far rows are taken to be settled, for a source that cannot say: a while before the run."""
+        began_at = self._execution.began_at
         settled = to_number((clock - (datetime.now(UTC) - began_at) if clock else began_at) - SETTLING)
         if isinstance(greatest, datetime):
             return settled
@@ -175,10 +185,10 @@ class Window:
         return greatest
 
     def _not_seen(self, fingerprints: list[int]) -> list[bool]:
-        """Rows with no key can be identical, so each of those that were seen accounts for just one."""
+        """Whether each row is new. Rows with no key can be identical, so each seen copy accounts for just one."""
         with database.connection() as conn:
             found = seen_rows.copies_left(conn, self._memory, self._part, self._generations, fingerprints)
-        if self._stint.sync.key:
+        if self._execution.sync.key:
             return [fingerprint not in found for fingerprint in fingerprints]
         verdicts = []
         for fingerprint in fingerprints:
@@ -190,7 +200,7 @@ class Window:
 
     def _bookmarks(self) -> dict[str, str]:
         with database.connection() as conn:
-            return bookmarks.read(conn, self._memory.state, self._part)
+            return marks.bookmarks(conn, self._memory.state, self._part)
 
     def _bad_field(self, holds: str) -> PermanentError:
         return PermanentError("bad_configuration", f"`incremental.field` (`{self._settings.field}`) holds {holds}.")

@@ -4,17 +4,17 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
-from ...connectors.registry import is_staged, open_destination
-from ...records.destinations import DirectDestination, StagedDestination
+from ...connectors.capabilities import Destination
+from ...records.destinations import StagedDestination
 from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.outcome import Refusal
 from ...records.receipt import Proven
 from ...records.rows import Row
 from ...store import database, failed_records, owed, runs, slices
+from ..read.opening import open_reading
 from ..read.owed_rows import OwedReading
-from ..read.reading import open_reading
 from ..runs import lifecycle, memory
-from ..transform.field_checks import Spelling
+from ..transform.field_checks import FieldCheck
 from ..write import brakes, deletes, failures, poison
 from .turn import Turn
 
@@ -25,12 +25,12 @@ def finish(turn: Turn) -> None:
     if turn.run.phase == "reading" and not _end_reading(turn):
         return
     if turn.run.phase != "published":
-        with closing(open_destination(turn.context)) as destination:
-            if isinstance(destination, DirectDestination):
-                _conclude(turn, destination)
+        with closing(Destination(turn.context)) as destination:
+            if destination.staged:
+                _publish(turn, destination.staged)
             else:
-                _publish(turn, destination)
-    if is_staged(turn.sync.destination):
+                _conclude(turn, destination)
+    if turn.delivery.is_staged:
         _clean_up(turn)
     with turn.fenced(with_definition=True) as (conn, run):
         lifecycle.succeed(conn, run)
@@ -39,13 +39,16 @@ def finish(turn: Turn) -> None:
 
 
 def _end_reading(turn: Turn) -> bool:
-    """False where the run must first send the rows that it owes, since an incremental read will not meet them."""
+    """Prove the read and move the run to publishing.
+
+    Returns False where an incremental run must first send the rows that it owes, since it will not read them again.
+    """
     proven = None if turn.run.resends_owed else _prove(turn)
     with turn.fenced() as (conn, run):
         if run.filtered and run.snapshot.where:
             owed.drop_filtered(conn, run)
         if proven:
-            resends = bool(turn.sync.incremental) and not run.is_retry and owed.choose_unread(conn, run)
+            resends = bool(turn.sync.incremental) and run.kind.reads_source and owed.choose_unread(conn, run)
             runs.note_proof(conn, run.id, proven, resends_owed=resends)
             if resends:
                 slices.complete(conn, turn.lease)
@@ -61,25 +64,26 @@ def _prove(turn: Turn) -> Proven:
     run = turn.run
     with database.connection() as conn:
         checkpoints = slices.checkpoints(conn, run.id)
-    with open_reading(turn) as reading:
-        proven = reading.prove(checkpoints)
-    if run.read > run.dead_lettered + run.dropped and not run.is_retry:
-        Spelling(turn).check_all_were_found()
+    with open_reading(turn) as opened:
+        proven = opened.reading.prove(checkpoints)
+    if run.read > run.dead_lettered + run.dropped and run.kind.reads_source:
+        FieldCheck(turn).check_all_were_found()
     return proven
 
 
-def _conclude(turn: Turn, destination: DirectDestination) -> None:
+def _conclude(turn: Turn, destination: Destination) -> None:
+    """Finish a run to a direct destination: its rows have arrived, so only the brakes and deletes are left."""
     brakes.check_failed_share(turn.run)
     deletes.delete(turn, destination)
     with turn.fenced() as (conn, run):
-        runs.mark_published(conn, run.id, delivered=0)
+        runs.note_published(conn, run.id, delivered=0)
         memory.note_published(conn, run, was_staged=False)
 
 
 def _publish(turn: Turn, destination: StagedDestination) -> None:
     destination.publish(turn.lease.token, turn.run.staged, _Judge(turn))
     with turn.fenced() as (conn, run):
-        runs.mark_published(conn, run.id, delivered=run.staged - failed_records.count_at_publishing(conn, run.id))
+        runs.note_published(conn, run.id, delivered=run.staged - failed_records.count_at_publishing(conn, run.id))
         owed.settle_published(conn, run)
         poison.settle_published(conn, run)
         deletes.forget_deleted(conn, run)
@@ -88,17 +92,19 @@ def _publish(turn: Turn, destination: StagedDestination) -> None:
 
 def _clean_up(turn: Turn) -> None:
     try:
-        with closing(open_destination(turn.context)) as destination:
-            assert not isinstance(destination, DirectDestination)
-            destination.clean_up()
+        with closing(Destination(turn.context)) as destination:
+            assert destination.staged
+            destination.staged.clean_up()
     except SyncError as error:
-        if isinstance(error, TransientError) and turn.failures + 1 < turn.sync.retry.attempts:
+        if isinstance(error, TransientError) and turn.pacing.failures + 1 < turn.sync.retry.attempts:
             raise
         # The rows have arrived, and the sync's next run removes what is left.
         log.warning("run.staging_left", extra=turn.log_fields | {"code": error.code})
 
 
 class _Judge:
+    """Records the refusals of a staged destination while it publishes, and applies the brakes before it commits."""
+
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._last_refusal: Refusal | None = None

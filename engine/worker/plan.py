@@ -3,12 +3,11 @@
 import logging
 from contextlib import closing
 
-from ...connectors.registry import open_destination
-from ...records.destinations import Deleting, DirectDestination
+from ...connectors.capabilities import Destination
 from ...records.errors import PermanentError
-from ...store import database, runs, slices
+from ...store import database, marks, runs, slices
+from ..read.opening import open_reading
 from ..read.owed_rows import follow_the_key
-from ..read.reading import open_reading
 from ..runs import memory
 from .turn import Turn
 
@@ -17,17 +16,21 @@ log = logging.getLogger(__name__)
 
 def plan(turn: Turn) -> None:
     _recall(turn)
-    with open_reading(turn) as reading, closing(open_destination(turn.context)) as destination:
-        checkpoints = reading.plan()
-        if not isinstance(destination, DirectDestination):
-            destination.prepare()
+    with open_reading(turn) as opened, closing(Destination(turn.context)) as destination:
+        if opened.window:
+            opened.window.ask_for_ceiling()
+        checkpoints = opened.reading.plan()
+        if destination.staged:
+            destination.staged.prepare()
             if _is_overtaken(turn):
-                destination.clean_up()
-        elif turn.sync.mode.mirrors and turn.sync.on_delete == "delete" and not isinstance(destination, Deleting):
+                destination.staged.clean_up()
+        elif turn.sync.mode.mirrors and turn.sync.on_delete == "delete" and not destination.deleting:
             raise PermanentError("bad_configuration", "The destination cannot delete rows, so it cannot be a mirror.")
     with turn.fenced() as (conn, run):
+        if opened.window:
+            marks.fix_ceilings(conn, turn.memory, opened.window.new_ceilings)
         follow_the_key(conn, run, turn)
-        if reading.reads_inbox:
+        if opened.reads_inbox:
             runs.note_reads_inbox(conn, run.id)
         slices.complete(conn, turn.lease)
         slices.add(conn, run.id, "read", checkpoints)
@@ -35,16 +38,16 @@ def plan(turn: Turn) -> None:
 
 
 def _recall(turn: Turn) -> None:
-    """Before the source is opened, which may ask where the last run got to."""
+    """Work out which of the sync's memory this run uses, and drop what is stale. The source needs it to open."""
     turn.memory = memory.named(turn)
-    is_emptied = not turn.run.is_retry and memory.destination_was_emptied(turn.context)
+    is_emptied = turn.run.kind.reads_source and memory.destination_was_emptied(turn.context)
     with turn.fenced() as (conn, run):
-        runs.note_memory(conn, run.id, state=turn.memory.state, ledger=turn.memory.ledger, target=turn.memory.target)
+        runs.note_memory(conn, run.id, state=turn.memory.state, key_set=turn.memory.key_set, target=turn.memory.target)
         memory.drop_what_is_stale(conn, turn.sync, turn.memory, is_emptied=is_emptied)
 
 
 def _is_overtaken(turn: Turn) -> bool:
-    """A planner that froze may wake, and make staging that nobody else is left to remove."""
+    """Whether the run has moved on. A planner that froze may wake, and make staging that nobody would remove."""
     with database.connection() as conn:
         run = runs.get(conn, turn.run.id)
     return run.phase == "published" or run.generation != turn.run.generation

@@ -3,11 +3,10 @@
 import logging
 from contextlib import closing
 
-from ...connectors.registry import open_destination
-from ...records.destinations import DirectDestination
+from ...connectors.capabilities import Destination
 from ...store import slices
-from ..read.reading import open_reading
-from ..write.commit import Tally
+from ..read.opening import open_reading
+from ..write.commit import Committer
 from ..write.direct import send
 from ..write.staged import stage
 from .turn import Turn
@@ -16,13 +15,13 @@ log = logging.getLogger(__name__)
 
 
 def pump(turn: Turn) -> None:
-    with open_reading(turn) as reading, closing(open_destination(turn.context)) as destination:
-        tally = Tally(turn, staged=not isinstance(destination, DirectDestination))
-        if isinstance(destination, DirectDestination):
-            send(turn, reading, destination, tally)
-        else:
-            stage(turn, reading, destination, tally)
-    if not tally.done:
+    with open_reading(turn) as reading, closing(Destination(turn.context)) as destination:
+        committer = Committer(turn, staged=destination.staged is not None)
+        if destination.staged:
+            stage(turn, reading, destination.staged, committer)
+        elif destination.direct:
+            send(turn, reading, destination.direct, committer)
+    if not committer.done:
         with turn.fenced() as (conn, _):
             slices.hand_back(conn, turn.lease)
-    log.info("slice.pumped", extra=turn.log_fields | {"rows": tally.rows, "done": tally.done})
+    log.info("slice.pumped", extra=turn.log_fields | {"rows": committer.rows, "done": committer.done})

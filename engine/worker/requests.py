@@ -1,19 +1,17 @@
-"""Making a request patiently: within the shared rate limit, and again after what may pass."""
+"""Making requests within the rate limit that all workers share, and again after errors that may pass."""
 
 import logging
 import random
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
-from ...records.errors import GaveUp, LeaseLost, ServerChoked, TransientError
+from ...config.sync import Retry
+from ...records.errors import GaveUp, ServerChoked, TransientError
 from ...records.sources import Quota
 from ...store import database, throttles
-from .pacing import Park, retry_delay
-
-if TYPE_CHECKING:
-    from .execution import Stint
+from .pacing import Pacing, Park, retry_delay
 
 Reply = TypeVar("Reply")
 
@@ -26,22 +24,28 @@ log = logging.getLogger(__name__)
 
 
 class Requests:
-    """Shared by the threads of one turn."""
+    """Makes the requests of one quota. The threads of one execution share it."""
 
-    def __init__(self, turn: "Stint", quota: Quota) -> None:
-        self._turn = turn
+    def __init__(
+        self, pacing: Pacing, quota: Quota, retry: Retry, redact: Callable[[str], str], log_fields: dict[str, Any]
+    ) -> None:
+        self._pacing, self._retry, self._redact, self._log_fields = pacing, retry, redact, log_fields
         self._quota = quota
         self._successes = 0
         self._unpaused_at = float("-inf")
         self._interval = timedelta(seconds=_HEADROOM / quota.per_second) if quota.per_second else timedelta()
         self.is_slow = self._interval > LONGEST_SLEEP * _HEADROOM
         if self.is_slow:
-            turn.go_singly()
+            pacing.go_singly()
 
     def make(self, request: Callable[[], Reply], *, may_park: bool = True, choke_attempts: int | None = None) -> Reply:
-        """A request that only makes sense right after another must not park, or the pair might never complete."""
-        retry = self._turn.sync.retry
-        failures = 0 if self._successes else self._turn.failures
+        """Call `request` until it succeeds or its attempts run out.
+
+        A long wait parks the slice. Pass `may_park=False` for a request that only makes sense right after another, or
+        the pair might never complete.
+        """
+        retry = self._retry
+        failures = 0 if self._successes else self._pacing.failures
         successes_seen = self._successes
         while True:
             self._wait_for_quota(failures, may_park)
@@ -64,24 +68,25 @@ class Requests:
                 ):
                     raise GaveUp(error, failures) from None
                 fields = {"code": error.code, "attempt": failures, "seconds": round(wait.total_seconds(), 2)}
-                log.warning("request.retrying", extra=self._turn.log_fields | fields)
+                log.warning("request.retrying", extra=self._log_fields | fields)
                 self._wait(Park(wait, failures=failures, why=error.message), may_park)
             else:
                 self._successes += 1
                 return reply
 
     def pace(self) -> None:
+        """Wait until the quota allows one more request."""
         self._wait_for_quota(0, may_park=False)
 
     def park_unless_ready(self) -> None:
         """Free the worker if no request could be made soon. This uses up nothing."""
-        self._sit_out_pauses(self._turn.failures, may_park=True)
+        self._sit_out_pauses(self._pacing.failures, may_park=True)
         if self.is_slow:
-            self._wait(self._until_free(self._turn.failures), may_park=True)
+            self._wait(self._until_free(self._pacing.failures), may_park=True)
 
     def _pause_everyone(self, wait: timedelta, error: TransientError) -> None:
         with database.connection() as conn:
-            throttles.pause(conn, self._quota.name, wait, self._turn.secrets.redact(error.message))
+            throttles.pause(conn, self._quota.name, wait, self._redact(error.message))
         self._unpaused_at = float("-inf")
 
     def _wait_for_quota(self, failures: int, may_park: bool) -> None:
@@ -93,24 +98,22 @@ class Requests:
             elif self._interval:
                 with database.connection() as conn:
                     wait = throttles.reserve(conn, self._quota.name, self._interval)
-                self.sleep(wait)
+                self._pacing.sleep(wait)
             if not self._pause():
-                self.sleep(timedelta())
-                return self._turn.confirm_lease()
+                self._pacing.sleep(timedelta())
+                return self._pacing.confirm_lease()
 
     def _take_slow_slot(self, failures: int, may_park: bool) -> bool:
-        turn, name = self._turn, self._quota.name
+        """Take the next slot of a slow rate limit if it is free. Otherwise park, or sleep a little."""
+        name = self._quota.name
         with database.connection() as conn:
             if throttles.take_if_free(conn, name, self._interval):
-                turn.unsaved_quotas.add(name)
-                turn.has_spent_quota = True
+                self._pacing.note_spent(name)
                 return True
         park = self._until_free(failures)
-        # Where parking would undo a request that was already made, the next turn would get no further.
-        undoes = name in turn.unsaved_quotas or (turn.has_spent_quota and (turn.is_on_trial or not turn.can_resume))
-        if may_park and not undoes and park.wait > LONGEST_SLEEP:
+        if may_park and not self._pacing.parking_would_undo(name) and park.wait > LONGEST_SLEEP:
             raise park
-        self.sleep(min(park.wait, LONGEST_SLEEP / 4))
+        self._pacing.sleep(min(park.wait, LONGEST_SLEEP / 4))
         return False
 
     def _until_free(self, failures: int) -> Park:
@@ -134,8 +137,4 @@ class Requests:
     def _wait(self, park: Park, may_park: bool) -> None:
         if park.wait > (LONGEST_SLEEP if may_park else _LONGEST_SLEEP_OF_ALL):
             raise park
-        self.sleep(park.wait)
-
-    def sleep(self, duration: timedelta) -> None:
-        if self._turn.over.wait(duration.total_seconds()):
-            raise LeaseLost
+        self._pacing.sleep(park.wait)

@@ -30,8 +30,8 @@ from ...store.memory import Memory
 from ...store.runs import Run
 from ...store.slices import Kind, Lease
 from ..runs import lifecycle
-from .execution import Stint
-from .pacing import Park, retry_delay
+from .execution import Execution
+from .pacing import Pacing, Park, retry_delay
 
 TURN_SECONDS = 5.0
 LEAVING_SECONDS = 2.0
@@ -44,13 +44,13 @@ _leave_by = math.inf
 
 
 def leave() -> None:
-    """The worker is stopping, so this process's turn ends soon and no other begins. Safe in a signal handler."""
+    """End this process's turn soon and begin no other, since the worker is stopping. Safe in a signal handler."""
     global _leave_by
     _leave_by = min(_leave_by, time.monotonic() + LEAVING_SECONDS)
 
 
 class Stopwatch:
-    """It reads two clocks: the steady one stands still while a machine sleeps, and the other can be set back."""
+    """Measures a lease's age on two clocks: the steady one stops while a machine sleeps, the other can be reset."""
 
     def __init__(self) -> None:
         self._steady, self._wall = time.monotonic(), time.time()
@@ -60,17 +60,23 @@ class Stopwatch:
         return timedelta(seconds=max(time.monotonic() - self._steady, time.time() - self._wall))
 
 
-class Turn(Stint):
+class Turn(Execution):
+    """An execution that holds the lease on one slice of a run."""
+
     def __init__(self, run: Run, lease: Lease, lanes: int, since_claim: Stopwatch) -> None:
         super().__init__(
             sync=run.snapshot,
             parameters=run.bound_parameters,
             memory=Memory.of(run),
             began_at=run.created_at,
-            share=lease.share,
-            lanes=lanes,
+            pacing=Pacing(
+                share=lease.share,
+                lanes=lanes,
+                failures=lease.failures,
+                ends_at=time.monotonic() + TURN_SECONDS,
+                confirm_lease=self._confirm_lease,
+            ),
             restarts=run.restarts,
-            failures=lease.failures,
             staging_id=run.sync_uid.hex[:16],
             log_fields={"job_run_id": run.job_run_id, "sync": run.sync, "slice": lease.id},
         )
@@ -78,15 +84,6 @@ class Turn(Stint):
         self.lease = lease
         self.has_fresh_settings = False
         self._since_renewal = since_claim
-        self._ends_at = time.monotonic() + TURN_SECONDS
-
-    @property
-    def time_is_up(self) -> bool:
-        is_late = time.monotonic() > self._ends_at or _leave_by < math.inf
-        return self.can_resume and not self.is_on_trial and is_late
-
-    def end_soon(self) -> None:
-        self._ends_at = 0.0
 
     @contextmanager
     def fenced(self, *, with_definition: bool = False) -> Iterator[tuple[Connection, Run]]:
@@ -98,13 +95,8 @@ class Turn(Stint):
             slices.renew(conn, self.lease, lease_duration())
             yield conn, run
 
-    @contextmanager
-    def remembering(self) -> Iterator[Connection]:
-        with self.fenced() as (conn, _):
-            yield conn
-
-    def confirm_lease(self) -> None:
-        """After a freeze, other threads may run before the one that renews the lease finds it gone."""
+    def _confirm_lease(self) -> None:
+        """Renew a lease that may have run out. After a freeze, other threads may run before `keep_lease` does."""
         if self._since_renewal.elapsed > lease_duration() / 2:
             self._renew()
 
@@ -115,23 +107,24 @@ class Turn(Stint):
         self._since_renewal = since_asking
 
     def keep_lease(self) -> None:
-        while not self.over.wait(min(1.0, lease_duration().total_seconds() / 4)):
+        """Renew the lease until the turn is over. Runs on a thread of its own."""
+        while not self.pacing.over.wait(min(1.0, lease_duration().total_seconds() / 4)):
             try:
                 with suppress(Unavailable):
                     self._renew()
             except LeaseLost:
-                self.over.set()
+                self.pacing.over.set()
 
 
 def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None]) -> None:
-    """Do nothing where the slice is not due: messages may come late, twice or not at all."""
+    """Claim the slice and do `work` on it. Does nothing if it is not due: messages may come late or twice."""
     try:
         if _leave_by == math.inf and (turn := _claim(slice_id, token, kind)):
             threading.Thread(target=turn.keep_lease, name="lease", daemon=True).start()
             try:
                 _work_until_leaving(turn, work)
             finally:
-                turn.over.set()
+                turn.pacing.over.set()
     except LeaseLost:
         log.info("slice.lease_lost", extra={"slice": slice_id})
     except Unavailable as error:
@@ -139,6 +132,7 @@ def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None
 
 
 def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
+    """Lease the slice with a share of the run's `concurrency`. None if it is not due, or no share is free."""
     since_claim = Stopwatch()
     with database.transaction() as conn:
         run_id = slices.run_if_due(conn, slice_id, kind, token)
@@ -161,7 +155,7 @@ def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
 
 
 def _work_until_leaving(turn: Turn, work: Callable[[Turn], None]) -> None:
-    """The work has a thread of its own, so that it can be left behind in a call that nothing interrupts."""
+    """Do the work on its own thread, so that a stopping worker can abandon a call that never returns."""
     settled: futures.Future[None] = futures.Future()
 
     def run() -> None:
@@ -174,7 +168,8 @@ def _work_until_leaving(turn: Turn, work: Callable[[Turn], None]) -> None:
     try:
         threading.Thread(target=run, name="turn", daemon=True).start()
         while time.monotonic() < _leave_by and futures.wait([settled], _LOOK_SECONDS).not_done:
-            pass
+            if _leave_by < math.inf:
+                turn.pacing.end_soon()
     finally:  # Also where SIGTERM reached this process itself, and raised SystemExit.
         if not settled.done():
             _abandon(turn)
@@ -183,16 +178,17 @@ def _work_until_leaving(turn: Turn, work: Callable[[Turn], None]) -> None:
 
 
 def _abandon(turn: Turn) -> None:
-    """As safe as a crash, but another worker need not wait, and it is not held against the run."""
+    """Give up the slice mid-work. As safe as a crash, but no worker waits for the lease, and no strike is counted."""
     with suppress(LeaseLost, Unavailable), turn.fenced() as (conn, run):
-        if turn.can_resume:
-            slices.hand_back(conn, turn.lease, failures=turn.failures)
+        if turn.pacing.can_resume:
+            slices.hand_back(conn, turn.lease, failures=turn.pacing.failures)
         else:
             lifecycle.begin_again(conn, run, restarts=run.restarts)
         log.info("slice.handed_back", extra=turn.log_fields)
 
 
 def _work_and_settle(turn: Turn, work: Callable[[Turn], None]) -> None:
+    """Do the work, and turn whatever it raises into a parked slice, a new start or a failed run."""
     try:
         if turn.lease.silent_claims > MAX_SILENT_CLAIMS:
             raise PermanentError(
@@ -226,7 +222,7 @@ def _park(turn: Turn, park: Park) -> None:
 
 
 def _try_later(turn: Turn, error: TransientError) -> None:
-    retry, failures = turn.sync.retry, turn.failures + 1
+    retry, failures = turn.sync.retry, turn.pacing.failures + 1
     if failures >= retry.attempts:
         _fail(turn, GaveUp(error, failures))
     else:

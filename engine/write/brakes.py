@@ -1,4 +1,4 @@
-"""What stops a run whose rows, taken together, suggest that the sync is wrong."""
+"""The brakes, which stop a run that looks like a mistake: all refused, too many failed, a mass delete."""
 
 from collections.abc import Callable
 
@@ -15,6 +15,7 @@ SMALL_TABLE_ROWS = 100
 def check_something_arrives(
     run: Run, refused: int, accepted: int, example: Refusal, sample: Callable[[], list[FailedRecord]] = list
 ) -> None:
+    """Fail the run if the destination has refused many rows and taken none."""
     if refused >= MAX_REFUSALS_BEFORE_A_SUCCESS and not accepted and not run.resends:
         raise NothingArrives(
             f"The destination refused {refused:,} rows and took none, the last with {example.code} "
@@ -25,8 +26,9 @@ def check_something_arrives(
 
 
 def check_failed_share(run: Run) -> None:
+    """Fail the run if more rows failed than `max_failed` allows."""
     sync = run.snapshot
-    allowance = sync.max_failed or (DEFAULT_MAX_FAILED if sync.mode.removes_rows and not run.is_retry else None)
+    allowance = sync.max_failed or (DEFAULT_MAX_FAILED if sync.mode.removes_rows and run.kind.reads_source else None)
     lost = run.failed + run.dead_lettered + run.dropped
     spared = ", so nothing was published" if run.staged else ", so nothing was deleted" * (sync.mode.mirrors)
     if allowance and lost > parse_allowance(allowance, run.read):
@@ -39,6 +41,7 @@ def check_failed_share(run: Run) -> None:
 
 
 def check_mass_delete(run: Run, before: int, after: int) -> None:
+    """Fail a `replace` or `mirror` that would empty the destination, or more than halve a large one."""
     drastic = (before and not after) or (before > SMALL_TABLE_ROWS and after * 2 < before)
     if drastic and not (run.allow_mass_delete or run.snapshot.allow_mass_delete):
         raise PermanentError(

@@ -13,8 +13,8 @@ from . import failures, poison
 _POSITIONS_IN_A_SLICE = 2**40
 
 
-class Tally:
-    """Where the slice stands, as far as the store knows."""
+class Committer:
+    """Commits one slice's batches, and knows where the slice stands in the store."""
 
     def __init__(self, turn: Turn, *, staged: bool) -> None:
         self._turn = turn
@@ -29,12 +29,14 @@ class Tally:
             self.owed_before = owed.exist(conn, turn.run)
 
     def outcome(self, progress: Progress, failed: list[FailedRecord]) -> Outcome:
+        """Number the next batch, and gather all that the store will learn from it."""
         if progress.identities:
             # A retry's rows have been through JSON, which can change what they hash to.
             failed = [replace(f, identity=progress.identities[f.position - self.position]) for f in failed]
         return Outcome(number=self.batches + 1, position=self.position, progress=progress, failed=failed)
 
     def commit(self, outcome: Outcome) -> None:
+        """Store a batch's checkpoint, counts, failed records and findings in one fenced transaction."""
         lease, progress = self._turn.lease, outcome.progress
         with self._turn.fenced() as (conn, run):
             slices.advance(conn, lease, progress)
@@ -44,12 +46,14 @@ class Tally:
             poison.consume(conn, run, progress, at_once=not self._staged)
             if not self._staged and (self.owed_before or self.run.failed):
                 owed.settle_batch(conn, run, outcome)
-            journal.add(conn, run, outcome, with_identities=self._staged or bool(progress.marks or run.snapshot.key))
+            journal.add(
+                conn, run, outcome, with_identities=self._staged or bool(progress.fingerprints or run.snapshot.key)
+            )
             memory.note_batch(conn, run, outcome, has_arrived=not self._staged)
             self._open_what_follows(conn, run, progress)
         failures.log_captures(self._turn, outcome.failed)
         poison.log_each(self._turn, progress.poison)
-        self._turn.failures = 0
+        self._turn.pacing.note_progress()
         self.batches, self.checkpoint, self.done = outcome.number, progress.checkpoint, progress.done
         self.position += progress.read
         self.rows += progress.read

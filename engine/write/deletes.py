@@ -1,51 +1,53 @@
-"""The second half of `mirror`: deleting the keys that a whole read did not meet."""
+"""The second half of `mirror`: deleting the keys that a whole read did not meet. Its brake is in `brakes`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 from psycopg import Connection
 
-from ...records.destinations import Clearing, Deleting, DirectDestination
+from ...config.sync import Sync
+from ...connectors.capabilities import Destination
 from ...records.errors import PermanentError
 from ...records.outcome import Fault, Refusal
 from ...records.respelling import loose_identity
 from ...records.rows import Row, parse_json
-from ...records.sources import Quota
 from ...store import database, journal, keys, owed, runs
 from ...store.memory import Memory
 from ...store.runs import Run
 from ..runs import lifecycle
 from ..worker.turn import Turn
 from .brakes import check_mass_delete
-from .sender import Courier
+from .sender import Sender
 
 _REQUESTS_A_THREAD = 4  # In one bite.
 _FIRST_POSITION = 2**62  # Past any row's, so that no idempotency key is a row's too.
 
 
 def may_delete(run: Run) -> bool:
-    """Poison may be any key's row."""
-    return run.snapshot.mode.mirrors and not (run.is_retry or run.dead_lettered or run.dropped)
+    """Whether this run may delete the keys that it did not read. Not after poison, which could have held any key."""
+    return run.snapshot.mode.mirrors and not (run.kind.settles_debts or run.dead_lettered or run.dropped)
 
 
 def misses_needed(run: Run) -> int:
+    """How many reads in a row must miss a key before it is deleted."""
     return 2 if run.may_have_skipped else 1
 
 
 def key_row(record: str, key: Sequence[str]) -> Row:
+    """A row of the key's fields, from the JSON in which the store keeps a key."""
     value = parse_json(record)
     return dict(zip(key, value if len(key) > 1 else [value], strict=True))
 
 
 def note_absences(conn: Connection, run: Run) -> None:
+    """Record which delivered keys this read missed, and stop owing the rows that have left the source."""
     if may_delete(run):
         keys.note_misses(conn, Memory.of(run), run.id)
         owed.drop_unread(conn, run)
 
 
 def keys_to_keep(run: Run) -> Iterator[Sequence[Row]] | None:
-    """For a staged destination, which deletes whatever else it holds."""
+    """The unstaged keys that a staged destination must keep. None means that it may delete nothing."""
     if not may_delete(run):
         return None
     return None if run.may_have_skipped and _is_first_read(run) else _keys_to_keep(run)
@@ -63,13 +65,13 @@ def _keys_to_keep(run: Run) -> Iterator[Sequence[Row]]:
 
 
 def forget_deleted(conn: Connection, run: Run) -> None:
-    """Once a staged destination has published."""
+    """Take the keys that a staged destination has deleted out of the key set."""
     for page in keys.pages(conn, Memory.of(run), misses=misses_needed(run)) if may_delete(run) else ():
         _forget(conn, run, [key.identity for key in page])
 
 
-def delete(turn: Turn, destination: DirectDestination) -> None:
-    """From a direct destination, only keys that this sync delivered. Each bite is committed as it goes."""
+def delete(turn: Turn, destination: Destination) -> None:
+    """Delete from a direct destination the missing keys that this sync delivered, committing as it goes."""
     run = turn.run
     if not may_delete(run):
         return
@@ -79,16 +81,17 @@ def delete(turn: Turn, destination: DirectDestination) -> None:
         return
     check_mass_delete(run, census.before + run.deleted, census.now - census.doomed)
     _spare_the_respelt(turn)
-    if refusals := list(_delete_doomed(turn, destination)):
+    eraser = _Eraser(turn.sync, destination)
+    if refusals := list(_delete_doomed(turn, eraser)):
         raise PermanentError(
             "destination_refused",
-            f"The rows arrived, but {destination.where} refused to delete {len(refusals):,} of {census.doomed:,} keys, "
+            f"The rows arrived, but {eraser.where} refused to delete {len(refusals):,} of {census.doomed:,} keys, "
             f"the first with {refusals[0].code} ({refusals[0].reason}). `rowcall resume` tries them again.",
         )
 
 
 def _spare_the_respelt(turn: Turn) -> None:
-    """Deleting a key's old spelling would remove the record that its new one has just updated."""
+    """Forget, without deleting, a key that is now only spelt differently: both name the same record."""
     key, needed = turn.sync.key, misses_needed(turn.run)
 
     def spellings(conn: Connection, *, are_doomed: bool) -> Iterator[tuple[int, int]]:
@@ -105,15 +108,15 @@ def _spare_the_respelt(turn: Turn) -> None:
             keys.remove(conn, turn.memory, respelt)
 
 
-def _delete_doomed(turn: Turn, destination: DirectDestination) -> Iterator[Refusal]:
-    courier, size = Courier(turn, _Eraser(turn, destination)), destination.batch_size
-    share = 1 if turn.sync.has_one_writer else turn.share
+def _delete_doomed(turn: Turn, eraser: "_Eraser") -> Iterator[Refusal]:
+    sender, size = Sender(turn, eraser), eraser.batch_size
+    share = 1 if turn.sync.has_one_writer else turn.pacing.share
     with ThreadPoolExecutor(share, thread_name_prefix="delete") as threads, database.connection() as reader:
         for bite in keys.pages(
             reader, turn.memory, misses=misses_needed(turn.run), size=_REQUESTS_A_THREAD * share * size
         ):
-            parcels = list(enumerate((key_row(key.record, turn.sync.key) for key in bite), _FIRST_POSITION))
-            answers = threads.map(courier.deliver, (parcels[at : at + size] for at in range(0, len(parcels), size)))
+            numbered = list(enumerate((key_row(key.record, turn.sync.key) for key in bite), _FIRST_POSITION))
+            answers = threads.map(sender.deliver, (numbered[at : at + size] for at in range(0, len(numbered), size)))
             # A record that someone else has removed cannot be cleared, and need not be.
             refused = {r.position: r for answer in answers for r in answer if r.reason != "not_found"}
             gone = [key.identity for position, key in enumerate(bite, _FIRST_POSITION) if position not in refused]
@@ -130,32 +133,24 @@ def _forget(conn: Connection, run: Run, identities: list[int]) -> None:
     journal.note(conn, run.id, "deleted", identities)
 
 
-@dataclass(frozen=True, slots=True)
 class _Eraser:
-    """Has deletes retried and halved just as rows are."""
+    """A destination whose `send` deletes or clears, so that deletes are retried and halved just as rows are."""
 
-    turn: Turn
-    destination: DirectDestination
+    _erase: Callable[[Sequence[Row], str], Fault | Mapping[int, Fault]]
 
-    @property
-    def where(self) -> str:
-        return self.destination.where
-
-    @property
-    def quota(self) -> Quota:
-        return self.destination.quota
-
-    @property
-    def batch_size(self) -> int:
-        return self.destination.batch_size
-
-    def send(self, rows: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
-        sync = self.turn.sync
+    def __init__(self, sync: Sync, destination: Destination) -> None:
+        direct = destination.direct
+        assert direct
+        self.where, self.quota, self.batch_size = direct.where, direct.quota, direct.batch_size
+        self._blank: Row = dict.fromkeys(sync.columns) if sync.on_delete == "clear" else {}
         if sync.on_delete == "clear":
-            write = self.destination.clear if isinstance(self.destination, Clearing) else self.destination.send
-            return write([dict.fromkeys(sync.columns) | key for key in rows], place)
-        assert isinstance(self.destination, Deleting)
-        return self.destination.delete(rows, place)
+            self._erase = destination.clearing.clear if destination.clearing else direct.send
+        else:
+            assert destination.deleting
+            self._erase = destination.deleting.delete
+
+    def send(self, rows: Sequence[Row], batch_id: str) -> Fault | Mapping[int, Fault]:
+        return self._erase([self._blank | key for key in rows], batch_id)
 
     def close(self) -> None:
         """The destination is its opener's to close."""

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord]:
+    """The records to keep for these refusals, with their error text where the gates allow it."""
     sync = turn.sync
     rows = [_as_shaped(refusal.row) if sync.columns else refusal.row for refusal in refusals]
     return [
@@ -44,11 +45,12 @@ def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord
 
 
 def sampler(turn: Turn, refusals: Sequence[Refusal]) -> Callable[[], list[FailedRecord]]:
+    """A function that gives a few of the refusals as failed records, to show why nothing arrives."""
     return lambda: failed_records(turn, refusals[:_SAMPLE_ROWS])
 
 
 def _as_shaped(row: Row) -> Row:
-    """A row that is refused at publishing comes back from the destination, with or without its source."""
+    """The row as a ShapedRow. One that is refused at publishing may come back without its source."""
     row = restored(row)
     if not isinstance(row, ShapedRow):
         row = ShapedRow(row)
@@ -57,7 +59,7 @@ def _as_shaped(row: Row) -> Row:
 
 
 def _error_texts(turn: Turn, refusals: Sequence[Refusal]) -> list[ErrorText]:
-    """While the store cannot decide, the batch waits: its text is neither kept nor dropped on a guess."""
+    """The text to keep for each refusal. Waits while the store cannot decide, so that nothing rests on a guess."""
     if not refusals:
         return []
     key = CaptureKey(
@@ -80,7 +82,7 @@ def _error_texts(turn: Turn, refusals: Sequence[Refusal]) -> list[ErrorText]:
             if time.monotonic() > deadline:
                 raise PermanentError("store_unavailable", f"{error} Mend the store, then resume the run.") from None
             log.warning("batch.retrying", extra=turn.log_fields | {"detail": str(error)})
-        if turn.over.wait(_DECIDING_RETRY_SECONDS):
+        if turn.pacing.over.wait(_DECIDING_RETRY_SECONDS):
             raise LeaseLost
 
 

@@ -8,34 +8,34 @@ from ...records.errors import GaveUp, ServerChoked
 from ...records.halving import halve
 from ...records.outcome import Fault, Refusal
 from ...records.rows import Row
-from ..worker.requests import Requests
 from ..worker.turn import Turn
 
 _MAX_CHOKES_IN_A_ROW = 8
 _MAX_RESPONSE_CHARACTERS = 2**17  # Twice the longest text that can be stored. Many refusals may wait for one commit.
 
-Parcel = tuple[int, Row]  # A row, after its position.
+NumberedRow = tuple[int, Row]  # A row, after its position.
 
 
-class Courier:
-    """Shared by the threads of one turn. The first error of any of them stops the rest, which raise it too."""
+class Sender:
+    """Sends rows for the threads of one turn. The first error of any of them stops the rest, which raise it too."""
 
     def __init__(self, turn: Turn, destination: DirectDestination) -> None:
         self._turn = turn
         self._destination = destination
-        self._requests = Requests(turn, destination.quota)
+        self._requests = turn.requests(destination.quota)
         self._batch_size = destination.batch_size
         self._lock = threading.Lock()
         self._error: Exception | None = None
         self._last_answered = -1  # The furthest position that the destination has taken or refused.
-        self._last_parcels: Sequence[Parcel] = ()
+        self._last_sent: Sequence[NumberedRow] = ()
         self._chokes: dict[int, GaveUp] = {}  # Rows that it has choked on, by position.
 
-    def deliver(self, parcels: Sequence[Parcel]) -> list[Refusal]:
+    def deliver(self, numbered: Sequence[NumberedRow]) -> list[Refusal]:
+        """Send these rows in requests of the destination's size, and return those that it refused."""
         refusals: list[Refusal] = []
         start = 0
         try:
-            while batch := parcels[start : start + self._batch_size]:
+            while batch := numbered[start : start + self._batch_size]:
                 refusals += self._deliver_batch(batch)
                 start += len(batch)
         except Exception as error:
@@ -47,13 +47,16 @@ class Courier:
         self._error = self._error or error
 
     def rule_out_an_outage(self) -> None:
-        """Call once nothing is in flight. A bad row is followed by rows that arrive, unless it is among the last."""
+        """Raise if the latest server errors look like an outage, and not like bad rows.
+
+        A bad row is followed by rows that arrive, unless it is among the last. Call this once nothing is in flight.
+        """
         if self._error:
             raise self._error
         run = self._turn.run
         if self._last_answered < 0 and not run.delivered:
             self._allow_unexplained_chokes(0)
-        elif not (run.is_retry or run.resends_owed):  # A retry's rows have all failed before.
+        elif not (run.reads_owed):  # A retry's rows have all failed before.
             try:
                 self._allow_unexplained_chokes(1)
             except GaveUp:
@@ -62,25 +65,25 @@ class Courier:
                 self._chokes.clear()
 
     def try_once_more(self, refusal: Refusal) -> list[Refusal]:
-        """A row that choked during an outage goes through now that it is over."""
+        """Send a row that met a server error once more, in case that was an outage which is now over."""
         if refusal.reason != "server_error" or self._turn.sync.retry.attempts == 1:
             return [refusal]
-        parcel = (refusal.position, refusal.row)
-        answer = self._send([parcel], patient=False, counts_chokes=False)
-        return [_refusal(parcel, fault) for fault in ([answer] if isinstance(answer, Fault) else answer.values())]
+        entry = (refusal.position, refusal.row)
+        answer = self._send([entry], patient=False, counts_chokes=False)
+        return [_refusal(entry, fault) for fault in ([answer] if isinstance(answer, Fault) else answer.values())]
 
     def _still_answers(self) -> bool:
-        """Repeats the last request that was answered, under its key. Failing the run would repeat more than that."""
-        if not self._last_parcels:
+        """Whether the server is up: repeats the last request that it answered, under the same idempotency key."""
+        if not self._last_sent:
             return False
-        answer = self._send(self._last_parcels, patient=False, counts_chokes=False)
+        answer = self._send(self._last_sent, patient=False, counts_chokes=False)
         return not (isinstance(answer, Fault) and answer.reason == "server_error")
 
-    def _deliver_batch(self, batch: Sequence[Parcel]) -> list[Refusal]:
-        faults: list[tuple[Parcel, Fault]] = []
+    def _deliver_batch(self, batch: Sequence[NumberedRow]) -> list[Refusal]:
+        faults: list[tuple[NumberedRow, Fault]] = []
         too_many: list[int] = []
 
-        def attempt(part: Sequence[Parcel]) -> Fault | None:
+        def attempt(part: Sequence[NumberedRow]) -> Fault | None:
             answer = self._send(part, patient=len(part) in (1, len(batch)))
             if not isinstance(answer, Fault):
                 faults.extend((part[index], fault) for index, fault in answer.items())
@@ -93,20 +96,20 @@ class Courier:
         # Where one row is too large by itself, the size of the batch was not the trouble.
         if too_many and 1 not in too_many:
             self._batch_size = min(self._batch_size, min(too_many) // 2)
-        return [_refusal(parcel, fault) for parcel, fault in faults]
+        return [_refusal(entry, fault) for entry, fault in faults]
 
     def _send(
-        self, parcels: Sequence[Parcel], *, patient: bool, counts_chokes: bool = True
+        self, numbered: Sequence[NumberedRow], *, patient: bool, counts_chokes: bool = True
     ) -> Fault | Mapping[int, Fault]:
-        rows, place = [row for _, row in parcels], f"{self._turn.run.job_run_id}:{parcels[0][0]}"
+        rows, batch_id = [row for _, row in numbered], f"{self._turn.run.job_run_id}:{numbered[0][0]}"
 
         # A lone row's last attempt is saved for `try_once_more`.
-        attempts = self._turn.sync.retry.attempts - (len(parcels) == 1) if patient else 1
+        attempts = self._turn.sync.retry.attempts - (len(numbered) == 1) if patient else 1
 
         def request() -> Fault | Mapping[int, Fault]:
             if self._error:
                 raise self._error
-            return self._destination.send(rows, place)
+            return self._destination.send(rows, batch_id)
 
         try:
             # Handing the slice back for a wait would send again whatever has arrived since its last commit.
@@ -114,25 +117,25 @@ class Courier:
         except GaveUp as error:
             if error is self._error or not isinstance(error.last, ServerChoked):
                 raise
-            if len(parcels) == 1 and counts_chokes:
+            if len(numbered) == 1 and counts_chokes:
                 with self._lock:
-                    self._chokes[parcels[0][0]] = error
+                    self._chokes[numbered[0][0]] = error
                 self._allow_unexplained_chokes(_MAX_CHOKES_IN_A_ROW)
             return error.last.fault
         if not (isinstance(answer, Fault) and answer.reason == "unsendable"):
             with self._lock:
-                if parcels[-1][0] > self._last_answered:
-                    self._last_answered, self._last_parcels = parcels[-1][0], parcels
+                if numbered[-1][0] > self._last_answered:
+                    self._last_answered, self._last_sent = numbered[-1][0], numbered
         return answer
 
     def _allow_unexplained_chokes(self, allowed: int) -> None:
-        """With no later row answered, a choke may be the start of an outage."""
+        """Raise if more than `allowed` rows met server errors with no later row answered."""
         with self._lock:
             self._chokes = {at: error for at, error in self._chokes.items() if at > self._last_answered}
             if len(self._chokes) > allowed:
                 raise self._chokes[min(self._chokes)]
 
 
-def _refusal(parcel: Parcel, fault: Fault) -> Refusal:
+def _refusal(entry: NumberedRow, fault: Fault) -> Refusal:
     fault = fault._replace(response=fault.response[:_MAX_RESPONSE_CHARACTERS])
-    return Refusal(position=parcel[0], row=parcel[1], **fault._asdict())
+    return Refusal(position=entry[0], row=entry[1], **fault._asdict())

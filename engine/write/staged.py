@@ -8,44 +8,48 @@ from ...records.destinations import StagedDestination
 from ...records.errors import StartOver
 from ...records.identity import identities
 from ...records.outcome import Batch, Outcome, Refusal
-from ..read.batches import BATCH_ROWS, ReadAhead, Step
-from ..read.reading import Reading
+from ..read.batches import BATCH_ROWS, ReadAhead, ReadBatch
+from ..read.opening import OpenReading
+from ..runs import memory
 from ..worker.turn import Turn
 from . import brakes, failures
-from .commit import Tally
+from .commit import Committer
 
 
-def stage(turn: Turn, reading: Reading, destination: StagedDestination, tally: Tally) -> None:
-    _catch_up(turn, destination, tally)
-    if not tally.done:
-        for step in ReadAhead(reading.steps(tally.checkpoint, BATCH_ROWS), turn.over):
-            tally.commit(_write(turn, destination, tally, step))
+def stage(turn: Turn, reading: OpenReading, destination: StagedDestination, committer: Committer) -> None:
+    """Read the slice and stage its rows, until it is done or the turn's time is up."""
+    _catch_up(turn, destination, committer)
+    if not committer.done:
+        for batch in ReadAhead(reading.batches(committer.checkpoint, BATCH_ROWS), turn.pacing.over):
+            committer.commit(_write(turn, destination, committer, batch))
 
 
-def _catch_up(turn: Turn, destination: StagedDestination, tally: Tally) -> None:
-    """The last holder may have died between the destination's commit and the store's."""
+def _catch_up(turn: Turn, destination: StagedDestination, committer: Committer) -> None:
+    """Commit the batch that the last holder staged, if it died before telling the store."""
     saved = destination.take_over(turn.lease.number, turn.lease.token)
     outcome = msgspec.msgpack.decode(saved, type=Outcome) if saved else None
     written = outcome.number if outcome else 0
-    if outcome and written == tally.batches + 1:
-        tally.commit(outcome)
-    elif written != tally.batches:
+    if outcome and written == committer.batches + 1:
+        committer.commit(outcome)
+    elif written != committer.batches:
         raise StartOver("staging_lost", "The destination and the store disagree on which batches were written.")
 
 
-def _write(turn: Turn, destination: StagedDestination, tally: Tally, step: Step) -> Outcome:
+def _write(turn: Turn, destination: StagedDestination, committer: Committer, batch: ReadBatch) -> Outcome:
+    """Stage a batch together with its outcome, and return that outcome for the store."""
     # Identities tell which owed or failed rows these supersede. Any staged row may yet fail at publishing.
-    if not step.progress.identities and (tally.owed_before or turn.sync.key):
-        step.progress.identities = identities(step.rows, turn.sync.key)
+    if not batch.progress.identities and (committer.owed_before or turn.sync.key):
+        batch.progress.identities = identities(batch.rows, turn.sync.key)
+    memory.before_sending(turn, batch.progress.identities)
     sealed: list[Outcome] = []
 
     def seal(refusals: Sequence[Refusal]) -> bytes:
         if refusals:
-            accepted = tally.run.staged + len(step.rows) - len(refusals)
-            refused, sample = tally.run.failed + len(refusals), failures.sampler(turn, refusals)
-            brakes.check_something_arrives(tally.run, refused, accepted, refusals[-1], sample)
-        sealed.append(tally.outcome(step.progress, failures.failed_records(turn, refusals)))
+            accepted = committer.run.staged + len(batch.rows) - len(refusals)
+            refused, sample = committer.run.failed + len(refusals), failures.sampler(turn, refusals)
+            brakes.check_something_arrives(committer.run, refused, accepted, refusals[-1], sample)
+        sealed.append(committer.outcome(batch.progress, failures.failed_records(turn, refusals)))
         return msgspec.msgpack.encode(sealed[-1])
 
-    destination.write(Batch(rows=step.rows, position=tally.position, types=step.types), seal)
+    destination.write(Batch(rows=batch.rows, position=committer.position, types=batch.types), seal)
     return sealed[-1]

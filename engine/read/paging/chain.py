@@ -4,22 +4,22 @@ from ....records.errors import PermanentError
 from ....records.identity import digest, identities
 from ....records.receipt import EndedBy
 from ....records.sources import Page
-from ..batches import Step
+from ..batches import ReadBatch
 from .reader import Reader
 
 MAX_PAGES_WITH_THE_SAME_KEYS = 100
 
 
 class ChainReader(Reader):
-    def advance(self) -> Step:
-        return self.take(self.vetted(self.fetch(self.place.token, may_park=True), self.place.token))
+    def advance(self) -> ReadBatch:
+        return self.take(self.vetted(self.fetch(self.checkpoint.token, may_park=True), self.checkpoint.token))
 
-    def take(self, page: Page) -> Step:
-        place, last_page = self.place, self.place.last_page
+    def take(self, page: Page) -> ReadBatch:
+        checkpoint, last_page = self.checkpoint, self.checkpoint.last_page
         self.note_total(page)
-        marks = [self.note_page(page.label or page.rows)] if page.rows else []
-        if marks and marks[0] in self.seen:
-            return self.repeated(page, is_last_page=marks[0] == last_page)
+        fingerprints = [self.note_page(page.label or page.rows)] if page.rows else []
+        if fingerprints and fingerprints[0] in self.seen:
+            return self.repeated(page, is_last_page=fingerprints[0] == last_page)
         self._check_keys_change(page)
         if page.next is not None and page.has_more is not False:
             if digest(page.next) in self.seen:
@@ -27,30 +27,39 @@ class ChainReader(Reader):
                     raise self.no_progress("gave a cursor that it had given before")
                 if not page.rows:
                     return self.end("repeated_page")
-                place.is_stuck = True
-            marks.append(digest(page.next))
-        return self.move_on(page, marks)
+                checkpoint.is_stuck = True
+            fingerprints.append(digest(page.next))
+        return self.move_on(page, fingerprints)
 
-    def move_on(self, page: Page, marks: list[int]) -> Step:
-        place = self.place
-        place.ended_by = self._end_of(page)
-        place.previous_token, place.token, place.token_is_position = place.token, page.next, page.next_is_position
-        place.had_positions |= page.next_is_position
-        return self.step(page, page.rows, marks)
+    def move_on(self, page: Page, fingerprints: list[int]) -> ReadBatch:
+        checkpoint = self.checkpoint
+        checkpoint.ended_by = self._end_of(page)
+        checkpoint.previous_token, checkpoint.token, checkpoint.token_is_position = (
+            checkpoint.token,
+            page.next,
+            page.next_is_position,
+        )
+        checkpoint.had_positions |= page.next_is_position
+        return self.batch(page, page.rows, fingerprints)
 
     def _is_stuck_at_the_total(self, page: Page) -> bool:
         """Some sources end by giving their last cursor for ever, but then it brings nothing new."""
         total = self.exact_total
-        stuck = page.next == self.place.token and not page.has_more and not (self.place.is_stuck and page.rows)
-        return stuck and total is not None and self.place.rows + len(page.rows) >= total
+        stuck = (
+            page.next == self.checkpoint.token and not page.has_more and not (self.checkpoint.is_stuck and page.rows)
+        )
+        return stuck and total is not None and self.checkpoint.rows + len(page.rows) >= total
 
     def _check_keys_change(self, page: Page) -> None:
         """A field such as a signed URL makes each copy of a page look new. A feed may repeat keys, but not for ever."""
-        place, key = self.place, self.turn.paging_key
+        checkpoint, key = self.checkpoint, self.execution.paging_key
         if key and page.rows:
             ends = identities([page.rows[0], page.rows[-1]], key)
-            place.end_keys, place.same_keys = ends, place.same_keys + 1 if ends == place.end_keys else 0
-            if place.same_keys > MAX_PAGES_WITH_THE_SAME_KEYS:
+            checkpoint.end_keys, checkpoint.same_keys = (
+                ends,
+                checkpoint.same_keys + 1 if ends == checkpoint.end_keys else 0,
+            )
+            if checkpoint.same_keys > MAX_PAGES_WITH_THE_SAME_KEYS:
                 raise self.no_progress("keeps sending the same keys")
 
     def _end_of(self, page: Page) -> EndedBy | None:

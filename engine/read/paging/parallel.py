@@ -10,12 +10,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from ....records.errors import SyncError
 from ....records.identity import identity
 from ....records.sources import Page, PagedSource
-from ...worker.execution import Stint
+from ...worker.execution import Execution
 from ...worker.pacing import Park
 from ...worker.requests import LONGEST_SLEEP, Requests
-from ..batches import Step
-from .numbered import NumberedReader, Sheet
-from .place import Place
+from ..batches import ReadBatch
+from .checkpoint import Checkpoint
+from .numbered import NumberedPage, NumberedReader
 
 MIN_SLICE_PAGES = 4
 MAX_SLICE_PAGES = 500
@@ -24,20 +24,22 @@ AHEAD_BYTES = 8_000_000
 
 
 class ParallelReader(NumberedReader):
-    def __init__(self, turn: Stint, source: PagedSource, requests: Requests, place: Place, seen: set[int]) -> None:
-        super().__init__(turn, source, requests, place, seen)
-        self._share = turn.share
+    def __init__(
+        self, execution: Execution, source: PagedSource, requests: Requests, checkpoint: Checkpoint, seen: set[int]
+    ) -> None:
+        super().__init__(execution, source, requests, checkpoint, seen)
+        self._share = execution.pacing.share
         self._threads = ThreadPoolExecutor(self._share, thread_name_prefix="fetch")
         self._ahead: dict[int, Future[Page]] = {}  # By position, rising.
         self._pages_this_turn = 0
         self._page_bytes = 1
-        self._may_cut = place.stop is None and not place.is_last_stretch
+        self._may_cut = checkpoint.stop is None and not checkpoint.is_last_stretch
 
-    def steps(self) -> Generator[Step, None, None]:
+    def batches(self) -> Generator[ReadBatch, None, None]:
         try:
-            yield from super().steps()
+            yield from super().batches()
         finally:
-            if not self.place.is_done:
+            if not self.checkpoint.is_done:
                 # The next holder's requests should not add to these.
                 wait(self._ahead.values(), LONGEST_SLEEP.total_seconds())
             self._threads.shutdown(wait=False, cancel_futures=True)
@@ -45,31 +47,31 @@ class ParallelReader(NumberedReader):
     def should_go_on(self) -> bool:
         return bool(self._ahead) or super().should_go_on()
 
-    def advance(self) -> Step:
-        step = super().advance()
+    def advance(self) -> ReadBatch:
+        batch = super().advance()
         self._pages_this_turn += 1
-        self._page_bytes = max(self._page_bytes, step.size)
-        if self._may_cut and not self.place.is_done:
-            self._cut(step)
-        return step
+        self._page_bytes = max(self._page_bytes, batch.size)
+        if self._may_cut and not self.checkpoint.is_done:
+            self._cut(batch)
+        return batch
 
     def next_page(self) -> Page:
-        position = self.place.position
+        position = self.checkpoint.position
         if position not in self._ahead:  # The start, or the gap that a short page left.
             self._ahead = {position: self._submit(position)} | self._ahead
         if super().should_go_on():
             self._fetch_ahead()
         return self._ahead.pop(position).result()
 
-    def take(self, sheet: Sheet, skip: int = 0) -> Step:
+    def take(self, fetched: NumberedPage, skip: int = 0) -> ReadBatch:
         # With no key, the last row coming again is the only sign of an insert or of offsets that count from 1. If
         # the source really holds that row twice, the careful read takes both.
-        if not self.key and sheet.page.rows and [identity(sheet.page.rows[0], ())] == self.place.tail:
-            return self.shifted(sheet)
-        return super().take(sheet, skip)
+        if not self.key and fetched.page.rows and [identity(fetched.page.rows[0], ())] == self.checkpoint.tail:
+            return self.shifted(fetched)
+        return super().take(fetched, skip)
 
     def boundary(self) -> int | None:
-        return next(iter(self._ahead), self.place.stop)
+        return next(iter(self._ahead), self.checkpoint.stop)
 
     def _submit(self, position: int) -> Future[Page]:
         return self._threads.submit(self.fetch, self.where_to_ask(position), may_park=True)
@@ -77,22 +79,24 @@ class ParallelReader(NumberedReader):
     @property
     def _page_span(self) -> int:
         """How far a full page moves the position."""
-        return max(1, self.place.stride - self.seams) if self.paging.style == "offset" else 1
+        return max(1, self.checkpoint.stride - self.seams) if self.paging.style == "offset" else 1
 
     @property
     def _expected_end(self) -> int | None:
-        total = self.place.total
+        total = self.checkpoint.total
         if total is None or self.paging.style == "offset":
             return total
-        return self.paging.first + math.ceil(total / max(1, self.place.stride))
+        return self.paging.first + math.ceil(total / max(1, self.checkpoint.stride))
 
     def _fetch_ahead(self) -> None:
-        place, end = self.place, self._expected_end
-        if not place.stride:
+        checkpoint, end = self.checkpoint, self._expected_end
+        if not checkpoint.stride:
             return
-        limit = place.stop or (end if end is not None and place.position < end + 2 * self._page_span else None)
+        limit = checkpoint.stop or (
+            end if end is not None and checkpoint.position < end + 2 * self._page_span else None
+        )
         window = min(self._share, max(1, AHEAD_BYTES // self._page_bytes))
-        if limit is None or self.turn.failures:
+        if limit is None or self.execution.pacing.failures:
             window = min(window, 1 + self._pages_this_turn)  # Start slowly where requests may be wasted.
         while len(self._ahead) < window:
             position = next(reversed(self._ahead)) + self._page_span
@@ -100,15 +104,15 @@ class ParallelReader(NumberedReader):
                 return
             self._ahead[position] = self._submit(position)
 
-    def _cut(self, step: Step) -> None:
+    def _cut(self, batch: ReadBatch) -> None:
         """Keep the next stretch and offer the rest as slices, but only where rows are known to lie."""
-        place, lanes, span = self.place, self.turn.lanes, self._page_span
+        checkpoint, lanes, span = self.checkpoint, self.execution.pacing.lanes, self._page_span
         end = None if self.paging.total_is_estimate else self._expected_end
-        if end is None and (place.pages < MIN_SLICE_PAGES or lanes == 1):
+        if end is None and (checkpoint.pages < MIN_SLICE_PAGES or lanes == 1):
             return
         self._may_cut, is_end_known = False, end is not None
         wait(self._ahead.values())
-        start = next(reversed(self._ahead), place.position - span) + span
+        start = next(reversed(self._ahead), checkpoint.position - span) + span
         if end is None:
             pages = min(MAX_SLICE_PAGES, max(PROBED_SLICE_PAGES, start // span // lanes))
             end = self._probe(start, pages * span, lanes)
@@ -117,18 +121,18 @@ class ParallelReader(NumberedReader):
         cuts = list(range(start + pages * span, end, pages * span)[:lanes])
         if not cuts:
             return
-        place.stop = cuts[0]
-        self._share = min(self._share, math.ceil(self.turn.sync.concurrency / min(lanes, len(cuts) + 1)))
-        step.progress.checkpoint, step.progress.share = place.encode(), self._share
-        step.progress.new_slices = [
-            Place(
+        checkpoint.stop = cuts[0]
+        self._share = min(self._share, math.ceil(self.execution.sync.concurrency / min(lanes, len(cuts) + 1)))
+        batch.progress.checkpoint, batch.progress.share = checkpoint.encode(), self._share
+        batch.progress.new_slices = [
+            Checkpoint(
                 position=position,
                 stop=stop,
                 is_first=False,
                 is_last_stretch=is_end_known and position + pages * span >= end,
-                stride=place.stride,
-                total=place.total,
-                smallest_total=place.smallest_total,
+                stride=checkpoint.stride,
+                total=checkpoint.total,
+                smallest_total=checkpoint.smallest_total,
             ).encode()
             for position, stop in zip(cuts, [*cuts[1:], None], strict=True)
         ]
@@ -145,10 +149,10 @@ class ParallelReader(NumberedReader):
     def _has_own_rows(self, position: int) -> bool:
         """Past its end a source may repeat a page, so rows count only if the page after them is another one."""
         try:
-            here = Sheet(self.fetch(position, may_park=True), position, self.key)
-            if not here.page.rows or here.mark in self.seen:
+            here = NumberedPage(self.fetch(position, may_park=True), position, self.key)
+            if not here.page.rows or here.fingerprint in self.seen:
                 return False
             after = position + self._page_span
-            return Sheet(self.fetch(after, may_park=True), after, self.key).mark != here.mark
+            return NumberedPage(self.fetch(after, may_park=True), after, self.key).fingerprint != here.fingerprint
         except (SyncError, Park):
             return False

@@ -7,7 +7,7 @@ from ....records.errors import MaybePastTheEnd, StartOver, Unproven
 from ....records.identity import identities
 from ....records.receipt import Proof, Proven
 from ....records.sources import Page, PagedSource, Paging
-from .place import Place, fingerprint
+from .checkpoint import Checkpoint, fingerprint
 
 
 def has_seams(paging: Paging, key: Sequence[str]) -> bool:
@@ -23,25 +23,27 @@ def prove(
     repeated_keys: int,
     restarted: bool,
 ) -> Proven:
-    places = [Place.decode(checkpoint) for checkpoint in checkpoints]
-    paging, ended_by = source.paging, places[-1].ended_by
+    ends = [Checkpoint.decode(checkpoint) for checkpoint in checkpoints]
+    paging, ended_by = source.paging, ends[-1].ended_by
     assert ended_by, "the last slice is done only once it has met the end"
-    read = sum(place.rows for place in places)
+    read = sum(checkpoint.rows for checkpoint in ends)
     checks = []
 
     seams = has_seams(paging, key)
-    if seams and any(before.tail[-1:] != [after.head] for before, after in pairwise(places)):
+    if seams and any(before.tail[-1:] != [after.head] for before, after in pairwise(ends)):
         raise shifted(source)
     if repeated_keys and not seams and not restarted:
         raise repeated_key(source)
     check_cap(source, read)
 
-    total = min((place.smallest_total for place in places if place.smallest_total is not None), default=None)
+    total = min(
+        (checkpoint.smallest_total for checkpoint in ends if checkpoint.smallest_total is not None), default=None
+    )
     if total is not None and not paging.total_is_estimate:
         if read - repeated_keys < total:
             how = "gave some keys twice, and ended after" if repeated_keys else "ended after"
             raise Unproven("count_mismatch", short_of_total(source, read - repeated_keys, total, how))
-        if places[-1].echoes and places[-1].total == total < read:
+        if ends[-1].echoes and ends[-1].total == total < read:
             raise shifted(source)
         checks.append("total")
     # Unbroken seams show that the source itself holds a key twice. Anywhere else it may be one row read twice.
@@ -50,17 +52,17 @@ def prove(
     if seams:
         checks.append("seams")
     read_in_parallel = paging.style in ("offset", "page") and not restarted
-    if read_in_parallel and not checks and not _last_page_stands(paging, fetch, key, places):
+    if read_in_parallel and not checks and not _last_page_stands(paging, fetch, key, ends):
         raise shifted(source)
-    is_numbered = paging.style in ("offset", "page") or places[-1].had_positions
+    is_numbered = paging.style in ("offset", "page") or ends[-1].had_positions
     return Proven(Proof(ended_by=ended_by, source_total=total, checks=checks), is_numbered and not seams)
 
 
 def _last_page_stands(
-    paging: Paging, fetch: Callable[[int], Page], key: Sequence[str], places: Sequence[Place]
+    paging: Paging, fetch: Callable[[int], Page], key: Sequence[str], ends: Sequence[Checkpoint]
 ) -> bool:
     """Pages read out of order can lose a row to an insert with none read twice, but that moves the last page."""
-    last = next((place for place in reversed(places) if place.asked is not None), None)
+    last = next((checkpoint for checkpoint in reversed(ends) if checkpoint.asked is not None), None)
     if last is None or last.asked is None or last.asked == paging.first:
         return True
     try:

@@ -9,10 +9,10 @@ from ....records.outcome import Progress
 from ....records.receipt import EndedBy
 from ....records.rows import Row
 from ....records.sources import Page, PagedSource
-from ...worker.execution import Stint
+from ...worker.execution import Execution
 from ...worker.requests import Requests
-from ..batches import Step
-from .place import Place, fingerprint
+from ..batches import ReadBatch
+from .checkpoint import Checkpoint, fingerprint
 from .proof import check_cap, has_seams, short_of_total
 
 MAX_EMPTY_PAGES = 10_000
@@ -21,45 +21,47 @@ _SECOND_OPINION_AFTER = timedelta(seconds=1)  # Asking again at once would meet 
 
 
 class Reader(ABC):
-    def __init__(self, turn: Stint, source: PagedSource, requests: Requests, place: Place, seen: set[int]) -> None:
-        self.turn = turn
+    def __init__(
+        self, execution: Execution, source: PagedSource, requests: Requests, checkpoint: Checkpoint, seen: set[int]
+    ) -> None:
+        self.execution = execution
         self.source = source
         self.paging = source.paging
         self.requests = requests
-        self.place = place
+        self.checkpoint = checkpoint
         self.seen = seen
 
-    def steps(self) -> Generator[Step, None, None]:
+    def batches(self) -> Generator[ReadBatch, None, None]:
         """Read until the slice is done or the turn's time is up."""
-        while not self.place.is_done and self.should_go_on():
+        while not self.checkpoint.is_done and self.should_go_on():
             try:
-                step = self.advance()
+                batch = self.advance()
             except MaybePastTheEnd as refusal:
-                step = self.refused(refusal)
-            self.turn.unsaved_quotas.discard(self.source.quota.name)
-            yield step
+                batch = self.refused(refusal)
+            self.execution.pacing.note_checkpoint(quota=self.source.quota.name)
+            yield batch
 
     def should_go_on(self) -> bool:
-        return not self.turn.time_is_up
+        return not self.execution.pacing.time_is_up
 
     @abstractmethod
-    def advance(self) -> Step:
-        """Read one page, and move `place` past it."""
+    def advance(self) -> ReadBatch:
+        """Read one page, and move the checkpoint past it."""
 
     @property
     def at_start(self) -> bool:
-        return self.place.is_first and not self.place.pages
+        return self.checkpoint.is_first and not self.checkpoint.pages
 
     @property
     def rows_before(self) -> int | None:
-        """How many of the source's rows lie before this place, where this slice can know."""
-        if self.place.is_first:
-            return self.place.rows
-        return self.place.position if self.paging.style == "offset" else None
+        """How many of the source's rows lie before the checkpoint, where this slice can know."""
+        if self.checkpoint.is_first:
+            return self.checkpoint.rows
+        return self.checkpoint.position if self.paging.style == "offset" else None
 
     @property
     def exact_total(self) -> int | None:
-        return None if self.paging.total_is_estimate else self.place.smallest_total
+        return None if self.paging.total_is_estimate else self.checkpoint.smallest_total
 
     def fetch(self, position: int | str | None, *, may_park: bool = False) -> Page:
         return self.requests.make(lambda: self.source.fetch(position), may_park=may_park)
@@ -69,7 +71,7 @@ class Reader(ABC):
         if not (page.list_is_null or self._lacks_total(page) or self._breaks_promise(page)):
             return page
         if page.list_is_null and page.has_more is None and self.exact_total is None:
-            self.requests.sleep(min(_SECOND_OPINION_AFTER, self.turn.sync.retry.max_wait))
+            self.execution.pacing.sleep(min(_SECOND_OPINION_AFTER, self.execution.sync.retry.max_wait))
 
         def ask_again() -> Page:
             page = self.source.fetch(position)
@@ -90,7 +92,7 @@ class Reader(ABC):
 
     def _breaks_promise(self, page: Page) -> bool:
         says_nothing = not page.rows and page.has_more is None and page.next is None
-        return says_nothing and self.place.was_promised_more and self.exact_total is None
+        return says_nothing and self.checkpoint.was_promised_more and self.exact_total is None
 
     def rows_follow(self, page: Page, position: int | str | None) -> bool:
         """Whether anything shows that this page is not the last."""
@@ -106,48 +108,53 @@ class Reader(ABC):
         return None if page.total == 0 and not page.rows and not self.at_start else page.total
 
     def total_changed(self, page: Page) -> bool:
-        totals = {self.place.total, self.total_of(page)}
+        totals = {self.checkpoint.total, self.total_of(page)}
         return not self.paging.total_is_estimate and len(totals - {None}) > 1
 
     def note_page(self, content: Sequence[object]) -> int:
         """Remember a page by its rows or their keys, and return its fingerprint."""
-        self.place.last_page, self.place.last_page_rows = fingerprint(content), len(content)
-        return self.place.last_page
+        self.checkpoint.last_page, self.checkpoint.last_page_rows = fingerprint(content), len(content)
+        return self.checkpoint.last_page
 
     def begins_as_last_page(self, content: Sequence[object]) -> bool:
         """A short last page may have grown since."""
-        return fingerprint(content[: self.place.last_page_rows]) == self.place.last_page
+        return fingerprint(content[: self.checkpoint.last_page_rows]) == self.checkpoint.last_page
 
     def note_total(self, page: Page) -> None:
         if (total := self.total_of(page)) is not None:
-            smallest = self.place.smallest_total
-            self.place.total, self.place.smallest_total = total, total if smallest is None else min(total, smallest)
+            smallest = self.checkpoint.smallest_total
+            self.checkpoint.total, self.checkpoint.smallest_total = (
+                total,
+                total if smallest is None else min(total, smallest),
+            )
 
-    def step(self, page: Page, rows: Sequence[Row], marks: list[int], identities: Sequence[int] = ()) -> Step:
-        place = self.place
-        place.pages += 1
-        place.was_promised_more = bool(page.has_more)
-        place.rows += len(rows)
-        place.empty_pages = 0 if rows or place.is_done else place.empty_pages + 1
-        if place.empty_pages > MAX_EMPTY_PAGES:
+    def batch(
+        self, page: Page, rows: Sequence[Row], fingerprints: list[int], identities: Sequence[int] = ()
+    ) -> ReadBatch:
+        checkpoint = self.checkpoint
+        checkpoint.pages += 1
+        checkpoint.was_promised_more = bool(page.has_more)
+        checkpoint.rows += len(rows)
+        checkpoint.empty_pages = 0 if rows or checkpoint.is_done else checkpoint.empty_pages + 1
+        if checkpoint.empty_pages > MAX_EMPTY_PAGES:
             raise self.no_progress(f"gave {MAX_EMPTY_PAGES:,} pages in a row with nothing new")
         check_cap(self.source, self.rows_before or 0)
-        self.seen.update(marks)
+        self.seen.update(fingerprints)
         progress = Progress(
-            checkpoint=place.encode(),
+            checkpoint=checkpoint.encode(),
             read=len(rows),
-            done=place.is_done,
-            marks=marks,
+            done=checkpoint.is_done,
+            fingerprints=fingerprints,
             identities=list(identities),
-            expected_rows=place.total if place.is_first else None,
+            expected_rows=checkpoint.total if checkpoint.is_first else None,
         )
-        return Step(rows, page.size, progress, clock=page.clock)
+        return ReadBatch(rows, page.size, progress, clock=page.clock)
 
-    def end(self, ended_by: EndedBy) -> Step:
-        self.place.ended_by = ended_by
-        return self.step(Page(rows=[]), [], [])
+    def end(self, ended_by: EndedBy) -> ReadBatch:
+        self.checkpoint.ended_by = ended_by
+        return self.batch(Page(rows=[]), [], [])
 
-    def refused(self, refusal: MaybePastTheEnd) -> Step:
+    def refused(self, refusal: MaybePastTheEnd) -> ReadBatch:
         """A refused page ends the read only on the user's word or the total's."""
         named = refusal.status in self.paging.end_status
         if self.at_start or not (named or refusal.status in PAST_THE_END):
@@ -166,7 +173,7 @@ class Reader(ABC):
             )
         return self.end("end_status")
 
-    def repeated(self, page: Page, *, is_last_page: bool) -> Step:
+    def repeated(self, page: Page, *, is_last_page: bool) -> ReadBatch:
         """The last page again is the end only once the total is reached, which the proof checks as well."""
         total, rows = self.exact_total, self.rows_before
         if is_last_page and not page.has_more and total is not None and (rows is None or rows >= total):
@@ -178,7 +185,7 @@ class Reader(ABC):
             "Check that `paginate` names the parameters that it reads; "
             "if this is how it ends, set `total` or `paginate.has_more`"
         )
-        if has_seams(self.paging, self.turn.paging_key):
+        if has_seams(self.paging, self.execution.paging_key):
             advice += ". If it takes only offsets that are multiples of its size, set `paginate.overlap: false`"
         return PermanentError("no_progress", f"{self.source.where} {what_happened}. {self.advice(advice)}.")
 
@@ -190,7 +197,7 @@ class Reader(ABC):
 
     def advice(self, for_http: str) -> str:
         """Other sources have none of the keys that tell `http` how to page."""
-        kind = self.turn.sync.source.type
-        if kind == "http":
+        if self.paging.is_configured:
             return for_http
+        kind = self.execution.sync.source.type
         return f"Check that it pages as the `{kind}` source's documentation describes, with no proxy or cache between"

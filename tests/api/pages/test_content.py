@@ -73,9 +73,9 @@ def test_dead_letters_are_paged_and_shown_whatever_their_bytes(site, project):
 def test_a_syncs_runs_are_paged_newest_first(site, owing):
     site.cluster.store.query(
         """
-        INSERT INTO sync_runs (job_run_id, sync, definition, parameters, scope, is_retry, concurrency,
+        INSERT INTO sync_runs (job_run_id, sync, definition, parameters, scope, kind, concurrency,
                                allow_mass_delete, status, error_code, ended_at)
-        SELECT sync || '-' || n, sync, definition, '{}', '{}', false, 1, false, 'cancelled', 'cancelled', now()
+        SELECT sync || '-' || n, sync, definition, '{}', '{}', 'sync', 1, false, 'cancelled', 'cancelled', now()
           FROM sync_runs, generate_series(1, 60) n WHERE job_run_id = %s ORDER BY n
         """,
         [owing["job_run_id"]],

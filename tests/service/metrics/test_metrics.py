@@ -123,4 +123,4 @@ def test_a_scrape_does_not_touch_failed_records_or_slices(project, api):
         locked = conn.execute("SELECT relation::regclass::text FROM pg_locks WHERE pid = pg_backend_pid()").fetchall()
 
     assert ("sync_counters",) in locked
-    assert not {("sync_failed_records",), ("sync_slices",), ("sync_marks",)} & set(locked)
+    assert not {("sync_failed_records",), ("sync_slices",), ("sync_journal",)} & set(locked)

@@ -1,7 +1,7 @@
 import threading
 
 from rowcall.connectors.shared.copy_text import CopyCells
-from rowcall.engine.read.batches import BATCH_ROWS, ReadAhead, Step
+from rowcall.engine.read.batches import BATCH_ROWS, ReadAhead, ReadBatch
 from rowcall.records.columns import TextRows
 from rowcall.records.outcome import Progress
 
@@ -9,8 +9,8 @@ from rowcall.records.outcome import Progress
 def largest_batch(fields):
     forms = {f"field_{number}": CopyCells.of([], "text") for number in range(fields)}
     line = b"\t".join([b"\\N"] * fields)
-    steps = (Step(TextRows.of([line] * 500, forms), 500 * fields, Progress(checkpoint=b"")) for _ in range(50))
-    return max(len(batch.rows) for batch in ReadAhead(steps, threading.Event(), timed=False))
+    batches = (ReadBatch(TextRows.of([line] * 500, forms), 500 * fields, Progress(checkpoint=b"")) for _ in range(50))
+    return max(len(batch.rows) for batch in ReadAhead(batches, threading.Event(), timed=False))
 
 
 def test_lines_of_many_empty_cells_make_smaller_batches_since_each_cell_may_become_an_object():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from msgspec import UNSET
 
 from rowcall.config.sync import Endpoint
-from rowcall.connectors.registry import takes_columns
+from rowcall.connectors.capabilities import Delivery
 from rowcall.connectors.shared.copy_text import NULL, CopyCells
 from rowcall.records.columns import Columns, TextRows
 
@@ -126,7 +126,7 @@ def test_fields_that_rows_lack_keep_their_order_of_first_appearance(extension):
     [({"path": "a.PARQUET"}, True), ({"path": "a", "format": "parquet"}, True), ({"path": "a.csv"}, False)],
 )
 def test_only_parquet_asks_for_columns(keys, expected):
-    assert takes_columns(Endpoint(id="out", type="file", settings=keys)) is expected
+    assert Delivery.to(Endpoint(id="out", type="file", settings=keys)).takes_columns is expected
 
 
 @pytest.mark.parametrize("type_name", CELLS)

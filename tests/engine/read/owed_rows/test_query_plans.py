@@ -52,7 +52,7 @@ def fail_rows(conn, sync_name, count):
         [run.id, count],
     )
     conn.execute(
-        "INSERT INTO sync_marks SELECT run_id, min(position), '{}', array_agg(identity ORDER BY position)"
+        "INSERT INTO sync_journal SELECT run_id, min(position), '{}', array_agg(identity ORDER BY position)"
         " FROM sync_failed_records WHERE run_id = %s GROUP BY run_id, position / 5000",
         [run.id],
     )
@@ -66,14 +66,14 @@ def filled(postgres, request):
     """A run whose every row failed and is owed, and a retry of it."""
     with stores.connect(postgres.create_database("store").url) as conn:
         conn.execute("SET statement_timeout = '20s'")
-        for table in ("sync_failed_records", "sync_owed_rows", "sync_marks"):
+        for table in ("sync_failed_records", "sync_owed_rows", "sync_journal"):
             conn.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
         if request.param != "no_statistics":
             fail_rows(conn, "earlier", 1000)
             conn.execute("ANALYZE")
         run = fail_rows(conn, "orders", FAILURES)
         conn.execute("UPDATE sync_owed_rows SET run_id = run_id + 2 WHERE identity % 2 = 0")  # Half have failed again.
-        yield conn, run, replace(run, id=run.id + 1, is_retry=True, retry_of=run.id)
+        yield conn, run, replace(run, id=run.id + 1, kind="retry", retry_of=run.id)
 
 
 IDS = list(range(500, 500 + PAGE))

@@ -22,9 +22,9 @@ class History:
         self.store.query(
             """
             WITH made AS (
-                INSERT INTO sync_runs (job_run_id, sync, definition, parameters, scope, is_retry, concurrency,
+                INSERT INTO sync_runs (job_run_id, sync, definition, parameters, scope, kind, concurrency,
                                        allow_mass_delete, status, error_code, ended_at)
-                SELECT %(prefix)s || n, 'past', '{}', '{}', '{}', false, 1, false, 'failed', 'bad_reply',
+                SELECT %(prefix)s || n, 'past', '{}', '{}', '{}', 'sync', 1, false, 'failed', 'bad_reply',
                        now() - %(age)s::interval
                   FROM generate_series(1, %(count)s) n RETURNING id, ended_at
             ), sliced AS (

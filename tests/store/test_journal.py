@@ -15,7 +15,7 @@ def test_repeated_keys_are_counted_however_they_fall_into_batches(conn, enqueue)
         journal.remove_all(conn, run.id)
         for batch in batches:
             identities = [identity({"id": key}, ["id"]) for key in batch]
-            progress = Progress(checkpoint=b"", read=len(batch), done=False, marks=[1], identities=identities)
+            progress = Progress(checkpoint=b"", read=len(batch), done=False, fingerprints=[1], identities=identities)
             journal.add(conn, run, Outcome(number=1, position=0, progress=progress, failed=[]), with_identities=True)
         read = [key for batch in batches for key in batch]
         counts.add(repeats := len(read) - len(set(read)))

@@ -10,10 +10,11 @@ from ....records.receipt import EndedBy
 
 
 def fingerprint(content: Sequence[object]) -> int:
+    """A hash of a page's rows or keys, by which it is known if it comes again."""
     return contents([list(content)], 0)[0] % 2**62
 
 
-class Place(msgspec.Struct, kw_only=True, omit_defaults=True):
+class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     position: int = 0  # The next offset or page number.
     stop: int | None = None  # Where the next slice begins. Only the last slice has none, so only it can meet the end.
     token: str | None = None  # The next cursor or URL of a chain.

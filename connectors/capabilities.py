@@ -1,0 +1,69 @@
+"""What a connector can do. This is the only place that looks at its methods to find out."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ..config.project import Unusable
+from ..config.sync import Endpoint
+from ..records.destinations import Clearing, Deleting, DirectDestination, Inspectable, Listing, StagedDestination, Typed
+from ..records.sources import Bounded, MessageSource, PagedSource, Parted, Rereading, StreamSource
+from .context import Context
+from .registry import factory_of, open_destination, open_source
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """How a destination takes rows, as far as that must be known before it is opened."""
+
+    is_staged: bool = False
+    takes_columns: bool = False
+
+    @classmethod
+    def to(cls, destination: Endpoint) -> Self:
+        try:
+            factory = factory_of("destination", destination.type)
+        except Unusable:  # Opening it will say so.
+            return cls()
+        takes = getattr(factory, "takes_columns", False)  # True, or a static method that is given the settings.
+        return cls(hasattr(factory, "publish"), bool(takes(destination.settings) if callable(takes) else takes))
+
+
+class Source:
+    """An open source. Each attribute is the connector if it has that capability, and None if it has not."""
+
+    def __init__(self, context: Context) -> None:
+        source: Any = open_source(context)
+        self.close = source.close
+        self.messages: MessageSource | None = _as(MessageSource, source)
+        self.stream: StreamSource | None = _as(StreamSource, source)
+        self.paged: PagedSource | None = None if self.messages or self.stream else source
+        self.parted: Parted | None = _as(Parted, source)
+        self.bounded: Bounded | None = _as(Bounded, source)
+        self.rereading: Rereading | None = _as(Rereading, source)
+
+
+class Destination:
+    """An open destination. Each attribute is the connector if it has that capability, and None if it has not."""
+
+    def __init__(self, context: Context) -> None:
+        destination: Any = open_destination(context)
+        self.close = destination.close
+        self.direct: DirectDestination | None = _as(DirectDestination, destination)
+        self.staged: StagedDestination | None = None if self.direct else destination
+        self.deleting: Deleting | None = _as(Deleting, destination)
+        self.clearing: Clearing | None = _as(Clearing, destination)
+        self.listing: Listing | None = _as(Listing, destination)
+        self.inspectable: Inspectable | None = _as(Inspectable, destination)
+        self.typed: Typed | None = _as(Typed, destination)
+
+
+def existing_types(context: Context, fields: Sequence[str]) -> Mapping[str, str]:
+    """The types of the destination's columns, for a source of untyped text. It may ask from any thread."""
+    with closing(Destination(context)) as destination:
+        return destination.typed.column_types(fields) if destination.typed else {}
+
+
+def _as(protocol: type, connector: object) -> Any:
+    return connector if isinstance(connector, protocol) else None

@@ -1,0 +1,75 @@
+"""Opening a run's read: choosing the reading, and putting the pipeline behind it."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+from ...connectors.capabilities import Source
+from ...store import database, journal
+from ..transform.pipeline import Pipeline
+from ..transform.window import Window
+from ..worker.turn import Turn
+from .batches import ReadBatch
+from .for_each import ForEachReading
+from .inbox import IngestedReading, MessageReading
+from .owed_rows import OwedReading
+from .reading import Reading, reading_of
+
+
+@dataclass(frozen=True, slots=True)
+class OpenReading:
+    """A run's reading, with the pipeline applied: its batches hold the rows as they are to be delivered."""
+
+    reading: Reading
+    transform: Callable[[ReadBatch], ReadBatch] = lambda batch: batch
+    window: Window | None = None
+
+    @property
+    def reads_inbox(self) -> bool:
+        return isinstance(self.reading, MessageReading | IngestedReading)
+
+    def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
+        with closing(self.reading.batches(start, batch_rows)) as batches:
+            yield from map(self.transform, batches)
+
+
+@contextmanager
+def open_reading(turn: Turn) -> Iterator[OpenReading]:
+    """Open whatever the run reads now: its owed rows, its source under each parent, its inbox, or its source."""
+    run, sync, history = turn.run, turn.sync, _StoredHistory(turn)
+    # Names are not checked for messages, where one wrong sender would then hold up all the others.
+    pipeline = Pipeline(turn, checks_names=not (run.read or run.reads_inbox))
+    if run.reads_owed:
+        yield OpenReading(OwedReading(turn), pipeline.apply_to_owed)
+        return
+    if sync.for_each:
+        yield OpenReading(ForEachReading(turn, pipeline, history, turn.lease.number))
+        return
+    window = Window(turn) if sync.incremental else None
+    source = window.open_source() if window else Source(turn.context)
+    reading: Reading
+    # A queue's reading closes it, on the thread that used it.
+    with nullcontext() if source.messages else closing(source):
+        if source.messages:
+            reading = MessageReading(turn, source.messages)
+        elif sync.ingests and source.rereading:
+            reading = IngestedReading(turn, source.rereading)
+        else:  # With no key, an incremental read counts identical rows as they come, which takes one reader.
+            reading = reading_of(turn, source, history, may_cut=bool(sync.key or not window))
+        yield OpenReading(reading, partial(pipeline.apply, window=window, origin=turn), window)
+
+
+@dataclass(frozen=True, slots=True)
+class _StoredHistory:
+    """What the run's earlier turns have met, from its journal."""
+
+    turn: Turn
+
+    def seen(self) -> set[int]:
+        with database.connection() as conn:
+            return journal.seen(conn, self.turn.run.id)
+
+    def repeated_keys(self) -> int:
+        with database.connection() as conn:
+            return journal.repeated_keys(conn, self.turn.run.id, "read" if self.turn.sync.is_transformed else "sent")
