@@ -42,7 +42,7 @@ def failures(of_run: str | None, sync: str | None, file: Path, rows: bool, json:
         raise UsageError("Choose --json or --csv, not both.")
     with stores.open_store(file) as conn:
         about = failures.subject(conn, of_run, sync)
-        groups, records = failures.groups(conn, about), failures.records(conn, about, with_rows=rows)
+        groups, records = about.failures.groups(conn), failures.records(conn, about, with_rows=rows)
         if json:
             for record in records:
                 print_json(record)

@@ -1,4 +1,4 @@
-"""Run parameters and run ids, checked the same way through every door."""
+"""Run parameters and run ids, checked the same way for the command line, the API and Python."""
 
 import json
 import math

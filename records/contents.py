@@ -13,6 +13,7 @@ _encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
 def contents(values: Sequence[Any], salt: int) -> list[int]:
+    """A 64-bit hash of all that each value holds, whatever the order of its fields."""
     if isinstance(values, TextRows):
         # The same text under other names or types is another row.
         salt ^= xxh3_64_intdigest(_encode([(field, vars(form)) for field, form in values.forms.items()]))

@@ -19,7 +19,7 @@ _LONGEST_SECRET = 2**15
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CaptureKey:
-    """Whose refusal it is. All of it comes from the run and its definition, none from a request or a row."""
+    """The run and sync that a refusal belongs to. None of it comes from a request or a row."""
 
     job_run_id: str
     sync: str
@@ -29,7 +29,7 @@ class CaptureKey:
 
 
 class ErrorText(str):
-    """The text to store, which also knows what was done to it."""
+    """The text to store, with whether it was clipped, or which switch suppressed it."""
 
     clipped: bool
     suppressed_by: Switch | None
@@ -41,7 +41,7 @@ class ErrorText(str):
 
 
 def envelope(response: str, gave_up: str | None = None) -> str:
-    """`gave_up` says why Rowcall, and not the destination, had the last word on the row."""
+    """Wrap a reply as JSON for `prepare`. `gave_up` says why Rowcall, and not the destination, failed the row."""
     if response.strip() in EMPTY:
         return to_json({"reason": gave_up}) if gave_up else ""
     if gave_up:
@@ -71,6 +71,9 @@ def _unwrap(raw: str) -> str:
 
 
 def _redacted_head(text: str, redact: Callable[[str], str]) -> str:
-    """A secret that the shorter cut splits is whole in the longer, so the two differ from where it starts."""
+    """The start of a text that is too long to redact whole, with no half of a secret at its end.
+
+    Two lengths are redacted. A secret that the shorter cut splits is whole in the longer, so they differ from there.
+    """
     shorter, longer = (redacted(text[: _CHARACTERS_READ + more], redact) for more in (0, _LONGEST_SECRET))
     return shorter[: sum(takewhile(bool, map(eq, shorter, longer)))]

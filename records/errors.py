@@ -90,7 +90,7 @@ class Unproven(PermanentError):
 
 
 class NothingArrives(PermanentError):
-    """The sync is at fault and not its rows, so `sample` is listed with the run, but neither counted nor owed."""
+    """The destination refuses every row, so the sync is at fault. `sample` is listed, but neither counted nor owed."""
 
     def __init__(self, message: str, sample: Sequence["FailedRecord"]) -> None:
         super().__init__("destination_refused", message)
@@ -106,7 +106,7 @@ class TransientError(SyncError):
 
 
 class GaveUp(PermanentError):
-    """What might have passed did not, in all the attempts allowed."""
+    """A transient error lasted through all the attempts allowed."""
 
     def __init__(self, last: TransientError, attempts: int) -> None:
         tries = "1 attempt" if attempts == 1 else f"{attempts} attempts"

@@ -1,4 +1,4 @@
-"""JMESPath over rows, for `columns` and `where`: exact with numbers, and loud where plain JMESPath answers null."""
+"""JMESPath over rows, for `columns` and `where`. Numbers stay exact, and a value of the wrong type is an error."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -20,7 +20,8 @@ _SEES_THE_ROW_ON_ITS_LEFT = (
     *("subexpression", "index_expression", "pipe"),
     *("projection", "value_projection", "filter_projection", "flatten"),
 )
-_ALSO = {"int": ["Decimal"], "dict": ["RowWithLiterals"]}  # JMESPath knows types by their names.
+_EXTRA_TYPES = {"int": ["Decimal"], "dict": ["RowWithLiterals"]}  # JMESPath knows types by their names.
+# For operands of one type. The library's own table is slower: each `==` first checks for a boolean against a number.
 _COMPARISONS = {"eq": eq, "ne": ne, "lt": lt, "lte": le, "gt": gt, "gte": ge}
 _TAKE_NULL = ("not_null", "type")
 _SUBJECT_IS_SECOND = ("join", "map")
@@ -33,13 +34,15 @@ class Misfit(ValueError):
 
 
 class Use(NamedTuple):
+    """A field that an expression reads."""
+
     path: FieldPath
     may_be_absent: bool  # The expression says what to do without it.
 
 
 class Expression:
     def __init__(self, text: str) -> None:
-        """Raises ValueError for a function that does not exist, or that is given too many or too few arguments."""
+        """Compile the text. Raises ValueError for an unknown function, or the wrong number of arguments."""
         self.text = text
         self._tree = _checked(jmespath.compile(text).parsed)
         self.path = _plain_path(self._tree)  # Empty unless the expression only names a field.
@@ -47,6 +50,7 @@ class Expression:
         self.value: Callable[[Row], Any] = methodcaller("get", *self.path) if len(self.path) == 1 else self._evaluate
 
     def holds(self, row: Row) -> bool:
+        """Whether the expression is true of the row, by JMESPath's rules: 0 is true, and empty values are false."""
         value = self.value(row)
         return not (value is None or value is False or value in ("", [], {}))
 
@@ -63,8 +67,10 @@ class Expression:
 
 
 class _Functions(functions.Functions):
+    """JMESPath's functions, taught to take Decimal, and a few more. The private methods are why it is pinned."""
+
     def call_function(self, function_name: str, resolved_args: Any) -> Any:
-        """As in SQL, a function of null is null."""
+        """Call a function with exact arithmetic. As in SQL, a function of null is null."""
         subject = resolved_args[1 if function_name in _SUBJECT_IS_SECOND else 0]
         if subject is None and function_name not in _TAKE_NULL:
             return None
@@ -110,7 +116,10 @@ class _Functions(functions.Functions):
 
 class _Interpreter(visitor.TreeInterpreter):
     def visit_comparator(self, node: Node, value: Any) -> Any:
-        """`'5'` against 5 is false in JMESPath, which would filter every row of a file whose numbers are text."""
+        """Compare two values, and refuse text against a number.
+
+        `'5'` against 5 is false in JMESPath, which would filter every row of a file whose numbers are text.
+        """
         left, right = self.visit(node["children"][0], value), self.visit(node["children"][1], value)
         if type(left) is type(right) and type(left) in (str, int, Decimal):
             return _COMPARISONS[node["value"]](left, right)
@@ -130,7 +139,7 @@ _INTERPRETER = _Interpreter(jmespath.Options(custom_functions=_Functions()))
 
 
 def _widened(names: Any) -> list[str]:
-    return [*names, *(also for name in names for also in _ALSO.get(name, ()))]
+    return [*names, *(also for name in names for also in _EXTRA_TYPES.get(name, ()))]
 
 
 def _kind(value: Any) -> str:
@@ -146,7 +155,7 @@ def _spells(text: str, value: int | Decimal) -> bool:
 
 
 def _checked(node: Node) -> Node:
-    """A copy of the tree, in which literal numbers are exact."""
+    """A copy of the tree in which literal numbers are exact. Raises ValueError for a bad call of a function."""
     if not isinstance(node, dict):
         return node
     if node["type"] == "literal":

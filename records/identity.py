@@ -32,6 +32,7 @@ def is_hashed(identity: int) -> bool:
 
 
 def identities(rows: Sequence[Row], key: Sequence[str]) -> list[int]:
+    """The `identity` of each row, with short cuts for whole-number keys and for columns."""
     if len(key) == 1 and rows and not isinstance(key, ComputedKey):
         values: list[Any] = values_of(rows, key[0])
         if set(map(type, values)) == {int} and min(values) >= LOWEST_KEYED and max(values) < _SPAN:

@@ -22,14 +22,17 @@ _NO_MOMENT = ("", "infinity", "-infinity", *_ZERO_DATES)
 
 
 def as_number(value: Any) -> int | Decimal | None:
-    """Numbers may come as text, as they do from CSV files."""
+    """The value as a number, or None. Text counts, since that is how numbers come from CSV files."""
     if type(value) is int or (type(value) is Decimal and value.is_finite() and abs(value.adjusted()) < 40):
         return value
     return Decimal(value) if type(value) is str and _NUMBER.fullmatch(value) else None
 
 
 def moment_of(value: Any, written_as: Format | None) -> Moment | None:
-    """A time with no zone is UTC, and is never rounded up. Raises ValueError for what is not in that format."""
+    """The time or number that a value stands for, or None if it is blank. Raises ValueError for another format.
+
+    A time with no zone is UTC, and is never rounded up.
+    """
     if value is None or value in _NO_MOMENT:
         return None
     number = None if written_as == "iso" else as_number(value)
@@ -51,17 +54,17 @@ def from_epoch(number: int | Decimal, unit: str) -> datetime:
 
 
 def to_epoch(time: datetime, unit: str) -> int:
-    """Never rounded up."""
+    """The time in whole units since 1970, rounded down."""
     return (time - _EPOCH) // (_MICROSECOND * MICROSECONDS[unit])
 
 
 def likely_unit(number: int | Decimal) -> str | None:
-    """Seconds from 1973 to 2286, or milliseconds over the same years. The two ranges are far apart."""
+    """The unit in which the number is a time from 1973 to 2286: seconds, milliseconds or neither."""
     return "epoch" if 10**8 <= number < 10**10 else "epoch_ms" if 10**11 <= number < 10**13 else None
 
 
 def to_number(moment: Moment) -> Decimal:
-    """Times become epoch seconds, so that the store can compare either kind."""
+    """A moment as a number, so that the store can compare either kind. Times become epoch seconds."""
     return Decimal(to_epoch(moment, "epoch_us")).scaleb(-6) if isinstance(moment, datetime) else moment
 
 

@@ -15,7 +15,7 @@ _ENVELOPE_FIELDS = ("format", "columns", "row")
 
 
 class Unreadable(Exception):
-    """`description` is Rowcall's own, and quotes nothing from the input."""
+    """Input is not a row. `description` is Rowcall's own, and quotes nothing from the input."""
 
     def __init__(self, reason: PoisonReason, description: str) -> None:
         super().__init__(description)
@@ -49,7 +49,7 @@ def row_from_envelope(data: bytes) -> Row:
 
 
 def row_from_either(data: bytes) -> Row:
-    """Two of an envelope's three fields make one, so that a damaged envelope is poison and not a row."""
+    """Read a plain row or an envelope. Two of the three fields mean an envelope, so a damaged one is poison."""
     value = row_from_json(data)
     is_envelope = value.get("format") == ENVELOPE_FORMAT or len(value.keys() & _ENVELOPE_FIELDS) >= 2
     return _opened(value) if is_envelope else value

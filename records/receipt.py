@@ -1,4 +1,4 @@
-"""The receipt: what a run reports, the same through every door."""
+"""The receipt: what a run reports, the same from the command line, the API and Python."""
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
@@ -38,6 +38,8 @@ class Proof(TypedDict):
 
 
 class Proven(NamedTuple):
+    """How a read was shown to have reached its end."""
+
     proof: Proof
     may_have_skipped: bool = False  # Rows can shift between numbered pages unseen, where there are no seams.
 
@@ -46,7 +48,7 @@ class Proven(NamedTuple):
         return cls(Proof(ended_by=ended_by, source_total=None, checks=[]))
 
     def also(self, later: "Proven") -> "Proven":
-        """What holds for both of two reads."""
+        """The proof that holds for both of two reads."""
         first, second = self.proof, later.proof
         totals = (first["source_total"], second["source_total"])
         proof = Proof(

@@ -30,7 +30,7 @@ _UNESCAPES: tuple[Callable[[str], str], ...] = (
 
 
 def redacted(text: str, mask_secrets: Callable[[str], str]) -> str:
-    """The text keeps its escapes, unless undoing them brings something to light."""
+    """The text with secrets and query strings masked. It keeps its escapes, unless undoing them shows a secret."""
     kept = bare = _masked(text, mask_secrets)
     for unescape in _UNESCAPES * _LAYERS_OF_ESCAPES:
         if (unescaped := unescape(bare)) != bare:

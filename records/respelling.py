@@ -14,11 +14,14 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def loose_identity(row: Row, key: tuple[str, ...]) -> int:
-    """Blind to the case of e-mail addresses and UUIDs, to a number's trailing zeros, and to a time's zone."""
-    return identity({name: _plain(row.get(name)) for name in key}, key)
+    """An identity that is the same for keys that are written differently, but that most destinations take for one.
+
+    It ignores the case of e-mail addresses and UUIDs, a number's trailing zeros, and a time's zone.
+    """
+    return identity({name: _usual_spelling(row.get(name)) for name in key}, key)
 
 
-def _plain(value: Any) -> Any:
+def _usual_spelling(value: Any) -> Any:
     if isinstance(value, Decimal) and as_number(value) is not None:
         digits = f"{value:f}"
         return digits.rstrip("0").removesuffix(".") if "." in digits else digits

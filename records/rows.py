@@ -42,6 +42,7 @@ def kept_json(row: Row) -> str:
 
 
 def restored(kept: Row) -> Row:
+    """The row that `kept_json` stored, with its source row if it has one."""
     if SOURCE_FIELD not in kept:
         return kept
     row = ShapedRow(kept)
@@ -50,12 +51,12 @@ def restored(kept: Row) -> Row:
 
 
 def source_of(row: Row) -> Row:
-    """The row itself, where it was not shaped or its source was lost."""
+    """The source's row that a shaped row was made from, or the row itself if it has none."""
     return row.source or row if isinstance(row, ShapedRow) else row
 
 
 def parse_json(document: bytes | str, charset: str = "utf-8-sig") -> Any:
-    """Raises ValueError for what is not JSON, and RecursionError for what is nested too deeply."""
+    """Parse JSON with exact numbers. Raises ValueError for what is not JSON, and RecursionError if it is too deep."""
     try:
         return _decoder.decode(document)
     except (ValueError, ArithmeticError):

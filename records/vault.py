@@ -10,9 +10,9 @@ class Entry(Protocol):
     def value(self) -> bytes | None: ...
 
     def write(self, value: bytes, *, irreplaceable: bool) -> None:
-        """Durable on return. Raises TransientError where another holder has written since `value` was read.
+        """Store the value durably. Raises TransientError where another holder has written since `value` was read.
 
-        Under another key, an irreplaceable value is an error to read, and any other reads as None.
+        Under another secret key, an irreplaceable value is an error to read, and any other reads as None.
         """
 
 
@@ -20,4 +20,4 @@ class Vault(Protocol):
     def read(self, name: str) -> bytes | None: ...
 
     def hold(self, name: str, longest: timedelta) -> AbstractContextManager[Entry]:
-        """One holder at a time, across all workers. One that takes more than `longest` is no longer waited for."""
+        """Lock an entry across all workers. A holder that takes more than `longest` is no longer waited for."""

@@ -1,4 +1,4 @@
-"""The words in which every door tells people about proofs and missing error text."""
+"""The words in which the commands and the web pages describe proofs, counts and missing error text."""
 
 from .receipt import Proof
 
@@ -24,6 +24,7 @@ _ENDS = {
 
 
 def claims(proof: Proof) -> list[str]:
+    """What a proof shows, as phrases for people."""
     said = [_ENDS[proof["ended_by"]]]
     if "total" in proof["checks"]:
         said.append(f"reached the source's total of {proof['source_total']:,}")

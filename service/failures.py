@@ -17,7 +17,7 @@ from ..records.errors import Conflict, UsageError
 from ..records.receipt import FailedRecordReport
 from ..records.rows import parse_json, restored, source_of
 from ..store import dead_letters, definitions, owed
-from ..store.failure_lists import Failure, FailureGroup, FailureList
+from ..store.failure_lists import Failure, FailureList
 from ..store.runs import Run, latest
 from . import projects, runs
 
@@ -54,7 +54,7 @@ def records(conn: Connection, about: Subject, *, with_rows: bool) -> Iterator[Fa
     while page := about.failures.page(conn, after=after, limit=_PAGE_SIZE, with_rows=with_rows):
         for failure in page:
             yield from repeat(report(failure), failure.copies)
-        after = page[-1].bookmark
+        after = page[-1].scope, page[-1].ordinal
 
 
 def report(failure: Failure) -> FailedRecordReport:
@@ -64,10 +64,6 @@ def report(failure: Failure) -> FailedRecordReport:
     if failure.row is not None:
         entry["row"] = source_of(restored(parse_json(failure.row)))
     return entry
-
-
-def groups(conn: Connection, about: Subject) -> list[FailureGroup]:
-    return about.failures.groups(conn)
 
 
 def discard(conn: Connection, about: Subject) -> tuple[int, int]:
@@ -80,7 +76,7 @@ def discard(conn: Connection, about: Subject) -> tuple[int, int]:
 def order_retry(
     conn: Connection, file: Path | None, about: Subject, parameters: Mapping[str, object], job_run_id: str | None
 ) -> Order:
-    """Under today's definition: the file's where it has one, else the one applied last."""
+    """Order a retry under today's definition: the file's where it has one, else the one applied last."""
     in_file = projects.load(file).usable.get(about.sync) if file and file.exists() else None
     sync = in_file or runs.applied(conn, about.sync)
     _check_nothing_is_in_doubt(conn, about.sync)
@@ -98,7 +94,10 @@ def retry_applied(conn: Connection, about: Subject, parameters: Mapping[str, obj
 
 
 def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
-    """A run that stopped while publishing may have delivered newer versions of rows that are still listed as owed."""
+    """Refuse a retry after a run that stopped while publishing.
+
+    That run may have delivered newer versions of rows that are still listed as owed.
+    """
     for run in latest(conn, sync=sync, limit=1):
         if may_have_published(run):
             raise Conflict(
@@ -108,7 +107,7 @@ def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
 
 
 def _for_retry(sync: Sync) -> Sync:
-    """A retry's few rows are added to what a `replace` left, and may well all fail again."""
+    """The definition for a retry, whose few rows are added to what a `replace` left, and may well all fail again."""
     return msgspec.structs.replace(sync, mode=Mode.APPEND if sync.mode.replaces else sync.mode, max_failed=None)
 
 

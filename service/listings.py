@@ -10,8 +10,8 @@ from psycopg import Connection
 from ..engine.runs.receipts import receipts
 from ..records.errors import Conflict, UsageError
 from ..records.receipt import FailedRecordReport, Receipt
-from ..store import run_lists
 from ..store import runs as stored_runs
+from ..store.dead_letters import by_ids, ordinals_in_run
 from ..store.failure_lists import FailureList
 from ..store.runs import Run
 from . import dead_letters, failures, runs
@@ -60,7 +60,7 @@ def of_failed_records(
         _check_same_read(conn, run, generation)
     else:
         generation = run.generation
-    after = page[-1].bookmark[1] if page else after
+    after = page[-1].ordinal if page else after
     goes_on = len(found) > size or (follow and run.is_live)
     return FailedRecordPage(
         records=[failures.report(failure) for failure in page],
@@ -73,14 +73,14 @@ def of_dead_letters(conn: Connection, job_run_id: str, *, size: int, token: str 
     run = runs.get(conn, job_run_id)
     listing = f"dead letters of {run.id}"
     generation, after = read_token(listing, token, 2) if token else (run.generation, 0)
-    places = run_lists.letter_places(conn, run.id, after=after, limit=size + 1)
-    ids = list(places)[:size]
-    page = run_lists.letters(conn, ids, max_bytes=dead_letters.PAGE_BYTES)
+    ordinals = ordinals_in_run(conn, run.id, after=after, limit=size + 1)
+    ids = list(ordinals)[:size]
+    page = by_ids(conn, ids, max_bytes=dead_letters.PAGE_BYTES)
     if after and not run.reads_inbox:  # An inbox's letters stay listed when its read begins again.
         _check_same_read(conn, run, generation)
     if ids:
-        after = places[page[-1].id if page else ids[-1]]
-    goes_on = max(places.values(), default=after) > after or (follow and run.is_live)
+        after = ordinals[page[-1].id if page else ids[-1]]
+    goes_on = max(ordinals.values(), default=after) > after or (follow and run.is_live)
     return DeadLetterPage(
         records=[dead_letters.report(letter) for letter in page],
         next=write_token(listing, run.generation, after) if goes_on else None,

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 from psycopg import Connection
 
 from ..store import overview, workers
-from ..store.failure_lists import FailureList
-from ..store.overview import Bookmark, FailureLine, ReasonCount, RunLine, Standing
+from ..store.failure_lists import Failure, FailureList, ReasonCount, SortKey, reason_counts
+from ..store.overview import AppliedSync, RunLine
 from ..store.runs import RunKind
 from . import dead_letters
 from .failures import Subject
@@ -37,7 +37,7 @@ class Health(IntEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SyncSummary(Standing):
+class SyncSummary(AppliedSync):
     recent: list[RunLine]  # Newest first.
 
     @property
@@ -54,7 +54,7 @@ class SyncSummary(Standing):
 
     @cached_property
     def health(self) -> Health:
-        """Neither a new attempt nor a good retry hides that the source's last whole read failed."""
+        """How the sync stands. Neither a live run nor a good retry hides that the last read of its source failed."""
         ended = [run for run in self.recent if not run.is_live]
         deciding = ended[:1] + [run for run in ended if RunKind(run.kind).reads_source][:1]
         if any(run.status == "failed" for run in deciding):
@@ -71,7 +71,7 @@ class SyncSummary(Standing):
 
     @property
     def is_overdue(self) -> bool:
-        """A tick waits for a live run. Otherwise only a missing beat holds one up."""
+        """Whether a scheduled run should have started. With no live run to wait for, that means beat is down."""
         return not self.is_live and self.next_tick_at is not None and self.next_tick_at < datetime.now(UTC) - _GRACE
 
     @property
@@ -91,7 +91,7 @@ class Page(Generic[Item]):
 
 
 def syncs(conn: Connection) -> list[SyncSummary]:
-    """Trouble first. A pruned sync is shown only while it owes rows or runs."""
+    """Every sync's summary, those in trouble first. A pruned sync is shown only while it owes rows or runs."""
     shown = [s for s in _summaries(conn, only=None) if not s.is_pruned or s.owed or s.is_live]
     return sorted(shown, key=lambda summary: summary.health)
 
@@ -102,11 +102,11 @@ def sync(conn: Connection, about: Subject) -> SyncSummary:
 
 
 def _summaries(conn: Connection, *, only: str | None) -> list[SyncSummary]:
-    standings = overview.standings(conn, only=only)
+    applied = overview.applied_syncs(conn, only=only)
     recent = defaultdict(list)
-    for run in overview.recent_runs(conn, [standing.sync.name for standing in standings], limit=RECENT_RUNS):
+    for run in overview.recent_runs(conn, [each.sync.name for each in applied], limit=RECENT_RUNS):
         recent[run.sync].append(run)
-    return [SyncSummary(**vars(standing), recent=recent[standing.sync.name]) for standing in standings]
+    return [SyncSummary(**vars(each), recent=recent[each.sync.name]) for each in applied]
 
 
 def worker_processes(conn: Connection) -> int:
@@ -118,14 +118,14 @@ def runs(conn: Connection, name: str, *, before: int | None) -> Page[RunLine]:
 
 
 def reasons(conn: Connection, about: Subject) -> list[ReasonCount]:
-    return overview.reason_counts(conn, about.sync, about.run)
+    return reason_counts(conn, about.sync, about.run)
 
 
-def failures(conn: Connection, about: Subject, *, reason: str | None, after: Bookmark | None) -> Page[FailureLine]:
-    """A key or a row longer than LONGEST_TEXT is cut just past it."""
+def failures(conn: Connection, about: Subject, *, reason: str | None, after: SortKey | None) -> Page[Failure]:
+    """A page of failures. A key or a row longer than LONGEST_TEXT is cut just past it."""
     listed = FailureList.of_run(about.run, as_added=True) if about.run else about.failures
     limit, characters = PAGE_SIZE + 1, LONGEST_TEXT + 1
-    return _page(overview.failure_lines(conn, listed, reason=reason, after=after, limit=limit, characters=characters))
+    return _page(listed.page(conn, after=after, limit=limit, with_rows=True, reason=reason, characters=characters))
 
 
 def letters(conn: Connection, about: Subject, *, after: int) -> Page[dict[str, Any]]:

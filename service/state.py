@@ -30,7 +30,7 @@ class Mark(TypedDict):
 
 
 def list_marks(conn: Connection, sync: str) -> list[Mark]:
-    """Where addresses have changed, only what the latest run left."""
+    """The sync's marks. Where its addresses have changed, only those that the latest run left."""
     latest: dict[tuple[str, int], Mark] = {}
     for standing in marks.standings(conn, sync):
         value = standing.mark
@@ -68,7 +68,7 @@ def set_mark(conn: Connection, sync: Sync, value: str, parameters: Mapping[str, 
 
 
 def reset(conn: Connection, sync: Sync, parameters: Mapping[str, object]) -> None:
-    """For every set of parameters, unless some are given. A mirror still knows which keys are its own."""
+    """Have every row sent again, for all sets of parameters unless some are given. A mirror keeps its key set."""
     [bound] = bind_parameters([sync], parameters)
     with _between_runs(conn, sync.name):
         marks.forget(conn, sync.name, parameter_set(bound) if parameters else None)

@@ -40,7 +40,8 @@ def close_pool() -> None:
 
 @contextmanager
 def connect(url: str) -> Iterator[Connection]:
-    with _reaching(), psycopg.connect(**_options(url)) as conn:
+    """A connection of its own, outside the pool, on which each statement commits by itself."""
+    with _outages_as_unavailable(), psycopg.connect(**_options(url)) as conn:
         _configure(conn)
         yield conn
 
@@ -55,13 +56,13 @@ def transaction() -> Iterator[Connection]:
 @contextmanager
 def connection() -> Iterator[Connection]:
     """A pooled connection on which each statement commits by itself."""
-    with _reaching(), _pool(os.getpid()).connection() as conn:
+    with _outages_as_unavailable(), _pool(os.getpid()).connection() as conn:
         yield conn
 
 
 @cache
 def _pool(process_id: int) -> "ConnectionPool":
-    """Keyed by process: a pool that crossed a fork would hand one process another's replies."""
+    """This process's pool. One that crossed a fork would hand one process another's replies."""
     return new_pool(url(), POOL_SIZE)
 
 
@@ -110,7 +111,7 @@ def _configure(conn: Connection) -> None:
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _outages_as_unavailable() -> Iterator[None]:
     try:
         yield
     except _OUTAGES as error:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import blake2b
+from typing import Any
 
 from psycopg import Connection
 from psycopg.rows import class_row
 
 from ..records.poison import Poison, PoisonReason
 from ..records.rows import to_json
+from .planner import without
 from .runs import Run
 
 # Every dead letter of the sync, or those that one run of it parked.
@@ -35,6 +37,7 @@ class DeadLetter:
 
 
 def park(conn: Connection, run: Run, poison: Sequence[Poison], destination: str) -> None:
+    """Store poison, and link it to the run. The same input at the same position is stored only once."""
     positions = [to_json(p.position) for p in poison]
     digests = [
         blake2b(f"{at}\n".encode() + p.body, digest_size=16).digest() for at, p in zip(positions, poison, strict=True)
@@ -65,25 +68,47 @@ def unlink(conn: Connection, run_id: int) -> None:
 def page(
     conn: Connection, sync: str, *, of_run: int | None, after: int, limit: int, max_bytes: int, scope: str | None = None
 ) -> list[DeadLetter]:
-    columns = ", ".join(DeadLetter.__dataclass_fields__)
+    """The letters whose ids follow `after`. A page of large ones is cut short."""
     query = f"""
-        SELECT {columns}
-          FROM (SELECT *, sum(length(body)) OVER (ORDER BY id) - length(body) AS before
-                  FROM (SELECT * FROM sync_dead_letters
-                         WHERE {_CHOSEN} AND id > %(after)s AND coalesce(scope = %(scope)s, true)
-                         ORDER BY id LIMIT %(limit)s) page) sized
-         WHERE before < %(max_bytes)s ORDER BY id"""
-    values = {"sync": sync, "of_run": of_run, "after": after, "limit": limit, "max_bytes": max_bytes, "scope": scope}
-    return conn.cursor(row_factory=class_row(DeadLetter)).execute(query, values, binary=True).fetchall()
+        SELECT *, id AS ordinal FROM sync_dead_letters
+         WHERE {_CHOSEN} AND id > %(after)s AND coalesce(scope = %(scope)s, true) ORDER BY id LIMIT %(limit)s"""
+    values = {"sync": sync, "of_run": of_run, "after": after, "limit": limit, "scope": scope}
+    return _first_that_fit(conn, query, values, max_bytes)
+
+
+def ordinals_in_run(conn: Connection, run_id: int, *, after: int, limit: int) -> dict[int, int]:
+    """A page of the run's letters, in the order that it met them: each one's ordinal, by its id."""
+    query = "SELECT letter_id, place FROM sync_run_letters WHERE run_id = %s AND place > %s ORDER BY place LIMIT %s"
+    with without(conn, "sort"):
+        return dict(conn.execute(query, [run_id, after, limit]).fetchall())
+
+
+def by_ids(conn: Connection, ids: list[int], *, max_bytes: int) -> list[DeadLetter]:
+    """The letters with these ids, in that order. A list of large ones is cut short."""
+    query = """
+        SELECT l.*, ordinal FROM unnest(%(ids)s::bigint[]) WITH ORDINALITY AS asked (wanted, ordinal),
+               LATERAL (SELECT * FROM sync_dead_letters WHERE id = wanted LIMIT 1) l"""
+    return _first_that_fit(conn, query, {"ids": ids}, max_bytes)
+
+
+def _first_that_fit(conn: Connection, letters: str, values: dict[str, Any], max_bytes: int) -> list[DeadLetter]:
+    """The letters of a query, by its `ordinal`, until their bodies reach `max_bytes`. The first always fits."""
+    query = f"""
+        SELECT {", ".join(DeadLetter.__dataclass_fields__)}
+          FROM (SELECT *, sum(length(body)) OVER (ORDER BY ordinal) - length(body) AS before FROM ({letters}) l) sized
+         WHERE before < %(max_bytes)s ORDER BY ordinal"""
+    cursor = conn.cursor(row_factory=class_row(DeadLetter))
+    return cursor.execute(query, values | {"max_bytes": max_bytes}, binary=True).fetchall()
 
 
 def correct(conn: Connection, sync: str, letter_id: int, body: bytes, *, of_run: int | None) -> bool:
-    """False where there is no such letter. The original bytes are kept."""
+    """Store a corrected body beside the original. Returns False where there is no such letter."""
     query = f"UPDATE sync_dead_letters SET correction = nullif(%(body)b, body) WHERE {_CHOSEN} AND id = %(id)s"
     return bool(conn.execute(query, {"sync": sync, "of_run": of_run, "id": letter_id, "body": body}).rowcount)
 
 
 def mark_consumed(conn: Connection, run: Run, ids: list[int]) -> None:
+    """Note that this run has staged these letters. `remove_consumed` deletes them once it has published."""
     conn.execute("UPDATE sync_dead_letters SET consumed_in = %s WHERE id = ANY(%s)", [run.generation, ids])
 
 
@@ -96,7 +121,7 @@ def remove(conn: Connection, run: Run, ids: list[int]) -> None:
 
 
 def remove_superseded(conn: Connection, run: Run) -> None:
-    """Those that this run, which replaced everything, did not meet again."""
+    """Delete the letters that this run, which replaced everything, did not meet again."""
     conn.execute(
         """
         DELETE FROM sync_dead_letters

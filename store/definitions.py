@@ -8,7 +8,7 @@ from . import schedules
 
 
 def apply(conn: Connection, sync: Sync) -> None:
-    """Also locks the sync until the transaction ends, so that runs of it are started one at a time."""
+    """Store the definition. This locks the sync until the transaction ends, so its runs start one at a time."""
     conn.execute(
         """
         INSERT INTO sync_definitions (name, definition, workspace, ingests) VALUES (%s, %s, %s, %s)
@@ -22,14 +22,14 @@ def apply(conn: Connection, sync: Sync) -> None:
 
 
 def absent_from(conn: Connection, workspace: str, names: list[str]) -> list[str]:
-    """The workspace's other syncs, unless they have been pruned."""
+    """The workspace's syncs that are not among `names`, and have not been pruned."""
     query = """SELECT name FROM sync_definitions
                 WHERE workspace = %s AND name <> ALL(%s) AND pruned_at IS NULL ORDER BY name"""
     return [name for (name,) in conn.execute(query, [workspace, names])]
 
 
 def prune(conn: Connection, name: str) -> None:
-    """Nothing starts the sync by itself any more, until it is applied again."""
+    """Stop the sync's schedule and ingestion, until it is applied again."""
     conn.execute(
         """
         UPDATE sync_definitions SET pruned_at = now(), ingests = false, schedule = NULL, next_tick_at = NULL

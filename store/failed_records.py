@@ -30,7 +30,7 @@ def add(
 
 
 def add_sample(conn: Connection, run_id: int, records: Sequence[FailedRecord]) -> None:
-    """Its positions are negative, so that it is never taken for the verdict on a row."""
+    """Store examples of refusals that are neither counted nor owed. Negative positions tell them from real ones."""
     sample = [replace(record, position=position) for position, record in enumerate(records, -len(records))]
     add(conn, run_id, sample, with_rows=False, at_publishing=False)
 
@@ -40,7 +40,7 @@ def remove_sample(conn: Connection, run_id: int) -> None:
 
 
 def of_last_version(conn: Connection, run_id: int, identity: int) -> tuple[int | str, str, str] | None:
-    """The code, reason and error text, unless the run went on to deliver a later version of the key."""
+    """The code, reason and error text of a key's failure, or None if the last version that the run sent arrived."""
     return conn.execute(
         """
         SELECT code, reason, error_response FROM sync_failed_records

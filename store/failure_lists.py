@@ -11,15 +11,19 @@ from .runs import Run
 
 _EXAMPLES = 5
 
+SortKey = tuple[str, int]  # A failure's scope and ordinal. A page starts after one.
+
 
 class Failure(NamedTuple):
     record: str
     code: int | str
     reason: str
     error: str
+    suppressed_by: str | None
     row: str | None
     copies: int
-    bookmark: tuple[str, int]  # Where the next page starts.
+    scope: str
+    ordinal: int
 
 
 class FailureGroup(NamedTuple):
@@ -32,19 +36,27 @@ class FailureGroup(NamedTuple):
     suppressed_by: list[str]
 
 
+class ReasonCount(NamedTuple):
+    reason: str
+    rows: int
+
+
 @dataclass(frozen=True, slots=True)
 class FailureList:
-    """Both kinds are one relation, ordered by (scope, place)."""
+    """A query for either kind of failure. Both have the same columns, and are ordered by scope and ordinal."""
 
     relation: str
     values: dict[str, Any]
 
     @classmethod
     def of_run(cls, run: Run, *, as_added: bool = False) -> "FailureList":
-        """In source order, or as added: only in that order can no slice put a record behind a reader."""
-        place = "f.id" if as_added else "f.position"
+        """A run's failed records, in source order or in the order they were added.
+
+        List a live run's as added: in source order, a slice could add a record to a page that was already read.
+        """
+        ordinal = "f.id" if as_added else "f.position"
         relation = f"""
-            SELECT '' AS scope, {place} AS place, 1 AS copies, f.record, f.code, f.reason, f.error_response,
+            SELECT '' AS scope, {ordinal} AS ordinal, 1 AS copies, f.record, f.code, f.reason, f.error_response,
                    f.suppressed_by, coalesce(f.source_row, (
                        SELECT o.source_row FROM sync_owed_rows o
                         WHERE (o.sync, o.scope, o.identity) = (%(sync)s, %(run_scope)s, f.identity))) AS source_row
@@ -53,8 +65,9 @@ class FailureList:
 
     @classmethod
     def of_sync(cls, sync: str) -> "FailureList":
+        """The rows that a sync owes, each with the error text of its last failure."""
         relation = """
-            SELECT o.scope, o.identity AS place, o.copies, o.record, o.code, o.reason,
+            SELECT o.scope, o.identity AS ordinal, o.copies, o.record, o.code, o.reason,
                    coalesce(f.error_response, '') AS error_response, f.suppressed_by, o.source_row
               FROM sync_owed_rows o LEFT JOIN LATERAL (
                        SELECT error_response, suppressed_by FROM sync_failed_records
@@ -62,26 +75,38 @@ class FailureList:
              WHERE o.sync = %(sync)s"""
         return cls(relation, {"sync": sync})
 
-    def page(self, conn: Connection, *, after: tuple[str, int] | None, limit: int, with_rows: bool) -> list[Failure]:
-        """By key, so that a page costs the same wherever it is."""
-        scope, place = after or ("", 0)
-        later = "place > %(place)s" if "run" in self.values else "(scope, place) > (%(scope)s, %(place)s)"
-        row = "source_row" if with_rows else "NULL"
+    def page(
+        self,
+        conn: Connection,
+        *,
+        after: SortKey | None,
+        limit: int,
+        with_rows: bool,
+        reason: str | None = None,
+        characters: int | None = None,
+    ) -> list[Failure]:
+        """The failures that follow `after`. They are found by key, so a page costs the same wherever it is.
+
+        With `characters`, keys and rows are cut to that length, since either may be megabytes long.
+        """
+        scope, ordinal = after or ("", 0)
+        later = "ordinal > %(ordinal)s" if "run" in self.values else "(scope, ordinal) > (%(scope)s, %(ordinal)s)"
+        cut = "left({}, %(characters)s)" if characters else "{}"
+        query = f"""
+            SELECT {cut.format("record")}, code, reason, error_response, suppressed_by,
+                   {cut.format("source_row") if with_rows else "NULL"}, copies, scope, ordinal
+              FROM ({self.relation}) failures
+             WHERE {"reason = %(reason)s" if reason else "true"} AND {later if after else "true"}
+             ORDER BY scope, ordinal LIMIT %(limit)s"""
+        values = {"scope": scope, "ordinal": ordinal, "limit": limit, "reason": reason, "characters": characters}
         with without(conn, "sort"):
-            found = conn.execute(
-                f"""
-                SELECT record, code, reason, error_response, {row}, copies, scope, place
-                  FROM ({self.relation}) failures WHERE {later if after else "true"}
-                 ORDER BY scope, place LIMIT %(limit)s
-                """,
-                self.values | {"scope": scope, "place": place, "limit": limit},
-            )
-        return [Failure._make((*values[:-2], values[-2:])) for values in found]
+            return list(map(Failure._make, conn.execute(query, self.values | values)))
 
     def groups(self, conn: Connection) -> list[FailureGroup]:
+        """The failures by code and reason, largest group first."""
         found = conn.execute(
             f"""
-            SELECT code, reason, sum(copies), (array_agg(record ORDER BY scope, place))[:{_EXAMPLES}],
+            SELECT code, reason, sum(copies), (array_agg(record ORDER BY scope, ordinal))[:{_EXAMPLES}],
                    count(DISTINCT hashtext(error_response)) FILTER (WHERE error_response <> ''),
                    min(error_response COLLATE "C") FILTER (WHERE error_response <> ''),
                    array_remove(array_agg(DISTINCT suppressed_by), NULL)
@@ -90,3 +115,15 @@ class FailureList:
             self.values,
         )
         return [FailureGroup(*values) for values in found]
+
+
+def reason_counts(conn: Connection, sync: str, run: Run | None) -> list[ReasonCount]:
+    """How many rows failed for each reason. As in a run's receipt, a key that failed twice counts twice."""
+    table, rows, chosen = ("sync_failed_records", "1", "run_id") if run else ("sync_owed_rows", "copies", "sync")
+    with without(conn, "sort"):
+        found = conn.execute(
+            f"SELECT reason, sum({rows}) FROM {table} WHERE {chosen} = %s GROUP BY reason",
+            [run.id if run else sync],
+            prepare=False,
+        )
+    return sorted(map(ReasonCount._make, found), key=lambda count: (-count.rows, count.reason))

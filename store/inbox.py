@@ -14,7 +14,7 @@ _HIGHEST_ID = 2**63 - 1
 
 
 def add(conn: Connection, sync: str, messages: Sequence[Message]) -> None:
-    """A message that comes again while its first copy is still here is stored once."""
+    """Store messages. One that comes again while its first copy is still here is stored once."""
     conn.execute(
         """
         WITH gate AS MATERIALIZED (SELECT pg_advisory_xact_lock_shared(%s, hashtext(%s)))
@@ -39,7 +39,7 @@ def last_id(conn: Connection, sync: str) -> int:
 
 
 def settled_last_id(conn: Connection, sync: str) -> int:
-    """Waits for additions under way, so that none can later appear below this id and be read out of order."""
+    """The highest id, once additions under way have ended, so that none can later appear below it."""
     with conn.transaction():
         conn.execute("SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [_ADDING_LOCK_CLASS, sync])
         return last_id(conn, sync)
@@ -58,6 +58,7 @@ def unattended_syncs(conn: Connection, *, only: str | None = None) -> list[str]:
 def page(
     conn: Connection, sync: str, *, after: int, limit: int, max_bytes: int, last: int = _HIGHEST_ID
 ) -> list[tuple[int, bytes]]:
+    """The ids and bodies that follow `after`. A page of large messages is cut short."""
     query = """
         SELECT id, body
           FROM (SELECT *, sum(length(body)) OVER (ORDER BY id) - length(body) AS before
@@ -69,9 +70,10 @@ def page(
 
 
 def _change(conn: Connection, action: str, run: Run, ids: list[int]) -> None:
-    """The inbox is often analysed while empty, and the planner would then read all of it for each batch.
+    """Update or delete these messages, without reading the whole inbox.
 
-    The range bounds what is read. Unprepared, the list is a constant, which Postgres hashes.
+    It is often analysed while empty, and the planner would then read all of it for each batch. The range of ids
+    bounds what is read. Unprepared, the list is a constant, which Postgres hashes.
     """
     conn.execute(
         f"{action} WHERE sync = %(sync)s AND id BETWEEN %(first)s AND %(last)s AND id = ANY(%(ids)s::bigint[])",
@@ -87,6 +89,7 @@ def _change(conn: Connection, action: str, run: Run, ids: list[int]) -> None:
 
 
 def mark_consumed(conn: Connection, run: Run, ids: list[int]) -> None:
+    """Note that this run has staged these messages. `remove_consumed` deletes them once it has published."""
     _change(conn, "UPDATE sync_inbox SET consumed_in = %(generation)s", run, ids)
 
 

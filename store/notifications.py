@@ -28,7 +28,10 @@ def add(conn: Connection, run: Run, receipt: str) -> None:
 
 
 def announce_due(conn: Connection, *, again_after: timedelta) -> list[int]:
-    """One of a sync's at a time, so that a receiver that hangs holds one process and not all. New ones go first."""
+    """The ids of the notifications to send now, untried ones first. They are not offered again for `again_after`.
+
+    Each sync has one at a time, so that a receiver that hangs holds one process and not all.
+    """
     announced = conn.execute(
         """
         WITH due AS MATERIALIZED (
@@ -48,6 +51,7 @@ def announce_due(conn: Connection, *, again_after: timedelta) -> list[int]:
 
 
 def claim(conn: Connection, notification_id: int, *, duration: timedelta) -> Notification | None:
+    """Take a notification for one attempt. None if it is gone, or not yet due."""
     claimed = conn.cursor(row_factory=class_row(Notification)).execute(
         f"""
         UPDATE sync_notifications

@@ -9,7 +9,10 @@ from psycopg import Connection
 
 @contextmanager
 def without(conn: Connection, method: Literal["nestloop", "sort"]) -> Iterator[None]:
-    """A nested loop over two large sets, or a sort of all rows for each page of them, takes quadratic time."""
+    """Turn off one of the planner's methods for the block.
+
+    A nested loop over two large sets, or a sort of all rows for each page of them, takes quadratic time.
+    """
     with conn.transaction():
         conn.execute(f"SET LOCAL enable_{method} = off")
         yield

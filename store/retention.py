@@ -1,43 +1,43 @@
-"""Removing what has aged. Each function takes one bounded bite, skips what another is biting, and says how much."""
+"""Removing what has aged. Each call changes a bounded number of rows, skips locked ones, and returns its count."""
 
 from datetime import timedelta
 
 from psycopg import Connection
 
-BITE = 5000
-RUNS_A_BITE = 100
+MAX_ROWS = 5000
+MAX_RUNS = 100
 
 
-def _bite(conn: Connection, table: str, condition: str, action: str, value: object) -> int:
+def _change_some(conn: Connection, table: str, condition: str, action: str, value: object) -> int:
     # An array, so that the rows are picked once: a rescanned subquery could exceed the limit.
-    picked = f"ARRAY(SELECT ctid FROM {table} t WHERE {condition} LIMIT {BITE} FOR UPDATE SKIP LOCKED)"
+    picked = f"ARRAY(SELECT ctid FROM {table} t WHERE {condition} LIMIT {MAX_ROWS} FOR UPDATE SKIP LOCKED)"
     return conn.execute(f"{action.format(table)} WHERE ctid = ANY({picked})", [value]).rowcount
 
 
 def delete_decisions(conn: Connection, age: timedelta) -> int:
-    """A run that is still going keeps its decision, however long it takes."""
+    """Delete aged decisions about error text. A live run keeps its own, however long it takes."""
     condition = """created_at < now() - %s AND NOT EXISTS (
         SELECT FROM sync_runs r WHERE r.job_run_id = t.job_run_id AND r.ended_at IS NULL)"""
-    return _bite(conn, "sync_settings", condition, "DELETE FROM {}", age)
+    return _change_some(conn, "sync_settings", condition, "DELETE FROM {}", age)
 
 
 def blank_error_text(conn: Connection, age: timedelta) -> int:
     condition = "error_response <> '' AND created_at < now() - %s"
-    return _bite(conn, "sync_failed_records", condition, "UPDATE {} SET error_response = ''", age)
+    return _change_some(conn, "sync_failed_records", condition, "UPDATE {} SET error_response = ''", age)
 
 
 def delete_runs(conn: Connection, age: timedelta) -> int:
-    """Oldest first. A run with many failed records takes several bites, and goes with the last."""
+    """Delete aged runs, oldest first. One with many failed records takes several calls, and goes with the last."""
     with conn.transaction():
         aged = "SELECT id FROM sync_runs WHERE ended_at < now() - %s ORDER BY ended_at LIMIT %s FOR UPDATE SKIP LOCKED"
-        ids = [run_id for (run_id,) in conn.execute(aged, [age, RUNS_A_BITE])]
+        ids = [run_id for (run_id,) in conn.execute(aged, [age, MAX_RUNS])]
         if not ids:
             return 0
         # All or none: resumed with no slices a run begins again, but with only some it would end early.
         deleted = conn.execute("DELETE FROM sync_slices WHERE run_id = ANY(%s)", [ids]).rowcount
         for table in ("sync_failed_records", "sync_journal"):
-            bitten = _bite(conn, table, "run_id = ANY(%s)", "DELETE FROM {}", ids)
-            deleted += bitten
-            if bitten == BITE:
+            removed = _change_some(conn, table, "run_id = ANY(%s)", "DELETE FROM {}", ids)
+            deleted += removed
+            if removed == MAX_ROWS:
                 return deleted
         return deleted + conn.execute("DELETE FROM sync_runs WHERE id = ANY(%s)", [ids]).rowcount

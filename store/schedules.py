@@ -17,7 +17,7 @@ class Tick(NamedTuple):
 
 
 def follow(conn: Connection, sync: Sync) -> None:
-    """Only a changed schedule moves the next tick, so applying a file neither skips one nor adds one."""
+    """Store the sync's schedule. Only a changed one moves the next tick, so applying neither skips nor adds one."""
     changed = conn.execute(
         "SELECT now() FROM sync_definitions WHERE name = %s AND (schedule, timezone) IS DISTINCT FROM (%s, %s)",
         [sync.name, sync.schedule, sync.timezone],
@@ -36,7 +36,7 @@ def due(conn: Connection) -> list[str]:
 
 
 def lock_if_due(conn: Connection, sync: str) -> Tick | None:
-    """None where another beat has taken the tick, or is taking it."""
+    """Lock the sync if its tick is due. None where another beat has taken the tick, or is taking it."""
     found = conn.execute(
         """
         SELECT schedule, timezone, now() FROM sync_definitions

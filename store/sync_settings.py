@@ -49,6 +49,7 @@ class SyncSettingDelegate:
         threading.Thread(target=self._keep_fresh, name="settings", daemon=True).start()
 
     def get_error_response(self, key: CaptureKey, raw: str) -> ErrorText:
+        """The text to store for a refusal. If a gate is shut, it is empty and names the first such gate."""
         if raw in error_text.EMPTY:
             return ErrorText()
         settings = self._current_settings()
@@ -73,12 +74,13 @@ class SyncSettingDelegate:
         self._pool.close()
 
     def _current_settings(self) -> OperatorSettings:
-        """Settings that the background refresh has failed to confirm would be a guess."""
+        """The operator's settings, read again if the background refresh has not confirmed them lately."""
         if time.monotonic() - self._refreshed_at > _STALE_SECONDS:
             self.refresh()
         return self._settings
 
     def _pin(self, key: CaptureKey) -> _Decision:
+        """Fetch the run's decision, or make it, under a lock so that all workers get the same one."""
         # crc32, since Python's own hash differs from one process to the next.
         run_hash = zlib.crc32(key.job_run_id.encode()) - 2**31
         with self._connection() as conn, conn.transaction():
@@ -110,7 +112,7 @@ class SyncSettingDelegate:
 
 
 def _is_opted_in(conn: Connection, sync: str) -> bool:
-    """Read here and not in SQL, whose JSON functions refuse a whole definition for one NUL in it."""
+    """Whether the sync has `capture_errors`. Not read in SQL, whose JSON functions refuse a NUL anywhere in it."""
     found = conn.execute("SELECT definition FROM sync_definitions WHERE name = %s", [sync]).fetchone()
     return found is not None and msgspec.json.decode(found[0]).get("capture_errors") is True
 

@@ -6,7 +6,7 @@ from psycopg import Connection
 
 
 def reserve(conn: Connection, name: str, interval: timedelta) -> timedelta:
-    """Take the next free moment, and return how far off it is."""
+    """Reserve the next free moment for a request, and return how far off it is."""
     with conn.transaction():
         conn.execute("SET LOCAL synchronous_commit = off")  # Waiting for the disk would cap the rate.
         [(wait,)] = conn.execute(
@@ -21,7 +21,7 @@ def reserve(conn: Connection, name: str, interval: timedelta) -> timedelta:
 
 
 def take_if_free(conn: Connection, name: str, interval: timedelta) -> bool:
-    """Take the present moment. A moment reserved far ahead would be wasted if its taker left."""
+    """Reserve the present moment if it is free. One reserved far ahead would be wasted if its taker left."""
     taken = conn.execute(
         """
         INSERT INTO sync_throttles AS t (name, next_at) VALUES (%(name)s, clock_timestamp() + %(interval)s)
@@ -39,7 +39,7 @@ def free_in(conn: Connection, name: str) -> timedelta:
 
 
 def pause(conn: Connection, name: str, duration: timedelta, reason: str) -> None:
-    """The pause that ends last holds."""
+    """Pause requests for this long, unless a pause that ends later is already set."""
     conn.execute(
         """
         INSERT INTO sync_throttles AS t (name, paused_until, pause_reason) VALUES (%s, clock_timestamp() + %s, %s)
@@ -51,7 +51,7 @@ def pause(conn: Connection, name: str, duration: timedelta, reason: str) -> None
 
 
 def paused_for(conn: Connection, name: str) -> tuple[timedelta, str] | None:
-    """How much longer, and why."""
+    """How much longer requests are paused, and why. None if they are not."""
     return conn.execute(
         "SELECT paused_until - now(), pause_reason FROM sync_throttles WHERE name = %s AND paused_until > now()", [name]
     ).fetchone()

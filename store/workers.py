@@ -7,6 +7,7 @@ from psycopg import Connection
 
 
 def report(conn: Connection, worker_id: UUID, processes: int, duration: timedelta) -> None:
+    """Record that a worker is alive for `duration` more, and delete those whose time has passed."""
     conn.execute(
         """
         WITH gone AS (
@@ -25,7 +26,10 @@ def leave(conn: Connection, worker_id: UUID) -> None:
 
 
 def live_processes(conn: Connection) -> int:
-    """A killed worker's connection closes. One that is frozen or cut off stops reporting."""
+    """How many processes the live workers have.
+
+    A killed worker drops out at once, as its connection closes. A frozen one drops out when its report expires.
+    """
     [(processes,)] = conn.execute(
         """
         SELECT coalesce(sum(processes), 0) FROM sync_workers

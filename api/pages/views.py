@@ -91,7 +91,7 @@ def failed_records_page(
         page=found,
         first=after is not None and _list_address(request, reason=reason),
         next=found.has_more
-        and _list_address(request, reason=reason, scope=found.items[-1].scope, after=found.items[-1].place),
+        and _list_address(request, reason=reason, scope=found.items[-1].scope, after=found.items[-1].ordinal),
     )
 
 

@@ -12,7 +12,7 @@ LATEST = len(_FILES)
 
 
 def migrate(conn: Connection) -> int:
-    """Returns how many migrations this call applied."""
+    """Apply the migrations that the store lacks, and return how many."""
     try:
         with conn.transaction():
             conn.execute("SELECT pg_advisory_xact_lock(%s, %s)", _LOCK)

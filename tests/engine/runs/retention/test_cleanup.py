@@ -7,7 +7,7 @@ import pytest
 from rowcall.engine.runs.cleanup import clean_up
 from rowcall.service import stores
 from rowcall.store import retention
-from rowcall.store.retention import BITE, RUNS_A_BITE
+from rowcall.store.retention import MAX_ROWS, MAX_RUNS
 from support.error_text import set_settings
 
 DAY = timedelta(days=1)
@@ -57,24 +57,24 @@ def test_a_decision_does_not_outlive_its_run_for_another_of_that_id_to_inherit(h
 
 
 def test_decisions_and_error_text_go_in_bounded_bites(history, conn):
-    history.decisions("run", "2d", BITE + 7)
-    history.runs("run", "2d", failures=BITE + 7)
+    history.decisions("run", "2d", MAX_ROWS + 7)
+    history.runs("run", "2d", failures=MAX_ROWS + 7)
     for chore in (retention.delete_decisions, retention.blank_error_text):
-        assert [chore(conn, DAY) for _ in range(3)] == [BITE, 7, 0]
+        assert [chore(conn, DAY) for _ in range(3)] == [MAX_ROWS, 7, 0]
 
 
 def test_runs_go_in_bounded_bites_oldest_first(history, conn):
     history.runs("later", "2d")
-    history.runs("earlier", "3d", RUNS_A_BITE)
-    assert (retention.delete_runs(conn, DAY), history.ids("sync_runs")) == (RUNS_A_BITE, ["later1"])
+    history.runs("earlier", "3d", MAX_RUNS)
+    assert (retention.delete_runs(conn, DAY), history.ids("sync_runs")) == (MAX_RUNS, ["later1"])
 
 
 def test_a_large_run_takes_several_bites_and_is_never_left_with_only_some_of_its_slices(history, conn):
-    history.runs("large", "2d", failures=2 * BITE + 7, slices=BITE + 7)
+    history.runs("large", "2d", failures=2 * MAX_ROWS + 7, slices=MAX_ROWS + 7)
     left = []
     while retention.delete_runs(conn, DAY):
         left.append([history.count(table) for table in ("sync_slices", "sync_failed_records", "sync_runs")])
-    assert left == [[0, BITE + 7, 1], [0, 7, 1], [0, 0, 0]]
+    assert left == [[0, MAX_ROWS + 7, 1], [0, 7, 1], [0, 0, 0]]
 
 
 def test_a_run_that_is_being_resumed_is_neither_waited_for_nor_touched(history, conn):
@@ -86,9 +86,9 @@ def test_a_run_that_is_being_resumed_is_neither_waited_for_nor_touched(history, 
 
 
 def test_two_cleanups_at_once_remove_all_that_has_aged_and_nothing_else(history):
-    history.decisions("aged", "2d", 2 * BITE)
-    history.runs("aged", "40d", 3 * RUNS_A_BITE, failures=60, slices=2)
-    history.runs("blanked", "4d", failures=2 * BITE)
+    history.decisions("aged", "2d", 2 * MAX_ROWS)
+    history.runs("aged", "40d", 3 * MAX_RUNS, failures=60, slices=2)
+    history.runs("blanked", "4d", failures=2 * MAX_ROWS)
     history.runs("young", "1h", failures=3)
     together = threading.Barrier(2)
 
@@ -100,4 +100,4 @@ def test_two_cleanups_at_once_remove_all_that_has_aged_and_nothing_else(history)
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(clean, range(2)))
     assert (history.ids("sync_settings"), history.ids("sync_runs")) == ([], ["blanked1", "young1"])
-    assert (history.count(TEXTS), history.count("sync_failed_records")) == (3, 2 * BITE + 3)
+    assert (history.count(TEXTS), history.count("sync_failed_records")) == (3, 2 * MAX_ROWS + 3)
