@@ -4,16 +4,25 @@ Small whole keys stand for themselves, other keys are hashed above them, and row
 content below them. Seams, distinct counts and owed rows all compare these numbers.
 """
 
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
 
-from .columns import Columns, values_of
-from .contents import contents
-from .rows import Row
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from .columns import Columns, TextRows, values_of
+from .moments import as_number, moment_of, to_number
+from .rows import Row, to_json
 
 _SPAN = 2**62
 LOWEST_KEYED = -_SPAN
+_encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+_IGNORES_CASE = re.compile(r"[^@\s]+@[^@\s]+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class ComputedKey(tuple[str, ...]):
@@ -69,3 +78,38 @@ def key_of(row: Row, key: Sequence[str]) -> Any:
         return row.get(key[0])
     values = [row.get(field) for field in key]
     return values if values and None not in values else None
+
+
+def contents(values: Sequence[Any], salt: int) -> list[int]:
+    """A 64-bit hash of all that each value holds, whatever the order of its fields."""
+    if isinstance(values, TextRows):
+        # The same text under other names or types is another row.
+        salt ^= xxh3_64_intdigest(_encode([(field, vars(form)) for field, form in values.forms.items()]))
+        return [xxh3_64_intdigest(text, salt) - 2**63 for text in values.lines]
+    try:
+        return [xxh3_64_intdigest(_encode(value), salt) - 2**63 for value in values]
+    except ValueError:
+        if len(values) == 1:
+            return [xxh3_64_intdigest(to_json(values[0]).encode(), salt) - 2**63]
+        return [content for value in values for content in contents([value], salt)]
+
+
+def loose_identity(row: Row, key: tuple[str, ...]) -> int:
+    """An identity that is the same for keys that are written differently, but that most destinations take for one.
+
+    It ignores the case of e-mail addresses and UUIDs, a number's trailing zeros, and a time's zone.
+    """
+    return identity({name: _usual_spelling(row.get(name)) for name in key}, key)
+
+
+def _usual_spelling(value: Any) -> Any:
+    if isinstance(value, Decimal) and as_number(value) is not None:
+        digits = f"{value:f}"
+        return digits.rstrip("0").removesuffix(".") if "." in digits else digits
+    if isinstance(value, str):
+        if _IGNORES_CASE.fullmatch(value):
+            return value.lower()
+        with suppress(ValueError):
+            if _DATE.match(value) and (moment := moment_of(value, "iso")):
+                return f"at {to_number(moment)}"
+    return value

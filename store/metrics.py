@@ -1,9 +1,11 @@
 """What the metrics are made from. No query here reads ended runs or failed records, however many there are."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from psycopg import Connection
 from psycopg.rows import class_row
+from psycopg.types.json import Jsonb
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,3 +48,15 @@ def sync_states(conn: Connection) -> list[SyncState]:
           LEFT JOIN sync_runs live ON live.sync = d.name AND live.status IN ('queued', 'running')
          ORDER BY d.name"""
     return conn.cursor(row_factory=class_row(SyncState)).execute(query).fetchall()
+
+
+def increase(conn: Connection, name: str, labels: Mapping[str, str], amount: int) -> None:
+    """Add to a counter. Counters have a table of their own, so that they outlive runs."""
+    if amount:
+        conn.execute(
+            """
+            INSERT INTO sync_counters AS c VALUES (%s, %s, %s)
+                ON CONFLICT (name, labels) DO UPDATE SET value = c.value + excluded.value
+            """,
+            [name, Jsonb(labels), amount],
+        )

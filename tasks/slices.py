@@ -1,11 +1,13 @@
-"""The tasks, and the sweep that sends them. A message holds one slice's id, and its last lease's token."""
+"""The tasks that work on runs, and the sweep that sends them. A slice's message holds its id and a lease's token."""
 
+import logging
 from typing import Any
 
 from celery import signals
 from celery.worker import state
 from kombu.exceptions import OperationalError
 
+from ..engine.runs.notify import notify
 from ..engine.runs.sweep import Errand, Sweeper
 from ..engine.worker.finish import finish
 from ..engine.worker.plan import plan
@@ -14,7 +16,8 @@ from ..engine.worker.turn import take_turn
 from ..records.errors import Unavailable
 from ..store import database
 from .app import app
-from .notifications import send_notification
+
+log = logging.getLogger(__name__)
 
 
 @app.task(name="rowcall.plan")
@@ -30,6 +33,15 @@ def pump_slice(slice_id: int, token: int) -> None:
 @app.task(name="rowcall.finish")
 def finish_run(slice_id: int, token: int) -> None:
     take_turn(slice_id, token, "finish", finish)
+
+
+@app.task(name="rowcall.notify")
+def send_notification(notification_id: int) -> None:
+    """POST a receipt. The message holds one notification's id."""
+    try:
+        notify(notification_id)
+    except Unavailable as error:
+        log.warning("store.unavailable", extra={"detail": str(error)})
 
 
 def _send(errand: Errand, *ids: int) -> None:

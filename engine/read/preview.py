@@ -9,8 +9,7 @@ from datetime import UTC, datetime
 
 from ...config.sync import Sync
 from ...connectors.capabilities import Destination
-from ...records.identity import identity
-from ...records.respelling import loose_identity
+from ...records.identity import identity, loose_identity
 from ...records.rows import Row, Scalar
 from ...store import database, keys
 from ...store.memory import PREVIEW, Memory, parameter_set

@@ -5,7 +5,7 @@ from psycopg import Connection
 
 from ...config.sync import Sync
 from ...records.errors import ErrorCode
-from ...store import counters, dead_letters, definitions, failed_records, journal, notifications, runs, slices
+from ...store import dead_letters, definitions, failed_records, journal, metrics, notifications, runs, slices
 from ...store.runs import Run
 from .receipts import receipt
 
@@ -42,12 +42,12 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
     else:
         runs.succeed(conn, run.id)
     run = runs.get(conn, run.id)
-    counters.add(conn, "rowcall_runs_total", {"sync": run.sync, "status": run.status}, 1)
+    metrics.increase(conn, "rowcall_runs_total", {"sync": run.sync, "status": run.status}, 1)
     # A resumed run ends more than once, and may have begun again in between: only what is above its best is new.
     metered = {outcome: max(getattr(run, outcome), run.metered.get(outcome, 0)) for outcome in _OUTCOMES}
     for outcome, rows in metered.items():
         labels = {"sync": run.sync, "outcome": outcome}
-        counters.add(conn, "rowcall_rows_total", labels, rows - run.metered.get(outcome, 0))
+        metrics.increase(conn, "rowcall_rows_total", labels, rows - run.metered.get(outcome, 0))
     runs.note_end(conn, run.id, metered)
     if run.snapshot.notify and run.status in run.snapshot.notify.statuses:
         notifications.add(conn, run, msgspec.json.encode(receipt(conn, run)).decode())

@@ -10,8 +10,7 @@ from operator import not_, or_
 from typing import Any
 
 from ...records.columns import Columns, TextRows
-from ...records.contents import contents
-from ...records.identity import identities, key_of, keys_of
+from ...records.identity import contents, identities, key_of, keys_of
 from ...records.outcome import Findings
 from ...records.rows import Row, ShapedRow, source_of, to_json
 from ...store import database, keys

@@ -14,9 +14,9 @@ from operator import methodcaller
 from typing import Any
 
 from ...connectors.capabilities import Source
-from ...records.contents import contents
 from ...records.errors import PermanentError
 from ...records.expressions import Expression
+from ...records.identity import contents
 from ...records.moments import MICROSECONDS, from_epoch, from_number, likely_unit, moment_of, to_number
 from ...records.outcome import Findings, Reach, Seen
 from ...records.rows import Row

@@ -25,7 +25,7 @@ from ...records.errors import (
     Unavailable,
     Unproven,
 )
-from ...store import counters, database, definitions, failed_records, runs, slices, workers
+from ...store import database, definitions, failed_records, metrics, runs, slices, workers
 from ...store.memory import Memory
 from ...store.runs import Run
 from ...store.slices import Kind, Lease
@@ -148,7 +148,7 @@ def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
         if lease is None:
             return None
         if was_leased:
-            counters.add(conn, "rowcall_expired_leases_total", {"sync": run.sync}, 1)
+            metrics.increase(conn, "rowcall_expired_leases_total", {"sync": run.sync}, 1)
         if run.status == "queued":
             runs.start(conn, run.id)
     return Turn(run, lease, lanes, since_claim)

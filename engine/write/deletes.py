@@ -8,8 +8,8 @@ from psycopg import Connection
 from ...config.sync import Sync
 from ...connectors.capabilities import Destination
 from ...records.errors import PermanentError
+from ...records.identity import loose_identity
 from ...records.outcome import Fault, Refusal
-from ...records.respelling import loose_identity
 from ...records.rows import Row, parse_json
 from ...store import database, journal, keys, owed, runs
 from ...store.memory import Memory

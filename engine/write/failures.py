@@ -11,8 +11,8 @@ from ...records.errors import LeaseLost, PermanentError, Unavailable
 from ...records.identity import identity, key_of
 from ...records.outcome import FailedRecord, Refusal
 from ...records.rows import Row, ShapedRow, kept_json, restored, to_json
-from ...store import counters
 from ...store import failed_records as stored_failures
+from ...store import metrics
 from ...store.runs import Run
 from ...store.sync_settings import delegate
 from ..worker.turn import Turn
@@ -91,7 +91,7 @@ def store(
 ) -> None:
     stored_failures.add(conn, run.id, records, with_rows=with_rows, at_publishing=at_publishing)
     for name, count in _captures(records).items():
-        counters.add(conn, f"rowcall_failed_records_error_{name}_total", {"sync": run.sync}, count)
+        metrics.increase(conn, f"rowcall_failed_records_error_{name}_total", {"sync": run.sync}, count)
 
 
 def log_captures(turn: Turn, records: Sequence[FailedRecord]) -> None:

@@ -8,7 +8,7 @@ from psycopg import Connection
 
 from ...records.outcome import Progress
 from ...records.poison import Poison
-from ...store import counters, dead_letters, inbox, runs
+from ...store import dead_letters, inbox, metrics, runs
 from ...store.runs import Run
 from ..worker.turn import Turn
 
@@ -32,7 +32,7 @@ def store(conn: Connection, run: Run, poison: Sequence[Poison]) -> None:
     runs.count_poison(conn, run, reasons, parked=disposition == "parked")
     for reason, count in sorted(reasons.items()):
         labels = {"sync": run.sync, "reason": reason, "disposition": disposition}
-        counters.add(conn, "rowcall_ingest_poison_total", labels, count)
+        metrics.increase(conn, "rowcall_ingest_poison_total", labels, count)
 
 
 def log_each(turn: Turn, poison: Sequence[Poison]) -> None:

@@ -5,7 +5,7 @@ from typing import Self
 
 import msgspec
 
-from ....records.contents import contents
+from ....records.identity import contents
 from ....records.receipt import EndedBy
 
 
