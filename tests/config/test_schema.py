@@ -1,8 +1,6 @@
 import json
-import re
 
 import pytest
-import yaml
 from jsonschema import Draft7Validator
 
 from rowcall import UsageError
@@ -13,36 +11,9 @@ from rowcall.config.sync import EndpointSettings
 from rowcall.connectors.registry import settings_types
 from rowcall.service import projects
 from support.paths import ROOT
+from support.schema import complaints
 
-VALIDATOR = Draft7Validator(project_schema(settings_types()))
 FILES = [ROOT / "service" / "example.yaml", *sorted(ROOT.glob("examples/*/rowcall.yaml"))]
-SHOWN = {
-    f"{page.relative_to(ROOT)}:{number}": text
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    for number, text in enumerate(re.findall(r"(?s)```yaml\n(.*?)```", page.read_text()), 1)
-    if re.search(r"(?m)^syncs:", text)
-}
-
-
-class EditorsYaml(yaml.SafeLoader):
-    """As in YAML 1.2, a date or a `yes` is text."""
-
-
-EditorsYaml.add_constructor("tag:yaml.org,2002:timestamp", EditorsYaml.construct_scalar)
-EditorsYaml.add_constructor(
-    "tag:yaml.org,2002:bool", lambda _, node: {"true": True, "false": False}.get(node.value.lower(), node.value)
-)
-
-
-def complaints(text, validator=VALIDATOR):
-    return [f"{error.json_path}: {error.message}" for error in validator.iter_errors(yaml.load(text, EditorsYaml))]
-
-
-def is_whole(text):
-    """A page may show one key of a sync, or lean on named blocks that it does not show."""
-    document = yaml.load(text, EditorsYaml)
-    named = {*document.get("sources", ()), *document.get("destinations", ())}
-    return "source:" in text and set(re.findall(r"(?:\buse|source|destination): (\w+)", text)) <= named
 
 
 def test_the_committed_schema_is_what_the_command_prints(project):
@@ -56,14 +27,6 @@ def test_the_committed_schema_is_what_the_command_prints(project):
 def test_examples_are_valid(file):
     assert complaints(file.read_text()) == []
     assert projects.load(file).syncs
-
-
-@pytest.mark.parametrize("place", SHOWN)
-def test_the_files_in_the_manual_are_valid(place, tmp_path):
-    assert complaints(SHOWN[place]) == []
-    if is_whole(SHOWN[place]):
-        (tmp_path / "rowcall.yaml").write_text(SHOWN[place])
-        assert projects.load(tmp_path / "rowcall.yaml").syncs
 
 
 PAGINATE = "paginate: {type: offset, size: 1000}"

@@ -34,7 +34,7 @@ def test_every_rule_selects_series_that_exist(found):
 
 
 def test_the_docs_list_every_metric_and_no_other(found):
-    listed = re.findall(r"^\| `(rowcall_\w+)`", (ROOT / "docs" / "metrics.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `(rowcall_\w+)`", (ROOT / "docs/reference/metrics.md").read_text(), re.MULTILINE)
 
     assert set(listed) == {sample.name for sample in found.samples}
 

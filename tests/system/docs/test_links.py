@@ -44,6 +44,12 @@ def test_every_page_can_be_reached_from_the_readme():
     assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} - reached == set()
 
 
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs" / "README.md").resolve()
+    listed = {target for _, target, _ in links(index)}
+    assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} - listed == {index}
+
+
 def test_a_missing_file_or_heading_is_found(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# The `key`: a use\n[a](#the-key-a-use) [b](#gone) [c](gone.md) [d](https://example.com)\n")

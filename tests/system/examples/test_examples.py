@@ -52,7 +52,7 @@ def counts(receipt):
 def test_every_example_has_a_page_and_a_test():
     for file in (ROOT / "examples").glob("*/rowcall.yaml"):
         name = file.parent.name
-        assert f"../../examples/{name}/rowcall.yaml" in (ROOT / "docs" / "how-to" / f"{name}.md").read_text()
+        assert f"../../examples/{name}/rowcall.yaml" in (ROOT / "docs" / "guides" / f"{name}.md").read_text()
         assert f"test_{name.replace('-', '_')}" in globals()
 
 
