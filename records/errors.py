@@ -89,6 +89,11 @@ class Unproven(PermanentError):
     """The read ended, but cannot be shown to be whole. The run fails, and `resume` reads it again from the start."""
 
 
+def bad_file(name: str, cause: str) -> Unproven:
+    """The error for a file that must be mended. Mending changes it, so a resumed run reads it from the start."""
+    return Unproven("bad_file", f"The file {name} {cause}")
+
+
 class NothingArrives(PermanentError):
     """The destination refuses every row, so the sync is at fault. `sample` is listed, but neither counted nor owed."""
 

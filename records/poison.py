@@ -55,6 +55,10 @@ def row_from_either(data: bytes) -> Row:
     return _opened(value) if is_envelope else value
 
 
+# By the `format` that a source's settings give for one JSON body.
+ROW_PARSERS = {"auto": row_from_either, "envelopes": row_from_envelope, "json": row_from_json, "jsonl": row_from_json}
+
+
 def _opened(envelope: Row) -> Row:
     name, columns, cells = map(envelope.get, _ENVELOPE_FIELDS)
     if not (isinstance(columns, list | None) and all(isinstance(column, str) for column in columns or ())):

@@ -1,7 +1,6 @@
-"""Finding a `path` setting's filesystem, and sorting its errors by what happens next."""
+"""Finding the filesystem of a `path` setting, and translating its errors into transient and permanent ones."""
 
 import errno
-import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,14 +25,14 @@ _CODES: dict[Side, tuple[ErrorCode, ErrorCode]] = {
     "source": ("source_unavailable", "source_refused"),
     "destination": ("destination_unavailable", "destination_refused"),
 }
-_LASTING: dict[type[Exception], int] = {
+_PERMANENT: dict[type[Exception], int] = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
     IsADirectoryError: errno.EISDIR,
     NotADirectoryError: errno.ENOTDIR,
     PermissionError: errno.EACCES,
 }
-_LASTING_NUMBERS = {*_LASTING.values(), errno.EINVAL, errno.ELOOP, errno.ENAMETOOLONG, errno.EROFS, errno.EFBIG}
+_PERMANENT_NUMBERS = {*_PERMANENT.values(), errno.EINVAL, errno.ELOOP, errno.ENAMETOOLONG, errno.EROFS, errno.EFBIG}
 # Their errors are not OSErrors, and reach the caller through fsspec as they are.
 _CLIENT_LIBRARIES = ("aiobotocore", "aiohttp", "botocore", "fsspec")
 
@@ -61,8 +60,8 @@ def require_extra(extra: Literal["parquet", "s3", "xlsx"]) -> None:
         prefer_system_allocator()
 
 
-def locate(settings: FileSettings, context: Context, side: Side, *, as_glob: bool = False) -> Location:
-    """With `as_glob` the path is a pattern, in which the project's own directory matches only itself."""
+def locate(settings: FileSettings, context: Context, side: Side) -> Location:
+    """Fill in the `path`'s parameters and find its filesystem. A relative path starts at the project's folder."""
     try:
         settings.check_parameters(context.parameters)
     except ValueError as error:
@@ -74,10 +73,9 @@ def locate(settings: FileSettings, context: Context, side: Side, *, as_glob: boo
     written = getattr(context.sync, side).settings["path"]
     shown = context.secrets.redact(filled(written.partition("?")[0] if "://" in written else written))
     if "://" not in settings.path:
-        directory = str(Path(context.sync.directory).absolute())
         # The home directory is found first, so that a parameter cannot name one.
         path = filled(os.path.expanduser(settings.path))  # noqa: PTH111 - pathlib raises for an unknown user.
-        return Location(LocalFileSystem(), str(Path(glob.escape(directory) if as_glob else directory, path)), shown)
+        return Location(LocalFileSystem(), str(Path(context.sync.directory).absolute() / path), shown)
     if settings.path.startswith(("s3://", "s3a://")):
         require_extra("s3")
     try:
@@ -94,16 +92,16 @@ def locate(settings: FileSettings, context: Context, side: Side, *, as_glob: boo
 
 @contextmanager
 def translated_errors(side: Side, shown: str) -> Iterator[None]:
-    """An error's own text may quote a signed URL or a key, so only its kind is passed on."""
+    """Raise a filesystem's errors as Rowcall's. Only the kind is passed on, since the text may quote a signed URL."""
     try:
         yield
     except Exception as error:
         if isinstance(error, OSError) or type(error).__module__.startswith(_CLIENT_LIBRARIES):
-            raise _sorted(error, side, shown) from None
+            raise _translated(error, side, shown) from None
         raise
 
 
-def _sorted(error: Exception, side: Side, shown: str) -> SyncError:
+def _translated(error: Exception, side: Side, shown: str) -> SyncError:
     unavailable, refused = _CODES[side]
     cannot = f"The {side} {shown} cannot be {'read' if side == 'source' else 'written'}"
     name = type(error).__name__
@@ -113,9 +111,9 @@ def _sorted(error: Exception, side: Side, shown: str) -> SyncError:
         )
     if name == "ParamValidationError":
         return PermanentError("bad_configuration", f"{cannot}: its bucket or key is not valid. Check its `path`.")
-    number = getattr(error, "errno", None) or _LASTING.get(type(error))
+    number = getattr(error, "errno", None) or _PERMANENT.get(type(error))
     cause = os.strerror(number).lower() if number in errno.errorcode and number else name
-    if number in _LASTING_NUMBERS:
+    if number in _PERMANENT_NUMBERS:
         return PermanentError(
             refused, f"{cannot}: {cause}. Check its `path` and the worker's access to it, then resume the run."
         )

@@ -1,4 +1,4 @@
-"""The `path` key, which the `file` source and destination share."""
+"""The settings of the `file` source and destination, and what a path's name says about its file."""
 
 import io
 import re
@@ -14,37 +14,37 @@ from ...config.sync import EndpointSettings, SyncOptions
 from ...records.rows import Scalar
 from ..shared.settings import PLACEHOLDER
 
+Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "envelopes"]
+OutputFormat = Literal["csv", "jsonl", "parquet"]
+
+_OUTPUT_FORMATS: dict[str, OutputFormat] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+_OUTPUT_SCHEMES = ("file", "s3", "s3a")
 # Separators, glob characters, fsspec's `::` between chained URLs, and what starts a URL's query or its host.
 _STEERS_A_PATH = re.compile(r"[/\\*?\[\]#@\x00-\x1f]|::|^:|:$|^\.*$")
 
 
-class FileSettings(EndpointSettings, frozen=True, kw_only=True):
-    path: Text
-
-    def check_against(self, sync: SyncOptions) -> None:
-        for name in PLACEHOLDER.findall(self.path):
-            if name not in sync.parameters:
-                raise ValueError(f"uses {{{name}}}, which is not declared under `parameters`")
-
-    def check_parameters(self, parameters: dict[str, Scalar]) -> None:
-        for name in sorted(self.parameters_used() & parameters.keys()):
-            if parameters[name] is None or _STEERS_A_PATH.search(str(parameters[name])):
-                raise ValueError(
-                    f"The parameter {name!r} is part of a path, so it cannot be null, empty or only dots, start or "
-                    "end with a colon, or hold any of / \\ * ? [ ] # @ ::"
-                )
-
-    def parameters_used(self) -> set[str]:
-        return set(PLACEHOLDER.findall(self.path))
+def extension_of(path: str) -> str:
+    return PurePosixPath(path.lower().removesuffix(".gz")).suffix
 
 
-Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "envelopes"]
+def is_gzipped(path: str) -> bool:
+    return path.lower().endswith(".gz")
 
-_TAB_SPELLINGS = ("\\t", "tab")
+
+def check_scheme(path: str) -> None:
+    scheme, is_url, _ = path.partition("://")
+    if is_url and scheme not in _OUTPUT_SCHEMES and "${" not in scheme:
+        raise ValueError("needs a local or s3:// `path`, since only those can be published in one step")
 
 
 def parse_delimiter(text: str) -> str:
-    delimiter = "\t" if text.lower() in _TAB_SPELLINGS else text
+    delimiter = "\t" if text.lower() in ("\\t", "tab") else text
     if len(delimiter) != 1 or delimiter in '"\r\n\0' or delimiter.isalnum():
         raise ValueError('must be `tab` or one character, such as ";", and not a letter, digit or double quote')
     return delimiter
@@ -65,6 +65,26 @@ def _check_date_format(pattern: str) -> None:
         is_whole = False
     if not is_whole:
         raise ValueError('must give a day, month and year in strptime\'s codes, such as "%d/%m/%Y" or "%m/%d/%y"')
+
+
+class FileSettings(EndpointSettings, frozen=True, kw_only=True):
+    path: Text
+
+    def check_against(self, sync: SyncOptions) -> None:
+        for name in PLACEHOLDER.findall(self.path):
+            if name not in sync.parameters:
+                raise ValueError(f"uses {{{name}}}, which is not declared under `parameters`")
+
+    def check_parameters(self, parameters: dict[str, Scalar]) -> None:
+        for name in sorted(self.parameters_used() & parameters.keys()):
+            if parameters[name] is None or _STEERS_A_PATH.search(str(parameters[name])):
+                raise ValueError(
+                    f"The parameter {name!r} is part of a path, so it cannot be null, empty or only dots, start or "
+                    "end with a colon, or hold any of / \\ * ? [ ] # @ ::"
+                )
+
+    def parameters_used(self) -> set[str]:
+        return set(PLACEHOLDER.findall(self.path))
 
 
 class FileSourceSettings(FileSettings, frozen=True, kw_only=True):
@@ -94,34 +114,8 @@ class FileSourceSettings(FileSettings, frozen=True, kw_only=True):
         return incremental.field
 
 
-FormatName = Literal["csv", "jsonl", "parquet"]
-
-_BY_EXTENSION: dict[str, FormatName] = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-}
-_SCHEMES = ("file", "s3", "s3a")
-
-
-def extension_of(path: str) -> str:
-    return PurePosixPath(path.lower().removesuffix(".gz")).suffix
-
-
-def is_gzipped(path: str) -> bool:
-    return path.lower().endswith(".gz")
-
-
-def check_scheme(path: str) -> None:
-    scheme, is_url, _ = path.partition("://")
-    if is_url and scheme not in _SCHEMES and "${" not in scheme:
-        raise ValueError("needs a local or s3:// `path`, since only those can be published in one step")
-
-
 class FileDestinationSettings(FileSettings, frozen=True, kw_only=True):
-    format: FormatName | None = None
+    format: OutputFormat | None = None
     spreadsheet_safe: bool = True
     address_keys = ("path",)
 
@@ -135,10 +129,10 @@ class FileDestinationSettings(FileSettings, frozen=True, kw_only=True):
         if not self.path.removesuffix(".gz").endswith("}"):  # Or the extension is not known until the run.
             self.format_of(self.path)
 
-    def format_of(self, path: str) -> FormatName:
-        name = self.format or _BY_EXTENSION.get(extension_of(path))
+    def format_of(self, path: str) -> OutputFormat:
+        name = self.format or _OUTPUT_FORMATS.get(extension_of(path))
         if name is None:
-            raise ValueError(f"needs a `format`, or a `path` that ends in one of {', '.join(_BY_EXTENSION)}")
+            raise ValueError(f"needs a `format`, or a `path` that ends in one of {', '.join(_OUTPUT_FORMATS)}")
         if name == "parquet" and is_gzipped(path):
             raise ValueError("cannot gzip Parquet, which compresses itself; take .gz off the `path`")
         return name

@@ -22,7 +22,7 @@ _UNAVAILABLE: dict[Side, ErrorCode] = {"source": "source_unavailable", "destinat
 
 
 class Host:
-    """Serves one call at a time."""
+    """A process that runs users' functions, one call at a time."""
 
     def __init__(self, side: Side, directory: str) -> None:
         self._side: Side = side
@@ -30,12 +30,12 @@ class Host:
         command = [sys.executable, "-P", "-m", f"{__package__}.host", directory]
         self._process = self._group.start(command, stdin=subprocess.PIPE)
 
-    def call(self, function: str, **order: Any) -> Iterator[tuple[str, Any, int]]:
-        """Each answer's tag, body and size. It ends only once the function has, and raises otherwise."""
+    def call(self, function: str, **request: Any) -> Iterator[tuple[str, Any, int]]:
+        """Call a function, and yield each answer's tag, body and size. Raises unless the function finishes."""
         process, who = self._process, f"The {self._side}'s function {function}"
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
-            process.stdin.write(to_json(order | {"function": function}).encode() + b"\n")
+            process.stdin.write(to_json(request | {"function": function}).encode() + b"\n")
             process.stdin.flush()
         while (line := process.stdout.readline(MAX_REPLY_BYTES)).endswith(b"\n"):
             tag, _, text = line.partition(b" ")

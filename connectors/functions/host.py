@@ -1,4 +1,4 @@
-"""The process in which a user's function runs. It reads orders and writes answers, each one line: a tag, then JSON."""
+"""The process that loads and runs a user's function. It reads requests and writes tagged answers, as lines of JSON."""
 
 import inspect
 import os
@@ -23,36 +23,40 @@ Answers = Iterator[tuple[str, Any]]
 _END = object()
 
 
+class Misuse(Exception):
+    """The function cannot be used as it is written. The text is Rowcall's own, and follows the function's name."""
+
+
 def main(directory: Path) -> None:
-    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # What the function prints goes to the worker's log, and it has nothing to read.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr
-    look_first_in(directory)
-    for line in orders:
+    _import_first_from(directory)
+    for line in requests:
         for tag, body in _answers(parse_json(line), directory):
             answers.write(f"{tag} {to_json(body)}\n".encode())
         answers.flush()
 
 
-def _answers(order: dict[str, Any], directory: Path) -> Answers:
+def _answers(request: dict[str, Any], directory: Path) -> Answers:
     try:
-        function = load(order["function"], directory)
-        yield from _write(function, order) if "rows" in order else _read(function, order)
+        function = _load(request["function"], directory)
+        yield from _write(function, request) if "rows" in request else _read(function, request)
     except TryAgain as again:
         yield "again", again.seconds
     except Misuse as misuse:
         yield "misused", str(misuse)
     except BaseException as error:
-        yield "failed", describe(error, directory)
+        yield "failed", _describe(error, directory)
     else:
         yield "done", None
 
 
-def _read(function: Callable[..., Any], order: dict[str, Any]) -> Answers:
-    offered = {"since": _moment(order["since"]), "config": order["config"]} | order["parameters"]
-    result = _settled(bound(function, _with_floats(offered, but="since"))())
+def _read(function: Callable[..., Any], request: dict[str, Any]) -> Answers:
+    offered = {"since": _moment(request["since"]), "config": request["config"]} | request["parameters"]
+    result = _awaited(_bound(function, _with_floats(offered, but="since"))())
     if isinstance(result, Mapping | str | bytes) or not isinstance(result, Iterable):
         raise Misuse(f"returned {_kind(result)}. It must yield rows or lists of rows, or return a list of rows.")
     for yielded in result:
@@ -64,14 +68,14 @@ def _read(function: Callable[..., Any], order: dict[str, Any]) -> Answers:
                 yield "poison", [fault.reason, fault.description, repr(item)]
 
 
-def _write(function: Callable[..., Any], order: dict[str, Any]) -> Answers:
+def _write(function: Callable[..., Any], request: dict[str, Any]) -> Answers:
     for name in list(inspect.signature(function).parameters)[1:]:
-        if name in order["withheld"] and name != "config":
+        if name in request["withheld"] and name != "config":
             raise Misuse(f'has an argument for a parameter. Pass that in `config`, as config: {{{name}: "{{{name}}}"}}')
-    rows: list[Row] = order["rows"]
+    rows: list[Row] = request["rows"]
     indexes = {id(row): index for index, row in enumerate(rows)}
     try:
-        result = _settled(bound(function, _with_floats({"config": order["config"]}), positional=1)(list(rows)))
+        result = _awaited(_bound(function, _with_floats({"config": request["config"]}), positional=1)(list(rows)))
         refusals = [] if result is None else list(result) if isinstance(result, Iterator | list | tuple) else [result]
     except BatchRefused as refusal:
         yield "batch_refused", str(refusal)
@@ -96,7 +100,7 @@ def _moment(since: str | Decimal | int | None) -> datetime | Decimal | None:
 
 
 def _with_floats(value: Any, but: str | None = None) -> Any:
-    """Settings and parameters were floats until they crossed the pipe."""
+    """Turn decimals back into the floats that settings and parameters were before they crossed the pipe."""
     if isinstance(value, dict):
         return {name: item if name == but else _with_floats(item) for name, item in value.items()}
     if isinstance(value, list):
@@ -104,7 +108,7 @@ def _with_floats(value: Any, but: str | None = None) -> Any:
     return float(value) if isinstance(value, Decimal) and Decimal(repr(float(value))) == value else value
 
 
-def _settled(result: Any) -> Any:
+def _awaited(result: Any) -> Any:
     """What an `async` function gives, as a plain one would give it."""
     if inspect.isawaitable(result):
         return _event_loop().run_until_complete(result)
@@ -129,17 +133,13 @@ def _kind(value: Any) -> str:
     return "None" if value is None else f"a value of type {type(value).__name__}"
 
 
-class Misuse(Exception):
-    """The function cannot be used as it is written. The text is Rowcall's own, and follows the function's name."""
-
-
 class _UncachedLoader(machinery.SourceFileLoader):
     def path_stats(self, path: str) -> Mapping[str, Any]:
-        """Cached bytecode goes by size and whole seconds, so it can outlast an edit."""
+        """Turn off cached bytecode, which goes by size and whole seconds and so can outlast an edit."""
         raise OSError
 
 
-def look_first_in(directory: Path) -> None:
+def _import_first_from(directory: Path) -> None:
     def finder(entry: str) -> machinery.FileFinder:
         folder = Path(entry)
         if not (folder.is_relative_to(directory) and folder.is_dir()) or "site-packages" in folder.parts:
@@ -152,7 +152,7 @@ def look_first_in(directory: Path) -> None:
     sys.path.insert(0, str(directory))
 
 
-def load(reference: str, directory: Path) -> Callable[..., Any]:
+def _load(reference: str, directory: Path) -> Callable[..., Any]:
     module_name, _, name = reference.partition(":")
     top = module_name.partition(".")[0]
     try:
@@ -172,7 +172,7 @@ def load(reference: str, directory: Path) -> Callable[..., Any]:
     return function
 
 
-def bound(function: Callable[..., Any], offered: dict[str, Any], *, positional: int = 0) -> Callable[..., Any]:
+def _bound(function: Callable[..., Any], offered: dict[str, Any], *, positional: int = 0) -> Callable[..., Any]:
     """The function, given those of `offered` that its signature names."""
     signature = inspect.signature(function)
     named = signature.parameters
@@ -186,13 +186,15 @@ def bound(function: Callable[..., Any], offered: dict[str, Any], *, positional: 
     return partial(function, **given)
 
 
-def describe(error: BaseException, directory: Path) -> str:
-    """The exception's type, and the last place in the user's own code. Its text may quote a row or a secret."""
-    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+def _describe(error: BaseException, directory: Path) -> str:
+    """Name the exception's type and its last line in the user's code. Its text is left out: it may quote a row."""
+    frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
-        places.append((error.filename, error.lineno or 0))
-    own = [place for place in places if Path(place[0]).is_relative_to(directory) and "site-packages" not in place[0]]
-    file, line = (own or places)[-1]
+        frames.append((error.filename, error.lineno or 0))
+    own = [
+        (file, line) for file, line in frames if Path(file).is_relative_to(directory) and "site-packages" not in file
+    ]
+    file, line = (own or frames)[-1]
     missing = f" for {error.name}" if isinstance(error, ModuleNotFoundError) else ""
     return f"raised {type(error).__name__}{missing} at {file.removeprefix(f'{directory}/')}, line {line}."
 

@@ -1,4 +1,4 @@
-"""A function's objects as rows, with nothing lost and nothing guessed."""
+"""Converting the objects that a function yields into rows, with nothing lost and nothing guessed."""
 
 import dataclasses
 import sqlite3

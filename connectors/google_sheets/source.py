@@ -12,17 +12,13 @@ from ...records.poison import Poison, Unreadable
 from ...records.rows import Row, to_json
 from ...records.sources import Chunk
 from ..context import Context
-from ..files.source import formats
-from ..files.source.columns import Typing, converted_row, kind_of
-from ..files.source.header import SAMPLE_ROWS, Header, SampleRow, check_is_header, header_index, make_header
-from ..files.source.scan import Recipe
-from ..files.source.tables import BYTES_A_CELL, CELLS_A_BLOCK
+from ..shared.tabular.columns import BYTES_A_CELL, CELLS_A_BLOCK, Typing, converted_row, kind_of
+from ..shared.tabular.header import SAMPLE_ROWS, Header, SheetRow, cell_text, padded, sheet_header
+from ..shared.tabular.rereading import ReadOptions, reread
 from .client import Moved, Sheet, SheetsApi
 from .settings import GoogleSheetsSourceSettings
 
 _CELLS_A_WINDOW = 500_000
-
-Line = tuple[int, list[Any]]  # A row that is not blank, after its number.
 
 
 class _Place(msgspec.Struct, kw_only=True):
@@ -50,7 +46,7 @@ class GoogleSheetsSource:
             raise StartOver(error.code, error.message) from None
 
     def reread(self, body: bytes, reading: bytes) -> Row:
-        return formats.reread(body, reading)
+        return reread(body, reading)
 
     def close(self) -> None:
         """Connections stay in the process's pool."""
@@ -87,11 +83,11 @@ class GoogleSheetsSource:
         rows = self._settings.page_size or max(1, _CELLS_A_WINDOW // sheet.grid.column_count)
         return range(1, sheet.grid.row_count + 1, rows)
 
-    def _lines(self, sheet: Sheet, place: _Place) -> Iterator[Line]:
+    def _lines(self, sheet: Sheet, place: _Place) -> Iterator[SheetRow]:
         starts, first = self._starts(sheet), place.line
         for number in range(min((first - 1) // starts.step, len(place.digests)), len(starts)):
             for line, cells in enumerate(self._window(sheet, place, number), starts[number]):
-                while cells and not _name(cells[-1]):
+                while cells and not cell_text(cells[-1]):
                     cells.pop()
                 if cells and line >= first:
                     yield line, cells
@@ -115,42 +111,26 @@ class GoogleSheetsSource:
         for number in earlier:
             self._window(sheet, place, number)
 
-    def _header(self, sheet: Sheet, top: list[Line]) -> tuple[Header, int]:
-        name, width = f"{self._api.spreadsheet} (sheet {sheet.title!r})", max(len(cells) for _, cells in top)
-        sample = [
-            SampleRow(line=line, next_line=line + 1, cells=list(map(_name, _padded(cells, width))))
-            for line, cells in top
-        ]
-        index = 0
+    def _header(self, sheet: Sheet, top: list[SheetRow]) -> tuple[Header, int]:
+        name = f"{self._api.spreadsheet} (sheet {sheet.title!r})"
         try:
-            if self._settings.skip_rows is None:
-                index = header_index(name, sample)
-                check_is_header(name, sample[index], sample[index + 1 :])
-            return make_header(name, sample[index].cells, [row.cells for row in sample[index + 1 :]]), index
+            return sheet_header(name, top, search=self._settings.skip_rows is None)
         except PermanentError as error:
             # Whoever mends the header changes the sheet, so a resumed run must read it from the start.
             raise Unproven(error.code, error.message.replace("The file", "The spreadsheet", 1)) from None
 
 
-def _chunk(sheet: Sheet, header: Header, typing: Typing, lines: list[Line], checkpoint: bytes) -> Chunk:
+def _chunk(sheet: Sheet, header: Header, typing: Typing, lines: list[SheetRow], checkpoint: bytes) -> Chunk:
     rows: list[Row] = []
     poison: list[Poison] = []
     names, size = header.names, 0
     for line, cells in lines:
-        cells = _padded(cells, header.width)
+        cells = padded(cells, header.width)
         size += BYTES_A_CELL * len(cells) + sum(len(cell) for cell in cells if isinstance(cell, str))
         try:
             named = header.named_cells(cells)
             rows.append(converted_row(typing, names, named) if typing.kinds else dict(zip(names, named, strict=True)))
         except Unreadable as fault:
-            recipe = Recipe(format="xlsx", header=header, typing=typing)  # Whose bodies are arrays of cells too.
-            poison.append(fault.at({"sheet": sheet.title, "line": line}, to_json(cells).encode(), bytes(recipe)))
+            options = ReadOptions(format="xlsx", header=header, typing=typing)  # Its bodies are arrays of cells too.
+            poison.append(fault.at({"sheet": sheet.title, "line": line}, to_json(cells).encode(), bytes(options)))
     return Chunk(rows=rows, poison=poison, size=size, checkpoint=checkpoint, done=False, slow_to_resume=True)
-
-
-def _padded(cells: list[Any], width: int) -> list[Any]:
-    return cells + [None] * (width - len(cells))
-
-
-def _name(cell: Any) -> str:
-    return "" if cell is None else str(cell).strip()

@@ -19,7 +19,7 @@ class PythonDestination:
     def __init__(self, settings: PythonDestinationSettings, context: Context) -> None:
         self._settings = settings
         self._directory = context.sync.directory
-        self._order = {"config": settings.config_with(context.parameters), "withheld": list(context.parameters)}
+        self._arguments = {"config": settings.config_with(context.parameters), "withheld": list(context.parameters)}
         self._lock = threading.Lock()
         self._idle: list[Host] = []
         self._busy: set[Host] = set()
@@ -28,10 +28,10 @@ class PythonDestination:
         self.quota = Quota(name=f"python:{context.staging_id}")
         self.batch_size = settings.batch_size
 
-    def send(self, rows: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
+    def send(self, rows: Sequence[Row], batch_id: str) -> Fault | Mapping[int, Fault]:
         return self._call(self._settings.function, rows)
 
-    def delete(self, keys: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
+    def delete(self, keys: Sequence[Row], batch_id: str) -> Fault | Mapping[int, Fault]:
         assert self._settings.delete
         return self._call(self._settings.delete, keys)
 
@@ -47,7 +47,7 @@ class PythonDestination:
 
     def _call(self, function: str, rows: Sequence[Row]) -> Fault | Mapping[int, Fault]:
         with self._host() as host:
-            answers = list(host.call(function, rows=list(rows), **self._order))
+            answers = list(host.call(function, rows=list(rows), **self._arguments))
         faults = {}
         for tag, body, _ in answers:
             if tag == "batch_refused":
@@ -57,23 +57,23 @@ class PythonDestination:
 
     @contextmanager
     def _host(self) -> Iterator[Host]:
-        """Calls that overlap get a process each, so a function never shares its state with another thread."""
+        """Lend an idle process, or start one. Overlapping calls get one each, so they share none of its state."""
         with self._lock:
             if self._is_closed:
                 raise LeaseLost
             host = self._idle.pop() if self._idle else Host("destination", self._directory)
             self._busy.add(host)
-        is_sound = False
+        is_reusable = False
         try:
             yield host
-            is_sound = True
+            is_reusable = True
         except TransientError:
-            is_sound = True
+            is_reusable = True
             raise
         finally:
             with self._lock:
                 self._busy.remove(host)
-                if is_kept := is_sound and not self._is_closed:
+                if is_kept := is_reusable and not self._is_closed:
                     self._idle.append(host)
             if not is_kept:
                 host.finish()

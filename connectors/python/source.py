@@ -6,31 +6,18 @@ from contextlib import closing
 from ...records.poison import Unreadable, row_from_json
 from ...records.rows import Row
 from ...records.sources import Chunk
-from ..context import Context
 from ..functions.calling import Host
-from ..shared.databases import Interrupter
-from ..shared.programs import Item, chunks_of
+from ..shared.programs import Item, ProgramSource, chunks_of
 from .settings import PythonSourceSettings
 
 
-class PythonSource:
-    def __init__(self, settings: PythonSourceSettings, context: Context) -> None:
-        self._settings = settings
-        self._context = context
-        self._interrupter = Interrupter()
-
-    def plan(self, lanes: int) -> list[bytes]:
-        return [b"start"]
-
+class PythonSource(ProgramSource[PythonSourceSettings]):
     def read(self, checkpoint: bytes, chunk_rows: int) -> Generator[Chunk, None, None]:
         with closing(Host("source", self._context.sync.directory)) as host, self._interrupter.armed(host.interrupt):
             yield from chunks_of(self._items(host), chunk_rows)
 
     def reread(self, body: bytes, reading: bytes) -> Row:
         return row_from_json(body)
-
-    def close(self) -> None:
-        self._interrupter.interrupt()
 
     def _items(self, host: Host) -> Iterator[Item]:
         settings, context = self._settings, self._context

@@ -1,4 +1,4 @@
-"""What queues share, whichever broker holds them."""
+"""What Redis and RabbitMQ queues share: connecting, errors, and reading a message's body as a row."""
 
 import bz2
 import gzip
@@ -12,16 +12,23 @@ import kombu
 
 from ...records.errors import PermanentError, TransientError
 from ...records.limits import MAX_ROW_BYTES, MB
-from ...records.poison import Unreadable, row_from_envelope, row_from_json
+from ...records.poison import ROW_PARSERS, Unreadable
 from ...records.rows import Row
 from ..context import Context
 from .settings import QueueSourceSettings
 
 TIMEOUT_SECONDS = 30
+# No JSON object starts as these do, so no header is needed, and a dead letter can keep the bytes that came.
+_ARCHIVES: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZ": bz2.open,
+    b"\xfd7": lzma.open,
+}
+_ZLIB_STARTS = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
 
 
 class Queue:
-    """A library's own words may quote the URL or a message, so errors give only their kind."""
+    """The base of both queues. Its errors give only a library error's type, whose text may quote the URL."""
 
     def __init__(self, settings: QueueSourceSettings, context: Context) -> None:
         self._settings = settings
@@ -31,7 +38,7 @@ class Queue:
         return row_from_body(body, self._settings.format)
 
     def _kombu(self, *, tls: dict[str, Any], **options: Any) -> Any:
-        """`tls` serves the schemes that ask for it, since kombu on its own checks no certificate."""
+        """Make a kombu connection. A secure URL gets the `tls` options, since kombu alone checks no certificate."""
         url = self._settings.url
         secure = url.startswith(("rediss:", "amqps:"))
         try:
@@ -56,28 +63,19 @@ class Queue:
         )
 
 
-_READERS = {"envelopes": row_from_envelope, "json": row_from_json}
-# No JSON object starts as these do, so no header is needed, and a dead letter can keep the bytes that came.
-_ARCHIVES: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZ": bz2.open,
-    b"\xfd7": lzma.open,
-}
-_ZLIB_STARTS = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
-
-
 def row_from_body(body: bytes, format: str) -> Row:
+    """Decompress and parse a body. Its content type is never consulted, so nothing is ever unpickled."""
     try:
         text = _decompressed(body)
     except (OSError, EOFError, zlib.error, lzma.LZMAError):
         raise Unreadable("malformed", "It is compressed, and damaged or cut short.") from None
     if len(text) > MAX_ROW_BYTES:
         raise Unreadable("malformed", f"It is larger than the {MAX_ROW_BYTES // MB} MB that a message may hold.")
-    return _READERS[format](text)
+    return ROW_PARSERS[format](text)
 
 
 def _decompressed(body: bytes) -> bytes:
-    """Stops one byte past the limit."""
+    """Decompress a body if it is compressed, stopping one byte past the size limit."""
     start = body[:2]
     if start in _ARCHIVES:
         with _ARCHIVES[start](io.BytesIO(body)) as archive:

@@ -28,7 +28,7 @@ _FAULTS = (exceptions.AMQPError, OSError)
 class RabbitQueue(Queue):
     def __init__(self, settings: QueueSourceSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self._marker = f"rowcall.reader.{context.staging_id}"
+        self._lock_queue = f"rowcall.reader.{context.staging_id}"
         self._heartbeat = max(1, int(context.lease.total_seconds() / _HEARTBEATS_A_LEASE))
         self._connection: Any = None
         self._channel: Any = None
@@ -37,7 +37,7 @@ class RabbitQueue(Queue):
         self._closed = threading.Event()
 
     def waiting(self) -> int:
-        with self._talking() as channel:
+        with self._locked_channel() as channel:
             return int(channel.queue_declare(self._settings.queue, passive=True).message_count)
 
     def take(self, limit: int, max_bytes: int) -> list[Message]:
@@ -50,7 +50,7 @@ class RabbitQueue(Queue):
         return messages
 
     def acknowledge(self) -> None:
-        with self._talking() as channel:
+        with self._locked_channel() as channel:
             channel.basic_ack(self._last_tag, multiple=True)
 
     def close(self) -> None:
@@ -62,9 +62,9 @@ class RabbitQueue(Queue):
                 self._connection.collect()
 
     def _fetch(self, count: int) -> list[bytes]:
-        """All the requests go out before the first reply is read, which makes them one round trip."""
+        """Get up to `count` bodies. All the requests go out before a reply is read, so they take one round trip."""
         bodies = []
-        with self._talking() as channel:
+        with self._locked_channel() as channel:
             for _ in range(count):
                 channel.send_method(spec.Basic.Get, "Bsb", (0, self._settings.queue, False))
             for _ in range(count):
@@ -77,7 +77,7 @@ class RabbitQueue(Queue):
         return bodies
 
     @contextmanager
-    def _talking(self) -> Iterator[Any]:
+    def _locked_channel(self) -> Iterator[Any]:
         try:
             if self._channel is None:
                 self._connect()
@@ -112,20 +112,20 @@ class RabbitQueue(Queue):
         self._channel = self._channel_as_only_reader()
 
     def _channel_as_only_reader(self) -> Any:
-        """A frozen worker keeps its messages until RabbitMQ drops its connection, and so its exclusive queue."""
+        """Open a channel, then wait for an exclusive queue as a lock: a frozen worker may still hold messages."""
         deadline = time.monotonic() + _HEARTBEATS_UNTIL_DROPPED * self._heartbeat
         with self._socket_lock:
             channel = self._connection.channel()
             channel.auto_decode = False
         while time.monotonic() < deadline:
             with self._socket_lock, suppress(exceptions.ResourceLocked):
-                channel.queue_declare(self._marker, exclusive=True)
+                channel.queue_declare(self._lock_queue, exclusive=True)
                 return channel
             time.sleep(0.1)
         raise TransientError("source_unavailable", f"An earlier worker is still connected to {self._where}.")
 
     def _beat(self) -> None:
-        """The reading thread may wait on the store or the destination for any length of time."""
+        """Send heartbeats, since the reading thread may wait on the store or the destination for any time."""
         with suppress(*_FAULTS):  # The reading thread meets the same fault, and reports it.
             while not self._closed.wait(self._heartbeat / 4):
                 with self._socket_lock:

@@ -70,7 +70,7 @@ class RedisQueue(Queue):
             self._channel.client.eval(_ACKNOWLEDGE, len(self._held_keys), *self._held_keys, self._batch_id)
 
     def close(self) -> None:
-        """A batch that was not acknowledged stays held: it may have been stored, and only its id can tell."""
+        """Disconnect. An unacknowledged batch stays held: it may have been stored, and only its id can tell."""
         with suppress(exceptions.RedisError, OSError):
             self._opened.close()
 
@@ -103,7 +103,7 @@ class RedisQueue(Queue):
 
 
 def _body_of(entry: bytes) -> bytes:
-    """What kombu wrapped; an entry that was pushed without kombu is its own body."""
+    """Unwrap the body from kombu's envelope. An entry that was pushed without kombu is its own body."""
     try:
         wrapper = parse_json(entry)
     except (ValueError, RecursionError):

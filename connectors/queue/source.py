@@ -9,7 +9,7 @@ from .settings import QueueSourceSettings, broker_of
 
 
 def open_queue(settings: QueueSourceSettings, context: Context) -> MessageSource:
-    """Connects only when first asked for messages, so dead letters can be read again without the broker."""
+    """Make the URL's reader. It connects on first use, so dead letters can be read again without the broker."""
     try:
         broker = broker_of(settings.url)
     except ValueError as error:

@@ -1,8 +1,15 @@
 """What the connectors that use pyarrow share. This module does not import it."""
 
 import os
+from typing import Any
+
+TYPE_KEY = b"rowcall.type"  # In a field's metadata: the Postgres type that the column was written from.
+
+
+def declared_type(field: Any) -> str:
+    return str((field.metadata or {}).get(TYPE_KEY, b"").decode())
 
 
 def prefer_system_allocator() -> None:
-    """Takes effect only before pyarrow is first imported. Its own allocator holds on to far more than it uses."""
+    """Have pyarrow use malloc, since its own allocator hoards memory. Call this before pyarrow is first imported."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

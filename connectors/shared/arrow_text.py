@@ -1,4 +1,4 @@
-"""Between Arrow's strings and the cells of COPY's text format, a column at a time. Needs pyarrow."""
+"""Converting between Arrow's strings and the cells of COPY's text format, a column at a time. Needs pyarrow."""
 
 from collections.abc import Callable, Sequence
 from datetime import date
@@ -16,7 +16,7 @@ _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
 def copy_texts(array: Any) -> Any:
-    """The cells, as Arrow's strings. None where a value holds NUL, which COPY's text cannot."""
+    """A column's COPY cells, as Arrow's strings. None where a value holds NUL, which COPY's text cannot."""
     texts = array.cast(pa.large_string())
     data = _bytes_of(texts)
     if not data.isascii():
@@ -30,7 +30,7 @@ def copy_texts(array: Any) -> Any:
 
 
 def copy_lines(columns: Sequence[Any]) -> bytes:
-    """From what `copy_texts` gave."""
+    """Join columns from `copy_texts` into COPY's lines."""
     lines = pc.binary_join_element_wise(*columns, pa.scalar("\t", pa.large_string()))
     whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
     joined: bytes = pc.binary_join(whole, pa.scalar("\n", lines.type))[0].as_buffer().to_pybytes()
@@ -38,7 +38,7 @@ def copy_lines(columns: Sequence[Any]) -> bytes:
 
 
 def columns_in(rows: TextRows) -> dict[str, Any]:
-    """Each field's cells, as Arrow's strings."""
+    """Cut COPY's lines into each field's cells, as Arrow's strings."""
     names = list(map(str, range(len(rows.fields))))
     text = "\t".join(names).encode() + b"\n" + rows.text  # Arrow would drop a byte order mark at the very start.
     table = csv.read_csv(
@@ -56,13 +56,13 @@ def columns_in(rows: TextRows) -> dict[str, Any]:
 
 
 def column_of(cells: list[str]) -> Any:
-    """As `columns_in` gives one."""
+    """COPY cells as Arrow's strings, in the form that `columns_in` gives."""
     texts = pa.array(cells, pa.string())
     return pc.if_else(pc.equal(texts, NULL), None, texts)
 
 
 def strings_of(texts: Any) -> Any:
-    """Such a column with its escapes undone."""
+    """Undo the escapes in a column of COPY cells."""
     data = _bytes_of(texts)
     if b"\\" not in data:
         return texts
@@ -75,7 +75,7 @@ def strings_of(texts: Any) -> Any:
 
 
 def mended(array: Any, where: Any, texts: Any, value_of: Callable[[str], Any]) -> Any:
-    """The array, in which the marked places hold what Python makes of their text."""
+    """Replace the array's values with `value_of` their text, wherever the mask `where` is true."""
     if not where.true_count:
         return array
     values = list(map(value_of, texts.filter(where).to_pylist()))
@@ -90,5 +90,5 @@ def is_in_the_calendar(array: Any) -> bool:
 
 
 def _bytes_of(texts: Any) -> bytes:
-    """All of the strings, and for a slice its neighbours' too."""
+    """The buffer that holds the strings. For a slice, it holds its neighbours' too."""
     return bytes(texts.buffers()[2] or b"")

@@ -1,4 +1,4 @@
-"""Running a user's program, which cannot outlive its worker."""
+"""Running a user's program so that it cannot outlive its worker, and reading rows from one."""
 
 import signal
 import subprocess
@@ -7,12 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ...records.poison import Poison
 from ...records.rows import Row
 from ...records.sources import Chunk
-from .databases import gathered
+from ..context import Context
+from .databases import Interrupter, gathered
+
+Item = tuple[Row | Poison, int]  # With its size in bytes.
+Settings = TypeVar("Settings")
 
 _GUARD = 'read _; /bin/rm -rf -- "$0"; kill -s KILL 0'
 
@@ -37,7 +41,7 @@ class Group:
         )
 
     def close(self) -> None:
-        """Any thread may call this, and more than once."""
+        """Kill the group and remove the folder. Any thread may call this, and more than once."""
         assert self._leader.stdin
         self._leader.stdin.close()
         self._leader.wait()
@@ -59,11 +63,23 @@ def how_it_ended(returncode: int) -> str:
     return f"was killed by signal {-returncode}"
 
 
-Item = tuple[Row | Poison, int]  # With its size in bytes.
+class ProgramSource(Generic[Settings]):
+    """A source that reads a program's output. That is one slice, which can only start over."""
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        self._settings = settings
+        self._context = context
+        self._interrupter = Interrupter()
+
+    def plan(self, lanes: int) -> list[bytes]:
+        return [b"start"]
+
+    def close(self) -> None:
+        self._interrupter.interrupt()
 
 
 def chunks_of(items: Iterable[Item], chunk_rows: int) -> Iterator[Chunk]:
-    """`items` must raise unless it has met its end."""
+    """Gather a program's rows and poison into chunks. `items` must raise unless it has met its end."""
     for some, size, done in gathered(items, chunk_rows, itemgetter(1)):
         rows = [item for item, _ in some if isinstance(item, dict)]
         poison = [item for item, _ in some if isinstance(item, Poison)]

@@ -13,6 +13,7 @@ from typing import Any
 from .cells import BadValue, as_json, as_text
 from .driver_values import single_precision
 
+FLOAT_DIGITS = {32: 6, 64: 15}  # By a float's bits: the decimal digits that it always keeps.
 _NUMBER = re.compile(r"(?ai)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)|nan")
 _BEYOND_THE_CALENDAR = re.compile(r"(?a)-?infinity|(\d{5,}-\d\d-\d\d([T ][\d:.+Z-]+)?|\d{4,}-\d\d-[\d :.+TZ-]+ BC)")
 _END_OF_THE_DAY = re.compile(r"24:00(:00(\.0+)?)?")

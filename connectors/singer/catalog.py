@@ -13,11 +13,11 @@ from .tap import Tap
 Catalog = dict[str, Any]
 Entry = dict[str, Any]
 
-_STREAMS_LISTED = 30
+STREAMS_LISTED = 30
 
 
 def discover(tap: Tap) -> Catalog | None:
-    """None for a tap that has no discovery, and reads its data whatever it is asked."""
+    """Ask the tap for its catalog. None for a tap that has no discovery, and sends its data whatever it is asked."""
     document = bytearray()
     with closing(tap.lines("--discover")) as lines:
         for line in lines:
@@ -40,7 +40,7 @@ def from_file(name: str, directory: str) -> Catalog:
 
 
 def select(catalog: Catalog, settings: SingerSourceSettings, *, is_incremental: bool) -> set[str]:
-    """Mark the stream in the catalog, and return the names that its messages may bear."""
+    """Select the stream in the catalog, and return the names that its messages may bear."""
     chosen = _choose(catalog["streams"], settings.stream)
     own = _own_metadata(chosen)
     if not (settings.catalog and _is_selected(chosen)):  # A selection that the user made stands.
@@ -71,7 +71,7 @@ def _choose(entries: list[Entry], stream: str | None) -> Entry:
     names = list(map(_id_of, found or entries))
     if stream and not found:
         raise PermanentError("bad_configuration", f"The tap has no stream `{stream}`. {suggest(stream, names)}")
-    listed = ", ".join(names[:_STREAMS_LISTED]) + (", …" if len(names) > _STREAMS_LISTED else "")
+    listed = ", ".join(names[:STREAMS_LISTED]) + (", …" if len(names) > STREAMS_LISTED else "")
     advice = f"Set `stream` to one of: {listed}." if names else "Check its `config`."
     raise PermanentError("bad_configuration", f"A sync reads one stream, and the tap has {len(names)}. {advice}")
 
@@ -85,7 +85,7 @@ def _is_selected(entry: Entry) -> bool:
 
 
 def _own_metadata(entry: Entry) -> dict[str, Any]:
-    """The stream's, as against its fields'. It is added if there is none."""
+    """The metadata of the stream itself, not of its fields. It is added if there is none."""
     items = entry["metadata"] = entry.get("metadata") or []
     if all(item.get("breadcrumb") for item in items):
         items.append({"breadcrumb": [], "metadata": {}})

@@ -1,4 +1,4 @@
-"""What a tap's messages say."""
+"""Parsing a tap's messages into rows, column types and state."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ class Stream:
         return next((types for name, types in self._types.items() if name in self.names or not self.names), {})
 
     def take(self, line: bytes) -> Row | None:
-        """Raises Unreadable for a line that may have been a row."""
+        """Take in one line, and return its row if it has one. Raises Unreadable if it may have been a row."""
         kind, message = parse_message(line)
         if kind == "STATE":
             self.state = message["value"]
@@ -77,7 +77,7 @@ def declared_types(schema: dict[str, Any]) -> dict[str, str]:
 
 
 def _type_of(field: Any) -> str:
-    """Empty unless the field allows just one type, beside null."""
+    """The Postgres type for a field's JSON schema. Empty unless it allows just one type, beside null."""
     if not isinstance(field, dict):
         return ""
     if isinstance(choices := field.get("anyOf"), list):

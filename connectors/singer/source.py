@@ -1,4 +1,4 @@
-"""The source's face to the engine."""
+"""The `singer` source: runs a tap, and reads one of its streams."""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -9,33 +9,20 @@ from ...records.poison import Unreadable
 from ...records.rows import Row, parse_json, to_json
 from ...records.sources import Chunk
 from ..context import Context
-from ..shared.databases import Interrupter
-from ..shared.programs import Group, Item, chunks_of
+from ..shared.programs import Group, Item, ProgramSource, chunks_of
 from . import catalog as catalogs
 from .messages import Stream, parse_message
 from .settings import SingerSourceSettings
 from .tap import Tap, TapFailed
 
-_STREAMS_LISTED = 30
 
-
-class SingerSource:
-    def __init__(self, settings: SingerSourceSettings, context: Context) -> None:
-        self._settings = settings
-        self._context = context
-        self._interrupter = Interrupter()
-
-    def plan(self, lanes: int) -> list[bytes]:
-        return [b"start"]
-
+class SingerSource(ProgramSource[SingerSourceSettings]):
     def read(self, checkpoint: bytes, chunk_rows: int) -> Generator[Chunk, None, None]:
         with closing(Group(self._context.sync.directory)) as group, self._interrupter.armed(group.close):
-            reading = _Reading(Tap(self._settings, self._context, group), self._settings, self._context)
-            with closing(reading.items()) as items:
+            run = _TapRun(Tap(self._settings, self._context, group), self._settings, self._context)
+            with closing(run.items()) as items:
                 for chunk in chunks_of(items, chunk_rows):
-                    yield replace(
-                        chunk, types=reading.stream.types, bookmarks=reading.bookmarks() if chunk.done else {}
-                    )
+                    yield replace(chunk, types=run.stream.types, bookmarks=run.bookmarks() if chunk.done else {})
 
     def reread(self, body: bytes, reading: bytes) -> Row:
         kind, message = parse_message(body)
@@ -44,11 +31,8 @@ class SingerSource:
         record: Row = message["record"]
         return record
 
-    def close(self) -> None:
-        self._interrupter.interrupt()
 
-
-class _Reading:
+class _TapRun:
     def __init__(self, tap: Tap, settings: SingerSourceSettings, context: Context) -> None:
         self._tap = tap
         self._secrets = context.secrets
@@ -82,13 +66,13 @@ class _Reading:
         else:
             yield from self._run(state + tap.option("--catalog", self._catalog))
             if not self.stream.was_seen:
-                yield from self._run_the_old_way(state)
+                yield from self._run_with_properties(state)
         failed = self._discovery_error
         if failed and not failed.refused_its_arguments and not self.stream.has_records:
             raise failed  # With no catalog, a tap may describe its streams and read none.
         has_nothing_new = self._saved and self.stream.state is not None and not failed
         if not (self.stream.was_seen or has_nothing_new):
-            raise failed or self._silence()
+            raise failed or self._nothing_read()
 
     def bookmarks(self) -> dict[str, str]:
         if not self._is_incremental or self.stream.state is None:
@@ -105,18 +89,18 @@ class _Reading:
                     body = self._tap.mask(line.decode(errors="surrogateescape")).encode(errors="surrogateescape")
                     yield fault.at({"line": number}, body), len(line)
 
-    def _run_the_old_way(self, state: list[str]) -> Iterator[Item]:
-        """Older taps accept --catalog and ignore it. Newer ones refuse --properties."""
+    def _run_with_properties(self, state: list[str]) -> Iterator[Item]:
+        """Run again with --properties, since older taps accept --catalog and ignore it. Newer ones refuse this."""
         try:
             yield from self._run(state + self._tap.option("--properties", self._catalog))
         except TapFailed as error:
             if self.stream.was_seen or not error.refused_its_arguments:
                 raise
 
-    def _silence(self) -> PermanentError:
-        """A tap that was not told what to read exits with 0 too."""
+    def _nothing_read(self) -> PermanentError:
+        """The error for a tap that sent nothing of the stream. It exits with 0 even if it was not told what to read."""
         wanted = f" of `{min(self.stream.names)}`" if self.stream.names else ""
-        others = ", ".join(sorted(self.stream.others)[:_STREAMS_LISTED])
+        others = ", ".join(sorted(self.stream.others)[: catalogs.STREAMS_LISTED])
         return PermanentError(
             "unproven_end",
             f"{self._tap.name} sent no SCHEMA and no RECORD{wanted}{others and f', only of {others}'}, so nothing "

@@ -21,13 +21,13 @@ from ..shared.programs import Group, how_it_ended, reap
 from .settings import SingerSourceSettings
 
 _MAX_LOGGED_LINE_BYTES = 2**16
-_LAST_WORDS_SECONDS = 5
+_STDERR_WAIT_SECONDS = 5
 _EXCEPTION = re.compile(rb"(?:\w{1,40}\.){0,8}([A-Z]\w{0,60}(?:Error|Exception))(?::|\s*$)")
 _owner_only = partial(os.open, mode=0o600)
 
 
 class TapFailed(PermanentError):
-    """It ran, and did not exit with 0."""
+    """The tap ran, and did not exit with 0."""
 
     def __init__(self, returncode: int, message: str) -> None:
         super().__init__("source_refused", message)
@@ -49,14 +49,14 @@ class Tap:
         self.name = f"The tap {Path(context.sync.source.settings['command'][0]).name}"
 
     def option(self, flag: str, content: object) -> list[str]:
-        """The flag, and a file of that content which only this user can read."""
+        """Write `content` to a file that only this user can read, and return the flag with the file's path."""
         path = self._group.folder / f"{flag.strip('-')}.json"
         with open(path, "w", encoding="utf-8", opener=_owner_only) as file:
             file.write(to_json(content))
         return [flag, str(path)]
 
     def lines(self, *options: str) -> Generator[bytes, None, None]:
-        """Ends only if the tap exits with 0."""
+        """Run the tap and yield its output. Raises TapFailed unless it exits with 0."""
         process = self._start(options)
         assert process.stdout
         self._exception = ""
@@ -72,7 +72,7 @@ class Tap:
             returncode = process.wait()
         finally:
             reap(process)
-        listener.join(_LAST_WORDS_SECONDS)
+        listener.join(_STDERR_WAIT_SECONDS)
         if returncode:
             raise TapFailed(returncode, f"{self.name} {how_it_ended(returncode)}{self._exception}. {self.advice}")
 
@@ -108,7 +108,7 @@ class Tap:
             ) from None
 
     def _listen(self, stderr: IO[bytes]) -> None:
-        """A tap may print rows, replies and tokens of its own, so messages take nothing but an exception's type."""
+        """Copy stderr to the `log`. Only an exception's type is kept for messages, since a tap may print secrets."""
         starts_a_line = True
         with stderr:
             while piece := stderr.readline(_MAX_LOGGED_LINE_BYTES):

@@ -1,4 +1,4 @@
-"""CSV. A part holds finished cells between two bytes that UTF-8 never uses, so joining needs no parser."""
+"""Writing CSV. A part holds finished cells between two bytes that UTF-8 never uses, so joining needs no parser."""
 
 import csv
 import re
@@ -11,7 +11,7 @@ from ....records.errors import PermanentError
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
 from ...shared.cells import as_json, as_text, blaming, columns_of
-from .parts import Part, Unreadable, check_some_column
+from .parts import CannotAppend, Part, check_some_column
 
 _CELL, _ROW = b"\xff", b"\xfe"
 # Every usual delimiter, so that no reader's guess cuts a cell in two, or finds a formula in the middle of one.
@@ -24,24 +24,26 @@ _BYTE_ORDER_MARK = "\ufeff"
 
 
 class OldCsv:
+    """An existing CSV file, read so that its records can be written again byte for byte."""
+
     def __init__(self, file: IO[bytes], usual_delimiter: str, *, strict: bool = True) -> None:
         csv.field_size_limit(2**31 - 1)
         self._text = TextIOWrapper(file, "utf-8", "strict" if strict else "replace", newline="")
         first = self._text.readline()
-        self.mark = _BYTE_ORDER_MARK if first.startswith(_BYTE_ORDER_MARK) else ""
-        first = first.removeprefix(self.mark)
+        self.bom = _BYTE_ORDER_MARK if first.startswith(_BYTE_ORDER_MARK) else ""
+        first = first.removeprefix(self.bom)
         if strict and "\0" in _QUOTED.sub("", first):
-            raise Unreadable("it is not UTF-8")
+            raise CannotAppend("it is not UTF-8")
         self.delimiter = max(usual_delimiter + _DELIMITERS, key=_QUOTED.sub("", first).count)
         self._lines: list[str] = []
         self._reader = csv.reader(self._noted(chain([first], self._text)), delimiter=self.delimiter, strict=strict)
         self.names, self.header, ending = next(self._records())
         self.ending = ending or "\n"
         if strict and first and (not self.names or len(set(self.names)) < len(self.names)):
-            raise Unreadable("its first line is blank, or repeats a name")
+            raise CannotAppend("its first line is blank, or repeats a name")
 
     def records(self) -> Iterator[tuple[int, str]]:
-        """The number of cells and the text of each. A blank line is a null where there is only one column."""
+        """Each record's number of cells and its text. A blank line is a null where there is only one column."""
         blank = int(len(self.names) == 1)
         return ((len(cells) or blank, text) for cells, text, _ in self._records())
 
@@ -88,16 +90,16 @@ class Csv:
         headings = self._headings([*fields, *self._declared], kept)
         added = [heading for heading in headings.values() if heading not in kept]
         delimiter, ending = (before.delimiter, before.ending) if before else (self._delimiter, "\n")
-        if header := ([before.mark + before.header] if before else []) + list(map(_quoted, added)):
+        if header := ([before.bom + before.header] if before else []) + list(map(_quoted, added)):
             out.write((delimiter.join(header) + ending).encode())
         if before:
             _copy(before, out, len(added))
-        places = {heading: place for place, heading in enumerate(kept + added)}
+        indexes = {heading: index for index, heading in enumerate(kept + added)}
         rows = 0
         for part in parts:
             head, _, payload = part.read()
-            check_some_column(len(places), head.rows)
-            payload = _arranged(payload, [places[headings[name]] for name in head.columns], len(places))
+            check_some_column(len(indexes), head.rows)
+            payload = _arranged(payload, [indexes[headings[name]] for name in head.columns], len(indexes))
             out.write(payload.replace(_CELL, delimiter.encode()).replace(_ROW, ending.encode()))
             rows += head.rows
         return rows
@@ -130,7 +132,7 @@ class Csv:
 
 
 def _string_as_json(value: Any) -> Any:
-    """Left bare, the string "7" would be read back as a number."""
+    """Quote a string of a JSON column, since a bare "7" would be read back as a number."""
     return as_json(value) if isinstance(value, str) else value
 
 
@@ -138,14 +140,14 @@ def _quoted(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if not text or _NEEDS_QUOTES.search(text) else text
 
 
-def _arranged(payload: bytes, places: list[int], width: int) -> bytes:
-    """The part's rows, with each cell moved to its place among `width`."""
-    if places == list(range(len(places))):
-        return payload.replace(_ROW, _CELL * (width - max(1, len(places))) + _ROW)
+def _arranged(payload: bytes, indexes: list[int], width: int) -> bytes:
+    """The part's rows, with each cell moved to its index among `width`."""
+    if indexes == list(range(len(indexes))):
+        return payload.replace(_ROW, _CELL * (width - max(1, len(indexes))) + _ROW)
     cells = payload.replace(_ROW, _CELL).split(_CELL)[:-1]
-    columns = [[b""] * (len(cells) // len(places))] * width
-    for index, place in enumerate(places):
-        columns[place] = cells[index :: len(places)]
+    columns = [[b""] * (len(cells) // len(indexes))] * width
+    for own, index in enumerate(indexes):
+        columns[index] = cells[own :: len(indexes)]
     return _ROW.join([*map(_CELL.join, zip(*columns, strict=True)), b""])
 
 
@@ -153,5 +155,5 @@ def _copy(old: OldCsv, out: IO[bytes], added: int) -> None:
     records, padding = old.records(), old.delimiter * added
     while chunk := list(islice(records, _RECORDS_A_WRITE)):
         if added and any(cells > len(old.names) for cells, _ in chunk):
-            raise Unreadable("a row has more cells than the header, and they would fall under the new columns")
+            raise CannotAppend("a row has more cells than the header, and they would fall under the new columns")
         out.write("".join(f"{text}{padding if cells else ''}{old.ending}" for cells, text in chunk).encode())

@@ -1,4 +1,4 @@
-"""JSON Lines: each row as it came, with its own fields."""
+"""Writing JSON Lines: each row as it came, with its own fields."""
 
 from collections.abc import Mapping, Sequence
 from typing import IO, Any

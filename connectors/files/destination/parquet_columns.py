@@ -1,4 +1,4 @@
-"""One column: as a part stages it, as the parts together need it, and the way from one to the other.
+"""Staging one Parquet column in a part, and converting it to the type that all the parts together need.
 
 A part never decides what other parts may overrule. Numbers that are not whole, and mixed values, are staged as their
 own text, so the file is the same however the rows fall into batches.
@@ -11,19 +11,20 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import types
 
 from ....records.rows import parse_json
+from ...shared.arrow import TYPE_KEY
 from ...shared.arrow_text import is_in_the_calendar, mended, strings_of
 from ...shared.cells import BadValue, as_json, as_text, json_lines
 from ...shared.column_kinds import kind_of, widest
 from ...shared.copy_text import CopyCells
-from ...shared.values import inexact
-from .parquet_types import NARROW_DIGITS, TYPE_KEY, WIDE_DIGITS, Declared, by_name, decimal_type, is_text
+from ...shared.values import FLOAT_DIGITS, inexact
+from .parquet_types import NARROW_DIGITS, WIDE_DIGITS, Declared, by_name, decimal_type, is_text
 
 _NUMBERS = {int, float, Decimal}
 _DIGITS = "0123456789"
 _PLAIN = {"boolean": pa.bool_(), "bigint": pa.int64(), "text": pa.string()}
+_PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,99}(\.\d{1,100})?|0\.\d{1,100}|-0\.0{0,99}[1-9]\d{0,99})$"
 
 
 class Column(msgspec.Struct, frozen=True, array_like=True):
@@ -35,7 +36,7 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
     is_json: bool = False  # Of a part only: its strings are JSON.
 
     def merged(self, other: "Column") -> "Column":
-        """The same in any order."""
+        """The column that holds the values of both. The order of merging does not matter."""
         if self.kind is None or other.kind is None:
             return other if self.kind is None else self
         return Column(
@@ -64,8 +65,8 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
 
 
 def staged_text(texts: Any, form: CopyCells, declared: Declared | None) -> tuple[Column, Any] | None:
-    """What `staged` would make of a column of COPY's text. None where its values must be looked at."""
-    if not (declared and declared.name and form.type) or (array := parsed(texts, form, declared)) is None:
+    """The fast path of `staged`, for a column of COPY's text. None where its values must be parsed one by one."""
+    if not (declared and declared.name and form.type) or (array := _parsed(texts, form, declared)) is None:
         return None
     return _measured(array, declared.name) if declared.arrow is None else (_fixed(declared), array)
 
@@ -158,7 +159,7 @@ def _measured(texts: Any, declared: str | None) -> tuple[Column, Any]:
 
 
 def _json_of_any(value: Any) -> str:
-    """A number is spelt as it is in a column of numbers."""
+    """A value of a mixed column as JSON. A number is spelt as it is in a column of numbers."""
     if type(value) in _NUMBERS:
         return as_text(value)
     return as_json(value if type(value) in (bool, dict, list) else as_text(value))
@@ -175,7 +176,7 @@ def _as_strings(array: Any) -> Any:
 
 
 def _may_alter(arrow: Any) -> bool:
-    """Arrow drops unknown fields and fractions of a second in silence. Only other programs' files have such types."""
+    """Whether Arrow may silently drop fields or fractions of a second. Only other programs write such types."""
     return bool(pa.types.is_nested(arrow) or getattr(arrow, "unit", "us") in ("s", "ms"))
 
 
@@ -183,11 +184,8 @@ def _each(change: Callable[[Any], Any], values: list[Any]) -> list[Any]:
     return [None if value is None else change(value) for value in values]
 
 
-_PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,99}(\.\d{1,100})?|0\.\d{1,100}|-0\.0{0,99}[1-9]\d{0,99})$"
-
-
-def parsed(texts: Any, form: CopyCells, declared: Declared) -> Any:
-    """None where the values must be looked at one by one. Numbers of no fixed width stay text."""
+def _parsed(texts: Any, form: CopyCells, declared: Declared) -> Any:
+    """Have Arrow parse a whole column, or None if `declared.parse` might differ. Unsized numbers stay text."""
     own = by_name(form.type)
     if own.arrow != declared.arrow:
         return None
@@ -197,30 +195,30 @@ def parsed(texts: Any, form: CopyCells, declared: Declared) -> Any:
         # A file that is appended to sets limits, and with them a parser of its own.
         return texts if own.parse is declared.parse and _all(pc.match_substring_regex(texts, _PLAIN_NUMBER)) else None
     try:
-        return None if types.is_binary(own.arrow) else _cast(texts, form, own)
+        return None if pa.types.is_binary(own.arrow) else _cast(texts, form, own)
     except (ValueError, ArithmeticError, BadValue):
         return None
 
 
 def _cast(texts: Any, form: CopyCells, declared: Declared) -> Any:
     arrow = declared.arrow
-    if types.is_boolean(arrow):
+    if pa.types.is_boolean(arrow):
         truths = pc.equal(texts, "t")
         return truths if _all(pc.or_(truths, pc.equal(texts, "f"))) else None
-    if types.is_time(arrow):
+    if pa.types.is_time(arrow):
         return pc.binary_join_element_wise("1970-01-01", texts, " ").cast(pa.timestamp("us")).cast(arrow)
     array = texts.cast(arrow)
-    if types.is_floating(arrow) and not _are_short_decimals(texts, arrow):
+    if pa.types.is_floating(arrow) and not _are_short_decimals(texts, arrow):
         # A float that prints as its text is exact. Zero's sign is not kept by every source.
         doubtful = pc.or_(pc.not_equal(array.cast(pa.string()), texts), pc.equal(texts, "-0"))
         return mended(array, doubtful, texts, lambda text: declared.parse(form.like([text]).decoded()[0]))
-    return None if types.is_temporal(arrow) and not is_in_the_calendar(array) else array
+    return None if pa.types.is_temporal(arrow) and not is_in_the_calendar(array) else array
 
 
 def _are_short_decimals(texts: Any, arrow: Any) -> bool:
-    """With no more digits than such a float always keeps. Printing floats to compare them takes far longer."""
+    """Whether no text has more digits than this float always keeps. That is far quicker than printing each."""
     longest = pc.max(pc.binary_length(texts)).as_py() or 0
-    is_short = longest <= (15 if types.is_float64(arrow) else 6 if types.is_float32(arrow) else 0)
+    is_short = longest <= FLOAT_DIGITS.get(arrow.bit_width, 0)
     return is_short and _all(pc.equal(pc.ascii_ltrim(texts, "-.0123456789"), "")) and _all(pc.not_equal(texts, "-0"))
 
 

@@ -1,4 +1,4 @@
-"""Parquet. Parts hold Arrow batches, which are brought to one schema and gathered into row groups."""
+"""Writing Parquet. Parts hold Arrow batches, which are brought to one schema and gathered into row groups."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ from ...shared.cells import blaming, columns_of
 from ...shared.copy_text import CopyCells
 from .parquet_columns import Column, converted, digits_of, staged, staged_text, widened
 from .parquet_types import Declared, by_field, by_name, is_text
-from .parts import Header, Part, Unreadable, check_some_column
+from .parts import CannotAppend, Header, Part, check_some_column
 
 _ROW_GROUP_BYTES = 8 * 2**20
 _DICTIONARY_BYTES = 2**16  # Of a column in a row group. A larger one doubles the time to write and saves little.
@@ -98,7 +98,7 @@ def _reading() -> Iterator[None]:
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise Unreadable("it is not a whole Parquet file") from None
+        raise CannotAppend("it is not a whole Parquet file") from None
 
 
 def _opened(old: IO[bytes]) -> Any:
@@ -110,7 +110,7 @@ def _opened(old: IO[bytes]) -> Any:
 def _notes_on(file: Any) -> bytes:
     schema = file.schema_arrow
     if len(set(schema.names)) < len(schema):
-        raise Unreadable("it repeats a column's name")
+        raise CannotAppend("it repeats a column's name")
     return bytes(schema.remove_metadata().serialize())
 
 
@@ -158,7 +158,7 @@ def _read(file: Any, columns: list[str] | None = None) -> Iterator[Any]:
 
 def _old_batches(before: Any, schema: Any) -> Iterator[Any]:
     for batch in _read(before):
-        # Old columns keep their places, and new ones follow.
+        # Old columns keep their order, and new ones follow.
         arrays = [widened(array, field.type) for array, field in zip(batch.columns, schema, strict=False)]
         arrays += [pa.nulls(batch.num_rows, arrow) for arrow in schema.types[len(arrays) :]]
         yield pa.record_batch(arrays, schema=schema)

@@ -10,9 +10,9 @@ from typing import Any
 import pyarrow as pa
 
 from ...shared import values
+from ...shared.arrow import declared_type
 from ...shared.cells import BadValue, as_json, as_text
 
-TYPE_KEY = b"rowcall.type"
 NARROW_DIGITS, WIDE_DIGITS = 38, 76
 _INT64_DIGITS = 19
 _MODIFIER = re.compile(r" ?\((\d+)(?:, ?(-?\d+))?\)")
@@ -56,7 +56,7 @@ _TYPES = {name: Declared(name, kind, arrow, parse) for names, kind, arrow, parse
 
 @lru_cache(maxsize=1024)
 def by_name(name: str) -> Declared:
-    """A type that Parquet has no match for is kept as text."""
+    """The type for a Postgres type's name. One that Parquet has no match for is kept as text."""
     if name.endswith("[]"):
         return Declared(name, "jsonb", pa.string(), values.array)
     found = replace(_TYPES.get(" ".join(_MODIFIER.sub("", name).lower().split()), _TYPES["text"]), name=name)
@@ -69,8 +69,8 @@ def by_name(name: str) -> Declared:
 
 
 def by_field(field: Any) -> Declared | None:
-    """Takes only values that leave the column's old ones as they are. None where it has held only nulls."""
-    arrow, name = field.type, (field.metadata or {}).get(TYPE_KEY, b"").decode() or None
+    """The type of an old file's column, which takes only values that leave the old ones intact. None if all null."""
+    arrow, name = field.type, declared_type(field) or None
     if pa.types.is_null(arrow):
         return None
     if is_text(arrow):
@@ -79,8 +79,8 @@ def by_field(field: Any) -> Declared | None:
     if (is_decimal or arrow == pa.int64()) and by_name(name or "numeric").arrow is None:
         digits, scale = (arrow.precision - arrow.scale, arrow.scale) if is_decimal else (_INT64_DIGITS, 0)
         # Limits under which any values fit one decimal together, whichever workers write them.
-        places = max(scale, min(NARROW_DIGITS, WIDE_DIGITS - digits))
-        return Declared(name, "numeric", None, partial(_number_within, places, name is not None))
+        decimals = max(scale, min(NARROW_DIGITS, WIDE_DIGITS - digits))
+        return Declared(name, "numeric", None, partial(_number_within, decimals, name is not None))
     return Declared(name, "text", arrow, partial(_native, _parser_for(arrow)))
 
 
@@ -106,10 +106,10 @@ def _native(parse: Callable[[Any], Any], value: Any) -> Any:
     return parsed
 
 
-def _number_within(places: int, is_declared: bool, value: Any) -> int | Decimal:
+def _number_within(decimals: int, is_declared: bool, value: Any) -> int | Decimal:
     exact = values.number(value)
     if not is_declared and as_text(exact) != as_text(value):
         raise values.inexact()  # Such as the text "007".
-    fitted: Decimal = _native(partial(values.fixed_point, WIDE_DIGITS, places), exact)
+    fitted: Decimal = _native(partial(values.fixed_point, WIDE_DIGITS, decimals), exact)
     scale = -int(exact.as_tuple().exponent)
-    return int(exact) if scale <= 0 else exact if scale <= places else fitted
+    return int(exact) if scale <= 0 else exact if scale <= decimals else fitted

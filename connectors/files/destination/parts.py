@@ -1,4 +1,4 @@
-"""A part: one batch's rows and its sealed outcome, in one file."""
+"""Parts, each a staged file with one batch's rows and sealed outcome, and the Format that encodes and joins them."""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -43,7 +43,7 @@ class Part:
             raise damaged() from None
 
     def read(self) -> tuple[Header, bytes, bytes]:
-        """The header, the outcome and the payload."""
+        """Read and verify the part, and return its header, outcome and payload."""
         try:
             data = self.fs.cat_file(self.path)
             head, outcome, checksum = _SIZES.unpack_from(data)
@@ -56,7 +56,7 @@ class Part:
         return header, bytes(body[head : head + outcome]), bytes(body[head + outcome :])
 
 
-class Unreadable(Exception):
+class CannotAppend(Exception):
     """The existing file cannot be appended to. The text says why, and quotes none of it."""
 
 
@@ -65,7 +65,7 @@ class Format(Protocol):
         """Check that the file can be appended to, and return the notes that `encode` needs about it."""
 
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
-        """A part's columns and payload. Raises Unfit if, and only if, one of the rows would on its own."""
+        """Encode rows as a part's columns and payload. Raises Unfit if, and only if, some row would on its own."""
 
     def count(self, old: IO[bytes]) -> int: ...
 

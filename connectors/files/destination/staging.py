@@ -1,14 +1,17 @@
-"""A run's hidden folder beside the target.
+"""Staging: a run's hidden folder beside the target.
 
 .rowcall-<sync>/<generation>/run                  proves that a worker sees the folder that was prepared
                             /<slice>/...          parts, and their holders' notes
                             /publishers/<token>-  one for each draft, so that a later publisher can revoke it
+
+Nothing can stop a replaced lease holder from writing one more part. So each holder first leaves a note of whose
+batches it builds on, and how many. Only the chain of notes from the newest holder counts, and no late part is in it.
 """
 
 import posixpath
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from ....records.errors import LeaseLost, Unproven
@@ -19,31 +22,8 @@ from .storage import Draft, Storage
 
 _RUN = "run"
 _PUBLISHERS = "publishers"
+_PART = "{batch}-{token}.part"
 _NOTE = re.compile(r"(\d+)-follows-(\d+)-after-(\d+)")
-
-
-def part_name(batch: int, token: int) -> str:
-    return f"{batch}-{token}.part"
-
-
-def note_name(token: int, *, follows: int, after: int) -> str:
-    return f"{token}-follows-{follows}-after-{after}"
-
-
-class Lineage:
-    def __init__(self, names: Iterable[str]) -> None:
-        present = set(names)
-        notes = {int(note[1]): (int(note[2]), int(note[3])) for note in map(_NOTE.fullmatch, present) if note}
-        self.holder = token = max(notes, default=0)
-        last = notes[token][1] if notes else 0
-        while part_name(last + 1, token) in present:
-            last += 1
-        self.parts: list[str] = []
-        while token in notes:
-            follows, after = notes.pop(token)
-            self.parts += [part_name(batch, token) for batch in range(last, after, -1)]
-            token, last = follows, after
-        self.parts.reverse()
 
 
 class Staging:
@@ -52,8 +32,8 @@ class Staging:
         self._shown = location.shown
         self._storage = storage
         self._generation = context.generation
-        self._family = posixpath.join(posixpath.dirname(storage.target), f".rowcall-{context.staging_id}")
-        self._folder = f"{self._family}/{context.generation}"
+        self._root = posixpath.join(posixpath.dirname(storage.target), f".rowcall-{context.staging_id}")
+        self._folder = f"{self._root}/{context.generation}"
         self._slice = self._token = self._batches = 0
 
     def create(self, notes: bytes) -> None:
@@ -62,14 +42,14 @@ class Staging:
             self._storage.put(f"{self._folder}/{_RUN}", notes)
 
     def notes(self) -> bytes:
-        """What `create` was given."""
+        """The notes on the old file that `create` stored."""
         with self._expecting_the_folder():
             return bytes(self._fs.cat_file(f"{self._folder}/{_RUN}"))
 
     def drop(self, *, this_one_too: bool) -> None:
-        for name in self._names(self._family):
+        for name in self._names(self._root):
             if name.isdecimal() and int(name) < self._generation + this_one_too:
-                folder = f"{self._family}/{name}"
+                folder = f"{self._root}/{name}"
                 with suppress(FileNotFoundError):
                     self._fs.rm_file(f"{folder}/{_RUN}")  # First, so that late writers take their files back.
                 for publisher in self._publishers(folder):
@@ -78,26 +58,27 @@ class Staging:
                 self._storage.remove_folder(folder)
 
     def take_over(self, slice_number: int, token: int) -> bytes | None:
-        lineage = self._lineage(slice_number)
-        if lineage.holder > token:
+        """Become the slice's holder, and return the sealed outcome of its last staged batch."""
+        holder, parts = self._valid_parts(slice_number)
+        if holder > token:
             raise LeaseLost
-        self._slice, self._token, self._batches = slice_number, token, len(lineage.parts)
-        if lineage.holder < token:
-            self._put(f"{slice_number}/{note_name(token, follows=lineage.holder, after=self._batches)}", b"")
-        return self._part(slice_number, lineage.parts[-1]).read()[1] if lineage.parts else None
+        self._slice, self._token, self._batches = slice_number, token, len(parts)
+        if holder < token:
+            self._put(f"{slice_number}/{token}-follows-{holder}-after-{self._batches}", b"")
+        return parts[-1].read()[1] if parts else None
 
     def add(self, part: bytes) -> None:
-        self._put(f"{self._slice}/{part_name(self._batches + 1, self._token)}", part)
+        self._put(f"{self._slice}/{_PART.format(batch=self._batches + 1, token=self._token)}", part)
         self._batches += 1
 
     def parts(self) -> list[Part]:
-        """In source order."""
+        """Every part that counts, in source order."""
         slices = sorted(int(name) for name in self._names(self._folder) if name.isdecimal())
-        return [self._part(number, name) for number in slices for name in self._lineage(number).parts]
+        return [part for number in slices for part in self._valid_parts(number)[1]]
 
     @contextmanager
     def sole_draft(self, token: int) -> Iterator[Draft | None]:
-        """The one draft that can still be committed, or None where an earlier one has been.
+        """Start the one draft that can still be committed. Yields None if an earlier one already was.
 
         A publisher signs in before it looks for others. So of any two, the later revokes the earlier's draft, or the
         earlier sees the later and stops.
@@ -133,11 +114,21 @@ class Staging:
                 self._fs.rm_file(f"{self._folder}/{name}")
                 raise
 
-    def _lineage(self, slice_number: int) -> Lineage:
-        return Lineage(self._names(f"{self._folder}/{slice_number}"))
-
-    def _part(self, slice_number: int, name: str) -> Part:
-        return Part(self._fs, f"{self._folder}/{slice_number}/{name}")
+    def _valid_parts(self, slice_number: int) -> tuple[int, list[Part]]:
+        """The slice's newest holder and the parts that count, in order. The names in its folder tell both."""
+        folder = f"{self._folder}/{slice_number}"
+        present = set(self._names(folder))
+        notes = {int(note[1]): (int(note[2]), int(note[3])) for note in map(_NOTE.fullmatch, present) if note}
+        holder = token = max(notes, default=0)
+        last = notes[token][1] if notes else 0
+        while _PART.format(batch=last + 1, token=token) in present:
+            last += 1
+        names: list[str] = []
+        while token in notes:
+            follows, after = notes.pop(token)
+            names += [_PART.format(batch=batch, token=token) for batch in range(last, after, -1)]
+            token, last = follows, after
+        return holder, [Part(self._fs, f"{folder}/{name}") for name in reversed(names)]
 
     def _names(self, folder: str) -> list[str]:
         try:

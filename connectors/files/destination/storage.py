@@ -1,4 +1,4 @@
-"""The few steps that staging and publishing need from the place that holds the file."""
+"""Writing files atomically, on a disk or in S3: the few steps that staging and publishing need."""
 
 import io
 import os
@@ -13,13 +13,16 @@ from ....records.disk import sync_folder
 from ....records.errors import LeaseLost, PermanentError, TransientError
 from ...context import Context
 
+_PART_BYTES = 8 * 2**20  # S3 allows 10,000 parts.
+_MOST_DELETIONS = 1000
+_WRITER_PREFIX = "rowcall-"
+_MOST_WRITERS = 32  # S3 allows 2 KB of metadata.
+
 
 class Draft(Protocol):
     """The target's next content, out of sight. It is either committed or revoked, never both."""
 
-    @property
-    def handle(self) -> str:
-        """What another process needs to revoke it."""
+    handle: str  # What another process needs to revoke it.
 
     @property
     def file(self) -> IO[bytes]: ...
@@ -32,13 +35,12 @@ class Draft(Protocol):
 
 
 class Storage(Protocol):
-    """What is missing raises FileNotFoundError."""
+    """Holds the target file and its staging. A method raises FileNotFoundError for whatever is missing."""
 
-    @property
-    def target(self) -> str: ...
+    target: str
 
     def version(self) -> str:
-        """Changes whenever the target does, and is empty while there is none."""
+        """A text that changes whenever the target does, and is empty while there is none."""
 
     def make_folder(self, folder: str) -> None: ...
 
@@ -54,7 +56,7 @@ class Storage(Protocol):
         """See that a draft can never be committed. False if it is too late: this run has been published."""
 
 
-def changed_meanwhile() -> TransientError:
+def _changed_meanwhile() -> TransientError:
     return TransientError(
         "destination_unavailable",
         "The destination's file changed while rows were being appended to it. Stop whatever else writes to it.",
@@ -62,6 +64,8 @@ def changed_meanwhile() -> TransientError:
 
 
 class LocalStorage:
+    """A file on a disk. A draft is committed by one rename and revoked by another, so only one can succeed."""
+
     def __init__(self, path: str) -> None:
         self.target = os.path.realpath(path)  # A symbolic link stays one.
 
@@ -72,7 +76,7 @@ class LocalStorage:
         return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}" if found else ""
 
     def make_folder(self, folder: str) -> None:
-        """Those who may not read the target may not read its staged rows either."""
+        """Make a folder that is closed to those who may not read the target, since it will hold the same rows."""
         found, path = _status(self.target), Path(folder)
         closed = sum(0o7 << shift for shift in (0, 3) if found and not found.st_mode >> shift & 0o4)
         made = [each for each in (path, *path.parents) if not each.exists()]
@@ -128,7 +132,7 @@ class _LocalDraft:
 
     def commit(self, *, onto: str | None) -> None:
         if onto is not None and self._path.exists() and self._storage.version() != onto:
-            raise changed_meanwhile()
+            raise _changed_meanwhile()
         try:
             target = self._path.replace(self._storage.target)
         except FileNotFoundError:
@@ -148,20 +152,19 @@ def _sync(file: IO[bytes]) -> None:
     os.fsync(file.fileno())
 
 
-_PART_BYTES = 8 * 2**20  # S3 allows 10,000 parts.
-_MOST_DELETIONS = 1000
-_MARK = "rowcall-"
-_MOST_MARKS = 32  # S3 allows 2 KB of metadata.
-
-
 class S3Storage:
+    """An object in S3. A draft is a multipart upload, which is either completed or aborted.
+
+    An upload that has gone does not say which, so the object's metadata names the last run of each sync that wrote it.
+    """
+
     def __init__(self, fs: Any, path: str, context: Context) -> None:
         self._fs = fs
         self.target = path
         self._bucket, _, self._key = path.partition("/")
         if not self._key:
             raise PermanentError("bad_configuration", "The destination's `path` names a bucket, not a file in it.")
-        self._mark, self._generation = f"{_MARK}{context.staging_id}", str(context.generation)
+        self._writer, self._generation = f"{_WRITER_PREFIX}{context.staging_id}", str(context.generation)
 
     def call(self, method: str, **arguments: Any) -> Any:
         return self._fs.call_s3(method, Bucket=self._bucket, Key=self._key, **arguments)
@@ -170,7 +173,7 @@ class S3Storage:
         return str(self._head().get("ETag", ""))
 
     def make_folder(self, folder: str) -> None:
-        """S3 has no folders, and a bucket is never made."""
+        """Does nothing: S3 has no folders, and a bucket is never made."""
 
     def put(self, path: str, data: bytes) -> None:
         self._fs.pipe_file(path, data)
@@ -183,18 +186,18 @@ class S3Storage:
             self._fs.call_s3("delete_objects", Bucket=self._bucket, Delete=doomed)
 
     def start_draft(self, folder: str) -> "_S3Draft":
-        marks = sorted(self._marks().items(), key=lambda mark: mark[1].zfill(20))[-_MOST_MARKS:]
-        upload = self.call("create_multipart_upload", Metadata={**dict(marks), self._mark: self._generation})
+        writers = sorted(self._writers().items(), key=lambda writer: writer[1].zfill(20))[-_MOST_WRITERS:]
+        upload = self.call("create_multipart_upload", Metadata={**dict(writers), self._writer: self._generation})
         return _S3Draft(self, upload["UploadId"])
 
     def revoke(self, folder: str, handle: str) -> bool:
         with suppress(FileNotFoundError):
             self.call("abort_multipart_upload", UploadId=handle)
-        return self._marks().get(self._mark) != self._generation
+        return self._writers().get(self._writer) != self._generation
 
-    def _marks(self) -> dict[str, str]:
+    def _writers(self) -> dict[str, str]:
         metadata = self._head().get("Metadata", {})
-        return {name.lower(): value for name, value in metadata.items() if name.lower().startswith(_MARK)}
+        return {name.lower(): value for name, value in metadata.items() if name.lower().startswith(_WRITER_PREFIX)}
 
     def _head(self) -> Any:
         try:
@@ -239,7 +242,7 @@ class _S3Draft(io.RawIOBase):
 
     def _check_version(self, onto: str | None) -> None:
         if onto is not None and self._storage.version() != onto:
-            raise changed_meanwhile()
+            raise _changed_meanwhile()
 
     def _send(self) -> None:
         number, body = len(self._parts) + 1, bytes(memoryview(self._unsent)[:_PART_BYTES])

@@ -1,4 +1,4 @@
-"""The destination's face to the engine."""
+"""The `file` destination: stages each batch as a part, then joins the parts into the file in one atomic step."""
 
 import csv
 import gzip
@@ -20,10 +20,10 @@ from ...context import Context
 from ...shared.cells import Unfit
 from ...shared.copy_text import ABSENT, CopyCells, any_lacks_a_field
 from ..filesystems import locate, require_extra, translated_errors
-from ..settings import FileDestinationSettings, FormatName, check_scheme, extension_of, is_gzipped
+from ..settings import FileDestinationSettings, OutputFormat, check_scheme, extension_of, is_gzipped
 from .csv_format import Csv
 from .jsonl_format import JsonLines
-from .parts import Format, Header, Unreadable, damaged, packed
+from .parts import CannotAppend, Format, Header, damaged, packed
 from .staging import Staging
 from .storage import LocalStorage, S3Storage, Storage
 
@@ -51,7 +51,7 @@ class FileDestination:
 
     @staticmethod
     def takes_columns(settings: Mapping[str, Any]) -> bool:
-        """The text formats are written from values, which a source decodes sooner as whole rows."""
+        """True only for Parquet. The text formats need values, which a source decodes faster as whole rows."""
         return (settings.get("format") or extension_of(str(settings.get("path")))[1:]) == "parquet"
 
     def prepare(self) -> None:
@@ -118,13 +118,13 @@ class FileDestination:
             self._staging.drop(this_one_too=True)
 
     def close(self) -> None:
-        """Nothing stays open between calls."""
+        """Does nothing, since nothing stays open between calls."""
 
     @cached_property
     def _notes(self) -> bytes:
         return self._staging.notes()
 
-    def _format_named(self, name: FormatName, settings: FileDestinationSettings) -> Format:
+    def _format_named(self, name: OutputFormat, settings: FileDestinationSettings) -> Format:
         if name == "jsonl":
             return JsonLines()
         if name == "csv":
@@ -139,7 +139,7 @@ class FileDestination:
         try:
             with self._old_file() as old:
                 return self._format.count(old) if old else 0
-        except Unreadable:
+        except CannotAppend:
             return 1  # A damaged file may be replaced, though not by an empty one.
 
     @contextmanager
@@ -155,11 +155,11 @@ class FileDestination:
             try:
                 yield file
             except (EOFError, zlib.error, gzip.BadGzipFile):
-                raise Unreadable("it is not a whole gzip file") from None
+                raise CannotAppend("it is not a whole gzip file") from None
             except UnicodeDecodeError:
-                raise Unreadable("it is not UTF-8") from None
+                raise CannotAppend("it is not UTF-8") from None
             except csv.Error:
-                raise Unreadable("a quoted cell in it is not closed properly") from None
+                raise CannotAppend("a quoted cell in it is not closed properly") from None
 
     def _compressing(self, file: IO[bytes]) -> AbstractContextManager[IO[bytes]]:
         if not self._gzipped:
@@ -172,7 +172,7 @@ class FileDestination:
         try:
             with translated_errors("destination", shown):
                 yield
-        except Unreadable as error:
+        except CannotAppend as error:
             raise PermanentError(
                 "bad_file", f"Rows cannot be appended to {shown}: {error}. Mend or move it, then resume the run."
             ) from None

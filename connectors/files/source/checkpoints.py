@@ -1,10 +1,13 @@
-"""What a slice has left to read."""
+"""Checkpoints: the files, and segments of files, that a slice has left to read. Fields are stored by their order."""
 
+from collections.abc import Iterable
+from functools import reduce
 from hashlib import blake2b
+from operator import xor
 
 import msgspec
 
-from .locales import Evidence
+from ...shared.tabular.locales import Hints
 
 
 class File(msgspec.Struct, frozen=True, array_like=True):
@@ -13,45 +16,47 @@ class File(msgspec.Struct, frozen=True, array_like=True):
     modified: float
     version: str  # Differs once the file has been replaced.
 
-    @property
-    def digest(self) -> int:
-        return int.from_bytes(blake2b(msgspec.msgpack.encode(self), digest_size=7).digest())
+
+def digest_of(files: Iterable[File]) -> int:
+    """The exclusive or of the files' hashes, so that each file can be taken out as its turn comes."""
+    hashes = (blake2b(msgspec.msgpack.encode(file), digest_size=7).digest() for file in files)
+    return reduce(xor, map(int.from_bytes, hashes), 0)
 
 
-class Place(msgspec.Struct, frozen=True, array_like=True):
+class Position(msgspec.Struct, frozen=True, array_like=True):
     offset: int = 0  # In text, the bytes before it, as UTF-8. In Parquet and xlsx, the rows.
     line: int = 1
     items: int = 0  # In a JSON file, the values before it.
-    evidence: Evidence | None = None  # Set once the whole file has been searched for it.
+    hints: Hints | None = None  # Set once the whole file has been searched for them.
 
 
-class Part(msgspec.Struct, frozen=True, array_like=True):
+class Segment(msgspec.Struct, frozen=True, array_like=True):
     """A file from `start` to the offset `end`, or to its own end."""
 
     file: File
-    start: Place = Place()
+    start: Position = Position()
     end: int | None = None
     known: tuple[int, int] = (0, 0)  # How many rows, and bad rows, from `start` on an earlier run has read.
 
 
 class Unlisted(msgspec.Struct, frozen=True, array_like=True):
-    """More files than a checkpoint should name. A new listing finds them, and the digest proves them the same."""
+    """A range of files too long for a checkpoint to name. A new listing finds them; the digest proves them the same."""
 
     after: str
     last: str
     newest: float
-    digest: int  # The exclusive or of theirs, so that each can be taken out as its turn comes.
+    digest: int
 
     def covers(self, file: File) -> bool:
         return self.after < file.name <= self.last and file.modified <= self.newest
 
     def without(self, file: File) -> "Unlisted | None":
-        left = Unlisted(file.name, self.last, self.newest, self.digest ^ file.digest)
+        left = Unlisted(file.name, self.last, self.newest, self.digest ^ digest_of([file]))
         return None if file.name == self.last else left
 
 
 class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
-    parts: list[Part]
+    segments: list[Segment]
     unlisted: Unlisted | None = None
     bookmarks: dict[str, str] = {}  # In slices of their own, since they count only once every slice has succeeded.
 

@@ -4,12 +4,21 @@ import re
 from dataclasses import dataclass
 from itertools import islice
 
+from ....records.errors import bad_file
+from ....records.limits import MAX_ROW_BYTES
+from ...shared.tabular.header import (
+    SAMPLE_ROWS,
+    Header,
+    SampleRow,
+    UnclearLayout,
+    check_is_header,
+    header_index,
+    make_header,
+)
 from ..settings import parse_delimiter
-from .checkpoints import Place
+from .checkpoints import Position
 from .csv_records import Dialect, finished, is_blank
-from .faults import MAX_ROW_BYTES, UnclearLayout, bad_file
-from .header import SAMPLE_ROWS, Header, SampleRow, check_is_header, header_index, make_header
-from .scan import Job
+from .scan import Scan
 from .text import Lines
 
 _SEPARATORS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
@@ -23,7 +32,7 @@ _SAMPLE_BYTES = 2**18
 class Layout:
     dialect: Dialect
     header: Header
-    first_row: Place
+    first_row: Position
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,61 +50,61 @@ class _Guess:
         return self.fitting >= 0.5 or not self.below
 
 
-def find_layout(job: Job, lines: Lines) -> Layout | None:
-    """None where the file has no header, and so no rows."""
-    delimiter = parse_delimiter(job.settings.delimiter) if job.settings.delimiter else None
+def find_layout(scan: Scan, lines: Lines) -> Layout | None:
+    """Work out the dialect, the header and where the rows start. None for a file with no header, and so no rows."""
+    delimiter = parse_delimiter(scan.settings.delimiter) if scan.settings.delimiter else None
     if declared := _DECLARATION.fullmatch(b"".join(lines.peek(1, 0))):
         delimiter = delimiter or declared[1].decode()
         lines.advance(1)
-    while (left := (job.settings.skip_rows or 0) + 1 - lines.number) > 0 and (top := lines.peek(left, _SAMPLE_BYTES)):
+    while (left := (scan.settings.skip_rows or 0) + 1 - lines.number) > 0 and (top := lines.peek(left, _SAMPLE_BYTES)):
         lines.advance(len(top))
     while (top := lines.peek(1, 0)) and not top[0].strip(b" \t\r\n,;|"):
         lines.advance(1)
     sample = lines.peek(_SAMPLE_LINES, _SAMPLE_BYTES)
     if len(sample) < 10:
         sample = lines.peek(10, MAX_ROW_BYTES)
-    guess = _best_guess(job, sample, lines.number, delimiter)
+    guess = _best_guess(scan, sample, lines.number, delimiter)
     if guess is None:
         return None
     if guess.head.is_broken:
-        raise bad_file(job.name, f"has a stray quote in its header, on line {guess.head.line}. Check `delimiter`.")
-    header = make_header(job.name, guess.head.cells, [row.cells for row in guess.below])
+        raise bad_file(scan.name, f"has a stray quote in its header, on line {guess.head.line}. Check `delimiter`.")
+    header = make_header(scan.name, guess.head.cells, [row.cells for row in guess.below])
     if len(header.names) == 1 and not delimiter:
-        _check_one_column(job, guess)
-    if job.settings.skip_rows is None:
-        check_is_header(job.name, guess.head, guess.below)
+        _check_one_column(scan, guess)
+    if scan.settings.skip_rows is None:
+        check_is_header(scan.name, guess.head, guess.below)
     lines.advance(guess.head.next_line - lines.number)
     spaced = guess.head.is_prose and all(row.is_prose for row in guess.below[:1])
-    return Layout(Dialect(guess.delimiter, spaced), header, lines.place)
+    return Layout(Dialect(guess.delimiter, spaced), header, lines.position)
 
 
-def _best_guess(job: Job, sample: list[bytes], first_line: int, delimiter: str | None) -> _Guess | None:
+def _best_guess(scan: Scan, sample: list[bytes], first_line: int, delimiter: str | None) -> _Guess | None:
     guesses, doubts = [], []
     for candidate in delimiter or _SEPARATORS:
         if rows := _sample_rows(sample, first_line, candidate):
             try:
-                index = header_index(job.name, rows) if job.settings.skip_rows is None else 0
+                index = header_index(scan.name, rows) if scan.settings.skip_rows is None else 0
                 guesses.append(_Guess(candidate, rows[index], rows[index + 1 :]))
             except UnclearLayout as doubt:
                 doubts.append(doubt)
     tables = [guess for guess in guesses if len(guess.head.cells) > 1]
     if likely := [guess for guess in tables if guess.is_likely]:
-        return _one_of(job, likely)
+        return _one_of(scan, likely)
     if doubts:
         raise doubts[0]
     if delimiter or not guesses:
         return guesses[0] if guesses else None
     if not tables:
-        return next((guess for guess in guesses if guess.delimiter == "\t" and job.format == "tsv"), guesses[0])
-    best = _one_of(job, tables)
+        return next((guess for guess in guesses if guess.delimiter == "\t" and scan.format == "tsv"), guesses[0])
+    best = _one_of(scan, tables)
     if all(len(row.cells) == 1 for row in best.below):
         raise UnclearLayout(
-            job.name, f"its header holds {_SEPARATORS[best.delimiter]}, and its rows do not. Set `delimiter`."
+            scan.name, f"its header holds {_SEPARATORS[best.delimiter]}, and its rows do not. Set `delimiter`."
         )
     return best
 
 
-def _one_of(job: Job, guesses: list[_Guess]) -> _Guess:
+def _one_of(scan: Scan, guesses: list[_Guess]) -> _Guess:
     def strength(guess: _Guess) -> tuple[bool, ...]:
         # One reading's header is a row or a title to the other. As a row it would have to fit.
         is_a_row = any(row.line == guess.head.line and other.head.fits(row) for other in guesses for row in other.below)
@@ -105,25 +114,25 @@ def _one_of(job: Job, guesses: list[_Guess]) -> _Guess:
     best, *rivals = sorted((g for g in guesses if strength(g) == strongest), key=lambda guess: -guess.fitting)
     if rivals and not (best.fitting == 1 > rivals[0].fitting):
         either = f"{_SEPARATORS[best.delimiter]} or {_SEPARATORS[rivals[0].delimiter]}"
-        raise UnclearLayout(job.name, f"its separator may be {either}. Set `delimiter`.")
+        raise UnclearLayout(scan.name, f"its separator may be {either}. Set `delimiter`.")
     return best
 
 
-def _check_one_column(job: Job, guess: _Guess) -> None:
+def _check_one_column(scan: Scan, guess: _Guess) -> None:
     name, cells = guess.head.cells[0], [row.cells[0] for row in guess.below]
     if not cells:
         return
-    for mark in [*_RARE_SEPARATORS, *_SEPARATORS]:
-        count = name.rstrip(":").count(mark)
-        if count and all(cell.count(mark) >= count for cell in cells):
+    for separator in [*_RARE_SEPARATORS, *_SEPARATORS]:
+        count = name.rstrip(":").count(separator)
+        if count and all(cell.count(separator) >= count for cell in cells):
             # A spreadsheet that opened the file with another separator saves each line as one quoted cell.
-            advice = "Remove the quotes around its lines, or set" if mark in _SEPARATORS else "Set"
+            advice = "Remove the quotes around its lines, or set" if separator in _SEPARATORS else "Set"
             raise UnclearLayout(
-                job.name, f"it may have one column, or several with {mark!r} between. {advice} `delimiter`."
+                scan.name, f"it may have one column, or several with {separator!r} between. {advice} `delimiter`."
             )
     words = len(name.split())
     if words > 2 and all(len(cell.split()) == words for cell in cells):
-        raise UnclearLayout(job.name, "it may have one column, or several with spaces between. Set `delimiter`.")
+        raise UnclearLayout(scan.name, "it may have one column, or several with spaces between. Set `delimiter`.")
 
 
 def _sample_rows(sample: list[bytes], first_line: int, delimiter: str) -> list[SampleRow]:

@@ -1,4 +1,4 @@
-"""Cutting lines into CSV records. A quote that is never properly closed costs its own line, and no other."""
+"""Cutting lines into CSV records. A quote that is never properly closed spoils only its own line."""
 
 import csv
 import io
@@ -10,9 +10,9 @@ from itertools import accumulate, islice, pairwise, repeat
 from typing import Any
 
 from ....records.columns import TextRows
+from ....records.limits import MAX_ROW_BYTES
 from ...shared.copy_text import ESCAPES, NULL
-from .columns import PlainRows
-from .faults import MAX_ROW_BYTES
+from ...shared.tabular.columns import PlainRows
 
 Cell = str | None
 
@@ -25,7 +25,7 @@ _BUT_QUOTES_AND_LINE_ENDS = bytes(set(range(256)) - set(b'"\r\n'))
 _QUOTE_WITHIN_A_CELL = re.compile(r'"(?:[^"\0]|(?<=[^"\0]"))')
 _BLANK_LINE = re.compile(rb"\n(?:[ \t]|\\[Nt])*+\n")
 _BUT_TABS_AND_LINE_ENDS = bytes(set(range(256)) - set(b"\t\n"))
-_LONE_MARK = re.compile(f"{_QUOTED_EMPTY}(?<=\0.)(?=\0)")
+_LONE_QUOTED_EMPTY = re.compile(f"{_QUOTED_EMPTY}(?<=\0.)(?=\0)")
 _LEADING_SPACES = re.compile(r"\0 +")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
@@ -34,27 +34,27 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    spaced: bool = False  # A space follows each separator, and is not part of the cell.
+    spaced: bool = False  # A space follows each separator, and is not segment of the cell.
 
     def regular_columns(
-        self, lines: list[bytes], width: int, whole: PlainRows | None = None
+        self, lines: list[bytes], width: int, plain: PlainRows | None = None
     ) -> tuple[list[list[Cell]] | TextRows, int] | None:
-        """The quick way: finished cells, and how many of the lines they fill. A last row that is still open is left.
+        """The fast path: finished cells by column, and how many lines they fill. An unfinished last row is left.
 
         None unless `records` would find nothing in those lines but rows of `width` cells, none of them blank.
-        `whole` is offered the rows as COPY's lines first. Those that it takes are never cut into cells.
+        `plain` is offered the rows as COPY's lines first. Those that it takes are never cut into cells.
         """
         data = b"".join(lines)
         if b"\0" in data or (self.spaced and self.delimiter == " "):
             return None
-        marks = _quotes_and_line_ends(data) if b'"' in data else b""
-        if marks.count(b'"') % 2:
+        quotes = _quotes_and_line_ends(data) if b'"' in data else b""
+        if quotes.count(b'"') % 2:
             lines = _before_open_row(lines)
             data = b"".join(lines)
-        text, rows = self._separated(self._marked(data)) if lines else ("", 0)
-        if not rows or (len(lines) > rows + 1 and self._any_swallows_rows(lines, marks, width)):
+        text, rows = self._separated(self._decoded(data)) if lines else ("", 0)
+        if not rows or (len(lines) > rows + 1 and self._any_swallows_rows(lines, quotes, width)):
             return None
-        found = (whole and _whole_lines(text, rows, width, whole)) or _columns(text, rows, width)
+        found = (plain and _whole_lines(text, rows, width, plain)) or _columns(text, rows, width)
         return (found, len(lines)) if found else None
 
     def _separated(self, text: str) -> tuple[str, int]:
@@ -81,9 +81,9 @@ class Dialect:
             outside = "".join(pieces)
         return outside, rows
 
-    def _any_swallows_rows(self, lines: list[bytes], marks: bytes, width: int) -> bool:
-        """With the right number of cells, only a row of three lines or more can."""
-        if b"\n\n" not in b'"'.join(marks.replace(b'""', b"").split(b'"')[1::2]):
+    def _any_swallows_rows(self, lines: list[bytes], quotes: bytes, width: int) -> bool:
+        """Whether `_swallows_rows` holds for any row. All have `width` cells, so it takes three lines or more."""
+        if b"\n\n" not in b'"'.join(quotes.replace(b'""', b"").split(b'"')[1::2]):
             return False
         rows = (lines[start:end] for start, end in pairwise([0, *row_ends(lines)]) if end > start + 2)
         return any(self._swallows_rows(list(map(bytes.decode, row)), width, width) for row in rows)
@@ -113,8 +113,8 @@ class Dialect:
             yield start, start + 1, None
             start += 1
 
-    def settled(self, lines: bytes) -> int:
-        """How far these whole lines can be followed, up to any quoted cell that does not close properly in them."""
+    def closed_length(self, lines: bytes) -> int:
+        """How many bytes of these whole lines come before the first quoted cell that does not close properly."""
         if self.spaced or not self.delimiter.isascii():
             return (lines + b'"').index(b'"')
         match = self._closed_cells.match(lines)
@@ -127,9 +127,9 @@ class Dialect:
         return re.compile(rf'(?:[^"]++|{quoted}|{within_a_cell})*+'.encode())
 
     def _texts(self, data: bytes) -> list[str]:
-        return list(io.StringIO(self._marked(data), newline=""))
+        return list(io.StringIO(self._decoded(data), newline=""))
 
-    def _marked(self, data: bytes) -> str:
+    def _decoded(self, data: bytes) -> str:
         text = data.decode()
         return self._quoted_empty.sub(_QUOTED_EMPTY, text) if '"' in text else text
 
@@ -157,25 +157,25 @@ def _columns(text: str, rows: int, width: int) -> list[list[Cell]] | None:
     cells, stride = text.split("\0"), width + 1
     if len(cells) != rows * stride + 2 or cells[stride::stride].count("\n") != rows:
         return None
-    columns = [cells[place:-1:stride] for place in range(1, stride)]
+    columns = [cells[index:-1:stride] for index in range(1, stride)]
     if _has_blank_row(columns):
         return None
     return list(map(finished if _QUOTED_EMPTY in text else _with_nulls, columns))
 
 
-def _whole_lines(text: str, rows: int, width: int, whole: PlainRows) -> TextRows | None:
-    """Most files that are not plain show it in their first row, so that is tried alone."""
+def _whole_lines(text: str, rows: int, width: int, plain: PlainRows) -> TextRows | None:
+    """The rows as COPY's lines, if `plain` takes them. The first is tried alone, since most refusals show there."""
     first_row = text[: text.index(_ROW_END) + len(_ROW_END)]
-    return whole(_copy_lines(text, rows, width), rows) if whole(_copy_lines(first_row, 1, width), 1) else None
+    return plain(_copy_lines(text, rows, width), rows) if plain(_copy_lines(first_row, 1, width), 1) else None
 
 
 def _copy_lines(text: str, rows: int, width: int) -> bytes:
-    """The rows that `_columns` would give, or none."""
+    """The rows that `_columns` would give, as COPY's lines. Empty if they cannot be written so."""
     for character, escape in ESCAPES:
         text = text.replace(character, escape)
     # Neighbours share a NUL, so one pass finds only every other one.
     text = text.replace("\0\0", f"\0{NULL}\0").replace("\0\0", f"\0{NULL}\0")
-    if _QUOTED_EMPTY in text and _QUOTED_EMPTY in (text := _LONE_MARK.sub("", text)):
+    if _QUOTED_EMPTY in text and _QUOTED_EMPTY in (text := _LONE_QUOTED_EMPTY.sub("", text)):
         return b""
     data = text.encode().replace(b"\0", b"\t").replace(b"\t\\n\t", b"\n")[1:]
     is_even = data.translate(None, _BUT_TABS_AND_LINE_ENDS) == (b"\t" * (width - 1) + b"\n") * rows
@@ -189,13 +189,13 @@ def row_ends(lines: list[bytes]) -> Iterator[int]:
 
 
 def _quotes_and_line_ends(data: bytes) -> bytes:
-    """Nothing else is kept, and each line end is an LF."""
+    """Strip all but the quotes and line ends, and make each line end an LF."""
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     return data.translate(_CR_AS_LF, _BUT_QUOTES_AND_LINE_ENDS)
 
 
 def _before_open_row(lines: list[bytes]) -> list[bytes]:
-    """The lines hold an odd number of quotes."""
+    """Drop the last row, which is unfinished: the lines hold an odd number of quotes."""
     return lines[: next(index for index in reversed(range(len(lines))) if lines[index].count(b'"') % 2)]
 
 
@@ -210,7 +210,7 @@ def _with_nulls(cells: list[Any]) -> list[Cell]:
 
 
 def finished(cells: list[str]) -> list[Cell]:
-    """An empty cell is null, and "" is empty text."""
+    """Give cells their final values: an empty cell is null, and "" is empty text."""
     if _QUOTED_EMPTY in "".join(cells):
         # Inside a longer quoted cell, the two quotes were an escaped one.
         return ["" if cell == _QUOTED_EMPTY else cell.replace(_QUOTED_EMPTY, '"') or None for cell in cells]
@@ -218,5 +218,5 @@ def finished(cells: list[str]) -> list[Cell]:
 
 
 def is_blank(cells: list[str]) -> bool:
-    """A lone "" is how a one-column file writes empty text."""
+    """Whether a record holds nothing. A lone "" does not count: a one-column file writes empty text so."""
     return not "".join(cells).strip(_BLANKS) and cells != [_QUOTED_EMPTY]

@@ -1,20 +1,13 @@
-"""Which format a file has, and which module reads it."""
+"""Telling a file's format, and choosing the reader for it."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import PurePosixPath
-from typing import Any
-
-import msgspec
 
 from ....records.errors import PermanentError
-from ....records.poison import Unreadable, row_from_cells
-from ....records.rows import Row, parse_json
 from ..filesystems import require_extra
-from ..settings import Format
+from ..settings import Format, extension_of
 from . import csv_reader, json_reader
-from .columns import converted_row
-from .scan import Job, Piece, Recipe
+from .scan import Piece, Scan
+from .text import wrong_encoding
 
 _BY_EXTENSION: dict[str, Format] = {
     ".csv": "csv",
@@ -34,8 +27,8 @@ _BY_EXTENSION: dict[str, Format] = {
 
 
 def format_of(name: str, stated: Format | None) -> Format:
-    """Raises where this worker cannot read it."""
-    found = stated or _BY_EXTENSION.get(PurePosixPath(name.lower().removesuffix(".gz")).suffix)
+    """The stated format, or else the one that the file's name shows. Raises if this worker cannot read it."""
+    found = stated or _BY_EXTENSION.get(extension_of(name))
     if found is None:
         raise PermanentError(
             "bad_file",
@@ -47,51 +40,17 @@ def format_of(name: str, stated: Format | None) -> Format:
     return found
 
 
-def pieces(job: Job) -> Iterator[Piece]:
-    match job.format:
-        case "csv" | "tsv":
-            return csv_reader.read(job)
-        case "jsonl" | "envelopes":
-            return json_reader.read_lines(job)
-        case "json":
-            return json_reader.read_values(job)
-        case "parquet":
-            from . import parquet
+def read(scan: Scan) -> Iterator[Piece]:
+    try:
+        if scan.format == "parquet":
+            from . import parquet  # On demand, since pyarrow and openpyxl are optional.
 
-            return parquet.read(job)
-        case "xlsx":
+            yield from parquet.read(scan)
+        elif scan.format == "xlsx":
             from . import xlsx
 
-            return xlsx.read(job)
-
-
-def reread(body: bytes, reading: bytes) -> Row:
-    recipe = msgspec.json.decode(reading, type=Recipe)
-    try:
-        body = _text(body, recipe.encoding).removeprefix("\ufeff").encode()
-    except UnicodeError:
-        raise Unreadable("malformed", f"It is not text in the `encoding` of its file, {recipe.encoding}.") from None
-    if recipe.header is None or recipe.typing is None:
-        return json_reader.parser(recipe)(body)
-    cells = _sheet_cells(body) if recipe.format == "xlsx" else csv_reader.cells_in(body, recipe)
-    if not cells:
-        return row_from_cells(recipe.header.names, cells)
-    return converted_row(recipe.typing, recipe.header.names, recipe.header.named_cells(cells))
-
-
-def _text(body: bytes, encoding: str) -> str:
-    """A correction that was typed as text comes as UTF-8, whatever its file was saved in."""
-    if b"\0" not in body and b"\x1b" not in body:  # UTF-16 and ISO 2022 would pass for UTF-8.
-        with suppress(UnicodeDecodeError):
-            return body.decode()
-    return body.decode(encoding)
-
-
-def _sheet_cells(body: bytes) -> list[Any]:
-    try:
-        cells = parse_json(body)
-    except (ValueError, RecursionError):
-        cells = None
-    if not isinstance(cells, list):
-        raise Unreadable("malformed", "It is not a JSON array of the row's cells.")
-    return cells
+            yield from xlsx.read(scan)
+        else:
+            yield from csv_reader.read(scan) if scan.format in ("csv", "tsv") else json_reader.read(scan)
+    except UnicodeDecodeError:
+        raise wrong_encoding(scan.name, scan.settings.encoding) from None

@@ -12,10 +12,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, cast
 
-from ....records.errors import PermanentError, SyncError
+from ....records.errors import PermanentError, SyncError, Unproven, bad_file
 from ..filesystems import Location, translated_errors
+from ..settings import is_gzipped
 from .checkpoints import File
-from .faults import bad_file, changed
 
 _UP_TO_A_WILDCARD = re.compile(r"[^*?[]*")
 _COARSE_CLOCK_SECONDS = 60  # A file's time may be rounded, and come from another machine.
@@ -24,12 +24,8 @@ _MODIFIED_KEYS = ("mtime", "LastModified", "last_modified")
 _VERSION_KEYS = ("ino", "ETag", "etag", "generation")
 
 
-def is_gzip(name: str) -> bool:
-    return name.lower().endswith(".gz")
-
-
-class Shelf:
-    """Names are relative to the project, or else to the pattern's fixed directory, so they hold no address."""
+class FileSet:
+    """The files of one `path`. Names are relative to the project or the pattern's folder, so they hold no address."""
 
     def __init__(self, location: Location, project_directory: str) -> None:
         self._location = location
@@ -42,8 +38,8 @@ class Shelf:
         self._is_web_address = "://" in self._root
         self._literal_name = self._pattern.partition("?")[0] if self._is_web_address else self._pattern
 
-    def files(self) -> list[File]:
-        """In the order of their names. Brackets stand for themselves wherever that finds something."""
+    def listing(self) -> list[File]:
+        """List the files by name. Brackets in the pattern are taken literally first, and then as wildcards."""
         with translated_errors("source", self._location.shown):
             if literal := self._look_up(self._literal_name):
                 return [literal]
@@ -62,7 +58,7 @@ class Shelf:
         )
 
     def stamp(self, file: File) -> str | None:
-        """Differs after any change to the file. None where a change could leave it the same."""
+        """A text that differs after any change to the file, or None where a change could leave it the same."""
         changed_at = file.modified
         if self.is_local:
             # Unlike the time of modification, this one cannot be set back.
@@ -78,16 +74,17 @@ class Shelf:
             now = self._look_up(file.name)
         if now != file:
             how = "vanished" if now is None else "was replaced" if now.version != file.version else "changed"
-            raise changed(file.name, how)
+            advice = "Wait until nothing writes to it, then resume the run to read it anew."
+            raise Unproven("source_changed", f"The file {file.name} {how} during the run. {advice}")
 
     @contextmanager
     def open(self, file: File) -> Iterator[IO[bytes]]:
-        """Its bytes, unzipped. Leaving without an error proves that they were those of the file as it was listed."""
+        """Open the file, unzipped. Raises, on entry or on exit, if it is no longer as it was listed."""
         self.check_unchanged(file)
         try:
             with translated_errors("source", file.name), _gzip_errors(file), ExitStack() as stack:
                 stream = stack.enter_context(self._location.fs.open(self._path(file.name), "rb"))
-                if is_gzip(file.name):
+                if is_gzipped(file.name):
                     if not file.size:
                         raise EOFError
                     stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))

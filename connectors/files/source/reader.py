@@ -1,9 +1,8 @@
-"""The source's face to the engine."""
+"""The `file` source: plans slices over the files that `path` names, and reads each slice as chunks."""
 
 from collections import deque
 from collections.abc import Generator
-from functools import cached_property, lru_cache, partial, reduce
-from operator import xor
+from functools import cached_property, lru_cache, partial
 
 import msgspec
 
@@ -11,13 +10,14 @@ from ....records.errors import Unproven
 from ....records.rows import Row
 from ....records.sources import Chunk
 from ...context import Context
+from ...shared.tabular.rereading import reread
 from ..filesystems import locate
-from ..settings import FileSourceSettings
-from . import formats, planning
-from .changes import Changes, find_changes
-from .checkpoints import Checkpoint, File, Part, Place, Unlisted
-from .listing import Shelf, is_gzip
-from .scan import Job
+from ..settings import FileSourceSettings, is_gzipped
+from . import csv_reader, formats, planning
+from .changes import find_changes
+from .checkpoints import Checkpoint, File, Position, Segment, Unlisted, digest_of
+from .listing import FileSet
+from .scan import Scan
 from .text import is_utf8
 
 _ROWS_A_COMPARISON = 5000
@@ -30,83 +30,84 @@ class FileSource:
         self._column_types = lru_cache(maxsize=16)(context.column_types)
 
     @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf(locate(self._settings, self._context, "source"), self._context.sync.directory)
+    def _files(self) -> FileSet:
+        return FileSet(locate(self._settings, self._context, "source"), self._context.sync.directory)
 
     def plan(self, lanes: int) -> list[bytes]:
-        files = self._shelf.files()
+        files = self._files.listing()
         incremental = self._context.sync.incremental
         saved = self._context.bookmarks() if incremental and not incremental.field else None
         if not (files or saved):
-            raise self._shelf.nothing_found()
+            raise self._files.nothing_found()
         for file in files:
             formats.format_of(file.name, self._settings.format)
         if saved is None:
-            changes = Changes([Part(file) for file in files])
+            segments, bookmarks = [Segment(file) for file in files], dict[str, str]()
         else:
-            job_for = partial(self._job, max_rows=_ROWS_A_COMPARISON)
-            changes = find_changes(self._shelf, files, saved, job_for, appends=not self._context.sync.mode.upserts)
-        if self._context.keeps_order or not changes.parts:
-            slices = [planning.one_slice(changes.parts, files)]
+            scan_for, appends = partial(self._scan, max_rows=_ROWS_A_COMPARISON), not self._context.sync.mode.upserts
+            segments, bookmarks = find_changes(self._files, files, saved, scan_for, appends=appends)
+        if self._context.keeps_order or not segments:
+            slices = [planning.one_slice(segments, files)]
         else:
-            slices = list(planning.slices(changes.parts, lanes, self._places_to_cut))
-        return list(map(bytes, [*slices, *planning.bookmark_slices(changes.bookmarks)]))
+            slices = list(planning.slices(segments, lanes, self._split_points))
+        return list(map(bytes, [*slices, *planning.bookmark_slices(bookmarks)]))
 
     def read(self, checkpoint: bytes, chunk_rows: int) -> Generator[Chunk, None, None]:
         start = msgspec.msgpack.decode(checkpoint, type=Checkpoint)
-        parts, unlisted = start.parts, start.unlisted
+        segments, unlisted = start.segments, start.unlisted
         later = self._find_again(unlisted) if unlisted else deque()
-        if not parts:
+        if not segments:
             yield Chunk(rows=[], size=0, checkpoint=bytes(Checkpoint([])), done=True, bookmarks=start.bookmarks)
-        while parts:
-            part, *parts = parts
-            job = self._job(part, chunk_rows)
-            known = part.known
-            for piece in formats.pieces(job):
-                if self._shelf.is_local:
-                    self._shelf.check_unchanged(part.file)  # Before its rows can go where they cannot be taken back.
+        while segments:
+            segment, *segments = segments
+            scan = self._scan(segment, chunk_rows)
+            known = segment.known
+            for piece in formats.read(scan):
+                if self._files.is_local:  # Checked before its rows go where they cannot be taken back.
+                    self._files.check_unchanged(segment.file)
                 rows, poison = piece.rows[known[0] :] if known[0] else piece.rows, piece.poison[known[1] :]
                 known = max(0, known[0] - len(piece.rows)), max(0, known[1] - len(piece.poison))
+                left = Segment(segment.file, piece.after, segment.end, known)
                 yield Chunk(
                     rows=rows,
                     poison=poison,
                     size=piece.size,
                     types=piece.types,
-                    checkpoint=bytes(Checkpoint([Part(part.file, piece.after, part.end, known), *parts], unlisted)),
+                    checkpoint=bytes(Checkpoint([left, *segments], unlisted)),
                     done=False,
-                    slow_to_resume=bool(unlisted) or self._is_slow_to_resume(job),
+                    slow_to_resume=bool(unlisted) or self._is_slow_to_resume(scan),
                 )
-            if unlisted and not parts:
-                parts, unlisted = [Part(later[0])], unlisted.without(later.popleft())
-            rest = bytes(Checkpoint(parts, unlisted))
-            yield Chunk(rows=[], size=0, checkpoint=rest, done=not parts, slow_to_resume=bool(unlisted))
+            if unlisted and not segments:
+                segments, unlisted = [Segment(later[0])], unlisted.without(later.popleft())
+            rest = bytes(Checkpoint(segments, unlisted))
+            yield Chunk(rows=[], size=0, checkpoint=rest, done=not segments, slow_to_resume=bool(unlisted))
 
     def reread(self, body: bytes, reading: bytes) -> Row:
-        return formats.reread(body, reading)
+        return reread(body, reading, csv_reader.cells_in)
 
     def close(self) -> None:
-        """`read` owns what it opens."""
+        """Does nothing, since `read` closes what it opens."""
 
-    def _job(self, part: Part, max_rows: int) -> Job:
-        return Job(
-            part=part,
-            format=formats.format_of(part.file.name, self._settings.format),
+    def _scan(self, segment: Segment, max_rows: int) -> Scan:
+        return Scan(
+            segment=segment,
+            format=formats.format_of(segment.file.name, self._settings.format),
             settings=self._settings,
             max_rows=max_rows,
-            open=partial(self._shelf.open, part.file),
+            open=partial(self._files.open, segment.file),
             column_types=self._column_types,
             takes_columns=self._context.takes_columns,
         )
 
-    def _places_to_cut(self, file: File, parts: int) -> list[Place]:
-        return planning.places_to_cut(self._job(Part(file), 1), parts, is_local=self._shelf.is_local)
+    def _split_points(self, file: File, count: int) -> list[Position]:
+        return planning.split_points(self._scan(Segment(file), 1), count, is_local=self._files.is_local)
 
-    def _is_slow_to_resume(self, job: Job) -> bool:
-        return is_gzip(job.name) or job.format == "xlsx" or not is_utf8(self._settings.encoding)
+    def _is_slow_to_resume(self, scan: Scan) -> bool:
+        return is_gzipped(scan.name) or scan.format == "xlsx" or not is_utf8(self._settings.encoding)
 
     def _find_again(self, unlisted: Unlisted) -> deque[File]:
-        files = deque(filter(unlisted.covers, self._shelf.files()))
-        if reduce(xor, (file.digest for file in files), 0) != unlisted.digest:
+        files = deque(filter(unlisted.covers, self._files.listing()))
+        if digest_of(files) != unlisted.digest:
             raise Unproven(
                 "source_changed",
                 f"One of the files after {unlisted.after}, up to {unlisted.last}, changed or vanished during the run. "

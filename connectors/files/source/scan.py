@@ -1,39 +1,21 @@
-"""What the reader of each format is given, and what it gives back."""
+"""What each format's reader is given (a Scan) and what it yields (Pieces, which become the source's chunks)."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import IO
 
-import msgspec
-
 from ....records.poison import Poison, Unreadable
 from ....records.rows import Row
 from ..settings import FileSourceSettings, Format
-from .checkpoints import Part, Place
-from .columns import Typing
-from .header import Header
+from .checkpoints import Position, Segment
 
 PIECE_BYTES = 2**20
 
 
-class Recipe(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Kept with each dead letter, so that its corrected body is read as its file was."""
-
-    format: Format
-    encoding: str = "utf-8"
-    delimiter: str = ","
-    spaced: bool = False
-    header: Header | None = None
-    typing: Typing | None = None
-
-    def __bytes__(self) -> bytes:
-        return msgspec.json.encode(self)
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Job:
-    part: Part
+class Scan:
+    segment: Segment
     format: Format
     settings: FileSourceSettings
     max_rows: int
@@ -43,7 +25,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        return self.part.file.name
+        return self.segment.file.name
 
     def poison(self, fault: Unreadable, line: int, body: bytes, reading: bytes, **more: int) -> Poison:
         return fault.at({"file": self.name, "line": line, **more}, body, reading)
@@ -53,6 +35,6 @@ class Job:
 class Piece:
     rows: Sequence[Row]
     size: int
-    after: Place
+    after: Position
     poison: Sequence[Poison] = ()
     types: Mapping[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""From a table's cells to rows, a column at a time. CSV and xlsx share this."""
+"""Turning blocks of a table's cells into rows, a column at a time. CSV and xlsx share this."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -11,15 +11,12 @@ from ....records.columns import Columns, TextRows
 from ....records.errors import PermanentError
 from ....records.poison import Unreadable
 from ....records.rows import Row
-from .checkpoints import Place
-from .columns import Converter, Typing, kind_of
-from .faults import AmbiguousValue
-from .header import Header
-from .locales import Evidence
-from .scan import Job, Piece, Recipe
-
-CELLS_A_BLOCK = 100_000
-BYTES_A_CELL = 16  # An empty cell takes memory too.
+from ...shared.tabular.columns import BYTES_A_CELL, CELLS_A_BLOCK, Converter, Typing, kind_of
+from ...shared.tabular.header import Header
+from ...shared.tabular.locales import AmbiguousValue, Hints
+from ...shared.tabular.rereading import ReadOptions
+from .checkpoints import Position
+from .scan import Piece, Scan
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,45 +27,46 @@ class Block:
     faults: dict[int, Unreadable]  # By line.
     body: Callable[[int], bytes]  # Of the row or fault that starts on a line.
     size: int
-    after: Place
+    after: Position
 
 
-def rows_a_block(job: Job, header: Header) -> int:
-    return max(1, min(job.max_rows, CELLS_A_BLOCK // header.max_width))
+def rows_a_block(scan: Scan, header: Header) -> int:
+    return max(1, min(scan.max_rows, CELLS_A_BLOCK // header.max_width))
 
 
-def typing_of(job: Job, header: Header) -> Typing:
+def typing_of(scan: Scan, header: Header) -> Typing:
     return Typing(
-        kinds={name: kind_of(type_name) for name, type_name in job.column_types(header.names).items()},
-        decimal=job.settings.decimal,
-        thousands=job.settings.thousands,
-        date_format=job.settings.date_format,
-        evidence=job.part.start.evidence,
+        kinds={name: kind_of(type_name) for name, type_name in scan.column_types(header.names).items()},
+        decimal=scan.settings.decimal,
+        thousands=scan.settings.thousands,
+        date_format=scan.settings.date_format,
+        hints=scan.segment.start.hints,
     )
 
 
 def pieces(
-    job: Job, recipe: Recipe, blocks: Iterator[Block], whole_file: Callable[[], Generator[Block, None, None]]
+    scan: Scan, options: ReadOptions, blocks: Iterator[Block], whole_file: Callable[[], Generator[Block, None, None]]
 ) -> Iterator[Piece]:
-    assert recipe.header
-    names = recipe.header.names
+    """Convert each block. `whole_file` reads the table again from its start, to search it for hints."""
+    assert options.header
+    names = options.header.names
 
-    def search() -> Evidence:
-        found = Evidence.NONE
+    def search() -> Hints:
+        found = Hints.NONE
         with closing(whole_file()) as everything:
             for block in everything:
                 assert not isinstance(block.columns, TextRows)
-                found = converter.evidence_in(dict(zip(names, block.columns, strict=False)), found)
+                found = converter.hints_in(dict(zip(names, block.columns, strict=False)), found)
         return found
 
-    typing = typing_of(job, recipe.header)
+    typing = typing_of(scan, options.header)
     converter = Converter(typing, search)
     for block in blocks:
         if isinstance(block.columns, TextRows):
-            yield Piece(rows=block.columns, size=block.size, after=replace(block.after, evidence=typing.evidence))
+            yield Piece(rows=block.columns, size=block.size, after=replace(block.after, hints=typing.hints))
             continue
         columns = {
-            name: _converted(job, converter, name, cells, block)
+            name: _converted(scan, converter, name, cells, block)
             for name, cells in zip(names, block.columns, strict=False)
         }
         rows: Sequence[Row] = Columns(columns, len(block.columns[0]) if columns else 0)
@@ -79,20 +77,19 @@ def pieces(
             cells = (pair for column in json_columns for pair in zip(lines, column, strict=True))
             faults = faults | {line: cell for line, cell in cells if isinstance(cell, Unreadable)}
             rows = [row for line, row in zip(lines, rows, strict=True) if line not in faults]
-        reading = bytes(replace(recipe, typing=converter.for_rereading())) if faults else b""
+        reading = bytes(replace(options, typing=converter.for_rereading())) if faults else b""
         yield Piece(
-            rows=rows if job.takes_columns else list(rows),
-            poison=[job.poison(faults[line], line, block.body(line), reading) for line in sorted(faults)],
+            rows=rows if scan.takes_columns else list(rows),
+            poison=[scan.poison(faults[line], line, block.body(line), reading) for line in sorted(faults)],
             size=block.size + BYTES_A_CELL * len(rows) * len(names) + len(reading) * len(faults),
-            after=replace(block.after, evidence=typing.evidence),
+            after=replace(block.after, hints=typing.hints),
         )
 
 
-def _converted(job: Job, converter: Converter, name: str, cells: Sequence[Any], block: Block) -> list[Any]:
+def _converted(scan: Scan, converter: Converter, name: str, cells: Sequence[Any], block: Block) -> list[Any]:
     try:
         return converter.column(name, cells)
     except AmbiguousValue as doubt:
         line = list(block.lines)[[str(cell).strip() for cell in cells].index(doubt.value)]
-        raise PermanentError(
-            "ambiguous_value", f"On line {line} of the file {job.name}, {doubt.in_column(name)}"
-        ) from None
+        where = f"On line {line} of the file {scan.name}, the value {doubt.value!r} of the column {name!r}"
+        raise PermanentError("ambiguous_value", f"{where} {doubt}") from None

@@ -1,4 +1,4 @@
-"""A text file as blocks of UTF-8, whatever it was saved in, and as lines that know where they stand."""
+"""Reading a text file of any encoding as blocks of UTF-8, and as lines with their positions."""
 
 import codecs
 import io
@@ -7,11 +7,25 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import IO
 
-from .checkpoints import Place
-from .faults import MAX_ROW_BYTES, bad_file, too_long, wrong_encoding
+from ....records.errors import Unproven, bad_file
+from ....records.limits import MAX_ROW_BYTES, MB
+from .checkpoints import Position
 
 BLOCK_BYTES = 2**18
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UTF16_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def wrong_encoding(name: str, encoding: str) -> Unproven:
+    shown = "UTF-8" if encoding == "utf-8" else encoding
+    return bad_file(name, f"is not {shown} text. Set `encoding` to the one it was saved in, such as cp1252 or utf-16.")
+
+
+def too_long(name: str, line: int) -> Unproven:
+    return Unproven(
+        "limit_exceeded",
+        f"Line {line} of the file {name} starts a row of over {MAX_ROW_BYTES // MB} MB, which is the limit. "
+        "Check the file's `format`, or split the row.",
+    )
 
 
 def is_utf8(encoding: str) -> bool:
@@ -23,19 +37,19 @@ def count_line_ends(data: bytes) -> int:
 
 
 def as_saved(data: bytes, encoding: str) -> bytes:
-    """The bytes that the file holds for this UTF-8, less any line end."""
+    """Encode UTF-8 back into the file's own encoding, less any line end."""
     data = data.removesuffix(b"\n").removesuffix(b"\r")
     return data if is_utf8(encoding) else data.decode().encode(encoding).removeprefix("".encode(encoding))
 
 
 def blocks(stream: IO[bytes], name: str, encoding: str, offset: int) -> Iterator[bytes]:
-    """From `offset` on. None is empty, and none ends between the two halves of a CRLF."""
+    """Yield the text from `offset` on, as UTF-8. No block is empty, or ends between the two halves of a CRLF."""
     held = b""
     for block in _read(stream, offset) if is_utf8(encoding) else _transcoded(stream, name, encoding, offset):
         if not offset and block.startswith(b"\x1f\x8b"):
             raise bad_file(name, "is compressed with gzip. End its name with .gz, or unpack it.")
-        # UTF-16 with no mark is often valid UTF-8, with a NUL beside each letter.
-        if not offset and (block.startswith(_WIDE_MARKS) or b"\0" in block[:4]):
+        # UTF-16 with no byte order mark is often valid UTF-8, with a NUL beside each letter.
+        if not offset and (block.startswith(_UTF16_BOMS) or b"\0" in block[:4]):
             raise wrong_encoding(name, encoding)
         offset += len(block)
         block, held = (held + block[:-1], b"\r") if block.endswith(b"\r") else (held + block, b"")
@@ -54,12 +68,12 @@ def _read(stream: IO[bytes], offset: int) -> Iterator[bytes]:
 
 def _transcoded(stream: IO[bytes], name: str, encoding: str, offset: int) -> Iterator[bytes]:
     text = io.TextIOWrapper(stream, encoding, newline="")
-    misread_mark = codecs.BOM_UTF8.decode(encoding, "replace").encode()
+    misread_bom = codecs.BOM_UTF8.decode(encoding, "replace").encode()
     try:
         while block := text.read(BLOCK_BYTES).encode():
-            if misread_mark and block.startswith(misread_mark):
+            if misread_bom and block.startswith(misread_bom):
                 raise bad_file(name, f"is marked as UTF-8, and is not {encoding}. Read it without `encoding`.")
-            misread_mark = b""
+            misread_bom = b""
             if offset < len(block):
                 yield block[offset:]
             offset = max(0, offset - len(block))
@@ -68,9 +82,9 @@ def _transcoded(stream: IO[bytes], name: str, encoding: str, offset: int) -> Ite
 
 
 class Lines:
-    """Lines keep their ends: LF, CRLF or CR. They can be looked at before they are passed."""
+    """A file's lines, each with its LF, CRLF or CR. `peek` looks ahead, and `advance` moves the position."""
 
-    def __init__(self, stream: IO[bytes], name: str, encoding: str, start: Place, end: int | None = None) -> None:
+    def __init__(self, stream: IO[bytes], name: str, encoding: str, start: Position, end: int | None = None) -> None:
         self.name = name
         self._blocks = blocks(stream, name, encoding, start.offset)
         self._offset, self.number = start.offset, start.line
@@ -80,8 +94,8 @@ class Lines:
         self._unfinished = b""
 
     @property
-    def place(self) -> Place:
-        return Place(self._offset, self.number)
+    def position(self) -> Position:
+        return Position(self._offset, self.number)
 
     def peek(self, count: int, max_bytes: int) -> list[bytes]:
         """The next lines, as many as fit both limits, but one at least while any is left."""

@@ -15,16 +15,20 @@ import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.styles.numbers import is_datetime
 
-from ....records.errors import PermanentError
+from ....records.errors import PermanentError, bad_file
 from ....records.poison import Unreadable
 from ....records.rows import to_json
-from .checkpoints import Place
-from .faults import bad_file
-from .header import SAMPLE_ROWS, Header, SampleRow, check_is_header, header_index, make_header
-from .scan import PIECE_BYTES, Job, Piece, Recipe
+from ...shared.tabular.header import (
+    SAMPLE_ROWS,
+    Header,
+    SheetRow,
+    padded,
+    sheet_header,
+)
+from ...shared.tabular.rereading import ReadOptions
+from .checkpoints import Position
+from .scan import PIECE_BYTES, Piece, Scan
 from .tables import Block, pieces, rows_a_block
-
-SheetRow = tuple[int, list[Any]]
 
 _SPREADSHEET_DIGITS = 15
 _ZERO_PADDED = re.compile("00+")
@@ -36,39 +40,27 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError,
 warnings.filterwarnings("ignore", module="openpyxl")
 
 
-def read(job: Job) -> Iterator[Piece]:
+def read(scan: Scan) -> Iterator[Piece]:
+    skip_rows = scan.settings.skip_rows
     # Opening a workbook parses all its shared text, so one opening serves for the header and the rows.
-    with closing(sheet_rows(job, (job.settings.skip_rows or 0) + 1)) as rows:
-        yield from _pieces(job, rows)
+    with closing(_sheet_rows(scan, (skip_rows or 0) + 1)) as rows:
+        if not (top := list(islice(rows, SAMPLE_ROWS))):
+            return
+        header, index = sheet_header(scan.name, top, search=skip_rows is None)
+        first_row = top[index][0] + 1
+        start = max(first_row, scan.segment.start.line)
+        blocks = _blocks(scan, header, ((line, cells) for line, cells in chain(top, rows) if line >= start))
+        options = ReadOptions(format="xlsx", header=header)
+        yield from pieces(scan, options, blocks, lambda: _blocks(scan, header, _sheet_rows(scan, first_row)))
 
 
-def _pieces(job: Job, rows: Iterator[SheetRow]) -> Iterator[Piece]:
-    skip_rows = job.settings.skip_rows
-    top = list(islice(rows, SAMPLE_ROWS))
-    if not top:
-        return
-    width = max(len(cells) for _, cells in top)
-    sample = [
-        SampleRow(line=line, next_line=line + 1, cells=[_as_name(cell) for cell in _padded(cells, width)])
-        for line, cells in top
-    ]
-    head, *below = sample[header_index(job.name, sample) if skip_rows is None else 0 :]
-    if skip_rows is None:
-        check_is_header(job.name, head, below)
-    header = make_header(job.name, head.cells, [row.cells for row in below])
-    first_line = max(head.next_line, job.part.start.line)
-    blocks = _blocks(job, header, ((line, cells) for line, cells in chain(top, rows) if line >= first_line))
-    recipe = Recipe(format="xlsx", header=header)
-    yield from pieces(job, recipe, blocks, lambda: _blocks(job, header, sheet_rows(job, head.next_line)))
-
-
-def _blocks(job: Job, header: Header, rows: Iterable[SheetRow]) -> Generator[Block, None, None]:
+def _blocks(scan: Scan, header: Header, rows: Iterable[SheetRow]) -> Generator[Block, None, None]:
     gathered: dict[int, list[Any]] = {}
     size = 0
     for line, cells in rows:
         gathered[line] = cells
         size += sum(len(cell) for cell in cells if isinstance(cell, str))
-        if len(gathered) >= rows_a_block(job, header) or size >= PIECE_BYTES:
+        if len(gathered) >= rows_a_block(scan, header) or size >= PIECE_BYTES:
             yield _block(header, gathered, size)
             gathered, size = {}, 0
     if gathered:
@@ -79,30 +71,22 @@ def _block(header: Header, gathered: dict[int, list[Any]], size: int) -> Block:
     rows, faults = {}, {}
     for line, cells in gathered.items():
         try:
-            rows[line] = header.named_cells(_padded(cells, header.width))
+            rows[line] = header.named_cells(padded(cells, header.width))
         except Unreadable as fault:
             faults[line] = fault
     return Block(
         columns=list(zip(*rows.values(), strict=True)),
         lines=list(rows),
         faults=faults,
-        body=lambda line: to_json(_padded(gathered[line], header.width)).encode(),
+        body=lambda line: to_json(padded(gathered[line], header.width)).encode(),
         size=size,
-        after=Place(max(gathered), max(gathered) + 1),
+        after=Position(max(gathered), max(gathered) + 1),
     )
 
 
-def _padded(cells: list[Any], width: int) -> list[Any]:
-    return cells + [None] * (width - len(cells))
-
-
-def _as_name(cell: Any) -> str:
-    return "" if cell is None else str(cell).strip()
-
-
-def sheet_rows(job: Job, first_line: int) -> Generator[SheetRow, None, None]:
-    """Each row that is not blank, with its number and without its trailing empty cells."""
-    with _sheet(job, formulas=False) as sheet, ExitStack() as stack:
+def _sheet_rows(scan: Scan, first_line: int) -> Generator[SheetRow, None, None]:
+    """Yield each row that is not blank, with its number and without its trailing empty cells."""
+    with _sheet(scan, formulas=False) as sheet, ExitStack() as stack:
         formula_rows: Iterator[tuple[int, Any]] | None = None
         for line, row in enumerate(sheet.iter_rows(min_row=first_line), first_line):
             # A formula with no saved result looks like an empty cell, until the sheet is read a second way.
@@ -111,9 +95,9 @@ def sheet_rows(job: Job, first_line: int) -> Generator[SheetRow, None, None]:
             ]:
                 if formula_rows is None:
                     formula_rows = enumerate(
-                        stack.enter_context(_sheet(job, formulas=True)).iter_rows(min_row=line), line
+                        stack.enter_context(_sheet(scan, formulas=True)).iter_rows(min_row=line), line
                     )
-                _check_not_formulas(job, gaps, next(cells for number, cells in formula_rows if number == line))
+                _check_not_formulas(scan, gaps, next(cells for number, cells in formula_rows if number == line))
             values = list(map(_value, row))
             while values and (values[-1] is None or not str(values[-1]).strip()):
                 values.pop()
@@ -121,11 +105,11 @@ def sheet_rows(job: Job, first_line: int) -> Generator[SheetRow, None, None]:
                 yield line, values
 
 
-def _check_not_formulas(job: Job, gaps: list[Any], formula_row: Any) -> None:
+def _check_not_formulas(scan: Scan, gaps: list[Any], formula_row: Any) -> None:
     for cell in gaps:
         if formula_row[cell.column - 1].data_type == "f":
             raise bad_file(
-                job.name,
+                scan.name,
                 f"has a formula with no saved result in the cell {cell.coordinate}. "
                 "Open it in a spreadsheet program and save it, so that its formulas are worked out.",
             )
@@ -153,21 +137,21 @@ def _value(cell: Any) -> Any:
 
 
 @contextmanager
-def _sheet(job: Job, *, formulas: bool) -> Iterator[Any]:
-    with job.open() as stream:
+def _sheet(scan: Scan, *, formulas: bool) -> Iterator[Any]:
+    with scan.open() as stream:
         try:
             with closing(openpyxl.load_workbook(stream, read_only=True, data_only=not formulas)) as book:
                 for sheet in book.worksheets:
                     sheet.reset_dimensions()  # Some programs understate them, which would end the read early.
-                yield _chosen(job, book.worksheets)
+                yield _chosen(scan, book.worksheets)
         except _DAMAGE:
             raise bad_file(
-                job.name, "is cut short, damaged, locked with a password or not xlsx. Save it again as xlsx."
+                scan.name, "is cut short, damaged, locked with a password or not xlsx. Save it again as xlsx."
             ) from None
 
 
-def _chosen(job: Job, sheets: list[Any]) -> Any:
-    wanted = job.settings.sheet
+def _chosen(scan: Scan, sheets: list[Any]) -> Any:
+    wanted = scan.settings.sheet
     if wanted:
         found = [sheet for sheet in sheets if sheet.title == wanted]
         found = found or [sheet for sheet in sheets if sheet.title.strip().casefold() == wanted.strip().casefold()]
@@ -179,5 +163,5 @@ def _chosen(job: Job, sheets: list[Any]) -> Any:
     if len(found) != 1:
         what = f"no sheet named {wanted!r}" if wanted else "several sheets with cells in them"
         names = ", ".join(repr(sheet.title) for sheet in sheets[:20])
-        raise PermanentError("bad_file", f"The file {job.name} has {what}. Set `sheet` to one of {names}.")
+        raise PermanentError("bad_file", f"The file {scan.name} has {what}. Set `sheet` to one of {names}.")
     return found[0]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from functools import partial
 
+from ...shared.values import FLOAT_DIGITS
 from ..settings import MAX_NAME_BYTES
 from .column_types import ColumnType
 
@@ -74,7 +75,7 @@ def plain_form(column_type: ColumnType) -> str | None:
     if name == "numeric" and _scale(modifier) >= 0:
         return rf"-?\d++(?:\.\d{{0,{_scale(modifier)}}}+)?+"
     if name in ("float4", "float8"):
-        return rf"-?[\d.]{{1,{6 if name == 'float4' else 15}}}+"  # The digits that such a float always keeps.
+        return rf"-?[\d.]{{1,{FLOAT_DIGITS[32 if name == 'float4' else 64]}}}+"
     if name in ("varchar", "bpchar"):
         return rf"[^\0\t\n]{{0,{modifier - _MODIFIER_HEADER}}}+"
     if name == "date":

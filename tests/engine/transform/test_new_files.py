@@ -115,7 +115,7 @@ def test_a_long_ordered_list_leaves_out_old_files_without_opening_them(project, 
     monkeypatch.setattr(listing, "_COARSE_CLOCK_SECONDS", -60)
     follow(project, "upsert")
     saved, opened, compare = {}, [], changes._compare_lines
-    monkeypatch.setattr(changes, "_compare_lines", lambda job, old: opened.append(job.name) or compare(job, old))
+    monkeypatch.setattr(changes, "_compare_lines", lambda scan, old: opened.append(scan.name) or compare(scan, old))
     for numbers in ([2, 4], [1, 3, 5, 6, 7]):
         for number in numbers:
             (folder / f"{number}.csv").write_text(f"id\n{number}\n")

@@ -15,7 +15,6 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 from rowcall.config import references, schedules, units
-from rowcall.connectors.files.source import locales
 from rowcall.connectors.graphql import settings
 from rowcall.connectors.http import links
 from rowcall.connectors.odata import query as odata
@@ -23,6 +22,7 @@ from rowcall.connectors.queue.base import row_from_body
 from rowcall.connectors.salesforce import soql
 from rowcall.connectors.shared import queries
 from rowcall.connectors.shared.http import templates, waits
+from rowcall.connectors.shared.tabular import locales
 from rowcall.connectors.singer.messages import Stream
 from rowcall.records import poison, redaction
 from rowcall.records.columns import decoded
@@ -185,7 +185,7 @@ def csv_file(text):
 @target([*".,' ()+-\0", "\u2212", "000", ",00", "1"], "1.234,5", "(1,23,456.70)", "1e5")
 def written_number(text):
     found = locales.number_readings(text)
-    locales.evidence_in_text([text])
+    locales.hints_in_text([text])
     if quick := locales.plain_numbers([text], ".", is_trusted=True):
         assert decoded(quick) == [found["."]]
 

@@ -178,7 +178,7 @@ def random_table(chance, alphabet):
 def test_any_table_is_read_exactly_however_it_is_cut_or_interrupted(folder, monkeypatch, seed):
     chance = random.Random(seed)
     monkeypatch.setattr(text, "BLOCK_BYTES", chance.choice([5, 17, 64, 4096]))
-    monkeypatch.setattr(planning, "MIN_PART_BYTES", 50)
+    monkeypatch.setattr(planning, "MIN_SEGMENT_BYTES", 50)
     one_line = ["x", "é", "😀", " ", ",", ";", "\t", "|", '"', "\u2028", "\x0b"]
     content, rows, bad_lines = random_table(chance, chance.choice([["x", "é"], one_line, [*one_line, "\n", "\r\n"]]))
     name, data = chance.choice([("t.csv", content)] * 3 + [("t.CSV.GZ", gzip.compress(content.encode()))])
@@ -189,7 +189,7 @@ def test_any_table_is_read_exactly_however_it_is_cut_or_interrupted(folder, monk
 
 def test_a_large_file_is_split_only_before_its_first_stray_quote(folder, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(planning, "MIN_PART_BYTES", 50)
+    monkeypatch.setattr(planning, "MIN_SEGMENT_BYTES", 50)
     rows = '1,"x, y"\n' * 200
     folder.write("simple.csv", "a,b\n" + rows)
     folder.write("tall.csv", 'a,b\n1,"x\ny"\n' + rows)

@@ -24,7 +24,7 @@ def random_value(chance, depth=0):
 def test_any_values_are_read_exactly_however_the_file_is_cut_or_interrupted(folder, monkeypatch, name, seed):
     chance = random.Random(seed)
     monkeypatch.setattr(text, "BLOCK_BYTES", chance.choice([5, 17, 4096]))
-    monkeypatch.setattr(planning, "MIN_PART_BYTES", 50)
+    monkeypatch.setattr(planning, "MIN_SEGMENT_BYTES", 50)
     values = [{"v": random_value(chance)} if chance.random() < 0.8 else 10**number for number in range(40)]
     lines = [json.dumps(value, ensure_ascii=chance.random() < 0.5) for value in values]
     end = chance.choice(["\n", "\r\n", "\r"])

@@ -61,7 +61,7 @@ def test_a_text_column_marked_with_a_type_is_read_as_that_type(folder):
 @pytest.mark.parametrize("group_rows", [1, 23, 50, 200])
 @pytest.mark.parametrize(("lanes", "chunk_rows"), [(3, 10), (4, 10), (4, 500)])
 def test_a_large_file_is_split_and_resumes_anywhere_in_a_row_group(folder, monkeypatch, group_rows, lanes, chunk_rows):
-    monkeypatch.setattr(planning, "MIN_PART_BYTES", 50)
+    monkeypatch.setattr(planning, "MIN_SEGMENT_BYTES", 50)
     pq.write_table(pa.table({"id": range(200)}), folder.directory / "t.parquet", row_group_size=group_rows)
     assert len(folder.source("t.parquet").plan(lanes)) == lanes
     for crashing in (True, False):

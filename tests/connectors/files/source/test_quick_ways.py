@@ -6,14 +6,13 @@ from typing import get_args
 
 import pytest
 
-from rowcall.connectors.files.source import locales
-from rowcall.connectors.files.source.columns import Converter, Kind, Typing, plain_rows
 from rowcall.connectors.files.source.csv_records import Dialect, finished, is_blank
-from rowcall.connectors.files.source.faults import AmbiguousValue
-from rowcall.connectors.files.source.locales import Evidence
 from rowcall.connectors.postgres.destination.column_types import ColumnType
 from rowcall.connectors.postgres.destination.encoding import Encoder
 from rowcall.connectors.postgres.destination.layout import Column, Layout
+from rowcall.connectors.shared.tabular import locales
+from rowcall.connectors.shared.tabular.columns import Converter, Kind, Typing, plain_rows
+from rowcall.connectors.shared.tabular.locales import AmbiguousValue, Hints
 from rowcall.records.columns import Columns, TextRows, decoded, extended
 from rowcall.records.errors import PermanentError
 from rowcall.records.outcome import Batch
@@ -88,18 +87,18 @@ def some_numbers(random):
 
 def converted(cells, **typing):
     try:
-        return Converter(Typing(**typing), lambda: typing["evidence"]).column("n", list(cells))
+        return Converter(Typing(**typing), lambda: typing["hints"]).column("n", list(cells))
     except AmbiguousValue as doubt:
         return [str(doubt)]
 
 
 def test_plain_numbers_are_the_careful_ones(monkeypatch):
     random = Random(3)
-    shown = [Evidence.NONE, Evidence.DECIMAL_POINT, Evidence.DECIMAL_COMMA, Evidence.COMMA_IN_TEXT]
+    shown = [Hints.NONE, Hints.DECIMAL_POINT, Hints.DECIMAL_COMMA, Hints.COMMA_IN_TEXT]
     for _ in range(5000):
-        cells, marks = some_numbers(random), random.choice([{}, {}, {"decimal": "."}, {"decimal": ","}])
-        evidence = random.choice(shown) | random.choice(shown)
-        typing = {"kinds": {"n": random.choice(["whole", "number"])}, "evidence": evidence, **marks}
+        cells, given = some_numbers(random), random.choice([{}, {}, {"decimal": "."}, {"decimal": ","}])
+        hints = random.choice(shown) | random.choice(shown)
+        typing = {"kinds": {"n": random.choice(["whole", "number"])}, "hints": hints, **given}
         quick = decoded(converted(cells, **typing))
         with monkeypatch.context() as patch:
             patch.setattr(locales, "plain_numbers", lambda *_, **__: None)
@@ -124,8 +123,8 @@ def test_typed_cells_stay_whole_lines_only_where_converting_would_change_nothing
     random, taken = Random(5), set()
     for _ in range(10_000):
         kind, cell = random.choice(get_args(Kind)), random.choice([*NUMBERS, *ODD_NUMBERS, *others])
-        marks = random.choice([{}, {"decimal": ","}, {"decimal": "."}, {"thousands": "."}, {"date_format": "%Y-%d-%m"}])
-        typing = {"kinds": {"n": kind}, "evidence": random.choice([Evidence.NONE, Evidence.DECIMAL_COMMA]), **marks}
+        given = random.choice([{}, {"decimal": ","}, {"decimal": "."}, {"thousands": "."}, {"date_format": "%Y-%d-%m"}])
+        typing = {"kinds": {"n": kind}, "hints": random.choice([Hints.NONE, Hints.DECIMAL_COMMA]), **given}
         line = "x;" + ("" if cell is None else f'"{cell}"')
         found = Dialect(";").regular_columns([line.encode()], 2, plain_rows(Typing(**typing), ["x", "n"]))
         if found and isinstance(found[0], TextRows) and cell:
@@ -144,7 +143,7 @@ def test_numbers_as_text_are_sent_or_refused_as_their_values_are():
     targets += [Column(name="n", kind=kind) for kind in ("numeric", "text", "jsonb")]
     random, forms = Random(4), set()
     for _ in range(3000):
-        halves = [converted(some_numbers(random), kinds={"n": "number"}, evidence=Evidence.DECIMAL_POINT) for _ in "ab"]
+        halves = [converted(some_numbers(random), kinds={"n": "number"}, hints=Hints.DECIMAL_POINT) for _ in "ab"]
         plain = [{"n": value} for half in halves for value in decoded(half)]
         rows = extended(*(Columns({"n": half}, len(half)) for half in halves))[1:]
         forms.add(getattr(rows.columns["n"], "type", None))

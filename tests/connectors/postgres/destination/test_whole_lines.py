@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pytest
 
-from rowcall.connectors.files.source.parquet_columns import as_cells
+from rowcall.connectors.files.source.parquet import as_cells
 from rowcall.connectors.postgres.destination.encoding import Encoder
 from rowcall.connectors.shared.copy_text import CopyCells
 from rowcall.connectors.shared.json_columns import ColumnsDecoder

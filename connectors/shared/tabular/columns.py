@@ -1,4 +1,4 @@
-"""Typed columns: their text becomes numbers, booleans, JSON, and dates that can be read only one way."""
+"""Converting the text of typed columns into numbers, booleans, JSON and unambiguous dates."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,13 +10,15 @@ import msgspec
 from ....records.columns import TextRows, Undecoded, decoded, types_in
 from ....records.poison import Unreadable
 from ....records.rows import parse_input
-from ...shared.copy_text import FALSE_WORDS, NULL, TRUE_WORDS, CopyCells, all_match
+from ..copy_text import FALSE_WORDS, NULL, TRUE_WORDS, CopyCells, all_match
 from . import locales
-from .faults import AmbiguousValue
-from .locales import Evidence
+from .locales import AmbiguousValue, Hints
 
 Kind = Literal["text", "array", "whole", "number", "date", "boolean", "json", "other"]
+PlainRows = Callable[[bytes, int], TextRows | None]  # Given lines of COPY's text, and their number.
 
+CELLS_A_BLOCK = 100_000
+BYTES_A_CELL = 16  # An empty cell takes memory too.
 _KINDS: dict[Kind, str] = {
     "array": r".*(\]| array)",
     "text": r"text|citext|name|bpchar|(var)?char(acter)?( varying)?",
@@ -29,6 +31,7 @@ _KINDS: dict[Kind, str] = {
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0"), False
 )
+_PLAIN_TYPES: dict[Kind, str] = {"whole": "bigint", "number": "numeric", "boolean": "boolean"}
 
 
 def kind_of(type_name: str) -> Kind:
@@ -43,11 +46,11 @@ class Typing(msgspec.Struct, kw_only=True, omit_defaults=True):
     decimal: str | None = None
     thousands: str | None = None
     date_format: str | None = None
-    evidence: Evidence | None = None  # None until a value with two readings has sent someone to look.
+    hints: Hints | None = msgspec.field(default=None, name="evidence")  # None until the file has been searched.
 
     @property
-    def decimal_mark(self) -> str | None:
-        """Where the settings decide it."""
+    def decimal_separator(self) -> str | None:
+        """The decimal separator, where the settings decide it."""
         return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
 
     @property
@@ -56,16 +59,18 @@ class Typing(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Converter:
-    """`search` goes through the whole file for evidence. It is called once at most, and only on need."""
+    """Converts one file's columns. `search` reads the whole file for hints, once at most, when a value needs them."""
 
-    def __init__(self, typing: Typing, search: Callable[[], Evidence]) -> None:
+    def __init__(self, typing: Typing, search: Callable[[], Hints]) -> None:
         self.typing = typing
         self._search = search
-        self._decimal = typing.decimal_mark
+        self._decimal = typing.decimal_separator
 
     def column(self, name: str, cells: Sequence[Any]) -> list[Any]:
-        """What is simply wrong stays as it is, for the destination to refuse. Text that is no JSON becomes an
-        Unreadable, since a JSON column would take it as a string. Raises AmbiguousValue for the first such cell."""
+        """Convert a column's cells, or raise AmbiguousValue. A wrong value stays, for the destination to refuse.
+
+        Invalid JSON becomes an Unreadable instead, since a JSON column would accept it as a string.
+        """
         kind = self.typing.kinds.get(name, "text")
         cells = cells if isinstance(cells, list) else list(cells)
         if kind == "text":
@@ -89,38 +94,38 @@ class Converter:
             return list(map(converted.get, cells))
         return [converted[cell] if cell.__class__ is str else cell for cell in cells]
 
-    def evidence_in(self, columns: Mapping[str, Sequence[Any]], found: Evidence) -> Evidence:
-        """`found`, and what these cells add to it."""
+    def hints_in(self, columns: Mapping[str, Sequence[Any]], found: Hints) -> Hints:
+        """Add the hints in these cells to those already `found`."""
         for name, cells in columns.items():
             kind, texts = self.typing.kinds.get(name), [cell for cell in cells if cell.__class__ is str]
             if kind in ("whole", "number"):
                 # Plain numbers can show nothing but a decimal point.
-                if Evidence.DECIMAL_POINT not in found or locales.plain_numbers(texts, ".", is_trusted=True) is None:
-                    found |= locales.evidence_in_numbers(set(map(str.strip, texts)))
-                    found |= locales.evidence_in_text(texts)
+                if Hints.DECIMAL_POINT not in found or locales.plain_numbers(texts, ".", is_trusted=True) is None:
+                    found |= locales.hints_in_numbers(set(map(str.strip, texts)))
+                    found |= locales.hints_in_text(texts)
             elif kind == "date" and not locales.all_iso(texts):
-                found |= locales.evidence_in_dates(set(map(str.strip, texts)))
+                found |= locales.hints_in_dates(set(map(str.strip, texts)))
             elif kind is None:
-                found |= locales.evidence_in_text(texts)
+                found |= locales.hints_in_text(texts)
         return found
 
     def for_rereading(self) -> Typing:
-        """A corrected row may hold a value with two readings, when its file is no longer there to search."""
+        """The typing to store with a dead letter. Hints are found now, since the file may be gone by its correction."""
         kinds = set(self.typing.kinds.values())
         if ("date" in kinds and not self.typing.date_format) or (kinds & {"whole", "number"} and not self._decimal):
-            self._evidence()
+            self._hints()
         return self.typing
 
-    def _evidence(self) -> Evidence:
-        if self.typing.evidence is None:
-            self.typing.evidence = self._search()
-        return self.typing.evidence
+    def _hints(self) -> Hints:
+        if self.typing.hints is None:
+            self.typing.hints = self._search()
+        return self.typing.hints
 
     def _plain_numbers(self, texts: list[str], *, is_whole: bool) -> list[Any] | None:
-        trusted, known = self._decimal, self.typing.evidence
+        trusted, known = self._decimal, self.typing.hints
         if not trusted and known is not None:
-            trusted = "." if locales.points_are_decimal(known, is_whole=is_whole) else locales.shown_mark(known)
-        found = (locales.plain_numbers(texts, mark, is_trusted=mark == trusted) for mark in self._decimal or ".,")
+            trusted = "." if locales.points_are_decimal(known, is_whole=is_whole) else locales.shown_separator(known)
+        found = (locales.plain_numbers(texts, each, is_trusted=each == trusted) for each in self._decimal or ".,")
         return next(filter(None, found), None)
 
     def _value(self, name: str, kind: Kind, text: str) -> Any:
@@ -144,7 +149,7 @@ class Converter:
         if self._decimal:
             return found.get(self._decimal, text)
         if len(set(found.values())) > 1:
-            return found[locales.decimal_mark(text, self._evidence(), is_whole=is_whole)]
+            return found[locales.decimal_separator(text, self._hints(), is_whole=is_whole)]
         return next(iter(found.values()), text)
 
     def _date(self, text: str) -> str:
@@ -152,7 +157,7 @@ class Converter:
             return locales.by_format(text, self.typing.date_format)
         found = locales.date_readings(text)
         if len(set(found.values())) > 1:
-            return found[locales.order_of(text, self._evidence())]
+            return found[locales.order_of(text, self._hints())]
         if not found:
             locales.check_year(text)
         return next(iter(found.values()), text)
@@ -166,8 +171,8 @@ def _json(text: str, otherwise: Any) -> Any:
 
 
 def converted_row(typing: Typing, names: Sequence[str], cells: Sequence[Any]) -> dict[str, Any]:
-    """For a corrected dead letter, which has no file to search. Raises Unreadable."""
-    converter, row = Converter(typing, lambda: Evidence.NONE), {}
+    """Convert the cells of a corrected dead letter, which has no file to search. Raises Unreadable."""
+    converter, row = Converter(typing, lambda: Hints.NONE), {}
     for name, cell in zip(names, cells, strict=True):
         try:
             [row[name]] = decoded(converter.column(name, [cell]))
@@ -182,15 +187,12 @@ def converted_row(typing: Typing, names: Sequence[str], cells: Sequence[Any]) ->
     return row
 
 
-PlainRows = Callable[[bytes, int], TextRows | None]  # None unless the converter would change none of the lines.
-
-_TYPES: dict[Kind, str] = {"whole": "bigint", "number": "numeric", "boolean": "boolean"}
-_UNPADDED = r"[!-\[\]-~]++"
-
-
 def plain_rows(typing: Typing, names: Sequence[str]) -> PlainRows:
+    """Make a function that keeps lines whole, as TextRows, if converting would change none of their cells."""
     kinds = {name: typing.kinds.get(name, "text") for name in names}
-    forms: dict[str, Undecoded] = {name: CopyCells.of([], _TYPES.get(kind, "text")) for name, kind in kinds.items()}
+    forms: dict[str, Undecoded] = {
+        name: CopyCells.of([], _PLAIN_TYPES.get(kind, "text")) for name, kind in kinds.items()
+    }
     patterns = {name: _pattern(typing, kind) for name, kind in kinds.items() if kind != "text"}
 
     def taken(lines: bytes, count: int) -> TextRows | None:
@@ -202,16 +204,16 @@ def plain_rows(typing: Typing, names: Sequence[str]) -> PlainRows:
 
 def _pattern(typing: Typing, kind: Kind) -> str:
     match kind:
-        case "number" if typing.decimal_mark == ".":
+        case "number" if typing.decimal_separator == ".":
             return locales.SHORTEST
-        case "number" if typing.decimal_mark is None:
-            return f"(?!{locales.TWO_READINGS}){locales.SHORTEST}"
+        case "number" if typing.decimal_separator is None:
+            return rf"(?!-?+\d++{locales.TWO_READINGS}){locales.SHORTEST}"
         case "whole" | "number":
             return locales.BIGINT
         case "boolean":
             return "|".join(TRUE_WORDS + FALSE_WORDS)
         case "date" if typing.takes_iso_dates:
-            return r"\d{4}-[^\t\n]*+(?<! )"
+            return locales.ISO_DATE.format(cell_ends=r"\t\n")
         case "other":
-            return _UNPADDED
+            return r"[!-\[\]-~]++"  # Printable ASCII, with no space or backslash.
     return "(?!)"

@@ -1,4 +1,4 @@
-"""A table's header: which cells of a row have names, and which must be empty."""
+"""A table's header: finding it below any title rows, and matching a row's cells to its names."""
 
 import re
 from collections import Counter
@@ -8,14 +8,29 @@ from typing import Any
 
 import msgspec
 
-from ....records.errors import PermanentError
+from ....records.errors import PermanentError, bad_file
 from ....records.poison import Unreadable, repeated_column, row_from_cells
-from .faults import MAX_COLUMNS, UnclearLayout, bad_file
+
+SheetRow = tuple[int, list[Any]]  # A spreadsheet's row that is not blank, after its number.
+
+MAX_COLUMNS = 1500
+SAMPLE_ROWS = 200
+_MAX_TITLE_ROWS = 50
+_MAX_LONE_TITLES = 4  # Where no rows below bear the header out.
+_VALUE = re.compile(r"[-+$€£]?\d[\d\s.,:/%TZ+-]*")
+_YEAR = re.compile(r"(19|20)\d\d")
+
+
+class UnclearLayout(PermanentError):
+    """The separator or the header row could be either of two."""
+
+    def __init__(self, name: str, doubt: str) -> None:
+        super().__init__("bad_file", f"The file {name} can be read in more than one way: {doubt}")
 
 
 class Header(msgspec.Struct, frozen=True):
     names: tuple[str, ...]
-    places: tuple[int, ...]  # Of the named cells in a row. The others are margins, or follow a trailing separator.
+    indexes: tuple[int, ...] = msgspec.field(name="places")  # Of the named cells. The other cells must be empty.
     width: int  # How many cells a row usually has.
     max_width: int
 
@@ -24,12 +39,12 @@ class Header(msgspec.Struct, frozen=True):
         return len(self.names) == self.width
 
     def named_cells(self, cells: Sequence[Any]) -> list[Any]:
-        """Raises Unreadable for a row of another shape."""
-        needed = self.places[-1] + 1
+        """The row's cells that stand under a name. Raises Unreadable for a row of another shape."""
+        needed = self.indexes[-1] + 1
         # Where rows end in a separator, one that ends in it a cell early is short.
         fits = needed <= len(cells) <= self.max_width and (len(cells) >= self.width or cells[-1] not in (None, ""))
         if fits:
-            named = [cells[place] for place in self.places]
+            named = [cells[index] for index in self.indexes]
             if _filled(named) == _filled(cells):
                 return named
         elif self.is_plain:
@@ -42,14 +57,14 @@ def _filled(cells: Sequence[Any]) -> int:
 
 
 def make_header(file: str, cells: Sequence[str], below: Sequence[Sequence[str]]) -> Header:
-    """`below` are the first rows. They show whether a cell with no name heads values, and how rows end."""
-    last_named = max(place for place, cell in enumerate(cells) if cell)
+    """Build a header from its cells. The rows `below` show whether a blank cell heads a column, and how rows end."""
+    last_named = max(index for index, cell in enumerate(cells) if cell)
     names = {}
-    for place, cell in enumerate(cells):
-        values = sum(place < len(row) and bool(row[place]) for row in below)
+    for index, cell in enumerate(cells):
+        values = sum(index < len(row) and bool(row[index]) for row in below)
         # After the last name, a rare value is likelier to be a row's fault than a column.
-        if cell or values > (0 if place < last_named else len(below) / 2):
-            names[place] = cell or f"column_{place + 1}"
+        if cell or values > (0 if index < last_named else len(below) / 2):
+            names[index] = cell or f"column_{index + 1}"
     listed = tuple(names.values())
     check_names(file, listed)
     needed, width = max(names) + 1, len(cells)
@@ -67,13 +82,6 @@ def check_names(file: str, names: Sequence[str]) -> None:
         )
     if (repeat := repeated_column(names)) is not None:
         raise bad_file(file, f"has the name {names[repeat]!r} twice in its header. Rename one of the two columns.")
-
-
-SAMPLE_ROWS = 200
-_MAX_TITLE_ROWS = 50
-_MAX_LONE_TITLES = 4  # Where no rows below bear the header out.
-_VALUE = re.compile(r"[-+$€£]?\d[\d\s.,:/%TZ+-]*")
-_YEAR = re.compile(r"(19|20)\d\d")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -96,10 +104,10 @@ class SampleRow:
 
     @property
     def could_be_names(self) -> bool:
-        """Years head the columns of many reports, though not the first."""
+        """Whether no cell looks like a value or a label. A year may head any column but the first, as in reports."""
         is_label = next(filter(None, self.cells), "").endswith(":") and not self.cells[self.span - 1].endswith(":")
         return not is_label and not any(
-            _VALUE.fullmatch(cell) and not (place and _YEAR.fullmatch(cell)) for place, cell in enumerate(self.cells)
+            _VALUE.fullmatch(cell) and not (index and _YEAR.fullmatch(cell)) for index, cell in enumerate(self.cells)
         )
 
     def fits(self, row: "SampleRow") -> bool:
@@ -107,8 +115,27 @@ class SampleRow:
         return row.span <= len(self.cells) and self.span <= len(row.cells) <= len(self.cells) + 1
 
 
+def sheet_header(file: str, top: Sequence[SheetRow], *, search: bool) -> tuple[Header, int]:
+    """The header of a spreadsheet, and its index among the `top` rows. Without `search` it is the first of them."""
+    width = max(len(cells) for _, cells in top)
+    sample = [SampleRow(line=at, next_line=at + 1, cells=list(map(cell_text, padded(row, width)))) for at, row in top]
+    index = header_index(file, sample) if search else 0
+    head, *below = sample[index:]
+    if search:
+        check_is_header(file, head, below)
+    return make_header(file, head.cells, [row.cells for row in below]), index
+
+
+def padded(cells: list[Any], width: int) -> list[Any]:
+    return cells + [None] * (width - len(cells))
+
+
+def cell_text(cell: Any) -> str:
+    return "" if cell is None else str(cell).strip()
+
+
 def header_index(file: str, rows: Sequence[SampleRow]) -> int:
-    """`rows` is not empty. Raises UnclearLayout."""
+    """Find the header among a file's first rows. Raises UnclearLayout unless those above it are surely titles."""
     if len(rows[0].cells) == 2 and not rows[0].cells[0] and not any(row.span > 2 for row in rows):
         return 0  # An unnamed index beside one column.
     chosen = next((index for index, row in enumerate(rows) if row.filled > 1), 0)
@@ -188,7 +215,7 @@ def _is_a_table(head: SampleRow, below: Sequence[SampleRow]) -> bool:
 
 
 def _follows_a_title(rows: Sequence[SampleRow], index: int) -> bool:
-    """Lone cells above a row of several are a title, unless they may be the start of a single column."""
+    """Whether the lone cells above the row at `index` are a title, and not the start of a single column."""
     row, below = rows[index], rows[index + 1 :]
     widths = Counter(len(other.cells) for other in below)
     if not row.could_be_names or (below and sum(map(row.fits, below)) < max(widths.values()) / 2):
