@@ -37,7 +37,10 @@ def ensure_current(conn: Connection) -> None:
     if not exists:
         migrate(conn)
     elif _version(conn) < LATEST:
-        raise UsageError("The store was made by an older Rowcall. Stop its workers, then run `rowcall migrate`.")
+        # A migration may be under way: the local stack starts its worker while the command migrates.
+        conn.execute("SELECT pg_advisory_xact_lock_shared(%s, %s)", _LOCK)
+        if _version(conn) < LATEST:
+            raise UsageError("The store was made by an older Rowcall. Stop its workers, then run `rowcall migrate`.")
 
 
 def _version(conn: Connection) -> int:
