@@ -10,6 +10,9 @@ from .sources import Moment
 Format = Literal["iso", "epoch", "epoch_ms", "number"]
 
 MICROSECONDS = {"epoch": 10**6, "epoch_ms": 10**3, "epoch_us": 1}  # In each unit.
+DAY_SECONDS = 86_400
+# How long after its timestamp a row may become visible, in a source that cannot show its open transactions.
+SETTLING = timedelta(minutes=5)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"-?\d{1,40}(\.\d{1,40})?", re.ASCII)
@@ -61,6 +64,17 @@ def to_epoch(time: datetime, unit: str) -> int:
 def likely_unit(number: int | Decimal) -> str | None:
     """The unit in which the number is a time from 1973 to 2286: seconds, milliseconds or neither."""
     return "epoch" if 10**8 <= number < 10**10 else "epoch_ms" if 10**11 <= number < 10**13 else None
+
+
+def as_present_time(number: Decimal, clock: datetime) -> Decimal | None:
+    """The clock in the unit of `number`, if that looks like an epoch time within a day of it. Otherwise None.
+
+    Such a number is bounded as a time, whether or not `format` says that it is one.
+    """
+    unit = likely_unit(number)
+    if unit and abs(from_epoch(number, unit) - clock).total_seconds() < DAY_SECONDS:
+        return Decimal(to_epoch(clock, unit))
+    return None
 
 
 def to_number(moment: Moment) -> Decimal:

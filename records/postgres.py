@@ -1,4 +1,4 @@
-"""What the store and the Postgres connectors both need to know about connecting."""
+"""Connection defaults and connection errors, for both the store and the Postgres connector."""
 
 from typing import Any
 

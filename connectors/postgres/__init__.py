@@ -3,5 +3,5 @@
 from ..registry import Connector
 from .settings import PostgresDestinationSettings, PostgresSourceSettings
 
-SOURCE = Connector(PostgresSourceSettings, f"{__name__}.source.source:PostgresSource")
-DESTINATION = Connector(PostgresDestinationSettings, f"{__name__}.destination.destination:PostgresDestination")
+SOURCE = Connector(PostgresSourceSettings, f"{__name__}.source:PostgresSource")
+DESTINATION = Connector(PostgresDestinationSettings, f"{__name__}.destination:PostgresDestination")

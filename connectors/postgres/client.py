@@ -1,31 +1,80 @@
-"""What both ends need of a user's Postgres: connecting, naming, and sorting its errors by what happens next."""
+"""Talking to a user's Postgres: connecting, quoting, and sorting its errors by what should happen next."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+import os
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
 
 import psycopg
-from psycopg import Connection
+from psycopg import Connection, RawCursor, sql
 from psycopg.conninfo import conninfo_to_dict
 
-from ...records.errors import ErrorCode, PermanentError, TransientError
+from ...config.project import Side
+from ...records.errors import PermanentError, TransientError
+from ...records.outcome import Fault, Reason
 from ...records.postgres import CONNECTION_DEFAULTS, connection_fault
-
-Side = Literal["source", "destination"]
-
-UNKNOWN_TYPE = "unknown"  # Declared for a column whose values must decide.
+from ..shared.databases import REFUSED, UNAVAILABLE, Interrupter
+from ..shared.values import Unfit
 
 # Lost connections, deadlocks, lack of resources, shutdowns, and lock and idle timeouts.
-_PASSING = ("08", "40", "53", "57", "58", "55P03", "25P03")
+_TRANSIENT = ("08", "40", "53", "57", "58", "55P03", "25P03")
 _READ_ONLY = "25006"  # A destination is a standby after a failover; a source's query tried to write.
-_CODES: dict[Side, tuple[ErrorCode, ErrorCode]] = {
-    "source": ("source_unavailable", "source_refused"),
-    "destination": ("destination_unavailable", "destination_refused"),
+_CANCEL_SECONDS = 3
+_READ_SETTINGS = {
+    "DateStyle": "ISO",  # The order of day and month stays, so the dates written in a query keep their meaning.
+    "IntervalStyle": "iso_8601",
+    "bytea_output": "hex",
+    "extra_float_digits": "3",
+    "standard_conforming_strings": "on",
+    # A statement lasts as long as the destination takes.
+    "statement_timeout": "0",
+    "transaction_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "tcp_user_timeout": "0",
+}
+# Errors that are a row's fault: by SQLSTATE, then by its class.
+_REASONS: dict[str, Reason] = {
+    "21000": "duplicate_key",  # Keys that only the table finds equal. Halving puts them in separate statements.
+    "22001": "too_large",
+    "22003": "out_of_range",
+    "22008": "out_of_range",
+    "22021": "invalid_text",
+    "22P05": "invalid_text",
+    "22": "invalid_value",
+    "23502": "null_value",
+    "23503": "missing_reference",
+    "23505": "duplicate_key",
+    "23514": "check_violation",
+    "23": "constraint_violation",
+    "54000": "too_large",
+    "54001": "too_large",
+    "P0": "refused_by_trigger",
 }
 
 
 def quoted(*parts: str) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+    return sql.Identifier(*parts).as_string()
+
+
+def listed(names: Iterable[str], alias: str = "") -> str:
+    return ", ".join(f"{alias}.{quoted(name)}" if alias else quoted(name) for name in names)
+
+
+def run(conn: Connection, statement: str) -> psycopg.Cursor[Any]:
+    """Runs a statement that has no parameters, so a % in a name is just a character."""
+    return conn.execute(statement.encode())
+
+
+def has_rows(conn: Connection, rows: str) -> bool:
+    """Whether anything is found in `rows`, which is the SQL that follows a FROM."""
+    return run(conn, f"SELECT 1 FROM {rows} LIMIT 1").fetchone() is not None
+
+
+def count(conn: Connection, rows: str, what: str = "*") -> int:
+    [(found,)] = run(conn, f"SELECT count({what}) FROM {rows}")
+    return int(found)
 
 
 def connect(url: str, side: Side) -> Connection:
@@ -39,8 +88,43 @@ def connect(url: str, side: Side) -> Connection:
 
 
 @contextmanager
+def read_only(url: str, interrupter: Interrupter) -> Iterator[Connection]:
+    """Opens a read-only transaction whose output does not depend on the server's settings.
+
+    Its statements write their parameters as $1, so a % is just a character.
+    """
+    with (
+        closing(connect(url, "source")) as conn,
+        translated_errors("source"),
+        interrupter.armed(partial(_cancel, conn)),
+    ):
+        conn.cursor_factory = RawCursor
+        conn.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
+        configure(conn, _READ_SETTINGS)
+        yield conn
+
+
+def configure(conn: Connection, settings: dict[str, str]) -> None:
+    """Changes settings for this transaction. One that the server's version lacks is left out."""
+    conn.execute(
+        "SELECT set_config(name, value, true) FROM unnest($1::text[], $2::text[]) AS s (name, value)"
+        " WHERE current_setting(name, true) IS NOT NULL",
+        [list(settings), list(settings.values())],
+    )
+
+
+def _cancel(conn: Connection) -> None:
+    """Cancels the statement and shuts the socket. A cancel alone misses a hung server, or a late statement."""
+    with socket.socket(fileno=os.dup(conn.fileno())) as line:
+        try:
+            conn.cancel_safe(timeout=_CANCEL_SECONDS)
+        finally:
+            line.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
 def translated_errors(side: Side) -> Iterator[None]:
-    unavailable, refused = _CODES[side]
+    unavailable, refused = UNAVAILABLE[side], REFUSED[side]
     try:
         yield
     except psycopg.Error as error:
@@ -56,7 +140,26 @@ def translated_errors(side: Side) -> Iterator[None]:
         quotes_data = error.sqlstate.startswith("22") or error.diag.source_function == "exec_stmt_raise"
         words = type(error).__name__ if quotes_data else error.diag.message_primary
         message = f"The {side}'s Postgres said: {words} ({error.sqlstate})."
-        if error.sqlstate.startswith(_PASSING) or (error.sqlstate == _READ_ONLY and side == "destination"):
+        if error.sqlstate.startswith(_TRANSIENT) or (error.sqlstate == _READ_ONLY and side == "destination"):
             raise TransientError(unavailable, message) from None
         advice = "Check its `table` or `query`, and run again" if side == "source" else "Mend that, then resume the run"
         raise PermanentError(refused, f"{message} {advice}.") from None
+
+
+def fault_of(conn: Connection, statement: Callable[[], object]) -> Fault | None:
+    """Runs a statement under a savepoint. A fault of its rows is undone and returned; other errors are raised."""
+    try:
+        with conn.transaction():
+            statement()
+    except Unfit as refused:
+        return refused.fault
+    except psycopg.Error as error:
+        code, diag = error.sqlstate or "", error.diag
+        raised = diag.source_function == "exec_stmt_raise" and not code.startswith("40")
+        reason = "refused_by_trigger" if raised else _REASONS.get(code) or _REASONS.get(code[:2])
+        if code == "42601" and (diag.context or "").startswith("COPY"):
+            reason = "invalid_value"  # Types such as tsvector call a bad value a syntax error.
+        if reason is None:
+            raise
+        return Fault(code, reason, " ".join(filter(None, [diag.message_primary, diag.message_detail])))
+    return None

@@ -1,11 +1,10 @@
 """The keys of `postgres`."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from ...config.fields import checked
-from ...config.sync import EndpointSettings, SyncOptions
-from ..shared.database_settings import DatabaseSourceSettings, split_name
+from ..shared.database_settings import DatabaseDestinationSettings, DatabaseSourceSettings, split_name
 from ..shared.queries import Syntax
 
 MAX_NAME_BYTES = 63
@@ -30,18 +29,11 @@ TableName = Annotated[str, checked(split_table)]
 class PostgresSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
     url: PostgresUrl
     table: TableName | None = None
-    address_keys = ("url", "table", "query")
 
     def syntaxes(self) -> tuple[Syntax, ...]:
         return ("postgres",)
 
 
-class PostgresDestinationSettings(EndpointSettings, frozen=True, kw_only=True):
+class PostgresDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=True):
     url: PostgresUrl
     table: TableName
-    new_columns: Literal["add", "fail", "ignore"] | None = None
-    address_keys = ("url", "table")
-
-    def check_against(self, sync: SyncOptions) -> None:
-        if sync.on_delete == "clear":
-            raise ValueError("deletes rows; `on_delete: clear` is for HTTP and SaaS destinations")

@@ -9,7 +9,7 @@ _OF_TYPE = {bool: "boolean", int: "bigint", float: "numeric", Decimal: "numeric"
 
 
 def widest(first: str | None, second: str | None) -> str | None:
-    """The same in any order. None is a column that has held only nulls."""
+    """The narrowest kind that holds both, in either order. None is a column that has held only nulls."""
     if first is None or second is None or first == second:
         return first or second
     kinds = {first, second}
@@ -17,7 +17,7 @@ def widest(first: str | None, second: str | None) -> str | None:
 
 
 def kind_of(values: Sequence[Any], types: set[type]) -> str | None:
-    """`values` holds no null."""
+    """The narrowest kind that holds `values`, which have these `types` and no null among them."""
     kind = None
     for value_type in types:
         kind = widest(kind, _OF_TYPE.get(value_type, "text"))

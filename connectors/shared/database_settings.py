@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import get_args
+from typing import Literal, get_args
 
 from ...config.changes import Incremental
 from ...config.fields import Text
@@ -26,13 +26,14 @@ class DatabaseSourceSettings(EndpointSettings, frozen=True, kw_only=True):
     url: str
     table: str | None = None
     query: Text | None = None
+    address_keys = ("url", "table", "query")
 
     def __post_init__(self) -> None:
         if (self.table is None) == (self.query is None):
             raise ValueError("needs either `table` or `query`, and not both")
 
     def syntaxes(self) -> tuple[Syntax, ...]:
-        """Those that the query may be written in: all of them, while a variable hides the database's kind."""
+        """The syntaxes that the query may be in: all of them, while a variable hides the database's kind."""
         scheme = re.match(r"\w+", self.url)
         return (_SYNTAXES.get(scheme[0], "standard"),) if scheme else get_args(Syntax)
 
@@ -62,3 +63,14 @@ class DatabaseSourceSettings(EndpointSettings, frozen=True, kw_only=True):
 
     def _names(self, declared: Collection[str]) -> list[set[str]]:
         return [set(parse_query(self.query or "", syntax, declared).names) for syntax in self.syntaxes()]
+
+
+class DatabaseDestinationSettings(EndpointSettings, frozen=True, kw_only=True):
+    url: str
+    table: str
+    new_columns: Literal["add", "fail", "ignore"] | None = None
+    address_keys = ("url", "table")
+
+    def check_against(self, sync: SyncOptions) -> None:
+        if sync.on_delete == "clear":
+            raise ValueError("deletes rows; `on_delete: clear` is for HTTP and SaaS destinations")

@@ -1,4 +1,4 @@
-"""What the `postgres` and `sql` sources share."""
+"""What the `postgres` and `sql` connectors share to run a statement: checks, chunks, and interrupting it."""
 
 import threading
 from collections import Counter
@@ -6,22 +6,30 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from ...records.errors import LeaseLost, PermanentError
+from ...config.project import Side
+from ...config.sync import EndpointSettings
+from ...records.errors import ErrorCode, LeaseLost, PermanentError
 from ..context import Context
 from .database_settings import DatabaseSourceSettings
 from .queries import Query, parse_query
 
 CHUNK_BYTES = 3_000_000
+UNAVAILABLE: dict[Side, ErrorCode] = {"source": "source_unavailable", "destination": "destination_unavailable"}
+REFUSED: dict[Side, ErrorCode] = {"source": "source_refused", "destination": "destination_refused"}
 
 Record = TypeVar("Record")
 
 
-def checked_query(settings: DatabaseSourceSettings, context: Context) -> Query:
-    """Variables may have hidden part of the query, or its syntax, from the check of the project file."""
+def check_again(side: Side, settings: EndpointSettings, context: Context) -> None:
+    """Checks settings once their variables are filled in, since the check of the project file could not see those."""
     try:
         settings.check_against(context.sync)
     except ValueError as error:
-        raise PermanentError("bad_configuration", f"The source {error}.") from None
+        raise PermanentError("bad_configuration", f"The {side} {error}.") from None
+
+
+def checked_query(settings: DatabaseSourceSettings, context: Context) -> Query:
+    check_again("source", settings, context)
     [syntax] = settings.syntaxes()
     since = [context.sync.incremental.param or ""] if context.sync.incremental else []
     return parse_query(settings.query or "", syntax, [*context.parameters, *since])
@@ -49,7 +57,10 @@ def gathered(
     size_of: Callable[[Record], int],
     belong_together: Callable[[Record, Record], bool] | None = None,
 ) -> Iterator[tuple[list[Record], int, bool]]:
-    """Each chunk, its size, and whether it is the last. Cuts depend on the records alone, so they repeat."""
+    """Groups records into chunks. Yields each chunk, its size, and whether it is the last.
+
+    The cuts depend on the records alone, so a second read cuts at the same places.
+    """
     chunk: list[Record] = []
     size = 0
     for record in records:
@@ -63,7 +74,7 @@ def gathered(
 
 
 class Interrupter:
-    """Lets another thread cut a statement short, and never while its connection is being closed."""
+    """Lets another thread cancel a running statement, but never while its connection is being closed."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

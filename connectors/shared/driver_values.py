@@ -1,4 +1,4 @@
-"""A driver's values as JSON-like ones, with nothing lost."""
+"""Converts a database driver's values to JSON-like ones, with nothing lost."""
 
 import math
 import struct
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def plain(value: Any) -> Any:
-    """Bytes, and numbers that JSON lacks, are spelt as Postgres spells them."""
+    """The value as JSON can hold it. Bytes, NaN and infinity become text, as Postgres writes them."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float | Decimal):

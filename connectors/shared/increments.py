@@ -1,7 +1,7 @@
-"""What the `postgres` and `sql` sources share for `incremental`: the bound to ask for, and a ceiling that is certain.
+"""`incremental` for the `postgres` and `sql` sources: the bound to read from, and a ceiling for the mark.
 
-A value is a ceiling once every transaction that was open when it was seen has ended. Where that takes too long to wait
-for, the sighting is left to a later run, so that the mark moves even if the database is never idle.
+A value becomes the ceiling once every transaction that was open when it was seen has ended. If that takes too long,
+the value is saved as a candidate for a later run, so that the mark moves even if the database is never idle.
 """
 
 import math
@@ -15,27 +15,25 @@ import msgspec
 
 from ...config.reader import suggest
 from ...records.errors import PermanentError
-from ...records.moments import MICROSECONDS, from_number, likely_unit, moment_of, to_number
+from ...records.moments import MICROSECONDS, from_number, moment_of, to_number
 from ...records.sources import Moment
 from ..context import Context
 
-SETTLING = timedelta(minutes=5)  # Allowed for transactions that cannot be seen.
 # Each writer chooses its own zone, and none is further behind UTC than this, whatever summer time does.
 FURTHEST_ZONE = timedelta(hours=12)
 PATIENCE_SECONDS = 1.0
 
 _POLL_SECONDS = 0.15  # InnoDB renews its list of transactions only after a tenth of a second without a reader.
 _BOOKMARK = "unsettled"
-_DAY_SECONDS = 86_400
 
 
-class Sighting(msgspec.Struct, frozen=True):
+class Candidate(msgspec.Struct, frozen=True):
     value: Decimal
     is_time: bool
     open: list[str]  # In the database's own terms, the transactions that may yet commit a lower value.
 
     @classmethod
-    def of(cls, moment: Moment, transactions: list[str]) -> "Sighting":
+    def of(cls, moment: Moment, transactions: list[str]) -> "Candidate":
         return cls(to_number(moment), isinstance(moment, datetime), transactions)
 
 
@@ -59,7 +57,7 @@ class Increment:
         if not isinstance(self.since, datetime):
             return self.since
         if self._format in MICROSECONDS:
-            return _in_unit(self.since, self._format)
+            return to_number(self.since) * 10**6 / MICROSECONDS[self._format]
         return self.since.astimezone(UTC)
 
     def check_is_among(self, columns: Collection[str]) -> None:
@@ -71,15 +69,16 @@ class Increment:
             )
 
     def moment(self, value: Any) -> Moment | None:
-        """The engine reports a value that is neither a time nor a number, when it meets its row."""
+        """The value as a time or a number, or None. The engine reports a bad one when it meets its row."""
         try:
             return moment_of(value, self._format)
         except ValueError:
             return None
 
     def settle(
-        self, latest: Sighting, still_open: Callable[[list[str]], list[str]], patience: float = PATIENCE_SECONDS
+        self, latest: Candidate, still_open: Callable[[list[str]], list[str]], patience: float = PATIENCE_SECONDS
     ) -> Moment | None:
+        """Returns the latest candidate if its transactions end in time, else an earlier run's, else None."""
         deadline, waiting = time.monotonic() + patience, latest.open
         while waiting and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -88,7 +87,7 @@ class Increment:
             return from_number(latest.value, is_time=latest.is_time)
         ceiling, unsettled = None, msgspec.structs.replace(latest, open=waiting)
         saved = self._bookmarks().get(_BOOKMARK)
-        if saved and (earlier := msgspec.json.decode(saved, type=Sighting)).is_time == latest.is_time:
+        if saved and (earlier := msgspec.json.decode(saved, type=Candidate)).is_time == latest.is_time:
             if waiting := still_open(earlier.open):  # The older is kept, or long transactions could overlap for ever.
                 unsettled = msgspec.structs.replace(earlier, open=waiting)
             else:
@@ -101,18 +100,6 @@ def bookmarks_for(unsettled: str | None) -> dict[str, str]:
     return {_BOOKMARK: unsettled} if unsettled else {}
 
 
-def as_present_time(number: Decimal, clock: datetime) -> Decimal | None:
-    """The clock in the unit of a number that could be the present time, although no `format` says so."""
-    unit = likely_unit(number)
-    if unit and abs((now := _in_unit(clock, unit)) - number) * MICROSECONDS[unit] < _DAY_SECONDS * 10**6:
-        return Decimal(math.floor(now))
-    return None
-
-
 def whole_below(number: Decimal) -> int | Decimal:
-    """An integer column's index serves only a comparison with an integer that fits 64 bits."""
+    """Rounds down where that fits 64 bits, since only then can an integer column's index be used."""
     return math.floor(number) if abs(number) < 2**63 - 1 else number
-
-
-def _in_unit(moment: datetime, unit: str) -> Decimal:
-    return to_number(moment) * 10**6 / MICROSECONDS[unit]

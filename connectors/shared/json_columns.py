@@ -38,7 +38,10 @@ class _Reading(NamedTuple):
 
 
 class ColumnsDecoder:
-    """Each document is one row or, with `in_a_list`, a list of them. The `watched` columns are kept at hand."""
+    """Decodes documents whose fields and types it has learned from earlier rows.
+
+    Each document is one row or, with `in_a_list`, a list of them. The `watched` columns are kept ready to read.
+    """
 
     def __init__(self, *, in_a_list: bool, watched: Collection[str] = ()) -> None:
         self._in_a_list = in_a_list
@@ -48,7 +51,7 @@ class ColumnsDecoder:
         self._shape: tuple[dict[str, _Reading], msgspec.json.Decoder[Any]] | None = None
 
     def decode(self, documents: Sequence[bytes | Raw]) -> Columns | None:
-        """None unless all are sound, and have only the fields and types that were learned."""
+        """The documents' rows. None if any is not valid JSON, or has a field or type that was not learned."""
         if self._shape is None:
             return None
         fields, decoder = self._shape
@@ -70,7 +73,7 @@ class ColumnsDecoder:
         return TextRows.of(lines, forms, {name: columns[name] for name in self._watched if name in columns})
 
     def learn(self, rows: list[Row]) -> bool:
-        """Whether it has learned something new."""
+        """Notes the fields and types of these rows. Returns whether any of them was new."""
         if len(rows) < _MIN_ROWS:
             return False
         types = {name: set(seen) for name, seen in self._types.items()}

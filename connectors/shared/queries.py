@@ -23,17 +23,20 @@ _OPERAND_END = re.compile(r"""[\w$'")\]]""")
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """`texts` has one more entry than `names`, which stand between them."""
+    """A query cut at its parameters. `texts` has one more entry than `names`, which stand between them."""
 
     texts: list[str]
     names: list[str]
 
     def joined(self, placeholders: list[str], escape: Callable[[str], str] = str) -> str:
-        return "".join(escape(text) + mark for text, mark in zip(self.texts, [*placeholders, ""], strict=True))
+        return "".join(escape(text) + gap for text, gap in zip(self.texts, [*placeholders, ""], strict=True))
 
 
 def parse_query(sql: str, syntax: Syntax, declared: Collection[str]) -> Query:
-    """A final semicolon is dropped. `declared` settles `list[:n]`, which is otherwise a slice up to the column n."""
+    """Cuts a query at its parameters, and drops a final semicolon.
+
+    In `list[:n]`, `:n` is a parameter only if it is `declared`; otherwise it is a slice up to the column n.
+    """
     texts, names = [], []
     start = end = 0
     previous = ""
@@ -62,7 +65,7 @@ def parse_query(sql: str, syntax: Syntax, declared: Collection[str]) -> Query:
 
 
 def _tokens(sql: str, syntax: Syntax) -> Iterator[re.Match[str]]:
-    """All but spaces and comments."""
+    """The query's tokens, without spaces and comments."""
     line_comment = _LINE_COMMENTS.get(syntax, r"--[^\n]*")
     pattern = re.compile(
         rf"(?P<blank>\s+|{line_comment})|/\*|{_QUOTED[syntax]}|::|:(?P<name>{PARAMETER_NAME})|\w[\w$]*|.", re.DOTALL

@@ -1,4 +1,4 @@
-"""One value as a declared type: exactly, or not at all.
+"""Converts a value to text, JSON or a declared type: exactly, or with an error that fails its row.
 
 A value that Postgres' type holds and Parquet's does not, such as the date `infinity`, is returned as text.
 """
@@ -6,11 +6,17 @@ A value that Postgres' type holds and Parquet's does not, such as the date `infi
 import math
 import re
 import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from itertools import chain, repeat
 from typing import Any
 
-from .cells import BadValue, as_json, as_text
+import msgspec
+
+from ...records.outcome import Fault, Reason
+from ...records.rows import Row, encoder
 from .driver_values import single_precision
 
 FLOAT_DIGITS = {32: 6, 64: 15}  # By a float's bits: the decimal digits that it always keeps.
@@ -20,6 +26,94 @@ _END_OF_THE_DAY = re.compile(r"24:00(:00(\.0+)?)?")
 _BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _MAX_WHOLE_DIGITS = 20
+_MAX_SPELT_OUT = 1000  # Zeros; a number with more keeps its exponent.
+_CODES: dict[Reason, str] = {
+    "inexact_value": "22000",
+    "invalid_text": "22021",
+    "invalid_value": "22P02",
+    "out_of_range": "22003",
+}
+
+
+class BadValue(Exception):
+    def __init__(self, reason: Reason, why: str) -> None:
+        self.reason: Reason = reason
+        self.why = why
+
+
+class Unfit(Exception):
+    """Some of the rows cannot be written, for the reason in `fault`."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+@contextmanager
+def blaming(column: str) -> Iterator[None]:
+    """Turns an error in converting a value into Unfit, with the SQLSTATE that Postgres gives such a value."""
+    try:
+        column.encode()
+        yield
+        return
+    except BadValue as error:
+        reason, why = error.reason, error.why
+    except UnicodeError:
+        reason, why = "invalid_text", "it, or the column's name, has half a surrogate pair"
+    except ArithmeticError:
+        reason, why = "out_of_range", "it is out of range"
+    except (ValueError, TypeError, RecursionError):
+        reason, why = "invalid_value", "it is not of the column's type"
+    raise Unfit(Fault(_CODES[reason], reason, f"The column {column!r} cannot hold the value: {why}.")) from None
+
+
+def columns_of(rows: Sequence[Row], types: Mapping[str, str]) -> Iterator[tuple[str, list[Any]]]:
+    """Each field in order of first appearance, then those that are only declared."""
+    for name in dict.fromkeys(chain(chain.from_iterable(rows), types)):
+        yield name, list(map(dict.get, rows, repeat(name)))
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float):
+        value = Decimal(repr(value))
+    if isinstance(value, Decimal):
+        return format(value, "f") if value.is_finite() and abs(value.adjusted()) < _MAX_SPELT_OUT else str(value)
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    if isinstance(value, dict | list):
+        return as_json(value)
+    return as_text(msgspec.to_builtins(value))
+
+
+def as_json(value: Any) -> str:
+    return json_lines([value])[:-1].decode()
+
+
+def json_lines(values: Sequence[Any]) -> bytes:
+    try:
+        lines = encoder.encode_lines(values)
+        # msgspec writes a float that JSON lacks as null.
+        if b"null" not in lines or _floats_are_finite(values):
+            return lines
+    except UnicodeError:
+        raise
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise BadValue("invalid_value", "JSON has no way to write it, as with NaN and infinity")
+
+
+def _floats_are_finite(values: Sequence[Any]) -> bool:
+    while any(issubclass(each, float | dict | list) for each in set(map(type, values))):
+        if not all(math.isfinite(value) for value in values if isinstance(value, float)):
+            return False
+        nested = (v.values() if isinstance(v, dict) else v for v in values if isinstance(v, dict | list))
+        values = list(chain.from_iterable(nested))
+    return True
 
 
 def inexact() -> BadValue:
@@ -65,7 +159,7 @@ def fixed_point(precision: int, scale: int, value: Any) -> Decimal | str:
 
 
 def floating(bits: int, value: Any) -> float:
-    """A decimal is kept if the float is that very number, or prints as it."""
+    """The value as a float of that many bits. It is exact if the float is that number, or prints as it."""
     exact = number(value)
     near = float(exact)
     if not exact.is_finite():
@@ -91,7 +185,7 @@ def day(value: Any) -> date | str:
 
 
 def moment(zoned: bool, value: Any) -> datetime | str:
-    """A time with no zone is UTC."""
+    """The value as a timestamp, with or without a zone. A value that has no zone is taken as UTC."""
     text = _to_the_microsecond(value)
     if _BEYOND_THE_CALENDAR.fullmatch(text):
         return text
@@ -124,7 +218,7 @@ def binary(value: Any) -> bytes:
 
 
 def array(value: Any) -> str:
-    """JSON, in which NaN and infinity are text, as Postgres reads them."""
+    """The value as JSON, with NaN and infinity as text, which is how Postgres reads them."""
 
     def spelt(item: Any) -> Any:
         if isinstance(item, list):

@@ -1,22 +1,64 @@
-"""What the `sql` source and destination share."""
+"""Talking to a database through SQLAlchemy: sending statements straight to the driver, and sorting its errors."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL
+from sqlalchemy import URL, Connection, CursorResult
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
 
 from ...config.project import Side
-from ...records.errors import ErrorCode, PermanentError, SyncError, TransientError
+from ...records.errors import PermanentError, SyncError, TransientError
+from ..shared.databases import REFUSED, UNAVAILABLE
+from ..shared.queries import Query
 
+_PLACEHOLDERS = {"qmark": "?", "numeric": ":{}", "numeric_dollar": "${}", "named": ":p{}"}
+_ROWS_A_FETCH = 16  # Few, since nothing tells how wide the next rows are.
+_ADVICE: dict[Side, str] = {
+    "source": "Check its `url` and its `table` or `query`, and run again.",
+    "destination": "Check its `url` and `table`, the user's privileges, and any index, view or foreign key that "
+    "depends on the table. Then resume the run.",
+}
 # The error numbers of MariaDB's and MySQL's server and client.
 _LOGIN_REFUSED = (1044, 1045, 1130, 1698)
-_PASSING = (1040, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013)
-_UNAVAILABLE: dict[Side, tuple[ErrorCode, str]] = {
-    "source": ("source_unavailable", "cut the read short"),
-    "destination": ("destination_unavailable", "is busy"),
-}
+_TRANSIENT = (1040, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013)
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """SQL that goes straight to the driver, since SQLAlchemy's own types would change values.
+
+    `texts` has one more entry than `values`, which stand between them.
+    """
+
+    texts: list[str]
+    values: list[Any] = field(default_factory=list)
+
+    @classmethod
+    def from_quoted(cls, conn: Connection, sql: str) -> "Statement":
+        """A statement of names that SQLAlchemy has quoted. It doubles each % for some drivers, which is undone."""
+        return cls([sql if conn.dialect.paramstyle in _PLACEHOLDERS else sql.replace("%%", "%")])
+
+    def within(self, before: str, after: str) -> "Statement":
+        texts = [before + self.texts[0], *self.texts[1:]]
+        return Statement([*texts[:-1], texts[-1] + after], self.values)
+
+    def with_value(self, before: str, value: Any, after: str) -> "Statement":
+        return Statement([*self.within("", before).texts, after], [*self.values, value])
+
+    def execute(self, conn: Connection) -> CursorResult[Any]:
+        values = {f"p{number}": value for number, value in enumerate(self.values, 1)}
+        style = conn.dialect.paramstyle
+        gaps = [_PLACEHOLDERS.get(style, "%s").format(number) for number in range(1, len(values) + 1)]
+        doubles_percents = bool(values) and style not in _PLACEHOLDERS
+        sql = Query(self.texts, list(values)).joined(
+            gaps, lambda text: text.replace("%", "%%") if doubles_percents else text
+        )
+        options = {"stream_results": True, "max_row_buffer": _ROWS_A_FETCH, "no_parameters": not values}
+        return conn.exec_driver_sql(sql, values if style == "named" else tuple(values.values()), options)
 
 
 def file_of(url: URL, directory: str) -> Path:
@@ -25,7 +67,7 @@ def file_of(url: URL, directory: str) -> Path:
 
 @contextmanager
 def url_errors(side: str) -> Iterator[None]:
-    """Around the making of an engine. SQLAlchemy's own words may quote the URL."""
+    """Translates errors in making an engine, since SQLAlchemy's own words may quote the URL."""
     try:
         yield
         return
@@ -44,15 +86,41 @@ def url_errors(side: str) -> Iterator[None]:
     raise PermanentError("bad_configuration", f"The {side}'s `url` {problem}")
 
 
-def mysql_access_error(side: Side, number: int, error: DBAPIError) -> SyncError | None:
-    """None where the server was reached, and refused the statement itself."""
+def bad_option(side: Side) -> PermanentError:
+    return PermanentError("bad_configuration", f"The {side}'s `url` has an option its driver refuses.")
+
+
+def refused(side: Side, what: str) -> PermanentError:
+    return PermanentError(REFUSED[side], f"The {side}'s {what}. {_ADVICE[side]}")
+
+
+def driver_error(side: Side, error: DBAPIError, *, connected: bool) -> SyncError:
+    """Sorts any driver's error. Only its kind is given, since its words may quote a row or the URL."""
+    kind = type(error.orig).__name__
+    if error.connection_invalidated or not connected:
+        return TransientError(UNAVAILABLE[side], f"The {side}'s database cannot be reached ({kind}). Check its `url`.")
+    return refused(side, f"database refused the {'read' if side == 'source' else 'write'} ({kind})")
+
+
+def sqlite_is_locked(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+
+def mysql_parts(error: DBAPIError) -> tuple[int | None, str]:
+    """The number and the words of an error from MariaDB or MySQL."""
+    number, words, *_ = (error.orig.args if error.orig else ()) + (None, None)
+    return (number, str(words)) if isinstance(number, int) else (None, "")
+
+
+def mysql_error(side: Side, number: int, error: DBAPIError, what: str) -> SyncError:
+    """Sorts an error from MariaDB or MySQL. `what` describes it, should the statement itself have been refused."""
     if number in _LOGIN_REFUSED:
         return PermanentError(
             "auth_failed", f"The {side}'s database refused the user or password ({number}). Check its `url`."
         )
-    if number in _PASSING or error.connection_invalidated:
-        code, otherwise = _UNAVAILABLE[side]
+    if number in _TRANSIENT or error.connection_invalidated:
+        otherwise = "cut the read short" if side == "source" else "is busy"
         return TransientError(
-            code, f"The {side}'s database cannot be reached, or {otherwise} ({number}). Check its `url`."
+            UNAVAILABLE[side], f"The {side}'s database cannot be reached, or {otherwise} ({number}). Check its `url`."
         )
-    return None
+    return refused(side, what)

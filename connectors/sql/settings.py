@@ -1,12 +1,12 @@
 """The keys of `sql`."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 from urllib.parse import parse_qs
 
 from ...config.fields import checked
-from ...config.sync import EndpointSettings, SyncOptions
-from ..shared.database_settings import DatabaseSourceSettings, split_name
+from ...config.sync import SyncOptions
+from ..shared.database_settings import DatabaseDestinationSettings, DatabaseSourceSettings, split_name
 
 _FILES = ("duckdb", "sqlite")
 _SERVERS = ("mariadb", "mysql")
@@ -23,18 +23,15 @@ SqlUrl = Annotated[str, checked(_check_url)]
 class SqlSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
     url: SqlUrl
     table: Annotated[str, checked(split_name)] | None = None
-    address_keys = ("url", "table", "query")
 
 
-class SqlDestinationSettings(EndpointSettings, frozen=True, kw_only=True):
+class SqlDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=True):
     url: SqlUrl
     table: Annotated[str, checked(split_name)]
-    new_columns: Literal["add", "fail", "ignore"] | None = None
-    address_keys = ("url", "table")
 
     @property
     def backend(self) -> str | None:
-        """None while a variable hides it."""
+        """The database's kind, or None while a variable hides it."""
         scheme = re.match(r"\w+", self.url)
         return scheme[0] if scheme else None
 
@@ -42,8 +39,7 @@ class SqlDestinationSettings(EndpointSettings, frozen=True, kw_only=True):
         return self.backend in _FILES
 
     def check_against(self, sync: SyncOptions) -> None:
-        if sync.on_delete == "clear":
-            raise ValueError("deletes rows; `on_delete: clear` is for HTTP and SaaS destinations")
+        super().check_against(sync)
         if self.backend in _FILES:
             self._check_file()
         elif self.backend not in (*_SERVERS, None) and (not sync.mode.appends or self.new_columns == "add"):

@@ -7,7 +7,7 @@ from datetime import timedelta
 import duckdb
 
 from rowcall.config.sync import Endpoint, Sync
-from rowcall.connectors.sql.destination.destination import SqlDestination
+from rowcall.connectors.sql.destination import SqlDestination
 from rowcall.connectors.sql.settings import SqlDestinationSettings
 from rowcall.records.outcome import Batch
 from support.contexts import plain_context

@@ -10,7 +10,7 @@ from typing import IO, Any
 from ....records.errors import PermanentError
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
-from ...shared.cells import as_json, as_text, blaming, columns_of
+from ...shared.values import as_json, as_text, blaming, columns_of
 from .parts import CannotAppend, Part, check_some_column
 
 _CELL, _ROW = b"\xff", b"\xfe"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from ....records.rows import Row
-from ...shared.cells import BadValue, blaming, columns_of, json_lines
+from ...shared.values import BadValue, blaming, columns_of, json_lines
 from .parts import Part
 
 _COPY_BYTES = 2**20

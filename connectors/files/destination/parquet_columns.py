@@ -15,10 +15,9 @@ import pyarrow.compute as pc
 from ....records.rows import parse_json
 from ...shared.arrow import TYPE_KEY
 from ...shared.arrow_text import is_in_the_calendar, mended, strings_of
-from ...shared.cells import BadValue, as_json, as_text, json_lines
 from ...shared.column_kinds import kind_of, widest
 from ...shared.copy_text import CopyCells
-from ...shared.values import FLOAT_DIGITS, inexact
+from ...shared.values import FLOAT_DIGITS, BadValue, as_json, as_text, inexact, json_lines
 from .parquet_types import NARROW_DIGITS, WIDE_DIGITS, Declared, by_name, decimal_type, is_text
 
 _NUMBERS = {int, float, Decimal}

@@ -15,8 +15,8 @@ from ....records.columns import Columns, TextRows, values_of
 from ....records.errors import StartOver
 from ....records.rows import Row
 from ...shared.arrow_text import column_of, columns_in
-from ...shared.cells import blaming, columns_of
 from ...shared.copy_text import CopyCells
+from ...shared.values import blaming, columns_of
 from .parquet_columns import Column, converted, digits_of, staged, staged_text, widened
 from .parquet_types import Declared, by_field, by_name, is_text
 from .parts import CannotAppend, Header, Part, check_some_column

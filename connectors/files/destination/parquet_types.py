@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ...shared import values
 from ...shared.arrow import declared_type
-from ...shared.cells import BadValue, as_json, as_text
+from ...shared.values import BadValue, as_json, as_text
 
 NARROW_DIGITS, WIDE_DIGITS = 38, 76
 _INT64_DIGITS = 19

@@ -17,8 +17,8 @@ from ....records.halving import halve
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row
 from ...context import Context
-from ...shared.cells import Unfit
 from ...shared.copy_text import ABSENT, CopyCells, any_lacks_a_field
+from ...shared.values import Unfit
 from ..filesystems import locate, require_extra, translated_errors
 from ..settings import FileDestinationSettings, OutputFormat, check_scheme, extension_of, is_gzipped
 from .csv_format import Csv

@@ -1,1 +1,150 @@
-"""The `postgres` destination: rows are staged exactly once, then published in one transaction."""
+"""The `postgres` destination. Rows are staged exactly once, then published in one transaction."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from psycopg import errors
+
+from ....config.sync import Sync as Sync
+from ....records.destinations import Judge
+from ....records.errors import PermanentError, StartOver
+from ....records.halving import halve
+from ....records.outcome import Batch, Refusal
+from ....records.rows import Row, parse_json
+from ...context import Context
+from ...shared.tables import PUBLISHING
+from ..client import connect, fault_of, has_rows, listed, translated_errors
+from ..settings import PostgresDestinationSettings, split_table
+from .catalog import Table, read_table, schema_of
+from .encoding import Encoder
+from .layout import Layout, LayoutPlanner
+from .publishing import Publisher
+from .staging import Staging, copy_lines, ddl
+from .target import Target
+
+
+class PostgresDestination:
+    takes_columns = True
+
+    def __init__(self, settings: PostgresDestinationSettings, context: Context) -> None:
+        try:
+            schema, name = split_table(settings.table)
+        except ValueError as error:
+            raise PermanentError("bad_configuration", f"The destination's `table` {error}.") from None
+        self._sync = context.sync
+        self._new_columns = settings.new_columns
+        self._upsert_key = list(context.sync.key) if context.sync.mode.upserts else []
+        self._conn = conn = connect(settings.url, "destination")
+        with translated_errors("destination"):
+            # A frozen worker must lose its locks before its lease passes to another. Times with no zone are UTC.
+            conn.execute(
+                "SELECT set_config('idle_in_transaction_session_timeout', %s, false),"
+                " set_config('default_transaction_isolation', 'read committed', false),"
+                " set_config('statement_timeout', '0', false), set_config('TimeZone', 'UTC', false)",
+                [f"{context.lease.total_seconds() * 800:.0f}ms"],
+            )
+            schema = schema or schema_of(conn, name)
+        self._staging = Staging(conn, schema, context)
+        self._target = Target(conn, context.sync, schema, name)
+        self._layout = Layout()
+        self._line = self._token = 0
+
+    def prepare(self) -> None:
+        with self._errors():
+            table = read_table(self._conn, self._target.sql)
+            planner = self._planner(table)
+            for field in self._sync.types:
+                planner.check_type(field)
+            if table:
+                self._target.check_privileges(table)
+            if table and self._upsert_key:
+                self._target.check_key(table, planner.layout_of(self._upsert_key))
+            self._staging.drop(this_one_too=False)
+            self._staging.create(Layout(keeps_source_rows=bool(table and table.may_refuse(self._upsert_key))))
+
+    def holds_rows(self) -> bool | None:
+        with self._errors():
+            if read_table(self._conn, self._target.sql) is None:
+                return None
+            # A user who only appends may have no right to read the table.
+            return not self._upsert_key or has_rows(self._conn, self._target.sql)
+
+    def held_keys(self) -> Iterator[Row]:
+        with self._errors():
+            if table := read_table(self._conn, self._target.sql):
+                key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
+                query = f"SELECT json_build_array({listed(key)})::text FROM {self._target.sql}"
+                for (values,) in self._conn.cursor().stream(query.encode()):
+                    yield dict(zip(self._sync.key, parse_json(values), strict=False))
+
+    def column_types(self, fields: Sequence[str]) -> dict[str, str]:
+        """The types that the table imposes on these fields. A column that can widen imposes none."""
+        with self._errors():
+            planner = LayoutPlanner(self._conn, self._sync, read_table(self._conn, self._target.sql), "ignore")
+            return {field: column.type for field, column in planner.layout_of(fields).staged.items() if column.fixed}
+
+    def take_over(self, slice_number: int, token: int) -> bytes | None:
+        self._line, self._token = slice_number, token
+        with self._errors():
+            return self._staging.take_over(slice_number, token)
+
+    def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
+        encoder = Encoder(batch, required=self._upsert_key)
+        with self._errors():
+            while not self._write_as_laid_out(encoder, batch.position, seal):
+                pass
+
+    def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
+        if self.take_over(PUBLISHING, token):
+            return
+        with self._errors():
+            self._conn.execute("RESET TimeZone")  # The table's own defaults and triggers expect the server's.
+            Publisher(self._conn, self._sync, self._staging, self._target, judge).publish(token, staged_rows)
+
+    def clean_up(self) -> None:
+        with self._errors():
+            self._staging.drop(this_one_too=True)
+
+    def close(self) -> None:
+        self._conn.close()
+
+    def _write_as_laid_out(self, encoder: Encoder, position: int, seal: Callable[[Sequence[Refusal]], bytes]) -> bool:
+        """Stages the batch. Returns False, with nothing written, if another slice changed the layout meanwhile."""
+        self._make_room_for(encoder)
+        names, lines, fit = encoder.encode(self._layout)
+        with self._conn.transaction():
+            self._staging.hold(self._line, self._token)
+            encoded_as, self._layout = self._layout, self._staging.layout()
+            if self._layout != encoded_as:
+                return False
+            copy = partial(copy_lines, self._conn, self._staging.rows, names, lines, position)
+            for index, fault in halve(fit, lambda part: fault_of(self._conn, partial(copy, part))):
+                encoder.refuse(index, fault)
+            self._staging.save(self._line, seal(encoder.refusals))
+        return True
+
+    def _make_room_for(self, encoder: Encoder) -> None:
+        if encoder.fits(self._layout):
+            return
+        with ddl(self._conn, self._staging.rows):
+            self._staging.hold(self._line, self._token)
+            current = self._layout = self._staging.layout()
+            if not current.holds(encoder.kinds):
+                planner = self._planner(read_table(self._conn, self._target.sql))
+                wider = planner.extended(current, encoder.kinds, encoder.source_types)
+                self._staging.change_layout(current, wider)
+                self._layout = wider
+
+    def _planner(self, table: Table | None) -> LayoutPlanner:
+        return LayoutPlanner(self._conn, self._sync, table, self._new_columns)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        with translated_errors("destination"):
+            try:
+                yield
+            except errors.UndefinedTable as error:
+                if self._staging.owns(error):
+                    raise StartOver("staging_lost", "Something keeps dropping the run's `_rowcall_` tables.") from None
+                raise

@@ -1,21 +1,21 @@
-"""What the destination's catalog says about the target table."""
+"""Reading the destination's catalog: the target table, its columns and their types, and what refers to it."""
 
 import json
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
-from psycopg import Connection
+from psycopg import Connection, errors
 
 from ....records.errors import PermanentError
 from ...shared.column_kinds import KINDS
-from .names import quoted
+from ..client import quoted, run
 
 Origin = Literal["inferred", "undecided", "declared"]
 
 
-class Mark(msgspec.Struct, frozen=True):
-    """Kept as a comment on each table and column that Rowcall makes. Replace the comment, and it is yours."""
+class Tag(msgspec.Struct, frozen=True):
+    """The comment on each table and column that Rowcall makes. One without it is treated as the user's."""
 
     rowcall_sync: str
     type: Origin | None = None
@@ -32,16 +32,16 @@ class TableColumn:
     not_null: bool
     generated: bool
     insert_only: bool  # GENERATED ALWAYS AS IDENTITY.
-    mark: Mark | None
+    tag: Tag | None
 
     @property
     def widens(self) -> bool:
-        return self.mark is not None and self.mark.type != "declared" and self.type in KINDS
+        return self.tag is not None and self.tag.type != "declared" and self.type in KINDS
 
     @property
     def kind(self) -> str | None:
-        """None where Rowcall made it for a field that was always null. Somebody else may have filled it since."""
-        return None if self.mark and self.mark.type == "undecided" and self.type == "text" else self.type
+        """Its type, or None if it was made for a field that was always null. It may have been filled since."""
+        return None if self.tag and self.tag.type == "undecided" and self.type == "text" else self.type
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,7 +62,7 @@ class Table:
 
 
 def schema_of(conn: Connection, name: str) -> str:
-    """Where an unqualified name is found, or else would be made."""
+    """The schema in which an unqualified name is found, or else would be made."""
     [(schema,)] = conn.execute(
         """
         SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -91,7 +91,7 @@ def read_table(conn: Connection, table: str) -> Table | None:
     oid, is_table, comment, has_triggers, refers_to_itself, has_constraints = found
     if not is_table:
         raise PermanentError("bad_configuration", f"{table} is not a table. Name a table, or one for Rowcall to make.")
-    columns, ours = _columns(conn, oid), _mark(comment) is not None
+    columns, ours = _columns(conn, oid), _tag(comment) is not None
     return Table(
         oid=oid,
         made_by_rowcall=ours,
@@ -118,7 +118,7 @@ def _columns(conn: Connection, oid: int) -> dict[str, TableColumn]:
         [oid],
     )
     return {
-        name: TableColumn(name, sql, default, not_null, generated, insert_only, _mark(comment))
+        name: TableColumn(name, sql, default, not_null, generated, insert_only, _tag(comment))
         for name, sql, default, not_null, generated, insert_only, comment in found
     }
 
@@ -136,16 +136,16 @@ def _unique_keys(conn: Connection, oid: int) -> list[set[str]]:
     return [set(names) for (names,) in found]
 
 
-def _mark(comment: str | None) -> Mark | None:
+def _tag(comment: str | None) -> Tag | None:
     try:
-        return msgspec.json.decode(comment or "", type=Mark)
+        return msgspec.json.decode(comment or "", type=Tag)
     except msgspec.DecodeError:
         return None
 
 
 @dataclass(frozen=True, slots=True)
 class Reference:
-    """A foreign key that points at the target, or at one of its partitions or heirs."""
+    """A foreign key that points at the target, or at one of its partitions or child tables."""
 
     table: str
     columns: list[str]
@@ -169,3 +169,54 @@ def references_to(conn: Connection, oid: int) -> list[Reference]:
         [oid],
     )
     return [Reference(*values) for values in found]
+
+
+class ColumnType(msgspec.Struct, frozen=True):
+    sql: str
+    name: str  # In pg_type, with any domain peeled off; for an array, its element's.
+    modifier: int = -1
+    is_array: bool = False
+
+
+def base_type(conn: Connection, type_sql: str) -> ColumnType:
+    """The type under any domain. `type_sql` must come from the catalog, or have been proven to be a type."""
+    result = run(conn, f"SELECT NULL::{type_sql} WHERE false").pgresult
+    assert result is not None
+    modifier = result.fmod(0)
+    [(sql, name, element_sql)] = conn.execute(
+        """
+        SELECT format_type(oid, %(modifier)s), typname,
+               CASE WHEN typcategory = 'A' THEN format_type(typelem, %(modifier)s) END
+          FROM pg_type WHERE oid = %(oid)s
+        """,
+        {"modifier": modifier, "oid": result.ftype(0)},
+    )
+    if element_sql is None:
+        return ColumnType(sql, name, modifier)
+    return msgspec.structs.replace(base_type(conn, element_sql), sql=sql, is_array=True)
+
+
+def source_type(conn: Connection, type_name: str) -> ColumnType | None:
+    """The type that a source declares. None where the source does not know it, or this Postgres lacks it."""
+    try:
+        with conn.transaction():
+            return declared_type(conn, type_name)
+    except PermanentError:
+        return None
+
+
+def declared_type(conn: Connection, type_name: str) -> ColumnType:
+    """The type that an entry of `types` names. A domain stays one, so that its checks hold."""
+    try:
+        # The cast proves that the text is a type and nothing more.
+        [(category, sql)] = conn.execute(
+            "SELECT typtype, format_type(oid, -1) FROM pg_type WHERE oid = %s::regtype", [type_name]
+        )
+    except (errors.ProgrammingError, errors.DataError):
+        category = None
+    if category in (None, "p"):
+        raise PermanentError(
+            "bad_configuration", f"`types` names {type_name}, which is no column type in the destination's Postgres."
+        )
+    base = base_type(conn, type_name)
+    return msgspec.structs.replace(base, sql=sql) if category == "d" else base

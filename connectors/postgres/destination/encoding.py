@@ -1,4 +1,4 @@
-"""Rows as lines for COPY. Work goes a column at a time, and looks at single values only when a column has a bad one."""
+"""Encodes rows as lines for COPY. It works a column at a time, and value by value only in a column with a bad one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ from typing import Any
 from msgspec import UNSET, UnsetType
 
 from ....records.columns import Columns, TextRows, columns_of, decoded, types_in
-from ....records.outcome import Batch, Reason, Refusal
+from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import RowWithLiterals, encoder
 from ...shared.column_kinds import kind_of
 from ...shared.copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
+from ...shared.tables import BAD_FIELD_NAME, is_storable, null_key, too_many_fields
 from . import source_rows
-from .column_types import ColumnType
+from .catalog import ColumnType
 from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
-from .layout import MAX_COLUMNS, Column, Layout
-from .names import SOURCE_ROW, is_storable
-from .passing import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, is_native, lines_pass
+from .layout import MAX_COLUMNS, SOURCE_ROW, Column, Layout
+from .passthrough import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, is_native, lines_pass
 
 _MAX_EXPONENT = 131_072  # That of Postgres' numeric.
 
@@ -42,7 +42,7 @@ class _Values:
 
 
 class Encoder:
-    """Holds one batch. A row that cannot be encoded is refused alone."""
+    """Encodes one batch. A row that cannot be encoded is refused, and the others go on."""
 
     def __init__(self, batch: Batch, required: Sequence[str]) -> None:
         self._batch = batch
@@ -78,11 +78,8 @@ class Encoder:
     def refusals(self) -> list[Refusal]:
         return [self._refusals[index] for index in sorted(self._refusals)]
 
-    def refuse(self, index: int, code: int | str, reason: Reason, response: str) -> None:
-        batch = self._batch
-        refusal = Refusal(
-            position=batch.position + index, row=batch.rows[index], code=code, reason=reason, response=response
-        )
+    def refuse(self, index: int, fault: Fault) -> None:
+        refusal = Refusal(position=self._batch.position + index, row=self._batch.rows[index], **fault._asdict())
         self._refusals.setdefault(index, refusal)
 
     def encode(self, layout: Layout) -> tuple[list[str], list[bytes], Sequence[int]]:
@@ -123,23 +120,23 @@ class Encoder:
 
     def _refuse_unfit_rows(self) -> None:
         for index in self._too_wide:
-            self.refuse(index, "54011", "too_large", f"The row has more than {MAX_COLUMNS:,} fields.")
+            self.refuse(index, too_many_fields(MAX_COLUMNS))
         for field in self._required:
             values = self._values(field)
             for index, value in enumerate(values.all) if len(values.present) < len(values.all) else ():
                 if value is None:
-                    self.refuse(index, "23502", "null_key", f"The key field {field!r} is null or missing.")
+                    self.refuse(index, null_key(field))
         for field in self._columns.keys() - self.kinds.keys():
             for index, row in enumerate(self._batch.rows):
                 if field in row:
-                    self.refuse(index, "22021", "invalid_text", "A field's name holds NUL or half a surrogate pair.")
+                    self.refuse(index, BAD_FIELD_NAME)
 
     def _has_long_key(self) -> bool:
         keys = map(self._values, self._required)
         return any(key.types == {str} and max(map(len, key.present)) > MAX_SURELY_INDEXED for key in keys)
 
     def _field_cells(self, field: str, column: Column) -> list[str]:
-        """Empty where all are null."""
+        """A field's cells, or an empty list where all are null."""
         if isinstance(texts := self._columns.get(field), CopyCells) and cells_pass(texts, column):
             return texts
         values, is_alike = self._values(field), is_native(self.source_types.get(field, ""), column)
@@ -170,11 +167,11 @@ class Encoder:
         try:
             return NULL if value is None else encode([value])[0]
         except Inexact as error:
-            self.refuse(index, "22000", "inexact_value", f"{cannot} {error}.")
+            self.refuse(index, Fault("22000", "inexact_value", f"{cannot} {error}."))
         except (UnicodeError, Unstorable):
-            self.refuse(index, "22021", "invalid_text", f"{cannot} it has NUL or half a surrogate pair.")
+            self.refuse(index, Fault("22021", "invalid_text", f"{cannot} it has NUL or half a surrogate pair."))
         except (ValueError, RecursionError):
-            self.refuse(index, "22P02", "invalid_value", f"{cannot} it cannot be written as JSON.")
+            self.refuse(index, Fault("22P02", "invalid_value", f"{cannot} it cannot be written as JSON."))
         return NULL
 
 
@@ -182,12 +179,12 @@ def _as_they_are(rows: TextRows, layout: Layout) -> tuple[list[str], list[bytes]
     names = [column.name for field in rows.fields if (column := layout.columns[field])]
     if not layout.keeps_source_rows:
         return names, rows.lines
-    kept = source_rows.briefs(rows, layout) or map(str.encode, source_rows.whole(rows))
+    kept = source_rows.short_forms(rows, layout) or map(str.encode, source_rows.whole(rows))
     return [*names, SOURCE_ROW], list(map(b"\t".join, zip(rows.lines, kept, strict=True)))
 
 
 def _column_encoder(column: Column, types: set[type], is_alike: bool) -> Callable[[list[Any]], list[str]]:
-    """Values that come from a column of the same type need no check."""
+    """The function from a column's values to its cells. Values of the column's own type need no check."""
     fixed = column.fixed
     name = fixed.name if fixed else column.type
     check = checker(fixed) if fixed and not is_alike else None
@@ -210,7 +207,7 @@ def _checked(fixed: ColumnType, check: Callable[[str], str], types: set[type], v
 
 
 def _plain(values: list[Any]) -> list[str]:
-    """Numbers and booleans, whose JSON needs no escaping."""
+    """Cells for numbers and booleans, whose JSON needs no escaping."""
     try:
         return encoder.encode(values)[1:-1].decode().split(",") if values else []
     except ValueError:  # NaN and Infinity, which numeric holds and JSON does not.
@@ -222,7 +219,7 @@ def _json(values: list[Any]) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    """Numbers read as they would after passing through numeric, so widening gives the same text in any order."""
+    """A value's text. Numbers are written as numeric prints them, so widening gives the same text in any order."""
     if isinstance(value, str):
         return value
     if isinstance(value, Decimal):

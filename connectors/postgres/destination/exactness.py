@@ -8,7 +8,7 @@ from functools import partial
 
 from ...shared.values import FLOAT_DIGITS
 from ..settings import MAX_NAME_BYTES
-from .column_types import ColumnType
+from .catalog import ColumnType
 
 WHOLE_TYPES = ("int2", "int4", "int8")
 _MODIFIER_HEADER = 4
@@ -35,7 +35,7 @@ _MAX_MOMENT_LENGTH = 200  # Postgres reads no longer one.
 
 
 class Inexact(ValueError):
-    """The text says why, and does not quote the value."""
+    """A column would change the value. The message says why, and does not quote the value."""
 
 
 def checker(column_type: ColumnType) -> Callable[[str], str] | None:
@@ -92,7 +92,7 @@ def _scale(modifier: int) -> int:
 
 
 def _number(text: str) -> Decimal | None:
-    """None leaves the verdict to Postgres."""
+    """The text as a finite number. None leaves Postgres to judge it."""
     try:
         number = Decimal(text)
     except InvalidOperation:
@@ -108,7 +108,7 @@ def _decimals(number: Decimal) -> int:
 
 
 def _whole(text: str) -> str:
-    """Postgres refuses 7.0 for an integer, though nothing would be lost."""
+    """Writes 7.0 as 7. Postgres would refuse it for an integer, though nothing is lost."""
     number = None if text.isdigit() else _number(text)
     return str(int(number)) if number is not None and number.adjusted() < 20 and _decimals(number) <= 0 else text
 
@@ -121,14 +121,14 @@ def _within_scale(scale: int, text: str) -> str:
 
 
 def _within_places(places: int, text: str) -> str:
-    """For numbers that stand among other signs, as in $1,000.50 or 01:02:03.5."""
+    """Checks the decimals of numbers that stand among other signs, as in $1,000.50 or 01:02:03.5."""
     if re.search(rf"\.\d{{{places}}}0*[1-9]", text):
         raise Inexact(f"it has more than {places} decimal places, and would be rounded")
     return text
 
 
 def _survives_binary(code: str, text: str) -> str:
-    """The nearest float must give the same digits back, to as many places as were written."""
+    """Checks that the nearest float gives the same digits back, to as many places as were written."""
     number = _number(text)
     if number:
         try:
@@ -154,7 +154,7 @@ def _within_bytes(length: int, text: str) -> str:
 
 
 def _moment(type_name: str, precision: int, text: str) -> str:
-    """Postgres guesses at almost any text, so only forms with one reading are let through."""
+    """Checks that a date or time has only one reading and loses nothing. Postgres guesses at almost any text."""
     trimmed = text.strip()
     if trimmed.lower().lstrip("+-") == "infinity":
         return text

@@ -1,142 +1,136 @@
 """The statement that moves staged rows into the target: all that it is given, or none."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from psycopg import Connection
 
 from ....records.outcome import Fault
-from ...shared.column_kinds import converted
+from ...shared.values import Unfit
+from ..client import count, fault_of, has_rows, listed, quoted, run
 from . import source_rows
 from .catalog import Table
-from .faults import RowsRefused, fault_of
-from .layout import Layout
-from .names import POSITION, listed, quoted
+from .layout import POSITION, Layout
 
 _FIRST_WITH_MERGE = 15_00_00
 _HASHED_BYTES = 2**20
 
 
+@dataclass(frozen=True, slots=True)
 class Insertion:
-    """With a `key`, it updates the rows that are already there."""
+    """Inserts staged rows. With a `key`, it updates the rows that are already there."""
 
-    def __init__(
-        self, conn: Connection, *, rows: str, layout: Layout, target: str, table: Table, key: list[str], sync: str
-    ) -> None:
-        self._conn = conn
-        self._rows = rows
-        self._layout = layout
-        self._target = target
-        self._table = table
-        self._key = key
-        self._sync = sync
-        self._names = [column.name for column in layout.staged.values()]
+    conn: Connection
+    rows: str
+    layout: Layout
+    target: str
+    table: Table
+    key: list[str]
+    sync: str
 
-    def attempt(self, positions: Iterable[int] | None = None) -> Fault | None:
-        """None stands for every staged row."""
-        if positions is None and self._can_merge():
-            return fault_of(self._conn, self._merge)
-        return fault_of(self._conn, partial(self._insert, "true" if positions is None else among(positions)))
+    @property
+    def _names(self) -> list[str]:
+        return [column.name for column in self.layout.staged.values()]
+
+    def attempt_all(self, staged_rows: int) -> Fault | None:
+        return fault_of(self.conn, self._merge if self._can_merge(staged_rows) else partial(self._insert, "true"))
+
+    def attempt(self, positions: Iterable[int]) -> Fault | None:
+        return fault_of(self.conn, partial(self._insert, among(positions)))
 
     def later_versions(self, positions: Iterable[int]) -> list[tuple[int, int]]:
         """Each of these positions, paired with each later one that has the same key."""
-        if not self._key:
+        if not self.key:
             return []
-        return self._conn.execute(
-            f"SELECT s.{POSITION}, later.{POSITION} FROM {self._rows} s JOIN {self._rows} later"
-            f" ON ({listed(self._key, 's')}) = ({listed(self._key, 'later')}) AND later.{POSITION} > s.{POSITION}"
+        return self.conn.execute(
+            f"SELECT s.{POSITION}, later.{POSITION} FROM {self.rows} s JOIN {self.rows} later"
+            f" ON ({listed(self.key, 's')}) = ({listed(self.key, 'later')}) AND later.{POSITION} > s.{POSITION}"
             f" WHERE {among(positions)}".encode()
         ).fetchall()
 
-    def _can_merge(self) -> bool:
-        """MERGE takes a sixth to a third less time than ON CONFLICT, and does the same on a table with no rules.
+    def _can_merge(self, staged_rows: int) -> bool:
+        """Whether MERGE would do the same as ON CONFLICT, which it beats by a sixth to a third of the time.
 
         Should another writer add one of the keys meanwhile, it fails, and the rows are then inserted in parts.
         """
-        if not self._key or self._table.may_refuse(self._key) or self._conn.info.server_version < _FIRST_WITH_MERGE:
+        if not self.key or self.table.may_refuse(self.key) or self.conn.info.server_version < _FIRST_WITH_MERGE:
             return False
         # Rows compare only if their types are the very same, and a domain is staged as its base type.
-        if any(c.fixed and c.type != self._table.columns[c.name].type for c in self._layout.staged.values()):
+        if any(c.fixed and c.type != self.table.columns[c.name].type for c in self.layout.staged.values()):
             return False
-        query = f"SELECT count(*) = count(DISTINCT ({listed(self._key)})) FROM {self._rows}"
-        [(is_unique,)] = self._conn.execute(query.encode())
-        return bool(is_unique)
+        return count(self.conn, self.rows, f"DISTINCT ({listed(self.key)})") == staged_rows
 
     def _merge(self) -> None:
         # A large table's hash would spill to disk. With hashing off, a small one might be scanned for each row.
-        [(size,)] = self._conn.execute("SELECT pg_relation_size(%s::oid)", [self._table.oid])
+        [(size,)] = self.conn.execute("SELECT pg_relation_size(%s::oid)", [self.table.oid])
         for plan in ("hashjoin", "mergejoin") if size > _HASHED_BYTES else ("nestloop",):
-            self._conn.execute(f"SET LOCAL enable_{plan} = off")
-        updated = self._updated()
-        values = [*map(self._value, self._layout.staged)]
-        lacking = [name for name in updated if name not in self._names]
-        values += [f"NULL::{self._table.columns[name].type}" for name in lacking]
-        self._conn.execute(
-            f"MERGE INTO ONLY {self._target} t"
-            f" USING (SELECT {', '.join(values)} FROM {self._rows} s) n ({listed(self._names + lacking)})"
-            f" ON ({listed(self._key, 't')}) = ({listed(self._key, 'n')})"
+            self.conn.execute(f"SET LOCAL enable_{plan} = off")
+        updated, names = self._updated(), self._names
+        values = [*map(self._value, self.layout.staged)]
+        lacking = [name for name in updated if name not in names]
+        values += [f"NULL::{self.table.columns[name].type}" for name in lacking]
+        self.conn.execute(
+            f"MERGE INTO ONLY {self.target} t"
+            f" USING (SELECT {', '.join(values)} FROM {self.rows} s) n ({listed(names + lacking)})"
+            f" ON ({listed(self.key, 't')}) = ({listed(self.key, 'n')})"
             f" WHEN MATCHED AND {_differs(updated, 'n')} THEN {_set(updated, 'n')}"
-            f" WHEN NOT MATCHED THEN INSERT ({listed(self._names)}) VALUES ({listed(self._names, 'n')})".encode()
+            f" WHEN NOT MATCHED THEN INSERT ({listed(names)}) VALUES ({listed(names, 'n')})".encode()
         )
 
     def _insert(self, condition: str) -> None:
         columns = f"({listed(self._names)})" if self._names else ""
-        values = ", ".join(map(self._value, self._layout.staged))
-        rows = f"{self._rows} s WHERE {condition}"
+        values = ", ".join(map(self._value, self.layout.staged))
+        rows = f"{self.rows} s WHERE {condition}"
         conflict = ""
-        if self._key:
+        if self.key:
             self._refuse_new_identities(condition)
-            rows, conflict = self._last_versions(condition), f"ON CONFLICT ({listed(self._key)}) {self._update()}"
-        statement = f"INSERT INTO {self._target} AS t {columns} OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows}"
-        written = self._conn.execute(f"{statement} {conflict}".encode()).rowcount
-        if self._table.has_triggers and not conflict.endswith("DO NOTHING"):
-            [(expected,)] = self._conn.execute(f"SELECT count(*) FROM {rows}".encode())
-            if written < expected:
-                raise RowsRefused(Fault("09000", "refused_by_trigger", "A trigger or rule skipped the row."))
+            rows, conflict = self._last_versions(condition), f"ON CONFLICT ({listed(self.key)}) {self._update()}"
+        statement = f"INSERT INTO {self.target} AS t {columns} OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows}"
+        written = run(self.conn, f"{statement} {conflict}").rowcount
+        if self.table.has_triggers and not conflict.endswith("DO NOTHING") and written < count(self.conn, rows):
+            raise Unfit(Fault("09000", "refused_by_trigger", "A trigger or rule skipped the row."))
 
     def _last_versions(self, condition: str) -> str:
-        """Rows with a null in their key, which only `replace` lets through, are not versions of each other."""
-        key = listed(self._key, "s")
+        """SQL for the last staged row of each key. Rows with a null in their key, as in `replace`, are all kept."""
+        key = listed(self.key, "s")
         group = f"{key}, CASE WHEN num_nulls({key}) > 0 THEN s.{POSITION} END"
-        ordered = f"{self._rows} s WHERE {condition} ORDER BY {group}, s.{POSITION} DESC"
+        ordered = f"{self.rows} s WHERE {condition} ORDER BY {group}, s.{POSITION} DESC"
         return f"(SELECT DISTINCT ON ({group}) * FROM {ordered}) s"
 
     def _value(self, field: str) -> str:
-        """A row that lacks a field gets the column's default; one that says null gets null."""
-        staged = self._layout.columns[field]
+        """SQL for a field's value. A row that lacks the field gets the column's default; an explicit null stays."""
+        staged = self.layout.columns[field]
         assert staged is not None
-        column, value = self._table.columns[staged.name], f"s.{quoted(staged.name)}"
-        if not staged.fixed and staged.type != column.type:
-            value = converted(value, staged.kind, column.type)  # Another sync has widened the column.
+        column, value = self.table.columns[staged.name], staged.value_for(self.table)
         if column.default is None:
             return value
-        lacks = f"{value} IS NULL AND {source_rows.lacks(field, self._layout)}"
+        lacks = f"{value} IS NULL AND {source_rows.lacks(self.conn, field, self.layout)}"
         # Without the cast, every value would pass through the default's type, which may round it.
         return f"CASE WHEN {lacks} THEN ({column.default})::{column.type} ELSE {value} END"
 
     def _updated(self) -> list[str]:
         # A column that this sync made mirrors its field, so it turns null when no row has that field any more.
-        columns = self._table.columns
-        own = [name for name, column in columns.items() if column.mark and column.mark.rowcall_sync == self._sync]
+        columns = self.table.columns
+        own = [name for name, column in columns.items() if column.tag and column.tag.rowcall_sync == self.sync]
         settable = [name for name in dict.fromkeys(self._names + own) if not columns[name].insert_only]
-        return [name for name in settable if name not in self._key] or settable
+        return [name for name in settable if name not in self.key] or settable
 
     def _update(self) -> str:
         names = self._updated()
         if not names:
             return "DO NOTHING"
         update = f"DO {_set(names, 'excluded')}"
-        return update if self._table.has_triggers else f"{update} WHERE {_differs(names, 'excluded')}"
+        return update if self.table.has_triggers else f"{update} WHERE {_differs(names, 'excluded')}"
 
     def _refuse_new_identities(self, condition: str) -> None:
-        """No update can set a GENERATED ALWAYS column, so a row that brings another value for it cannot arrive."""
-        same_key = f"({listed(self._key, 's')}) = ({listed(self._key, 't')})"
+        """Refuses rows that bring another value for a GENERATED ALWAYS column, since no update can set one."""
+        same_key = f"({listed(self.key, 's')}) = ({listed(self.key, 't')})"
         for name in self._names:
-            if self._table.columns[name].insert_only and name not in self._key:
+            if self.table.columns[name].insert_only and name not in self.key:
                 differs = f"{same_key} AND s.{quoted(name)} <> t.{quoted(name)}"
-                query = f"SELECT 1 FROM {self._rows} s JOIN {self._target} t ON {differs} WHERE {condition} LIMIT 1"
-                if self._conn.execute(query.encode()).fetchone():
-                    raise RowsRefused(Fault("428C9", "constraint_violation", f"The identity {name!r} cannot change."))
+                if has_rows(self.conn, f"{self.rows} s JOIN {self.target} t ON {differs} WHERE {condition}"):
+                    raise Unfit(Fault("428C9", "constraint_violation", f"The identity {name!r} cannot change."))
 
 
 def _set(names: list[str], new: str) -> str:
@@ -144,7 +138,7 @@ def _set(names: list[str], new: str) -> str:
 
 
 def _differs(names: list[str], new: str) -> str:
-    """Rewriting an equal row would only bloat the table. *<> compares any type, json too."""
+    """SQL for whether the row changes, since rewriting an equal one bloats the table. *<> compares json too."""
     return f"ROW({listed(names, 't')})::record *<> ROW({listed(names, new)})::record"
 
 

@@ -1,20 +1,22 @@
 """The layout of a run's staging table: which field goes to which column, as which type."""
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from psycopg import Connection
 
 from ....config.sync import Sync
 from ....records.errors import PermanentError
-from ...shared.column_kinds import widest
-from .catalog import Table, TableColumn
-from .column_types import ColumnType, base_type, declared_type, source_type
-from .names import column_name
+from ...shared.column_kinds import converted, widest
+from ...shared.tables import adds_column, name_suffix, table_label, type_conflict
+from ..client import quoted
+from ..settings import MAX_NAME_BYTES
+from .catalog import ColumnType, Table, TableColumn, base_type, declared_type, source_type
 
 MAX_COLUMNS = 1500
-NewColumns = Literal["add", "fail", "ignore"]
+POSITION = "_rowcall_position"
+SOURCE_ROW = "_rowcall_source"
+_RESERVED = {"", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", POSITION, SOURCE_ROW}
 
 
 class Column(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,6 +27,11 @@ class Column(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def type(self) -> str:
         return self.fixed.sql if self.fixed else self.kind or "text"
+
+    def value_for(self, table: Table) -> str:
+        """SQL for its value in the staged row `s`, converted if another sync has widened the table's column."""
+        value, wanted = f"s.{quoted(self.name)}", table.columns[self.name].type
+        return value if self.fixed or self.type == wanted else converted(value, self.kind, wanted)
 
 
 class Layout(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,12 +58,14 @@ def _widened(column: Column | None, kind: str | None) -> Column | None:
 class LayoutPlanner:
     """Decides the column for a field that is met for the first time."""
 
-    def __init__(self, conn: Connection, sync: Sync, table: Table | None, new_columns: NewColumns | None) -> None:
+    def __init__(self, conn: Connection, sync: Sync, table: Table | None, new_columns: str | None) -> None:
         self._conn = conn
         self._sync = sync
         self._table = table
-        self._new_columns = new_columns or ("add" if table is None or table.made_by_rowcall else "fail")
-        self._where = f"the table {sync.destination.settings['table']}"
+        self._new_columns = new_columns
+
+    def layout_of(self, fields: Iterable[str]) -> Layout:
+        return self.extended(Layout(), dict.fromkeys(fields), {})
 
     def extended(self, layout: Layout, kinds: Mapping[str, str | None], source_types: Mapping[str, str]) -> Layout:
         columns = dict(layout.columns)
@@ -74,13 +83,13 @@ class LayoutPlanner:
                 raise PermanentError(
                     "new_columns",
                     f"The fields {taken[column.name]!r} and {field!r} both match the column {column.name!r} of "
-                    f"{self._where}. Give each a column of its exact name.",
+                    f"{table_label(self._sync)}. Give each a column of its exact name.",
                 )
         widened = {field: _widened(columns[field], kind) for field, kind in kinds.items()}
         return Layout(columns=columns | widened, keeps_source_rows=layout.keeps_source_rows)
 
     def check_type(self, field: str) -> None:
-        """A wrong entry in `types` should stop the run before anything is read."""
+        """Checks a field's entry in `types`, so that a wrong one stops the run before anything is read."""
         declared_type(self._conn, self._sync.types[field])
         if self._existing(column_name(field), set()):
             self._column_for(field, set())
@@ -91,41 +100,38 @@ class LayoutPlanner:
         existing = self._existing(name, exact_names)
         if existing is None:
             fixed = declared or (source_type(self._conn, in_source) if in_source else None)
-            return self._new(field, Column(name=name, fixed=fixed))
+            table = self._table
+            if table and not adds_column(self._sync, self._new_columns, field, made_by_rowcall=table.made_by_rowcall):
+                return None
+            return Column(name=name, fixed=fixed)
         if existing.generated:
             return None
         if existing.widens and (existing.kind is None or not declared):
             return Column(name=existing.name, fixed=declared, kind=None if declared else existing.kind)
         actual = base_type(self._conn, existing.type)
         if declared and (declared.name, declared.is_array) != (actual.name, actual.is_array):
-            raise PermanentError(
-                "bad_configuration",
-                f"`types` makes {field!r} {declared.sql}, but it is {existing.type} in {self._where}. "
-                "Alter the column, drop the table, or change `types`.",
-            )
+            raise type_conflict(self._sync, field, declared.sql, f"is {existing.type}")
         return Column(name=existing.name, fixed=actual)
 
     def _existing(self, name: str, exact_names: set[str]) -> TableColumn | None:
-        """People write `CREATE TABLE t (createdAt ...)` and get `createdat`, so their columns match in any case."""
+        """The table's column for a name. A user's matches in any case, since Postgres folds unquoted names."""
         columns = self._table.columns if self._table else {}
         alike = [
             column
             for column in columns.values()
-            if not column.mark and column.name not in exact_names and _folded(column.name) == _folded(name)
+            if not column.tag and column.name not in exact_names and _folded(column.name) == _folded(name)
         ]
         return columns.get(name) or (alike[0] if len(alike) == 1 else None)
-
-    def _new(self, field: str, column: Column) -> Column | None:
-        if self._table is None or self._new_columns == "add":
-            return column
-        if self._new_columns == "ignore":
-            return None
-        raise PermanentError(
-            "new_columns",
-            f"The rows have the field {field!r}, which {self._where} lacks. "
-            "Add the column and resume the run, or set `new_columns` to `add` or `ignore`.",
-        )
 
 
 def _folded(name: str) -> str:
     return name.strip().casefold()
+
+
+def column_name(field: str) -> str:
+    """The field's own name wherever Postgres allows it, else a form that depends on nothing but the field."""
+    data = field.encode()
+    if len(data) <= MAX_NAME_BYTES and field not in _RESERVED:
+        return field
+    suffix = name_suffix(field)
+    return data[: MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix

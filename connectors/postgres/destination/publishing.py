@@ -9,15 +9,14 @@ from ....records.destinations import Judge
 from ....records.errors import StartOver, TransientError
 from ....records.halving import halve
 from ....records.outcome import Fault, Refusal
+from ...shared.tables import PUBLISHING
+from ..client import count, fault_of, quoted, run
 from . import source_rows
 from .catalog import Table, read_table
-from .clearing import clear
-from .faults import fault_of
+from .deleting import clear, delete_absent
 from .inserting import Insertion, among
-from .layout import Layout
-from .mirroring import delete_absent
-from .names import POSITION, SOURCE_ROW, quoted
-from .staging import PUBLISHING, Staging, ddl
+from .layout import POSITION, SOURCE_ROW, Layout
+from .staging import Staging, ddl
 from .target import Target
 
 _CHUNK_ROWS = 2000
@@ -37,13 +36,13 @@ class Publisher:
     def publish(self, token: int, staged_rows: int) -> None:
         conn, target = self._conn, self._target
         self._judge.begin()
-        if self._count(self._staging.rows) != staged_rows:
+        if count(conn, self._staging.rows) != staged_rows:
             raise StartOver("staging_lost", "The staging table does not hold the rows that were written to it.")
         with ddl(conn, target.sql):
             self._staging.hold(PUBLISHING, token)
             table = read_table(conn, target.sql)
             # A run that the brakes will stop must not change the table's shape either.
-            rows_before = self._count(target.sql) if table and self._sync.mode.replaces else None
+            rows_before = count(conn, target.sql) if table and self._sync.mode.replaces else None
             self._judge.approve(rows_before=rows_before, rows_after=staged_rows)
             if table is None:
                 self._publish_as_new_table(staged_rows)
@@ -54,7 +53,7 @@ class Publisher:
             self._publish_into_table(staged_rows)
 
     def _publish_as_new_table(self, staged_rows: int) -> None:
-        """The staging table becomes the target, unless its key repeats."""
+        """Renames the staging table to be the target. If its key repeats, the rows are inserted instead."""
         if fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)
             self._publish_into_table(staged_rows)
@@ -63,39 +62,32 @@ class Publisher:
 
     def _rename_staging(self) -> None:
         rows = self._staging.rows
-        self._run(f"ALTER TABLE {rows} DROP {POSITION}, DROP {SOURCE_ROW}, RESET (autovacuum_enabled)")
-        self._run(f"ALTER TABLE {rows} RENAME TO {quoted(self._target.name)}")
+        run(self._conn, f"ALTER TABLE {rows} DROP {POSITION}, DROP {SOURCE_ROW}, RESET (autovacuum_enabled)")
+        run(self._conn, f"ALTER TABLE {rows} RENAME TO {quoted(self._target.name)}")
         self._target.finish_new(self._layout)
 
     def _publish_into_table(self, staged_rows: int) -> None:
+        conn, target, rows = self._conn, self._target, self._staging.rows
         # Deferred constraints would otherwise speak only at the commit, too late to find their rows.
-        self._run(f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{_WORK_MEMORY}'; SET LOCAL jit = off")
+        run(conn, f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{_WORK_MEMORY}'; SET LOCAL jit = off")
         removes = self._sync.mode.removes_rows
         lock = "EXCLUSIVE" if removes else "ROW EXCLUSIVE"
         # A wait for a table or a row ends, so that the worker is freed and a cancel is noticed. The engine retries.
-        self._run(f"SET LOCAL lock_timeout = '10s'; LOCK TABLE {self._target.sql} IN {lock} MODE")
-        table = self._target.read()
-        if self._target.misfits(table, self._layout):
-            raise TransientError("destination_unavailable", f"The columns of {self._target.where} keep changing.")
-        rows_before, merge = self._count(self._target.sql) if removes else None, self._sync.mode.upserts
+        run(conn, f"SET LOCAL lock_timeout = '10s'; LOCK TABLE {target.sql} IN {lock} MODE")
+        table = target.read()
+        if target.misfits(table, self._layout):
+            raise TransientError("destination_unavailable", f"The columns of {target.where} keep changing.")
+        rows_before, merge = count(conn, target.sql) if removes else None, self._sync.mode.upserts
         if self._sync.mode.replaces:
-            merge = clear(self._conn, self._target, table, self._staging.rows, self._key)
+            merge = clear(conn, target, table, rows, self._key)
         # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
         deletes_first = not table.refers_to_itself
         deleted = self._delete_absent(table) if deletes_first else 0
-        insertion = Insertion(
-            self._conn,
-            rows=self._staging.rows,
-            layout=self._layout,
-            target=self._target.sql,
-            table=table,
-            key=self._key if merge else [],
-            sync=self._sync.name,
-        )
-        if insertion.attempt():
+        insertion = Insertion(conn, rows, self._layout, target.sql, table, self._key if merge else [], self._sync.name)
+        if insertion.attempt_all(staged_rows):
             self._insert_around_faults(insertion, table)
         deleted += self._delete_absent(table) if not deletes_first else 0
-        self._commit(rows_before, self._count(self._target.sql) if removes else staged_rows, deleted)
+        self._commit(rows_before, count(conn, target.sql) if removes else staged_rows, deleted)
 
     def _delete_absent(self, table: Table) -> int:
         kept = self._judge.keys_to_keep() if self._sync.mode.mirrors else None
@@ -109,7 +101,7 @@ class Publisher:
         self._staging.save(PUBLISHING, b"published")
 
     def _insert_around_faults(self, insertion: Insertion, table: Table) -> None:
-        self._run(f"CREATE INDEX ON {self._staging.rows} ({POSITION}); ANALYZE {self._staging.rows} ({POSITION})")
+        run(self._conn, f"CREATE INDEX ON {insertion.rows} ({POSITION}); ANALYZE {insertion.rows} ({POSITION})")
         held_back: dict[int, Fault] = {}
         for positions in self._chunks():
             faults = dict(halve(positions, insertion.attempt))
@@ -117,13 +109,13 @@ class Publisher:
                 held_back |= faults
             else:
                 self._report(faults)
-        self._report(_after_second_chances(insertion, held_back))
+        self._report(_retry_orphans(insertion, held_back))
 
     def _chunks(self) -> Iterator[list[int]]:
         after = -1
         while True:
             query = f"SELECT {POSITION} FROM {self._staging.rows} WHERE {POSITION} > {after} ORDER BY 1"
-            positions = [position for (position,) in self._conn.execute(f"{query} LIMIT {_CHUNK_ROWS}".encode())]
+            positions = [position for (position,) in run(self._conn, f"{query} LIMIT {_CHUNK_ROWS}")]
             if not positions:
                 return
             yield positions
@@ -137,20 +129,13 @@ class Publisher:
         )
         refusals = [
             Refusal(position=at, row=source_rows.source_row(kept, staged, self._layout), **faults[at]._asdict())
-            for at, kept, staged in self._conn.execute(query.encode())
+            for at, kept, staged in run(self._conn, query)
         ]
         self._judge.refused(refusals)
 
-    def _count(self, rows: str) -> int:
-        [(count,)] = self._conn.execute(f"SELECT count(*) FROM {rows}".encode())
-        return int(count)
 
-    def _run(self, statement: str) -> None:
-        self._conn.execute(statement.encode())
-
-
-def _after_second_chances(insertion: Insertion, faults: dict[int, Fault]) -> dict[int, Fault]:
-    """A row may have come before the row that it refers to. Returns the faults that remain."""
+def _retry_orphans(insertion: Insertion, faults: dict[int, Fault]) -> dict[int, Fault]:
+    """Tries again the rows that came before the row that they refer to. Returns the faults that remain."""
     while orphans := sorted(position for position, fault in faults.items() if fault.reason == "missing_reference"):
         # One whose later version has arrived counts as delivered, and must not be written over it.
         superseded = {early for early, late in insertion.later_versions(orphans) if late not in faults}

@@ -1,37 +1,38 @@
-"""The source row that is staged beside each row of a table with rules: it is owed if publishing refuses the row.
+"""The copy of its source row that is staged with each row, so that a row which publishing refuses can be owed.
 
-It is the row's JSON or, to save making that, a brief: `[n, {...}]`. A brief says that the row had just the layout's
-first n fields, and holds only those that would not come back from their columns as they went in.
+Only a table with rules needs it. It is the row's JSON or, to save making that, the short form `[n, {...}]`: the row had
+just the layout's first n fields, and the object holds those that their columns would not give back unchanged.
 """
 
 from collections.abc import Sequence
 from typing import cast
 
+from psycopg import Connection, sql
+
 from ....records.columns import Columns, TextRows
 from ....records.rows import Row, encoder, kept_json, parse_json
 from ...shared.copy_text import CopyCells, any_lacks_a_field, escaped, parse_from_postgres
 from .exactness import WHOLE_TYPES
-from .layout import Column, Layout
-from .names import SOURCE_ROW, literal
+from .layout import SOURCE_ROW, Column, Layout
 
 # For a query on the staged rows as `s`. What `source_row` takes.
 SELECTED = f"{SOURCE_ROW}, CASE WHEN starts_with({SOURCE_ROW}, '{{') IS NOT TRUE THEN to_jsonb(s.*)::text END"
-_OF_ONE_SPELLING = ("bool", "numeric", "bpchar", "uuid", "date", "jsonb")
+_WRITTEN_ONE_WAY = ("bool", "numeric", "bpchar", "uuid", "date", "jsonb")
 
 
 def whole(rows: Sequence[Row]) -> list[str]:
     return escaped(list(map(kept_json, rows)))
 
 
-def briefs(rows: TextRows, layout: Layout) -> list[bytes] | None:
-    """For lines that pass as they are. None where a brief could not tell it all."""
+def short_forms(rows: TextRows, layout: Layout) -> list[bytes] | None:
+    """The short form of each line that passes as it came. None where that form could not tell it all."""
     columns = layout.staged
     if rows.forms.keys() != set(list(columns)[: len(rows.fields)]) or any_lacks_a_field(rows):
         return None
     if any(column.fixed and column.fixed.name == "json" for column in columns.values()):
         return None  # It may hold what jsonb cannot.
-    respelt = [field for field, form in rows.forms.items() if not _comes_back(cast(CopyCells, form), columns[field])]
-    parts = list(Columns({field: rows.column(field) or [] for field in respelt}, len(rows)))
+    changed = [field for field, form in rows.forms.items() if not _comes_back(cast(CopyCells, form), columns[field])]
+    parts = list(Columns({field: rows.column(field) or [] for field in changed}, len(rows)))
     try:
         text = encoder.encode_lines(parts).replace(b"\\", b"\\\\")
     except ValueError:  # NaN or Infinity.
@@ -40,22 +41,22 @@ def briefs(rows: TextRows, layout: Layout) -> list[bytes] | None:
     return (start + text.replace(b"\n", b"]\n" + start)).split(b"\n")[:-1]
 
 
-def lacks(field: str, layout: Layout) -> str:
+def lacks(conn: Connection, field: str, layout: Layout) -> str:
     """SQL for whether the staged row `s` came without the field."""
     kept = f"s.{SOURCE_ROW}::json"
     return (
-        f"CASE left(s.{SOURCE_ROW}, 1) WHEN '{{' THEN {kept} -> {literal(field)} IS NULL"
+        f"CASE left(s.{SOURCE_ROW}, 1) WHEN '{{' THEN {kept} -> {sql.quote(field, conn)} IS NULL"
         f" WHEN '[' THEN ({kept} ->> 0)::integer <= {list(layout.staged).index(field)} END"
     )
 
 
 def source_row(kept: str | None, staged: str | None, layout: Layout) -> Row:
-    """Where nothing was kept, the columns must do."""
+    """Rebuilds a source row from what was kept of it, and from its staged columns."""
     if staged is None:
         return cast(Row, parse_json(kept or ""))
-    count, respelt = parse_json(kept or "[null, {}]")
+    count, changed = parse_json(kept or "[null, {}]")
     values = parse_from_postgres(staged)
-    return {field: respelt.get(field, values[column.name]) for field, column in list(layout.staged.items())[:count]}
+    return {field: changed.get(field, values[column.name]) for field, column in list(layout.staged.items())[:count]}
 
 
 def _comes_back(form: CopyCells, column: Column) -> bool:
@@ -67,4 +68,4 @@ def _comes_back(form: CopyCells, column: Column) -> bool:
         return column.fixed.name in WHOLE_TYPES
     if form.is_verbatim and column.fixed.name in ("text", "varchar"):
         return True
-    return form.type == column.type and column.fixed.name in _OF_ONE_SPELLING
+    return form.type == column.type and column.fixed.name in _WRITTEN_ONE_WAY

@@ -4,22 +4,21 @@ The ledger has a line for each slice, holding its token and its last batch's out
 for publishing. Both tables are logged, since a crash would empty an unlogged one and keep the checkpoints.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import msgspec
-from psycopg import Connection, errors
+from psycopg import Connection, errors, sql
 
 from ....records.errors import LeaseLost, PermanentError
 from ....records.identity import digest
 from ...context import Context
 from ...shared.column_kinds import converted
 from ...shared.copy_text import ABSENT, NULL
-from .layout import Layout
-from .names import POSITION, SOURCE_ROW, listed, quoted
+from ...shared.tables import is_spent, staging_prefix
+from ..client import listed, quoted, run
+from .layout import POSITION, SOURCE_ROW, Layout
 
-PUBLISHING = -1
 _LAYOUT = -2
 _LOCK_CLASS = 0x524F5744
 _COPY_CHUNK_ROWS = 1000
@@ -28,7 +27,7 @@ _LOCK_TIMEOUT = "3s"
 
 @contextmanager
 def ddl(conn: Connection, name: str) -> Iterator[None]:
-    """One at a time for a name, and never for long at the head of a lock queue. The engine retries a timeout."""
+    """A transaction for DDL on `name`, one at a time. It waits only briefly for locks; the engine retries a timeout."""
     with conn.transaction():
         conn.execute("SELECT pg_advisory_xact_lock(%s, %s)", [_LOCK_CLASS, digest(name) % 2**31])
         conn.execute(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
@@ -38,7 +37,7 @@ def ddl(conn: Connection, name: str) -> Iterator[None]:
 def copy_lines(
     conn: Connection, table: str, names: list[str], lines: list[bytes], position: int, indexes: Sequence[int]
 ) -> None:
-    """`position` is that of the first of all the lines."""
+    """Copies the lines at `indexes` into the table. `position` is that of the first of all the lines."""
     with conn.cursor().copy(f"COPY {table} ({listed([POSITION, *names])}) FROM STDIN".encode()) as copy:
         for start in range(0, len(indexes), _COPY_CHUNK_ROWS):
             some = indexes[start : start + _COPY_CHUNK_ROWS]
@@ -51,9 +50,8 @@ class Staging:
     def __init__(self, conn: Connection, schema: str, context: Context) -> None:
         self._conn = conn
         self._schema = schema
-        self._family = f"_rowcall_{context.staging_id}_"
-        self._generation = context.generation
-        self._name = f"{self._family}{context.generation}"
+        self._context = context
+        self._name = f"{staging_prefix(context)}{context.generation}"
         self.rows = quoted(schema, f"{self._name}_rows")
         self.ledger = quoted(schema, f"{self._name}_ledger")
 
@@ -61,8 +59,21 @@ class Staging:
         return self._name in (error.diag.message_primary or "")
 
     def create(self, layout: Layout) -> None:
+        conn = self._conn
         try:
-            self._create(layout)
+            if not conn.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [self._schema]).fetchone():
+                with ddl(conn, self._schema):
+                    run(conn, f"CREATE SCHEMA IF NOT EXISTS {quoted(self._schema)}")
+            with ddl(conn, self.rows):
+                run(
+                    conn,
+                    f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text)"
+                    " WITH (autovacuum_enabled = false);"
+                    f"CREATE TABLE IF NOT EXISTS {self.ledger} (line integer PRIMARY KEY, token bigint, saved bytea);"
+                    f"ALTER TABLE {self.ledger} ALTER saved SET STORAGE EXTERNAL;"  # Compressing is not worth its cost.
+                    f"INSERT INTO {self.ledger} VALUES ({_LAYOUT}, 0, {sql.quote(msgspec.json.encode(layout), conn)})"
+                    " ON CONFLICT DO NOTHING",
+                )
         except errors.InsufficientPrivilege:
             raise PermanentError(
                 "destination_refused",
@@ -70,32 +81,16 @@ class Staging:
                 "staged. Make sure that it exists, grant CREATE on it, then resume the run.",
             ) from None
 
-    def _create(self, layout: Layout) -> None:
-        conn = self._conn
-        if not conn.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [self._schema]).fetchone():
-            with ddl(conn, self._schema):
-                self._run(f"CREATE SCHEMA IF NOT EXISTS {quoted(self._schema)}")
-        with ddl(conn, self.rows):
-            self._run(
-                f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text)"
-                " WITH (autovacuum_enabled = false);"
-                f"CREATE TABLE IF NOT EXISTS {self.ledger} (line integer PRIMARY KEY, token bigint, saved bytea);"
-                f"ALTER TABLE {self.ledger} ALTER saved SET STORAGE EXTERNAL;"  # Compressing costs more than it saves.
-                f"INSERT INTO {self.ledger} VALUES ({_LAYOUT}, 0, {_bytes(msgspec.json.encode(layout))})"
-                " ON CONFLICT DO NOTHING"
-            )
-
     def drop(self, *, this_one_too: bool) -> None:
-        """Earlier generations can no longer be resumed. One that is locked is left for the next run."""
+        """Drops the staging of earlier generations. A table that is locked is left for the next run."""
         found = self._conn.execute(
             "SELECT tablename FROM pg_tables WHERE schemaname = %s AND starts_with(tablename, %s)",
-            [self._schema, self._family],
+            [self._schema, staging_prefix(self._context)],
         )
         for (name,) in found.fetchall():
-            generation = re.fullmatch(rf"{self._family}(\d+)_(rows|ledger)", name)
-            if generation and int(generation[1]) < self._generation + this_one_too:
+            if is_spent(name, self._context, this_one_too):
                 with suppress(errors.LockNotAvailable, errors.InsufficientPrivilege), ddl(self._conn, name):
-                    self._run(f"DROP TABLE IF EXISTS {quoted(self._schema, name)}")
+                    run(self._conn, f"DROP TABLE IF EXISTS {quoted(self._schema, name)}")
 
     def take_over(self, line: int, token: int) -> bytes | None:
         holders = f"rowcall {digest(self._name):x} {line} "
@@ -116,9 +111,9 @@ class Staging:
         )
 
     def hold(self, line: int, token: int) -> None:
-        """Until the transaction ends, nobody can take the line over or change the layout."""
+        """Locks a line until the transaction ends, so that nobody can take it over or change the layout."""
         self._saved(f"SELECT saved FROM {self.ledger} WHERE line = {line} AND token = {token} FOR UPDATE")
-        self._run(f"LOCK TABLE {self.rows} IN ROW EXCLUSIVE MODE")
+        run(self._conn, f"LOCK TABLE {self.rows} IN ROW EXCLUSIVE MODE")
 
     def save(self, line: int, saved: bytes) -> None:
         self._conn.execute(f"UPDATE {self.ledger.replace('%', '%%')} SET saved = %b WHERE line = %s", [saved, line])
@@ -137,9 +132,9 @@ class Staging:
             elif before.type != column.type:
                 changes.append(f"ALTER {name} TYPE {column.type} USING {converted(name, before.kind, column.type)}")
         # The lock also waits out writers that have read the old layout.
-        self._run(f"LOCK TABLE {self.rows}")
+        run(self._conn, f"LOCK TABLE {self.rows}")
         if changes:
-            self._run(f"ALTER TABLE {self.rows} {', '.join(changes)}")
+            run(self._conn, f"ALTER TABLE {self.rows} {', '.join(changes)}")
         self.save(_LAYOUT, msgspec.json.encode(new))
 
     def _saved(self, query: str) -> bytes | None:
@@ -147,10 +142,3 @@ class Staging:
         if found is None:
             raise LeaseLost
         return None if found[0] is None else bytes(found[0])
-
-    def _run(self, statement: str) -> None:
-        self._conn.execute(statement.encode())
-
-
-def _bytes(data: bytes) -> str:
-    return f"decode('{data.hex()}', 'hex')"

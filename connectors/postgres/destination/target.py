@@ -1,14 +1,14 @@
 """Changes to the target table's shape: making it, adding columns and widening them."""
 
-from psycopg import Connection, errors
+from psycopg import Connection, errors, sql
 
 from ....config.sync import Sync
 from ....records.errors import PermanentError, StartOver
 from ...shared.column_kinds import converted, widest
-from .catalog import Mark, Table, TableColumn, read_table
-from .column_types import base_type
+from ...shared.tables import table_label, type_conflict
+from ..client import has_rows, listed, quoted, run
+from .catalog import Table, TableColumn, Tag, base_type, read_table
 from .layout import Column, Layout
-from .names import listed, literal, quoted
 
 _PRIVILEGES = {
     "append": ["INSERT"],
@@ -24,7 +24,7 @@ class Target:
         self._sync = sync
         self.name = name
         self.sql = quoted(schema, name)
-        self.where = f"the table {sync.destination.settings['table']}"
+        self.where = table_label(sync)
 
     def key_columns(self, layout: Layout) -> list[str]:
         return [column.name for field in self._sync.key if (column := layout.columns.get(field))]
@@ -52,27 +52,27 @@ class Target:
 
     def create(self, layout: Layout) -> None:
         columns = ", ".join(f"{quoted(column.name)} {column.type}" for column in layout.staged.values())
-        self._run(f"CREATE TABLE {self.sql} ({columns})")
+        run(self._conn, f"CREATE TABLE {self.sql} ({columns})")
         self.finish_new(layout)
 
     def finish_new(self, layout: Layout) -> None:
         if self._sync.mode.upserts:
-            self._run(f"ALTER TABLE {self.sql} ADD PRIMARY KEY ({listed(self.key_columns(layout))})")
-        comments = [self._comment(column) for column in layout.staged.values()]
-        self._run(";".join([f"COMMENT ON TABLE {self.sql} IS {literal(str(Mark(self._sync.name)))}", *comments]))
+            run(self._conn, f"ALTER TABLE {self.sql} ADD PRIMARY KEY ({listed(self.key_columns(layout))})")
+        comment = f"COMMENT ON TABLE {self.sql} IS {sql.quote(str(Tag(self._sync.name)), self._conn)}"
+        run(self._conn, ";".join([comment, *map(self._comment, layout.staged.values())]))
 
     def fit(self, table: Table, layout: Layout) -> None:
-        """Make the table able to hold what is staged."""
+        """Adds and widens columns, and adds the key's index, until the table can hold what is staged."""
         if self.misfits(table, layout):
             # Under the lock, nobody can fill or alter a column between the look at it and the change.
-            self._run(f"LOCK TABLE {self.sql}")
+            run(self._conn, f"LOCK TABLE {self.sql}")
             table = self.read()
             self._alter([self._change(table.columns.get(c.name), c) for c in self.misfits(table, layout)])
         if self._sync.mode.upserts and set(self.key_columns(layout)) not in table.unique_keys:
             self._add_key(table, layout)
 
     def read(self) -> Table:
-        """For a table that this transaction has locked."""
+        """Reads the table's description. This transaction must have locked it."""
         table = read_table(self._conn, self.sql)
         assert table is not None
         return table
@@ -90,32 +90,24 @@ class Target:
         return existing.type == column.type or base_type(self._conn, existing.type).sql == column.type
 
     def _change(self, existing: TableColumn | None, column: Column) -> tuple[Column, str | None]:
-        """What the column must become, and the clause of ALTER TABLE for it where a new mark is not enough."""
+        """What the column must become, and the clause of ALTER TABLE for it where a new tag is not enough."""
         name = quoted(column.name)
         if existing is None:
             return column, f"ADD {name} {column.type}"
-        kind = existing.kind or ("text" if self._has_values(name) else None)
+        kind = existing.kind or ("text" if has_rows(self._conn, f"{self.sql} WHERE {name} IS NOT NULL") else None)
         if not existing.widens or (column.fixed and existing.kind):
             raise StartOver("destination_refused", f"The column {column.name!r} of {self.where} changed its type.")
         if column.fixed and kind and kind != column.type:
-            raise PermanentError(
-                "bad_configuration",
-                f"`types` makes {column.name!r} {column.type}, but it holds text in {self.where}. "
-                "Alter the column, drop the table, or change `types`.",
-            )
+            raise type_conflict(self._sync, column.name, column.type, "holds text")
         wider = column if column.fixed else Column(name=column.name, kind=widest(kind, column.kind))
         retype = f"ALTER {name} TYPE {wider.type} USING {converted(name, kind, wider.type)}"
         return wider, retype if wider.type != existing.type else None
 
-    def _has_values(self, name: str) -> bool:
-        query = f"SELECT 1 FROM {self.sql} WHERE {name} IS NOT NULL LIMIT 1"
-        return self._conn.execute(query.encode()).fetchone() is not None
-
     def _alter(self, changes: list[tuple[Column, str | None]]) -> None:
-        """One statement, so that the table is rewritten at most once."""
+        """Makes all the changes in one statement, so that the table is rewritten at most once."""
         try:
             if clauses := ", ".join(clause for _, clause in changes if clause):
-                self._run(f"ALTER TABLE {self.sql} {clauses}")
+                run(self._conn, f"ALTER TABLE {self.sql} {clauses}")
         except errors.FeatureNotSupported as error:
             obstacle = error.diag.message_detail or error.diag.message_primary
             raise PermanentError(
@@ -123,12 +115,12 @@ class Target:
                 f"A column of {self.where} must widen to hold the new values, but Postgres will not change it: "
                 f"{obstacle}. Drop that, resume the run, and make it again.",
             ) from None
-        self._run(";".join(self._comment(column) for column, _ in changes))
+        run(self._conn, ";".join(self._comment(column) for column, _ in changes))
 
     def _add_key(self, table: Table, layout: Layout) -> None:
         self.check_key(table, layout)
         try:
-            self._run(f"CREATE UNIQUE INDEX ON {self.sql} ({listed(self.key_columns(layout))})")
+            run(self._conn, f"CREATE UNIQUE INDEX ON {self.sql} ({listed(self.key_columns(layout))})")
         except errors.UniqueViolation:
             raise PermanentError(
                 "bad_configuration",
@@ -137,8 +129,5 @@ class Target:
             ) from None
 
     def _comment(self, column: Column) -> str:
-        mark = Mark(self._sync.name, "declared" if column.fixed else "inferred" if column.kind else "undecided")
-        return f"COMMENT ON COLUMN {self.sql}.{quoted(column.name)} IS {literal(str(mark))}"
-
-    def _run(self, statement: str) -> None:
-        self._conn.execute(statement.encode())
+        tag = Tag(self._sync.name, "declared" if column.fixed else "inferred" if column.kind else "undecided")
+        return f"COMMENT ON COLUMN {self.sql}.{quoted(column.name)} IS {sql.quote(str(tag), self._conn)}"

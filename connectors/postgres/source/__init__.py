@@ -1,1 +1,138 @@
-"""The `postgres` source: a table by ranges of its primary key, or anything else as one statement."""
+"""The `postgres` source. It reads a table by ranges of its primary key, and anything else as one statement."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from typing import Any, cast
+
+import msgspec
+from psycopg import Connection, capabilities
+
+from ....records.errors import StartOver
+from ....records.rows import Row
+from ....records.sources import Chunk, Moment
+from ...context import Context
+from ...shared.databases import Interrupter, checked_query, gathered, table_parts
+from ...shared.increments import Increment, bookmarks_for
+from ..client import configure, quoted, read_only
+from ..settings import PostgresSourceSettings, split_table
+from .columns import Column, bind, describe, rows_of, selection
+from .copying import can_copy, copy_range
+from .incremental import CursorField, as_parameter
+from .ranges import Range, Table, cut, is_sparse, read_table
+
+# Few, since nothing tells how wide the next rows are. The rest wait in the server, held back by the socket.
+_ROWS_A_FETCH = 16
+
+Record = tuple[Any, ...]
+
+
+class PostgresSource:
+    def __init__(self, settings: PostgresSourceSettings, context: Context) -> None:
+        self._url = settings.url
+        self._table = quoted(*table_parts(settings.table, split_table)) if settings.table else None
+        self._query = checked_query(settings, context)
+        self._increment = increment = Increment.of(context)
+        since = {increment.param: as_parameter(increment.bound)} if increment and increment.param else {}
+        self._parameters = {**context.parameters, **since}
+        self._takes_columns = context.takes_columns or context.sync.only_compares
+        self._interrupter = Interrupter()
+
+    def ceiling(self) -> Moment | None:
+        assert self._increment
+        with read_only(self._url, self._interrupter) as conn:
+            relation, values, columns = self._relation(conn)
+            return CursorField(self._increment, columns).ceiling(conn, relation, values)
+
+    def plan(self, lanes: int) -> list[bytes]:
+        with read_only(self._url, self._interrupter) as conn:
+            _, values, columns = self._relation(conn)
+            condition, values = self._wanted(columns, values)
+            ranges = [Range()]
+            if self._table:
+                table = read_table(conn, self._table, columns)
+                is_few = is_sparse(conn, table, condition, values)
+                ranges = [Range(key=table.signature, is_sparse=True)] if is_few else cut(conn, table, lanes)
+        if self._increment:
+            ranges[0] = msgspec.structs.replace(ranges[0], unsettled=self._increment.unsettled)
+        return list(map(msgspec.json.encode, ranges))
+
+    def read(self, checkpoint: bytes, chunk_rows: int) -> Generator[Chunk, None, None]:
+        bounds = msgspec.json.decode(checkpoint, type=Range)
+        with read_only(self._url, self._interrupter) as conn:
+            relation, values, columns = self._relation(conn)  # Its lock keeps a table's shape until the end.
+            table = read_table(conn, self._table, columns) if self._table else None
+            if table and not table.is_view:
+                configure(conn, {"TimeZone": "UTC"})  # In a view or a query, that would change what `::date` means.
+            condition, values = self._wanted(columns, values)
+            is_filtered = bool(values)
+            by_key = table if bounds.key else None
+            if by_key:
+                _walk_the_key(conn, by_key, bounds)
+                condition, values = by_key.within(bounds, condition, values)
+            chunks: Generator[tuple[Sequence[Row], int, bool, list[str]], None, None]
+            if table and self._takes_columns and not (is_filtered or table.repeats_keys) and can_copy(columns):
+                chunks = copy_range(conn, table, bounds, columns, chunk_rows)
+            else:
+                chunks = _select(conn, relation, columns, condition, values, by_key, chunk_rows)
+            with closing(chunks):
+                for rows, size, done, last_key in chunks:
+                    bounds = msgspec.structs.replace(bounds, after=last_key or bounds.after)
+                    yield Chunk(
+                        rows=rows,
+                        size=size,
+                        checkpoint=msgspec.json.encode(bounds) if by_key else None,
+                        done=done,
+                        types={column.name: column.type for column in columns},
+                        expected_rows=table.expected_rows if table and not is_filtered else None,
+                        bookmarks=bookmarks_for(bounds.unsettled) if done else {},
+                    )
+
+    def close(self) -> None:
+        self._interrupter.interrupt()
+
+    def _relation(self, conn: Connection) -> tuple[str, list[object], list[Column]]:
+        if self._table:
+            return self._table, [], describe(conn, self._table)
+        return bind(conn, self._query, self._parameters)
+
+    def _wanted(self, columns: list[Column], values: list[object]) -> tuple[str, list[object]]:
+        return CursorField(self._increment, columns).condition(values) if self._increment else ("true", values)
+
+
+def _walk_the_key(conn: Connection, table: Table, bounds: Range) -> None:
+    if table.signature != bounds.key:
+        raise StartOver("source_shifted", "The primary key of the source's table changed while it was being read.")
+    # Whatever the statistics say, walk the index: a sort would be paid for again on every turn.
+    walk = {} if bounds.is_sparse else {"enable_sort": "off"}
+    configure(conn, walk | {"jit": "off", "max_parallel_workers_per_gather": "0"})
+
+
+def _select(
+    conn: Connection,
+    relation: str,
+    columns: list[Column],
+    condition: str,
+    values: list[object],
+    by_key: Table | None,
+    chunk_rows: int,
+) -> Generator[tuple[list[Row], int, bool, list[str]], None, None]:
+    """Yields each chunk, its size, whether it is the last, and, in a read `by_key`, the key of its last row."""
+    key, order = (by_key.key_texts, f"ORDER BY {by_key.order}") if by_key else ([], "")
+    # A checkpoint is a key, so no chunk may end between rows whose keys are equal.
+    rank = [f"rank() OVER ({order})"] if by_key and by_key.repeats_keys else []
+    statement = f"{selection(columns, relation, [*key, *rank])} WHERE {condition} {order}"
+    key_part = slice(-len(key) - len(rank), -len(rank) or None)
+    stream = conn.cursor().stream(
+        statement.encode(), values, size=_ROWS_A_FETCH if capabilities.has_stream_chunked() else 1
+    )
+    with closing(cast("Generator[Record, None, None]", stream)):
+        for records, size, done in gathered(stream, chunk_rows, _size, _rank_alike if rank else None):
+            yield rows_of(records, columns), size, done, list(records[-1][key_part]) if key and records else []
+
+
+def _size(record: Record) -> int:
+    return len(record[0])
+
+
+def _rank_alike(first: Record, second: Record) -> bool:
+    return bool(first[-1] == second[-1])

@@ -1,14 +1,18 @@
-"""A statement's columns, and how their values become rows."""
+"""Describing a table or a query: binding its parameters, finding its columns, and making rows of its records."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-from psycopg import Connection
+from psycopg import Connection, errors
+from psycopg.types.numeric import Int4
 
 from ....records.rows import Row, RowWithLiterals
 from ...shared.copy_text import parse_from_postgres
 from ...shared.databases import check_column_names
+from ...shared.queries import Query
 from ..client import quoted
 
 # Peels domains and one array off each type. What is left is kept if any Postgres can read it back, else it is text.
@@ -84,11 +88,55 @@ def selection(columns: list[Column], relation: str, extras: Sequence[str] = ()) 
 
 def rows_of(records: list[tuple[Any, ...]], columns: list[Column]) -> list[Row]:
     rows: list[Row] = parse_from_postgres(f"[{','.join([record[0] for record in records])}]")
-    for place, name in enumerate((column.name for column in columns if column.literal), 1):
+    for nth, name in enumerate((column.name for column in columns if column.literal), 1):
         for index, record in enumerate(records):
-            if record[place] is not None:
+            if record[nth] is not None:
                 row = rows[index]
                 if not isinstance(row, RowWithLiterals):
                     row = rows[index] = RowWithLiterals(row)
-                row.literals[name] = record[place]
+                row.literals[name] = record[nth]
     return rows
+
+
+def bind(conn: Connection, query: Query, parameters: Mapping[str, object]) -> tuple[str, list[object], list[Column]]:
+    """Binds a query's parameters so that each acts as a literal would. Returns the relation, its values and columns.
+
+    Text and null take their type from their surroundings, so each use of a name is a parameter of its own.
+    """
+    as_text: set[int] = set()
+    shares = False
+    while True:
+        owners = _owners(query, as_text) if shares else list(range(len(query.names)))
+        bound = list(dict.fromkeys(owners))
+        placeholders = [f"(${bound.index(use) + 1}{'::text' if use in as_text else ''})" for use in owners]
+        relation = f"({query.joined(placeholders)}\n)"
+        values = [_as_literal(parameters[query.names[owner]]) for owner in bound]
+        try:
+            with conn.transaction():
+                return relation, values, describe(conn, relation, values)
+        except errors.IndeterminateDatatype as error:
+            # Nothing gives it a type, as in `:x IS NULL`.
+            number = re.search(r"\$(\d+)", error.diag.message_primary or "")
+            if not number or int(number[1]) > len(bound) or bound[int(number[1]) - 1] in as_text:
+                raise
+            as_text.add(bound[int(number[1]) - 1])
+        except (errors.GroupingError, errors.InvalidColumnReference):
+            # GROUP BY and DISTINCT know an expression again only if it holds the very same parameter.
+            if shares:
+                raise
+            shares = True
+
+
+def _owners(query: Query, as_text: set[int]) -> list[int]:
+    """For each use of a name, the first use that is bound the same way. A test for null would spoil the others."""
+    ways = [
+        (name, use in as_text or bool(re.match(r"(?i)\s+is\b", query.texts[use + 1])))
+        for use, name in enumerate(query.names)
+    ]
+    return [ways.index(way) for way in ways]
+
+
+def _as_literal(value: object) -> object:
+    if isinstance(value, float):
+        return Decimal(repr(value))
+    return Int4(value) if type(value) is int and abs(value) < 2**31 else value

@@ -1,14 +1,15 @@
-"""Reading a table through COPY, for a destination that takes columns. Neither side then makes JSON of each row."""
+"""Reading a table through COPY, for a destination that takes columns. It saves making JSON of each row."""
 
 import select
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from psycopg import Connection, errors, pq
 
 from ....records.columns import TextRows, Undecoded
-from ...shared.copy_text import CopyCells
+from ...shared.copy_text import CopyCells, unescaped
 from ...shared.databases import CHUNK_BYTES
 from .columns import Column
+from .ranges import Range, Table
 
 _ENDED = -1
 
@@ -17,10 +18,24 @@ def can_copy(columns: list[Column]) -> bool:
     return bool(columns) and not any(column.type.endswith("[]") or column.type == "money" for column in columns)
 
 
+def copy_range(
+    conn: Connection, table: Table, bounds: Range, columns: list[Column], chunk_rows: int
+) -> Generator[tuple[TextRows, int, bool, list[str]], None, None]:
+    """Yields what `copied` does, and the key of each chunk's last row where the range has one."""
+    condition, values = table.within(bounds, "true", [], "current_setting('rowcall.bound_{}')")
+    for number, value in enumerate(values, 1):  # COPY takes no parameters.
+        conn.execute("SELECT set_config($1, $2, true)", [f"rowcall.bound_{number}", value])
+    statement = f"SELECT {', '.join(column.value for column in columns)} FROM {table.sql} s WHERE {condition}"
+    order = f" ORDER BY {table.order}" if bounds.key else ""
+    for rows, size, done in copied(conn, statement + order, columns, chunk_rows):
+        last = TextRows([rows.text[rows.text.rfind(b"\n", 0, -1) + 1 :]], 1, rows.forms)  # The others stay uncut.
+        yield rows, size, done, [unescaped(last.columns[name][0]) for name, _ in bounds.key if rows]
+
+
 def copied(
     conn: Connection, statement: str, columns: list[Column], chunk_rows: int
 ) -> Iterator[tuple[TextRows, int, bool]]:
-    """Each chunk, its size, and whether it is the last. Cuts depend on the rows alone, so they repeat."""
+    """Yields each chunk, its size, and whether it is the last. A second read cuts at the same places."""
     forms: dict[str, Undecoded] = {column.name: CopyCells.of([], column.type) for column in columns}
     with conn.cursor().copy(f"COPY ({statement}) TO STDOUT".encode()):
         done = False
@@ -36,7 +51,7 @@ def copied(
 
 
 def _next_lines(link: pq.abc.PGconn, most: int) -> tuple[bytes, int, bool]:
-    """Straight from libpq, since psycopg's own loop would take longer than all else that is done to a row."""
+    """Reads up to `most` lines straight from libpq. psycopg's own loop would cost more than all other work."""
     socket, get_line, data = select.poll(), link.get_copy_data, bytearray()
     socket.register(link.socket, select.POLLIN)
     count = 0
@@ -51,8 +66,3 @@ def _next_lines(link: pq.abc.PGconn, most: int) -> tuple[bytes, int, bool]:
             socket.poll()
             link.consume_input()
     return bytes(data), count, False
-
-
-def last_row(rows: TextRows) -> TextRows:
-    """Without cutting the others apart."""
-    return TextRows([rows.text[rows.text.rfind(b"\n", 0, -1) + 1 :]], 1, rows.forms)

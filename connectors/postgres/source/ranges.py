@@ -11,7 +11,7 @@ from .columns import Column
 _MIN_SLICE_BYTES = 2_000_000
 _SAMPLE_BYTES = 2_000_000
 
-# A key cannot be ranged over if an heir lets it be null, or if its operators are off the search path.
+# A key cannot be ranged over if a child table lets it be null, or if its operators are off the search path.
 _TABLE = """
     WITH RECURSIVE family (member) AS (
         SELECT $1::regclass::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
@@ -48,7 +48,7 @@ class Table:
     sql: str
     key: list[Column]
     is_view: bool
-    repeats_keys: bool  # A primary key does not reach a table's heirs.
+    repeats_keys: bool  # A primary key does not reach child tables.
     heap_bytes: int
     all_bytes: int
     expected_rows: int | None
@@ -66,17 +66,17 @@ class Table:
         return [f"{column.sql}::text" for column in self.key]
 
     def within(
-        self, bounds: Range, condition: str, values: list[object], mark: str = "${}"
+        self, bounds: Range, condition: str, values: list[object], placeholder: str = "${}"
     ) -> tuple[str, list[object]]:
-        """The condition and its values, with those of the bounds added."""
+        """The condition and its values, narrowed to the keys between the bounds."""
         conditions, values = [condition], [*values]
         for operator, bound in ((">", bounds.after), ("<=", bounds.through)):
             if bound is not None:
-                marks = (
-                    f"{mark.format(number)}::{column.own_type}"
+                bound_key = (
+                    f"{placeholder.format(number)}::{column.own_type}"
                     for number, column in enumerate(self.key, len(values) + 1)
                 )
-                conditions.append(f"({self.order}) {operator} ({', '.join(marks)})")
+                conditions.append(f"({self.order}) {operator} ({', '.join(bound_key)})")
                 values += bound
         return " AND ".join(conditions), values
 
@@ -96,14 +96,14 @@ def read_table(conn: Connection, sql: str, columns: list[Column]) -> Table:
 
 
 def cut(conn: Connection, table: Table, lanes: int) -> list[Range]:
-    """The ranges cover every possible key whatever the sample holds; it decides only how even they are."""
+    """Cuts the table by a sample of its keys. The ranges always cover every key; the sample only evens them."""
     slices = min(lanes, table.all_bytes // _MIN_SLICE_BYTES) if table.key else 1
     bounds = _sampled_bounds(conn, table, slices) if slices > 1 else []
     return [Range(key=table.signature, after=low, through=high) for low, high in pairwise([None, *bounds, None])]
 
 
 def is_sparse(conn: Connection, table: Table, condition: str, values: list[object]) -> bool:
-    """By the planner's guess. With no statistics it guesses a third, which must count as sparse."""
+    """Whether the planner expects under half of the rows to match. With no statistics, it guesses a third."""
 
     def guess(condition: str, values: list[object]) -> float:
         [(plans,)] = conn.execute(f"EXPLAIN (FORMAT JSON) SELECT FROM {table.sql} s WHERE {condition}".encode(), values)

@@ -1,1 +1,79 @@
-"""The `sql` destination. Only this package's inner modules need SQLAlchemy."""
+"""The `sql` destination. It imports SQLAlchemy only once it is opened, so that a missing extra can be named."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ....records.destinations import Judge
+from ....records.outcome import Batch, Refusal
+from ....records.rows import Row
+from ...context import Context
+from ...shared.databases import check_again
+from ...shared.driver_values import plain
+from .. import require
+from ..settings import SqlDestinationSettings
+from .pieces import Summary, cut
+
+
+class SqlDestination:
+    """Holds no connection between calls, so a slow source keeps nobody out of the database."""
+
+    def __init__(self, settings: SqlDestinationSettings, context: Context) -> None:
+        check_again("destination", settings, context)
+        if settings.backend == "duckdb":
+            require("destination", "duckdb", "sqlalchemy", "duckdb", "duckdb_engine", "pyarrow")
+        require("destination", "sql", "sqlalchemy")
+        from .dialects import open_dialect
+        from .planner import Planner
+        from .publishing import Publisher
+        from .staging import open_staging
+
+        self._sync = context.sync
+        self._dialect = open_dialect(settings, context)
+        self._staging = open_staging(self._dialect, context)
+        self._planner = Planner(self._dialect, context.sync, settings.new_columns)
+        self._publisher = Publisher(self._dialect, self._staging, self._planner, context.sync)
+        self._line = self._token = 0
+
+    def prepare(self) -> None:
+        with self._dialect.transaction() as conn:
+            self._planner.check(conn)
+        self._staging.drop(this_one_too=False)
+        self._staging.create()
+
+    def column_types(self, fields: Sequence[str]) -> dict[str, str]:
+        if not self._dialect.exists():
+            return {}
+        with self._dialect.transaction() as conn:
+            return self._planner.fixed_types(conn, fields)
+
+    def holds_rows(self) -> bool | None:
+        if not self._dialect.exists():
+            return None
+        with self._dialect.transaction() as conn:
+            return self._dialect.holds_rows(conn) if self._dialect.read_table(conn) else None
+
+    def held_keys(self) -> Iterator[Row]:
+        if not self._dialect.exists():
+            return
+        with self._dialect.transaction() as conn:
+            layout = self._planner.layout(conn, Summary())
+            if layout.table:
+                for values in self._dialect.each_row(conn, [layout.fields[field].before for field in self._sync.key]):
+                    yield dict(zip(self._sync.key, map(plain, values), strict=True))
+
+    def take_over(self, slice_number: int, token: int) -> bytes | None:
+        self._line, self._token = slice_number, token
+        return self._staging.take_over(slice_number, token)
+
+    def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
+        pieces, refusals = cut(batch, self._sync, self._staging.max_piece_bytes())
+        summary = Summary.of(batch, refusals, self._sync)
+        self._staging.add(self._line, self._token, pieces, summary, lambda: seal(refusals))
+
+    def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
+        self._publisher.publish(token, staged_rows, judge)
+
+    def clean_up(self) -> None:
+        self._staging.drop(this_one_too=True)
+
+    def close(self) -> None:
+        pass

@@ -13,8 +13,8 @@ from uuid import UUID
 
 from ....records.outcome import Fault
 from ...shared import values as exact
-from ...shared.cells import BadValue, Unfit, as_text, blaming, json_lines
-from .types import Type
+from ...shared.values import BadValue, Unfit, as_text, blaming, json_lines
+from .schema import Type
 
 _FLOAT_DIGITS = 400
 _LOOKS_NUMERIC = re.compile(r"(?ai)\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*")

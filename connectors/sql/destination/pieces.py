@@ -11,15 +11,14 @@ import msgspec
 from ....config.sync import Sync
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row, kept_json, parse_json, to_json
-from ...postgres.destination.names import is_storable
-from ...shared.cells import BadValue, columns_of
 from ...shared.column_kinds import kind_of, widest
-from ...shared.values import number
+from ...shared.tables import BAD_FIELD_NAME, is_storable, null_key, too_many_fields
+from ...shared.values import BadValue, columns_of, number
 from .conversion import sqlite_number
-from .types import NUMERIC, by_postgres_name
+from .schema import NUMERIC, by_postgres_name
 
 MAX_FIELDS = 1000
-_DOUBLE_DIGITS = 15
+DOUBLE_DIGITS = 15
 
 
 class Piece(NamedTuple):
@@ -62,7 +61,7 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
             return cls("text")
         digits = max(0, max(map(Decimal.adjusted, numbers)) + 1)
         scale = max(0, -min(int(each.as_tuple().exponent) for each in numbers))
-        return cls(kind, digits, scale, digits + scale <= _DOUBLE_DIGITS or _are_doubles(numbers))
+        return cls(kind, digits, scale, digits + scale <= DOUBLE_DIGITS or _are_doubles(numbers))
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -110,7 +109,7 @@ def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Ref
 
 
 def _body(rows: Sequence[Row], *, with_sources: bool) -> bytes:
-    """Any row may yet fail at publishing, and a retry shapes it anew from its source."""
+    """The rows as JSON. Their source rows let a retry shape anew any that fail at publishing."""
     return (f"[{','.join(map(kept_json, rows))}]" if with_sources else to_json(list(rows))).encode()
 
 
@@ -118,16 +117,16 @@ def _unfit(rows: Sequence[Row], key: Sequence[str]) -> Iterator[tuple[int, Fault
     bad_names = {field for field in set().union(*rows) if not is_storable(field)}
     for index, row in enumerate(rows):
         if len(row) > MAX_FIELDS:
-            yield index, Fault("54011", "too_large", f"The row has more than {MAX_FIELDS:,} fields.")
+            yield index, too_many_fields(MAX_FIELDS)
         elif bad_names and not bad_names.isdisjoint(row):
-            yield index, Fault("22021", "invalid_text", "A field's name holds NUL or half a surrogate pair.")
+            yield index, BAD_FIELD_NAME
         for field in key:
             if row.get(field) is None:
-                yield index, Fault("23502", "null_key", f"The key field {field!r} is null or missing.")
+                yield index, null_key(field)
 
 
 def _numbers_among(values: Sequence[Any]) -> Iterator[Decimal]:
-    """The others fail their rows at publishing."""
+    """The values that are numbers. The others fail their rows at publishing."""
     for value in values:
         with suppress(ValueError, ArithmeticError, BadValue):
             yield number(value)

@@ -1,21 +1,33 @@
 """Publishing: one transaction that moves the staged rows into the target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
+from ....records.columns import values_of
 from ....records.destinations import Judge
 from ....records.errors import PermanentError
+from ....records.halving import halve
 from ....records.outcome import Fault, Refusal
 from ....records.rows import Row
-from .dialects.base import Dialect, NeedsMemory, RowsRefused
-from .layout import Layout, Planner
-from .loading import Keys, Loader
+from ...shared.tables import PUBLISHING
+from ...shared.values import Unfit
+from .conversion import converted
+from .dialects.base import Dialect, NeedsMemory
 from .pieces import Summary
-from .staging import PUBLISHING, Staging
+from .planner import Planner
+from .schema import FieldColumn, Layout
+from .staging import Staging
+
+_SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
+_NO_COLUMNS = Fault("22000", "invalid_value", "No field of the row has a column in the table.")
+
+
+_FaultOf = Callable[[Connection, Callable[[], None]], Fault | None]
 
 
 class Publisher:
@@ -43,10 +55,10 @@ class Publisher:
                     self._dialect.fit(conn, self._planner.layout(conn, summary))
             try:
                 attempt({})
-            except RowsRefused:
+            except Unfit:
                 try:
-                    attempt(self._rehearse(conn, summary))
-                except RowsRefused as refused:
+                    attempt(self._faults_on_a_copy(conn, summary))
+                except Unfit as refused:
                     raise PermanentError(
                         "destination_refused",
                         f"The destination refused the rows together ({refused.fault.reason}), and no single row is "
@@ -54,7 +66,7 @@ class Publisher:
                     ) from None
 
     def _check_brakes(self, conn: Connection, token: int, staged_rows: int, judge: Judge) -> None:
-        """A run that the brakes will stop must not change the table's shape either."""
+        """Checks the brakes first, since a run that they stop must not change the table's shape either."""
         self._staging.ledger.hold(conn, PUBLISHING, token)
         judge.begin()
         counts = self._sync.mode.replaces and self._dialect.read_table(conn)
@@ -63,7 +75,7 @@ class Publisher:
     def _attempt(
         self, conn: Connection, token: int, staged_rows: int, summary: Summary, judge: Judge, known: dict[int, Fault]
     ) -> None:
-        """Raises RowsRefused, having changed nothing, where the database has no savepoints to get past a bad row."""
+        """Publishes once. Without savepoints to get past a bad row, it raises Unfit, having changed nothing."""
         dialect, mode = self._dialect, self._sync.mode
         with conn.begin():
             if self._staging.ledger.hold(conn, PUBLISHING, token):
@@ -82,9 +94,9 @@ class Publisher:
             self._staging.ledger.save(conn, PUBLISHING, b"published")
 
     def _load(self, conn: Connection, layout: Layout, judge: Judge, known: dict[int, Fault]) -> int:
-        """Returns how many rows were deleted."""
-        loader = Loader(self._dialect, conn, layout, self._dialect.target, partial(self._dialect.fault_of, conn))
-        keys = Keys(self._dialect, conn, layout) if self._sync.mode.mirrors else None
+        """Writes the staged rows, and for `mirror` deletes the others. Returns how many it deleted."""
+        loader = _Loader(self._dialect, conn, layout, self._dialect.target, self._dialect.fault_of)
+        keys = _Keys(self._dialect, conn, layout) if self._sync.mode.mirrors else None
         for rows in self._chunks():
             faults = {position: known[position] for position in rows.keys() & known.keys()}
             faults |= loader.load({position: row for position, row in rows.items() if position not in faults})
@@ -99,15 +111,15 @@ class Publisher:
             keys.add(some)
         return keys.delete_the_others()
 
-    def _rehearse(self, conn: Connection, summary: Summary) -> dict[int, Fault]:
+    def _faults_on_a_copy(self, conn: Connection, summary: Summary) -> dict[int, Fault]:
         """Find the bad rows on a copy of the table, where each try can be a transaction of its own."""
         with conn.begin():
             layout = self._planner.layout(conn, summary)
         faults: dict[int, Fault] = {}
         name = f"{self._staging.name}_trial"
-        with self._dialect.stand_in(conn, name, layout, with_rows=not self._sync.mode.replaces) as copy:
+        with self._dialect.trial_copy(conn, name, layout, with_rows=not self._sync.mode.replaces) as copy:
             with conn.begin():
-                loader = Loader(self._dialect, conn, layout, copy, partial(self._dialect.fault_alone, conn))
+                loader = _Loader(self._dialect, conn, layout, copy, self._dialect.fault_alone)
             for rows in self._chunks():
                 faults |= loader.load(rows)
         return faults
@@ -123,3 +135,89 @@ class Publisher:
                 self._dialect.show_progress()
                 yield rows
                 rows, size = {}, 0
+
+
+def _cells(fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> tuple[list[list[Any]], dict[int, Fault]]:
+    faults: dict[int, Fault] = {}
+    return [
+        converted(placed.column.name, placed.types, values_of(rows, field), faults) for field, placed in fields.items()
+    ], faults
+
+
+class _Loader:
+    """Writes rows to `target`. `fault_of` runs each attempt, and returns the fault of its rows, if any."""
+
+    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, target: str, fault_of: _FaultOf) -> None:
+        self._dialect = dialect
+        self._conn = conn
+        self._layout = layout
+        self._target = target
+        self._fault_of = fault_of
+        self._columns = layout.columns
+        self._incoming = dialect.temporary(conn, "_rowcall_incoming", target, self._columns) if layout.key else ""
+
+    def load(self, rows: Mapping[int, Row]) -> dict[int, Fault]:
+        """Takes rows by position, and returns the faults of those that did not arrive."""
+        if not self._columns:
+            return dict.fromkeys(rows, _NO_COLUMNS)
+        cells, faults = _cells(self._layout.fields, list(rows.values()))
+        fit = [index for index in range(len(rows)) if index not in faults]
+        faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(self._write, cells, part))))
+        positions = list(rows)
+        return {positions[index]: fault for index, fault in faults.items()}
+
+    def _write(self, cells: list[list[Any]], part: Sequence[int]) -> None:
+        if self._layout.key:
+            key = [cells[self._columns.index(column)] for column in self._layout.key]
+            last = {tuple(values[index] for values in key): index for index in part}
+            part = sorted(last.values())
+        if len(part) < len(cells[0]):
+            cells = [[values[index] for index in part] for values in cells]
+        if self._layout.key:
+            written = self._merge(cells)
+        else:
+            written = self._dialect.insert(self._conn, self._target, self._columns, cells)
+        if 0 <= written < len(part):
+            raise Unfit(_SKIPPED)
+
+    def _merge(self, cells: list[list[Any]]) -> int:
+        """Updates, then inserts. Built-in upserts also hit a key in another letter case, or another index's row."""
+        dialect, conn, key = self._dialect, self._conn, self._layout.key
+        dialect.run(conn, f"DELETE FROM {self._incoming}")
+        dialect.insert(conn, self._incoming, self._columns, cells)
+        same = " AND ".join(map(dialect.same_key, key))
+        others = [dialect.quote(column.name) for column in self._columns if column not in key]
+        if others:
+            found = dialect.run(conn, dialect.update(self._target, self._incoming, others, same))
+        else:
+            found = dialect.number(conn, f"SELECT count(*) FROM {self._incoming} s JOIN {self._target} t ON {same}")
+        names = dialect.listed(self._columns)
+        added = dialect.run(
+            conn,
+            f"{dialect.insert_into} {self._target} ({names}) SELECT {names} FROM {self._incoming} s"
+            f" WHERE NOT EXISTS (SELECT 1 FROM {self._target} t WHERE {same})",
+        )
+        return found + added if min(found, added) >= 0 else -1
+
+
+class _Keys:
+    """The keys that stay in a mirror."""
+
+    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout) -> None:
+        self._dialect = dialect
+        self._conn = conn
+        self._fields = {field: placed for field, placed in layout.fields.items() if placed.column in layout.key}
+        self._columns = [placed.column for placed in self._fields.values()]
+        self._table = dialect.temporary(conn, "_rowcall_keys", dialect.target, self._columns, indexed=True)
+
+    def add(self, rows: Sequence[Row]) -> None:
+        """Adds the rows' keys. One that its column cannot hold becomes null, which matches no row."""
+        if rows:
+            self._dialect.insert(self._conn, self._table, self._columns, _cells(self._fields, rows)[0], lenient=True)
+
+    def delete_the_others(self) -> int:
+        dialect, conn = self._dialect, self._conn
+        same = " AND ".join(dialect.same_key(column, dialect.target) for column in self._columns)
+        before = dialect.count(conn)
+        dialect.run(conn, f"DELETE FROM {dialect.target} WHERE NOT EXISTS (SELECT 1 FROM {self._table} s WHERE {same})")
+        return before - dialect.count(conn)

@@ -4,9 +4,8 @@ On a server these are tables beside the target. A database that is one file take
 SQLite file beside it, and only the ledger's line for publishing is inside.
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 import msgspec
 import sqlalchemy as sa
@@ -14,12 +13,12 @@ from sqlalchemy.dialects.mysql import LONGBLOB
 
 from ....records.errors import LeaseLost, StartOver
 from ...context import Context
+from ...shared.tables import PUBLISHING, is_spent, staging_prefix
 from .dialects.base import Dialect
 from .dialects.files import FileDialect
 from .dialects.sqlite import Sqlite
 from .pieces import Piece, Summary
 
-PUBLISHING = -1
 _BYTES = sa.LargeBinary().with_variant(LONGBLOB(), "mysql", "mariadb")
 
 
@@ -49,7 +48,7 @@ class Ledger:
         return self.hold(conn, line, token)
 
     def hold(self, conn: sa.Connection, line: int, token: int) -> bytes | None:
-        """Until the transaction ends, nobody can take the line over."""
+        """Locks a line until the transaction ends, so that nobody can take it over. Returns what it holds."""
         table = self.table
         mine = (table.c.line == line) & (table.c.token == token)
         conn.execute(table.update().where(mine).values(token=token))
@@ -65,9 +64,7 @@ class Ledger:
 class Staging:
     def __init__(self, dialect: Dialect, context: Context) -> None:
         self._dialect = dialect
-        self._family = f"_rowcall_{context.staging_id}_"
-        self._generation = context.generation
-        self.name = f"{self._family}{context.generation}"
+        self.name = f"{staging_prefix(context)}{context.generation}"
         self._home = self._home_of(dialect)
         self._schema = dialect.schema if self._home is dialect else None
         self.ledger = Ledger(self.name, self._schema)
@@ -89,10 +86,10 @@ class Staging:
             self._home.check_rollback(conn, self._pieces)
 
     def drop(self, *, this_one_too: bool) -> None:
-        """Earlier generations can no longer be resumed."""
+        """Drops the staging of earlier generations, and if asked of this one."""
         with self._dialect.transaction() as conn:
             for name in self._dialect.table_names(conn, self._schema):
-                if self._is_spent(name, this_one_too):
+                if is_spent(name, self._dialect.context, this_one_too):
                     conn.execute(sa.schema.DropTable(sa.Table(name, sa.MetaData(), schema=self._schema)))
 
     def max_piece_bytes(self) -> int:
@@ -106,7 +103,7 @@ class Staging:
             return self.ledger.take_over(conn, line, token)
 
     def take_over_publishing(self, token: int) -> bool:
-        """Whether the rows have been published."""
+        """Takes the line for publishing. Returns whether the rows are already published."""
         return bool(self.take_over(PUBLISHING, token))
 
     def add(self, line: int, token: int, pieces: Sequence[Piece], summary: Summary, seal: Callable[[], bytes]) -> None:
@@ -148,21 +145,14 @@ class Staging:
     def _home_of(self, dialect: Dialect) -> Dialect:
         return dialect
 
-    def _is_spent(self, name: str, this_one_too: bool) -> bool:
-        generation = re.fullmatch(rf"{self._family}(\d+)(_rows|_ledger|_trial|-journal)?", name)
-        return generation is not None and int(generation[1]) < self._generation + this_one_too
-
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
-        with self._connect() as conn:
+        if not self._home.exists():
+            raise _lost()
+        with self._home.transaction() as conn:
             if not {self._pieces.name, self.ledger.table.name} <= set(self._home.table_names(conn, self._schema)):
                 raise _lost()
             yield conn
-
-    def _connect(self) -> AbstractContextManager[sa.Connection]:
-        if not self._home.exists():
-            raise _lost()
-        return self._home.transaction()
 
 
 class FileStaging(Staging):
@@ -172,10 +162,10 @@ class FileStaging(Staging):
         file = self._dialect.path
         for other in file.parent.iterdir():
             name = other.name.removeprefix(f"{file.name}.")
-            if name != other.name and self._is_spent(name, this_one_too):
+            if name != other.name and is_spent(name, self._dialect.context, this_one_too):
                 other.unlink(missing_ok=True)
         super().drop(this_one_too=this_one_too)
-        self._dialect.pulse.unlink(missing_ok=True)  # Left by a publisher that died. A live one makes it again.
+        self._dialect.heartbeat.unlink(missing_ok=True)  # Left by a publisher that died. A live one makes it again.
 
     def take_over_publishing(self, token: int) -> bool:
         with self._dialect.transaction() as conn:

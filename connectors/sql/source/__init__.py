@@ -1,22 +1,141 @@
 """The `sql` source: one streamed statement, on any database that SQLAlchemy reaches."""
 
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Connection, CursorResult, make_url
+from sqlalchemy.exc import DBAPIError
 
 from ....records.errors import PermanentError
+from ....records.rows import Row
+from ....records.sources import Chunk, Moment
+from ...context import Context
+from ...shared.database_settings import split_name
+from ...shared.databases import Interrupter, check_column_names, checked_query, gathered, table_parts
+from ...shared.increments import Increment, bookmarks_for
+from ..client import Statement, bad_option, url_errors
+from ..settings import SqlSourceSettings
+from .dialect import Column, Dialect
+from .duckdb import Duckdb
+from .incremental import CursorField
+from .mysql import Mysql
+from .sqlite import Sqlite
 
-if TYPE_CHECKING:  # Each process of a user's function imports `values` from here, and should start quickly.
-    from ....records.sources import StreamSource
-    from ...context import Context
-    from ..settings import SqlSourceSettings
+_DIALECTS = {"duckdb": Duckdb, "sqlite": Sqlite, "mysql": Mysql, "mariadb": Mysql}
+_START = b"start"
+_FIELD_BYTES = 20
 
 
-def open_source(settings: "SqlSourceSettings", context: "Context") -> "StreamSource":
-    if find_spec("sqlalchemy") is None:
-        raise PermanentError(
-            "bad_configuration",
-            "The `sql` source needs SQLAlchemy. Install `rowcall[sql]` where the workers run, then resume the run.",
-        )
-    from .source import SqlSource
+class SqlSource:
+    def __init__(self, settings: SqlSourceSettings, context: Context) -> None:
+        with url_errors("source"):
+            url = make_url(settings.url)
+            self._dialect = _DIALECTS.get(url.get_backend_name(), Dialect)()
+            self._engine = self._dialect.engine(url, context.sync.directory)
+        self._table = table_parts(settings.table, split_name) if settings.table else None
+        self._query = checked_query(settings, context)
+        self._parameters: dict[str, Any] = dict(context.parameters)
+        self._increment = increment = Increment.of(context)
+        if increment and increment.param:
+            bound = increment.bound
+            self._parameters[increment.param] = None if bound is None else self._dialect.parameter(bound)
+        self._upserts = context.sync.mode.upserts
+        self._interrupter = Interrupter()
 
-    return SqlSource(settings, context)
+    def ceiling(self) -> Moment | None:
+        assert self._increment
+        with self._connected() as conn:
+            return CursorField(conn, self._dialect, self._increment, self._relation(conn)).ceiling()
+
+    def plan(self, lanes: int) -> list[bytes]:
+        unsettled = self._increment.unsettled if self._increment else None
+        with self._connected():
+            return [_START + (unsettled or "").encode()]
+
+    def read(self, checkpoint: bytes, chunk_rows: int) -> Generator[Chunk, None, None]:
+        with self._connected() as conn:
+            result, special = self._execute(conn)
+            cursor = result.cursor
+            try:
+                if not result.returns_rows:
+                    raise PermanentError("bad_configuration", "The source's `query` returns no rows. Write a SELECT.")
+                check_column_names(result.keys())
+                known = self._dialect.columns(cursor) | special
+                columns = {name: known.get(name, Column()) for name in list(result.keys())}
+                types = {name: column.type for name, column in columns.items()}
+                for rows, size, done in gathered(_rows(result, columns), chunk_rows, _size):
+                    bookmarks = bookmarks_for(checkpoint.removeprefix(_START).decode()) if done else {}
+                    yield Chunk(rows=rows, size=size, checkpoint=None, done=done, types=types, bookmarks=bookmarks)
+            finally:
+                self._dialect.abandon(cursor)
+
+    def close(self) -> None:
+        self._interrupter.interrupt()
+
+    def _execute(self, conn: Connection) -> tuple[CursorResult[Any], dict[str, Column]]:
+        increment = self._increment
+        if self._table:
+            sql, special = self._dialect.table(conn, self._table_name(conn))
+            statement = Statement.from_quoted(conn, sql)
+        elif increment and increment.since is not None and not increment.param and not self._needs_its_order():
+            statement, special = self._relation(conn).within("SELECT * FROM ", " s"), {}
+        else:
+            return self._written_query().execute(conn), {}
+        if increment:
+            statement = CursorField(conn, self._dialect, increment, self._relation(conn)).narrowed(statement)
+        return statement.execute(conn), special
+
+    def _needs_its_order(self) -> bool:
+        """Whether the query's order decides which version of a key is the last. A subquery may lose it."""
+        return self._upserts and bool(re.search(r"(?i)\border\s+by\b", " ".join(self._query.texts)))
+
+    def _relation(self, conn: Connection) -> Statement:
+        if self._table:
+            return Statement.from_quoted(conn, self._table_name(conn))
+        return self._written_query().within("(", "\n)")
+
+    def _table_name(self, conn: Connection) -> str:
+        return ".".join(map(conn.dialect.identifier_preparer.quote, self._table or ()))
+
+    def _written_query(self) -> Statement:
+        return Statement(self._query.texts, [self._parameters[name] for name in self._query.names])
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        conn = None
+        try:
+            conn = self._engine.connect()
+            with self._interrupter.armed(
+                partial(self._dialect.cancel, self._engine, conn.connection.driver_connection)
+            ):
+                self._dialect.begin(conn)
+                yield conn
+        except DBAPIError as error:
+            raise self._dialect.fault(error, connected=conn is not None) from None
+        except OverflowError:
+            raise PermanentError("bad_configuration", "A parameter is too large a number for the source.") from None
+        except (TypeError, ValueError):
+            if conn is not None:
+                raise
+            raise bad_option("source") from None
+        finally:
+            if conn is not None:
+                conn.invalidate()  # A rollback would first wait for every unread row.
+                conn.close()
+
+
+def _rows(result: CursorResult[Any], columns: dict[str, Column]) -> Iterator[Row]:
+    converters = [(name, column.convert) for name, column in columns.items()]
+    for record in result:
+        yield {
+            name: None if value is None else convert(value)
+            for (name, convert), value in zip(converters, record, strict=True)
+        }
+
+
+def _size(row: Row) -> int:
+    lengths = (len(str(value)) for value in row.values() if isinstance(value, str | list | dict))
+    return _FIELD_BYTES * len(row) + sum(lengths)

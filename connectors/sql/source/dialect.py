@@ -8,18 +8,16 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from ....records.errors import PermanentError, SyncError, TransientError
+from ....records.errors import SyncError
 from ....records.sources import Moment
-from ...postgres.client import UNKNOWN_TYPE
 from ...shared.driver_values import plain
 from ...shared.increments import whole_below
-
-CHECK_THE_SOURCE = "Check its `url` and its `table` or `query`, and run again."
+from ..client import driver_error
 
 
 @dataclass(frozen=True, slots=True)
 class Column:
-    type: str = UNKNOWN_TYPE
+    type: str = "unknown"  # The values then decide.
     convert: Callable[[Any], Any] = plain  # Never given a null.
 
     @property
@@ -46,7 +44,7 @@ class Dialect:
         return f"SELECT * FROM {table}", {}
 
     def columns(self, cursor: Any) -> dict[str, Column]:
-        """Those that the driver's cursor knows something certain about."""
+        """The columns whose type the driver's cursor is certain of."""
         return {}
 
     def parameter(self, bound: Moment) -> Any:
@@ -61,22 +59,16 @@ class Dialect:
         return datetime.now(UTC)
 
     def oldest_transaction(self, conn: Connection, now: datetime) -> datetime | None:
-        """When the oldest that can write began: later than `now` if none is open, and None if they cannot be seen."""
+        """When the oldest writer began: later than `now` if none is open, and None if they cannot be seen."""
         return None
 
     def cancel(self, engine: Engine, driver: Any) -> None:
-        """Called from another thread, with the driver's own connection."""
+        """Cancels the running statement. It is called from another thread, with the driver's own connection."""
         if hasattr(driver, "cancel"):
             driver.cancel()
 
     def abandon(self, cursor: Any) -> None:
-        """The connection is about to be dropped, perhaps with rows unread."""
+        """Gets the cursor ready for its connection to be dropped, perhaps with rows unread."""
 
     def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
-        """A driver's own words may quote a row or the URL, so only the kind of error is given."""
-        kind = type(error.orig).__name__
-        if error.connection_invalidated or not connected:
-            return TransientError(
-                "source_unavailable", f"The source's database cannot be reached ({kind}). Check its `url`."
-            )
-        return PermanentError("source_refused", f"The source's database refused the read ({kind}). {CHECK_THE_SOURCE}")
+        return driver_error("source", error, connected=connected)

@@ -12,14 +12,11 @@ from ...shared.driver_values import plain, single_precision
 from ..client import file_of
 from .dialect import Column, Dialect
 
+_INFINITIES = (date.min, date.max, datetime.min, datetime.max)
+
 
 def _moment(value: date | str) -> Any:
-    if (value.replace(tzinfo=None) if isinstance(value, datetime) else value) in (
-        date.min,
-        date.max,
-        datetime.min,
-        datetime.max,
-    ):
+    if (value.replace(tzinfo=None) if isinstance(value, datetime) else value) in _INFINITIES:
         raise PermanentError(
             "ambiguous_value",
             "DuckDB's driver gives infinity as the first or last day of its calendar, and the source has such a value. "

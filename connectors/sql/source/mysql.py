@@ -8,11 +8,11 @@ from typing import Any
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from ....records.errors import PermanentError, SyncError
+from ....records.errors import SyncError
 from ....records.sources import Moment
 from ...shared.driver_values import plain, single_precision
-from ..client import mysql_access_error
-from .dialect import CHECK_THE_SOURCE, Column, Dialect
+from ..client import mysql_error, mysql_parts
+from .dialect import Column, Dialect
 
 _YEAR_SECONDS = 31_536_000
 _BINARY_CHARSET = 63
@@ -40,7 +40,7 @@ _NEEDS_PRIVILEGE = 1227
 _NUMBERS = ("smallint", "integer", "bigint", "numeric", "double precision")
 # InnoDB renews this list only after a pause in its use. One that holds this very statement is new.
 _TRANSACTIONS = """
-    SELECT /* {mark} */ max(locate('{mark}', trx_query)),
+    SELECT /* {nonce} */ max(locate('{nonce}', trx_query)),
            min(CASE WHEN trx_mysql_thread_id <> connection_id() AND NOT trx_is_read_only
                     THEN convert_tz(trx_started, 'SYSTEM', '+00:00') END)
       FROM information_schema.innodb_trx
@@ -89,9 +89,9 @@ class Mysql(Dialect):
         for pause in _PAUSES_SECONDS:
             time.sleep(pause)
             try:
-                is_new, began = conn.exec_driver_sql(_TRANSACTIONS.format(mark=uuid.uuid4().hex)).one()
+                is_new, began = conn.exec_driver_sql(_TRANSACTIONS.format(nonce=uuid.uuid4().hex)).one()
             except DBAPIError as error:
-                if error.orig and error.orig.args[:1] == (_NEEDS_PRIVILEGE,):
+                if mysql_parts(error)[0] == _NEEDS_PRIVILEGE:
                     return None
                 raise
             if is_new:
@@ -108,14 +108,12 @@ class Mysql(Dialect):
             result.unbuffered_active = False  # type: ignore[union-attr]
 
     def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
-        number, words, *_ = (error.orig.args if error.orig else ()) + (None, None)
-        if not isinstance(number, int):
+        number, words = mysql_parts(error)
+        if number is None:
             return super().fault(error, connected=connected)
-        if denied := mysql_access_error("source", number, error):
-            return denied
         # A syntax error quotes the statement, into which the driver has put the parameters.
         said = words if number in _QUOTES_NO_DATA else "syntax error" if number == _SYNTAX_ERROR else "error"
-        return PermanentError("source_refused", f"The source's database said: {said} ({number}). {CHECK_THE_SOURCE}")
+        return mysql_error("source", number, error, f"database said: {said} ({number})")
 
 
 def _column(field: Any) -> Column:

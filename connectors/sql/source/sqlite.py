@@ -1,9 +1,7 @@
 """SQLite: a file that is only read, in which any column may hold any kind of value."""
 
 import re
-import sqlite3
 from datetime import date, datetime, timedelta
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
@@ -12,7 +10,8 @@ from sqlalchemy.exc import DBAPIError
 from ....records.errors import PermanentError, SyncError, TransientError
 from ....records.sources import Moment
 from ...shared.increments import whole_below
-from .dialect import CHECK_THE_SOURCE, Column, Dialect
+from ..client import file_of, refused, sqlite_is_locked
+from .dialect import Column, Dialect
 
 _LONG_AGO = date(1900, 1, 1)
 _QUOTES_NO_DATA = re.compile(
@@ -26,8 +25,7 @@ class Sqlite(Dialect):
     null = "(SELECT NULL)"  # `OR x IS NULL` keeps SQLite from the index of a column that cannot be null.
 
     def engine(self, url: URL, directory: str) -> Engine:
-        path = Path(directory, (url.database or "").removeprefix("file:")).absolute()
-        if not path.is_file():
+        if not (path := file_of(url, directory)).is_file():
             raise PermanentError(
                 "bad_configuration",
                 f"The source's SQLite file {path} does not exist where the worker runs. Check its `url`: "
@@ -44,7 +42,7 @@ class Sqlite(Dialect):
         conn.exec_driver_sql("BEGIN")
 
     def table(self, conn: Connection, table: str) -> tuple[str, dict[str, Column]]:
-        """Only a look at every value shows that a column holds blobs alone. Other types are plain from the rows."""
+        """Also finds the columns that hold only blobs, which takes a look at every value. Other types need none."""
         names = list(conn.exec_driver_sql(f"SELECT * FROM {table} LIMIT 0").keys())
         quoted = map(conn.dialect.identifier_preparer.quote_identifier, names)
         blobs = {}
@@ -56,7 +54,7 @@ class Sqlite(Dialect):
         return f"SELECT * FROM {table}", blobs
 
     def parameter(self, bound: Moment) -> Any:
-        """Times are text, in any spelling and zone. All that they share is a date, which is at most a day out."""
+        """A time becomes the date of the day before, since SQLite's times are text in any format and zone."""
         if isinstance(bound, datetime):
             return (max(bound.date(), _LONG_AGO) - timedelta(days=1)).isoformat()
         return whole if isinstance(whole := whole_below(bound), int) else float(whole)
@@ -69,10 +67,8 @@ class Sqlite(Dialect):
         driver.interrupt()
 
     def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
-        if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        if sqlite_is_locked(error.orig):
             return TransientError("source_unavailable", "The source's SQLite file is locked by a writer.")
         if _QUOTES_NO_DATA.match(words := str(error.orig)):
-            return PermanentError(
-                "source_refused", f"The source's SQLite said: {words.rstrip('.')}. {CHECK_THE_SOURCE}"
-            )
+            return refused("source", f"SQLite said: {words.rstrip('.')}")
         return super().fault(error, connected=True)

@@ -1,4 +1,4 @@
-"""What a dialect must say, and the SQL that most databases share."""
+"""The base of every dialect: what each must provide, and the SQL that most databases share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,22 +9,21 @@ import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from .....records.errors import PermanentError, SyncError, TransientError
+from .....records.errors import PermanentError, SyncError
 from .....records.identity import digest
 from .....records.outcome import Fault
 from ....context import Context
 from ....shared.database_settings import split_name
-from ..layout import Layout
+from ....shared.values import Unfit
+from ...client import bad_option, driver_error
 from ..pieces import Shape
-from ..types import TEXT, Table, TableColumn, Type
+from ..schema import TEXT, Layout, Table, TableColumn, Type
 
 _AS_WRITTEN = {"no_parameters": True}
 _TEXTS = ("text", "text_bytes", "padded_text", "enum")
 
-
-class RowsRefused(Exception):
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
+TableColumns = Sequence[TableColumn]
+Cells = list[list[Any]]  # A list of values for each column.
 
 
 class NeedsMemory(Exception):
@@ -36,7 +35,7 @@ class Dialect(ABC):
     needs_index = True  # On the key, to upsert.
     chunk_bytes = 1_000_000
     max_digits, max_scale = 38, 38
-    insert_into = "INSERT INTO"
+    insert_into = lenient_insert_into = "INSERT INTO"
     placeholder = "?"
 
     def __init__(self, url: URL, table: str, context: Context) -> None:
@@ -49,7 +48,7 @@ class Dialect(ABC):
         return sa.create_engine(url, poolclass=sa.NullPool)
 
     def exists(self) -> bool:
-        """False where connecting would create the database."""
+        """Whether the database exists. It does not where connecting would create it."""
         return True
 
     def connect(self) -> Connection:
@@ -62,9 +61,7 @@ class Dialect(ABC):
             try:
                 conn = self.connect()
             except (TypeError, ValueError):
-                raise PermanentError(
-                    "bad_configuration", "The destination's `url` has an option its driver refuses."
-                ) from None
+                raise bad_option("destination") from None
             with conn:
                 yield conn
         except DBAPIError as error:
@@ -76,31 +73,18 @@ class Dialect(ABC):
             yield conn
 
     def exclusive(self, conn: Connection) -> AbstractContextManager[None]:
-        """One publisher at a time for the table."""
+        """Keeps other publishers from the table for as long as it is entered."""
         return nullcontext()
 
     def show_progress(self) -> None:  # noqa: B027
         """Tell those who wait for the table that its publisher is alive."""
 
     def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
-        """A driver's own words may quote a row or the URL, so only the kind of error is given."""
-        kind = type(error.orig).__name__
-        if error.connection_invalidated or not connected:
-            return TransientError(
-                "destination_unavailable", f"The destination's database cannot be reached ({kind}). Check its `url`."
-            )
-        return self.refusal(kind)
-
-    def refusal(self, cause: str) -> PermanentError:
-        return PermanentError(
-            "destination_refused",
-            f"The destination's database refused the write ({cause}). Check its `url` and `table`, the user's "
-            "privileges, and any index, view or foreign key that depends on the table. Then resume the run.",
-        )
+        return driver_error("destination", error, connected=connected)
 
     @abstractmethod
     def row_fault(self, error: DBAPIError) -> Fault | None:
-        """None where the error is not about a row."""
+        """The error as a row's fault, or None where it is not about a row."""
 
     @contextmanager
     def blaming_rows(self) -> Iterator[None]:
@@ -108,11 +92,11 @@ class Dialect(ABC):
             yield
         except DBAPIError as error:
             if fault := self.row_fault(error):
-                raise RowsRefused(fault) from None
+                raise Unfit(fault) from None
             raise
 
     def fault_of(self, conn: Connection, write: Callable[[], None]) -> Fault | None:
-        """Inside the publishing transaction. A fault of the rows is undone and returned."""
+        """Runs `write` inside the publishing transaction. A fault of the rows is undone and returned."""
         return self._fault_within(conn.begin_nested(), write)
 
     def fault_alone(self, conn: Connection, write: Callable[[], None]) -> Fault | None:
@@ -122,11 +106,13 @@ class Dialect(ABC):
         try:
             with self.blaming_rows(), transaction:
                 write()
-        except RowsRefused as refused:
+        except Unfit as refused:
             return refused.fault
         return None
 
-    def stand_in(self, conn: Connection, name: str, layout: Layout, *, with_rows: bool) -> AbstractContextManager[str]:
+    def trial_copy(
+        self, conn: Connection, name: str, layout: Layout, *, with_rows: bool
+    ) -> AbstractContextManager[str]:
         """A copy of the table with its rules. Only a database whose `fault_of` raises is asked for one."""
         raise NotImplementedError
 
@@ -136,7 +122,7 @@ class Dialect(ABC):
     def qualified(self, name: str) -> str:
         return ".".join(self.quote(part) for part in (self.schema, name) if part)
 
-    def listed(self, columns: Sequence[TableColumn]) -> str:
+    def listed(self, columns: TableColumns) -> str:
         return ", ".join(self.quote(column.name) for column in columns)
 
     def run(self, conn: Connection, statement: str) -> int:
@@ -166,9 +152,8 @@ class Dialect(ABC):
         return bool(self.rows(conn, f"SELECT 1 FROM {self.target} WHERE {self.quote(column)} IS NOT NULL LIMIT 1"))
 
     def extremes(self, conn: Connection, column: str) -> Sequence[Any]:
-        return tuple(
-            self.rows(conn, f"SELECT min({self.quote(column)}), max({self.quote(column)}) FROM {self.target}")[0]
-        )
+        name = self.quote(column)
+        return tuple(self.rows(conn, f"SELECT min({name}), max({name}) FROM {self.target}")[0])
 
     def check_rollback(self, conn: Connection, scratch: sa.Table) -> None:  # noqa: B027
         """Raise where the database cannot undo a write to this empty table."""
@@ -183,11 +168,11 @@ class Dialect(ABC):
     def read_table(self, conn: Connection) -> Table | None: ...
 
     @abstractmethod
-    def column(self, name: str, wanted: Type, mark: str, key_parts: int) -> TableColumn:
+    def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         """A column of Rowcall's own. `key_parts` is the number of columns in the key, if it is one of them."""
 
     def number_for(self, shape: Shape) -> Type | None:
-        """None where only text can hold the numbers."""
+        """The type for numbers of this shape, or None where only text can hold them."""
         wanted = Type("numeric", max(self.max_digits, shape.digits + shape.scale), shape.scale)
         return wanted if self.holds_digits(wanted) else None
 
@@ -218,7 +203,7 @@ class Dialect(ABC):
         for placed in layout.fields.values():
             if placed.before is None:
                 self.add(conn, table, placed.column)
-            elif (placed.before.sql, placed.before.mark) != (placed.column.sql, placed.column.mark):
+            elif (placed.before.sql, placed.before.tag) != (placed.column.sql, placed.column.tag):
                 self.widen(conn, table, placed.before, placed.column)
 
     def definition(self, column: TableColumn) -> str:
@@ -235,21 +220,19 @@ class Dialect(ABC):
     @abstractmethod
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None: ...
 
-    def index(self, conn: Connection, key: Sequence[TableColumn]) -> None:
+    def index(self, conn: Connection, key: TableColumns) -> None:
         name = f"_rowcall_key_{digest(self.name + self.listed(key)) % 2**48:x}"
         try:
             with self.blaming_rows():
                 self.run(conn, f"CREATE UNIQUE INDEX {name} ON {self.target} ({self.listed(key)})")
-        except RowsRefused:
+        except Unfit:
             raise PermanentError(
                 "destination_refused",
                 "The destination's table holds some key more than once, so it cannot be upserted to. "
                 "Remove the repeats, or drop the table, then resume the run.",
             ) from None
 
-    def temporary(
-        self, conn: Connection, name: str, like: str, columns: Sequence[TableColumn], *, indexed: bool = False
-    ) -> str:
+    def temporary(self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False) -> str:
         self.run(conn, f"DROP TABLE IF EXISTS temp.{name}")
         self.run(conn, f"CREATE TEMPORARY TABLE {name} AS SELECT {self.listed(columns)} FROM {like} LIMIT 0")
         if indexed and self.needs_index:
@@ -257,26 +240,18 @@ class Dialect(ABC):
         return f"temp.{name}"
 
     def insert(
-        self,
-        conn: Connection,
-        table: str,
-        columns: Sequence[TableColumn],
-        cells: list[list[Any]],
-        *,
-        lenient: bool = False,
+        self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
     ) -> int:
-        """`cells` has a list for each column. With `lenient`, a value that does not fit is no error."""
+        """Inserts rows, and returns how many. With `lenient`, a value that does not fit is no error."""
         into = f"{table} ({self.listed(columns)})"
         if self.placeholder == "%s":
             into = into.replace("%", "%%")
-        statement = f"{self.inserting(lenient)} {into} VALUES ({', '.join([self.placeholder] * len(columns))})"
+        verb = self.lenient_insert_into if lenient else self.insert_into
+        statement = f"{verb} {into} VALUES ({', '.join([self.placeholder] * len(columns))})"
         return conn.exec_driver_sql(statement, list(zip(*cells, strict=True))).rowcount
 
-    def inserting(self, lenient: bool) -> str:
-        return self.insert_into
-
     def same_key(self, column: TableColumn, table: str = "t") -> str:
-        """Compares `table` and `s`: first as the index does, then exactly."""
+        """SQL that compares a key column of `table` and `s`: first as the index does, then exactly."""
         name = self.quote(column.name)
         exactly = f" AND {self.exact(f'{table}.{name}')} = {self.exact(f's.{name}')}"
         is_text = column.type is not None and column.type.family in (*_TEXTS[:3], "sqlite_any", "sqlite_affine")

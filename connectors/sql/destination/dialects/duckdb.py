@@ -13,9 +13,8 @@ from sqlalchemy.exc import DBAPIError
 
 from .....records.outcome import Fault, Reason
 from ....context import Context
-from ..layout import Layout
-from ..types import MARK, TEXT, Table, TableColumn, Type, by_postgres_name, labels_in, mark_in
-from .base import NeedsMemory
+from ..schema import TAG, TEXT, Layout, Table, TableColumn, Type, by_postgres_name, labels_in, tag_in
+from .base import Cells, NeedsMemory, TableColumns
 from .files import FileDialect
 
 _WHOLE = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}
@@ -47,12 +46,13 @@ _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|(failed to|could not) (allocate|
 _GROWTH = 3
 _MOST_MEGABYTES = 2048  # Past this, DuckDB's own limit holds.
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s."(]+)'
+_INDEX_HEAD = re.compile(rf"^CREATE UNIQUE INDEX {_NAME} ON (?:{_NAME}\.)*{_NAME}")
 _IN_THIS_FILE = "database_name = current_database() AND lower(schema_name) = lower($1)"
 _THIS_TABLE = f"{_IN_THIS_FILE} AND lower(table_name) = lower($2)"
 
 
-class _Lent:
-    """DuckDB holds on to all that is registered until the transaction ends, so the rows must be taken back."""
+class _Releasable:
+    """An Arrow table that can be freed early. DuckDB keeps all that is registered until the transaction ends."""
 
     def __init__(self, table: Any) -> None:
         self.table = table
@@ -83,7 +83,7 @@ class Duckdb(FileDialect):
 
     @contextmanager
     def exclusive(self, conn: Connection) -> Iterator[None]:
-        """Under a low limit DuckDB spills new rows to disk. Indexes and updates it cannot spill, so the limit rises."""
+        """Also limits memory, so that new rows spill to disk. Indexes and updates cannot, so the limit may rise."""
         is_own = {"memory_limit", "max_memory"} & self.engine.url.query.keys()
         is_limited = not is_own and self.memory_megabytes <= _MOST_MEGABYTES
         if is_limited:
@@ -121,7 +121,7 @@ class Duckdb(FileDialect):
         return None
 
     @contextmanager
-    def stand_in(self, conn: Connection, name: str, layout: Layout, *, with_rows: bool) -> Iterator[str]:
+    def trial_copy(self, conn: Connection, name: str, layout: Layout, *, with_rows: bool) -> Iterator[str]:
         copy = self._in_schema(name)
         with conn.begin():
             self.run(conn, f"DROP TABLE IF EXISTS {copy}")
@@ -140,12 +140,7 @@ class Duckdb(FileDialect):
             with conn.begin():
                 for number, (sql,) in enumerate(self._about(conn, "sql", "indexes", "AND is_unique")):
                     head = f"CREATE UNIQUE INDEX {name}_{number} ON {copy}"
-                    self.run(
-                        conn,
-                        re.sub(
-                            rf"^CREATE UNIQUE INDEX {_NAME} ON (?:{_NAME}\.)*{_NAME}", head.replace("\\", r"\\"), sql
-                        ),
-                    )
+                    self.run(conn, _INDEX_HEAD.sub(head.replace("\\", r"\\"), sql))
             yield copy
         finally:
             with conn.begin():
@@ -171,58 +166,52 @@ class Duckdb(FileDialect):
         ):
             spellings = (f"{start}{each} {sql} GENERATED" for start in ("(", ", ") for each in (name, self.quote(name)))
             generated = any(spelling in found[0][0] for spelling in spellings)
-            columns.append(TableColumn(name, sql, _type_of(sql), mark_in(comment), generated))
+            columns.append(TableColumn(name, sql, _type_of(sql), tag_in(comment), generated))
         return Table(columns, [])
 
-    def column(self, name: str, wanted: Type, mark: str, key_parts: int) -> TableColumn:
+    def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         if wanted.family == "numeric":
             sql = f"DECIMAL({wanted.size},{wanted.scale})" if wanted.size and self.holds_digits(wanted) else "VARCHAR"
         else:
             plain = Type("jsonb") if wanted.family == "array" else wanted
             plain = plain if plain.scale is None else replace(plain, scale=6)
             sql = next((sql for sql, found in _TYPES.items() if found == plain), "VARCHAR")
-        return TableColumn(name, sql, _type_of(sql), mark)
+        return TableColumn(name, sql, _type_of(sql), tag)
 
     def create(self, conn: Connection, table: str, layout: Layout) -> None:
         if self.schema:
             self.run(conn, f"CREATE SCHEMA IF NOT EXISTS {self._catalog}.{self.quote(self.schema)}")
         super().create(conn, table, layout)
         for column in layout.columns:
-            self._mark(conn, table, column)
+            self._comment(conn, table, column)
 
     def add(self, conn: Connection, table: str, column: TableColumn) -> None:
         super().add(conn, table, column)
-        self._mark(conn, table, column)
+        self._comment(conn, table, column)
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
         name = self.quote(old.name)
         value = f"to_json({name})" if new.sql == "JSON" else f"CAST({name} AS {new.sql})"
         self.run(conn, f"ALTER TABLE {table} ALTER {name} TYPE {new.sql} USING {value}")
-        self._mark(conn, table, new)
+        self._comment(conn, table, new)
 
-    def _mark(self, conn: Connection, table: str, column: TableColumn) -> None:
-        mark = f"{MARK}{column.mark}".replace("'", "''")
-        self.run(conn, f"COMMENT ON COLUMN {table}.{self.quote(column.name)} IS '{mark}'")
+    def _comment(self, conn: Connection, table: str, column: TableColumn) -> None:
+        tag = f"{TAG}{column.tag}".replace("'", "''")
+        self.run(conn, f"COMMENT ON COLUMN {table}.{self.quote(column.name)} IS '{tag}'")
 
     def insert(
-        self,
-        conn: Connection,
-        table: str,
-        columns: Sequence[TableColumn],
-        cells: list[list[Any]],
-        *,
-        lenient: bool = False,
+        self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
     ) -> int:
         driver: Any = conn.connection.driver_connection
         arrays = {f"c{number}": _array(column, cells[number]) for number, column in enumerate(columns)}
-        lent = _Lent(pa.table(arrays))
-        driver.register("_rowcall_arrow", lent)
+        rows = _Releasable(pa.table(arrays))
+        driver.register("_rowcall_arrow", rows)
         cast = "TRY_CAST" if lenient else "CAST"
         values = ", ".join(f"{cast}({name} AS {column.sql})" for name, column in zip(arrays, columns, strict=True))
         try:
             return self.run(conn, f"INSERT INTO {table} ({self.listed(columns)}) SELECT {values} FROM _rowcall_arrow")
         finally:
-            del lent.table
+            del rows.table
 
     def exact(self, text: str) -> str:
         return f"encode({text})"

@@ -22,7 +22,7 @@ class FileDialect(Dialect):
     def __init__(self, url: URL, table: str, context: Context) -> None:
         self.path = file_of(url, context.sync.directory).resolve()
         self.patience = min(context.lease.total_seconds(), _MAX_PATIENCE_SECONDS)
-        self.pulse = Path(f"{self.path}._rowcall_busy")
+        self.heartbeat = Path(f"{self.path}._rowcall_busy")
         if not self.path.parent.is_dir():
             raise PermanentError(
                 "bad_configuration",
@@ -39,13 +39,13 @@ class FileDialect(Dialect):
 
     def connect(self) -> Connection:
         """Waits for as long as another sync is making progress in the file, and a while for anyone else."""
-        pulse, since = self._last_pulse(), time.monotonic()
+        heartbeat, since = self._last_heartbeat(), time.monotonic()
         while True:
             try:
                 return self.engine.connect()
             except DBAPIError as error:
-                if (latest := self._last_pulse()) != pulse:
-                    pulse, since = latest, time.monotonic()
+                if (latest := self._last_heartbeat()) != heartbeat:
+                    heartbeat, since = latest, time.monotonic()
                 if not self.is_locked(error.orig) or time.monotonic() > since + self.patience:
                     raise
             time.sleep(_POLL_SECONDS)
@@ -55,10 +55,10 @@ class FileDialect(Dialect):
         try:
             yield
         finally:
-            self.pulse.unlink(missing_ok=True)
+            self.heartbeat.unlink(missing_ok=True)
 
     def show_progress(self) -> None:
-        self.pulse.touch()
+        self.heartbeat.touch()
 
     def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
         if self.is_locked(error.orig):
@@ -75,7 +75,7 @@ class FileDialect(Dialect):
             )
         return super().failure(error, connected=True)
 
-    def _last_pulse(self) -> int | None:
+    def _last_heartbeat(self) -> int | None:
         with suppress(OSError):
-            return self.pulse.stat().st_mtime_ns
+            return self.heartbeat.stat().st_mtime_ns
         return None

@@ -13,10 +13,9 @@ from sqlalchemy.exc import DBAPIError
 from .....records.errors import PermanentError, SyncError, TransientError
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
-from ...client import mysql_access_error
-from ..layout import Layout
-from ..types import MARK, TEXT, Table, TableColumn, Type, labels_in, mark_in
-from .base import Dialect
+from ...client import mysql_error, mysql_parts
+from ..schema import TAG, TEXT, Layout, Table, TableColumn, Type, labels_in, tag_in
+from .base import Dialect, TableColumns
 
 _MODE = "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 _KEY_CHARACTERS = 760  # An index entry has 3,072 bytes, and a character up to four.
@@ -56,6 +55,7 @@ _THIS_TABLE = "table_schema = coalesce(%s, database()) AND table_name = %s"
 class Mysql(Dialect):
     has_transactional_ddl = False
     max_digits, max_scale = 65, 30
+    lenient_insert_into = "INSERT IGNORE INTO"
     placeholder = "%s"
 
     def create_engine(self, url: URL) -> Engine:
@@ -81,7 +81,7 @@ class Mysql(Dialect):
 
     @contextmanager
     def exclusive(self, conn: Connection) -> Iterator[None]:
-        """The lock ends with the connection."""
+        """Takes a named lock, which ends with the connection."""
         name = f"rowcall {digest(f'{self.schema or self.engine.url.database}.{self.name}'):x}"
         with conn.begin():
             if not self.rows(conn, "SELECT get_lock(%s, %s)", name, self._wait)[0][0]:
@@ -89,13 +89,12 @@ class Mysql(Dialect):
         yield
 
     def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
-        number, words = _parts(error)
-        if denied := mysql_access_error("destination", number, error):
-            return denied
-        return self.refusal(f"{number}: {words}" if number in _QUOTES_NO_DATA else f"error {number}")
+        number, words = mysql_parts(error)
+        cause = f"{number}: {words}" if number in _QUOTES_NO_DATA else f"error {number or 0}"
+        return mysql_error("destination", number or 0, error, f"database refused the write ({cause})")
 
     def row_fault(self, error: DBAPIError) -> Fault | None:
-        number, words = _parts(error)
+        number, words = mysql_parts(error)
         return Fault(number, _REASONS[number], words) if number in _REASONS else None
 
     def quote(self, name: str) -> str:
@@ -123,7 +122,7 @@ class Mysql(Dialect):
             _column(
                 name,
                 sql,
-                mark_in(comment),
+                tag_in(comment),
                 is_json=f"json_valid({self.quote(name)})" in checks,
                 generated=bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
             )
@@ -148,12 +147,12 @@ class Mysql(Dialect):
         return self.rows(conn, query, self.schema, self.name)
 
     def _json_checks(self, conn: Connection) -> set[str]:
-        """MariaDB's JSON is text with a check."""
+        """The table's check clauses, since MariaDB's JSON is text with a check."""
         query = f"SELECT check_clause FROM information_schema.check_constraints WHERE {_THIS_TABLE}"
         query = query.replace("table_schema", "constraint_schema")
         return {clause for (clause,) in self.rows(conn, query, self.schema, self.name)} if self._is_mariadb else set()
 
-    def column(self, name: str, wanted: Type, mark: str, key_parts: int) -> TableColumn:
+    def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         family = wanted.family
         if family == "numeric" and wanted.size and self.holds_digits(wanted):
             sql = f"decimal({wanted.size},{wanted.scale})"
@@ -165,14 +164,14 @@ class Mysql(Dialect):
             sql = f"varbinary({_KEY_CHARACTERS // key_parts})"
         else:
             sql = _SQL.get(family, f"varchar({_KEY_CHARACTERS // key_parts})" if key_parts else "longtext")
-        return _column(name, sql, mark)
+        return _column(name, sql, tag)
 
     def definition(self, column: TableColumn) -> str:
-        """Under the usual collations, 'a', 'A' and 'a ' would be one key."""
+        """Gives text a binary collation. Under the usual ones, 'a', 'A' and 'a ' would be one key."""
         collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
         text = f" CHARACTER SET utf8mb4 COLLATE {collation}" if re.match("varchar|longtext", column.sql) else ""
-        mark = f"{MARK}{column.mark}".replace("\\", "\\\\").replace("'", "''")
-        return f"{self.quote(column.name)} {column.sql}{text} COMMENT '{mark}'"
+        tag = f"{TAG}{column.tag}".replace("\\", "\\\\").replace("'", "''")
+        return f"{self.quote(column.name)} {column.sql}{text} COMMENT '{tag}'"
 
     def create(self, conn: Connection, table: str, layout: Layout) -> None:
         parts = list(map(self.definition, layout.columns))
@@ -182,9 +181,9 @@ class Mysql(Dialect):
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
         name = self.quote(old.name)
-        if old.mark == "boolean" and new.mark != old.mark:
+        if old.tag == "boolean" and new.tag != old.tag:
             value = f"CASE {name} WHEN 0 THEN 'false' WHEN 1 THEN 'true' END"
-        elif new.mark == "jsonb" and old.mark in ("text", "null"):
+        elif new.tag == "jsonb" and old.tag in ("text", "null"):
             value = f"json_quote({name})"
         else:
             self.run(conn, f"ALTER TABLE {table} MODIFY {self.definition(new)}")
@@ -196,9 +195,7 @@ class Mysql(Dialect):
         self.run(conn, f"UPDATE {table} SET _rowcall_wider = {value}")
         self.run(conn, f"ALTER TABLE {table} DROP {name}, CHANGE _rowcall_wider {self.definition(new)}")
 
-    def temporary(
-        self, conn: Connection, name: str, like: str, columns: Sequence[TableColumn], *, indexed: bool = False
-    ) -> str:
+    def temporary(self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False) -> str:
         """The outer join makes every column nullable."""
         table, index = self.qualified(name), f"(INDEX ({self.listed(columns)}))" if indexed else ""
         names = ", ".join(f"t.{self.quote(column.name)}" for column in columns)
@@ -209,9 +206,6 @@ class Mysql(Dialect):
         )
         return table
 
-    def inserting(self, lenient: bool) -> str:
-        return "INSERT IGNORE INTO" if lenient else self.insert_into
-
     def exact(self, text: str) -> str:
         return f"CAST({text} AS BINARY)"
 
@@ -219,14 +213,9 @@ class Mysql(Dialect):
         return f"UPDATE {incoming} s STRAIGHT_JOIN {table} t ON {same} SET {', '.join(f't.{n} = s.{n}' for n in names)}"
 
 
-def _parts(error: DBAPIError) -> tuple[int, str]:
-    number, words, *_ = (error.orig.args if error.orig else ()) + (0, "")
-    return (number, str(words)) if isinstance(number, int) else (0, "")
-
-
-def _column(name: str, sql: str, mark: str | None, *, is_json: bool = False, generated: bool = False) -> TableColumn:
-    stored = Type("jsonb") if is_json or mark == "jsonb" else _type_of(sql)
-    return TableColumn(name, "bigint" if sql == "bigint(20)" else sql, stored, mark, generated)
+def _column(name: str, sql: str, tag: str | None, *, is_json: bool = False, generated: bool = False) -> TableColumn:
+    stored = Type("jsonb") if is_json or tag == "jsonb" else _type_of(sql)
+    return TableColumn(name, "bigint" if sql == "bigint(20)" else sql, stored, tag, generated)
 
 
 def _type_of(sql: str) -> Type | None:

@@ -1,6 +1,6 @@
 """A database that Rowcall knows only through SQLAlchemy: it is appended to, and its tables are never changed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import date, datetime, time
 from typing import Any
 
@@ -10,9 +10,8 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, NoSuchTableErr
 
 from .....records.errors import PermanentError
 from .....records.outcome import Fault
-from ..layout import Layout
-from ..types import Table, TableColumn, Type
-from .base import Dialect
+from ..schema import Layout, Table, TableColumn, Type
+from .base import Cells, Dialect, TableColumns
 
 _PARSERS: dict[str, Callable[[str], object]] = {
     "date": date.fromisoformat,
@@ -51,8 +50,8 @@ class Other(Dialect):
             [],
         )
 
-    def column(self, name: str, wanted: Type, mark: str, key_parts: int) -> TableColumn:
-        return TableColumn(name, "", wanted, mark)
+    def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
+        return TableColumn(name, "", wanted, tag)
 
     def fit(self, conn: Connection, layout: Layout) -> None:
         if any(placed.before is None for placed in layout.fields.values()):
@@ -62,13 +61,7 @@ class Other(Dialect):
         raise _unchangeable()
 
     def insert(
-        self,
-        conn: Connection,
-        table: str,
-        columns: Sequence[TableColumn],
-        cells: list[list[Any]],
-        *,
-        lenient: bool = False,
+        self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
     ) -> int:
         bound = {f"p{number}": _bound(column, cells[number]) for number, column in enumerate(columns)}
         names: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(column.name, True)) for column in columns]

@@ -1,4 +1,4 @@
-"""SQLite, where a column's declared type is only a leaning, and numbers have 64 bits."""
+"""SQLite, where a column's declared type is only a preference, and numbers have 64 bits."""
 
 import re
 import sqlite3
@@ -10,12 +10,12 @@ from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from .....records.outcome import Fault, Reason
-from ....shared.cells import as_json, as_text
-from ..pieces import Shape
-from ..types import MARK, TEXT, Table, TableColumn, Type
+from ....shared.values import as_json, as_text
+from ...client import sqlite_is_locked
+from ..pieces import DOUBLE_DIGITS, Shape
+from ..schema import TAG, TEXT, Table, TableColumn, Type
 from .files import FileDialect
 
-_DOUBLE_DIGITS = 15
 # SQLite's own rules of affinity, in their order, and then the names that say more.
 _TYPES = {
     "INT": Type("whole", 64),
@@ -39,7 +39,8 @@ _REASONS: dict[str, Reason] = {
 
 
 class Sqlite(FileDialect):
-    insert_into = "INSERT OR ABORT INTO"  # The table's own ON CONFLICT could drop or replace rows in silence.
+    # The table's own ON CONFLICT could drop or replace rows in silence.
+    insert_into = lenient_insert_into = "INSERT OR ABORT INTO"
 
     def create_engine(self, url: URL) -> Engine:
         engine = sa.create_engine("sqlite://", creator=self._open, poolclass=sa.NullPool)
@@ -58,7 +59,7 @@ class Sqlite(FileDialect):
         return driver
 
     def is_locked(self, error: BaseException | None) -> bool:
-        return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+        return sqlite_is_locked(error)
 
     def row_fault(self, error: DBAPIError) -> Fault | None:
         if not isinstance(error.orig, sqlite3.IntegrityError | sqlite3.DataError):
@@ -74,8 +75,8 @@ class Sqlite(FileDialect):
         described = self.rows(conn, "SELECT name, type, hidden, pk FROM pragma_table_xinfo(?)", name)
         columns = []
         for column, sql, hidden, _ in described:
-            marked = re.search(rf"[(,]\s*{re.escape(self.quote(column))} /\*{MARK}(.*?)\*/", found[0][0])
-            columns.append(_column(column, sql, marked[1] if marked else None, generated=bool(hidden)))
+            tagged = re.search(rf"[(,]\s*{re.escape(self.quote(column))} /\*{TAG}(.*?)\*/", found[0][0])
+            columns.append(_column(column, sql, tagged[1] if tagged else None, generated=bool(hidden)))
         keys = [{column for column, *_, in_key in described if in_key}, *self._indexes(conn).values()]
         cascades = self.rows(
             conn,
@@ -95,9 +96,9 @@ class Sqlite(FileDialect):
             indexes.setdefault(index, set()).add(column)
         return indexes
 
-    def column(self, name: str, wanted: Type, mark: str, key_parts: int) -> TableColumn:
-        is_short = wanted.family == "numeric" and wanted.size is not None and wanted.size <= _DOUBLE_DIGITS
-        return _column(name, "NUMERIC" if is_short else _SQL.get(wanted.family, "TEXT"), mark)
+    def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
+        is_short = wanted.family == "numeric" and wanted.size is not None and wanted.size <= DOUBLE_DIGITS
+        return _column(name, "NUMERIC" if is_short else _SQL.get(wanted.family, "TEXT"), tag)
 
     def number_for(self, shape: Shape) -> Type | None:
         return Type("sqlite_number") if shape.are_doubles else None
@@ -106,7 +107,7 @@ class Sqlite(FileDialect):
         return actual.family in ("sqlite_any", "sqlite_affine") or super().can_store(wanted, actual)
 
     def definition(self, column: TableColumn) -> str:
-        return f"{self.quote(column.name)} /*{MARK}{column.mark}*/ {column.sql}"
+        return f"{self.quote(column.name)} /*{TAG}{column.tag}*/ {column.sql}"
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
         """SQLite cannot change a column's type, so a new column takes its values and its name."""
@@ -118,8 +119,8 @@ class Sqlite(FileDialect):
         }
         for index in own:
             self.run(conn, f"DROP INDEX {self.quote(index)}")
-        self.add(conn, table, _column("_rowcall_wider", new.sql, new.mark))
-        self.run(conn, f"UPDATE {table} SET _rowcall_wider = rowcall_widened({name}, '{old.mark}', '{new.mark}')")
+        self.add(conn, table, _column("_rowcall_wider", new.sql, new.tag))
+        self.run(conn, f"UPDATE {table} SET _rowcall_wider = rowcall_widened({name}, '{old.tag}', '{new.tag}')")
         self.run(conn, f"ALTER TABLE {table} DROP COLUMN {name}")
         self.run(conn, f"ALTER TABLE {table} RENAME COLUMN _rowcall_wider TO {name}")
         for columns in own.values():
@@ -132,9 +133,9 @@ class Sqlite(FileDialect):
         return super().update(table, incoming, names, same).replace("UPDATE", "UPDATE OR ABORT", 1)
 
 
-def _column(name: str, sql: str, mark: str | None, *, generated: bool = False) -> TableColumn:
+def _column(name: str, sql: str, tag: str | None, *, generated: bool = False) -> TableColumn:
     stored = next(found for pattern, found in _TYPES.items() if re.search(pattern, sql.upper()))
-    return TableColumn(name, sql, Type("jsonb") if mark == "jsonb" else stored, mark, generated)
+    return TableColumn(name, sql, Type("jsonb") if tag == "jsonb" else stored, tag, generated)
 
 
 def _widened(value: Any, old: str, new: str) -> Any:

@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from rowcall.connectors.files.source.csv_records import Dialect, finished, is_blank
-from rowcall.connectors.postgres.destination.column_types import ColumnType
+from rowcall.connectors.postgres.destination.catalog import ColumnType
 from rowcall.connectors.postgres.destination.encoding import Encoder
 from rowcall.connectors.postgres.destination.layout import Column, Layout
 from rowcall.connectors.shared.tabular import locales

@@ -5,7 +5,7 @@ from datetime import timedelta
 from rowcall.config.secrets import Secrets
 from rowcall.config.sync import Endpoint, Sync
 from rowcall.connectors.context import Context
-from rowcall.connectors.postgres.destination.destination import PostgresDestination
+from rowcall.connectors.postgres.destination import PostgresDestination
 from rowcall.connectors.postgres.settings import PostgresDestinationSettings
 from rowcall.records.outcome import Batch
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from rowcall.connectors.postgres.destination.names import column_name, quoted
+from rowcall.connectors.postgres.client import quoted
+from rowcall.connectors.postgres.destination.layout import column_name
 
 from .loader import valued
 

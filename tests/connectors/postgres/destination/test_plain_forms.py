@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rowcall.connectors.postgres.destination.column_types import ColumnType
+from rowcall.connectors.postgres.destination.catalog import ColumnType
 from rowcall.connectors.postgres.destination.exactness import all_are_plain, checker
 
 NUMBERS = st.from_regex(r"-?[0-9]{1,17}(\.[0-9]{0,9})?", fullmatch=True)

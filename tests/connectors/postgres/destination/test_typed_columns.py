@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from rowcall.connectors.postgres.destination.column_types import ColumnType
+from rowcall.connectors.postgres.destination.catalog import ColumnType
 from rowcall.connectors.postgres.destination.exactness import Inexact, checker
 
 from .loader import valued

@@ -1,8 +1,8 @@
 import pytest
 
+from rowcall.connectors.postgres.client import read_only
 from rowcall.connectors.postgres.source.columns import describe, rows_of, selection
 from rowcall.connectors.postgres.source.copying import copied
-from rowcall.connectors.postgres.source.session import read_only
 from rowcall.connectors.shared.databases import Interrupter
 
 VALUES = {

@@ -22,8 +22,8 @@ def test_rows_that_duckdb_has_taken_are_not_held_until_the_commit(tmp_path):
 def test_arrow_uses_the_allocator_that_gives_memory_back(tmp_path, monkeypatch):
     monkeypatch.delenv("ARROW_DEFAULT_MEMORY_POOL", raising=False)
     program = f"""
-import pathlib, sql_destination.direct
-sql_destination.direct.Database("duckdb", pathlib.Path({str(tmp_path)!r})).open()
+import pathlib, support.sql_destination
+support.sql_destination.Database("duckdb", pathlib.Path({str(tmp_path)!r})).open()
 import pyarrow
 print(pyarrow.default_memory_pool().backend_name)
 """

@@ -4,8 +4,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from rowcall.connectors.shared.tables import PUBLISHING
 from rowcall.connectors.sql.destination.publishing import Publisher
-from rowcall.connectors.sql.destination.staging import PUBLISHING, Ledger, Staging
+from rowcall.connectors.sql.destination.staging import Ledger, Staging
 
 _folder = None
 

@@ -1,4 +1,4 @@
-"""The column that `incremental` follows: asking for its new values, and finding how far they are settled."""
+"""The cursor field of `incremental`: selecting its new values, and finding a ceiling from the open transactions."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -6,13 +6,14 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from ....records.moments import SETTLING, as_present_time
 from ....records.sources import Moment
-from ...shared.increments import FURTHEST_ZONE, PATIENCE_SECONDS, SETTLING, Increment, Sighting, as_present_time
+from ...shared.increments import FURTHEST_ZONE, PATIENCE_SECONDS, Candidate, Increment
+from ..client import Statement
 from .dialect import Column, Dialect
-from .statements import Statement
 
 
-class Cursor:
+class CursorField:
     def __init__(self, conn: Connection, dialect: Dialect, increment: Increment, relation: Statement) -> None:
         self._conn, self._dialect, self._increment, self._relation = conn, dialect, increment, relation
         with relation.within("SELECT * FROM ", " s WHERE 1 = 0").execute(conn) as result:
@@ -23,7 +24,7 @@ class Cursor:
         ).texts
 
     def narrowed(self, statement: Statement) -> Statement:
-        """`statement` ends where a WHERE may follow."""
+        """The statement with a condition for the new rows. It must end where a WHERE may follow."""
         bound = self._increment.bound
         others = None if bound is None else self._dialect.unordered(self._sql, self._column, bound)
         if bound is None or others is None:
@@ -47,11 +48,11 @@ class Cursor:
             return clock
         if dialect.has_one_writer:
             return greatest
-        sighting = Sighting.of(greatest, [] if oldest and oldest > now else [now.isoformat()])
-        return increment.settle(sighting, self._still_open, PATIENCE_SECONDS if oldest else 0)
+        candidate = Candidate.of(greatest, [] if oldest and oldest > now else [now.isoformat()])
+        return increment.settle(candidate, self._still_open, PATIENCE_SECONDS if oldest else 0)
 
     def _still_open(self, begun_by: list[str]) -> list[str]:
-        """The transactions are known only by the time at which they were open."""
+        """Of these times, those at which a transaction that may still be open had begun."""
         now = self._dialect.clock(self._conn)
         oldest = self._dialect.oldest_transaction(self._conn, now) or now - SETTLING
         return [moment for moment in begun_by if oldest <= datetime.fromisoformat(moment)]

@@ -1,11 +1,11 @@
-"""Text that can go to COPY as it came, because decoding, checking and encoding it would change nothing."""
+"""Decides when text can go to COPY as it came, because decoding, checking and encoding would change nothing."""
 
 from collections.abc import Sequence
 from typing import cast
 
 from ....records.columns import TextRows
 from ...shared.copy_text import CopyCells, RawJson, all_match
-from .column_types import ColumnType
+from .catalog import ColumnType
 from .exactness import WHOLE_TYPES, all_are_plain, checker, plain_form
 from .layout import Column, Layout
 
@@ -26,7 +26,7 @@ def cells_pass(cells: CopyCells, column: Column) -> bool:
 
 
 def lines_pass(rows: TextRows, layout: Layout, required: Sequence[str]) -> bool:
-    """Whether whole lines can, with only the key's columns cut out."""
+    """Whether whole lines can go as they came. Only the key's columns are cut out to tell."""
     columns = layout.staged
     if not set(required) <= rows.forms.keys() <= columns.keys():
         return False
@@ -45,7 +45,7 @@ def _are_sound_keys(cells: CopyCells) -> bool:
 
 
 def _verdict(cells: CopyCells, column: Column) -> bool | ColumnType:
-    """From the two types alone. A type means that they pass if all have its plain form."""
+    """Whether cells of this type pass into the column. A type as the answer means: if all have its plain form."""
     fixed, kind = column.fixed, cells.kind
     is_exact_number = kind == "bigint" or cells.family == "numeric"
     if kind is None:

@@ -1,59 +1,34 @@
-"""Which field goes to which column, and how the table must change to hold a run's rows."""
+"""Decides which field goes to which column, and how the table must change to hold a run's rows."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from hashlib import blake2b
-from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection
 
 from ....config.sync import Sync
 from ....records.errors import PermanentError
+from ...shared.tables import adds_column, name_suffix, table_label, type_conflict
+from .dialects.base import Dialect
 from .pieces import Shape, Summary
-from .types import FIXED, NO_KIND, NUMERIC, Table, TableColumn, Type, by_postgres_name
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from .dialects.base import Dialect
+from .schema import FIXED, NO_KIND, NUMERIC, FieldColumn, Layout, Table, TableColumn, Type, by_postgres_name
 
 _MAX_NAME = 64  # MariaDB's limit.
 _PLAIN_NAME = re.compile(r"[^\U00010000-\U0010ffff]*[^\s\U00010000-\U0010ffff]")
 _JSON = ("jsonb", "array")
 
 
-@dataclass(frozen=True, slots=True)
-class Placed:
-    """A field's column as it will be, and as it is."""
-
-    column: TableColumn
-    before: TableColumn | None
-    types: tuple[Type, ...]  # A value passes through each.
-
-
-@dataclass(frozen=True, slots=True)
-class Layout:
-    table: Table | None
-    fields: dict[str, Placed]
-    key: list[TableColumn]
-    lacks_index: bool
-
-    @property
-    def columns(self) -> list[TableColumn]:
-        return [placed.column for placed in self.fields.values()]
-
-
 class Planner:
-    def __init__(self, dialect: "Dialect", sync: Sync, new_columns: str | None) -> None:
+    def __init__(self, dialect: Dialect, sync: Sync, new_columns: str | None) -> None:
         self._dialect = dialect
         self._sync = sync
         self._new_columns = new_columns
         self._key = sync.key if sync.mode.upserts else ()
-        self._where = f"the table {sync.destination.settings['table']}"
+        self._where = table_label(sync)
 
-    def check(self, conn: "Connection") -> None:
-        """What would stop publishing, whatever the rows, should stop the run before anything is read."""
+    def check(self, conn: Connection) -> None:
+        """Raises now, before anything is read, what would stop publishing whatever the rows."""
         for name in self._sync.types.values():
             if by_postgres_name(name) is None:
                 raise PermanentError(
@@ -63,11 +38,11 @@ class Planner:
         typed = [field for field, column in _matches(table, list(self._sync.types)).items() if column]
         self.layout(conn, Summary(dict.fromkeys(typed, Shape())))
 
-    def fixed_types(self, conn: "Connection", fields: Sequence[str]) -> dict[str, str]:
+    def fixed_types(self, conn: Connection, fields: Sequence[str]) -> dict[str, str]:
         matches = _matches(self._dialect.read_table(conn), fields)
         return {field: name for field, column in matches.items() if column and (name := _fixed_name(column))}
 
-    def layout(self, conn: "Connection", summary: Summary) -> Layout:
+    def layout(self, conn: Connection, summary: Summary) -> Layout:
         table = self._dialect.read_table(conn)
         if table and table.cascades and self._sync.mode.replaces:
             raise PermanentError(
@@ -96,26 +71,19 @@ class Planner:
         return Layout(table, fields, [fields[field].column for field in self._key], lacks_index)
 
     def _adds(self, table: Table | None, field: str) -> bool:
-        choice = "add" if table is None else self._new_columns or ("add" if table.made_by_rowcall else "fail")
-        if choice == "fail":
-            raise PermanentError(
-                "new_columns",
-                f"The rows have the field {field!r}, which {self._where} lacks. "
-                "Add the column and resume the run, or set `new_columns` to `add` or `ignore`.",
-            )
-        return choice == "add"
+        return not table or adds_column(self._sync, self._new_columns, field, made_by_rowcall=table.made_by_rowcall)
 
     def _placed(
-        self, conn: "Connection", field: str, name: str, before: TableColumn | None, summary: Summary, new_index: bool
-    ) -> Placed:
+        self, conn: Connection, field: str, name: str, before: TableColumn | None, summary: Summary, new_index: bool
+    ) -> FieldColumn:
         declared = self._sync.types.get(field)
         shape = summary.shapes.get(field, Shape())
         key_parts = len(self._key) if field in self._key else 0
-        is_blank = before is None or (before.mark == NO_KIND and not self._dialect.holds_values(conn, name))
+        is_blank = before is None or (before.tag == NO_KIND and not self._dialect.holds_values(conn, name))
         if is_blank:
             declared = declared or summary.source_types.get(field)
-        elif before and before.mark and before.mark.startswith(FIXED):
-            declared = declared or before.mark.removeprefix(FIXED)
+        elif before and before.tag and before.tag.startswith(FIXED):
+            declared = declared or before.tag.removeprefix(FIXED)
         wanted = by_postgres_name(declared) if declared else None
         if is_blank and wanted and wanted != NUMERIC:
             column = self._dialect.column(name, wanted, f"{FIXED}{declared}", key_parts)
@@ -133,27 +101,27 @@ class Planner:
                 "Make it text or JSON, or leave the field out with `columns`.",
             )
         if wanted is None or wanted == column.type:
-            return Placed(column, before, (column.type,))
+            return FieldColumn(column, before, (column.type,))
         is_json_twice = wanted.family in _JSON and column.type.family == "jsonb"
-        return Placed(column, before, (wanted,) if is_json_twice else (wanted, column.type))
+        return FieldColumn(column, before, (wanted,) if is_json_twice else (wanted, column.type))
 
     def _kept(
-        self, conn: "Connection", column: TableColumn, shape: Shape, key_parts: int, new_index: bool
+        self, conn: Connection, column: TableColumn, shape: Shape, key_parts: int, new_index: bool
     ) -> TableColumn:
-        if not column.mark or not column.type:
+        if not column.tag or not column.type:
             return column
-        if column.mark.startswith(FIXED):
-            fixed = by_postgres_name(column.mark.removeprefix(FIXED))
+        if column.tag.startswith(FIXED):
+            fixed = by_postgres_name(column.tag.removeprefix(FIXED))
             if fixed and key_parts and new_index:
-                return self._dialect.column(column.name, fixed, column.mark, key_parts)
+                return self._dialect.column(column.name, fixed, column.tag, key_parts)
             return column
-        held = Shape("text" if column.mark == NO_KIND else column.mark, scale=column.type.scale or 0)
+        held = Shape("text" if column.tag == NO_KIND else column.tag, scale=column.type.scale or 0)
         wider = self._holding(column.name, held | shape, key_parts)
-        if wider.mark == "numeric" and wider.type != column.type:
+        if wider.tag == "numeric" and wider.type != column.type:
             # More places leave room for fewer digits, and the old values need theirs.
             ends = [Decimal(str(end)) for end in self._dialect.extremes(conn, column.name) if end is not None]
             wider = self._holding(column.name, held | shape | Shape(digits=Shape.of(ends).digits), key_parts)
-        changes = wider.mark != column.mark or (wider.mark == "numeric" and wider.type != column.type)
+        changes = wider.tag != column.tag or (wider.tag == "numeric" and wider.type != column.type)
         return wider if changes or (key_parts and new_index) else column
 
     def _holding(self, name: str, shape: Shape, key_parts: int) -> TableColumn:
@@ -165,30 +133,26 @@ class Planner:
         return self._dialect.column(name, wanted, shape.kind or NO_KIND, key_parts)
 
     def _check_agrees(self, field: str, wanted: Type, column: TableColumn) -> None:
-        marked = by_postgres_name((column.mark or "").removeprefix(FIXED))
-        if marked:
-            agrees = marked.family == wanted.family or (marked.is_number and wanted.is_number)
-            agrees = agrees or (wanted == NUMERIC and column.mark == "text")
+        tagged = by_postgres_name((column.tag or "").removeprefix(FIXED))
+        if tagged:
+            agrees = tagged.family == wanted.family or (tagged.is_number and wanted.is_number)
+            agrees = agrees or (wanted == NUMERIC and column.tag == "text")
         else:
             agrees = column.type is None or self._dialect.can_store(wanted, column.type)
         if not agrees:
-            raise PermanentError(
-                "bad_configuration",
-                f"`types` makes {field!r} {self._sync.types[field]}, but it is {column.sql} in {self._where}. "
-                "Alter the column, drop the table, or change `types`.",
-            )
+            raise type_conflict(self._sync, field, self._sync.types[field], f"is {column.sql}")
 
 
 def _fixed_name(column: TableColumn) -> str | None:
-    if column.mark:
-        return column.mark.removeprefix(FIXED) if column.mark.startswith(FIXED) else None
+    if column.tag:
+        return column.tag.removeprefix(FIXED) if column.tag.startswith(FIXED) else None
     return column.type.postgres_name if column.type else None
 
 
 def _matches(table: Table | None, fields: Sequence[str]) -> dict[str, TableColumn | None]:
-    """A column that someone else made also matches in another letter case, unless a field has its very name."""
+    """Each field's column. A user's column matches in any letter case, unless a field has its exact name."""
     columns = {column.name: column for column in table.columns} if table else {}
-    spare = {name.casefold(): column for name, column in columns.items() if not column.mark and name not in fields}
+    spare = {name.casefold(): column for name, column in columns.items() if not column.tag and name not in fields}
     return {
         field: columns.get(field) or columns.get(_hashed(field)) or spare.pop(field.casefold(), None)
         for field in fields
@@ -204,6 +168,6 @@ def _folded(name: str) -> str:
 
 
 def _hashed(field: str) -> str:
-    """A name that depends on nothing but the field."""
-    suffix = "_" + blake2b(field.encode(errors="surrogatepass"), digest_size=5).hexdigest()
+    """A valid column name for a field whose own name cannot be used. It depends only on the field."""
+    suffix = name_suffix(field)
     return "".join(each for each in field if each <= "\uffff")[: _MAX_NAME - len(suffix)] + suffix

@@ -1,4 +1,4 @@
-"""Column types, in terms that all databases share."""
+"""Types, columns, tables and layouts, in terms that all databases share."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, slots=True)
 class Type:
-    """`family` is a key of the table in `conversion`."""
+    """A column's type. `family` is a key of the table in `conversion`."""
 
     family: str
     size: int | None = None  # Bits, digits or characters.
@@ -38,7 +38,7 @@ class TableColumn:
     name: str
     sql: str
     type: Type | None  # None where Rowcall cannot tell what the database would do to a value.
-    mark: str | None = None  # Rowcall's own: a kind that widens, NO_KIND, or FIXED and Postgres' name for a type.
+    tag: str | None = None  # Rowcall's own: a kind that widens, NO_KIND, or FIXED and Postgres' name for a type.
     generated: bool = False
 
 
@@ -50,10 +50,31 @@ class Table:
 
     @property
     def made_by_rowcall(self) -> bool:
-        return self.columns[0].mark is not None
+        return self.columns[0].tag is not None
 
 
-MARK, NO_KIND, FIXED = "rowcall:", "null", "="
+@dataclass(frozen=True, slots=True)
+class FieldColumn:
+    """A field's column as it will be, and as it is."""
+
+    column: TableColumn
+    before: TableColumn | None
+    types: tuple[Type, ...]  # A value passes through each.
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    table: Table | None
+    fields: dict[str, FieldColumn]
+    key: list[TableColumn]
+    lacks_index: bool
+
+    @property
+    def columns(self) -> list[TableColumn]:
+        return [placed.column for placed in self.fields.values()]
+
+
+TAG, NO_KIND, FIXED = "rowcall:", "null", "="
 TEXT, NUMERIC = Type("text"), Type("numeric")
 
 _SPELLINGS = {
@@ -92,8 +113,8 @@ def by_postgres_name(name: str) -> Type | None:
     return replace(found, size=first) if "char" in name.lower() else found
 
 
-def mark_in(comment: str | None) -> str | None:
-    return comment.removeprefix(MARK) if comment and comment.startswith(MARK) else None
+def tag_in(comment: str | None) -> str | None:
+    return comment.removeprefix(TAG) if comment and comment.startswith(TAG) else None
 
 
 def labels_in(enum_sql: str) -> tuple[str, ...]:

@@ -1,0 +1,99 @@
+"""Deleting old rows for `replace` and `mirror`, and never a row of any other table."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from psycopg import Connection
+
+from ....records.errors import PermanentError
+from ....records.halving import halve
+from ....records.outcome import Batch
+from ....records.rows import Row
+from ..client import fault_of, has_rows, listed, quoted, run
+from .catalog import Reference, Table, references_to
+from .encoding import Encoder
+from .layout import POSITION, Layout
+from .staging import copy_lines
+from .target import Target
+
+_KEPT = "pg_temp._rowcall_kept"
+
+
+def clear(conn: Connection, target: Target, table: Table, staged_rows: str, key: list[str]) -> bool:
+    """Empties the table, with DELETE, which unlike TRUNCATE lets readers go on and never shows them an empty table.
+
+    Returns whether rows whose key is staged were kept, to be updated in place because other tables refer to them.
+    """
+    references = references_to(conn, table.oid)
+    referred_to = [set(reference.target_columns) for reference in references if not reference.is_internal]
+    keeps = bool(referred_to) and set(key) in table.unique_keys and all(columns == set(key) for columns in referred_to)
+
+    def is_old(alias: str) -> str:
+        staged = f"SELECT FROM {staged_rows} s WHERE ({listed(key, 's')}) = ({listed(key, alias)})"
+        return f"NOT EXISTS ({staged})" if keeps else "true"
+
+    _delete_where(conn, target, table, is_old)
+    return keeps
+
+
+def _delete_where(conn: Connection, target: Target, table: Table, is_old: Callable[[str], str]) -> int:
+    """Deletes the rows that match, and counts them. `is_old` gives the condition for the table under an alias."""
+    for reference in references_to(conn, table.oid):
+        # A cascade into a row that is kept would go on from there into other tables.
+        survives = f"NOT {is_old('r')}" if reference.is_internal else "true"
+        if _refers(conn, reference, f"{is_old('t')} AND {survives}"):
+            raise PermanentError(
+                "destination_refused",
+                f"This run would delete rows of {target.where} that {reference.table} refers to, so nothing was "
+                "changed. Set `key` to the columns that it refers to, remove those references, or use `mode: upsert`.",
+            )
+    old_rows = f"{target.sql} t WHERE {is_old('t')}"
+    deleted = run(conn, f"DELETE FROM {old_rows}").rowcount
+    if table.has_triggers and has_rows(conn, old_rows):
+        raise PermanentError(
+            "destination_refused",
+            f"A trigger or rule keeps old rows in {target.where}, so they cannot be deleted, and nothing was changed. "
+            "Disable that, or use `mode: upsert`.",
+        )
+    return deleted
+
+
+def _refers(conn: Connection, reference: Reference, condition: str) -> bool:
+    joined = f"({listed(reference.columns, 'r')}) = ({listed(reference.target_columns, 't')})"
+    with conn.transaction(force_rollback=True):
+        if not reference.is_internal:
+            # A cascade reaches rows that a policy hides. This makes such a policy an error.
+            conn.execute("SET LOCAL row_security = off")
+        return has_rows(conn, f"{reference.table} r JOIN {reference.target} t ON {joined} WHERE {condition}")
+
+
+def delete_absent(
+    conn: Connection, target: Target, table: Table, staged_rows: str, key: Layout, kept: Iterator[Sequence[Row]]
+) -> int:
+    """Deletes the rows whose key is neither staged nor `kept`, and counts them. `key` lays out the key alone."""
+    names = [column.name for column in key.staged.values()]
+    _load(conn, table, key, kept)
+    staged = ", ".join(column.value_for(table) for column in key.staged.values())
+
+    def is_old(alias: str) -> str:
+        own = listed(names, alias)
+        return (
+            f"(NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({own}))"
+            f" AND NOT EXISTS (SELECT FROM {_KEPT} k WHERE ({listed(names, 'k')}) = ({own})))"
+        )
+
+    return _delete_where(conn, target, table, is_old)
+
+
+def _load(conn: Connection, table: Table, key: Layout, kept: Iterator[Sequence[Row]]) -> None:
+    """Copies the keys to keep into a temporary table. One that the target could not hold needs no keeping."""
+    columns = ", ".join(f"{quoted(c.name)} {table.columns[c.name].type}" for c in key.staged.values())
+    run(conn, f"CREATE TEMPORARY TABLE {_KEPT} ({POSITION} bigint, {columns}) ON COMMIT DROP")
+    for keys in kept:
+        names, lines, fit = Encoder(Batch(rows=keys, position=0), required=()).encode(key)
+        list(halve(fit, partial(_copy, conn, names, lines)))
+    conn.execute(f"ANALYZE {_KEPT}")
+
+
+def _copy(conn: Connection, names: list[str], lines: list[bytes], indexes: Sequence[int]) -> object:
+    return fault_of(conn, partial(copy_lines, conn, _KEPT, names, lines, 0, indexes))
