@@ -5,16 +5,24 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-import msgspec
-
 from ...records.outcome import Fault
-from ...records.rows import Row, encoder, parse_json, to_json
+from ...records.rows import Row, parse_json, to_json
 from ..context import Context
+from ..shared.http.api import ApiConnector
 from ..shared.http.client import Reply
 from ..shared.http.documents import Path
+from ..shared.http.sending import (
+    Answer,
+    Match,
+    Unsendable,
+    batch_fault,
+    check_server_error,
+    send_prepared,
+    strict_json,
+    unconfirmed,
+)
 from ..shared.http.templates import as_text
-from ..shared.match_fields import Answer, Match, Unsendable, check_choke, refusal, send_prepared, unconfirmed
-from .client import LOST_OFFSET, PAGE_SIZE, Airtable, error_type, field_in_formula, value_in_formula
+from .client import BATCH_LIMIT, LOST_OFFSET, PAGE_SIZE, Airtable, error_type, field_in_formula, value_in_formula
 from .settings import AirtableDestinationSettings
 
 Key = tuple[str, ...]
@@ -25,33 +33,26 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
 
 
-class AirtableDestination:
-    batch_size = 10
+class AirtableDestination(ApiConnector[Airtable]):
+    batch_size = BATCH_LIMIT
 
     def __init__(self, settings: AirtableDestinationSettings, context: Context) -> None:
-        self._api = Airtable(settings, context, "destination")
+        super().__init__(Airtable(settings, context, "destination"))
         self._match = Match(settings.id_property, context.sync)
         self._typecast = settings.typecast
-        self.where = self._api.where
-        self.quota = self._api.quota
 
-    def send(self, rows: Sequence[Row], place: str) -> Answer:
+    def send(self, rows: Sequence[Row], batch_id: str) -> Answer:
         record_of = (lambda cells: str(self._key(cells)).lower()) if self._match.fields else None
         return send_prepared(rows, self._cells, self._write, record_of)
 
-    def delete(self, keys: Sequence[Row], place: str) -> Answer:
+    def delete(self, keys: Sequence[Row], batch_id: str) -> Answer:
         return send_prepared(keys, self._cells, lambda items: self._change_found(items, self._delete))
 
-    def clear(self, rows: Sequence[Row], place: str) -> Answer:
+    def clear(self, rows: Sequence[Row], batch_id: str) -> Answer:
         return send_prepared(rows, self._cells, lambda items: self._change_found(items, self._clear))
 
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
-
     def _cells(self, row: Row) -> Row:
-        body = encoder.encode(self._match.named(row))
-        msgspec.json.decode(body, type=msgspec.Raw)  # Raises for NaN and Infinity, which JSON lacks.
-        cells: Row = parse_json(body)
+        cells: Row = parse_json(strict_json(self._match.named(row)))
         for value in cells.values():
             if type(value) in (int, Decimal) and Decimal(repr(float(Decimal(value)))) != value:
                 raise Unsendable("Airtable would round a number of the row. Send it as text.", "inexact_value")
@@ -88,9 +89,9 @@ class AirtableDestination:
         return missing
 
     def _refusal(self, reply: Reply, fields: Sequence[str]) -> Fault | None:
-        check_choke(self.where, reply)
+        check_server_error(self.where, reply)
         self._api.check(reply, fields)
-        return None if 200 <= reply.status < 300 else refusal(self.where, reply)
+        return None if reply.ok else batch_fault(self.where, reply)
 
     def _delete(self, records: dict[str, Row]) -> Reply:
         return self._api.request("DELETE", params={"records[]": sorted(records)})
@@ -103,7 +104,7 @@ class AirtableDestination:
         return self._api.request("PATCH", {"records": blanks})
 
     def _change_found(self, items: list[Row], change: Callable[[dict[str, Row]], Reply]) -> Answer:
-        """`change` is given the items whose records exist, by those records' ids."""
+        """Look up the items' records, and call `change` with those that exist, by their ids."""
         keys = list(map(self._key, items))
         found, faults = self._look_up(keys), {}
         for index, key in enumerate(keys):
@@ -127,7 +128,7 @@ class AirtableDestination:
         return faults | {index: unconfirmed(reply) for index, id in ids.items() if id not in changed}
 
     def _look_up(self, keys: list[Key]) -> dict[Key, set[str]]:
-        """The formula only narrows the search: a record is taken if it holds exactly the key."""
+        """The ids of the records that hold exactly each key. The formula only narrows the search."""
         fields = list(self._match.fields)
         tests = [f"AND({', '.join(map(_holds, fields, key))})" for key in keys]
         options: Row = {"pageSize": PAGE_SIZE, "fields": fields, "filterByFormula": f"OR({', '.join(tests)})"}
@@ -150,7 +151,7 @@ class AirtableDestination:
 
 
 def _comparable(value: Any) -> str:
-    """7, 7.0 and "7" are one key."""
+    """A value as text for comparing keys, so that 7, 7.0 and "7" are one."""
     return f"{value.normalize():f}" if isinstance(value, Decimal) else as_text(value)
 
 

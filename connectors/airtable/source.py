@@ -8,6 +8,7 @@ from ...records.errors import PermanentError, StartOver
 from ...records.rows import Row
 from ...records.sources import Moment, Page, Paging
 from ..context import Context
+from ..shared.http.api import ApiConnector
 from ..shared.http.templates import as_text, fill_value
 from .client import LOST_OFFSET, PAGE_SIZE, Airtable, error_type, field_in_formula, value_in_formula
 from .settings import FORMULA_PART, AirtableSourceSettings
@@ -17,11 +18,11 @@ _PREFIX = "fields."  # For a field whose name the record's own would hide.
 _NEEDS_PREFIX = re.compile(r"(fields\.)*(id|createdTime)")
 
 
-class AirtableSource:
+class AirtableSource(ApiConnector[Airtable]):
     paging = Paging(style="token")
 
     def __init__(self, settings: AirtableSourceSettings, context: Context) -> None:
-        self._api = Airtable(settings, context, "source")
+        super().__init__(Airtable(settings, context, "source"))
         self._upserts = context.sync.mode.upserts
         self._names_fields = bool(context.sync.columns or context.sync.where)
         self._fields = list(settings.fields)
@@ -37,8 +38,6 @@ class AirtableSource:
             "fields": self._fields,
             "filterByFormula": f"AND({', '.join(tests)})" if len(tests) > 1 else "".join(tests),
         }
-        self.where = self._api.where
-        self.quota = self._api.quota
 
     def fetch(self, position: int | str | None) -> Page:
         blank = self._blank
@@ -53,12 +52,9 @@ class AirtableSource:
         rows = [_row(record, blank) for record in records]
         return Page(rows=rows, size=len(reply.body), next=offset, clock=reply.clock)
 
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
-
     @cached_property
     def _blank(self) -> Row:
-        """Airtable leaves out an empty cell, which an upsert would not clear, and `columns` would take for a slip."""
+        """A null for each field. Airtable leaves out empty cells, which an upsert must clear and `columns` expects."""
         if self._fields or not (self._upserts or self._names_fields):
             return dict.fromkeys(self._fields)
         try:
@@ -89,7 +85,7 @@ def _bind(formula: str, context: Context) -> str:
 
 
 def _changed_since(column: str, since: Moment) -> str:
-    """Airtable drops a record for which a formula fails, so a blank or broken cell is made to pass."""
+    """The formula for an incremental read. A blank or broken cell passes, or Airtable would drop its record."""
     field = "CREATED_TIME()" if column == _CREATED else field_in_formula(_field_name(column))
     if isinstance(since, datetime):
         recent = f"NOT(IS_BEFORE({field}, '{since.astimezone(UTC).replace(tzinfo=None).isoformat('T', 'seconds')}Z'))"

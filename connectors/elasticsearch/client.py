@@ -6,11 +6,10 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from ...config.project import Side
-from ...records.errors import ErrorCode, PermanentError
 from ...records.rows import to_json
 from ..context import Context
-from ..shared.http.client import HttpClient, Reply
-from ..shared.http.results import document_or_none
+from ..shared.http.api import SAME_METHOD_REDIRECTS, Api
+from ..shared.http.client import Reply
 from ..shared.http.templates import as_text, fill_value, with_query
 from .settings import ElasticsearchSettings
 
@@ -22,54 +21,50 @@ _ABOUT_THE_INDEX = {
 }
 
 
-class Cluster:
+class Cluster(Api):
     def __init__(self, settings: ElasticsearchSettings, context: Context, side: Side) -> None:
-        self.client = HttpClient(settings, context, side)
+        super().__init__(settings, context, side)
         self.index = as_text(fill_value(settings.index, context.parameters))
         self.index_path = "/" + quote(self.index, safe=",*")
         endpoint = context.sync.source if side == "source" else context.sync.destination
-        self.where = f"{self.client.where.rstrip('/')}/{endpoint.settings['index']}"
-        self._refused: ErrorCode = "source_refused" if side == "source" else "destination_refused"
+        self.where = f"{self.http.where.rstrip('/')}/{endpoint.settings['index']}"
         self._action = "read" if side == "source" else "write to"
-        self._base = urlsplit(self.client.target(self.client.url, self.client.url))
+        self._base = urlsplit(self.http.own_target)
         # On this machine, compressing a page costs more than sending it.
-        is_local = urlsplit(self.client.url).hostname in ("localhost", "127.0.0.1", "::1")
+        is_local = urlsplit(self.http.url).hostname in ("localhost", "127.0.0.1", "::1")
         chosen = "accept-encoding" in map(str.lower, settings.headers)
         self._headers = {"Accept-Encoding": "identity"} if is_local and not chosen else {}
 
     def request(self, method: str, path: str, params: Mapping[str, str] = {}, body: Any = None) -> Reply:
-        """Bytes are sent as lines of JSON, and any other body as JSON."""
+        """Make a request below `url`. Bytes are sent as lines of JSON, and any other body as JSON."""
         target = with_query(self._base._replace(path=self._base.path.rstrip("/") + path).geturl(), params)
         headers = self._headers
         if isinstance(body, bytes):
             headers = headers | {"Content-Type": "application/x-ndjson"}
         elif body is not None:
             body = to_json(body).encode()
-        return self.client.request(method, target, body, headers, follow=(307, 308))
+        return self.http.request(method, target, body, headers, follow=SAME_METHOD_REDIRECTS)
 
     def check(self, reply: Reply) -> None:
         """Raises for outages and throttling, and for what is wrong with the credentials or the index."""
         if reply.status >= 400:
-            self.check_access(reply.status, error_types(document_or_none(reply)))
-            self.client.check_status(reply)
+            self.check_access(reply.status, error_types(reply.json_or_none()))
+            self.http.check_status(reply)
 
     def check_access(self, status: int, types: list[str]) -> None:
         if status == 401:
-            raise PermanentError("auth_failed", f"{self.where} did not accept the credentials (401). Check `auth`.")
+            raise self.permanent("auth_failed", "did not accept the credentials (401). Check `auth`")
         if status == 403 and "cluster_block_exception" in types:
             raise self.refusal("is blocked (cluster_block_exception). Check the `index.blocks` settings")
         for name, meaning in _ABOUT_THE_INDEX.items():
             if name in types:
                 raise self.refusal(meaning)
         if status == 403 and "security_exception" in types:
-            raise PermanentError(
+            raise self.permanent(
                 "auth_failed",
-                f"{self.where} answered 403: the user in `auth` lacks a privilege needed to {self._action} it. "
-                "Check the user's roles.",
+                f"answered 403: the user in `auth` lacks a privilege needed to {self._action} it. "
+                "Check the user's roles",
             )
-
-    def refusal(self, what_happened: str) -> PermanentError:
-        return PermanentError(self._refused, f"{self.where} {what_happened}.")
 
 
 def error_types(document: Any) -> list[str]:

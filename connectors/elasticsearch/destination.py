@@ -1,18 +1,18 @@
 """The `elasticsearch` destination: one bulk request, and what each item of its reply means."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import msgspec
 
-from ...records.errors import ServerChoked, TransientError
+from ...records.errors import TransientError
 from ...records.outcome import Fault, Reason
 from ...records.rows import Row, encoder, to_json
 from ..context import Context
-from ..http.destination import NEVER_SENT
+from ..shared.http.api import ApiConnector
 from ..shared.http.client import Reply
-from ..shared.http.results import document_or_none
+from ..shared.http.sending import Answer, Unsendable, prepare_each, server_error
 from ..shared.http.templates import as_text
 from .client import Cluster, describe, error_types
 from .settings import ElasticsearchDestinationSettings
@@ -39,26 +39,20 @@ class _Item(msgspec.Struct):
         return self.status in (408, 429) or self.status >= 500
 
 
-class _NoId(ValueError):
-    pass
-
-
-class ElasticsearchDestination:
+class ElasticsearchDestination(ApiConnector[Cluster]):
     def __init__(self, settings: ElasticsearchDestinationSettings, context: Context) -> None:
         sync = context.sync
-        self._cluster = Cluster(settings, context, "destination")
+        super().__init__(Cluster(settings, context, "destination"))
         self._id_fields = settings.implied_key() or (sync.key if sync.mode.upserts else ())
         self._sync_id = context.staging_id
         # The server refuses these inside a document. They are left out only where that loses none of the user's data.
         self._left_out = _METADATA if sync.source.type == "elasticsearch" else _METADATA & set(self._id_fields)
         # What is known of batches that are to be tried again, so that only the rest of each adds to the server's load.
         self._settled: dict[tuple[str, int], dict[int, Fault | None]] = {}
-        self.where = self._cluster.where
-        self.quota = self._cluster.client.quota
         self.batch_size = settings.batch_size
 
-    def send(self, rows: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
-        run, _, first = place.rpartition(":")
+    def send(self, rows: Sequence[Row], batch_id: str) -> Answer:
+        run, _, first = batch_id.rpartition(":")
 
         def action(index: int, row: Row) -> _Action:
             kept = {name: row[name] for name in row if name not in self._left_out} if self._left_out else row
@@ -69,57 +63,45 @@ class ElasticsearchDestination:
             position = f"{self._sync_id}:{run}:{int(first) + index}:".encode()
             return _action("create", blake2b(position + document, digest_size=15).hexdigest(), document)
 
-        return self._write(rows, place, action)
+        return self._write(rows, batch_id, action)
 
-    def delete(self, keys: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
-        return self._write(keys, place, lambda _, key: _action("delete", self._id_of(key), b""))
+    def delete(self, keys: Sequence[Row], batch_id: str) -> Answer:
+        return self._write(keys, batch_id, lambda _, key: _action("delete", self._id_of(key), b""))
 
-    def clear(self, rows: Sequence[Row], place: str) -> Fault | Mapping[int, Fault]:
+    def clear(self, rows: Sequence[Row], batch_id: str) -> Answer:
         def action(_: int, row: Row) -> _Action:
             blanks = {name: None for name in row if name not in self._id_fields and name not in self._left_out}
             # Otherwise a document that is blank already would be reported as one that a pipeline dropped.
             return _action("update", self._id_of(row), encoder.encode({"doc": blanks, "detect_noop": False}) + b"\n")
 
-        return self._write(rows, place, action)
+        return self._write(rows, batch_id, action)
 
     def holds_rows(self) -> bool | None:
         if (holds := self._has_searchable_rows()) is False:
-            self._cluster.request("POST", f"{self._cluster.index_path}/_refresh")
+            self._api.request("POST", f"{self._api.index_path}/_refresh")
             return self._has_searchable_rows()
         return holds
 
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
-
     def _has_searchable_rows(self) -> bool | None:
-        reply = self._cluster.request("GET", f"{self._cluster.index_path}/_count", {"terminate_after": "1"})
+        reply = self._api.request("GET", f"{self._api.index_path}/_count", {"terminate_after": "1"})
         if reply.status in (403, 404):
             return None if reply.status == 404 else True  # A user who may only write cannot tell.
-        self._cluster.check(reply)
-        document = self._cluster.client.document(reply)
+        self._api.check(reply)
+        document = self._api.http.document(reply)
         return isinstance(document, dict) and bool(document.get("count"))
 
     def _id_of(self, row: Row) -> str:
         values = [row.get(field) for field in self._id_fields]
         if any(value is None or isinstance(value, dict | list) for value in values):
-            raise _NoId(f"The row has no text or number at `{'`, `'.join(self._id_fields)}` to be its `_id`.")
+            raise Unsendable(f"The row has no text or number at `{'`, `'.join(self._id_fields)}` to be its `_id`.")
         text = as_text(values[0]) if len(values) == 1 else to_json(list(map(as_text, values)))
         if not 0 < len(text.encode()) <= MAX_ID_BYTES:
-            raise _NoId(f"The row's `_id` would be empty, or over {MAX_ID_BYTES} bytes.")
+            raise Unsendable(f"The row's `_id` would be empty, or over {MAX_ID_BYTES} bytes.")
         return text
 
-    def _write(
-        self, rows: Sequence[Row], place: str, make_action: Callable[[int, Row], _Action]
-    ) -> Fault | Mapping[int, Fault]:
-        actions: dict[int, _Action] = {}
-        unsendable: dict[int, Fault] = {}
-        for index, row in enumerate(rows):
-            try:
-                actions[index] = make_action(index, row)
-            except (ValueError, RecursionError) as error:
-                why = str(error) if isinstance(error, _NoId) else "The row holds a value that JSON cannot carry."
-                unsendable[index] = Fault(NEVER_SENT, "unsendable", gave_up=why)
-        batch = (place, hash(tuple(actions.values())))
+    def _write(self, rows: Sequence[Row], batch_id: str, make_action: Callable[[int, Row], _Action]) -> Answer:
+        actions, unsendable = prepare_each(rows, make_action)
+        batch = (batch_id, hash(tuple(actions.values())))
         settled = self._settled.setdefault(batch, {})
         pending = {index: action for index, action in actions.items() if index not in settled}
         refusal = self._send(pending, settled) if pending else None
@@ -127,10 +109,10 @@ class ElasticsearchDestination:
         return refusal or unsendable | {index: fault for index, fault in settled.items() if fault}
 
     def _send(self, actions: dict[int, _Action], settled: dict[int, Fault | None]) -> Fault | None:
-        """Notes each final answer in `settled`, and raises if any is still to come."""
+        """Send the actions, and note each final answer in `settled`. Raises if any must be tried again."""
         body = b"".join(action.lines for action in actions.values())
-        reply = self._cluster.request("POST", f"{self._cluster.index_path}/_bulk", _ITEM_FIELDS, body)
-        self._cluster.check(reply)
+        reply = self._api.request("POST", f"{self._api.index_path}/_bulk", _ITEM_FIELDS, body)
+        self._api.check(reply)
         if reply.status in (400, 413):
             return self._refusal(reply.status, reply.text())
         put_off: dict[str, _Item] = {}
@@ -145,16 +127,16 @@ class ElasticsearchDestination:
 
     def _items(self, reply: Reply, count: int) -> list[tuple[str, _Item]]:
         if reply.status != 200:
-            answer = describe(reply.status, error_types(document_or_none(reply)))
-            raise self._cluster.refusal(f"answered {answer} to a bulk request. Check `url` and `index`")
-        document = self._cluster.client.document(reply)
+            answer = describe(reply.status, error_types(reply.json_or_none()))
+            raise self._api.refusal(f"answered {answer} to a bulk request. Check `url` and `index`")
+        document = self._api.http.document(reply)
         try:
             listed = msgspec.convert(document["items"], list[dict[str, _Item]])
         except (msgspec.ValidationError, KeyError, TypeError):
             listed = []
         items = [pair for item in listed for pair in item.items()]
         if len(items) != count:
-            raise TransientError("bad_reply", f"{self.where} reported on {len(items)} of {count} rows. Check `url`.")
+            raise self._api.bad_reply(f"reported on {len(items)} of {count} rows. Check `url`")
         return items
 
     def _fault(self, verb: str, item: _Item) -> Fault | None:
@@ -165,12 +147,12 @@ class ElasticsearchDestination:
         is_done_already = (verb, item.status) in (("create", 409), ("delete", 404), ("update", 404))
         if is_done_already or (200 <= item.status < 300 and not item.error):
             return None
-        self._cluster.check_access(item.status, error_types(item.error))
+        self._api.check_access(item.status, error_types(item.error))
         return self._refusal(item.status, to_json(item.error) if item.error else "")
 
     def _refusal(self, status: int, response: str) -> Fault:
         if "op_type of create are allowed in data streams" in response:
-            raise self._cluster.refusal("is a data stream, which takes only `mode: append` with no `id_property`")
+            raise self._api.refusal("is a data stream, which takes only `mode: append` with no `id_property`")
         return Fault(status, _REASONS.get(status, "refused"), response)
 
     def _not_yet(self, item: _Item) -> TransientError:
@@ -178,8 +160,7 @@ class ElasticsearchDestination:
         if item.status == 429:
             return TransientError("rate_limited", f"{message} Lower `concurrency`, and check the cluster's free disk.")
         if item.status == 500:
-            gave_up = "The destination failed on this row at every attempt."
-            return ServerChoked(message, Fault(500, "server_error", to_json(item.error), gave_up))
+            return server_error(message, to_json(item.error))
         return TransientError("destination_unavailable", f"{message} Check the cluster's health.")
 
 

@@ -18,7 +18,7 @@ def is_number(cell: Any) -> bool:
 
 
 def value_of(cell: Any, shown: Any) -> Any:
-    """`shown` is the same cell with dates as text, which is the only sign that a number is one."""
+    """A cell as a row's value. `shown` is the same cell with dates as text, the only sign that a number is a date."""
     if is_number(cell) and isinstance(shown, str):
         return _moment(cell, shown)
     if isinstance(cell, Decimal):
@@ -42,7 +42,7 @@ def _moment(days: int | Decimal, shown: str) -> Any:
 
 
 def cell_for(value: Any) -> Any:
-    """Null would leave a cell as it is, and a number that a spreadsheet would round goes as text."""
+    """A value as a cell. Null becomes "", which clears it, and a number that Sheets would round goes as text."""
     match value:
         case None:
             return ""

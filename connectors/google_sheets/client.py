@@ -3,20 +3,19 @@
 from collections.abc import Callable
 from datetime import timedelta
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import msgspec
 
 from ...config.project import Side
-from ...records.errors import ErrorCode, PermanentError, SyncError, TransientError
-from ...records.rows import encoder
+from ...records.errors import PermanentError, StartOver, SyncError, TransientError
 from ..context import Context
-from ..shared.http.client import HttpClient, Reply
+from ..shared.http.api import Api, Shape
+from ..shared.http.client import Reply
 from .cells import is_number, value_of
 from .settings import GoogleSheetsSettings, parse_spreadsheet
 
-Shape = TypeVar("Shape")
 Cells = list[list[Any]]
 
 _QUOTA_WAIT = timedelta(seconds=15)  # The quota refills each minute, which the usual backoff would not outlast.
@@ -35,7 +34,7 @@ class Sheet(msgspec.Struct, frozen=True, rename="camel"):
     grid: Grid = msgspec.field(default=Grid(0, 0), name="gridProperties")  # A chart's sheet has none.
 
     def range(self, cells: str = "") -> str:
-        """Unquoted, a title such as TAB1 would be read as a cell."""
+        """A range of this sheet in A1 notation. The title is quoted, or one such as TAB1 would be read as a cell."""
         return "'" + self.title.replace("'", "''") + "'" + f"!{cells}" * bool(cells)
 
 
@@ -52,27 +51,21 @@ class _Values(msgspec.Struct):
     values: Cells = []
 
 
-class Moved(TransientError):
-    """The sheet changed between two requests that belong together."""
-
-
-class SheetsApi:
+class SheetsApi(Api):
     def __init__(self, settings: GoogleSheetsSettings, context: Context, side: Side) -> None:
-        self._client = HttpClient(settings, context, side)
+        super().__init__(settings, context, side)
         try:
             spreadsheet, self._sheet_id = parse_spreadsheet(settings.spreadsheet)
         except ValueError as error:
             raise PermanentError("bad_configuration", f"`spreadsheet` {error}.") from None
-        base = urlsplit(self._client.url).path.rstrip("/").removesuffix("/spreadsheets").removesuffix("/v4")
+        base = urlsplit(self.http.url).path.rstrip("/").removesuffix("/spreadsheets").removesuffix("/v4")
         self._root = f"{base}/v4/spreadsheets/{quote(spreadsheet)}"
         self._title = settings.sheet
-        self._side = side
         self._quota_wait = min(_QUOTA_WAIT, context.sync.retry.max_wait)
         self._settings = settings
         self.spreadsheet = context.secrets.redact(spreadsheet)
         self.where = f"The spreadsheet {self.spreadsheet}"
-        self.quota = self._client.quota
-        # How each request is made: a source's patiently, a destination's only in step with the quota.
+        # How each request is made: a source's with retries, a destination's only in step with the quota.
         self.make: Callable[[Callable[[], Any]], Any] = lambda request: request()
 
     def sheet(self) -> Sheet:
@@ -88,11 +81,11 @@ class SheetsApi:
             found, what = [sheet for sheet in sheets if not sheet.hidden], "several sheets"
         if len(found) != 1:
             names = ", ".join(repr(sheet.title) for sheet in sheets[:20])
-            raise PermanentError("bad_configuration", f"{self.where} has {what}. Set `sheet` to one of {names}.")
+            raise self.permanent("bad_configuration", f"has {what}. Set `sheet` to one of {names}")
         return found[0]
 
     def values(self, cells: str, *, with_dates: bool = False) -> Cells:
-        """Blank cells are None. Those that end a row are left out, as are the blank rows that end the range."""
+        """Read a range. Blank cells are None, but those that end a row are left out, as are blank rows at the end."""
         rows = self._rendered(cells, "SERIAL_NUMBER")
         shown = rows
         if with_dates and any(is_number(cell) for row in rows for cell in row):
@@ -105,46 +98,44 @@ class SheetsApi:
         options = f"valueRenderOption=UNFORMATTED_VALUE&dateTimeRenderOption={dates}&prettyPrint=false"
         return self.call("GET", f"/values/{quote(cells, safe='')}?{options}", _Values).values
 
-    def moved(self) -> Moved:
-        return Moved("source_shifted", f"{self.where} changed while it was read. Run the sync when nobody edits it.")
+    def moved(self) -> SyncError:
+        """The error for a sheet that changed between two requests. A read starts over, and a write is tried again."""
+        kind = StartOver if self.side == "source" else TransientError
+        return kind("source_shifted", f"{self.where} changed while it was read. Run the sync when nobody edits it.")
 
     def call(self, method: str, path: str, shape: type[Shape], body: Any = None) -> Shape:
         def request() -> Shape:
-            data = None if body is None else encoder.encode(body)
-            reply = self._client.request(method, self._root + path, data, follow=(307, 308))
-            if not 200 <= reply.status < 300:
-                raise self._refusal(reply)
-            try:
-                return msgspec.convert(self._client.document(reply), shape)
-            except msgspec.ValidationError:
-                raise TransientError("bad_reply", f"{self.where} gave a reply of another shape. Check `url`.") from None
+            reply = self.send_json(method, self._root + path, body)
+            if not reply.ok:
+                raise self._error_for(reply)
+            return self.convert(self.http.document(reply), shape, "gave a reply of another shape. Check `url`")
 
         answer: Shape = self.make(request)
         return answer
 
-    def _refusal(self, reply: Reply) -> SyncError:
+    def _error_for(self, reply: Reply) -> SyncError:
         status, says = reply.status, reply.body.lower()
-        answered = f"{self.where} answered {status}"
+        answered = f"answered {status}"
         if status == 429 and "retry-after" not in reply.headers:
-            message = f"{answered}: this minute's quota is spent. Lower `rate_limit` if others share the account."
-            return TransientError("rate_limited", message, retry_after=self._quota_wait)
+            message = f"{answered}: this minute's quota is spent. Lower `rate_limit` if others share the account"
+            return self.transient("rate_limited", message, self._quota_wait)
         if status == 403 and "retry-after" not in reply.headers:
             if b"scope" in says:
                 advice = f"the token lacks the scope {self._settings.default_scopes()[0]}"
             elif b"service_disabled" in says:
                 advice = "the Sheets API is not enabled in the Google Cloud project of `auth`"
             else:
-                role = "a viewer" if self._side == "source" else "an editor"
+                role = "a viewer" if self.side == "source" else "an editor"
                 advice = f"permission denied. Share it with the account in `auth`, as {role}"
-            return PermanentError("auth_failed", f"{answered}: {advice}.")
-        self._client.check_status(reply)
+            return self.permanent("auth_failed", f"{answered}: {advice}")
+        self.http.check_status(reply)
         if b"exceeds grid limits" in says or b"unable to parse range" in says:
             return self.moved()
         if b"above the limit of" in says:
-            return PermanentError(
+            return self.permanent(
                 "limit_exceeded",
-                f"{self.where} would pass its limit of 10 million cells, blank ones included. "
-                "Delete unused columns or sheets, then resume the run.",
+                "would pass its limit of 10 million cells, blank ones included. "
+                "Delete unused columns or sheets, then resume the run",
             )
         if b"protected" in says:
             advice = "a range is protected. Let the account in `auth` edit it"
@@ -152,12 +143,11 @@ class SheetsApi:
             advice = "it is an uploaded file. Save it as Google Sheets, and use the new id"
         else:
             advice = "there is no such spreadsheet. Check `spreadsheet`" if status == 404 else "check `url` and `sheet`"
-        code: ErrorCode = "source_refused" if self._side == "source" else "destination_refused"
-        return PermanentError(code, f"{answered}: {advice}.")
+        return self.refusal(f"{answered}: {advice}")
 
 
 def _are_alike(row: list[Any], shown: list[Any]) -> bool:
-    """Numbers may differ, since a formula such as NOW() changes by itself."""
+    """Whether two reads of a row agree. Numbers may differ, since a formula such as NOW() changes by itself."""
     return row == shown or (
         len(row) == len(shown) and all(a == b or (is_number(a) and b != "") for a, b in zip(row, shown, strict=True))
     )

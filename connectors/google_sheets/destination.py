@@ -1,15 +1,14 @@
-"""Sending a batch to a sheet. A request is all or nothing, so rows that cannot fit are refused before it."""
+"""The `google_sheets` destination. A request is all or nothing, so rows that cannot fit are refused before it."""
 
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...records.errors import PermanentError
 from ...records.outcome import Fault
 from ...records.rows import Row, encoder
 from ..context import Context
-from ..http.destination import NEVER_SENT
-from ..shared.match_fields import Answer, Unsendable, send_prepared
+from ..shared.http.api import ApiConnector
+from ..shared.http.sending import NEVER_SENT, Answer, Unsendable, send_prepared
 from .cells import cell_for, text_of
 from .client import SheetsApi
 from .settings import GoogleSheetsDestinationSettings
@@ -20,26 +19,24 @@ _MAX_BATCH_BYTES = 2_000_000
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-class GoogleSheetsDestination:
+class GoogleSheetsDestination(ApiConnector[SheetsApi]):
     batch_size = 2000
 
     def __init__(self, settings: GoogleSheetsDestinationSettings, context: Context) -> None:
-        self._api = SheetsApi(settings, context, "destination")
+        super().__init__(SheetsApi(settings, context, "destination"))
         self._api.make = self._paced
         self._requests = context.requests(self._api.quota)
         self._key = [name.strip() for name in context.sync.key] if context.sync.mode.upserts else []
-        self._is_paid_for = False  # The engine has waited for the quota before a batch's first request.
-        self._unanswered: dict[str, int] = {}  # The last line before each append that may have arrived, by place.
-        self.where = self._api.where
-        self.quota = self._api.quota
+        self._has_waited = False  # The engine has waited for the quota before a batch's first request.
+        self._unanswered: dict[str, int] = {}  # The last line before each append that may have arrived, by batch.
 
-    def send(self, rows: Sequence[Row], place: str) -> Answer:
-        return send_prepared(rows, self._prepared, lambda sound: self._write(sound, place))
+    def send(self, rows: Sequence[Row], batch_id: str) -> Answer:
+        return send_prepared(rows, self._prepared, lambda sound: self._write(sound, batch_id))
 
-    def clear(self, rows: Sequence[Row], place: str) -> Answer:
-        return send_prepared(rows, self._prepared, lambda sound: self._write(sound, place, may_add=False))
+    def clear(self, rows: Sequence[Row], batch_id: str) -> Answer:
+        return send_prepared(rows, self._prepared, lambda sound: self._write(sound, batch_id, may_add=False))
 
-    def delete(self, keys: Sequence[Row], place: str) -> Answer:
+    def delete(self, keys: Sequence[Row], batch_id: str) -> Answer:
         gone = {self._key_of(_as_cells(key)) for key in keys}
         table, with_dates = self._table(self._key), _has_dates(list(gone))
         before = table.keys(self._key, with_dates=with_dates)
@@ -48,10 +45,7 @@ class GoogleSheetsDestination:
             self._check_unmoved(table, [key for key in before.values() if key not in gone], with_dates)
         return {}
 
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
-
-    def _write(self, rows: list[Row], place: str, *, may_add: bool = True) -> Answer:
+    def _write(self, rows: list[Row], batch_id: str, *, may_add: bool = True) -> Answer:
         if len(rows) > 1 and len(encoder.encode([list(row.values()) for row in rows])) > _MAX_BATCH_BYTES:
             return Fault(NEVER_SENT, "too_large")
         fields = list(dict.fromkeys(name for row in rows for name in row))
@@ -59,27 +53,27 @@ class GoogleSheetsDestination:
         if self._key:
             self._upsert(table, fields, rows, may_add=may_add)
         else:
-            self._append(table, fields, rows, place)
+            self._append(table, fields, rows, batch_id)
         return {}
 
     def _table(self, fields: Sequence[str]) -> Table:
-        self._is_paid_for = True
+        self._has_waited = True
         return Table(self._api, fields)
 
     def _paced(self, request: Callable[[], Any]) -> Any:
-        if not self._is_paid_for:
+        if not self._has_waited:
             self._requests.pace()
-        self._is_paid_for = False
+        self._has_waited = False
         return request()
 
-    def _append(self, table: Table, fields: list[str], rows: list[Row], place: str) -> None:
+    def _append(self, table: Table, fields: list[str], rows: list[Row], batch_id: str) -> None:
         table.add_columns(fields)
         cells = list(map(table.cells, rows))
-        if place not in self._unanswered or not table.holds(cells, self._unanswered[place]):
+        if batch_id not in self._unanswered or not table.holds(cells, self._unanswered[batch_id]):
             last = table.last_line()
-            self._unanswered.setdefault(place, last)
+            self._unanswered.setdefault(batch_id, last)
             table.append(cells, last)
-        del self._unanswered[place]
+        del self._unanswered[batch_id]
 
     def _upsert(self, table: Table, fields: list[str], rows: list[Row], *, may_add: bool) -> None:
         latest: dict[Key, Row] = {}
@@ -99,12 +93,12 @@ class GoogleSheetsDestination:
             table.append(new, table.last_line())
 
     def _check_unmoved(self, table: Table, expected: list[Key], with_dates: bool) -> None:
-        """Rows are written by their number, and Sheets has no lock."""
+        """Raise if rows moved during a write. They are written by their number, and Sheets has no lock."""
         if list(table.keys(self._key, with_dates=with_dates).values())[: len(expected)] != expected:
-            raise PermanentError(
+            raise self._api.permanent(
                 "unconfirmed_rows",
-                f"{self.where} had its rows sorted, inserted or deleted during a write, which may have hit the wrong "
-                "ones. Check its version history, then resume the run.",
+                "had its rows sorted, inserted or deleted during a write, which may have hit the wrong "
+                "ones. Check its version history, then resume the run",
             )
 
     def _key_of(self, row: Row) -> Key:

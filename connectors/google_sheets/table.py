@@ -64,7 +64,7 @@ class Table:
         self._names += [""] * (first - len(self._names)) + new
 
     def cells(self, row: Row) -> list[Any]:
-        """Null leaves a cell as it is, so other columns keep their notes and formulas."""
+        """A row in the header's order. Other columns get null, which keeps their notes and formulas."""
         return [row.get(name) for name in self._names]
 
     def keys(self, fields: Sequence[str], *, with_dates: bool) -> dict[int, Key]:
@@ -82,7 +82,7 @@ class Table:
         return {line: key for line, key in keys if line > self._header_line and any(key)}
 
     def last_line(self) -> int:
-        """The last that holds anything, in any column."""
+        """The number of the last line that holds anything, in any column."""
         step = max(1, _CELLS_A_TAIL // self._sheet.grid.column_count)
         for end in range(self._sheet.grid.row_count, 0, -step):
             start = max(1, end - step + 1)
@@ -101,7 +101,7 @@ class Table:
         self._put({f"A{run[0]}": [rows[line] for line in run] for run in _runs(rows)})
 
     def append(self, rows: Cells, after: int) -> None:
-        """Rows are inserted, so none is overwritten, not even one that somebody has just added."""
+        """Insert rows below that line. None is overwritten, not even one that somebody has just added."""
         table = quote(self._sheet.range(f"{after}:{after}"), safe="")
         path = f"/values/{table}:append?valueInputOption=RAW&insertDataOption=INSERT_ROWS"
         written = self._api.call("POST", path, _Appended, {"values": rows}).updates

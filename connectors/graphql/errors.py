@@ -1,16 +1,15 @@
 """What the `errors` of a reply mean. The specification gives them no codes, so these are the common servers'."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
 from ...config.references import strings_in
 from ...records.errors import PermanentError, StartOver, SyncError, TransientError
+from ..shared.http.api import LACKS_SCOPE
 from ..shared.http.client import Reply
-from ..shared.http.complaints import LACKS_SCOPE, found_in, particulars
-from ..shared.http.documents import Path
-from ..shared.http.waits import requested_wait
+from ..shared.http.documents import Path, error_details
 
 _CODES = Path("[].[type, code, extensions.code][]")
 _MESSAGES = Path("[].message")
@@ -34,6 +33,8 @@ _LONGEST_REFILL_SECONDS = 3600
 
 
 class Errors:
+    """Sorts the `errors` of one reply into Rowcall's own."""
+
     def __init__(self, reply: Reply, errors: Any, where: str, written: Any) -> None:
         self._reply = reply
         self._codes = list(strings_in(_CODES.find(errors)))
@@ -41,20 +42,14 @@ class Errors:
         self._text = "\n".join(text[:1000] for text in [*self._codes, *strings_in(messages)])
         # A server quotes the names of fields, and `permission` or `rateLimit` may well be one.
         self._unquoted = re.sub(r"""(['"])\w+\1""", "", self._text)
+        self.say_throttled = bool(_THROTTLED.search(self._unquoted))
+        self.say_too_large = bool(_TOO_LARGE.search(self._text))
         self._are_of_the_query = bool(_OF_THE_QUERY.find(errors))
         how = " with errors" if reply.status < 300 else ""
-        self._answered = f"{where} answered {reply.status}{how}{particulars(self._codes, messages, written)}"
-
-    @property
-    def say_throttled(self) -> bool:
-        return bool(_THROTTLED.search(self._unquoted))
-
-    @property
-    def say_too_large(self) -> bool:
-        return bool(_TOO_LARGE.search(self._text))
+        self._answered = f"{where} answered {reply.status}{how}{error_details(self._codes, messages, written)}"
 
     def throttling(self) -> TransientError:
-        wait = requested_wait(self._reply.headers, datetime.now(UTC)) or self._refill_time()
+        wait = self._reply.retry_after or self._refill_time()
         if wait is None and "secondary rate limit" in self._text:
             wait = _SECONDARY_LIMIT_WAIT
         message = f"{self._answered}: too many requests. A `rate_limit` keeps Rowcall under its limit."
@@ -62,7 +57,7 @@ class Errors:
 
     def _refill_time(self) -> timedelta | None:
         """How long Shopify's bucket takes to hold the query's cost again."""
-        figures = found_in(self._reply, _COST)
+        figures = _COST.find(self._reply.json_or_none())
         if not figures or not all(isinstance(figure, int | Decimal) for figure in figures):
             return None
         cost, available, rate = map(float, figures)
@@ -73,7 +68,7 @@ class Errors:
     def failure(self, *, sent_cursor: bool) -> SyncError:
         answered = self._answered
         # What went wrong while the query ran may pass. What kept it from running will not.
-        kind = TransientError if found_in(self._reply, _DATA) else PermanentError
+        kind = TransientError if _DATA.find(self._reply.json_or_none()) else PermanentError
         if sent_cursor and (self._reply.status == 410 or _BAD_CURSOR.search(self._text)):
             return StartOver("source_shifted", f"{answered}: its cursor has expired or is no longer known.")
         if self.say_too_large:

@@ -26,7 +26,7 @@ def _declared(query: str) -> dict[str, bool]:
 
 
 def _pages_backwards(arguments: str) -> bool:
-    """A filter may have a `before` of its own."""
+    """Whether these arguments have `last` or `before`, other than inside a filter."""
     while _INPUT_OBJECT.search(arguments):
         arguments = _INPUT_OBJECT.sub(" ", arguments)
     return bool(_BACKWARDS.search(arguments))

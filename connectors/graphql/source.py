@@ -1,19 +1,19 @@
-"""How to ask a GraphQL server for one page of a connection."""
+"""The `graphql` source: fetches one page of a Relay connection, and finds its rows and next cursor."""
 
+import base64
 import re
+from contextlib import suppress
 from typing import Any
 
-from ...records.errors import PermanentError, StartOver, TransientError
+from ...records.errors import StartOver
 from ...records.identity import digest
 from ...records.rows import Row, parse_json, to_json
 from ...records.sources import Page, Paging
 from ..context import Context
-from ..shared.http.client import HttpClient, Reply
-from ..shared.http.complaints import check_access, found_in
+from ..shared.http.api import Api, ApiConnector
+from ..shared.http.client import Reply
 from ..shared.http.documents import Path, as_count
-from ..shared.http.since import as_parameter
-from ..shared.http.templates import fill_value
-from .connections import Unsound, cut_connection, is_offset, next_cursor, rows_of
+from ..shared.http.templates import fill_value, since_parameter
 from .errors import Errors
 from .settings import GraphqlSourceSettings
 
@@ -23,13 +23,14 @@ _TIMED_OUT = (502, 504)  # As GitHub answers a query that takes over ten seconds
 _SMALLEST_AFTER_A_TIMEOUT = 10  # An outage looks the same, and must not slow the read to a crawl.
 _ERRORS = Path("errors || message")
 _DATA = Path("data")
+_OFFSET = re.compile(r"(?i)((array|simple-)?(connection|cursor)|offset)?:?\d+")
 
 
-class GraphqlSource:
+class GraphqlSource(ApiConnector[Api]):
     def __init__(self, settings: GraphqlSourceSettings, context: Context) -> None:
-        self._client = HttpClient(settings, context, "source")
-        self._requests = context.requests(self._client.quota)
-        self._target = self._client.target(self._client.url, self._client.url)
+        super().__init__(Api(settings, context, "source"))
+        self._requests = context.requests(self.quota)
+        self._target = self._api.http.own_target
         self._secrets = context.secrets
         self._query = settings.query
         self._written_query = str(context.sync.source.settings["query"])
@@ -37,24 +38,19 @@ class GraphqlSource:
         self._connection = Path(settings.connection)
         self._size = settings.page_size
         self._size_was_taken = False
-        self.where = self._client.where
-        self.quota = self._client.quota
         self.paging = Paging(style="token", total_is_estimate=settings.total_is_estimate)
 
     def fetch(self, position: int | str | None) -> Page:
-        """A position holds the cursor, and a digest of the `id` that the read began with."""
+        """Fetch one page. A position holds the cursor, and a digest of the `id` that the read began with."""
         after, head = parse_json(self._secrets.reveal(position)) if isinstance(position, str) else (None, None)
         reply, document = self._ask(after)
         connection = self._connection.find(_DATA.find(document))
-        try:
-            if not isinstance(connection, dict):
-                raise Unsound(
-                    f"nothing at `{self._connection.expression}` below `data`. "
-                    "Check `connection`, and that the object which holds it exists"
-                )
-            rows, cursor = rows_of(connection), next_cursor(connection)
-        except Unsound as fault:
-            raise TransientError("bad_reply", f"{self.where} answered with {fault}.") from None
+        if not isinstance(connection, dict):
+            raise self._api.bad_reply(
+                f"answered with nothing at `{self._connection.expression}` below `data`. "
+                "Check `connection`, and that the object which holds it exists"
+            )
+        rows, cursor = _rows_of(self._api, connection), _next_cursor(self._api, connection)
         self._check_nested(rows)
         first = digest(to_json(rows[0]["id"])) if rows and rows[0].get("id") is not None else None
         # By the specification, a server ignores a cursor that it does not know.
@@ -64,50 +60,47 @@ class GraphqlSource:
             rows=rows,
             size=len(reply.body),
             next=None if cursor is None else self._secrets.conceal(to_json([cursor, first if after is None else head])),
-            next_is_position=cursor is not None and is_offset(cursor),
+            next_is_position=cursor is not None and _is_offset(cursor),
             total=as_count(connection.get("totalCount")),
             has_more=cursor is not None,
             clock=reply.clock,
         )
 
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
-
     def _ask(self, after: str | int | None) -> tuple[Reply, Any]:
-        """A reply with no errors, to the largest `first` that the server takes."""
+        """Get a reply with no errors, lowering `first` until the server takes it."""
         while True:
             body = {"query": self._query, "variables": self._variables | {"first": self._size, "after": after}}
-            reply = self._client.request("POST", self._target, to_json(body).encode())
+            reply = self._api.http.request("POST", self._target, to_json(body).encode())
             if reply.status < 300:
-                document = self._client.document(reply)
+                document = self._api.http.document(reply)
                 if not (isinstance(document, dict) and document.get("errors")):
                     self._size_was_taken = True
                     return reply, document
-            errors = Errors(reply, found_in(reply, _ERRORS), self.where, self._written_query)
+            errors = Errors(reply, _ERRORS.find(reply.json_or_none()), self.where, self._written_query)
             if errors.say_throttled:
                 raise errors.throttling()
             smaller = next((size for size in _SMALLER_PAGES if size < self._size), None)
             if reply.status in _TIMED_OUT and smaller and smaller >= _SMALLEST_AFTER_A_TIMEOUT:
                 self._size = smaller  # For the engine's next attempt.
-            check_access(self._client, reply)
+            self._api.check_scope(reply)
             if smaller is None or not (errors.say_too_large or self._may_be_too_large(reply)):
                 raise errors.failure(sent_cursor=after is not None)
             self._size = smaller
             self._requests.pace()
 
     def _may_be_too_large(self, refused: Reply) -> bool:
-        """Servers word that refusal in many ways, so any that brings no connection is tried at a usual size."""
+        """Whether to try a usual page size. Servers word that refusal in many ways, so any with no data counts."""
         is_untried = self._size > _USUAL_LIMIT and not self._size_was_taken
-        return is_untried and self._connection.find(found_in(refused, _DATA)) is None
+        return is_untried and self._connection.find(_DATA.find(refused.json_or_none())) is None
 
     def _check_nested(self, rows: list[Row]) -> None:
-        if (path := cut_connection(rows)) is not None:
+        if (path := _cut_connection(rows)) is not None:
             own = set(re.findall(r"\w+", self._written_query))
-            raise PermanentError(
+            raise self._api.permanent(
                 "unproven_end",
-                f"{self.where} gave only part of the nested connection `{'.'.join(filter(own.__contains__, path))}`. "
+                f"gave only part of the nested connection `{'.'.join(filter(own.__contains__, path))}`. "
                 "Raise its `first`, or read it with a sync of its own. "
-                "If part is all you want, select neither its `hasNextPage` nor its `totalCount`.",
+                "If part is all you want, select neither its `hasNextPage` nor its `totalCount`",
             )
 
 
@@ -115,6 +108,73 @@ def _variables(settings: GraphqlSourceSettings, context: Context) -> dict[str, A
     declared, incremental = settings.own_variables(), context.sync.incremental
     variables: dict[str, Any] = {name: value for name, value in context.parameters.items() if name in declared}
     variables |= fill_value(settings.variables, context.parameters)
-    if incremental and incremental.param and (since := as_parameter(context)) is not None:
+    if incremental and incremental.param and (since := since_parameter(context)) is not None:
         variables[incremental.param] = since
     return variables
+
+
+def _rows_of(api: Api, connection: dict[str, Any]) -> list[Row]:
+    edges = connection.get("edges")
+    if isinstance(edges, list) and ("nodes" not in connection or any(map(_has_node, edges))):
+        rows = [_row_of(edge) if _has_node(edge) else None for edge in edges]
+    elif isinstance(connection.get("nodes"), list):
+        rows = connection["nodes"]
+    else:
+        raise api.bad_reply("answered with no list of `edges` or `nodes`. Check `query` and `connection`")
+    found = [row for row in rows if isinstance(row, dict) and row]
+    if len(found) < len(rows):
+        raise api.bad_reply(
+            "answered with a null or empty node, which stands for a row that it did not give. "
+            "Check what `auth` may see, and that `query` selects fields of every type of node"
+        )
+    return found
+
+
+def _has_node(edge: Any) -> bool:
+    return isinstance(edge, dict) and isinstance(edge.get("node"), dict)
+
+
+def _row_of(edge: dict[str, Any]) -> Any:
+    own = {name: value for name, value in edge.items() if name not in ("node", "cursor", "__typename")}
+    return edge["node"] | {"_edge": own} if own and edge["node"] else edge["node"]
+
+
+def _next_cursor(api: Api, connection: dict[str, Any]) -> str | int | None:
+    """The cursor of the next page. None only where `hasNextPage` is exactly false."""
+    info = connection.get("pageInfo")
+    if not isinstance(info, dict) or not isinstance(info.get("hasNextPage"), bool):
+        raise api.bad_reply(
+            "answered with no `pageInfo.hasNextPage`. Select it on the connection that `connection` names"
+        )
+    if not info["hasNextPage"]:
+        return None
+    edges = connection.get("edges")
+    last = edges[-1] if isinstance(edges, list) and edges and isinstance(edges[-1], dict) else {}
+    for cursor in (info.get("endCursor"), last.get("cursor")):
+        if isinstance(cursor, str | int) and cursor != "":
+            return cursor
+    raise api.bad_reply("answered with `hasNextPage` true, but no cursor to go on from. Select `pageInfo.endCursor`")
+
+
+def _is_offset(cursor: str | int) -> bool:
+    text = str(cursor)
+    with suppress(ValueError):
+        text = text if text.isdigit() else base64.urlsafe_b64decode(text + "==").decode()
+    return bool(_OFFSET.fullmatch(text))
+
+
+def _cut_connection(value: Any) -> list[str] | None:
+    """The path to a nested connection that shows that it has more than it holds."""
+    if isinstance(value, dict) and _is_cut(value):
+        return []
+    for name, item in value.items() if isinstance(value, dict) else ((None, item) for item in value):
+        if isinstance(item, dict | list) and (path := _cut_connection(item)) is not None:
+            return [name, *path] if name else path
+    return None
+
+
+def _is_cut(value: dict[str, Any]) -> bool:
+    info, items = value.get("pageInfo"), value.get("nodes", value.get("edges"))
+    if isinstance(info, dict) and info.get("hasNextPage") is True:
+        return True
+    return isinstance(items, list) and len(items) < (as_count(value.get("totalCount")) or 0)

@@ -14,7 +14,7 @@ _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class RecordsDecoder:
-    """Learns the rows' fields from each page that does not fit those of the pages before it."""
+    """Decodes pages of rows. It learns their fields anew from each page that does not fit the earlier ones."""
 
     def __init__(self, path: Sequence[str], watched: Collection[str] = ()) -> None:
         self._path = path

@@ -114,11 +114,8 @@ class Results(Settings, frozen=True):
     def __post_init__(self) -> None:
         if self.lists == "failures" and not (self.key and self.path):
             raise ValueError("needs `path` and `key` for `lists: failures`")
-        if (
-            self.lists == "rows"
-            and not self.ok
-            and re.search(r"(?i)(errors|failed|failures|rejected)$", self.path or "")
-        ):
+        names_errors = re.search(r"(?i)(errors|failed|failures|rejected)$", self.path or "")
+        if self.lists == "rows" and not self.ok and names_errors:
             raise ValueError("would count the rows in a list of errors as delivered; set `lists: failures`, or `ok`")
 
 
@@ -131,7 +128,7 @@ class HttpDestinationSettings(HttpSettings, frozen=True, kw_only=True):
     address_keys = ("url", "path", "params")
 
     def implied_key(self) -> tuple[str, ...]:
-        """A PUT or PATCH to a row's own address overwrites, so an older version of that row must not follow it."""
+        """The fields in a row's own address. A PUT or PATCH there overwrites, so its versions must stay in order."""
         address = (self.url + self.path).partition("?")[0].rstrip("/")
         fields = ROW_PLACEHOLDER.findall(address)
         is_own = self.method != "POST" and fields and address.endswith(f"{{row.{fields[-1]}}}")

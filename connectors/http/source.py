@@ -8,16 +8,16 @@ from urllib.parse import unquote
 
 import msgspec
 
-from ...records.errors import MaybePastTheEnd, PermanentError, StartOver, SyncError, TransientError
+from ...records.errors import MaybePastTheEnd, StartOver, SyncError
 from ...records.rows import Row, parse_json, to_json
 from ...records.sources import Page, Paging
 from ..context import Context
-from ..shared.http.client import HttpClient, Reply
-from ..shared.http.documents import Path, as_count, as_flag, reports_error, stray_way_on
-from ..shared.http.since import as_parameter
-from ..shared.http.templates import fill_value, with_query
+from ..shared.http.api import Api, ApiConnector
+from ..shared.http.client import Reply
+from ..shared.http.documents import Path, as_count, as_flag, reports_error, stray_next_field
+from ..shared.http.headers import next_link
+from ..shared.http.templates import fill_value, since_parameter, with_query
 from . import settings as config
-from .links import next_link
 from .records import RecordsDecoder
 
 _STYLES: dict[type, Literal["offset", "page", "keyset", "single"]] = {
@@ -32,14 +32,14 @@ _POSITION = re.compile(
 )
 
 
-class HttpSource:
+class HttpSource(ApiConnector[Api]):
     def __init__(self, settings: config.HttpSourceSettings, context: Context) -> None:
         paginate = settings.paginate
-        settings, context = _from_the_mark(settings, context)
+        settings, context = _with_mark(settings, context)
         self._settings = settings
         self._secrets = context.secrets
-        self._client = HttpClient(settings, context, "source")
-        self._first_target = self._client.target(self._client.url, self._client.url)
+        super().__init__(Api(settings, context, "source"))
+        self._first_target = self._api.http.own_target
         self._body = fill_value(settings.body, context.parameters)
         self._records = Path(settings.records or "@")
         self._total, self._has_more, self._error_when, self._next = (
@@ -61,8 +61,6 @@ class HttpSource:
         takes_columns = context.takes_columns and is_apart and not needs_values
         watched = [*context.sync.key, *context.sync.types]
         self._decoder = RecordsDecoder(self._records.names, watched) if takes_columns else None
-        self.where = self._client.where
-        self.quota = self._client.quota
         self.paging = Paging(
             style=_STYLES.get(type(paginate), "token"),
             first=paginate.first if isinstance(paginate, config.PageNumber) else 0,
@@ -75,12 +73,12 @@ class HttpSource:
         )
 
     def fetch(self, position: int | str | None) -> Page:
-        reply = self._client.request(self._settings.method, *self._request_for(position))
-        self._client.check_status(reply)
-        if not 200 <= reply.status < 300:
+        reply = self._api.http.request(self._settings.method, *self._request_for(position))
+        self._api.http.check_status(reply)
+        if not reply.ok:
             raise self._refusal(reply, in_chain=isinstance(position, str))
         if reply.status == 206 and self.paging.style == "single" and not self.paging.has_total:
-            raise PermanentError("unproven_end", f"{self.where} answered 206: only part of its rows. Set `paginate`.")
+            raise self._api.permanent("unproven_end", "answered 206: only part of its rows. Set `paginate`")
         document, rows, label = (None, None, None) if reply.status == 204 else self._decoded(reply)
         token = self._token(reply, document, rows or [])
         if rows and isinstance(position, str) and self.paging.style == "keyset":
@@ -101,9 +99,6 @@ class HttpSource:
             label=[label] if label and not any(map(self._is_position, tokens)) else (),
             stray_next=self._stray_next(reply, document) if token is None and (position is None or not rows) else None,
         )
-
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
 
     def _request_for(self, position: int | str | None) -> tuple[str, bytes | None]:
         paginate, target, body = self._settings.paginate, self._first_target, self._body
@@ -133,13 +128,13 @@ class HttpSource:
 
     def _decoded(self, reply: Reply) -> tuple[Any, Sequence[Row] | None, str | None]:
         quick = self._decoder.decode(reply.body) if self._decoder and reply.is_utf8 else None
-        document = quick[0] if quick else self._client.document(reply)
+        document = quick[0] if quick else self._api.http.document(reply)
         self._check_for_errors(reply, document)
         return quick or (document, self._rows(document), None)
 
     def _check_for_errors(self, reply: Reply, document: Any) -> None:
         if as_flag(self._error_when.find(document)) if self._error_when else reports_error(document, self._records):
-            raise self._bad_reply(
+            raise self._api.bad_reply(
                 f"answered {reply.status} with an error in its body. If its healthy replies look like that, "
                 "set `error_when` to a test for real errors"
             )
@@ -149,26 +144,26 @@ class HttpSource:
         if rows is None and self._records.finds_explicit_null(document):
             return None
         if not isinstance(rows, list):
-            place = f"at `{self._records.expression}`" if self._settings.records else "at the top of its reply"
+            location = f"at `{self._records.expression}`" if self._settings.records else "at the top of its reply"
             fields = document.items() if isinstance(document, dict) else ()
             lists = [name for name, value in fields if isinstance(value, list) and re.fullmatch(r"\w{1,30}", name)]
             hint = f", which may be `{lists[0]}`" if lists else ""
             if self._settings.records and not lists:
                 hint = f", or to ``{self._records.expression} || `[]` `` if the source leaves out an empty list"
-            raise self._bad_reply(f"answered with no list {place}. Set `records` to the path of the rows{hint}")
+            raise self._api.bad_reply(f"answered with no list {location}. Set `records` to the path of the rows{hint}")
         if set(map(type, rows)) - {dict}:
-            raise self._bad_reply("answered with rows that are not JSON objects. Check `records`")
+            raise self._api.bad_reply("answered with rows that are not JSON objects. Check `records`")
         return rows
 
     def _token(self, reply: Reply, document: Any, rows: Sequence[Row]) -> str | None:
-        """A path and query to follow, or the JSON of a value to send back."""
+        """The cursor of the next page: a path and query to follow, or the JSON of a value to send back."""
         match self._settings.paginate:
             case config.Link():
                 url = self._next_link(reply)
             case config.NextUrl():
                 url = self._find(self._next, document)
                 if url and not isinstance(url, str):
-                    raise self._bad_reply("has something other than a URL at `paginate.next`")
+                    raise self._api.bad_reply("has something other than a URL at `paginate.next`")
             case config.Cursor():
                 cursor = self._find(self._next, document)
                 return None if cursor is None or cursor is False or cursor == "" else to_json(cursor)
@@ -176,7 +171,7 @@ class HttpSource:
                 return self._last_key(rows) if rows else None
             case _:
                 return None
-        return self._client.target(url, reply.url) if url else None
+        return self._api.http.target(url, reply.url) if url else None
 
     def _is_position(self, token: str | None) -> bool:
         paginate = self._settings.paginate
@@ -188,12 +183,12 @@ class HttpSource:
     def _last_key(self, rows: Sequence[Row]) -> str:
         keys = [self._find(self._next, row) for row in rows]
         if keys[-1] is None:
-            raise self._bad_reply("has a row with nothing at `paginate.field`. Name a field that every row has")
+            raise self._api.bad_reply("has a row with nothing at `paginate.field`. Name a field that every row has")
         if len(set(map(str, keys))) < len(keys):
-            raise PermanentError(
+            raise self._api.permanent(
                 "unproven_end",
-                f"{self.where} has rows that share a value of `paginate.field`, so some could fall between two pages. "
-                "Page by a unique field.",
+                "has rows that share a value of `paginate.field`, so some could fall between two pages. "
+                "Page by a unique field",
             )
         return to_json(keys[-1])
 
@@ -201,7 +196,7 @@ class HttpSource:
         try:
             return next_link(reply.headers.getlist("link"), reply.url)
         except ValueError as error:
-            raise self._bad_reply(f"sent a Link header that cannot be read: {error}") from None
+            raise self._api.bad_reply(f"sent a Link header that cannot be read: {error}") from None
 
     def _stray_next(self, reply: Reply, document: Any) -> str | None:
         if self._next_link(reply):
@@ -209,20 +204,17 @@ class HttpSource:
         # Where `next` names a field that is there and null, it is spelt right and has had the last word.
         if self._next and self._next.finds_explicit_null(document):
             return None
-        field = stray_way_on(document, cursors=isinstance(self._settings.paginate, config.Cursor))
+        field = stray_next_field(document, cursors=isinstance(self._settings.paginate, config.Cursor))
         return f"the field `{field}`" if field else None
 
     @staticmethod
     def _find(path: Path | None, document: Any) -> Any:
         return path.find(document) if path else None
 
-    def _bad_reply(self, what_happened: str) -> TransientError:
-        return TransientError("bad_reply", f"{self.where} {what_happened}.")
 
-
-def _from_the_mark(settings: config.HttpSourceSettings, context: Context) -> tuple[config.HttpSourceSettings, Context]:
-    """`incremental.param` fills in `{name}` wherever that stands, or else goes where the paginator's parameters go."""
-    name, since = context.sync.incremental and context.sync.incremental.param, as_parameter(context)
+def _with_mark(settings: config.HttpSourceSettings, context: Context) -> tuple[config.HttpSourceSettings, Context]:
+    """Add the mark as `incremental.param`: wherever `{name}` stands, or else beside the paginator's parameters."""
+    name, since = context.sync.incremental and context.sync.incremental.param, since_parameter(context)
     if not name or since is None:
         return settings, context
     if name in settings.parameters_used():

@@ -1,4 +1,4 @@
-"""HubSpot's CRM objects, as a source and as a destination."""
+"""HubSpot's CRM objects, as a source and as a destination. Its batch limit and its errors are in `client.py`."""
 
 from ..registry import Connector
 from .settings import HubspotDestinationSettings, HubspotSourceSettings

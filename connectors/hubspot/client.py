@@ -4,26 +4,24 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, tzinfo
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from ...config.project import Side
-from ...records.errors import ErrorCode, PermanentError, SyncError, TransientError
+from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.identity import digest
 from ...records.rows import Row, encoder
 from ...records.sources import Quota
 from ..context import Context
-from ..shared.http.client import HttpClient, Reply
+from ..shared.http.api import Api, did_you_mean
+from ..shared.http.client import Reply
 from ..shared.http.documents import Path
-from ..shared.http.results import document_or_none
 from ..shared.http.templates import as_text, fill_value
-from ..shared.http.waits import requested_wait
 from .settings import HubspotSettings
 
-BATCH_SIZE = 100
+BATCH_LIMIT = 100  # The most records that HubSpot takes in one batch request, or gives in one page.
 RECORD_ID = "hs_object_id"
 
 _BURST_WAITS = {"TEN_SECONDLY_ROLLING": timedelta(seconds=10), "SECONDLY": timedelta(seconds=1)}
@@ -34,66 +32,59 @@ _SCOPES = Path("[context, errors[].context][].[requiredGranularScopes, requiredS
 _MISSING_IDS = Path("errors[?category == 'OBJECT_NOT_FOUND'].context.ids[]")
 
 
-class Hubspot:
+class Hubspot(Api):
     def __init__(self, settings: HubspotSettings, context: Context, side: Side) -> None:
-        self._client = client = HttpClient(settings, context, side)
+        super().__init__(settings, context, side)
         self._timezone = settings.timezone
-        self._unavailable: ErrorCode = "source_unavailable" if side == "source" else "destination_unavailable"
-        self._refused: ErrorCode = "source_refused" if side == "source" else "destination_refused"
-        self._root = client.target(client.url, client.url).partition("?")[0].rstrip("/")
+        self._root = self.http.own_target.partition("?")[0].rstrip("/")
         self.object = as_text(fill_value(settings.object, context.parameters))
         if not re.fullmatch(r"[\w-]+", self.object):
             raise PermanentError("bad_configuration", "`object` must be a name such as contacts, or an id such as 2-7.")
         self.objects = f"/crm/v3/objects/{quote(self.object)}"
-        self.where = f"HubSpot's `{context.secrets.redact(self.object)}` at {client.where}"
+        self.where = f"HubSpot's `{context.secrets.redact(self.object)}` at {self.http.where}"
         # The limits are the account's, and its credentials are all that is known of it.
-        account = digest(encoder.encode([client.url.rstrip("/"), settings.auth, settings.headers]).decode())
-        self.quota = Quota(name=f"hubspot/{account:x}", per_second=client.quota.per_second)
+        account = digest(encoder.encode([self.http.url.rstrip("/"), settings.auth, settings.headers]).decode())
+        self.quota = Quota(name=f"hubspot/{account:x}", per_second=self.http.quota.per_second)
         self.pace = context.requests(self.quota).pace
 
     def request(self, path: str, body: Row | None = None) -> Reply:
         if body is None:
-            return self._client.request("GET", self._root + path)
-        return self._client.request("POST", self._root + path, encoder.encode(body), follow=(307, 308))
+            return self.http.request("GET", self._root + path)
+        return self.send_json("POST", self._root + path, body)
 
     def check(self, reply: Reply) -> None:
-        """Raises for all that no row or cursor can have caused."""
+        """Raise for an error that is about the whole sync, which no row or cursor can have caused."""
         if reply.status < 400:
             return
-        error, wait = error_in(reply), requested_wait(reply.headers, datetime.now(UTC))
+        error, wait = error_in(reply), reply.retry_after
         if reply.status == 429:
             raise self._throttled(reply, error, wait)
         if reply.status == 423:
-            message = f"{self.where} answered 423: its records are locked by other writes."
-            raise TransientError(self._unavailable, message, retry_after=max(wait or _LOCK_WAIT, _LOCK_WAIT))
+            wait = max(wait or _LOCK_WAIT, _LOCK_WAIT)
+            raise self.transient(self.http.unavailable, "answered 423: its records are locked by other writes", wait)
         if reply.status == 477:
-            message = f"{self.where} answered 477: the account is being moved to another data centre."
-            raise TransientError(self._unavailable, message, retry_after=wait)
+            what = "answered 477: the account is being moved to another data centre"
+            raise self.transient(self.http.unavailable, what, wait)
         if reply.status == 401:
-            raise PermanentError(
-                "auth_failed", f"{self.where} answered 401: the token is wrong, revoked or expired. Check `auth`."
-            )
+            raise self.permanent("auth_failed", "answered 401: the token is wrong, revoked or expired. Check `auth`")
         if reply.status == 403 and error.get("category") == "MISSING_SCOPES":
             scopes = [f"`{name}`" for name in _SCOPES.find(error) or () if re.fullmatch(r"[a-z_.-]{1,60}", str(name))]
             advice = f"one of {', '.join(scopes[:5])}" if scopes else "access to this object"
-            raise PermanentError(
-                "auth_failed", f"{self.where} answered 403: the token lacks a scope. Give it {advice}."
-            )
-        self._client.check_status(reply)
+            raise self.permanent("auth_failed", f"answered 403: the token lacks a scope. Give it {advice}")
+        self.http.check_status(reply)
         is_unknown = str(error.get("message")).startswith(_UNKNOWN_OBJECT)
         if is_unknown or (reply.status == 404 and error.get("category") != "OBJECT_NOT_FOUND"):
-            raise PermanentError(
-                self._refused,
-                f"{self.where} answered {reply.status}: it has no such object. Check `object` and `url`; "
-                "a custom object goes by its id, such as 2-1234567.",
+            raise self.refusal(
+                f"answered {reply.status}: it has no such object. Check `object` and `url`; "
+                "a custom object goes by its id, such as 2-1234567"
             )
 
     def document(self, reply: Reply) -> Row:
-        """A reply that must have succeeded, and has a list of objects under `results`."""
+        """The JSON of a reply. Raises unless it succeeded, and has a list of objects under `results`."""
         self.check(reply)
-        if not 200 <= reply.status < 300:
-            raise PermanentError(self._refused, f"{self.where} answered {reply.status}. Check `object` and `url`.")
-        document = self._client.document(reply)
+        if not reply.ok:
+            raise self.refusal(f"answered {reply.status}. Check `object` and `url`")
+        document = self.http.document(reply)
         results = document.get("results") if isinstance(document, dict) else None
         if not isinstance(results, list) or not all(isinstance(result, dict) for result in results):
             raise self.bad_reply("answered with no list of `results`")
@@ -111,15 +102,9 @@ class Hubspot:
         return [result["name"] for result in results]
 
     def unknown_property(self, name: str, advice: str) -> PermanentError:
-        nearest: list[str] = []
         self.pace()
-        with suppress(SyncError):
-            nearest = get_close_matches(name.lower(), self.property_names, n=1)
-        hint = f" Did you mean `{nearest[0]}`?" if nearest else ""
+        hint = did_you_mean(name.lower(), lambda: self.property_names)
         return PermanentError("bad_configuration", f"{self.where} has no property `{name}`.{hint} {advice}")
-
-    def bad_reply(self, what_happened: str) -> TransientError:
-        return TransientError("bad_reply", f"{self.where} {what_happened}.")
 
     def _throttled(self, reply: Reply, error: Row, wait: timedelta | None) -> TransientError:
         policy = str(error.get("policyName"))
@@ -145,17 +130,17 @@ class Hubspot:
 
 
 def by_property(id_property: str) -> Row:
-    """HubSpot refuses its own record id as an `idProperty`."""
+    """The part of a request that names the match property. It is empty for the record id, which HubSpot refuses."""
     return {} if id_property == RECORD_ID else {"idProperty": id_property}
 
 
 def error_in(reply: Reply) -> Row:
-    document = document_or_none(reply)
+    document = reply.json_or_none()
     return document if isinstance(document, dict) else {}
 
 
 def missing_ids(document: Row) -> set[str]:
-    """What a batch read says does not exist."""
+    """The ids that a batch read reports as not found."""
     return set(map(str, _MISSING_IDS.find(document) or ()))
 
 

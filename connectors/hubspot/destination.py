@@ -9,11 +9,21 @@ from ...records.errors import PermanentError
 from ...records.outcome import Fault, Reason
 from ...records.rows import Row, encoder, parse_json, to_json
 from ..context import Context
+from ..shared.http.api import ApiConnector
 from ..shared.http.client import Reply
 from ..shared.http.documents import Path
+from ..shared.http.sending import (
+    Answer,
+    Match,
+    Unsendable,
+    batch_fault,
+    check_server_error,
+    send_prepared,
+    send_some,
+    unconfirmed,
+)
 from ..shared.http.templates import as_text
-from ..shared.match_fields import Answer, Match, Unsendable, check_choke, refusal, send_prepared, unconfirmed
-from .client import BATCH_SIZE, RECORD_ID, Hubspot, by_property, error_in, missing_ids, properties_of
+from .client import BATCH_LIMIT, RECORD_ID, Hubspot, by_property, error_in, missing_ids, properties_of
 from .settings import HubspotDestinationSettings
 
 Properties = dict[str, str]
@@ -30,28 +40,23 @@ _DETAILS = Path("errors[].[code, context.propertyName[0]]")
 _MAX_EXPONENT = 1000
 
 
-class HubspotDestination:
-    batch_size = BATCH_SIZE
+class HubspotDestination(ApiConnector[Hubspot]):
+    batch_size = BATCH_LIMIT
 
     def __init__(self, settings: HubspotDestinationSettings, context: Context) -> None:
-        self._api = Hubspot(settings, context, "destination")
+        super().__init__(Hubspot(settings, context, "destination"))
         self._match = Match(settings.id_property, context.sync)
         self._id_property = self._match.fields[0] if self._match.fields else ""
-        self.where = self._api.where
-        self.quota = self._api.quota
 
-    def send(self, rows: Sequence[Row], place: str) -> Answer:
+    def send(self, rows: Sequence[Row], batch_id: str) -> Answer:
         record_of = self._record_of if self._id_property else None
         return send_prepared(rows, self._properties, lambda items: self._write(items, self._id_property), record_of)
 
-    def clear(self, rows: Sequence[Row], place: str) -> Answer:
+    def clear(self, rows: Sequence[Row], batch_id: str) -> Answer:
         return send_prepared(rows, self._properties, self._clear, self._record_of)
 
-    def delete(self, keys: Sequence[Row], place: str) -> Answer:
+    def delete(self, keys: Sequence[Row], batch_id: str) -> Answer:
         return send_prepared(keys, lambda key: _text(self._match.named(key)[self._id_property]), self._archive)
-
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
 
     def _properties(self, row: Row) -> Properties:
         properties = {name: _text(value) for name, value in self._match.named(row).items()}
@@ -83,21 +88,21 @@ class HubspotDestination:
         return self._refusal(reply, names, match) or self._faults(reply, keys, match)
 
     def _refusal(self, reply: Reply, names: set[str], match: str) -> Fault | None:
-        check_choke(self.where, reply)
+        check_server_error(self.where, reply)
         self._api.check(reply)
         document = error_in(reply)
         for error in [document, *_errors(document)]:
             self._check_is_about_rows(error, names)
         if reply.status == 404 and match == RECORD_ID:
             return Fault(404, "not_found", reply.text())
-        return None if 200 <= reply.status < 300 else refusal(self.where, reply)
+        return None if reply.ok else batch_fault(self.where, reply)
 
     def _check_is_about_rows(self, error: Row, names: set[str]) -> None:
         if str(error.get("message")).startswith("Unable to perform update/upsert by non-unique"):
-            raise PermanentError(
+            raise self._api.permanent(
                 "bad_configuration",
-                f"{self.where} cannot match records on `{self._id_property}`, which is not a unique property. "
-                "Set `id_property` to one that requires unique values, or to `email` for contacts.",
+                f"cannot match records on `{self._id_property}`, which is not a unique property. "
+                "Set `id_property` to one that requires unique values, or to `email` for contacts",
             )
         for code, property in _property_errors(error):
             for name in (name for name in names if name.lower() == str(property).lower()):
@@ -110,7 +115,7 @@ class HubspotDestination:
                     )
 
     def _faults(self, reply: Reply, keys: list[str], match: str) -> dict[int, Fault]:
-        """Results come in any order, and every field of an error is optional."""
+        """Match results and errors to the rows sent. They come in any order, and an error may lack any field."""
         document = self._api.document(reply)
         by_trace = {f"row-{index}": index for index in range(len(keys))}
         by_key = {self._as_stored(key): index for index, key in enumerate(keys) if key}
@@ -146,8 +151,7 @@ class HubspotDestination:
         if not updates:
             return {}
         self._api.pace()
-        answer, indexes = self._write(list(updates.values()), RECORD_ID), list(updates)
-        return answer if isinstance(answer, Fault) else {indexes[place]: fault for place, fault in answer.items()}
+        return send_some(updates, lambda blanks: self._write(blanks, RECORD_ID))
 
     def _archive(self, keys: list[str]) -> Answer:
         found = self._look_up(keys)
@@ -191,7 +195,7 @@ def _property_errors(error: Row) -> Iterator[Sequence[Any]]:
 
 
 def _text(value: Any) -> str:
-    """Every property is text, and an empty one clears it."""
+    """A value as HubSpot's text. Every property is text, and an empty one clears it."""
     if type(value) is str:
         return value
     if isinstance(value, float | Decimal):

@@ -43,6 +43,6 @@ class HubspotDestinationSettings(HubspotSettings, frozen=True, kw_only=True):
         check_matching(sync, self.id_property, most_fields=1)
 
     def folds_key(self, sync: SyncOptions) -> bool:
-        """In `upsert`, a key of another name need not be the address. In `mirror` it must be."""
+        """Whether the key is an e-mail address. In `upsert` a key of another name need not be; in `mirror` it is."""
         matched_on = (self.id_property,) if self.id_property else sync.key
         return sync.mode.upserts and matched_on == ("email",) and (sync.key == matched_on or sync.mode.mirrors)

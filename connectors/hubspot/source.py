@@ -1,19 +1,19 @@
 """The `hubspot` source: one page of CRM records, from the list or, for what changed, from search."""
 
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from ...config.units import parse_rate
-from ...records.errors import PermanentError, StartOver
+from ...records.errors import StartOver
 from ...records.moments import to_epoch
 from ...records.rows import Row, parse_json, to_json
 from ...records.sources import Moment, Page, Paging, Quota
 from ..context import Context
+from ..shared.http.api import ApiConnector
 from ..shared.http.client import Reply
-from ..shared.http.documents import Path, as_count, fields_that_say_no
+from ..shared.http.documents import Path, as_count, error_fields
 from ..shared.http.templates import with_query
-from .client import BATCH_SIZE, RECORD_ID, Hubspot, missing_ids, properties_of
+from .client import BATCH_LIMIT, RECORD_ID, Hubspot, missing_ids, properties_of
 from .settings import HubspotSourceSettings
 
 # Search sees a write only some time after it, so no mark may come closer to the present than this.
@@ -26,17 +26,15 @@ _MAX_SEARCH_CHARACTERS = 2000  # Of the names in a search, whose whole body may 
 _AFTER = Path("paging.next.after")
 
 
-class HubspotSource:
+class HubspotSource(ApiConnector[Hubspot]):
     paging = Paging(style="token")
 
     def __init__(self, settings: HubspotSourceSettings, context: Context) -> None:
-        self._api = Hubspot(settings, context, "source")
+        super().__init__(Hubspot(settings, context, "source"))
         self._asked = settings.properties
-        self._size = min(settings.page_size, BATCH_SIZE)
+        self._size = min(settings.page_size, BATCH_LIMIT)
         self._since = context.since
         self._cursor_field = context.sync.incremental and context.sync.incremental.field
-        self.where = self._api.where
-        self.quota = self._api.quota
         if self._since is not None:
             rate = parse_rate(settings.search_rate_limit)
             self.quota = Quota(name=f"{self.quota.name}/search", per_second=min(rate, self.quota.per_second or rate))
@@ -46,12 +44,9 @@ class HubspotSource:
         token = None if position is None else str(position)
         return self._list(token) if self._since is None else self._search(self._since, token)
 
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
-
     @cached_property
     def _properties(self) -> list[str]:
-        """HubSpot passes over a name that it does not know, so each is checked."""
+        """The properties to read. Each is checked, since HubSpot ignores a name that it does not know."""
         if self._since is not None:
             self._api.pace()
         known = self._api.property_names
@@ -75,10 +70,10 @@ class HubspotSource:
         if after is not None and reply.status in (400, 410):
             raise StartOver("source_shifted", f"{self.where} answered {reply.status}: its paging cursor has expired.")
         document = self._document(reply)
-        return replace(self._page(reply, document, is_whole=inline is not None), next=_after(document))
+        return self._page(reply, document, _after(document), is_whole=inline is not None)
 
     def _search(self, since: Moment, position: str | None) -> Page:
-        """Each page is a new query for the ids above the last, so none meets the cap of 10,000, or shifts."""
+        """Search for the ids above the last one read. A new query for each page cannot shift, or hit the 10,000 cap."""
         last_id, after = parse_json(position) if position else (None, None)
         inline = self._inline(_MAX_SEARCH_CHARACTERS)
         onward = [] if last_id is None else [{"propertyName": RECORD_ID, "operator": "GT", "value": str(last_id)}]
@@ -91,10 +86,9 @@ class HubspotSource:
         reply = self._api.request(f"{self._api.objects}/search", body | ({"after": after} if after else {}))
         if reply.status == 400:
             self._api.check(reply)
-            raise PermanentError(
-                "source_refused",
-                f"{self.where} answered 400 to a search. Check that `incremental.field` holds times or numbers; "
-                "for an object that cannot be searched, use `changes_only: true`.",
+            raise self._api.refusal(
+                "answered 400 to a search. Check that `incremental.field` holds times or numbers; "
+                "for an object that cannot be searched, use `changes_only: true`"
             )
         document = self._document(reply)
         ids = [as_count(record["id"]) or 0 for record in document["results"]]
@@ -105,7 +99,7 @@ class HubspotSource:
         if total is None or (has_more and not ids and token is None):
             raise self._api.bad_reply("answered a search without its total, or without the records that it counts")
         following = to_json([ids[-1], None] if ids else [last_id, token]) if has_more else None
-        return replace(self._page(reply, document, is_whole=inline is not None), next=following)
+        return self._page(reply, document, following, is_whole=inline is not None)
 
     def _changed_since(self, since: Moment) -> list[Row]:
         """Filters, of which a record must pass one."""
@@ -119,18 +113,18 @@ class HubspotSource:
 
     def _document(self, reply: Reply) -> Row:
         document = self._api.document(reply)
-        if reply.status != 200 or fields_that_say_no(document):
+        if reply.status != 200 or error_fields(document):
             raise self._api.bad_reply(f"answered {reply.status} with an error or only part of a page")
         if not all(record.get("id") and isinstance(record.get("properties"), dict) for record in document["results"]):
             raise self._api.bad_reply("answered with a record that lacks its id or its properties")
         return document
 
-    def _page(self, reply: Reply, document: Row, *, is_whole: bool) -> Page:
+    def _page(self, reply: Reply, document: Row, following: str | None, *, is_whole: bool) -> Page:
         records, size = document["results"], len(reply.body)
         if records and not is_whole:
             records, size = self._read_in_full([str(record["id"]) for record in records])
         clock = (reply.clock or datetime.now(UTC)) - INDEX_LAG
-        return Page(rows=[self._row(record) for record in records], size=size, clock=clock)
+        return Page(rows=[self._row(record) for record in records], size=size, next=following, clock=clock)
 
     def _read_in_full(self, ids: list[str]) -> tuple[list[Row], int]:
         self._api.pace()

@@ -1,4 +1,4 @@
-"""How to ask an OData service for one page."""
+"""The `odata` source: fetches one page of an entity set."""
 
 import re
 from urllib.parse import unquote
@@ -6,23 +6,20 @@ from urllib.parse import unquote
 from ...records.errors import TransientError
 from ...records.sources import Page, Paging
 from ..context import Context
+from ..shared.http.api import ApiConnector
 from ..shared.http.client import Reply
-from ..shared.http.documents import stray_way_on
-from .entities import Entities
-from .feeds import Feed, feed_of, version_of
-from .service import Service, is_accepted
+from ..shared.http.documents import stray_next_field
+from .client import Service
+from .feeds import Entities, Feed, feed_of, version_of
 from .settings import OdataSourceSettings, Skip
 
 _OFFSET = re.compile(r"(?i)[?&]\$?skip(token)?='?\d+'?(&|$)")
 
 
-class OdataSource:
+class OdataSource(ApiConnector[Service]):
     def __init__(self, settings: OdataSourceSettings, context: Context) -> None:
-        self._service = Service(settings, context)
-        self._client = self._service.client
+        super().__init__(Service(settings, context))
         self._secrets = context.secrets
-        self.where = self._client.where
-        self.quota = self._client.quota
         self.paging = Paging(
             style="offset" if isinstance(settings.paginate, Skip) else "token",
             total_is_estimate=settings.total_is_estimate,
@@ -30,17 +27,17 @@ class OdataSource:
 
     def fetch(self, position: int | str | None) -> Page:
         reply = self._reply_at(position)
-        document = self._client.document(reply)
+        document = self._api.http.document(reply)
         feed = self._feed(reply, document)
         if set(map(type, feed.items)) - {dict}:
-            raise TransientError("bad_reply", f"{self.where} answered with values that are not entities. Check `url`.")
+            raise self._api.bad_reply("answered with values that are not entities. Check `url`")
         if position is None and feed.items and not feed.link:
             self._check_nothing_follows(feed)
-        entities = Entities(self.where, version_of(reply, document), self._follow)
+        entities = Entities(self._api, version_of(reply, document), self._follow)
         rows = entities.of(feed)
         # An offset read goes on by the rows received, which covers a link inside a `$top` as well.
         by_offset = isinstance(position, int)
-        target = self._client.target(*feed.next_url) if feed.link and not by_offset else None
+        target = self._api.http.target(*feed.next_url) if feed.link and not by_offset else None
         is_at_count = isinstance(position, int) and feed.count is not None and position >= feed.count
         return Page(
             rows=rows,
@@ -49,51 +46,47 @@ class OdataSource:
             next_is_position=bool(target and _OFFSET.search(unquote(target))),
             total=feed.count,
             has_more=True if by_offset and feed.link and not rows and not is_at_count else None,
-            stray_next=None if feed.link else stray_way_on(document, cursors=False),
+            stray_next=None if feed.link else stray_next_field(document, cursors=False),
             clock=reply.clock,
         )
-
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
 
     def _reply_at(self, position: int | str | None) -> Reply:
         if isinstance(position, str):
             return self._linked(self._secrets.reveal(position))
-        reply = self._service.ask({"$skip": position} if position else {})
-        if not is_accepted(reply):
-            raise self._service.refusal_to_skip(reply) if position else self._service.refusal(reply)
+        reply = self._api.ask({"$skip": position} if position else {})
+        if not reply.ok:
+            raise self._api.refusal_to_skip(reply) if position else self._api.refusal_of_set(reply)
         return reply
 
     def _linked(self, target: str) -> Reply:
-        if not is_accepted(reply := self._service.get(target)):
-            raise self._service.refusal_of_link(reply)
+        if not (reply := self._api.get(target)).ok:
+            raise self._api.refusal_of_link(reply)
         return reply
 
     def _follow(self, feed: Feed) -> tuple[Feed, int]:
         def request() -> tuple[Feed, int]:
-            reply = self._linked(self._client.target(*feed.next_url))
-            return self._feed(reply, self._client.document(reply)), len(reply.body)
+            reply = self._linked(self._api.http.target(*feed.next_url))
+            return self._feed(reply, self._api.http.document(reply)), len(reply.body)
 
-        return self._service.requests.make(request, may_park=False)
+        return self._api.requests.make(request, may_park=False)
 
     def _feed(self, reply: Reply, document: object) -> Feed:
         if isinstance(document, dict) and (document.get("error") or document.get("odata.error")):
-            raise TransientError("bad_reply", f"{self.where} answered {reply.status} with an error in its body.")
+            raise self._api.bad_reply(f"answered {reply.status} with an error in its body")
         feed = feed_of(document, reply.url)
         if feed is None:
-            raise TransientError(
-                "bad_reply",
-                f"{self.where} answered with no list at `value` or `d.results`. Check that `url` names an entity set.",
+            raise self._api.bad_reply(
+                "answered with no list at `value` or `d.results`. Check that `url` names an entity set"
             )
         return feed
 
     def _check_nothing_follows(self, only: Feed) -> None:
-        """A service may cap its one reply, and count no more than it sent. Asking past it shows that."""
-        self._service.requests.pace()
-        reply = self._service.ask({"$skip": len(only.items), "$top": 1})
-        if not is_accepted(reply):
+        """Ask for the row after a lone page, since a service may cap its one reply and count only what it sent."""
+        self._api.requests.pace()
+        reply = self._api.ask({"$skip": len(only.items), "$top": 1})
+        if not reply.ok:
             return
-        beyond = self._feed(reply, self._client.document(reply)).items
+        beyond = self._feed(reply, self._api.http.document(reply)).items
         # A row that is known shows only that `$skip` is ignored. One that was just added is there at the next attempt.
         if beyond and beyond[0] not in only.items:
             raise TransientError(

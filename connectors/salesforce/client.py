@@ -10,14 +10,15 @@ from urllib.parse import quote, quote_plus
 import msgspec
 
 from ...config.project import Side
-from ...records.errors import ErrorCode, PermanentError, StartOver, TransientError
-from ...records.rows import Row, encoder
+from ...records.errors import PermanentError, StartOver
+from ...records.rows import Row
 from ..context import Context
-from ..shared.http.client import HttpClient, Reply
-from ..shared.http.results import document_or_none
+from ..shared.http.api import Api
+from ..shared.http.client import Reply
 from ..shared.http.settings import OAuth2
 from .settings import LOGIN_URL, SalesforceSettings
 
+BATCH_LIMIT = 200  # The most records that Salesforce takes in one write.
 MAX_TARGET_BYTES = 12_000  # The address and the headers, token and all, may total 16,384.
 _QUOTA_WAIT = timedelta(hours=1)  # The quota covers a rolling day, so there is no one moment at which it resets.
 _CODE = re.compile(r"[A-Z_]{1,60}")
@@ -27,10 +28,10 @@ _ACCESS_ADVICE = {
     "API_CURRENTLY_DISABLED": "The user's profile lacks API Enabled.",
 }
 _QUERY_ADVICE = {
-    "INVALID_TYPE": "The query names an object that does not exist, or that this user may not read.",
-    "INVALID_FIELD": "The query names a field that does not exist, is of another type, or that this user may not read.",
-    "QUERY_TIMEOUT": "Narrow the query by an indexed field, such as CreatedDate.",
-    "QUERY_TOO_COMPLICATED": "Ask for fewer formula and long text fields.",
+    "INVALID_TYPE": "The query names an object that does not exist, or that this user may not read",
+    "INVALID_FIELD": "The query names a field that does not exist, is of another type, or that this user may not read",
+    "QUERY_TIMEOUT": "Narrow the query by an indexed field, such as CreatedDate",
+    "QUERY_TOO_COMPLICATED": "Ask for fewer formula and long text fields",
 }
 
 
@@ -61,71 +62,63 @@ class Result(msgspec.Struct, rename="camel"):
 
 
 def error_code(reply: Reply) -> str | None:
-    match document_or_none(reply) if reply.status >= 400 else None:
+    match reply.json_or_none() if reply.status >= 400 else None:
         case [{"errorCode": str(code)}, *_] if _CODE.fullmatch(code):
             return code
     return None
 
 
-class SalesforceApi:
+class SalesforceApi(Api):
     def __init__(self, settings: SalesforceSettings, context: Context, side: Side) -> None:
         self._needs_instance = settings.url == LOGIN_URL
         if self._needs_instance and isinstance(settings.auth, OAuth2):
             # The token endpoint names the org's address, so that must be at least as secure as the endpoint.
             settings = msgspec.structs.replace(settings, url=settings.auth.token_url)
-        self._client = HttpClient(settings, context, side)
+        super().__init__(settings, context, side)
         self._root = f"/services/data/v{settings.api_version}/"
-        self._refused: ErrorCode = "source_refused" if side == "source" else "destination_refused"
         self._fields: dict[str, dict[str, Field]] = {}
-        self.where = "Salesforce" if self._needs_instance else f"Salesforce at {self._client.where}"
-        self.quota = self._client.quota
+        self.where = "Salesforce" if self._needs_instance else f"Salesforce at {self.http.where}"
         self.requests = context.requests(self.quota)
 
     def call(self, method: str, path: str, body: Any = None, headers: Mapping[str, str] = {}) -> Reply:
-        """Raises for what concerns the whole org. `path` is below the API's version, unless it starts with a slash."""
+        """Make a request, and raise for an error about the whole org. A relative `path` is below the API's version."""
         self._find_instance()
         target = path if path.startswith("/") else self._root + path
-        data = None if body is None else encoder.encode(body)
-        reply = self._client.request(method, target, data, headers, follow=(307, 308))
+        reply = self.send_json(method, target, body, headers)
         code = error_code(reply)
         if code == "REQUEST_LIMIT_EXCEEDED" and b"Concurrent" in reply.body:
-            raise TransientError("rate_limited", f"{self.where} has too many long requests running ({code}).")
+            raise self.transient("rate_limited", f"has too many long requests running ({code})")
         if code == "REQUEST_LIMIT_EXCEEDED":
-            raise TransientError(
+            raise self.transient(
                 "rate_limited",
-                f"{self.where} says that the org's daily quota of API requests is spent ({code}). "
-                "It frees up as requests become 24 hours old.",
-                retry_after=_QUOTA_WAIT,
+                f"says that the org's daily quota of API requests is spent ({code}). "
+                "It frees up as requests become 24 hours old",
+                _QUOTA_WAIT,
             )
         if code and reply.status in (401, 403):
             advice = _ACCESS_ADVICE.get(code, "Check `auth`, its `api` scope and its user's permissions.")
             raise PermanentError("auth_failed", f"{self.where} answered {reply.status} ({code}). {advice}")
-        self._client.check_status(reply)
+        self.http.check_status(reply)
         return reply
 
     def _find_instance(self) -> None:
         if self._needs_instance:
-            url = self._client.granted("instance_url")
+            url = self.http.granted("instance_url")
             if not url:
                 raise PermanentError(
                     "bad_configuration", "The token came with no `instance_url`. Set `url` to the org's address."
                 )
-            self._client.move_to(url)
+            self.http.move_to(url)
             self._needs_instance = False
 
     def document(self, reply: Reply) -> Any:
-        if not 200 <= reply.status < 300:
-            raise self.refusal(reply, "Check `url` and `api_version`.")
-        return self._client.document(reply)
+        if not reply.ok:
+            raise self.refusal_of(reply, "Check `url` and `api_version`")
+        return self.http.document(reply)
 
-    def refusal(self, reply: Reply, advice: str) -> PermanentError:
+    def refusal_of(self, reply: Reply, advice: str) -> PermanentError:
         code = error_code(reply)
-        return PermanentError(
-            self._refused, f"{self.where} answered {reply.status}{f' ({code})' * bool(code)}. {advice}"
-        )
-
-    def bad_reply(self, what_happened: str) -> TransientError:
-        return TransientError("bad_reply", f"{self.where} {what_happened}.")
+        return self.refusal(f"answered {reply.status}{f' ({code})' * bool(code)}. {advice}")
 
     def describe(self, name: str) -> dict[str, Field]:
         """An object's fields by their names in lower case, as Salesforce ignores case."""
@@ -133,15 +126,13 @@ class SalesforceApi:
             self.requests.pace()
             reply = self.call("GET", f"sobjects/{quote(name, safe='')}/describe")
             if reply.status == 404:
-                raise self.refusal(
+                raise self.refusal_of(
                     reply,
                     f"It has no object `{name}` that this user may see. A custom object's name ends in __c. "
-                    "If the name is right, check `url` and `api_version`.",
+                    "If the name is right, check `url` and `api_version`",
                 )
-            try:
-                fields = msgspec.convert(self.document(reply), _Description).fields
-            except msgspec.ValidationError:
-                raise self.bad_reply(f"described `{name}` with no list of fields") from None
+            flaw = f"described `{name}` with no list of fields"
+            fields = self.convert(self.document(reply), _Description, flaw).fields
             self._fields[name] = {field.name.lower(): field for field in fields}
         return self._fields[name]
 
@@ -163,18 +154,15 @@ class SalesforceApi:
         if code == "INVALID_QUERY_LOCATOR":
             raise StartOver("source_shifted", f"{self.where} let the query's cursor expire ({code}).")
         if reply.status in (414, 431):
-            raise self.refusal(
-                reply, "The query is too long for a URL. Shorten it, or use `object`, which has no limit."
+            raise self.refusal_of(
+                reply, "The query is too long for a URL. Shorten it, or use `object`, which has no limit"
             )
         if reply.status == 400:
-            raise self.refusal(reply, _QUERY_ADVICE.get(code, "Check the query's SOQL."))
+            raise self.refusal_of(reply, _QUERY_ADVICE.get(code, "Check the query's SOQL"))
         return self.result(self.document(reply))
 
     def result(self, document: Any) -> Result:
-        try:
-            result = msgspec.convert(document, Result)
-        except msgspec.ValidationError:
-            raise self.bad_reply("answered a query without `records`, `done` and `totalSize`") from None
+        result = self.convert(document, Result, "answered a query without `records`, `done` and `totalSize`")
         if not result.done and not result.next_records_url:
             raise self.bad_reply("said that it has more records, but gave no `nextRecordsUrl`")
         return result
@@ -182,14 +170,14 @@ class SalesforceApi:
     def next_path(self, result: Result) -> str | None:
         if result.done or not result.next_records_url:
             return None
-        return self._client.target(result.next_records_url, self._client.url)
+        return self.http.target(result.next_records_url, self.http.url)
 
     def all_records(self, result: Result) -> list[Row]:
-        """For a result that is small enough to hold."""
+        """Follow a result to its last page. Only for one that is small enough to hold in memory."""
         records, total, seen = list(result.records), result.total_size, set()
         while path := self.next_path(result):
             if path in seen:
-                raise PermanentError("no_progress", f"{self.where} gave a `nextRecordsUrl` that it had given before.")
+                raise self.permanent("no_progress", "gave a `nextRecordsUrl` that it had given before")
             seen.add(path)
             self.requests.pace()
             result = self.page(self.call("GET", path))

@@ -1,4 +1,4 @@
-"""The `salesforce` destination: sObject Collections, whose 200 may refuse every record."""
+"""The `salesforce` destination: writes through sObject Collections, whose 200 may still refuse every record."""
 
 import re
 from collections import defaultdict
@@ -7,18 +7,16 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
 from ...records.errors import GaveUp, PermanentError, TransientError
 from ...records.outcome import Fault, Reason
-from ...records.rows import Row, encoder, to_json
+from ...records.rows import Row, to_json
 from ..context import Context
-from ..http.destination import NEVER_SENT
+from ..shared.http.api import ApiConnector
 from ..shared.http.client import Reply
+from ..shared.http.sending import NEVER_SENT, Answer, Match, batch_fault, send_prepared, strict_json, unconfirmed
 from ..shared.http.templates import as_text
-from ..shared.match_fields import Answer, Match, refusal, send_prepared, unconfirmed
 from . import soql
-from .client import MAX_TARGET_BYTES, Field, SalesforceApi, error_code
+from .client import BATCH_LIMIT, MAX_TARGET_BYTES, Field, SalesforceApi, error_code
 from .settings import SalesforceDestinationSettings
 
 _REASONS: dict[str, Reason] = {
@@ -49,26 +47,24 @@ class _Locked(TransientError):
     pass
 
 
-class SalesforceDestination:
-    batch_size = 200
+class SalesforceDestination(ApiConnector[SalesforceApi]):
+    batch_size = BATCH_LIMIT
 
     def __init__(self, settings: SalesforceDestinationSettings, context: Context) -> None:
-        self._api = SalesforceApi(settings, context, "destination")
+        super().__init__(SalesforceApi(settings, context, "destination"))
         self._object = settings.object
         self._sync = context.sync
         self._matching = Match(settings.id_property, context.sync)
         match = next(iter(self._matching.fields), None)
         self._match = "Id" if match and match.lower() == "id" else match
-        self.where = self._api.where
-        self.quota = self._api.quota
 
-    def send(self, rows: Sequence[Row], place: str) -> Answer:
+    def send(self, rows: Sequence[Row], batch_id: str) -> Answer:
         return send_prepared(rows, self._record, self._send, self._identity if self._match else None)
 
-    def delete(self, keys: Sequence[Row], place: str) -> Answer:
+    def delete(self, keys: Sequence[Row], batch_id: str) -> Answer:
         return self._change_found(keys, self._remove)
 
-    def clear(self, rows: Sequence[Row], place: str) -> Answer:
+    def clear(self, rows: Sequence[Row], batch_id: str) -> Answer:
         blanks = {name: None for name in rows[0] if name not in self._sync.key}
         record = {"attributes": {"type": self._object}} | blanks
 
@@ -78,14 +74,11 @@ class SalesforceDestination:
 
         return self._change_found(rows, update)
 
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
-
     def _send(self, records: list[Row]) -> Answer:
         return self._settle(dict(enumerate(records)), lambda pending: self._write(pending, self._match))
 
     def _change_found(self, keys: Sequence[Row], change: Callable[[list[str]], Reply]) -> Answer:
-        """`change` is given the Ids of the records that exist."""
+        """Look up the keys, and call `change` with the Ids of the records that exist."""
         found = self._find([key[self._sync.key[0]] for key in keys])
         doubtful = Fault(NEVER_SENT, "duplicate_key", gave_up="Several records have this key, so none was changed.")
         faults = {index: doubtful for index, ids in enumerate(found) if len(ids) > 1}
@@ -96,7 +89,7 @@ class SalesforceDestination:
         return faults | {index: fault for index, fault in answer.items() if fault.reason not in _GONE}
 
     def _identity(self, record: Row) -> str:
-        """An Id of 15 characters is told from others by letter case, but an external ID usually is not."""
+        """What tells this record from others. Letter case counts in an Id, but usually not in an external ID."""
         text = as_text(record[self._match or ""])
         return text[:15] if self._match == "Id" else text.casefold()
 
@@ -111,7 +104,7 @@ class SalesforceDestination:
             if name not in key:
                 raise _misconfigured(f"The rows have `{name}`, which only Salesforce sets. Rename it with `columns`.")
             del record[name]  # It only tells Rowcall which row this is.
-        msgspec.json.decode(encoder.encode(record), type=msgspec.Raw)  # Refuses NaN and Infinity.
+        strict_json(record)  # Only to fail a row that cannot be encoded.
         return {"attributes": {"type": self._object}} | record
 
     def _write(self, records: list[Row], match: str | None) -> Reply:
@@ -128,7 +121,7 @@ class SalesforceDestination:
         return self._api.call("DELETE", f"composite/sobjects?allOrNone=false&ids={','.join(ids)}")
 
     def _check_names(self, records: list[Row]) -> None:
-        """A wrong name would fail every row, and the reply's own words for it cannot be shown."""
+        """Raise for a field name that would fail every row. The reply names it too, but cannot be shown."""
         described = self._api.describe(self._object).values()
         if self._match and self._match != "Id":
             match = self._api.field(self._object, self._match)
@@ -145,7 +138,7 @@ class SalesforceDestination:
                     raise _misconfigured(f"This user cannot write `{self._object}.{name}`. Leave it out of `columns`.")
 
     def _settle(self, items: Items, request: Callable[[list[Any]], Reply]) -> Fault | dict[int, Fault]:
-        """Only what met a lock is sent again: the engine would repeat the whole batch, and create its rows twice."""
+        """Send the items, then retry those that met a lock. The engine's retry would create the others twice."""
         first = self._faults(items, request(list(items.values())))
         if isinstance(first, Fault):
             return first
@@ -173,7 +166,7 @@ class SalesforceDestination:
 
     def _faults(self, items: Items, reply: Reply) -> Fault | dict[int, Fault]:
         if reply.status == 413 or (reply.status == 400 and error_code(reply)):
-            return refusal(self.where, reply)
+            return batch_fault(self.where, reply)
         results = self._api.document(reply)
         if not isinstance(results, list) or len(results) != len(items):
             return dict.fromkeys(items, unconfirmed(reply, reply.text()))
@@ -212,7 +205,7 @@ class SalesforceDestination:
 
 
 def _literal(field: Field, value: Any) -> str | None:
-    """As Salesforce keeps the value, or None where the field cannot hold it."""
+    """The SOQL literal of a value as Salesforce stores it, or None where the field cannot hold it."""
     text = as_text(value).strip()
     if field.type in ("double", "int", "long"):
         text = f"{value:f}" if isinstance(value, Decimal) else text

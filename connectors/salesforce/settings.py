@@ -29,7 +29,7 @@ ApiName = Annotated[str, checked(_check_name)]
 
 
 class SalesforceSettings(ClientSettings, frozen=True, kw_only=True):
-    """Salesforce limits requests by the day, and publishes no rate."""
+    """The keys of both ends. `rate_limit` has no default: Salesforce limits requests by the day, not by a rate."""
 
     url: HttpUrl = LOGIN_URL
     api_version: Annotated[str, checked(_check_version)] = "62.0"

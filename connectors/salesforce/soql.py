@@ -11,7 +11,7 @@ from ..shared.queries import Query, parse_query
 _TOKEN = re.compile(r"'(?:[^'\\]|\\.)*'?|[\w.:]+|\S", re.DOTALL)
 _AFTER_WHERE = ("WITH", "GROUP", "ORDER", "LIMIT", "FOR", "UPDATE")
 _ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", "\n": r"\n", "\r": r"\r", "\t": r"\t", "\b": r"\b", "\f": r"\f"})
-_DATE_MARK = re.compile(r"(?i)(?<![\w.])DATE\s+\Z")
+_DATE_KEYWORD = re.compile(r"(?i)(?<![\w.])DATE\s+\Z")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{1,3})?(Z|[+-]\d\d:\d\d))?", re.ASCII)
 
 
@@ -39,12 +39,12 @@ def literal(value: Scalar | Decimal) -> str:
 
 
 def bind(soql: str, parameters: Mapping[str, Scalar]) -> str:
-    """SOQL's dates stand without quotes, so `DATE :name` asks for one, and takes nothing else."""
+    """Replace each `:name` with its literal. SOQL's dates have no quotes, so they are asked for as `DATE :name`."""
     query, bound = parse(soql), ""
     for text, name in zip(query.texts, query.names, strict=False):
         value = parameters[name]
-        if mark := _DATE_MARK.search(text):
-            bound += text[: mark.start()] + _date_literal(name, value)
+        if keyword := _DATE_KEYWORD.search(text):
+            bound += text[: keyword.start()] + _date_literal(name, value)
         else:
             bound += text + literal(value)
     return bound + query.texts[-1]

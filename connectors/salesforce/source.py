@@ -14,6 +14,7 @@ from ...records.errors import PermanentError, StartOver
 from ...records.rows import Row
 from ...records.sources import Page, Paging
 from ..context import Context
+from ..shared.http.api import ApiConnector
 from ..shared.http.client import Reply
 from . import soql
 from .client import MAX_TARGET_BYTES, Result, SalesforceApi, error_code
@@ -25,7 +26,7 @@ _NO_ORDER = ("__x", "__b", "__dlm", "__dll")  # External, big and Data Cloud obj
 _NUMBERS = ("int", "long", "double", "currency", "percent")
 
 
-class _Place(msgspec.Struct, frozen=True, kw_only=True):
+class _Position(msgspec.Struct, frozen=True, kw_only=True):
     path: str
     by_id: bool  # The query is for ids alone, since the fields are too many for a URL.
     after: str | None  # The last Id that was read, "" before the first, or None where a query cannot go on from it.
@@ -33,35 +34,30 @@ class _Place(msgspec.Struct, frozen=True, kw_only=True):
     passed: int = 0  # By this cursor.
 
 
-class SalesforceSource:
+class SalesforceSource(ApiConnector[SalesforceApi]):
     def __init__(self, settings: SalesforceSourceSettings, context: Context) -> None:
         self._settings = settings
         self._context = context
-        self._api = SalesforceApi(settings, context, "source")
+        super().__init__(SalesforceApi(settings, context, "source"))
         self._query = soql.bind(settings.query, context.parameters) if settings.query else None
         words = soql.outer_words(self._query or "")
         self._object = settings.object or (words[1][0] if len(words) > 1 else "")
-        self._cursor = context.sync.incremental.field if context.sync.incremental else None
-        self.where = self._api.where
-        self.quota = self._api.quota
+        self._cursor_field = context.sync.incremental.field if context.sync.incremental else None
         self.paging = Paging(
             style="token", has_total=not settings.total_is_estimate, total_is_estimate=settings.total_is_estimate
         )
 
     def fetch(self, position: int | str | None) -> Page:
-        place = msgspec.json.decode(position, type=_Place) if isinstance(position, str) else self._open()
+        at = msgspec.json.decode(position, type=_Position) if isinstance(position, str) else self._open()
         try:
-            return self._page(place)
+            return self._page(at)
         except StartOver:
-            if not place.after:
+            if not at.after:
                 raise
         self._api.requests.pace()
-        return self._page(self._open(place.after, place.read))
+        return self._page(self._open(at.after, at.read))
 
-    def close(self) -> None:
-        """Connections stay in the process's pool."""
-
-    def _open(self, after: str = "", read: int = 0) -> _Place:
+    def _open(self, after: str = "", read: int = 0) -> _Position:
         query = self._query or f"SELECT {','.join(self._fields())} FROM {self._object}"
         by_id = not self._query and len(self._api.query_path(query)) > MAX_TARGET_BYTES
         if by_id:
@@ -70,40 +66,40 @@ class SalesforceSource:
         for condition in filter(None, [self._changed(), after and f"Id > {soql.literal(after)}"]):
             query = soql.narrowed(query, condition)
         path = self._api.query_path(query + " ORDER BY Id" * is_sorted, include_deleted=self._settings.include_deleted)
-        return _Place(path=path, by_id=by_id, after=after if is_sorted else None, read=read)
+        return _Position(path=path, by_id=by_id, after=after if is_sorted else None, read=read)
 
     def _has_ordered_ids(self) -> bool:
         field = None if self._object.lower().endswith(_NO_ORDER) else self._api.describe(self._object).get("id")
         return bool(field and field.sortable and field.filterable)
 
-    def _page(self, place: _Place) -> Page:
-        size = _SMALLEST_PAGE if place.by_id else min(max(self._settings.page_size, _SMALLEST_PAGE), _LARGEST_PAGE)
-        reply = self._api.call("GET", place.path, None, {"Sforce-Query-Options": f"batchSize={size}"})
+    def _page(self, at: _Position) -> Page:
+        size = _SMALLEST_PAGE if at.by_id else min(max(self._settings.page_size, _SMALLEST_PAGE), _LARGEST_PAGE)
+        reply = self._api.call("GET", at.path, None, {"Sforce-Query-Options": f"batchSize={size}"})
         self._name_the_unknown(reply)
         result = self._api.page(reply)
         listed, path = result.records, self._api.next_path(result)
-        passed, offset = place.passed + len(listed), _OFFSET.search(path or "")
-        self._check_whole(place, result, int(offset[1]) if offset and place.after is not None else 0)
-        records, extra_bytes = self._retrieve(listed) if place.by_id else (listed, 0)
-        read, after = place.read + len(records), None
-        if offset and place.after is not None:  # With no offset, a later shortfall could lie before this page.
-            after = listed[-1].get("Id") if listed else place.after
-        following = path and _Place(path=path, by_id=place.by_id, after=after, read=read, passed=passed)
+        passed, offset = at.passed + len(listed), _OFFSET.search(path or "")
+        self._check_whole(at, result, int(offset[1]) if offset and at.after is not None else 0)
+        records, extra_bytes = self._retrieve(listed) if at.by_id else (listed, 0)
+        read, after = at.read + len(records), None
+        if offset and at.after is not None:  # With no offset, a later shortfall could lie before this page.
+            after = listed[-1].get("Id") if listed else at.after
+        following = path and _Position(path=path, by_id=at.by_id, after=after, read=read, passed=passed)
         return Page(
             rows=list(map(self._plain, records)),
             size=len(reply.body) + extra_bytes,
             next=msgspec.json.encode(following).decode() if following else None,
             total=read + result.total_size - passed,
-            label=[place.path] if records and "Id" not in records[0] else (),  # Such pages may well look the same.
+            label=[at.path] if records and "Id" not in records[0] else (),  # Such pages may well look the same.
             clock=reply.clock,
         )
 
-    def _check_whole(self, place: _Place, result: Result, offset: int) -> None:
-        given, counted = place.passed + len(result.records), result.total_size if result.done else offset
+    def _check_whole(self, at: _Position, result: Result, offset: int) -> None:
+        given, counted = at.passed + len(result.records), result.total_size if result.done else offset
         if given >= counted or self._settings.total_is_estimate:
             return
         what = f"gave {given:,} of the {counted:,} records that its cursor counted"
-        if not place.passed:
+        if not at.passed:
             raise self._api.bad_reply(what)
         raise StartOver(
             "count_mismatch",
@@ -116,14 +112,14 @@ class SalesforceSource:
         if not self._settings.fields:
             # A file's content comes only as a link, and makes Salesforce send one record a page.
             return [field.name for field in described.values() if field.type != "base64"]
-        names = filter(None, ["Id", *self._settings.fields, self._cursor])
+        names = filter(None, ["Id", *self._settings.fields, self._cursor_field])
         return list(dict.fromkeys(name if "." in name else self._api.field(self._object, name).name for name in names))
 
     def _changed(self) -> str | None:
-        if not self._cursor:
+        if not self._cursor_field:
             return None
-        field, since = self._api.field(self._object, self._cursor), self._context.since
-        if field.name != self._cursor or field.type not in ("datetime", "date", *_NUMBERS):
+        field, since = self._api.field(self._object, self._cursor_field), self._context.since
+        if field.name != self._cursor_field or field.type not in ("datetime", "date", *_NUMBERS):
             raise PermanentError(
                 "bad_configuration",
                 f"`incremental.field` must be a date, time or number, in Salesforce's own letter case. "
@@ -140,7 +136,7 @@ class SalesforceSource:
         return f"{field.name} >= {bound}" + f" OR {field.name} = null" * field.nillable
 
     def _name_the_unknown(self, reply: Reply) -> None:
-        """The reply names it too, but in text that may quote values."""
+        """Raise an error that names the query's unknown object or field. The reply's text may quote values."""
         code = error_code(reply)
         if not (self._query and self._object and code in ("INVALID_TYPE", "INVALID_FIELD")):
             return
@@ -149,7 +145,7 @@ class SalesforceSource:
             self._api.field(self._object, name)
 
     def _retrieve(self, listed: list[Row]) -> tuple[list[Row], int]:
-        """Null in the reply stands for a record that has been deleted or hidden since it was listed."""
+        """Fetch the listed records in full. One that was deleted or hidden since comes as null, and is left out."""
         records: list[Row] = []
         size = 0
         for start in range(0, len(listed), _SMALLEST_PAGE):

@@ -3,21 +3,18 @@
 from importlib import import_module
 from typing import Any
 
-from .messages import Reply, Request
 from .paged_api import PAGINATORS, Hook, PagedApi, Paginator, Row, numbered_rows
-from .server import LoopbackServer
+from .server import LoopbackServer, Reply, Request
 
 __all__ = ["PAGINATORS", "Hook", "LoopbackServer", "PagedApi", "Paginator", "Reply", "Request", "Row", "numbered_rows"]
 
-_CONTRACTS = {"SourceContract": "source_contract", "DestinationContract": "destination_contract"}
-
 
 def __getattr__(name: str) -> Any:
-    """The contracts need pytest, which the demo does not."""
-    if name not in _CONTRACTS:
+    """Import a contract on first use, since contracts need pytest and the demo does not."""
+    if name not in ("SourceContract", "DestinationContract"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     import pytest
 
-    module = f"{__name__}.{_CONTRACTS[name]}"
+    module = f"{__name__}.contracts"
     pytest.register_assert_rewrite(module)
     return getattr(import_module(module), name)

@@ -8,8 +8,7 @@ from operator import itemgetter
 from typing import Any, Literal, get_args
 from urllib.parse import urlencode
 
-from .messages import Reply, Request
-from .server import LoopbackServer
+from .server import LoopbackServer, Reply, Request
 
 Row = dict[str, Any]
 Hook = Callable[[Request], Reply | None]

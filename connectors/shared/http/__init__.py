@@ -1,1 +1,1 @@
-"""The one HTTP client that every HTTP connector uses."""
+"""What connectors over HTTP share. `client` sends requests, and `api` and `sending` are the base of each provider."""

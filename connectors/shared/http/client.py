@@ -1,5 +1,6 @@
-"""One request: to one origin only, with its credentials, and with its failures sorted by what happens next."""
+"""`HttpClient`: sends signed requests to one origin, and raises the errors that any API can give."""
 
+import dataclasses
 import re
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
@@ -13,32 +14,33 @@ from ....config.project import Side
 from ....config.units import parse_rate
 from ....records.errors import ErrorCode, PermanentError, TransientError
 from ....records.identity import digest
-from ....records.limits import MAX_REPLY_BYTES
 from ....records.sources import Quota
 from ...context import Context
+from .pools import basic_credentials, credentials_in, pools_for
 from .settings import ApiKey, Basic, Bearer, ClientSettings, OAuth2, ServiceAccount
 from .templates import address, with_query
-from .transport import basic_credentials, credentials_in, pools_for
-from .wire import USUAL_HEADERS, Reply, Wire, describe, origin_of, valid_url
+from .transport import USUAL_HEADERS, Reply, Transport, describe, origin_of, valid_url
 
 if TYPE_CHECKING:
-    from .grants import Grant
+    from .oauth import Grant
     from .tokens import Tokens
 
-__all__ = ["MAX_REPLY_BYTES", "HttpClient", "Reply"]
+__all__ = ["HttpClient", "Reply"]
 
 MAX_REDIRECTS = 5
 _BEARER_ERROR = re.compile(r'\berror="?(invalid_token|insufficient_scope)\b')
 
 
 class HttpClient:
+    """The client of one source or destination. It makes no retries, which are the engine's."""
+
     def __init__(self, settings: ClientSettings, context: Context, side: Side) -> None:
         endpoint = context.sync.source if side == "source" else context.sync.destination
-        unavailable: ErrorCode = "source_unavailable" if side == "source" else "destination_unavailable"
+        self.unavailable: ErrorCode = "source_unavailable" if side == "source" else "destination_unavailable"
         self._settings = settings
         self._context = context
         self.where = describe({"url": settings.url} | endpoint.settings)  # Unwritten, it is a provider's default.
-        self._wire = Wire(self.where, unavailable, settings.timeout.total_seconds())
+        self._transport = Transport(self.where, self.unavailable, settings.timeout.total_seconds())
         self._headers = _headers(settings, self._point_at(settings))
         self.quota = Quota(
             # A block that is pointed at another server must not sit out the old one's pause.
@@ -51,14 +53,14 @@ class HttpClient:
         if isinstance(auth, OAuth2 | ServiceAccount):
             from . import tokens
 
-            self._tokens = tokens.Tokens(settings, endpoint.settings.get("auth", {}), context, self._wire)
+            self._tokens = tokens.Tokens(settings, endpoint.settings.get("auth", {}), context, self._transport)
 
     def granted(self, name: str) -> str | None:
         """A text field of the token endpoint's reply, other than a token. It may make a request to find out."""
         return self._tokens.current().fields.get(name) if self._tokens else None
 
     def move_to(self, url: str) -> None:
-        """Take `url` in place of the settings' own. The quota stays the same."""
+        """Send later requests to `url`, in place of the settings' own. The quota stays the same."""
         parts = valid_url(url, f"The address that {self.where} moved to")
         if self._origin.startswith("https:") and parts.scheme != "https":
             raise PermanentError(
@@ -66,7 +68,7 @@ class HttpClient:
             )
         self._point_at(replace(self._settings, url=url))
         self.where = describe({"url": url})
-        self._wire = self._wire.to(self.where)
+        self._transport = dataclasses.replace(self._transport, where=self.where)
 
     def _point_at(self, settings: ClientSettings) -> Url:
         try:
@@ -77,6 +79,11 @@ class HttpClient:
         self._origin = origin_of(parts)
         self._pools = pools_for(parts)
         return parts
+
+    @property
+    def own_target(self) -> str:
+        """The path and query of the address in the settings."""
+        return self.target(self.url, self.url)
 
     def target(self, url: str, base: str) -> str:
         """The path and query of a URL that the server named. Any other origin is refused."""
@@ -115,12 +122,12 @@ class HttpClient:
         headers.update(self._headers)
         headers.update(extra_headers)
         if not (tokens := self._tokens):
-            return self._wire.send(self._pools, method, url, body, headers)
+            return self._transport.send(self._pools, method, url, body, headers)
 
         def send_with(grant: "Grant") -> Reply:
             headers["Authorization"] = f"Bearer {grant.token}"
             signed_url = url.replace(tokens.stand_in, quote(grant.token, safe=""))
-            return self._wire.send(self._pools, method, signed_url, body, headers)
+            return self._transport.send(self._pools, method, signed_url, body, headers)
 
         reply = send_with(grant := tokens.current())
         if reply.status == 401:
@@ -133,7 +140,7 @@ class HttpClient:
         return reply
 
     def document(self, reply: Reply) -> Any:
-        """The JSON of a reply that must have some."""
+        """Parse the JSON of a reply. Raises where it has none."""
         try:
             return reply.json()
         except RecursionError:
@@ -149,7 +156,7 @@ class HttpClient:
         status = reply.status
         if status < 400:
             return
-        self._wire.check_availability(reply)
+        self._transport.check_availability(reply)
         if status in (401, 403, 407):
             check = "the proxy's credentials" if status == 407 else "`auth`, and what its credentials may access"
             named = _BEARER_ERROR.search(reply.headers.get("www-authenticate", ""))

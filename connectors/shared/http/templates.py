@@ -1,11 +1,15 @@
-"""Run parameters in URLs and bodies: encoded for where they stand, never spliced in as text."""
+"""Puts a run's parameters and its mark into URLs and bodies, each encoded for where it stands."""
 
+import math
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote, unquote_plus, urlencode, urlsplit, urlunsplit
 
 from ....config.references import map_strings
+from ....records.moments import from_epoch, iso, to_epoch
 from ....records.rows import Scalar
+from ...context import Context
 from ..settings import PLACEHOLDER
 from .settings import ClientSettings
 
@@ -15,7 +19,7 @@ def as_text(value: Any) -> str:
 
 
 def fill_value(template: Any, parameters: Mapping[str, Scalar]) -> Any:
-    """A text that is only `{name}` takes the parameter's own type."""
+    """Fill each `{name}` in a JSON value. A text that is only `{name}` takes the parameter's own type."""
 
     def fill(text: str) -> Any:
         whole = PLACEHOLDER.fullmatch(text)
@@ -54,3 +58,25 @@ def with_query(url: str, params: Mapping[str, Any]) -> str:
     ]
     query = "&".join(filter(None, [*kept, urlencode(pairs, safe="$", quote_via=quote, errors="surrogateescape")]))
     return f"{base}?{query}" if query else base
+
+
+def since_parameter(context: Context) -> str | int | None:
+    """`context.since` in `incremental.format`, or None to read everything.
+
+    It is floored and one lower, because a server may drop fractions, or take it to mean "after" and not "from".
+    """
+    since, incremental = context.since, context.sync.incremental
+    if since is None:
+        return None
+    if not isinstance(since, datetime):
+        return math.floor(since) - 1
+    seconds = to_epoch(since, "epoch") - 1
+    match incremental.format if incremental else None:
+        case "epoch":
+            return seconds
+        case "epoch_ms":
+            return seconds * 1000
+    try:
+        return iso(from_epoch(seconds, "epoch"))
+    except OverflowError:  # Nothing comes before the year 1.
+        return None

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -10,20 +11,21 @@ import msgspec
 
 from ....records.errors import PermanentError
 from ...context import Context
-from .flows import Account, ClientCredentials, Flow, RefreshToken, SignedAssertion, read_key
-from .grants import Grant, TokenEndpoint
+from .oauth import Account, ClientCredentials, Flow, Grant, RefreshToken, SignedAssertion, TokenEndpoint, read_key
 from .settings import ClientSettings, OAuth2, ServiceAccount
-from .wire import Wire, describe
+from .transport import Transport, describe
 
 _GRANTS_KEPT = 16
 
 
 class Tokens:
-    """Shared by the threads of one turn."""
+    """Gives the threads of one turn a valid access token."""
 
-    def __init__(self, settings: ClientSettings, written: dict[str, Any], context: Context, wire: Wire) -> None:
-        self._flow = _flow(settings, written, context, wire)
-        self._name, self._terms = _fingerprint(self._flow.account), _fingerprint(self._flow.terms)
+    def __init__(
+        self, settings: ClientSettings, written: dict[str, Any], context: Context, transport: Transport
+    ) -> None:
+        self._flow = _flow(settings, written, context, transport)
+        self._name, self._terms = _hash(self._flow.account), _hash(self._flow.terms)
         self._vault = context.vault
         self._secrets = context.secrets
         self._timeout = settings.timeout
@@ -84,9 +86,9 @@ class Tokens:
             self._secrets.learn(account.rotated_token)
 
 
-def _flow(settings: ClientSettings, written: dict[str, Any], context: Context, wire: Wire) -> Flow:
+def _flow(settings: ClientSettings, written: dict[str, Any], context: Context, transport: Transport) -> Flow:
     def endpoint(url: str, shown: str) -> TokenEndpoint:
-        return TokenEndpoint(url, wire.to(f"The token endpoint {describe({'url': shown})}"))
+        return TokenEndpoint(url, replace(transport, where=f"The token endpoint {describe({'url': shown})}"))
 
     auth = settings.auth
     assert isinstance(auth, OAuth2 | ServiceAccount)
@@ -100,5 +102,5 @@ def _flow(settings: ClientSettings, written: dict[str, Any], context: Context, w
     return ClientCredentials(auth, scopes, token_endpoint)
 
 
-def _fingerprint(values: list[Any]) -> str:
+def _hash(values: list[Any]) -> str:
     return sha256(json.dumps(values).encode()).hexdigest()

@@ -3,21 +3,16 @@
 from datetime import UTC, datetime, timedelta
 
 import urllib3
-from urllib3.util import Url, parse_url
 
-from ....records.errors import PermanentError, TransientError
-from .transport import credentials_in, pools_for
-from .waits import requested_wait
+from ....records.errors import TransientError
+from .headers import requested_wait
+from .pools import credentials_in, pools_for
+from .transport import valid_url
 
 
 def post(url: str, body: bytes, *, timeout: timedelta) -> None:
-    """Returns only on a 2xx."""
-    try:
-        parts = parse_url(url)
-    except ValueError:
-        parts = Url()
-    if parts.scheme not in ("http", "https") or not parts.host:
-        raise PermanentError("bad_configuration", "`notify.url` is not a valid http:// or https:// address.")
+    """Send `body` as JSON. Raises unless the answer is a 2xx."""
+    parts = valid_url(url, "`notify.url`")
     headers = {"Content-Type": "application/json", "User-Agent": "rowcall"}
     if credentials := credentials_in(parts):
         headers["Authorization"] = credentials

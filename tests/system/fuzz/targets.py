@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 
 from rowcall.config import references, schedules, units
 from rowcall.connectors.graphql import settings
-from rowcall.connectors.http import links
-from rowcall.connectors.odata import query as odata
+from rowcall.connectors.odata import client as odata
 from rowcall.connectors.queue.base import row_from_body
 from rowcall.connectors.salesforce import soql
 from rowcall.connectors.shared import queries
-from rowcall.connectors.shared.http import templates, waits
+from rowcall.connectors.shared.http import templates
+from rowcall.connectors.shared.http.headers import next_link, requested_wait
 from rowcall.connectors.shared.tabular import locales
 from rowcall.connectors.singer.messages import Stream
 from rowcall.records import poison, redaction
@@ -109,14 +109,14 @@ def folder():
 @target([*'<>;,="\\ ', "rel", "next", "anchor", "//[", "<a>", ";a"], '<http://a/?p=2>; rel="next", <b>; rel=last')
 def link_header(text):
     with suppress(ValueError):
-        assert isinstance(links.next_link([text], "http://a/"), str | None)
+        assert isinstance(next_link([text], "http://a/"), str | None)
 
 
 @target([*",:+- ", "Jan", "GMT", "Tue", "inf", "nan"], "Tue, 01 Jan 2030 00:02:00 GMT", "1-Jan-30 0:2 +0100", "120")
 def retry_after(text):
     spent = {"x-ratelimit-remaining": "0", "x-ratelimit-reset": text}
     for headers in ({"retry-after": text}, spent, {"retry-after": "1893456060", "date": text}):
-        wait = waits.requested_wait(headers, NOW)
+        wait = requested_wait(headers, NOW)
         assert wait is None or timedelta() <= wait <= timedelta(days=31)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rowcall.connectors.shared.http.flows import habits_of
+from rowcall.connectors.shared.http.oauth import provider_defaults
 from rowcall.connectors.shared.http.settings import OAuth2
 
 
@@ -16,4 +16,6 @@ from rowcall.connectors.shared.http.settings import OAuth2
     ],
 )
 def test_settings_come_before_what_is_known(host, keys, habits):
-    assert habits_of(host, OAuth2(token_url=f"https://{host}", client_id="a", client_secret="b", **keys)) == habits
+    assert (
+        provider_defaults(host, OAuth2(token_url=f"https://{host}", client_id="a", client_secret="b", **keys)) == habits
+    )

@@ -1,15 +1,15 @@
-"""What a 2xx reply to a batch says about each of its rows."""
+"""Reads the `results` setting: what a 2xx reply to a batch says about each of its rows."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-from ....records.identity import identities, identity
-from ....records.outcome import Fault
-from ....records.rows import Row, to_json
-from ...http.settings import Results
-from .client import Reply
-from .documents import Path, as_flag, fields_that_say_no
+from ...records.identity import identities, identity
+from ...records.outcome import Fault
+from ...records.rows import Row, to_json
+from ..shared.http.client import Reply
+from ..shared.http.documents import Path, as_flag, error_fields
+from .settings import Results
 
 _UNCONFIRMED = "The reply did not confirm this row."
 
@@ -22,10 +22,10 @@ class ResultReader:
         self._ok, self._error, self._key = (Path(e) if e else None for e in (results.ok, results.error, results.key))
 
     def faults(self, rows: Sequence[Row], reply: Reply) -> dict[int, Fault]:
-        """A row has arrived only if an item confirms it."""
+        """The faults of the rows that the reply refuses or fails to confirm, by index."""
         faults: dict[int, Fault] = {}
         unconfirmed = None
-        listed = self._path.find(document_or_none(reply))
+        listed = self._path.find(reply.json_or_none())
         items = listed if isinstance(listed, list) else [] if listed is None else [listed]
         found = self._item_for_each(rows, items)
         # A list of failures speaks for the other rows only if it is there, and all of it is understood.
@@ -62,34 +62,27 @@ class ResultReader:
         return [objections.get(row, item) for row, item in zip(ids, found, strict=True)]
 
     def _confirms(self, item: Any, row: Row) -> bool | None:
-        """None where the item says neither yes nor no."""
+        """Whether the item says that its row arrived. None where it says neither yes nor no."""
         if self._lists_failures:
             return False
         said = self._ok.test(item) if self._ok else None
         if isinstance(said, bool):
             return said
         # Any other value, such as an id or the word "failed", does not outweigh an error beside it.
-        if (self._error and self._error.find(item)) or _objects(item, [row]):
+        if (self._error and self._error.find(item)) or _reports_failure(item, [row]):
             return False
         return as_flag(said) if self._ok else True
 
 
-def document_or_none(reply: Reply) -> Any:
-    try:
-        return reply.json()
-    except (ValueError, RecursionError):
-        return None
-
-
 def hints_at_failures(document: Any, rows: Sequence[Row]) -> bool:
-    """Whether a reply says no at its top, or in an item of one of its lists."""
+    """Whether a reply reports an error at its top, or in an item of one of its lists."""
     parts = [document, *document.values()] if isinstance(document, dict) else [document]
     items = (item for part in parts if isinstance(part, list) for item in part)
-    return _objects(document, rows) or any(_objects(item, rows) for item in items)
+    return _reports_failure(document, rows) or any(_reports_failure(item, rows) for item in items)
 
 
-def _objects(item: Any, rows: Sequence[Row]) -> bool:
-    """A field that only echoes what was sent is data, and no verdict."""
+def _reports_failure(item: Any, rows: Sequence[Row]) -> bool:
+    """Whether an item has an error field. One that only echoes what was sent is data, and does not count."""
     if not isinstance(item, dict):
         return item is False
-    return any(not any(row.get(name) == item[name] for row in rows) for name in fields_that_say_no(item))
+    return any(not any(row.get(name) == item[name] for row in rows) for name in error_fields(item))

@@ -1,22 +1,43 @@
-"""The three ways to an access token: client credentials, a refresh token, and a service account's key."""
+"""Gets an OAuth access token: by client credentials, a refresh token or a service account (RFC 6749 and 7523)."""
 
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from string import punctuation
 from typing import Any, Protocol
 from urllib.parse import quote
 
 import msgspec
+from oauthlib.oauth2.rfc6749.parameters import prepare_token_request
+from urllib3 import HTTPHeaderDict
 
-from ....records.errors import PermanentError
-from .grants import Grant, Refused, TokenEndpoint
+from ....records.errors import PermanentError, SyncError, TransientError
+from .pools import basic_credentials, pools_for
 from .settings import ClientAuth, OAuth2
-from .transport import basic_credentials
-from .wire import origin_of
+from .transport import USUAL_HEADERS, Transport, origin_of, valid_url
 
+_CODE = re.compile(r"[a-z_]{3,40}|[A-Z_]{3,40}")
+_TOKEN = re.compile(r"[!-~][ -~]*")
+_RENEW_EARLY_SECONDS = 60
+_NOT_WORKED_ON = (408, 429, 503)
+_ADVICE = {
+    "invalid_client": "The client is unknown or its secret is wrong. Check the credentials in `auth`",
+    "invalid_grant": "The refresh token or key is expired, revoked or another client's. Put a new one in `auth`",
+    "invalid_scope": "A scope is missing, unknown or not allowed for this client. Check `auth.scopes`",
+    "unauthorized_client": "The client may not use this kind of grant. Check its settings at the provider",
+    "unsupported_grant_type": "It does not offer this kind of grant. Check whether it needs `auth.refresh_token`",
+}
+# HubSpot's and Salesforce's names for the same.
+_STANDARD_CODES = {
+    "BAD_CLIENT_ID": "invalid_client",
+    "BAD_CLIENT_SECRET": "invalid_client",
+    "BAD_REFRESH_TOKEN": "invalid_grant",
+    "invalid_client_id": "invalid_client",
+}
 # Where a provider takes the client's secret, and whether its refresh tokens may work only once.
-_HABITS: dict[str, tuple[ClientAuth, bool]] = {
+_PROVIDER_DEFAULTS: dict[str, tuple[ClientAuth, bool]] = {
     "airtable.com": ("basic", True),
     "force.com": ("body", True),
     "google.com": ("body", False),
@@ -31,6 +52,80 @@ _SURVIVES_DECODING = " " + punctuation.replace("%", "").replace("+", "")
 _ASSERTION_SECONDS = 3000  # Google allows an hour, by its own clock.
 
 
+class Grant(msgspec.Struct, frozen=True, kw_only=True):
+    token: str
+    renew_at: float | None  # None where the reply named no lifetime: it is used until it is refused.
+    fields: dict[str, str]
+
+    @property
+    def is_due(self) -> bool:
+        return self.renew_at is not None and time.time() >= self.renew_at
+
+
+class Refused(PermanentError):
+    def __init__(self, where: str, grant_type: str, status: int, code: str | None) -> None:
+        self.oauth_code = _STANDARD_CODES.get(code or "", code)
+        # Salesforce's code for an app that lacks this flow, a user to run as, or a scope.
+        is_about_the_app = (grant_type, self.oauth_code) == ("client_credentials", "invalid_grant")
+        cause = "unauthorized_client" if is_about_the_app else self.oauth_code or ""
+        advice = _ADVICE.get(cause, "Check `auth`, and the address of its token endpoint")
+        super().__init__("auth_failed", f"{where} answered {status}{f' ({code})' if code else ''}. {advice}.")
+
+
+class TokenEndpoint:
+    def __init__(self, url: str, transport: Transport) -> None:
+        self.url = valid_url(url, transport.where)
+        self.where = transport.where
+        self._transport = transport
+
+    def ask(
+        self,
+        grant_type: str,
+        form: Mapping[str, Any],
+        headers: Mapping[str, str] = {},
+        *,
+        if_unused: Callable[[], None] = lambda: None,
+    ) -> tuple[dict[str, Any], float]:
+        """Return the reply's fields and the time of asking. Calls `if_unused` if no token can have been spent."""
+        body = prepare_token_request(grant_type, **form).encode()
+        asked_at, has_left = time.time(), False
+
+        def content() -> Iterator[bytes]:
+            nonlocal has_left
+            has_left = True
+            yield body
+
+        sent = HTTPHeaderDict(USUAL_HEADERS | dict(headers))
+        sent.update({"Content-Type": "application/x-www-form-urlencoded", "Content-Length": str(len(body))})
+        try:
+            # On a kept connection that has gone dead, a request that never arrived looks like a lost reply.
+            with pools_for(self.url, kept=False) as pools:
+                reply = self._transport.send(pools, "POST", self.url._replace(auth=None).url, content(), sent)
+        except SyncError:
+            if not has_left:
+                if_unused()
+            raise
+        fields = document if isinstance(document := reply.json_or_none(), dict) else {}
+        code = next((text for name in ("error", "status") if _CODE.fullmatch(text := str(fields.get(name)))), None)
+        if reply.status < 300 and ("access_token" in fields or not code):
+            return fields, asked_at
+        if reply.status < 500 or reply.status in _NOT_WORKED_ON:
+            if_unused()
+        self._transport.check_availability(reply)
+        raise Refused(self.where, grant_type, reply.status, code)
+
+    def grant(self, fields: Mapping[str, Any], asked_at: float) -> Grant:
+        token = fields.get("access_token")
+        if not isinstance(token, str) or not _TOKEN.fullmatch(token):
+            raise TransientError("bad_reply", f"{self.where} answered with no usable access token. Check its address.")
+        renew_at = None
+        with suppress(TypeError, ValueError, OverflowError):
+            if (lifetime := float(fields.get("expires_in", 0))) > 0:
+                renew_at = asked_at + lifetime - min(_RENEW_EARLY_SECONDS, lifetime / 4)
+        texts = {name: value for name, value in fields.items() if isinstance(value, str) and not name.endswith("token")}
+        return Grant(token=token, renew_at=renew_at, fields=texts)
+
+
 class Account(msgspec.Struct, kw_only=True):
     """What the vault keeps for one set of credentials."""
 
@@ -42,20 +137,21 @@ class Account(msgspec.Struct, kw_only=True):
 
 
 class Flow(Protocol):
+    """One way to get an access token."""
+
+    terms: list[Any]  # Syncs that agree on this, as well as on `account`, share an access token.
+
     @property
     def account(self) -> list[Any]:
-        """Syncs that agree on this share one entry of the vault."""
-
-    @property
-    def terms(self) -> list[Any]:
-        """Those that also agree on this share an access token."""
+        """What identifies the credentials. Syncs that agree on it share one entry of the vault."""
 
     def obtain(self, account: Account, save: Callable[[], None]) -> Grant:
-        """Called by one worker at a time. `save` makes the changes to `account` durable."""
+        """Get a new token. One worker at a time calls this, and `save` stores its changes to `account`."""
 
 
-def habits_of(host: str, auth: OAuth2) -> tuple[ClientAuth | None, bool]:
-    way, single_use = _HABITS.get(".".join(host.split(".")[-2:]), (None, True))
+def provider_defaults(host: str, auth: OAuth2) -> tuple[ClientAuth | None, bool]:
+    """Where the client's secret goes, if known, and whether a refresh token may work only once."""
+    way, single_use = _PROVIDER_DEFAULTS.get(".".join(host.split(".")[-2:]), (None, True))
     return (
         (auth.client_auth or way) if auth.client_secret else "body",
         single_use if auth.single_use is None else auth.single_use,
@@ -67,7 +163,7 @@ class _ClientFlow:
         self._auth = auth
         self._scopes = list(scopes)
         self._endpoint = endpoint
-        self._way, self._single_use = habits_of(endpoint.url.host or "", auth)
+        self._way, self._single_use = provider_defaults(endpoint.url.host or "", auth)
         self.terms: list[Any] = [auth.token_url, auth.client_secret, sorted(scopes)]
 
     def _signed(self, way: ClientAuth, **form: str) -> tuple[dict[str, Any], dict[str, str]]:
@@ -100,7 +196,7 @@ class ClientCredentials(_ClientFlow):
 class RefreshToken(_ClientFlow):
     @property
     def account(self) -> list[Any]:
-        """Not the secret, scopes or path: when those change, the token that was rotated in is still the one to use."""
+        """Leaves out the secret, scopes and path: when those change, the rotated token is still the one to use."""
         return ["refresh_token", origin_of(self._endpoint.url), self._auth.client_id, self._auth.refresh_token]
 
     def obtain(self, account: Account, save: Callable[[], None]) -> Grant:
@@ -108,12 +204,12 @@ class RefreshToken(_ClientFlow):
             raise PermanentError("auth_failed", account.spent)
         token = account.rotated_token or self._auth.refresh_token or ""
 
-        def mark(spent: str | None) -> None:
+        def set_spent(spent: str | None) -> None:
             if self._single_use and not account.token_is_reusable:
                 account.spent = spent
                 save()
 
-        mark(
+        set_spent(
             f"The refresh token was sent to {self._endpoint.where}, and no new one came back. It may work only once, "
             "so it is not sent again. Put a new token in `auth.refresh_token`, or set `single_use: false` in `auth` "
             "if this provider lets one be used again."
@@ -121,7 +217,9 @@ class RefreshToken(_ClientFlow):
         try:
             # No other way is tried, since some servers spend a token even where they refuse the client.
             fields, asked_at = self._endpoint.ask(
-                "refresh_token", *self._signed(self._way or "basic", refresh_token=token), if_unused=lambda: mark(None)
+                "refresh_token",
+                *self._signed(self._way or "basic", refresh_token=token),
+                if_unused=lambda: set_spent(None),
             )
         except Refused as refusal:
             if self._way or refusal.oauth_code in ("invalid_grant", "invalid_scope"):
