@@ -1,15 +1,17 @@
-"""The `http` source: how to ask a JSON API for one page."""
+"""The `http` source: asks a JSON API for one page, and finds its rows and its next cursor."""
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 from urllib.parse import unquote
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
 
+from ...records.columns import Columns
 from ...records.errors import MaybePastTheEnd, StartOver, SyncError
-from ...records.rows import Row, parse_json, to_json
+from ...records.rows import Row, parse_input, parse_json, to_json
 from ...records.sources import Page, Paging
 from ..context import Context
 from ..shared.http.api import Api, ApiConnector
@@ -17,8 +19,8 @@ from ..shared.http.client import Reply
 from ..shared.http.documents import Path, as_count, as_flag, reports_error, stray_next_field
 from ..shared.http.headers import next_link
 from ..shared.http.templates import fill_value, since_parameter, with_query
+from ..shared.json_columns import ColumnsDecoder
 from . import settings as config
-from .records import RecordsDecoder
 
 _STYLES: dict[type, Literal["offset", "page", "keyset", "single"]] = {
     config.Offset: "offset",
@@ -30,6 +32,7 @@ _POSITION = re.compile(
     r"(?i)[?&]\$?(p|page([_-]?(no|num|number|index)|\[(number|offset)\])?|offset|skip|start([_-]?(at|index))?)=\d+(&|$)"
     r"|/page/\d+(/|\?|$)"
 )
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class HttpSource(ApiConnector[Api]):
@@ -222,3 +225,36 @@ def _with_mark(settings: config.HttpSourceSettings, context: Context) -> tuple[c
     if isinstance(settings.paginate, config.ByParameter) and settings.paginate.send_in == "body":
         return msgspec.structs.replace(settings, body=(settings.body or {}) | {name: since}), context
     return msgspec.structs.replace(settings, params=settings.params | {name: str(since)}), context
+
+
+class RecordsDecoder:
+    """Decodes a reply's rows straight into columns, leaving nested values as they came.
+
+    It learns their fields anew from each page that does not fit the earlier ones.
+    """
+
+    def __init__(self, path: Sequence[str], watched: Collection[str] = ()) -> None:
+        self._path = path
+        self._columns = ColumnsDecoder(in_a_list=True, watched=watched)
+
+    def decode(self, body: bytes) -> tuple[Any, Sequence[Row], str] | None:
+        """The document with an empty list in place of its rows, the rows, and a hash of them. None if it is unsound."""
+        try:
+            document, listed = _without_rows(msgspec.Raw(body), self._path)
+            rows = self._columns.decode([listed]) or parse_input(bytes(listed))
+        except (ValueError, KeyError, ArithmeticError, RecursionError):
+            return None
+        if not isinstance(rows, Columns):
+            if not isinstance(rows, list) or set(map(type, rows)) - {dict}:
+                return None
+            if self._columns.learn(rows):  # One page of dicts would turn its whole batch into them.
+                rows = self._columns.decode([listed]) or rows
+        return document, rows, xxh3_64_hexdigest(listed)
+
+
+def _without_rows(text: msgspec.Raw, path: Sequence[str]) -> tuple[Any, msgspec.Raw]:
+    if not path:
+        return [], text
+    members = _split(text)
+    inner, listed = _without_rows(members[path[0]], path[1:])
+    return {name: inner if name == path[0] else parse_input(bytes(part)) for name, part in members.items()}, listed

@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rowcall.connectors.http.records import RecordsDecoder
+from rowcall.connectors.http.source import RecordsDecoder
 from rowcall.connectors.testing import Reply
 from rowcall.records.columns import Columns, TextRows, extended
 from rowcall.records.identity import identities
