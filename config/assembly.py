@@ -6,9 +6,8 @@ from msgspec.structs import asdict, replace
 
 from ..records.moments import MICROSECONDS
 from ..records.rows import Scalar
-from .for_each import ForEach
 from .reader import suggest
-from .sync import EndpointSettings, Sync, SyncOptions
+from .sync import EndpointSettings, ForEach, Sync, SyncOptions
 
 _PUSHED_TO = ("ingest", "queue")
 

@@ -13,9 +13,8 @@ import msgspec
 from ..records.errors import UsageError
 from .assembly import assemble, check_end, stand_ins, with_cursor_field
 from .document import Node, Problem, read_document
-from .for_each import ForEach
 from .reader import check_part, choose, entries, read, refuse_unknown, suggest
-from .sync import Endpoint, EndpointSettings, Sync, SyncOptions
+from .sync import Endpoint, EndpointSettings, ForEach, Sync, SyncOptions
 
 Side = Literal["source", "destination"]
 Types = Mapping[Side, Mapping[str, type[EndpointSettings]]]

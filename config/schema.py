@@ -7,10 +7,9 @@ from typing import Any
 
 from msgspec import inspect as types
 
-from .for_each import ForEach
 from .project import Side, Types, Unusable
 from .reader import choices_in, struct_info
-from .sync import EndpointSettings, SyncOptions
+from .sync import EndpointSettings, ForEach, SyncOptions
 from .units import format_duration
 
 Schema = dict[str, Any]

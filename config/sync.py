@@ -6,16 +6,17 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import msgspec
 
-from ..records.rows import Scalar
+from ..records.rows import Scalar, to_json
 from .changes import Incremental
 from .fields import Allowance, HttpUrl, RowExpression, Settings, Text, checked
-from .for_each import ForEach
 from .modes import Mode
+from .references import names_in, strings_in
 from .schedules import check_schedule, check_timezone
 
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 EndedStatus = Literal["completed", "completed_with_failures", "failed", "cancelled"]
+_NOT_ABOUT_THE_PARENT = (401, 403, 407, 408, 429)
 
 
 def _check_type_name(name: str) -> None:
@@ -35,6 +36,32 @@ class Notify(Settings, frozen=True):
     def __post_init__(self) -> None:
         if not self.statuses:
             raise ValueError("needs at least one of `statuses`; leave the key out for all of them")
+
+
+class ForEach(Settings, frozen=True, kw_only=True):
+    """`source.for_each`: one read for each value, or for each row of another sync's source."""
+
+    name: Text = msgspec.field(name="as")
+    values: list[Any] = []
+    sync: Text | None = None
+    gone_status: tuple[Annotated[int, msgspec.Meta(ge=400, le=499)], ...] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.values) == bool(self.sync):
+            raise ValueError("needs either `values` or `sync`, and not both")
+        if not re.fullmatch(r"(?!row$)[A-Za-z_]\w*", self.name, re.ASCII):
+            raise ValueError("needs an `as` of letters, digits and underscores, other than `row`")
+        if len(set(map(to_json, self.values))) < len(self.values):
+            raise ValueError("has a value twice, so its rows would be read twice")
+        if names_in(self.values):
+            raise ValueError("cannot take ${NAME} among its `values`, since they are stored and shown")
+        if set(self.gone_status) & set(_NOT_ABOUT_THE_PARENT):
+            raise ValueError("cannot take a status about credentials or throttling as `gone_status`")
+
+    def names_used_in(self, settings: Any) -> set[str]:
+        """The parent's own name, and its fields as `{name.field}` has them."""
+        pattern = re.compile(rf"\{{({self.name}(?:\.\w+)+)\}}", re.ASCII)
+        return {self.name, *(name for text in strings_in(settings) for name in pattern.findall(text))}
 
 
 class SyncOptions(Settings, frozen=True, kw_only=True):

@@ -17,7 +17,7 @@ from ..records.errors import UsageError
 from . import projects, stores, tokens
 from .local.attachment import Attachment, hold
 from .local.home import Home, take_lock, trim_logs
-from .local.processes import Node
+from .local.processes import Server, node
 from .local.stack import worker_arguments
 
 _TICK_SECONDS = 0.1
@@ -33,7 +33,7 @@ class Service:
     flower_port: int
     token: str = field(repr=False)
     home: Home
-    nodes: Sequence[Node]
+    servers: Sequence[Server]
     attachment: Attachment | None  # None for a cluster.
 
     @property
@@ -50,10 +50,10 @@ class Service:
         while True:
             if self.attachment and (failure := self.attachment.failure()):
                 raise failure
-            for node in self.nodes:
-                if not node.is_running():
-                    node.keep_up()
-                    on_death(node.name, self.home.log(node.name))
+            for server in self.servers:
+                if not server.is_running():
+                    server.keep_up()
+                    on_death(server.name, self.home.log(server.name))
             if not ready and (ready := is_listening(self.api_port) and is_listening(self.flower_port)):
                 on_ready()
             if not self.attachment:  # Otherwise the stack's supervisor does it.
@@ -91,10 +91,10 @@ def start(file: Path, *, api_port: int, flower_port: int) -> Iterator[Service]:
         with stores.connect(url) as conn:
             absent = stores.apply_project(conn, syncs, prune=False)
         token = held.enter_context(_admin_token(url, home))
-        nodes = [Node(home, name, arguments, variables, str(Path.cwd())) for name, arguments in commands.items()]
-        for node in nodes:
-            held.callback(node.stop)
-            node.keep_up()
+        servers = [node(home, name, arguments, variables, str(Path.cwd())) for name, arguments in commands.items()]
+        for server in servers:
+            held.callback(server.stop)
+            server.keep_up()
         yield Service(
             syncs=syncs,
             absent=absent,
@@ -102,7 +102,7 @@ def start(file: Path, *, api_port: int, flower_port: int) -> Iterator[Service]:
             flower_port=flower_port,
             token=token,
             home=home,
-            nodes=nodes,
+            servers=servers,
             attachment=attachment,
         )
 

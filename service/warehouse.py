@@ -1,6 +1,6 @@
 """The local stack's own database for users' rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,8 +38,4 @@ def _keeping_every_column(cursor: psycopg.Cursor[Any]) -> RowMaker[dict[str, Any
             number += 1
             unique = f"{name}_{number}"
         names.append(unique)
-
-    def make(values: Sequence[Any]) -> dict[str, Any]:
-        return dict(zip(names, values, strict=True))
-
-    return make
+    return lambda values: dict(zip(names, values, strict=True))

@@ -10,10 +10,10 @@ from kombu.exceptions import OperationalError
 from ..config import environment
 from ..engine.runs.cleanup import clean_up
 from ..engine.runs.triggers import start_due_runs
-from ..records.errors import Unavailable, UsageError
+from ..records.errors import UsageError
 from ..store import database, migrations
 from .app import app
-from .logs import configure_logging
+from .logs import configure_logging, logging_outages
 
 CLEANUP_EVERY = timedelta(seconds=10)
 TICKS_EVERY = timedelta(seconds=1)
@@ -23,21 +23,15 @@ log = logging.getLogger(__name__)
 
 @app.task(name="rowcall.cleanup")
 def cleanup() -> None:
-    try:
-        with database.connection() as conn:
-            clean_up(conn)
-    except Unavailable as error:
-        log.warning("store.unavailable", extra={"detail": str(error)})
+    with logging_outages(), database.connection() as conn:
+        clean_up(conn)
 
 
 @app.task(name="rowcall.ticks")
 def ticks() -> None:
-    try:
-        with database.connection() as conn:
-            migrations.ensure_current(conn)
-            start_due_runs(conn)
-    except Unavailable as error:
-        log.warning("store.unavailable", extra={"detail": str(error)})
+    with logging_outages(), database.connection() as conn:
+        migrations.ensure_current(conn)
+        start_due_runs(conn)
 
 
 class _Scheduler(Scheduler):  # type: ignore[misc]

@@ -3,10 +3,13 @@
 import json
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
 from ..config import environment
+from ..records.errors import Unavailable
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "data", "color_message"}
 
@@ -38,6 +41,15 @@ class _JsonFormatter(logging.Formatter):
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return json.dumps(line | _fields(record), default=str)
+
+
+@contextmanager
+def logging_outages() -> Iterator[None]:
+    """Log an outage of the store and carry on, for work that will be tried again anyway."""
+    try:
+        yield
+    except Unavailable as error:
+        logging.getLogger(__name__).warning("store.unavailable", extra={"detail": str(error)})
 
 
 def configure_logging(level: str, log_format: str | None = None) -> None:

@@ -1,6 +1,5 @@
 """The tasks that work on runs, and the sweep that sends them. A slice's message holds its id and a lease's token."""
 
-import logging
 from typing import Any
 
 from celery import signals
@@ -16,8 +15,7 @@ from ..engine.worker.turn import take_turn
 from ..records.errors import Unavailable
 from ..store import database
 from .app import app
-
-log = logging.getLogger(__name__)
+from .logs import logging_outages
 
 
 @app.task(name="rowcall.plan")
@@ -38,10 +36,8 @@ def finish_run(slice_id: int, token: int) -> None:
 @app.task(name="rowcall.notify")
 def send_notification(notification_id: int) -> None:
     """POST a receipt. The message holds one notification's id."""
-    try:
+    with logging_outages():
         notify(notification_id)
-    except Unavailable as error:
-        log.warning("store.unavailable", extra={"detail": str(error)})
 
 
 def _send(errand: Errand, *ids: int) -> None:

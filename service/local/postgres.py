@@ -44,16 +44,14 @@ logging_collector = off
 
 
 class Postgres(Server):
-    name = "postgres"
-
     def __init__(self, home: Home, sockets: SocketFolder, programs: Path) -> None:
-        super().__init__(home)
+        super().__init__(home, "postgres", self._start)
         self._programs = programs
         self._socket_folder = sockets.path / "pg"
         self._pid_file = home.cluster / "postmaster.pid"
         self.urls = LocalStack(database_url=self._url(STORE), warehouse_url=self._url(WAREHOUSE))
 
-    def launch(self) -> Child:
+    def _start(self) -> Child:
         if not self.home.cluster.exists():
             _create_cluster(self.home, self._programs)
         # Postgres would take these for a live server's if the dead one's process id had been given out again.

@@ -6,9 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -110,19 +109,16 @@ class Child:
             os.killpg(self._leader.pid, number)
 
 
-class Server(ABC):
+class Server:
     """A long-lived process that is started again when it dies, a bounded number of times."""
 
-    name: str
-
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, name: str, launch: Callable[[], Child]) -> None:
+        """`launch` starts the process, without waiting for it to be ready."""
         self.home = home
+        self.name = name
+        self._launch = launch
         self._child: Child | None = None
         self._deaths: deque[float] = deque(maxlen=MAX_DEATHS)
-
-    @abstractmethod
-    def launch(self) -> Child:
-        """Start the process, without waiting for it to be ready."""
 
     def is_running(self) -> bool:
         return self._child is not None and self._child.is_running()
@@ -133,7 +129,7 @@ class Server(ABC):
         if self._child:
             self.stop()
             self._count_death()
-        self._child = self.launch()
+        self._child = self._launch()
         log.info("%s.started", self.name)
 
     def stop(self) -> None:
@@ -151,26 +147,16 @@ class Server(ABC):
             )
 
 
-class Node(Server):
+def node(home: Home, name: str, arguments: Sequence[str], environment: Mapping[str, str], directory: str) -> Server:
     """One of Rowcall's own long-lived commands: a worker, beat, the API or Flower.
 
     It is stopped by SIGKILL: every fact is in the store, and a live run resumes from its checkpoint.
     """
 
-    def __init__(
-        self, home: Home, name: str, arguments: Sequence[str], environment: Mapping[str, str], directory: str
-    ) -> None:
-        super().__init__(home)
-        self.name = name
-        self._arguments = arguments
-        self._environment = environment
-        self._directory = directory
-
-    def launch(self) -> Child:
+    def launch() -> Child:
+        command = [sys.executable, "-P", "-m", "rowcall", *arguments]
         return Child(
-            self.home,
-            self.name,
-            [sys.executable, "-P", "-m", "rowcall", *self._arguments],
-            environment=self._environment,
-            directory=self._directory if Path(self._directory).is_dir() else "/",
+            home, name, command, environment=environment, directory=directory if Path(directory).is_dir() else "/"
         )
+
+    return Server(home, name, launch)

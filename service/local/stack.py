@@ -15,7 +15,7 @@ from .binaries import version_of
 from .home import Home, secret_key
 from .messages import LocalStack, Request
 from .postgres import Postgres
-from .processes import Child, Node, Server
+from .processes import Child, Server, node
 from .sockets import SocketFolder
 
 OLDEST_REDIS = (6, 2)  # kombu's recovery sweep uses ZRANGE ... BYSCORE.
@@ -40,8 +40,9 @@ class Stack:
         self._postgres = Postgres(home, sockets, postgres_programs)
         self._urls = self._postgres.urls
         self._live_runs = LiveRuns(self._urls.database_url)
-        self._redis: Redis | None = None
-        self._worker: Worker | None = None
+        self._redis: Server | None = None
+        self._worker: Server | None = None
+        self._worker_environment: Mapping[str, str] = {}  # Of the command that started the worker.
 
     def provide(self, request: Request, *, worker_is_awaited: bool) -> LocalStack:
         """Have running what the command asks for. `worker_is_awaited` says that another command uses the worker."""
@@ -67,7 +68,8 @@ class Stack:
 
     def _provide_worker(self, request: Request, *, worker_is_awaited: bool) -> None:
         if self._worker:
-            differing = self._worker.differing_variables(request)
+            names = {*request.variables, *NETWORK_VARIABLES}.difference(self._urls.variables())
+            differing = sorted(n for n in names if request.environment.get(n) != self._worker_environment.get(n))
             if not differing:
                 return
             if worker_is_awaited or self.is_working():
@@ -77,61 +79,37 @@ class Stack:
                     "or set ROWCALL_HOME to another folder for a separate stack."
                 )
             self._worker.stop()
-        self._redis = self._redis or find_redis(self._home, self._sockets, request.environment)
-        broker_url = self._redis.url if self._redis else file_broker_url(self._sockets)
-        self._urls = replace(self._urls, broker_url=broker_url)
-        self._worker = Worker(self._home, request, self._urls, self._sockets.path)
+        self._urls = replace(self._urls, broker_url=self._provide_broker(request))
+        # A killed worker cannot remove its temporary files, so they go in a folder that the stack removes.
+        own = self._urls.variables() | {"TMPDIR": str(self._sockets.path), SECRET_KEY: secret_key(self._home)}
+        self._worker = node(self._home, "worker", worker_arguments(), request.environment | own, request.directory)
+        self._worker_environment = request.environment
+
+    def _provide_broker(self, request: Request) -> str:
+        """The broker's URL: Redis where it is installed, else kombu's file transport, which needs no server."""
+        socket, messages = self._sockets.path / "redis", self._sockets.path / "messages"
+        self._redis = self._redis or _find_redis(self._home, socket, request.environment)
+        if self._redis:
+            return f"redis+socket://{socket}"
+        messages.mkdir(exist_ok=True)
+        return f"filesystem://{messages}"
 
 
-class Redis(Server):
-    name = "redis"
-
-    def __init__(self, home: Home, sockets: SocketFolder, program: Path) -> None:
-        super().__init__(home)
-        self._program = program
-        self._socket = sockets.path / "redis"
-        self.url = f"redis+socket://{self._socket}"
-
-    def launch(self) -> Child:
-        # Messages only wake workers, so nothing is saved. Redis then never forks, and the fork bug is no concern.
-        settings = {
-            "port": "0",
-            "unixsocket": str(self._socket),
-            "unixsocketperm": "600",
-            "dir": str(self._socket.parent),
-            "save": "",
-            "ignore-warnings": "ARM64-COW-BUG",
-        }
-        script = "".join(f'{name} "{value}"\n' for name, value in settings.items())
-        return Child(self.home, self.name, [self._program, "-"], environment={}, script=script.encode())
-
-
-def find_redis(home: Home, sockets: SocketFolder, environment: Mapping[str, str]) -> Redis | None:
-    found = shutil.which("redis-server", path=environment.get("PATH"))
-    if found and version_of(Path(found), {}) >= OLDEST_REDIS:
-        return Redis(home, sockets, Path(found))
-    return None
-
-
-def file_broker_url(sockets: SocketFolder) -> str:
-    """The broker for a machine without Redis: kombu's file transport, which needs no server."""
-    folder = sockets.path / "messages"
-    folder.mkdir(exist_ok=True)
-    return f"filesystem://{folder}"
-
-
-class Worker(Node):
-    def __init__(self, home: Home, request: Request, stack: LocalStack, scratch: Path) -> None:
-        """A killed worker cannot remove its temporary files, so they go in `scratch`, which the stack removes."""
-        environment = request.environment | stack.variables() | {"TMPDIR": str(scratch), SECRET_KEY: secret_key(home)}
-        super().__init__(home, "worker", worker_arguments(), environment, request.directory)
-        self._request = request
-        self._stack = stack
-
-    def differing_variables(self, request: Request) -> list[str]:
-        """The variables in which this worker's environment does not suit a later command."""
-        names = {*request.variables, *NETWORK_VARIABLES}.difference(self._stack.variables())
-        return sorted(name for name in names if request.environment.get(name) != self._request.environment.get(name))
+def _find_redis(home: Home, socket: Path, environment: Mapping[str, str]) -> Server | None:
+    program = shutil.which("redis-server", path=environment.get("PATH"))
+    if not program or version_of(Path(program), {}) < OLDEST_REDIS:
+        return None
+    # Messages only wake workers, so nothing is saved. Redis then never forks, and the fork bug is no concern.
+    settings = {
+        "port": "0",
+        "unixsocket": str(socket),
+        "unixsocketperm": "600",
+        "dir": str(socket.parent),
+        "save": "",
+        "ignore-warnings": "ARM64-COW-BUG",
+    }
+    script = "".join(f'{name} "{value}"\n' for name, value in settings.items()).encode()
+    return Server(home, "redis", lambda: Child(home, "redis", [program, "-"], environment={}, script=script))
 
 
 def worker_arguments() -> list[str]:

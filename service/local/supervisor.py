@@ -39,7 +39,8 @@ class Supervisor:
             self._serve()
         except Unavailable as error:
             log.error("stack.given_up: %s", error)
-            self._tell_commands(error)
+            for connection in self._attached:
+                send(connection, error)
         finally:
             self._listener.close()  # A command that arrives from now on waits for the lock, and starts a new stack.
             self._stack.stop()
@@ -99,10 +100,6 @@ class Supervisor:
                 self._service = connection
             if request.worker:
                 self._stack.is_working()  # The first call is slow, and would otherwise delay the command's exit.
-
-    def _tell_commands(self, error: Unavailable) -> None:
-        for connection in self._attached:
-            send(connection, error)
 
     def _on_signal(self, *_: object) -> None:
         self._told_to_stop = True

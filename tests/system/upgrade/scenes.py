@@ -28,7 +28,7 @@ from importlib.metadata import entry_points
 
 
 def origins():
-    import rowcall.api.app, rowcall.cli.main, rowcall.service.local, rowcall.tasks.worker
+    import rowcall.api.server, rowcall.cli.main, rowcall.service.local, rowcall.tasks.worker
 
     for point in [*entry_points(group="rowcall.sources"), *entry_points(group="rowcall.destinations")]:
         point.load()
