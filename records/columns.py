@@ -1,37 +1,25 @@
-"""Rows held as columns, whose values stay in the form that they came in until something asks for them.
+"""Rows held as columns or as lines of COPY's text, whose values stay as they came until something asks for them.
 
-A dict for each row costs more than all else that happens to a row on its way to a table. To everything but a
-destination that takes columns, these are a sequence of ordinary rows.
+Sources make these. Everything else works on rows of any form through `batches`.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, compress, repeat
-from operator import itemgetter
+from itertools import repeat
 from typing import Any, Self, overload
 
 from msgspec import UNSET
 
+from .copy_text import CopyCells
 from .rows import Row
 
 _MOST_CUT_ALONE = 3  # Past this many columns, it is quicker to cut out all the rest at once.
-
-
-class Undecoded(list[Any]):
-    """One column's values as text, which a destination may be able to take as it is."""
-
-    def decoded(self) -> list[Any]:
-        raise NotImplementedError
-
-    def like(self, cells: list[Any]) -> Self:
-        alike = type(self)(cells)
-        vars(alike).update(vars(self))
-        return alike
+_ANY_CELL = r"[^\t]*+"
 
 
 class Columns(Sequence[Row]):
-    """UNSET stands in a column for a row that lacks the field."""
+    """Rows held as columns, each decoded only on demand. UNSET stands for a field that a row lacks."""
 
     def __init__(self, columns: dict[str, list[Any]], count: int) -> None:
         self._columns = columns
@@ -52,17 +40,17 @@ class Columns(Sequence[Row]):
         return self._count
 
     @overload
-    def __getitem__(self, place: int) -> Row: ...
+    def __getitem__(self, at: int) -> Row: ...
     @overload
-    def __getitem__(self, place: slice) -> "Columns": ...
-    def __getitem__(self, place: int | slice) -> "Row | Columns":
-        if isinstance(place, int):
-            index = range(self._count)[place]
+    def __getitem__(self, at: slice) -> "Columns": ...
+    def __getitem__(self, at: int | slice) -> "Row | Columns":
+        if isinstance(at, int):
+            index = range(self._count)[at]
             return next(iter(self[index : index + 1]))
-        return self._part(place)
+        return self._part(at)
 
-    def _part(self, place: slice) -> "Columns":
-        return Columns(_sliced(self._columns, place), len(range(self._count)[place]))
+    def _part(self, at: slice) -> "Columns":
+        return Columns(_sliced(self._columns, at), len(range(self._count)[at]))
 
     def __iter__(self) -> Iterator[Row]:
         columns = list(map(decoded, self.columns.values()))
@@ -80,7 +68,7 @@ class TextRows(Columns):
     """
 
     def __init__(
-        self, pieces: list[bytes], count: int, forms: dict[str, Undecoded], cut: dict[str, list[Any]] | None = None
+        self, pieces: list[bytes], count: int, forms: dict[str, CopyCells], cut: dict[str, list[Any]] | None = None
     ) -> None:
         """Each piece is whole lines. `forms` has an empty column for each field, and `cut` any that are at hand."""
         super().__init__(cut or {}, count)
@@ -88,7 +76,7 @@ class TextRows(Columns):
         self._lines: list[bytes] = []
 
     @classmethod
-    def of(cls, lines: list[bytes], forms: dict[str, Undecoded], cut: dict[str, list[Any]] | None = None) -> Self:
+    def of(cls, lines: list[bytes], forms: dict[str, CopyCells], cut: dict[str, list[Any]] | None = None) -> Self:
         rows = cls([b"\n".join([*lines, b""])], len(lines), forms, cut)
         rows._lines = lines
         return rows
@@ -100,7 +88,7 @@ class TextRows(Columns):
 
     @property
     def lines(self) -> list[bytes]:
-        """Without their ends."""
+        """The lines, without their ends."""
         self._lines = self._lines or self.text.split(b"\n")[:-1]
         return self._lines
 
@@ -112,14 +100,24 @@ class TextRows(Columns):
     def fields(self) -> Collection[str]:
         return self.forms.keys()
 
-    @property
-    def at_hand(self) -> dict[str, list[Any]]:
-        return self._columns
-
-    def column(self, field: str) -> list[Any] | None:
+    def column(self, field: str) -> CopyCells | None:
         return self._cut([field])[field] if field in self.forms else None
 
-    def _cut(self, fields: Collection[str]) -> dict[str, list[Any]]:
+    def all_match(self, patterns: Mapping[str, str]) -> bool:
+        """Whether each of those fields' cells is blank or fits its pattern, which must not match a tab or a line end.
+
+        One pass over all the text takes less time than cutting out a single column.
+        """
+        cells = {field: rf"(?:{patterns[field]}|\\N|\0)" for field in self.fields if field in patterns}
+        if cells.keys() <= self._columns.keys():
+            return all(_all_are(cells[field], "\n".join([*self._columns[field], ""]).encode()) for field in cells)
+        line = [cells.get(field, _ANY_CELL) for field in self.fields]
+        rest = r"\t[^\n]*+" if line[-1] is _ANY_CELL else ""
+        while line[-1] is _ANY_CELL:
+            line.pop()
+        return _all_are("\t".join(line) + rest, self.text)
+
+    def _cut(self, fields: Collection[str]) -> dict[str, Any]:
         if missing := [field for field in fields if field not in self._columns]:
             held = list(self.forms)
             if len(missing) == 1 and len(self._columns) < _MOST_CUT_ALONE:
@@ -127,19 +125,12 @@ class TextRows(Columns):
                 held, text = missing, b"\t".join(re.findall(line, self.text))
             else:
                 text = self.text[:-1].replace(b"\n", b"\t")
-            columns = dealt(text.decode().split("\t") if self._count else [], held)
+            columns = into_columns(text.decode().split("\t") if self._count else [], held)
             self._columns = {field: self.forms[field].like(cells) for field, cells in columns.items()} | self._columns
         return {field: self._columns[field] for field in fields}
 
-    def only(self, verdicts: Iterable[bool]) -> "TextRows":
-        return TextRows.of(list(compress(self.lines, verdicts)), self.forms)
-
-    def _part(self, place: slice) -> "TextRows":
-        return TextRows.of(self.lines[place], self.forms, _sliced(self._columns, place))
-
-    def _is_like(self, other: "TextRows") -> bool:
-        forms = [[(field, _form(cells)) for field, cells in rows.forms.items()] for rows in (self, other)]
-        return forms[0] == forms[1]
+    def _part(self, at: slice) -> "TextRows":
+        return TextRows.of(self.lines[at], self.forms, _sliced(self._columns, at))
 
     def _extended(self, later: "TextRows") -> "TextRows":
         cut = {field: cells for field, cells in self._columns.items() if field in later._columns}
@@ -150,7 +141,7 @@ class TextRows(Columns):
 
 
 def decoded(cells: list[Any]) -> list[Any]:
-    return cells.decoded() if isinstance(cells, Undecoded) else cells
+    return cells.decoded() if isinstance(cells, CopyCells) else cells
 
 
 def types_in(values: list[Any]) -> set[type]:
@@ -161,38 +152,16 @@ def types_in(values: list[Any]) -> set[type]:
     return set(map(type, values))
 
 
-def values_of(rows: Sequence[Row], field: str) -> list[Any]:
-    """Null for a row that lacks the field."""
-    if not isinstance(rows, Columns):
-        return list(map(dict.get, rows, repeat(field)))
-    values = decoded(rows.column(field) or [None] * len(rows))
-    return values if all(values) else [None if value is UNSET else value for value in values]
-
-
-def columns_of(rows: Sequence[Row]) -> dict[str, list[Any]]:
-    """Each field's cells, in order of first appearance."""
-    if isinstance(rows, Columns):
-        return rows.columns
-    fields = list(rows[0]) if rows else []
-    if len(fields) > 1 and set(map(len, rows)) == {len(fields)}:
-        # Where all rows have the same fields, each is visited once, which is much kinder to the cache.
-        try:
-            return dealt(list(chain.from_iterable(map(itemgetter(*fields), rows))), fields)
-        except KeyError:
-            pass
-    return {field: values_of(rows, field) for field in dict.fromkeys(chain.from_iterable(rows))}
-
-
-def dealt(cells: list[Any], fields: Sequence[str]) -> dict[str, list[Any]]:
-    """From all the cells, row after row."""
+def into_columns(cells: list[Any], fields: Sequence[str]) -> dict[str, list[Any]]:
+    """Splits a list of all the cells, row after row, into columns."""
     return {field: cells[index :: len(fields)] for index, field in enumerate(fields)}
 
 
 def extended(rows: Sequence[Row], later: Sequence[Row]) -> Sequence[Row]:
-    """Changes `rows` where it can. They stay columns only if the later ones have the same fields."""
+    """Both runs of rows as one. It may change `rows`. They stay columns only if all have the same fields."""
     if not (rows and later):
         return rows or later
-    if isinstance(rows, TextRows) and isinstance(later, TextRows) and rows._is_like(later):
+    if isinstance(rows, TextRows) and isinstance(later, TextRows) and _forms(rows) == _forms(later):
         return rows._extended(later)
     if isinstance(rows, Columns) and isinstance(later, Columns) and rows.fields == later.fields:
         columns = rows.columns
@@ -207,12 +176,19 @@ def extended(rows: Sequence[Row], later: Sequence[Row]) -> Sequence[Row]:
     return plain
 
 
-def _sliced(columns: dict[str, list[Any]], place: slice) -> dict[str, list[Any]]:
+def _sliced(columns: dict[str, list[Any]], at: slice) -> dict[str, list[Any]]:
     return {
-        field: cells.like(cells[place]) if isinstance(cells, Undecoded) else cells[place]
-        for field, cells in columns.items()
+        field: cells.like(cells[at]) if isinstance(cells, CopyCells) else cells[at] for field, cells in columns.items()
     }
 
 
 def _form(cells: list[Any]) -> tuple[type, Any]:
     return type(cells), getattr(cells, "__dict__", None)
+
+
+def _forms(rows: TextRows) -> list[tuple[str, Any]]:
+    return [(field, _form(cells)) for field, cells in rows.forms.items()]
+
+
+def _all_are(line: str, text: bytes) -> bool:
+    return re.fullmatch(f"(?:{line}\n)*+".encode(), text) is not None

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from .columns import Columns, TextRows, values_of
+from .batches import narrowed, text_of, values_of
 from .moments import as_number, moment_of, to_number
 from .rows import Row, to_json
 
@@ -46,15 +46,10 @@ def identities(rows: Sequence[Row], key: Sequence[str]) -> list[int]:
         values: list[Any] = values_of(rows, key[0])
         if set(map(type, values)) == {int} and min(values) >= LOWEST_KEYED and max(values) < _SPAN:
             return values
-    if key and isinstance(rows, Columns) and not isinstance(key, ComputedKey):
-        keys = keys_of(rows, key)
-        rows = rows if any(None in values for values in keys.columns.values()) else keys
+    # A row with a null in its key is known by all that it holds.
+    if key and not isinstance(key, ComputedKey) and (keys := narrowed(rows, key)) is not rows:
+        rows = rows if any(None in values_of(keys, name) for name in key) else keys
     return [identity(row, key) for row in rows]
-
-
-def keys_of(rows: Sequence[Row], key: Sequence[str]) -> Columns:
-    """The rows, with the key's fields alone."""
-    return Columns({name: values_of(rows, name) for name in key}, len(rows))
 
 
 def identity(row: Row, key: Sequence[str]) -> int:
@@ -82,10 +77,10 @@ def key_of(row: Row, key: Sequence[str]) -> Any:
 
 def contents(values: Sequence[Any], salt: int) -> list[int]:
     """A 64-bit hash of all that each value holds, whatever the order of its fields."""
-    if isinstance(values, TextRows):
+    if rows := text_of(values):
         # The same text under other names or types is another row.
-        salt ^= xxh3_64_intdigest(_encode([(field, vars(form)) for field, form in values.forms.items()]))
-        return [xxh3_64_intdigest(text, salt) - 2**63 for text in values.lines]
+        salt ^= xxh3_64_intdigest(_encode([(field, vars(form)) for field, form in rows.forms.items()]))
+        return [xxh3_64_intdigest(text, salt) - 2**63 for text in rows.lines]
     try:
         return [xxh3_64_intdigest(_encode(value), salt) - 2**63 for value in values]
     except ValueError:

@@ -9,7 +9,6 @@ from urllib.parse import unquote
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from ...records.columns import Columns
 from ...records.errors import MaybePastTheEnd, StartOver, SyncError
 from ...records.rows import Row, parse_input, parse_json, to_json
 from ...records.sources import Page, Paging
@@ -241,10 +240,11 @@ class RecordsDecoder:
         """The document with an empty list in place of its rows, the rows, and a hash of them. None if it is unsound."""
         try:
             document, listed = _without_rows(msgspec.Raw(body), self._path)
-            rows = self._columns.decode([listed]) or parse_input(bytes(listed))
+            columns = self._columns.decode([listed])
+            rows = columns or parse_input(bytes(listed))
         except (ValueError, KeyError, ArithmeticError, RecursionError):
             return None
-        if not isinstance(rows, Columns):
+        if not columns:
             if not isinstance(rows, list) or set(map(type, rows)) - {dict}:
                 return None
             if self._columns.learn(rows):  # One page of dicts would turn its whole batch into them.

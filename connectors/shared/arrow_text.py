@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from ...records.columns import TextRows
-from .copy_text import ESCAPES, NULL, unescaped
+from ...records.copy_text import ESCAPES, NULL, unescaped
 
 _FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 _MICROSECONDS_A_DAY = 86_400 * 10**6

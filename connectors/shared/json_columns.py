@@ -12,10 +12,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import UNSET, Raw
 
-from ...records.columns import Columns, TextRows, Undecoded, dealt
+from ...records.columns import Columns, TextRows, into_columns
+from ...records.copy_text import ABSENT, NULL, CopyCells, RawJson, escaped
 from ...records.limits import MAX_DEPTH
 from ...records.rows import Row, encoder
-from .copy_text import ABSENT, NULL, CopyCells, RawJson, escaped
 
 _PLAIN_NUMBERS = re.compile(r"(?:(?:(?!-0(?:\.0+)?\n)[-\d.]{1,40}+|null|\0)\n)++", re.ASCII)
 _ALL_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
@@ -61,12 +61,10 @@ class ColumnsDecoder:
             values: list[Any] = reduce(iadd, map(msgspec.structs.astuple, records), [])
             if not values:
                 return None
-            columns = {name: fields[name].column(cells) for name, cells in dealt(values, list(fields)).items()}
+            columns = {name: fields[name].column(cells) for name, cells in into_columns(values, list(fields)).items()}
         except (ValueError, ArithmeticError, RecursionError):
             return None
-        forms: dict[str, Undecoded] = {
-            name: cells.like([]) for name, cells in columns.items() if isinstance(cells, CopyCells)
-        }
+        forms = {name: cells.like([]) for name, cells in columns.items() if isinstance(cells, CopyCells)}
         if len(forms) < len(columns):
             return Columns(columns, len(values) // len(fields))
         lines = list(map(str.encode, map("\t".join, zip(*columns.values(), strict=True))))

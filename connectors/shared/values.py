@@ -6,17 +6,17 @@ A value that Postgres' type holds and Parquet's does not, such as the date `infi
 import math
 import re
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 from ...records.outcome import Fault, Reason
-from ...records.rows import Row, encoder
+from ...records.rows import encoder
 from .driver_values import single_precision
 
 FLOAT_DIGITS = {32: 6, 64: 15}  # By a float's bits: the decimal digits that it always keeps.
@@ -64,12 +64,6 @@ def blaming(column: str) -> Iterator[None]:
     except (ValueError, TypeError, RecursionError):
         reason, why = "invalid_value", "it is not of the column's type"
     raise Unfit(Fault(_CODES[reason], reason, f"The column {column!r} cannot hold the value: {why}.")) from None
-
-
-def columns_of(rows: Sequence[Row], types: Mapping[str, str]) -> Iterator[tuple[str, list[Any]]]:
-    """Each field in order of first appearance, then those that are only declared."""
-    for name in dict.fromkeys(chain(chain.from_iterable(rows), types)):
-        yield name, list(map(dict.get, rows, repeat(name)))
 
 
 def as_text(value: Any) -> str:

@@ -8,7 +8,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from ...records.columns import TextRows, extended
+from ...records.batches import batch_limit
+from ...records.columns import extended
 from ...records.errors import LeaseLost
 from ...records.outcome import Progress
 from ...records.rows import Row
@@ -16,8 +17,6 @@ from ...records.rows import Row
 BATCH_ROWS = 5000
 BATCH_BYTES = 3_000_000
 BATCH_SECONDS = 0.2
-_LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
-_CELLS_IN_LINES = 500_000  # Each becomes an object, however short it is, should the lines have to be cut up.
 
 
 @dataclass(slots=True)
@@ -108,17 +107,12 @@ class ReadAhead:
         return bool(
             batch
             and (
-                len(batch.rows) >= self._most(batch.rows)
+                len(batch.rows) >= batch_limit(batch.rows, self._rows)
                 or len(batch.progress.poison) >= BATCH_ROWS
                 or batch.size >= BATCH_BYTES
                 or batch.progress.new_slices
             )
         )
-
-    def _most(self, rows: Sequence[Row]) -> int:
-        if isinstance(rows, TextRows):
-            return min(self._rows * _LINES_A_ROW, _CELLS_IN_LINES // len(rows.fields))
-        return self._rows
 
     def _wait(self) -> None:
         self._changed.wait(BATCH_SECONDS / 2)

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import chain
 from typing import Any, NamedTuple
 
 from ...config.reader import suggest
-from ...records.columns import Columns
+from ...records.batches import fields_of
 from ...records.errors import PermanentError, Unproven
 from ...records.expressions import FieldPath, Use
 from ...records.rows import Row, to_json
@@ -83,7 +82,7 @@ def _inside_null(path: FieldPath) -> FieldPath:
 
 def check_declared_names(execution: Execution, rows: Sequence[Row]) -> None:
     """Refuse a misspelt `key`, which would fail every row, or entry of `types`, which would do nothing."""
-    sync, fields = execution.sync, set(rows.fields if isinstance(rows, Columns) else chain.from_iterable(rows))
+    sync, fields = execution.sync, set(fields_of(rows))
     for key, names, cutoff in (
         ("key", sync.key if sync.mode.upserts else (), 0.75),
         ("types", sync.types, _SURELY_A_SLIP),

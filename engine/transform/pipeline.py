@@ -9,8 +9,8 @@ from itertools import compress
 from operator import not_, or_
 from typing import Any
 
-from ...records.columns import Columns, TextRows
-from ...records.identity import contents, identities, key_of, keys_of
+from ...records.batches import as_dicts, narrowed, rows_kept, text_of
+from ...records.identity import contents, identities, key_of
 from ...records.outcome import Findings
 from ...records.rows import Row, ShapedRow, source_of, to_json
 from ...store import database, keys
@@ -39,7 +39,7 @@ class _Rows:
             return []
         others = list(compress(self.identities, map(not_, verdicts)))
         self.rows, self.identities, self.beside, self.as_read = (
-            self.rows.only(verdicts) if isinstance(self.rows, TextRows) else list(compress(self.rows, verdicts)),
+            rows_kept(self.rows, verdicts),
             list(compress(self.identities, verdicts)),
             list(compress(self.beside, verdicts)),
             list(compress(self.as_read, verdicts)),
@@ -65,13 +65,13 @@ class Pipeline:
     def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
         """Shape a batch from the source, and hold back its filtered and unchanged rows. `origin` has read it."""
         if self._sync.is_transformed:
-            if isinstance(batch.rows, Columns) and not (isinstance(batch.rows, TextRows) and self._sync.only_compares):
-                batch.rows = list(batch.rows)
+            if not self._sync.only_compares or text_of(batch.rows) is None:  # Lines can be compared as they are.
+                batch.rows = as_dicts(batch.rows)
             self._apply(batch, window, origin)
         else:
             batch.rows = self._shaped(batch.rows)
-        if isinstance(batch.rows, Columns) and not self._gives_columns:
-            batch.rows = list(batch.rows)
+        if not self._gives_columns:
+            batch.rows = as_dicts(batch.rows)
         return batch
 
     def apply_to_owed(self, batch: ReadBatch) -> ReadBatch:
@@ -155,7 +155,7 @@ class Pipeline:
         if self._sync.changes_only or self._sync.incremental:
             self._note_on_their_way(kept.identities)
         if self._sync.tracks_keys:
-            findings.records = [to_json(key_of(row, self._sync.key)) for row in keys_of(kept.rows, self._sync.key)]
+            findings.records = [to_json(key_of(row, self._sync.key)) for row in narrowed(kept.rows, self._sync.key)]
         is_known = self._sync.key or any(kept.identities)
         batch.rows, batch.progress.identities = kept.rows, kept.identities if is_known else []
         batch.progress.read, batch.progress.findings = len(kept.rows), findings

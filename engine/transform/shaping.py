@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from ...config.sync import Sync
-from ...connectors.shared.copy_text import all_match
-from ...records.columns import Columns, TextRows, decoded, values_of
+from ...records.batches import text_of, values_of, with_converted
 from ...records.errors import PermanentError
 from ...records.expressions import Expression, Misfit
 from ...records.identity import ComputedKey, digest
@@ -88,7 +88,7 @@ class Shaper:
     def _with_times(self, rows: Sequence[Row]) -> Sequence[Row]:
         for name, unit in self._times.items():
             if unit or _may_hold_epochs(rows, name):
-                rows = _with_epochs_converted(rows, name, unit)
+                rows = with_converted(rows, name, partial(_as_time, unit))
         return rows
 
     def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
@@ -120,18 +120,7 @@ def _blaming(key: str) -> Iterator[None]:
         raise PermanentError("bad_configuration", f"{key} {error}.") from None
 
 
-def _with_epochs_converted(rows: Sequence[Row], name: str, unit: str | None) -> Sequence[Row]:
-    """Turn one column's epoch numbers into ISO times. Others are not decoded, which could lose a JSON null."""
-    if not isinstance(rows, Columns):
-        for row in rows:
-            if name in row:
-                row[name] = _as_time(row[name], unit)
-    elif cells := rows.columns.get(name):
-        return Columns(rows.columns | {name: [_as_time(value, unit) for value in decoded(cells)]}, len(rows))
-    return rows
-
-
-def _as_time(value: Any, unit: str | None) -> Any:
+def _as_time(unit: str | None, value: Any) -> Any:
     """An epoch number as an ISO time. With no unit named, only one that can hardly be anything else is converted."""
     could_be = bool(value) if unit else _may_be_an_epoch(value)
     if (could_be or value == 0) and (number := as_number(value)) is not None:
@@ -144,7 +133,7 @@ def _as_time(value: Any, unit: str | None) -> Any:
 
 def _may_hold_epochs(rows: Sequence[Row], name: str) -> bool:
     """Whether the column needs a closer look. Most hold only ISO times."""
-    if isinstance(rows, TextRows) and all_match(rows, {name: r"\d{4}-[^\t\n]*+"}):
+    if (text := text_of(rows)) and text.all_match({name: r"\d{4}-[^\t\n]*+"}):
         return False
     values = list(filter(None, values_of(rows, name)))
     return bool(set(map(type, values)) - {str} or set(map(len, values)).intersection(_EPOCH_DIGITS))

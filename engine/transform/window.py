@@ -7,7 +7,7 @@ some rows again, so those are remembered.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time
 from decimal import Decimal
 from functools import cache
 from operator import methodcaller
@@ -17,17 +17,21 @@ from ...connectors.capabilities import Source
 from ...records.errors import PermanentError
 from ...records.expressions import Expression
 from ...records.identity import contents
-from ...records.moments import MICROSECONDS, from_epoch, from_number, likely_unit, moment_of, to_number
+from ...records.moments import (
+    DAY_SECONDS,
+    SETTLING,
+    as_present_time,
+    from_epoch,
+    from_number,
+    moment_of,
+    to_number,
+)
 from ...records.outcome import Findings, Reach, Seen
 from ...records.rows import Row
 from ...records.sources import Bounded, Moment
 from ...store import database, marks, seen_rows
 from ..worker.execution import Execution
 from .shaping import shape_of
-
-# How long after its timestamp a row may become visible, in a source that cannot show its open transactions.
-SETTLING = timedelta(minutes=5)
-_DAY_SECONDS = 86_400
 
 
 @cache
@@ -167,7 +171,7 @@ class Window:
         if ceiling is None:
             return
         if isinstance(greatest, datetime):  # A late row's value is cut to the second, or the day, as the others are.
-            step = _DAY_SECONDS if greatest.time() == time() else 1
+            step = DAY_SECONDS if greatest.time() == time() else 1
             ceiling = Decimal(math.floor(ceiling / step) * step)
         candidate = min(to_number(greatest), ceiling)
         self._mark = candidate if self._mark is None else max(self._mark, candidate)
@@ -175,14 +179,10 @@ class Window:
     def _ceiling_by_clock(self, greatest: Moment, clock: datetime | None) -> Decimal:
         """How far rows are taken to be settled, for a source that cannot say: a while before the run."""
         began_at = self._execution.began_at
-        settled = to_number((clock - (datetime.now(UTC) - began_at) if clock else began_at) - SETTLING)
+        settled = (clock - (datetime.now(UTC) - began_at) if clock else began_at) - SETTLING
         if isinstance(greatest, datetime):
-            return settled
-        # A number that could be the present time is bounded as one, whether or not `format` says so.
-        unit = likely_unit(greatest)
-        if unit and abs(to_number(from_epoch(greatest, unit)) - settled) < _DAY_SECONDS:
-            return Decimal(math.floor(settled) * 10**6 // MICROSECONDS[unit])
-        return greatest
+            return to_number(settled)
+        return as_present_time(greatest, settled.replace(microsecond=0)) or greatest
 
     def _not_seen(self, fingerprints: list[int]) -> list[bool]:
         """Whether each row is new. Rows with no key can be identical, so each seen copy accounts for just one."""

@@ -7,10 +7,11 @@ from io import TextIOWrapper
 from itertools import chain, islice
 from typing import IO, Any
 
+from ....records.batches import fields_of, values_of
 from ....records.errors import PermanentError
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
-from ...shared.values import as_json, as_text, blaming, columns_of
+from ...shared.values import as_json, as_text, blaming
 from .parts import CannotAppend, Part, check_some_column
 
 _CELL, _ROW = b"\xff", b"\xfe"
@@ -72,7 +73,8 @@ class Csv:
 
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
         columns = {}
-        for name, values in columns_of(rows, types):
+        for name in fields_of(rows, types):
+            values = values_of(rows, name)
             with blaming(name):
                 is_json = types.get(name, "").lower() in ("json", "jsonb")
                 columns[name] = self._cells(list(map(_string_as_json, values)) if is_json else values)

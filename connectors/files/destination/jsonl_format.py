@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
+from ....records.batches import fields_of, values_of
 from ....records.rows import Row
-from ...shared.values import BadValue, blaming, columns_of, json_lines
+from ...shared.values import BadValue, blaming, json_lines
 from .parts import Part
 
 _COPY_BYTES = 2**20
@@ -18,7 +19,8 @@ class JsonLines:
         try:
             return {}, json_lines(rows)
         except (BadValue, UnicodeError):
-            for name, values in columns_of(rows, {}):
+            for name in fields_of(rows):
+                values = values_of(rows, name)
                 with blaming(name):
                     json_lines([{name: value} for value in values])
             raise

@@ -12,11 +12,11 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ....records.copy_text import CopyCells
 from ....records.rows import parse_json
 from ...shared.arrow import TYPE_KEY
 from ...shared.arrow_text import is_in_the_calendar, mended, strings_of
 from ...shared.column_kinds import kind_of, widest
-from ...shared.copy_text import CopyCells
 from ...shared.values import FLOAT_DIGITS, BadValue, as_json, as_text, inexact, json_lines
 from .parquet_types import NARROW_DIGITS, WIDE_DIGITS, Declared, by_name, decimal_type, is_text
 

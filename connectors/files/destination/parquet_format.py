@@ -1,8 +1,8 @@
 """Writing Parquet. Parts hold Arrow batches, which are brought to one schema and gathered into row groups."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 from typing import IO, Any
 
@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ....records.columns import Columns, TextRows, values_of
+from ....records.batches import copy_columns, fields_of, text_of, values_of
+from ....records.copy_text import CopyCells
 from ....records.errors import StartOver
 from ....records.rows import Row
 from ...shared.arrow_text import column_of, columns_in
-from ...shared.copy_text import CopyCells
-from ...shared.values import blaming, columns_of
+from ...shared.values import blaming
 from .parquet_columns import Column, converted, digits_of, staged, staged_text, widened
 from .parquet_types import Declared, by_field, by_name, is_text
 from .parts import CannotAppend, Header, Part, check_some_column
@@ -37,11 +37,11 @@ class Parquet:
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
         columns, arrays = {}, []
         texts = _texts_in(rows)
-        for name, values in _values_of(rows, types):
+        for name in fields_of(rows, types):
             declared = _settled(notes).get(name) or (by_name(types[name]) if name in types else None)
             with blaming(name):
                 quick = staged_text(*texts[name], declared) if name in texts else None
-                columns[name], array = quick or staged(values(), declared)
+                columns[name], array = quick or staged(values_of(rows, name), declared)
             arrays.append(array)
         batch = pa.record_batch(arrays, names=list(map(str, range(len(arrays)))))
         sink = pa.BufferOutputStream()
@@ -76,21 +76,9 @@ class Parquet:
 
 def _texts_in(rows: Sequence[Row]) -> dict[str, tuple[Any, CopyCells]]:
     """The columns that are still COPY's text, as Arrow's strings, each with its form."""
-    if isinstance(rows, TextRows):
-        forms = rows.forms
-        return {
-            name: (texts, form)
-            for name, texts in columns_in(rows).items()
-            if isinstance(form := forms[name], CopyCells)
-        }
-    columns = rows.columns if isinstance(rows, Columns) else {}
-    return {name: (column_of(cells), cells) for name, cells in columns.items() if isinstance(cells, CopyCells)}
-
-
-def _values_of(rows: Sequence[Row], types: Mapping[str, str]) -> Iterator[tuple[str, Callable[[], list[Any]]]]:
-    if not isinstance(rows, Columns):
-        return ((name, values.copy) for name, values in columns_of(rows, types))
-    return ((name, partial(values_of, rows, name)) for name in dict.fromkeys([*rows.fields, *types]))
+    if (text := text_of(rows)) is not None:
+        return {name: (texts, text.forms[name]) for name, texts in columns_in(text).items()}
+    return {name: (column_of(cells), cells) for name, cells in copy_columns(rows).items()}
 
 
 @contextmanager

@@ -8,16 +8,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import cached_property
 from typing import IO, Any, cast
 
-from msgspec import UNSET
-
-from ....records.columns import Columns, TextRows
+from ....records.batches import fields_of, surely_complete
 from ....records.destinations import Judge
 from ....records.errors import PermanentError
 from ....records.halving import halve
 from ....records.outcome import Batch, Fault, Refusal
-from ....records.rows import Row
 from ...context import Context
-from ...shared.copy_text import ABSENT, CopyCells, any_lacks_a_field
 from ...shared.values import Unfit
 from ..filesystems import locate, require_extra, translated_errors
 from ..settings import FileDestinationSettings, OutputFormat, check_scheme, extension_of, is_gzipped
@@ -68,9 +64,10 @@ class FileDestination:
     def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
         with self._errors():
             notes, types = self._notes, {**batch.types, **self._sync.types}
-        rows = batch.rows if self._is_parquet and _are_whole_columns(batch.rows) else list(batch.rows)
+        # Only where no row lacks a field is the order of the columns that of first appearance.
+        rows = batch.rows if self._is_parquet and surely_complete(batch.rows) else list(batch.rows)
         # Fields that only the sync declares go last, however late the others first appear.
-        present = set().union(*([rows.fields] if isinstance(rows, Columns) else rows)) if self._sync.types else set()
+        present = set(fields_of(rows)) if self._sync.types else set()
         types = {name: declared for name, declared in types.items() if name in present or name in batch.types}
 
         def fault_among(indexes: Sequence[int]) -> Fault | None:
@@ -176,12 +173,3 @@ class FileDestination:
             raise PermanentError(
                 "bad_file", f"Rows cannot be appended to {shown}: {error}. Mend or move it, then resume the run."
             ) from None
-
-
-def _are_whole_columns(rows: Sequence[Row]) -> bool:
-    """Whether every row surely has every field, so that the order of the columns is that of first appearance."""
-    if not (rows and isinstance(rows, Columns)):
-        return False
-    if isinstance(rows, TextRows):
-        return not any_lacks_a_field(rows)
-    return not any((ABSENT if isinstance(cells, CopyCells) else UNSET) in cells for cells in rows.columns.values())

@@ -10,8 +10,8 @@ from itertools import accumulate, islice, pairwise, repeat
 from typing import Any
 
 from ....records.columns import TextRows
+from ....records.copy_text import ESCAPES, NULL
 from ....records.limits import MAX_ROW_BYTES
-from ...shared.copy_text import ESCAPES, NULL
 from ...shared.tabular.columns import PlainRows
 
 Cell = str | None

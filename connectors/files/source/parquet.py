@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import types
 
+from ....records.batches import text_of
 from ....records.columns import Columns, TextRows
+from ....records.copy_text import CopyCells
 from ....records.errors import bad_file
 from ....records.rows import parse_json
 from ...shared.arrow import declared_type
 from ...shared.arrow_text import copy_lines, copy_texts, is_in_the_calendar
-from ...shared.copy_text import CopyCells
 from ...shared.tabular.columns import BYTES_A_CELL, CELLS_A_BLOCK, kind_of
 from ...shared.tabular.header import check_names
 from .checkpoints import Position
@@ -47,7 +48,7 @@ def read(scan: Scan) -> Iterator[Piece]:
         for batch, after in _batches(scan, file):
             rows = _rows(batch, readers, as_text=scan.takes_columns)
             size_as_cells = batch.nbytes + BYTES_A_CELL * batch.num_rows * len(names)
-            size = len(rows.text) if isinstance(rows, TextRows) else size_as_cells
+            size = size_as_cells if (text := text_of(rows)) is None else len(text.text)
             yield Piece(
                 rows=rows if scan.takes_columns else list(rows), size=size, after=Position(after), types=declared
             )

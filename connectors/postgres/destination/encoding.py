@@ -9,11 +9,12 @@ from typing import Any
 
 from msgspec import UNSET, UnsetType
 
-from ....records.columns import Columns, TextRows, columns_of, decoded, types_in
+from ....records.batches import columns_of, literals_of, text_of, wider_than
+from ....records.columns import TextRows, decoded, types_in
+from ....records.copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
 from ....records.outcome import Batch, Fault, Refusal
-from ....records.rows import RowWithLiterals, encoder
+from ....records.rows import encoder
 from ...shared.column_kinds import kind_of
-from ...shared.copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
 from ...shared.tables import BAD_FIELD_NAME, is_storable, null_key, too_many_fields
 from . import source_rows
 from .catalog import ColumnType
@@ -51,15 +52,10 @@ class Encoder:
         self._fields: dict[str, _Values] = {}
         self._passes: tuple[Layout, bool] | None = None
         self.source_types = batch.types
-        rows = batch.rows
+        self._text = text_of(batch.rows)
         # A row that no table could hold must not bring its fields into the layout.
-        is_narrow = isinstance(rows, Columns) and len(rows.fields) <= MAX_COLUMNS
-        self._too_wide = [] if is_narrow else [index for index, row in enumerate(rows) if len(row) > MAX_COLUMNS]
-        self._literals: dict[str, dict[int, str]] = {}
-        for index, row in enumerate(rows) if batch.types and not is_narrow else ():
-            if isinstance(row, RowWithLiterals):
-                for field, literal in row.literals.items():
-                    self._literals.setdefault(field, {})[index] = literal
+        self._too_wide = wider_than(batch.rows, MAX_COLUMNS)
+        self._literals = literals_of(batch.rows) if batch.types else {}
 
     @cached_property
     def _columns(self) -> dict[str, list[Any]]:
@@ -86,8 +82,8 @@ class Encoder:
         """The columns' names, a line for every row, and the indexes of the rows that are fit to send."""
         rows, count = self._batch.rows, len(self._batch.rows)
         self._refusals.clear()
-        if isinstance(rows, TextRows) and self._lines_pass(layout):
-            return *_as_they_are(rows, layout), range(count)
+        if self._text is not None and self._lines_pass(layout):
+            return *_as_they_are(self._text, layout), range(count)
         self._refuse_unfit_rows()
         cells = {}
         for field in self.kinds:
@@ -102,9 +98,8 @@ class Encoder:
 
     def _lines_pass(self, layout: Layout) -> bool:
         if self._passes is None or self._passes[0] is not layout:
-            rows = self._batch.rows
-            is_known = self.source_types.keys() <= layout.columns.keys()
-            self._passes = layout, is_known and isinstance(rows, TextRows) and lines_pass(rows, layout, self._required)
+            text, is_known = self._text, self.source_types.keys() <= layout.columns.keys()
+            self._passes = layout, is_known and text is not None and lines_pass(text, layout, self._required)
         return self._passes[1]
 
     def _kind(self, field: str) -> str | None:

@@ -1,10 +1,9 @@
 """Decides when text can go to COPY as it came, because decoding, checking and encoding would change nothing."""
 
 from collections.abc import Sequence
-from typing import cast
 
 from ....records.columns import TextRows
-from ...shared.copy_text import CopyCells, RawJson, all_match
+from ....records.copy_text import CopyCells, RawJson
 from .catalog import ColumnType
 from .exactness import WHOLE_TYPES, all_are_plain, checker, plain_form
 from .layout import Column, Layout
@@ -30,18 +29,19 @@ def lines_pass(rows: TextRows, layout: Layout, required: Sequence[str]) -> bool:
     columns = layout.staged
     if not set(required) <= rows.forms.keys() <= columns.keys():
         return False
-    verdicts = {field: _verdict(cast(CopyCells, form), columns[field]) for field, form in rows.forms.items()}
+    verdicts = {field: _verdict(form, columns[field]) for field, form in rows.forms.items()}
     patterns = {
         field: (verdict and plain_form(verdict)) or _NO_VALUE
         for field, verdict in verdicts.items()
         if verdict is not True
     }
-    return all_match(rows, patterns) and all(_are_sound_keys(cast(CopyCells, rows.column(field))) for field in required)
+    return rows.all_match(patterns) and all(_are_sound_keys(rows.column(field)) for field in required)
 
 
-def _are_sound_keys(cells: CopyCells) -> bool:
-    is_whole = cells.kind != "jsonb" and cells.present() is cells  # JSON has a null of its own.
-    return is_whole and max(map(len, cells), default=0) <= MAX_SURELY_INDEXED
+def _are_sound_keys(cells: CopyCells | None) -> bool:
+    if cells is None or cells.kind == "jsonb":  # JSON has a null of its own.
+        return False
+    return cells.present() is cells and max(map(len, cells), default=0) <= MAX_SURELY_INDEXED
 
 
 def _verdict(cells: CopyCells, column: Column) -> bool | ColumnType:

@@ -9,9 +9,10 @@ from typing import cast
 
 from psycopg import Connection, sql
 
+from ....records.batches import surely_complete
 from ....records.columns import Columns, TextRows
+from ....records.copy_text import CopyCells, escaped, parse_from_postgres
 from ....records.rows import Row, encoder, kept_json, parse_json
-from ...shared.copy_text import CopyCells, any_lacks_a_field, escaped, parse_from_postgres
 from .exactness import WHOLE_TYPES
 from .layout import SOURCE_ROW, Column, Layout
 
@@ -27,11 +28,11 @@ def whole(rows: Sequence[Row]) -> list[str]:
 def short_forms(rows: TextRows, layout: Layout) -> list[bytes] | None:
     """The short form of each line that passes as it came. None where that form could not tell it all."""
     columns = layout.staged
-    if rows.forms.keys() != set(list(columns)[: len(rows.fields)]) or any_lacks_a_field(rows):
+    if rows.forms.keys() != set(list(columns)[: len(rows.fields)]) or not surely_complete(rows):
         return None
     if any(column.fixed and column.fixed.name == "json" for column in columns.values()):
         return None  # It may hold what jsonb cannot.
-    changed = [field for field, form in rows.forms.items() if not _comes_back(cast(CopyCells, form), columns[field])]
+    changed = [field for field, form in rows.forms.items() if not _comes_back(form, columns[field])]
     parts = list(Columns({field: rows.column(field) or [] for field in changed}, len(rows)))
     try:
         text = encoder.encode_lines(parts).replace(b"\\", b"\\\\")

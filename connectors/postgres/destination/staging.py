@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 import msgspec
 from psycopg import Connection, errors, sql
 
+from ....records.copy_text import ABSENT, NULL
 from ....records.errors import LeaseLost, PermanentError
 from ....records.identity import digest
 from ...context import Context
 from ...shared.column_kinds import converted
-from ...shared.copy_text import ABSENT, NULL
 from ...shared.tables import is_spent, staging_prefix
 from ..client import listed, quoted, run
 from .layout import POSITION, SOURCE_ROW, Layout

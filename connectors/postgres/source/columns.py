@@ -9,8 +9,8 @@ from typing import Any
 from psycopg import Connection, errors
 from psycopg.types.numeric import Int4
 
+from ....records.copy_text import parse_from_postgres
 from ....records.rows import Row, RowWithLiterals
-from ...shared.copy_text import parse_from_postgres
 from ...shared.databases import check_column_names
 from ...shared.queries import Query
 from ..client import quoted

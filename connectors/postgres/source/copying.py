@@ -5,8 +5,8 @@ from collections.abc import Generator, Iterator
 
 from psycopg import Connection, errors, pq
 
-from ....records.columns import TextRows, Undecoded
-from ...shared.copy_text import CopyCells, unescaped
+from ....records.columns import TextRows
+from ....records.copy_text import CopyCells, unescaped
 from ...shared.databases import CHUNK_BYTES
 from .columns import Column
 from .ranges import Range, Table
@@ -36,7 +36,7 @@ def copied(
     conn: Connection, statement: str, columns: list[Column], chunk_rows: int
 ) -> Iterator[tuple[TextRows, int, bool]]:
     """Yields each chunk, its size, and whether it is the last. A second read cuts at the same places."""
-    forms: dict[str, Undecoded] = {column.name: CopyCells.of([], column.type) for column in columns}
+    forms = {column.name: CopyCells.of([], column.type) for column in columns}
     with conn.cursor().copy(f"COPY ({statement}) TO STDOUT".encode()):
         done = False
         while not done:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from ....records.columns import TextRows, Undecoded, decoded, types_in
+from ....records.columns import TextRows, decoded, types_in
+from ....records.copy_text import FALSE_WORDS, NULL, TRUE_WORDS, CopyCells
 from ....records.poison import Unreadable
 from ....records.rows import parse_input
-from ..copy_text import FALSE_WORDS, NULL, TRUE_WORDS, CopyCells, all_match
 from . import locales
 from .locales import AmbiguousValue, Hints
 
@@ -190,14 +190,12 @@ def converted_row(typing: Typing, names: Sequence[str], cells: Sequence[Any]) ->
 def plain_rows(typing: Typing, names: Sequence[str]) -> PlainRows:
     """Make a function that keeps lines whole, as TextRows, if converting would change none of their cells."""
     kinds = {name: typing.kinds.get(name, "text") for name in names}
-    forms: dict[str, Undecoded] = {
-        name: CopyCells.of([], _PLAIN_TYPES.get(kind, "text")) for name, kind in kinds.items()
-    }
+    forms = {name: CopyCells.of([], _PLAIN_TYPES.get(kind, "text")) for name, kind in kinds.items()}
     patterns = {name: _pattern(typing, kind) for name, kind in kinds.items() if kind != "text"}
 
     def taken(lines: bytes, count: int) -> TextRows | None:
         rows = TextRows([lines], count, forms)
-        return rows if lines and all_match(rows, patterns) else None
+        return rows if lines and rows.all_match(patterns) else None
 
     return taken
 

@@ -10,7 +10,7 @@ from decimal import Decimal
 from enum import IntFlag, auto
 from typing import Any
 
-from ..copy_text import CopyCells
+from ....records.copy_text import CopyCells
 
 _SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'", "\u2212": "-"})
 _NO_SEPARATORS = str.maketrans("", "", "., '")

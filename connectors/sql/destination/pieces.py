@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from ....config.sync import Sync
+from ....records.batches import fields_of, values_of
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row, kept_json, parse_json, to_json
 from ...shared.column_kinds import kind_of, widest
 from ...shared.tables import BAD_FIELD_NAME, is_storable, null_key, too_many_fields
-from ...shared.values import BadValue, columns_of, number
+from ...shared.values import BadValue, number
 from .conversion import sqlite_number
 from .schema import NUMERIC, by_postgres_name
 
@@ -78,9 +79,8 @@ class Summary(msgspec.Struct, frozen=True):
         rows = [row for position, row in enumerate(batch.rows, batch.position) if position not in refused]
         types = {field: name for field, name in batch.types.items() if is_storable(field)}
         numeric = {field for field, name in (types | sync.types).items() if by_postgres_name(name) == NUMERIC}
-        return cls(
-            {field: Shape.of(values, as_numbers=field in numeric) for field, values in columns_of(rows, types)}, types
-        )
+        fields = fields_of(rows, types)
+        return cls({field: Shape.of(values_of(rows, field), as_numbers=field in numeric) for field in fields}, types)
 
 
 def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Refusal]]:

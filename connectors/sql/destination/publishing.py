@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
-from ....records.columns import values_of
+from ....records.batches import values_of
 from ....records.destinations import Judge
 from ....records.errors import PermanentError
 from ....records.halving import halve

@@ -1,8 +1,8 @@
 import threading
 
-from rowcall.connectors.shared.copy_text import CopyCells
 from rowcall.engine.read.batches import BATCH_ROWS, ReadAhead, ReadBatch
 from rowcall.records.columns import TextRows
+from rowcall.records.copy_text import CopyCells
 from rowcall.records.outcome import Progress
 
 

@@ -13,8 +13,8 @@ from msgspec import UNSET
 
 from rowcall.config.sync import Endpoint
 from rowcall.connectors.capabilities import Delivery
-from rowcall.connectors.shared.copy_text import NULL, CopyCells
 from rowcall.records.columns import Columns, TextRows
+from rowcall.records.copy_text import NULL, CopyCells
 
 from .direct import FORMATS, Target
 

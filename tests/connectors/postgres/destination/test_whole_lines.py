@@ -7,9 +7,9 @@ import pytest
 
 from rowcall.connectors.files.source.parquet import as_cells
 from rowcall.connectors.postgres.destination.encoding import Encoder
-from rowcall.connectors.shared.copy_text import CopyCells
 from rowcall.connectors.shared.json_columns import ColumnsDecoder
 from rowcall.records.columns import TextRows
+from rowcall.records.copy_text import CopyCells
 from rowcall.records.rows import parse_json
 
 VALUES = [

@@ -1,16 +1,14 @@
-"""Columns in the text format of Postgres' COPY, and the same values as `row_to_json` would give them."""
+"""Columns in the text format of Postgres' COPY. They decode to the same values as `row_to_json` would give."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from decimal import Decimal
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from msgspec import UNSET
 
-from ...records.columns import TextRows, Undecoded
-from ...records.errors import PermanentError
-from ...records.rows import parse_input, parse_json
+from .errors import PermanentError
+from .rows import parse_input, parse_json
 
 NULL = "\\N"
 ABSENT = "\0"  # The cell of a row that lacks the field. COPY has no such thing, and no text in it can hold NUL.
@@ -18,7 +16,6 @@ BLANKS = {NULL: None, ABSENT: UNSET}
 ESCAPES = (("\\", "\\\\"), ("\t", "\\t"), ("\n", "\\n"), ("\r", "\\r"))
 TRUE_WORDS, FALSE_WORDS = ("t", "true", "True", "TRUE"), ("f", "false", "False", "FALSE")
 _TRUTHS = frozenset(TRUE_WORDS)
-_ANY_CELL = r"[^\t]*+"
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _ESCAPE = re.compile(r"\\(.)")
 _WHOLE_HOURS = re.compile(r"([+-]\d\d)(?=$| BC)")
@@ -34,8 +31,11 @@ class Unstorable(ValueError):
     """Text with NUL in it."""
 
 
-class CopyCells(Undecoded):
-    """Of one of Postgres' scalar types, with the ISO style of dates."""
+class CopyCells(list[Any]):
+    """One column's cells, of one of Postgres' scalar types, with the ISO style of dates.
+
+    Its attributes are hashed into each row's contents, so adding or renaming one changes hashes that are stored.
+    """
 
     type: str  # As `format_type` writes it. Empty for a field that has held only nulls.
 
@@ -44,6 +44,12 @@ class CopyCells(Undecoded):
         column = cls(cells)
         column.type = type_name
         return column
+
+    def like(self, cells: list[Any]) -> Self:
+        """Other cells, of the same type."""
+        alike = type(self)(cells)
+        vars(alike).update(vars(self))
+        return alike
 
     @property
     def family(self) -> str:
@@ -78,34 +84,11 @@ class CopyCells(Undecoded):
 
 
 class RawJson(CopyCells):
-    """Spaced and spelt as its document had it, which the same values in a dict would not be."""
-
-
-def any_lacks_a_field(rows: TextRows) -> bool:
-    return ABSENT.encode() in rows.text
-
-
-def all_match(rows: TextRows, patterns: Mapping[str, str]) -> bool:
-    """Whether each of those fields' cells is blank or fits its pattern, which must not match a tab or a line end.
-
-    One pass over all the text takes less time than cutting out a single column.
-    """
-    cells = {field: rf"(?:{patterns[field]}|\\N|\0)" for field in rows.fields if field in patterns}
-    if cells.keys() <= rows.at_hand.keys():
-        return all(_all_are(f"{cells[field]}\n", "\n".join([*rows.at_hand[field], ""]).encode()) for field in cells)
-    line = [cells.get(field, _ANY_CELL) for field in rows.fields]
-    rest = r"\t[^\n]*+" if line[-1] is _ANY_CELL else ""
-    while line[-1] is _ANY_CELL:
-        line.pop()
-    return _all_are("\t".join(line) + rest + "\n", rows.text)
-
-
-def _all_are(line: str, text: bytes) -> bool:
-    return re.fullmatch(f"(?:{line})*+".encode(), text) is not None
+    """JSON with the spacing and number formats of its document, which decoded values would not keep."""
 
 
 def parse_from_postgres(document: str) -> Any:
-    """Its JSON is always sound, but its limits are wider than Python's."""
+    """Parses JSON that Postgres wrote. It is always valid, but may pass Python's limits."""
     try:
         return parse_input(document)
     except (ValueError, RecursionError):
@@ -117,7 +100,7 @@ def parse_from_postgres(document: str) -> Any:
 
 
 def escaped(texts: list[str]) -> list[str]:
-    """The very list, where nothing needs it. Raises ValueError for NUL or half a surrogate pair."""
+    """Texts as cells: the same list, where none needs escaping. Raises ValueError for NUL or half a surrogate pair."""
     joined = "".join(texts)
     if "\0" in joined:
         raise Unstorable
@@ -145,7 +128,7 @@ def _json_values(cells: list[str]) -> list[Any]:
 
 
 def _number(cell: str) -> int | Decimal | str:
-    """JSON has no NaN or Infinity, so those are text."""
+    """A numeric cell's value. NaN and Infinity stay text, since JSON lacks them."""
     return cell if cell[-1] in "Ny" else int(cell) if len(cell) < 4000 and cell.lstrip("-").isdigit() else Decimal(cell)
 
 
@@ -153,14 +136,10 @@ def _timestamp(cell: str) -> str:
     return _WHOLE_HOURS.sub(r"\1:00", cell.replace(" ", "T", 1))
 
 
-def _each(decode: Callable[[str], Any], cells: list[str]) -> list[Any]:
-    return list(map(decode, cells))
-
-
 _DECODERS: dict[str, Callable[[list[str]], list[Any]]] = {
     **dict.fromkeys(("smallint", "integer", "bigint"), lambda cells: parse_json(f"[{','.join(cells)}]")),
     **dict.fromkeys(("json", "jsonb"), _json_values),
-    **dict.fromkeys(("numeric", "real", "double precision"), partial(_each, _number)),
-    "boolean": partial(_each, _TRUTHS.__contains__),
-    "timestamp": partial(_each, _timestamp),
+    **dict.fromkeys(("numeric", "real", "double precision"), lambda cells: list(map(_number, cells))),
+    "boolean": lambda cells: list(map(_TRUTHS.__contains__, cells)),
+    "timestamp": lambda cells: list(map(_timestamp, cells)),
 }
