@@ -1,16 +1,20 @@
 """The `sql` destination. It imports SQLAlchemy only once it is opened, so that a missing extra can be named."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pkgutil import resolve_name
 
 from ....records.destinations import Judge
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row
 from ...context import Context
+from ...shared.arrow import prefer_system_allocator
 from ...shared.databases import check_again
 from ...shared.driver_values import plain
 from .. import require
 from ..settings import SqlDestinationSettings
 from .pieces import Summary, cut
+
+_DIALECTS = {"duckdb": "duckdb:Duckdb", "sqlite": "sqlite:Sqlite", "mysql": "mysql:Mysql", "mariadb": "mysql:Mysql"}
 
 
 class SqlDestination:
@@ -20,14 +24,21 @@ class SqlDestination:
         check_again("destination", settings, context)
         if settings.backend == "duckdb":
             require("destination", "duckdb", "sqlalchemy", "duckdb", "duckdb_engine", "pyarrow")
+            prefer_system_allocator()
         require("destination", "sql", "sqlalchemy")
-        from .dialects import open_dialect
+        from sqlalchemy import make_url
+
+        from ..client import url_errors
+        from .dialects import Dialect
         from .planner import Planner
         from .publishing import Publisher
         from .staging import open_staging
 
         self._sync = context.sync
-        self._dialect = open_dialect(settings, context)
+        with url_errors("destination"):
+            url = make_url(settings.url)
+            dialect = resolve_name(f"{__name__}.dialects.{_DIALECTS.get(url.get_backend_name(), 'other:Other')}")
+            self._dialect: Dialect = dialect(url, settings.table, context)
         self._staging = open_staging(self._dialect, context)
         self._planner = Planner(self._dialect, context.sync, settings.new_columns)
         self._publisher = Publisher(self._dialect, self._staging, self._planner, context.sync)

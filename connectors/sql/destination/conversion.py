@@ -22,23 +22,23 @@ _LOOKS_NUMERIC = re.compile(r"(?ai)\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*")
 
 def converted(name: str, types: Sequence[Type], values: list[Any], faults: dict[int, Fault]) -> list[Any]:
     """Passes a column's values through each type. One that is unfit becomes null, and is noted in `faults`."""
-    with suppress(Unfit), blaming(name):
-        result = values
-        for each in types:
-            result = _all(each, result)
-        return result
+    with suppress(Unfit):
+        return _through(name, types, values)
     result = []
     for index, value in enumerate(values):
-        cell = [value]
         try:
-            with blaming(name):
-                for each in types:
-                    cell = _all(each, cell)
+            result += _through(name, types, [value])
         except Unfit as unfit:
             faults.setdefault(index, unfit.fault)
-            cell = [None]
-        result += cell
+            result.append(None)
     return result
+
+
+def _through(name: str, types: Sequence[Type], values: list[Any]) -> list[Any]:
+    with blaming(name):
+        for each in types:
+            values = _all(each, values)
+    return values
 
 
 def _all(column: Type, values: list[Any]) -> list[Any]:

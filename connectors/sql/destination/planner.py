@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from ....config.sync import Sync
 from ....records.errors import PermanentError
 from ...shared.tables import adds_column, name_suffix, table_label, type_conflict
-from .dialects.base import Dialect
+from .dialects import Dialect
 from .pieces import Shape, Summary
 from .schema import FIXED, NO_KIND, NUMERIC, FieldColumn, Layout, Table, TableColumn, Type, by_postgres_name
 

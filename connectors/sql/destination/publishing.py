@@ -17,7 +17,7 @@ from ....records.rows import Row
 from ...shared.tables import PUBLISHING
 from ...shared.values import Unfit
 from .conversion import converted
-from .dialects.base import Dialect, NeedsMemory
+from .dialects import Dialect, NeedsMemory
 from .pieces import Summary
 from .planner import Planner
 from .schema import FieldColumn, Layout

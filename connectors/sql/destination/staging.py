@@ -14,7 +14,7 @@ from sqlalchemy.dialects.mysql import LONGBLOB
 from ....records.errors import LeaseLost, StartOver
 from ...context import Context
 from ...shared.tables import PUBLISHING, is_spent, staging_prefix
-from .dialects.base import Dialect
+from .dialects import Dialect
 from .dialects.files import FileDialect
 from .dialects.sqlite import Sqlite
 from .pieces import Piece, Summary

@@ -1,25 +1,265 @@
-"""What differs from one database to the next."""
+"""What differs between databases: what each dialect must provide, and the SQL that most of them share."""
 
-from sqlalchemy import make_url
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
+import sqlalchemy as sa
+from sqlalchemy import URL, Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from .....records.errors import PermanentError, SyncError
+from .....records.identity import digest
+from .....records.outcome import Fault
 from ....context import Context
-from ....shared.arrow import prefer_system_allocator
-from ...client import url_errors
-from ...settings import SqlDestinationSettings
-from .base import Dialect
-from .mysql import Mysql
-from .other import Other
-from .sqlite import Sqlite
+from ....shared.database_settings import split_name
+from ....shared.values import Unfit
+from ...client import bad_option, driver_error
+from ..pieces import Shape
+from ..schema import TEXT, Layout, Table, TableColumn, Type
 
-_DIALECTS: dict[str, type[Dialect]] = {"sqlite": Sqlite, "mysql": Mysql, "mariadb": Mysql}
+_AS_WRITTEN = {"no_parameters": True}
+_TEXTS = ("text", "text_bytes", "padded_text", "enum")
+
+TableColumns = Sequence[TableColumn]
+Cells = list[list[Any]]  # A list of values for each column.
 
 
-def open_dialect(settings: SqlDestinationSettings, context: Context) -> Dialect:
-    with url_errors("destination"):
-        url = make_url(settings.url)
-        if url.get_backend_name() == "duckdb":
-            prefer_system_allocator()
-            from .duckdb import Duckdb
+class NeedsMemory(Exception):
+    """Publishing ran out of what it was allowed, and the next attempt will be allowed more."""
 
-            return Duckdb(url, settings.table, context)
-        return _DIALECTS.get(url.get_backend_name(), Other)(url, settings.table, context)
+
+class Dialect(ABC):
+    has_transactional_ddl = True
+    needs_index = True  # On the key, to upsert.
+    chunk_bytes = 1_000_000
+    max_digits, max_scale = 38, 38
+    insert_into = lenient_insert_into = "INSERT INTO"
+    placeholder = "?"
+
+    def __init__(self, url: URL, table: str, context: Context) -> None:
+        self.context = context
+        self.schema, self.name = split_name(table)
+        self.engine = self.create_engine(url)
+        self.target = self.qualified(self.name)
+
+    def create_engine(self, url: URL) -> Engine:
+        return sa.create_engine(url, poolclass=sa.NullPool)
+
+    def exists(self) -> bool:
+        """Whether the database exists. It does not where connecting would create it."""
+        return True
+
+    def connect(self) -> Connection:
+        return self.engine.connect()
+
+    @contextmanager
+    def connected(self) -> Iterator[Connection]:
+        conn = None
+        try:
+            try:
+                conn = self.connect()
+            except (TypeError, ValueError):
+                raise bad_option("destination") from None
+            with conn:
+                yield conn
+        except DBAPIError as error:
+            raise self.failure(error, connected=conn is not None) from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self.connected() as conn, conn.begin():
+            yield conn
+
+    def exclusive(self, conn: Connection) -> AbstractContextManager[None]:
+        """Keeps other publishers from the table for as long as it is entered."""
+        return nullcontext()
+
+    def show_progress(self) -> None:  # noqa: B027
+        """Tell those who wait for the table that its publisher is alive."""
+
+    def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
+        return driver_error("destination", error, connected=connected)
+
+    @abstractmethod
+    def row_fault(self, error: DBAPIError) -> Fault | None:
+        """The error as a row's fault, or None where it is not about a row."""
+
+    @contextmanager
+    def blaming_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            if fault := self.row_fault(error):
+                raise Unfit(fault) from None
+            raise
+
+    def fault_of(self, conn: Connection, write: Callable[[], None]) -> Fault | None:
+        """Runs `write` inside the publishing transaction. A fault of the rows is undone and returned."""
+        return self._fault_within(conn.begin_nested(), write)
+
+    def fault_alone(self, conn: Connection, write: Callable[[], None]) -> Fault | None:
+        return self._fault_within(conn.begin(), write)
+
+    def _fault_within(self, transaction: sa.Transaction, write: Callable[[], None]) -> Fault | None:
+        try:
+            with self.blaming_rows(), transaction:
+                write()
+        except Unfit as refused:
+            return refused.fault
+        return None
+
+    def trial_copy(
+        self, conn: Connection, name: str, layout: Layout, *, with_rows: bool
+    ) -> AbstractContextManager[str]:
+        """A copy of the table with its rules. Only a database whose `fault_of` raises is asked for one."""
+        raise NotImplementedError
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def qualified(self, name: str) -> str:
+        return ".".join(self.quote(part) for part in (self.schema, name) if part)
+
+    def listed(self, columns: TableColumns) -> str:
+        return ", ".join(self.quote(column.name) for column in columns)
+
+    def run(self, conn: Connection, statement: str) -> int:
+        """Returns how many rows it matched, or -1 where the driver does not say."""
+        return conn.exec_driver_sql(statement, execution_options=_AS_WRITTEN).rowcount
+
+    def rows(self, conn: Connection, query: str, *values: object) -> Sequence[Any]:
+        return conn.exec_driver_sql(query, values or None, None if values else _AS_WRITTEN).all()
+
+    def each_row(self, conn: Connection, columns: Sequence[TableColumn | None]) -> Iterable[Sequence[Any]]:
+        """Streams the target. A column that it has yet to gain is null."""
+        names = ", ".join(self.quote(column.name) if column else "NULL" for column in columns)
+        options = _AS_WRITTEN | {"stream_results": True}
+        return conn.exec_driver_sql(f"SELECT {names} FROM {self.target}", execution_options=options)
+
+    def number(self, conn: Connection, query: str) -> int:
+        return int(self.rows(conn, query)[0][0])
+
+    def count(self, conn: Connection) -> int:
+        return self.number(conn, f"SELECT count(*) FROM {self.target}")
+
+    def holds_rows(self, conn: Connection) -> bool:
+        table = sa.table(self.name, schema=self.schema)
+        return conn.execute(sa.select(sa.literal_column("1")).select_from(table).limit(1)).first() is not None
+
+    def holds_values(self, conn: Connection, column: str) -> bool:
+        return bool(self.rows(conn, f"SELECT 1 FROM {self.target} WHERE {self.quote(column)} IS NOT NULL LIMIT 1"))
+
+    def extremes(self, conn: Connection, column: str) -> Sequence[Any]:
+        name = self.quote(column)
+        return tuple(self.rows(conn, f"SELECT min({name}), max({name}) FROM {self.target}")[0])
+
+    def check_rollback(self, conn: Connection, scratch: sa.Table) -> None:  # noqa: B027
+        """Raise where the database cannot undo a write to this empty table."""
+
+    def table_names(self, conn: Connection, schema: str | None) -> Sequence[str]:
+        return sa.inspect(conn).get_table_names(schema)
+
+    def max_value_bytes(self, conn: Connection) -> int:
+        return 500_000_000
+
+    @abstractmethod
+    def read_table(self, conn: Connection) -> Table | None: ...
+
+    @abstractmethod
+    def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
+        """A column of Rowcall's own. `key_parts` is the number of columns in the key, if it is one of them."""
+
+    def number_for(self, shape: Shape) -> Type | None:
+        """The type for numbers of this shape, or None where only text can hold them."""
+        wanted = Type("numeric", max(self.max_digits, shape.digits + shape.scale), shape.scale)
+        return wanted if self.holds_digits(wanted) else None
+
+    def holds_digits(self, number: Type) -> bool:
+        return (number.size or 0) <= self.max_digits and (number.scale or 0) <= self.max_scale
+
+    def can_store(self, wanted: Type, actual: Type) -> bool:
+        """Whether an entry of `types` makes sense for a column that someone else made."""
+        natural = self.column("", wanted, "", 0).type or TEXT
+        families = {natural.family, actual.family}
+        is_alike = len(families) == 1 or families == {"timestamp", "utc"} or (wanted.is_number and actual.is_number)
+        return is_alike or (actual.family in _TEXTS and wanted.family != "bytea")
+
+    def fit(self, conn: Connection, layout: Layout) -> None:
+        """Create the table, or add and widen its columns."""
+        if layout.table is None:
+            if layout.fields:
+                self.create(conn, self.target, layout)
+            return
+        self.alter(conn, self.target, layout)
+        # Widening a column may have removed the index.
+        if layout.key and self.needs_index:
+            table = self.read_table(conn)
+            if table and {column.name for column in layout.key} not in table.unique_keys:
+                self.index(conn, layout.key)
+
+    def alter(self, conn: Connection, table: str, layout: Layout) -> None:
+        for placed in layout.fields.values():
+            if placed.before is None:
+                self.add(conn, table, placed.column)
+            elif (placed.before.sql, placed.before.tag) != (placed.column.sql, placed.column.tag):
+                self.widen(conn, table, placed.before, placed.column)
+
+    def definition(self, column: TableColumn) -> str:
+        return f"{self.quote(column.name)} {column.sql}"
+
+    def create(self, conn: Connection, table: str, layout: Layout) -> None:
+        self.run(conn, f"CREATE TABLE {table} ({', '.join(map(self.definition, layout.columns))})")
+        if layout.lacks_index:
+            self.index(conn, layout.key)
+
+    def add(self, conn: Connection, table: str, column: TableColumn) -> None:
+        self.run(conn, f"ALTER TABLE {table} ADD COLUMN {self.definition(column)}")
+
+    @abstractmethod
+    def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None: ...
+
+    def index(self, conn: Connection, key: TableColumns) -> None:
+        name = f"_rowcall_key_{digest(self.name + self.listed(key)) % 2**48:x}"
+        try:
+            with self.blaming_rows():
+                self.run(conn, f"CREATE UNIQUE INDEX {name} ON {self.target} ({self.listed(key)})")
+        except Unfit:
+            raise PermanentError(
+                "destination_refused",
+                "The destination's table holds some key more than once, so it cannot be upserted to. "
+                "Remove the repeats, or drop the table, then resume the run.",
+            ) from None
+
+    def temporary(self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False) -> str:
+        self.run(conn, f"DROP TABLE IF EXISTS temp.{name}")
+        self.run(conn, f"CREATE TEMPORARY TABLE {name} AS SELECT {self.listed(columns)} FROM {like} LIMIT 0")
+        if indexed and self.needs_index:
+            self.run(conn, f"CREATE INDEX temp.{name}_index ON {name} ({self.listed(columns)})")
+        return f"temp.{name}"
+
+    def insert(
+        self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
+    ) -> int:
+        """Inserts rows, and returns how many. With `lenient`, a value that does not fit is no error."""
+        into = f"{table} ({self.listed(columns)})"
+        if self.placeholder == "%s":
+            into = into.replace("%", "%%")
+        verb = self.lenient_insert_into if lenient else self.insert_into
+        statement = f"{verb} {into} VALUES ({', '.join([self.placeholder] * len(columns))})"
+        return conn.exec_driver_sql(statement, list(zip(*cells, strict=True))).rowcount
+
+    def same_key(self, column: TableColumn, table: str = "t") -> str:
+        """SQL that compares a key column of `table` and `s`: first as the index does, then exactly."""
+        name = self.quote(column.name)
+        exactly = f" AND {self.exact(f'{table}.{name}')} = {self.exact(f's.{name}')}"
+        is_text = column.type is not None and column.type.family in (*_TEXTS[:3], "sqlite_any", "sqlite_affine")
+        return f"{table}.{name} = s.{name}{exactly if is_text else ''}"
+
+    def exact(self, text: str) -> str:
+        """An expression that compares by code point."""
+        return text
+
+    def update(self, table: str, incoming: str, names: Sequence[str], same: str) -> str:
+        return f"UPDATE {table} AS t SET {', '.join(f'{n} = s.{n}' for n in names)} FROM {incoming} s WHERE {same}"

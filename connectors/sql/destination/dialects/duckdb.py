@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from .....records.outcome import Fault, Reason
 from ....context import Context
 from ..schema import TAG, TEXT, Layout, Table, TableColumn, Type, by_postgres_name, labels_in, tag_in
-from .base import Cells, NeedsMemory, TableColumns
+from . import Cells, NeedsMemory, TableColumns
 from .files import FileDialect
 
 _WHOLE = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from .....records.errors import PermanentError, SyncError, TransientError
 from ....context import Context
 from ...client import file_of
-from .base import Dialect
+from . import Dialect
 
 _POLL_SECONDS = 0.05
 _MAX_PATIENCE_SECONDS = 20

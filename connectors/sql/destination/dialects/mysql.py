@@ -15,7 +15,7 @@ from .....records.identity import digest
 from .....records.outcome import Fault, Reason
 from ...client import mysql_error, mysql_parts
 from ..schema import TAG, TEXT, Layout, Table, TableColumn, Type, labels_in, tag_in
-from .base import Dialect, TableColumns
+from . import Dialect, TableColumns
 
 _MODE = "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 _KEY_CHARACTERS = 760  # An index entry has 3,072 bytes, and a character up to four.

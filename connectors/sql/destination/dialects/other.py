@@ -11,7 +11,7 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, NoSuchTableErr
 from .....records.errors import PermanentError
 from .....records.outcome import Fault
 from ..schema import Layout, Table, TableColumn, Type
-from .base import Cells, Dialect, TableColumns
+from . import Cells, Dialect, TableColumns
 
 _PARSERS: dict[str, Callable[[str], object]] = {
     "date": date.fromisoformat,
