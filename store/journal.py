@@ -50,7 +50,7 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
         )
     if findings:
         note(conn, run.id, "read", findings.read)
-    if findings and (run.snapshot.key or run.kind.settles_debts):
+    if findings and (run.snapshot.key or run.kind.sends_owed):
         note(conn, run.id, "unchanged", findings.unchanged)
         note(conn, run.id, "filtered", findings.filtered)
 
@@ -113,7 +113,7 @@ def last_fates(conn: Connection, sync: str, identity: int, limit: int) -> list[t
 def keep_for_tracing(conn: Connection, run: Run) -> None:
     """After a success, drop the entries that `rowcall trace` no longer needs."""
     sync = run.snapshot
-    reads_all = not (sync.incremental or run.reads_inbox or run.kind.settles_debts)
+    reads_all = not (sync.incremental or run.reads_inbox or run.kind.sends_owed)
     outdated = ["unchanged", *["filtered"] * reads_all, *["sent"] * (reads_all and not sync.changes_only)]
     conn.execute(
         """

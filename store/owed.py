@@ -15,7 +15,7 @@ from .journal import array_literal, identities_with
 from .planner import without
 from .runs import Run
 
-_ROWS_A_BITE = 500
+_ROWS_PER_FETCH = 500
 _OF_THE_RUN = "o.sync = %(sync)s AND o.scope = %(scope)s"
 _COLUMNS = "sync, scope, key, run_id, generation, identity, copies, position, record, code, reason, source_row"
 _FROM_THE_RUN = "%(sync)s, %(scope)s, %(key)s, %(run)s, %(generation)s"
@@ -197,7 +197,7 @@ def to_resend(conn: Connection, run: Run, *, after: int, limit: int, max_bytes: 
               FROM (SELECT *, sum(size) OVER (ORDER BY identity) - size AS before
                       FROM (SELECT identity, copies, source_row, octet_length(source_row) AS size FROM sync_owed_rows o
                              WHERE {_OF_THE_RUN} AND identity >= %(first)s AND source_row IS NOT NULL
-                               AND {_CHOSEN if run.kind.settles_debts else "due_in = %(generation)s"}
+                               AND {_CHOSEN if run.kind.sends_owed else "due_in = %(generation)s"}
                              ORDER BY identity LIMIT %(limit)s) page) sized
              WHERE before < %(max_bytes)s ORDER BY identity
             """,
@@ -218,9 +218,9 @@ def rekey(conn: Connection, run: Run, identify: Callable[[Row], tuple[int, str]]
     conn.execute("CREATE TEMPORARY TABLE moves (old bigint, new bigint, new_record text) ON COMMIT DROP")
     with conn.cursor("stale_rows") as rows:
         rows.execute(f"SELECT identity, key, record, source_row {stale}", values)
-        while bite := rows.fetchmany(_ROWS_A_BITE):
+        while batch := rows.fetchmany(_ROWS_PER_FETCH):
             with conn.cursor().copy("COPY moves FROM STDIN") as copy:
-                for old, key, record, row in bite:
+                for old, key, record, row in batch:
                     # A row that was not kept has no new key, so it gets an identity that no other row can have.
                     new = identify(parse_json(row)) if row else (identity({key: old}, ()), record)
                     copy.write_row((old, *new))

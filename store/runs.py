@@ -38,7 +38,7 @@ class RunKind(StrEnum):
         return self is RunKind.SYNC
 
     @property
-    def settles_debts(self) -> bool:
+    def sends_owed(self) -> bool:
         """Whether its rows are the sync's owed rows and dead letters, and nothing else."""
         return self is RunKind.RETRY
 
@@ -98,7 +98,7 @@ class Run:
     @property
     def reads_owed(self) -> bool:
         """Whether it is reading owed rows now: as a retry, or as an incremental run that has read its source."""
-        return self.kind.settles_debts or self.resends_owed
+        return self.kind.sends_owed or self.resends_owed
 
     @property
     def resends(self) -> bool:

@@ -55,7 +55,7 @@ class OwedReading:
         rows = [row for entry in found for row in [restored(parse_json(entry.row))] * entry.copies]
         owed_as = [entry.identity for entry in found for _ in range(entry.copies)]
         # An incremental run leaves dead letters alone: until someone corrects them, they would only be parked again.
-        progress = Progress(checkpoint=b"", identities=owed_as, done=not (found or self._turn.run.kind.settles_debts))
+        progress = Progress(checkpoint=b"", identities=owed_as, done=not (found or self._turn.run.kind.sends_owed))
         return ReadBatch(rows, sum(len(entry.row) for entry in found), progress)
 
     def _dead_letters(self, checkpoint: _Checkpoint, limit: int) -> ReadBatch:

@@ -24,8 +24,8 @@ def clean_up(conn: Connection) -> None:
     removed = dict.fromkeys(chores, 0)
     deadline = time.monotonic() + _LONGEST_SECONDS
     while chores and time.monotonic() < deadline:
-        bites = {name: chore() for name, chore in chores.items()}
-        chores = {name: chore for name, chore in chores.items() if bites[name]}
-        removed = {name: count + bites.get(name, 0) for name, count in removed.items()}
+        counts = {name: chore() for name, chore in chores.items()}
+        chores = {name: chore for name, chore in chores.items() if counts[name]}
+        removed = {name: count + counts.get(name, 0) for name, count in removed.items()}
     if any(removed.values()):
         log.info("store.cleaned", extra=removed)

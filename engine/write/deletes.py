@@ -25,7 +25,7 @@ _FIRST_POSITION = 2**62  # Past any row's, so that no idempotency key is a row's
 
 def may_delete(run: Run) -> bool:
     """Whether this run may delete the keys that it did not read. Not after poison, which could have held any key."""
-    return run.snapshot.mode.mirrors and not (run.kind.settles_debts or run.dead_lettered or run.dropped)
+    return run.snapshot.mode.mirrors and not (run.kind.sends_owed or run.dead_lettered or run.dropped)
 
 
 def misses_needed(run: Run) -> int:

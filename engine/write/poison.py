@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def _disposition(run: Run) -> str:
     """Whether poison is parked or dropped. In a retry it stays parked, whatever the definition says today."""
-    return "parked" if run.snapshot.dead_letters or run.kind.settles_debts else "dropped"
+    return "parked" if run.snapshot.dead_letters or run.kind.sends_owed else "dropped"
 
 
 def store(conn: Connection, run: Run, poison: Sequence[Poison]) -> None:
@@ -46,7 +46,7 @@ def log_each(turn: Turn, poison: Sequence[Poison]) -> None:
 def consume(conn: Connection, run: Run, progress: Progress, *, at_once: bool) -> None:
     """Remove the inbox messages or dead letters that a batch came from: at once, or when it is published."""
     if progress.consumed:
-        origin = dead_letters if run.kind.settles_debts else inbox
+        origin = dead_letters if run.kind.sends_owed else inbox
         (origin.remove if at_once else origin.mark_consumed)(conn, run, progress.consumed)
     if run.reads_inbox and progress.poison and not at_once:  # It is accounted for, whatever becomes of this run.
         inbox.remove(conn, run, [int(p.position["message"]) for p in progress.poison])
@@ -54,6 +54,6 @@ def consume(conn: Connection, run: Run, progress: Progress, *, at_once: bool) ->
 
 def settle_published(conn: Connection, run: Run) -> None:
     """Remove what a published run has consumed, and the dead letters that a `replace` has superseded."""
-    (dead_letters if run.kind.settles_debts else inbox).remove_consumed(conn, run)
+    (dead_letters if run.kind.sends_owed else inbox).remove_consumed(conn, run)
     if run.snapshot.mode.replaces:
         dead_letters.remove_superseded(conn, run)
