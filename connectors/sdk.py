@@ -1,8 +1,7 @@
 """All that a plug-in imports. Rowcall itself never imports this, and other modules may move."""
 
-from ..config.changes import Incremental
 from ..config.fields import HttpUrl, JsonPath, Positive, Settings, Text
-from ..config.sync import SyncOptions
+from ..config.sync import Incremental, SyncOptions
 from ..records.columns import Columns
 from ..records.destinations import (
     Clearing,

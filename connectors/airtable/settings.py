@@ -3,9 +3,8 @@
 import re
 from typing import Any
 
-from ...config.changes import Incremental
 from ...config.fields import HttpUrl, Positive, Rate, Text
-from ...config.sync import PARAMETER_NAME, SyncOptions
+from ...config.sync import PARAMETER_NAME, Incremental, SyncOptions
 from ..shared.http.settings import ClientSettings
 from ..shared.settings import PLACEHOLDER, check_matching
 

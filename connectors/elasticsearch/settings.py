@@ -7,10 +7,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ...config.changes import Incremental
 from ...config.fields import Positive, Text
 from ...config.references import strings_in
-from ...config.sync import SyncOptions
+from ...config.sync import Incremental, SyncOptions
 from ...records.rows import Scalar
 from ..shared.http.settings import ClientSettings
 from ..shared.settings import PLACEHOLDER, check_declared

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ...config.changes import Incremental
+from ...config.sync import Incremental
 from ...records.errors import SyncError
 from ...records.moments import MICROSECONDS, to_epoch
 from ...records.rows import Row

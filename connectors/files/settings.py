@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from ...config.changes import Incremental
 from ...config.fields import Text, checked
-from ...config.sync import EndpointSettings, SyncOptions
+from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from ...records.rows import Scalar
 from ..shared.settings import PLACEHOLDER
 

@@ -3,9 +3,8 @@
 import re
 from typing import Annotated, Any
 
-from ...config.changes import Incremental
 from ...config.fields import JsonPath, Positive, checked
-from ...config.sync import SyncOptions
+from ...config.sync import Incremental, SyncOptions
 from ..shared.http.settings import ClientSettings
 
 _PAGING_VARIABLES = ("first", "after")

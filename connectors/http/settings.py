@@ -5,10 +5,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ...config.changes import Incremental
 from ...config.fields import JsonPath, Positive, Settings, Text, check_path
 from ...config.references import strings_in
-from ...config.sync import SyncOptions
+from ...config.sync import Incremental, SyncOptions
 from ..shared.http.settings import ClientSettings, Params
 
 ROW_PLACEHOLDER = re.compile(r"\{row\.([^{}]+)\}")

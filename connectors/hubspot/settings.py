@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-from ...config.changes import Incremental
 from ...config.fields import HttpUrl, Positive, Rate, Text, checked
 from ...config.schedules import check_timezone
-from ...config.sync import SyncOptions
+from ...config.sync import Incremental, SyncOptions
 from ..shared.http.settings import ClientSettings
 from ..shared.settings import check_matching
 

@@ -4,10 +4,9 @@ import re
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from ...config.changes import Incremental
 from ...config.fields import Positive, Settings
 from ...config.references import strings_in
-from ...config.sync import SyncOptions
+from ...config.sync import Incremental, SyncOptions
 from ..shared.http.settings import ClientSettings, Params
 from ..shared.settings import PLACEHOLDER, check_declared
 

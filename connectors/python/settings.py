@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from ...config.changes import Incremental
 from ...config.fields import Positive, checked
-from ...config.sync import SyncOptions
+from ...config.sync import Incremental, SyncOptions
 from ..shared.program_settings import ProgramSettings
 
 

@@ -3,9 +3,8 @@
 import re
 from typing import Annotated
 
-from ...config.changes import Incremental
 from ...config.fields import HttpUrl, Positive, Text, checked
-from ...config.sync import SyncOptions
+from ...config.sync import Incremental, SyncOptions
 from ...records.rows import Scalar
 from ..shared.http.settings import ClientSettings, OAuth2
 from ..shared.settings import check_matching

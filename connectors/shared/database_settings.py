@@ -4,9 +4,8 @@ import re
 from collections.abc import Collection
 from typing import Literal, get_args
 
-from ...config.changes import Incremental
 from ...config.fields import Text
-from ...config.sync import EndpointSettings, SyncOptions
+from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from .queries import Syntax, parse_query
 
 _PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'

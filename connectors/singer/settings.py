@@ -5,9 +5,8 @@ from typing import Any
 
 from msgspec.structs import force_setattr
 
-from ...config.changes import Incremental
 from ...config.fields import Text
-from ...config.sync import SyncOptions
+from ...config.sync import Incremental, SyncOptions
 from ..shared.program_settings import ProgramSettings
 
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
