@@ -6,17 +6,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from ..records.errors import UsageError
+from ..records.errors import Side, UsageError
 from .assembly import assemble, check_end, stand_ins, with_cursor_field
 from .document import Node, Problem, read_document
 from .reader import check_part, choose, entries, read, refuse_unknown, suggest
 from .sync import Endpoint, EndpointSettings, ForEach, Sync, SyncOptions
 
-Side = Literal["source", "destination"]
 Types = Mapping[Side, Mapping[str, type[EndpointSettings]]]
 
 _SIDES: tuple[Side, Side] = ("source", "destination")

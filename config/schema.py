@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec import inspect as types
 
-from .project import Side, Types, Unusable
+from ..records.errors import Side
+from .project import Types, Unusable
 from .reader import choices_in, struct_info
 from .sync import EndpointSettings, ForEach, SyncOptions
 from .units import format_duration

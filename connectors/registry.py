@@ -12,10 +12,10 @@ from typing import Any
 
 import msgspec
 
-from ..config.project import Side, Types, Unusable
+from ..config.project import Types, Unusable
 from ..config.sync import Endpoint, EndpointSettings
 from ..records.destinations import DirectDestination, StagedDestination
-from ..records.errors import PermanentError
+from ..records.errors import PermanentError, Side
 from ..records.sources import MessageSource, PagedSource, StreamSource
 from .context import Context
 

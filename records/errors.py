@@ -37,6 +37,9 @@ ErrorCode = Literal[
     "unproven_end",
     "worker_lost",
 ]
+Side = Literal["source", "destination"]
+UNAVAILABLE: dict[Side, ErrorCode] = {"source": "source_unavailable", "destination": "destination_unavailable"}
+REFUSED: dict[Side, ErrorCode] = {"source": "source_refused", "destination": "destination_refused"}
 
 
 class RowcallError(Exception):

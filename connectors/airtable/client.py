@@ -6,8 +6,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
-from ...config.project import Side
-from ...records.errors import PermanentError
+from ...records.errors import PermanentError, Side
 from ...records.identity import digest
 from ...records.rows import Row, encoder
 from ...records.sources import Quota

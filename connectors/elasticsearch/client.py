@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from ...config.project import Side
+from ...records.errors import Side
 from ...records.rows import to_json
 from ..context import Context
 from ..shared.http.api import SAME_METHOD_REDIRECTS, Api

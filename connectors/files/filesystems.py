@@ -12,8 +12,7 @@ from typing import Any, Literal
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from ...config.project import Side
-from ...records.errors import ErrorCode, PermanentError, SyncError, TransientError
+from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncError, TransientError
 from ..context import Context
 from ..shared.arrow import prefer_system_allocator
 from ..shared.http.templates import as_text
@@ -21,10 +20,6 @@ from ..shared.settings import PLACEHOLDER
 from .settings import FileSettings
 
 _EXTRAS = {"parquet": ("pyarrow", "Parquet"), "s3": ("s3fs", "S3"), "xlsx": ("openpyxl", "xlsx")}
-_CODES: dict[Side, tuple[ErrorCode, ErrorCode]] = {
-    "source": ("source_unavailable", "source_refused"),
-    "destination": ("destination_unavailable", "destination_refused"),
-}
 _PERMANENT: dict[type[Exception], int] = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
@@ -102,7 +97,6 @@ def translated_errors(side: Side, shown: str) -> Iterator[None]:
 
 
 def _translated(error: Exception, side: Side, shown: str) -> SyncError:
-    unavailable, refused = _CODES[side]
     cannot = f"The {side} {shown} cannot be {'read' if side == 'source' else 'written'}"
     name = type(error).__name__
     if "Credential" in name:
@@ -115,6 +109,6 @@ def _translated(error: Exception, side: Side, shown: str) -> SyncError:
     cause = os.strerror(number).lower() if number in errno.errorcode and number else name
     if number in _PERMANENT_NUMBERS:
         return PermanentError(
-            refused, f"{cannot}: {cause}. Check its `path` and the worker's access to it, then resume the run."
+            REFUSED[side], f"{cannot}: {cause}. Check its `path` and the worker's access to it, then resume the run."
         )
-    return TransientError(unavailable, f"{cannot}: {cause}. Check the disk or server that holds it.")
+    return TransientError(UNAVAILABLE[side], f"{cannot}: {cause}. Check the disk or server that holds it.")

@@ -11,7 +11,7 @@ import msgspec
 from ...config.fields import Text, checked
 from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from ...records.rows import Scalar
-from ..shared.settings import PLACEHOLDER
+from ..shared.settings import PLACEHOLDER, check_declared
 
 Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "envelopes"]
 OutputFormat = Literal["csv", "jsonl", "parquet"]
@@ -70,9 +70,7 @@ class FileSettings(EndpointSettings, frozen=True, kw_only=True):
     path: Text
 
     def check_against(self, sync: SyncOptions) -> None:
-        for name in PLACEHOLDER.findall(self.path):
-            if name not in sync.parameters:
-                raise ValueError(f"uses {{{name}}}, which is not declared under `parameters`")
+        check_declared(PLACEHOLDER.findall(self.path), sync)
 
     def check_parameters(self, parameters: dict[str, Scalar]) -> None:
         for name in sorted(self.parameters_used() & parameters.keys()):

@@ -10,15 +10,12 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from ...config.project import Side
-from ...records.errors import ErrorCode, PermanentError, TransientError
+from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError
 from ...records.limits import MAX_REPLY_BYTES, MB
 from ...records.rows import parse_input, to_json
 from ..shared.programs import Group, how_it_ended, reap
 
 _EXIT_SECONDS = 10
-_FAILED: dict[Side, ErrorCode] = {"source": "source_refused", "destination": "destination_refused"}
-_UNAVAILABLE: dict[Side, ErrorCode] = {"source": "source_unavailable", "destination": "destination_unavailable"}
 
 
 class Host:
@@ -48,16 +45,16 @@ class Host:
                     return
                 case b"again":
                     wait = timedelta(seconds=float(body)) if body else None
-                    raise TransientError(_UNAVAILABLE[self._side], f"{who} raised TryAgain.", retry_after=wait)
+                    raise TransientError(UNAVAILABLE[self._side], f"{who} raised TryAgain.", retry_after=wait)
                 case b"misused":
                     raise PermanentError("bad_configuration", f"{who} {body}")
                 case b"failed":
-                    raise PermanentError(_FAILED[self._side], f"{who} {body} Mend it, then resume the run.")
+                    raise PermanentError(REFUSED[self._side], f"{who} {body} Mend it, then resume the run.")
             yield tag.decode(), body, len(line)
         if len(line) == MAX_REPLY_BYTES:
             raise PermanentError("limit_exceeded", f"{who} gave a row of over {MAX_REPLY_BYTES // MB} MB. Split it.")
         raise PermanentError(
-            _FAILED[self._side],
+            REFUSED[self._side],
             f"{who} did not finish: its process {how_it_ended(process.wait())}. The worker's log has its output.",
         )
 

@@ -8,8 +8,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from ...config.project import Side
-from ...records.errors import PermanentError, StartOver, SyncError, TransientError
+from ...records.errors import PermanentError, Side, StartOver, SyncError, TransientError
 from ..context import Context
 from ..shared.http.api import Api, Shape
 from ..shared.http.client import Reply

@@ -9,8 +9,7 @@ from typing import Any
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
-from ...config.project import Side
-from ...records.errors import PermanentError, SyncError, TransientError
+from ...records.errors import PermanentError, Side, SyncError, TransientError
 from ...records.identity import digest
 from ...records.rows import Row, encoder
 from ...records.sources import Quota

@@ -11,11 +11,10 @@ import psycopg
 from psycopg import Connection, RawCursor, sql
 from psycopg.conninfo import conninfo_to_dict
 
-from ...config.project import Side
-from ...records.errors import PermanentError, TransientError
+from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError
 from ...records.outcome import Fault, Reason
 from ...records.postgres import CONNECTION_DEFAULTS, connection_fault
-from ..shared.databases import REFUSED, UNAVAILABLE, Interrupter
+from ..shared.databases import Interrupter
 from ..shared.values import Unfit
 
 # Lost connections, deadlocks, lack of resources, shutdowns, and lock and idle timeouts.

@@ -9,8 +9,7 @@ from urllib.parse import quote, quote_plus
 
 import msgspec
 
-from ...config.project import Side
-from ...records.errors import PermanentError, StartOver
+from ...records.errors import PermanentError, Side, StartOver
 from ...records.rows import Row
 from ..context import Context
 from ..shared.http.api import Api

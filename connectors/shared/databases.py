@@ -6,16 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from ...config.project import Side
 from ...config.sync import EndpointSettings
-from ...records.errors import ErrorCode, LeaseLost, PermanentError
+from ...records.errors import LeaseLost, PermanentError, Side
 from ..context import Context
 from .database_settings import DatabaseSourceSettings
 from .queries import Query, parse_query
 
 CHUNK_BYTES = 3_000_000
-UNAVAILABLE: dict[Side, ErrorCode] = {"source": "source_unavailable", "destination": "destination_unavailable"}
-REFUSED: dict[Side, ErrorCode] = {"source": "source_refused", "destination": "destination_refused"}
 
 Record = TypeVar("Record")
 

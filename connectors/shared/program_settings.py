@@ -5,15 +5,14 @@ from typing import Any
 from ...config.references import map_strings, strings_in
 from ...config.sync import EndpointSettings, SyncOptions
 from ...records.rows import Scalar
-from .settings import PLACEHOLDER
+from .settings import PLACEHOLDER, check_declared
 
 
 class ProgramSettings(EndpointSettings, frozen=True, kw_only=True):
     config: dict[str, Any] = {}
 
     def check_against(self, sync: SyncOptions) -> None:
-        for name in sorted(self.parameters_used() - sync.parameters.keys()):
-            raise ValueError(f"uses {{{name}}}, which is not declared under `parameters`")
+        check_declared(sorted(self.parameters_used()), sync)
         for text in strings_in(self.config):
             # Only the program knows whether the text is SQL, a URL or a path, so nothing here could encode the value.
             if not PLACEHOLDER.fullmatch(text) and sync.parameters.keys() & PLACEHOLDER.findall(text):

@@ -10,9 +10,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, CursorResult
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
 
-from ...config.project import Side
-from ...records.errors import PermanentError, SyncError, TransientError
-from ..shared.databases import REFUSED, UNAVAILABLE
+from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncError, TransientError
 from ..shared.queries import Query
 
 _PLACEHOLDERS = {"qmark": "?", "numeric": ":{}", "numeric_dollar": "${}", "named": ":p{}"}

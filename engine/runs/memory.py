@@ -6,11 +6,11 @@ from dataclasses import replace
 import msgspec
 from psycopg import Connection
 
-from ...config.project import Side
 from ...config.sync import Endpoint, Sync
 from ...connectors.capabilities import Destination
 from ...connectors.context import Context
 from ...connectors.registry import settings_of
+from ...records.errors import Side
 from ...records.identity import digest
 from ...records.outcome import Outcome
 from ...records.rows import to_json

@@ -9,10 +9,9 @@ from psycopg import Connection
 
 from ...config.assembly import stand_ins
 from ...config.parameters import bind_parameters, check_job_run_id
-from ...config.project import Side
 from ...config.sync import Endpoint, EndpointSettings, Sync
 from ...connectors.registry import settings_of
-from ...records.errors import Conflict, UsageError
+from ...records.errors import Conflict, Side, UsageError
 from ...records.rows import Scalar
 from ...store import runs, slices
 from ...store.runs import Run, RunKind

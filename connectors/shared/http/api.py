@@ -8,8 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from ....config.project import Side
-from ....records.errors import ErrorCode, PermanentError, SyncError, TransientError
+from ....records.errors import REFUSED, ErrorCode, PermanentError, Side, SyncError, TransientError
 from ....records.rows import encoder
 from ...context import Context
 from .client import HttpClient, Reply
@@ -58,7 +57,7 @@ class Api:
         return TransientError(code, f"{self.where} {what_happened}.", retry_after=wait)
 
     def refusal(self, what_happened: str) -> PermanentError:
-        return self.permanent("source_refused" if self.side == "source" else "destination_refused", what_happened)
+        return self.permanent(REFUSED[self.side], what_happened)
 
     def bad_reply(self, what_happened: str) -> TransientError:
         return self.transient("bad_reply", what_happened)

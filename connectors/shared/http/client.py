@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from urllib3 import HTTPHeaderDict
 from urllib3.util import Url, parse_url
 
-from ....config.project import Side
 from ....config.units import parse_rate
-from ....records.errors import ErrorCode, PermanentError, TransientError
+from ....records.errors import UNAVAILABLE, PermanentError, Side, TransientError
 from ....records.identity import digest
 from ....records.sources import Quota
 from ...context import Context
@@ -36,7 +35,7 @@ class HttpClient:
 
     def __init__(self, settings: ClientSettings, context: Context, side: Side) -> None:
         endpoint = context.sync.source if side == "source" else context.sync.destination
-        self.unavailable: ErrorCode = "source_unavailable" if side == "source" else "destination_unavailable"
+        self.unavailable = UNAVAILABLE[side]
         self._settings = settings
         self._context = context
         self.where = describe({"url": settings.url} | endpoint.settings)  # Unwritten, it is a provider's default.
