@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -35,8 +35,6 @@ _FORECAST_WORDS = {"send": "to send", "delete": "to delete"}
 @options.json
 def preview(sync: str, rows: int, stop_after: int | None, param: Sequence[str], file: Path, json: bool) -> None:
     """Show the rows as they would be sent, and count what would be sent, filtered and deleted. Writes nothing."""
-    from contextlib import closing
-
     from ..service import previews, projects
 
     chosen, has_shown_rows = projects.one_sync(file, sync), False

@@ -15,7 +15,7 @@ import msgspec
 from ..config.project import Types, Unusable
 from ..config.sync import Endpoint, EndpointSettings
 from ..records.destinations import DirectDestination, StagedDestination
-from ..records.errors import PermanentError, Side
+from ..records.errors import Side, bad_configuration
 from ..records.sources import MessageSource, PagedSource, StreamSource
 from .context import Context
 
@@ -141,11 +141,11 @@ def _open(side: Side, endpoint: Endpoint, context: Context) -> Any:
     try:
         factory, connector = factory_of(side, endpoint.type), _connector(side, endpoint.type)
     except Unusable as error:
-        raise PermanentError("bad_configuration", str(error)) from None
+        raise bad_configuration(str(error)) from None
     try:
         settings = msgspec.convert(context.secrets.resolve(endpoint.settings), connector.settings)
     except msgspec.ValidationError as error:
-        raise PermanentError(
-            "bad_configuration", f"The {side}'s settings are not valid once its variables are filled in: {error}."
+        raise bad_configuration(
+            f"The {side}'s settings are not valid once its variables are filled in: {error}."
         ) from None
     return factory(settings, context)

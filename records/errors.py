@@ -88,6 +88,11 @@ class PermanentError(SyncError):
     """Trying again cannot help, so the run fails."""
 
 
+def bad_configuration(message: str) -> PermanentError:
+    """The error for a fault in a sync's settings that shows only once it runs."""
+    return PermanentError("bad_configuration", message)
+
+
 class Unproven(PermanentError):
     """The read ended, but cannot be shown to be whole. The run fails, and `resume` reads it again from the start."""
 

@@ -101,8 +101,5 @@ def served_store_url(file: Path) -> Iterator[str]:
 
     syncs = list(projects.load(file).syncs.values()) if file.exists() else []
     projects.require_variables(syncs)
-    with (
-        attach(environment.home(file), worker=True, variables=projects.variables(syncs)),
-        store_url(file) as url,
-    ):
+    with attach(environment.home(file), worker=True, variables=projects.variables(syncs)), store_url(file) as url:
         yield url

@@ -47,9 +47,7 @@ signals.setup_logging.connect(lambda **_: None, weak=False)  # Celery leaves log
 _keep_heartbeat_file_fresh()
 
 app = Celery(
-    "rowcall",
-    include=["rowcall.tasks.slices", "rowcall.tasks.beat", "rowcall.tasks.worker"],
-    set_as_current=False,
+    "rowcall", include=["rowcall.tasks.slices", "rowcall.tasks.beat", "rowcall.tasks.worker"], set_as_current=False
 )
 app.conf.update(
     broker_settings(os.environ.get(environment.BROKER_URL, "")),

@@ -21,12 +21,7 @@ from ..pool import Pool
 from .rendering import go_to, page
 
 COOKIE = "rowcall_token"
-_HEADINGS = {
-    403: "Not allowed",
-    404: "Not found",
-    409: "Not just now",
-    503: "The store is not answering",
-}
+_HEADINGS = {403: "Not allowed", 404: "Not found", 409: "Not just now", 503: "The store is not answering"}
 
 
 @dataclass(frozen=True, slots=True)

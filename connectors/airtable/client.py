@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
-from ...records.errors import PermanentError, Side
+from ...records.errors import Side, bad_configuration
 from ...records.identity import digest
 from ...records.rows import Row, encoder
 from ...records.sources import Quota
@@ -40,7 +40,7 @@ class Airtable(Api):
         super().__init__(settings, context, side)
         base, self._table = (as_text(fill_value(name, context.parameters)) for name in (settings.base, settings.table))
         if not (base.strip(".") and self._table.strip(".")):
-            raise PermanentError("bad_configuration", "`base` and `table` cannot be empty or only dots.")
+            raise bad_configuration("`base` and `table` cannot be empty or only dots.")
         root = self.http.own_target.partition("?")[0].rstrip("/").removesuffix("/v0")
         self._records = f"{root}/v0/{quote(base, safe='')}/{quote(self._table, safe='')}"
         self._schema = f"{root}/v0/meta/bases/{quote(base, safe='')}/tables"

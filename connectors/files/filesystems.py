@@ -12,7 +12,7 @@ from typing import Any, Literal
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncError, TransientError
+from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncError, TransientError, bad_configuration
 from ..context import Context
 from ..shared.arrow import prefer_system_allocator
 from ..shared.http.templates import as_text
@@ -46,10 +46,9 @@ class Location:
 def require_extra(extra: Literal["parquet", "s3", "xlsx"]) -> None:
     module, feature = _EXTRAS[extra]
     if find_spec(module) is None:
-        raise PermanentError(
-            "bad_configuration",
+        raise bad_configuration(
             f"{feature} needs an extra that this worker lacks. Run `pip install 'rowcall[{extra}]'` for every worker, "
-            "then resume the run.",
+            "then resume the run."
         )
     if extra == "parquet":
         prefer_system_allocator()
@@ -60,7 +59,7 @@ def locate(settings: FileSettings, context: Context, side: Side) -> Location:
     try:
         settings.check_parameters(context.parameters)
     except ValueError as error:
-        raise PermanentError("bad_configuration", f"{error}.") from None
+        raise bad_configuration(f"{error}.") from None
 
     def filled(text: str) -> str:
         return PLACEHOLDER.sub(lambda match: as_text(context.parameters.get(match[1], match[0])), text)
@@ -77,10 +76,9 @@ def locate(settings: FileSettings, context: Context, side: Side) -> Location:
         with translated_errors(side, shown):
             fs, path = url_to_fs(filled(settings.path), use_listings_cache=False)
     except (ImportError, ValueError):
-        raise PermanentError(
-            "bad_configuration",
+        raise bad_configuration(
             f"This worker has no filesystem for the {side}'s `path`, {shown}. Check how the URL starts, and install "
-            "the package that fsspec needs for it on every worker.",
+            "the package that fsspec needs for it on every worker."
         ) from None
     return Location(fs, path, shown)
 
@@ -104,7 +102,7 @@ def _translated(error: Exception, side: Side, shown: str) -> SyncError:
             "auth_failed", f"{cannot}: the worker has no usable credentials. Set them there, then resume the run."
         )
     if name == "ParamValidationError":
-        return PermanentError("bad_configuration", f"{cannot}: its bucket or key is not valid. Check its `path`.")
+        return bad_configuration(f"{cannot}: its bucket or key is not valid. Check its `path`.")
     number = getattr(error, "errno", None) or _PERMANENT.get(type(error))
     cause = os.strerror(number).lower() if number in errno.errorcode and number else name
     if number in _PERMANENT_NUMBERS:

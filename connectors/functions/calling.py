@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError
+from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
 from ...records.limits import MAX_REPLY_BYTES, MB
 from ...records.rows import parse_input, to_json
 from ..shared.programs import Group, how_it_ended, reap
@@ -47,7 +47,7 @@ class Host:
                     wait = timedelta(seconds=float(body)) if body else None
                     raise TransientError(UNAVAILABLE[self._side], f"{who} raised TryAgain.", retry_after=wait)
                 case b"misused":
-                    raise PermanentError("bad_configuration", f"{who} {body}")
+                    raise bad_configuration(f"{who} {body}")
                 case b"failed":
                     raise PermanentError(REFUSED[self._side], f"{who} {body} Mend it, then resume the run.")
             yield tag.decode(), body, len(line)

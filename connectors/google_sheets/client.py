@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from ...records.errors import PermanentError, Side, StartOver, SyncError, TransientError
+from ...records.errors import Side, StartOver, SyncError, TransientError, bad_configuration
 from ..context import Context
 from ..shared.http.api import Api, Shape
 from ..shared.http.client import Reply
@@ -56,7 +56,7 @@ class SheetsApi(Api):
         try:
             spreadsheet, self._sheet_id = parse_spreadsheet(settings.spreadsheet)
         except ValueError as error:
-            raise PermanentError("bad_configuration", f"`spreadsheet` {error}.") from None
+            raise bad_configuration(f"`spreadsheet` {error}.") from None
         base = urlsplit(self.http.url).path.rstrip("/").removesuffix("/spreadsheets").removesuffix("/v4")
         self._root = f"{base}/v4/spreadsheets/{quote(spreadsheet)}"
         self._title = settings.sheet

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
-from ...records.errors import PermanentError, Side, SyncError, TransientError
+from ...records.errors import PermanentError, Side, SyncError, TransientError, bad_configuration
 from ...records.identity import digest
 from ...records.rows import Row, encoder
 from ...records.sources import Quota
@@ -38,7 +38,7 @@ class Hubspot(Api):
         self._root = self.http.own_target.partition("?")[0].rstrip("/")
         self.object = as_text(fill_value(settings.object, context.parameters))
         if not re.fullmatch(r"[\w-]+", self.object):
-            raise PermanentError("bad_configuration", "`object` must be a name such as contacts, or an id such as 2-7.")
+            raise bad_configuration("`object` must be a name such as contacts, or an id such as 2-7.")
         self.objects = f"/crm/v3/objects/{quote(self.object)}"
         self.where = f"HubSpot's `{context.secrets.redact(self.object)}` at {self.http.where}"
         # The limits are the account's, and its credentials are all that is known of it.
@@ -103,7 +103,7 @@ class Hubspot(Api):
     def unknown_property(self, name: str, advice: str) -> PermanentError:
         self.pace()
         hint = did_you_mean(name.lower(), lambda: self.property_names)
-        return PermanentError("bad_configuration", f"{self.where} has no property `{name}`.{hint} {advice}")
+        return bad_configuration(f"{self.where} has no property `{name}`.{hint} {advice}")
 
     def _throttled(self, reply: Reply, error: Row, wait: timedelta | None) -> TransientError:
         policy = str(error.get("policyName"))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from ...records.errors import PermanentError
+from ...records.errors import bad_configuration
 from ...records.outcome import Fault, Reason
 from ...records.rows import Row, encoder, parse_json, to_json
 from ..context import Context
@@ -109,9 +109,8 @@ class HubspotDestination(ApiConnector[Hubspot]):
                 if code == "PROPERTY_DOESNT_EXIST":
                     raise self._api.unknown_property(name, "Create it, or rename or drop the field with `columns`.")
                 if code == "READ_ONLY_VALUE":
-                    raise PermanentError(
-                        "bad_configuration",
-                        f"The property `{name}` of {self.where} is read-only. Leave it out with `columns`.",
+                    raise bad_configuration(
+                        f"The property `{name}` of {self.where} is read-only. Leave it out with `columns`."
                     )
 
     def _faults(self, reply: Reply, keys: list[str], match: str) -> dict[int, Fault]:

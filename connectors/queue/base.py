@@ -10,7 +10,7 @@ from typing import Any
 
 import kombu
 
-from ...records.errors import PermanentError, TransientError
+from ...records.errors import PermanentError, TransientError, bad_configuration
 from ...records.limits import MAX_ROW_BYTES, MB
 from ...records.poison import ROW_PARSERS, Unreadable
 from ...records.rows import Row
@@ -47,7 +47,7 @@ class Queue:
             raise self._bad_url() from None
 
     def _bad_url(self) -> PermanentError:
-        return PermanentError("bad_configuration", "The source's `url` is not one that kombu can read.")
+        return bad_configuration("The source's `url` is not one that kombu can read.")
 
     def _unavailable(self, error: Exception) -> TransientError:
         return TransientError(

@@ -1,6 +1,6 @@
 """Choosing a queue's reader by its URL."""
 
-from ...records.errors import PermanentError
+from ...records.errors import bad_configuration
 from ...records.sources import MessageSource
 from ..context import Context
 from .rabbitmq import RabbitQueue
@@ -13,5 +13,5 @@ def open_queue(settings: QueueSourceSettings, context: Context) -> MessageSource
     try:
         broker = broker_of(settings.url)
     except ValueError as error:
-        raise PermanentError("bad_configuration", f"The source's `url` {error}.") from None
+        raise bad_configuration(f"The source's `url` {error}.") from None
     return RedisQueue(settings, context) if broker == "redis" else RabbitQueue(settings, context)

@@ -9,7 +9,7 @@ from urllib.parse import quote, quote_plus
 
 import msgspec
 
-from ...records.errors import PermanentError, Side, StartOver
+from ...records.errors import PermanentError, Side, StartOver, bad_configuration
 from ...records.rows import Row
 from ..context import Context
 from ..shared.http.api import Api
@@ -104,9 +104,7 @@ class SalesforceApi(Api):
         if self._needs_instance:
             url = self.http.granted("instance_url")
             if not url:
-                raise PermanentError(
-                    "bad_configuration", "The token came with no `instance_url`. Set `url` to the org's address."
-                )
+                raise bad_configuration("The token came with no `instance_url`. Set `url` to the org's address.")
             self.http.move_to(url)
             self._needs_instance = False
 
@@ -141,9 +139,7 @@ class SalesforceApi(Api):
             return fields[name.lower()]
         close = get_close_matches(name.lower(), fields, n=1)
         advice = f"Did you mean `{fields[close[0]].name}`?" if close else "Check its API name and field-level security."
-        raise PermanentError(
-            "bad_configuration", f"{self.where} has no field `{name}` on `{object_name}` that this user sees. {advice}"
-        )
+        raise bad_configuration(f"{self.where} has no field `{name}` on `{object_name}` that this user sees. {advice}")
 
     def query_path(self, soql: str, *, include_deleted: bool = False) -> str:
         return f"{self._root}query{'All' * include_deleted}?q={quote_plus(soql, safe=',()', errors='replace')}"

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
-from ...records.errors import GaveUp, PermanentError, TransientError
+from ...records.errors import GaveUp, TransientError, bad_configuration
 from ...records.outcome import Fault, Reason
 from ...records.rows import Row, to_json
 from ..context import Context
@@ -102,7 +102,9 @@ class SalesforceDestination(ApiConnector[SalesforceApi]):
             record[self._match] = record.pop(self._matching.fields[0])
         for name in [name for name in record if name.lower() in ("id", "attributes") and name != self._match]:
             if name not in key:
-                raise _misconfigured(f"The rows have `{name}`, which only Salesforce sets. Rename it with `columns`.")
+                raise bad_configuration(
+                    f"The rows have `{name}`, which only Salesforce sets. Rename it with `columns`."
+                )
             del record[name]  # It only tells Rowcall which row this is.
         strict_json(record)  # Only to fail a row that cannot be encoded.
         return {"attributes": {"type": self._object}} | record
@@ -126,7 +128,7 @@ class SalesforceDestination(ApiConnector[SalesforceApi]):
         if self._match and self._match != "Id":
             match = self._api.field(self._object, self._match)
             if not (match.external_id or match.id_lookup):
-                raise _misconfigured(
+                raise bad_configuration(
                     f"`{match.name}` is no external ID of `{self._object}`. Name one in `id_property`."
                 )
         passed = {"attributes", "Id", self._match or ""}
@@ -135,7 +137,9 @@ class SalesforceDestination(ApiConnector[SalesforceApi]):
             if name not in passed and name.lower() not in parents:
                 field = self._api.field(self._object, name)
                 if not (field.createable or field.updateable):
-                    raise _misconfigured(f"This user cannot write `{self._object}.{name}`. Leave it out of `columns`.")
+                    raise bad_configuration(
+                        f"This user cannot write `{self._object}.{name}`. Leave it out of `columns`."
+                    )
 
     def _settle(self, items: Items, request: Callable[[list[Any]], Reply]) -> Fault | dict[int, Fault]:
         """Send the items, then retry those that met a lock. The engine's retry would create the others twice."""
@@ -211,7 +215,3 @@ def _literal(field: Field, value: Any) -> str | None:
         text = f"{value:f}" if isinstance(value, Decimal) else text
         return soql.literal(Decimal(text).normalize()) if _NUMBER.fullmatch(text) else None
     return soql.literal(text.lower() if field.type == "email" else text) if text else None
-
-
-def _misconfigured(message: str) -> PermanentError:
-    return PermanentError("bad_configuration", message)

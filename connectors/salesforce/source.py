@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ...records.errors import PermanentError, StartOver
+from ...records.errors import StartOver, bad_configuration
 from ...records.rows import Row
 from ...records.sources import Page, Paging
 from ..context import Context
@@ -120,10 +120,9 @@ class SalesforceSource(ApiConnector[SalesforceApi]):
             return None
         field, since = self._api.field(self._object, self._cursor_field), self._context.since
         if field.name != self._cursor_field or field.type not in ("datetime", "date", *_NUMBERS):
-            raise PermanentError(
-                "bad_configuration",
+            raise bad_configuration(
                 f"`incremental.field` must be a date, time or number, in Salesforce's own letter case. "
-                f"`{field.name}` is of type {field.type}.",
+                f"`{field.name}` is of type {field.type}."
             )
         if since is None or isinstance(since, datetime) == (field.type in _NUMBERS):
             return None  # Where the field is a number that stands for a time, all is read, which does no harm.

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from ...config.sync import EndpointSettings
-from ...records.errors import LeaseLost, PermanentError, Side
+from ...records.errors import LeaseLost, Side, bad_configuration
 from ..context import Context
 from .database_settings import DatabaseSourceSettings
 from .queries import Query, parse_query
@@ -22,7 +22,7 @@ def check_again(side: Side, settings: EndpointSettings, context: Context) -> Non
     try:
         settings.check_against(context.sync)
     except ValueError as error:
-        raise PermanentError("bad_configuration", f"The {side} {error}.") from None
+        raise bad_configuration(f"The {side} {error}.") from None
 
 
 def checked_query(settings: DatabaseSourceSettings, context: Context) -> Query:
@@ -36,15 +36,14 @@ def table_parts(table: str, split: Callable[[str], tuple[str | None, str]]) -> l
     try:
         return [part for part in split(table) if part]
     except ValueError as error:
-        raise PermanentError("bad_configuration", f"The source's `table` {error}.") from None
+        raise bad_configuration(f"The source's `table` {error}.") from None
 
 
 def check_column_names(names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
-            raise PermanentError(
-                "bad_configuration",
-                f"The source's `query` returns {count} columns named {name!r}. Give each its own name with AS.",
+            raise bad_configuration(
+                f"The source's `query` returns {count} columns named {name!r}. Give each its own name with AS."
             )
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from ...config.reader import suggest
-from ...records.errors import PermanentError
+from ...records.errors import bad_configuration
 from ...records.moments import MICROSECONDS, from_number, moment_of, to_number
 from ...records.sources import Moment
 from ..context import Context
@@ -62,10 +62,9 @@ class Increment:
 
     def check_is_among(self, columns: Collection[str]) -> None:
         if self.field not in columns:
-            raise PermanentError(
-                "bad_configuration",
+            raise bad_configuration(
                 f"`incremental.field` names `{self.field}`, which is no column of the source. "
-                f"{suggest(self.field, list(columns))}",
+                f"{suggest(self.field, list(columns))}"
             )
 
     def moment(self, value: Any) -> Moment | None:

@@ -4,7 +4,7 @@ import re
 from hashlib import blake2b
 
 from ...config.sync import Sync
-from ...records.errors import PermanentError
+from ...records.errors import PermanentError, bad_configuration
 from ...records.outcome import Fault
 from ..context import Context
 
@@ -46,10 +46,9 @@ def adds_column(sync: Sync, new_columns: str | None, field: str, *, made_by_rowc
 
 
 def type_conflict(sync: Sync, field: str, declared: str, found: str) -> PermanentError:
-    return PermanentError(
-        "bad_configuration",
+    return bad_configuration(
         f"`types` makes {field!r} {declared}, but it {found} in {table_label(sync)}. "
-        "Alter the column, drop the table, or change `types`.",
+        "Alter the column, drop the table, or change `types`."
     )
 
 

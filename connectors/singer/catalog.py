@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...config.reader import suggest
-from ...records.errors import PermanentError
+from ...records.errors import bad_configuration
 from ...records.rows import parse_json
 from .settings import SingerSourceSettings
 from .tap import Tap
@@ -33,9 +33,9 @@ def from_file(name: str, directory: str) -> Catalog:
     try:
         catalog = _catalog_in(Path(directory, name).read_bytes())
     except OSError as error:
-        raise PermanentError("bad_configuration", f"The source's `catalog` cannot be read: {error.strerror}.") from None
+        raise bad_configuration(f"The source's `catalog` cannot be read: {error.strerror}.") from None
     if catalog is None:
-        raise PermanentError("bad_configuration", "The source's `catalog` is not JSON with a list of `streams`.")
+        raise bad_configuration("The source's `catalog` is not JSON with a list of `streams`.")
     return catalog
 
 
@@ -53,7 +53,7 @@ def select(catalog: Catalog, settings: SingerSourceSettings, *, is_incremental: 
     if key := settings.replication_key:
         fields = chosen.get("schema", {}).get("properties") or [key]
         if key not in fields:
-            raise PermanentError("bad_configuration", f"The stream has no field `{key}`. {suggest(key, fields)}")
+            raise bad_configuration(f"The stream has no field `{key}`. {suggest(key, fields)}")
         own |= {"replication-method": "INCREMENTAL", "replication-key": key}
         chosen |= {"replication_method": "INCREMENTAL", "replication_key": key}
     elif not is_incremental and not chosen.get("replication_method"):
@@ -70,10 +70,10 @@ def _choose(entries: list[Entry], stream: str | None) -> Entry:
         return found[0]
     names = list(map(_id_of, found or entries))
     if stream and not found:
-        raise PermanentError("bad_configuration", f"The tap has no stream `{stream}`. {suggest(stream, names)}")
+        raise bad_configuration(f"The tap has no stream `{stream}`. {suggest(stream, names)}")
     listed = ", ".join(names[:STREAMS_LISTED]) + (", …" if len(names) > STREAMS_LISTED else "")
     advice = f"Set `stream` to one of: {listed}." if names else "Check its `config`."
-    raise PermanentError("bad_configuration", f"A sync reads one stream, and the tap has {len(names)}. {advice}")
+    raise bad_configuration(f"A sync reads one stream, and the tap has {len(names)}. {advice}")
 
 
 def _id_of(entry: Entry) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...records.errors import PermanentError
+from ...records.errors import bad_configuration
 from ...records.poison import Unreadable, row_from_json
 from ...records.rows import Row
 
@@ -41,7 +41,7 @@ class Stream:
         if self.names and name not in self.names:
             if kind == "RECORD" and not self.was_named:
                 listed = " and ".join(sorted({*self.names, name}))
-                raise PermanentError("bad_configuration", f"The tap sends both {listed}. Set `stream` to one of them.")
+                raise bad_configuration(f"The tap sends both {listed}. Set `stream` to one of them.")
             self.others.add(name)
             return None
         self.was_seen = True
@@ -63,9 +63,7 @@ def parse_message(line: bytes) -> tuple[str, dict[str, Any]]:
         if "value" not in message:
             raise Unreadable("malformed", "It is a STATE message with no `value`.")
     elif kind == "BATCH":
-        raise PermanentError(
-            "bad_configuration", "The tap sends its rows in BATCH files. Take `batch_config` out of its `config`."
-        )
+        raise bad_configuration("The tap sends its rows in BATCH files. Take `batch_config` out of its `config`.")
     elif kind not in _WITHOUT_ROWS:
         raise Unreadable("unknown_format", "Its `type` is not that of a Singer message.")
     return kind, message

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from ...records.errors import PermanentError
+from ...records.errors import PermanentError, bad_configuration
 from ...records.poison import Unreadable
 from ...records.rows import Row, parse_json, to_json
 from ...records.sources import Chunk
@@ -49,8 +49,8 @@ class _TapRun:
         if self._catalog:
             self.stream = Stream(catalogs.select(self._catalog, settings, is_incremental=self._is_incremental))
         elif settings.replication_key:
-            raise self._discovery_error or PermanentError(
-                "bad_configuration", f"{tap.name} has no catalog in which to set `replication_key`."
+            raise self._discovery_error or bad_configuration(
+                f"{tap.name} has no catalog in which to set `replication_key`."
             )
         else:
             self.stream = Stream({settings.stream} if settings.stream else set())

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from ...config.references import strings_in
-from ...records.errors import PermanentError
+from ...records.errors import PermanentError, bad_configuration
 from ...records.limits import MAX_REPLY_BYTES, MB
 from ...records.redaction import redacted
 from ...records.rows import to_json
@@ -91,9 +91,7 @@ class Tap:
             if self._log:
                 self._append_to_log("")
         except OSError as error:
-            raise PermanentError(
-                "bad_configuration", f"The source's `log` cannot be written: {error.strerror}."
-            ) from None
+            raise bad_configuration(f"The source's `log` cannot be written: {error.strerror}.") from None
         try:
             return self._group.start(
                 [*settings.command, *config, *options],
@@ -102,9 +100,8 @@ class Tap:
                 env=environment,
             )
         except OSError as error:
-            raise PermanentError(
-                "bad_configuration",
-                f"{self.name} cannot be started: {error.strerror}. Install it where the workers run, or give its path.",
+            raise bad_configuration(
+                f"{self.name} cannot be started: {error.strerror}. Install it where the workers run, or give its path."
             ) from None
 
     def _listen(self, stderr: IO[bytes]) -> None:

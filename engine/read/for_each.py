@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...connectors.capabilities import Source
-from ...records.errors import MaybePastTheEnd, PermanentError, StartOver, SyncError, Unproven
+from ...records.errors import MaybePastTheEnd, PermanentError, StartOver, SyncError, Unproven, bad_configuration
 from ...records.identity import digest
 from ...records.outcome import Findings, Progress
 from ...records.receipt import Proven
@@ -249,7 +249,7 @@ def _read_serially(
     source = window.open_source() if window else Source(execution.context)
     with closing(source):
         if execution.sync.ingests or source.messages:
-            raise PermanentError("bad_configuration", "A queue or pushed rows can be read only once, by a run.")
+            raise bad_configuration("A queue or pushed rows can be read only once, by a run.")
         reading = reading_of(execution, source, history, may_cut=False)
         if not begun.ahead:
             if window:

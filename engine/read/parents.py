@@ -6,7 +6,7 @@ from typing import Any
 from ...config.reader import suggest
 from ...config.sync import Sync
 from ...connectors.registry import settings_of
-from ...records.errors import PermanentError
+from ...records.errors import bad_configuration
 from ...records.expressions import Expression, FieldPath
 from ...records.rows import Row, RowWithLiterals, Scalar, parse_json, to_json
 
@@ -31,7 +31,7 @@ class Parents:
         for used in {used for child in children for used in child.parent_names if used.startswith(f"{name}.")}:
             if rows and not any(used.split(".")[1] in row for row in rows):
                 hint = suggest(used.split(".")[1], list(rows[0]))
-                raise PermanentError("bad_configuration", f"The source uses {{{used}}}, which parents lack. {hint}")
+                raise bad_configuration(f"The source uses {{{used}}}, which parents lack. {hint}")
 
 
 def parameters_for(sync: Sync, scope: Row) -> dict[str, Scalar]:
@@ -47,11 +47,11 @@ def parameters_for(sync: Sync, scope: Row) -> dict[str, Scalar]:
             parameters[name] = value
         elif name in used:
             what = "lacks it" if value is ... else "has a list or an object there; name one field of it"
-            raise PermanentError("bad_configuration", f"The source uses {{{name}}}, but a parent {what}.")
+            raise bad_configuration(f"The source uses {{{name}}}, but a parent {what}.")
     try:
         settings.check_parameters(sync.parameters | parameters)
     except ValueError as error:
-        raise PermanentError("bad_configuration", f"{error}. A `for_each` parent gave that value.") from None
+        raise bad_configuration(f"{error}. A `for_each` parent gave that value.") from None
     return parameters
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...config.reader import suggest
 from ...records.batches import fields_of
-from ...records.errors import PermanentError, Unproven
+from ...records.errors import PermanentError, Unproven, bad_configuration
 from ...records.expressions import FieldPath, Use
 from ...records.rows import Row, to_json
 from ...store import database, memory
@@ -89,9 +89,7 @@ def check_declared_names(execution: Execution, rows: Sequence[Row]) -> None:
     ):
         for name in set(names) - fields:
             if close := _slip_for(name, fields - set(names), cutoff=cutoff):
-                raise PermanentError(
-                    "bad_configuration", f"`{key}` names `{name}`, which the rows lack. Did you mean `{close}`?"
-                )
+                raise bad_configuration(f"`{key}` names `{name}`, which the rows lack. Did you mean `{close}`?")
 
 
 def _slip_for(name: str, fields: Collection[str], *, cutoff: float) -> str | None:
@@ -122,4 +120,4 @@ def _if_rare(named: _Named) -> str:
 
 
 def _absent(named: _Named, how: str) -> PermanentError:
-    return PermanentError("bad_configuration", f"`{named.key}` names `{'.'.join(named.path)}`, {how}".rstrip())
+    return bad_configuration(f"`{named.key}` names `{'.'.join(named.path)}`, {how}".rstrip())

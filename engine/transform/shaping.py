@@ -9,7 +9,7 @@ from typing import Any
 
 from ...config.sync import Sync
 from ...records.batches import text_of, values_of, with_converted
-from ...records.errors import PermanentError
+from ...records.errors import PermanentError, bad_configuration
 from ...records.expressions import Expression, Misfit
 from ...records.identity import ComputedKey, digest
 from ...records.moments import MICROSECONDS, as_number, from_epoch, iso, likely_unit
@@ -117,7 +117,7 @@ def _blaming(key: str) -> Iterator[None]:
     try:
         yield
     except Misfit as error:
-        raise PermanentError("bad_configuration", f"{key} {error}.") from None
+        raise bad_configuration(f"{key} {error}.") from None
 
 
 def _as_time(unit: str | None, value: Any) -> Any:

@@ -14,18 +14,10 @@ from operator import methodcaller
 from typing import Any
 
 from ...connectors.capabilities import Source
-from ...records.errors import PermanentError
+from ...records.errors import PermanentError, bad_configuration
 from ...records.expressions import Expression
 from ...records.identity import contents
-from ...records.moments import (
-    DAY_SECONDS,
-    SETTLING,
-    as_present_time,
-    from_epoch,
-    from_number,
-    moment_of,
-    to_number,
-)
+from ...records.moments import DAY_SECONDS, SETTLING, as_present_time, from_epoch, from_number, moment_of, to_number
 from ...records.outcome import Findings, Reach, Seen
 from ...records.rows import Row
 from ...records.sources import Bounded, Moment
@@ -203,7 +195,7 @@ class Window:
             return marks.bookmarks(conn, self._memory.state, self._part)
 
     def _bad_field(self, holds: str) -> PermanentError:
-        return PermanentError("bad_configuration", f"`incremental.field` (`{self._settings.field}`) holds {holds}.")
+        return bad_configuration(f"`incremental.field` (`{self._settings.field}`) holds {holds}.")
 
 
 def _getter(field: str, rows: Sequence[Row]) -> Callable[[Row], Any]:

@@ -4,7 +4,7 @@ import logging
 from contextlib import closing
 
 from ...connectors.capabilities import Destination
-from ...records.errors import PermanentError
+from ...records.errors import bad_configuration
 from ...store import database, marks, runs, slices
 from ..read.opening import open_reading
 from ..read.owed_rows import follow_the_key
@@ -25,7 +25,7 @@ def plan(turn: Turn) -> None:
             if _is_overtaken(turn):
                 destination.staged.clean_up()
         elif turn.sync.mode.mirrors and turn.sync.on_delete == "delete" and not destination.deleting:
-            raise PermanentError("bad_configuration", "The destination cannot delete rows, so it cannot be a mirror.")
+            raise bad_configuration("The destination cannot delete rows, so it cannot be a mirror.")
     with turn.fenced() as (conn, run):
         if opened.window:
             marks.fix_ceilings(conn, turn.memory, opened.window.new_ceilings)

@@ -218,8 +218,7 @@ class _Delivery:
             sent = [refusal for refusal in self._refusals if refusal.code]
             if landed.done and {refusal.reason for refusal in sent} == {"not_found"} and not self._others_deliver():
                 raise PermanentError(
-                    "destination_refused",
-                    f"{self._where} answered {sent[-1].code} for every row. Check its address.",
+                    "destination_refused", f"{self._where} answered {sent[-1].code} for every row. Check its address."
                 )
         self._turn.pacing.note_trial(is_on=not (accepted or landed.done))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol, cast
 
 from ....records.disk import sync_folder
-from ....records.errors import LeaseLost, PermanentError, TransientError
+from ....records.errors import LeaseLost, TransientError, bad_configuration
 from ...context import Context
 
 _PART_BYTES = 8 * 2**20  # S3 allows 10,000 parts.
@@ -72,7 +72,7 @@ class LocalStorage:
     def version(self) -> str:
         found = _status(self.target)
         if found and not stat.S_ISREG(found.st_mode):
-            raise PermanentError("bad_configuration", "The destination's `path` names a folder or device, not a file.")
+            raise bad_configuration("The destination's `path` names a folder or device, not a file.")
         return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}" if found else ""
 
     def make_folder(self, folder: str) -> None:
@@ -163,7 +163,7 @@ class S3Storage:
         self.target = path
         self._bucket, _, self._key = path.partition("/")
         if not self._key:
-            raise PermanentError("bad_configuration", "The destination's `path` names a bucket, not a file in it.")
+            raise bad_configuration("The destination's `path` names a bucket, not a file in it.")
         self._writer, self._generation = f"{_WRITER_PREFIX}{context.staging_id}", str(context.generation)
 
     def call(self, method: str, **arguments: Any) -> Any:

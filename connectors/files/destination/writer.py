@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 
 from ....records.batches import fields_of, surely_complete
 from ....records.destinations import Judge
-from ....records.errors import PermanentError
+from ....records.errors import PermanentError, bad_configuration
 from ....records.halving import halve
 from ....records.outcome import Batch, Fault, Refusal
 from ...context import Context
@@ -34,7 +34,7 @@ class FileDestination:
             self._location = location = locate(settings, context, "destination")
             name = settings.format_of(location.path)
         except ValueError as error:
-            raise PermanentError("bad_configuration", f"The destination {error}.") from None
+            raise bad_configuration(f"The destination {error}.") from None
         self._sync = context.sync
         self._appends = context.sync.mode.appends
         self._gzipped = is_gzipped(location.path)

@@ -18,13 +18,7 @@ from openpyxl.styles.numbers import is_datetime
 from ....records.errors import PermanentError, bad_file
 from ....records.poison import Unreadable
 from ....records.rows import to_json
-from ...shared.tabular.header import (
-    SAMPLE_ROWS,
-    Header,
-    SheetRow,
-    padded,
-    sheet_header,
-)
+from ...shared.tabular.header import SAMPLE_ROWS, Header, SheetRow, padded, sheet_header
 from ...shared.tabular.rereading import ReadOptions
 from .checkpoints import Position
 from .scan import PIECE_BYTES, Piece, Scan

@@ -11,7 +11,7 @@ from urllib3 import HTTPHeaderDict
 from urllib3.util import Url, parse_url
 
 from ....config.units import parse_rate
-from ....records.errors import UNAVAILABLE, PermanentError, Side, TransientError
+from ....records.errors import UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
 from ....records.identity import digest
 from ....records.sources import Quota
 from ...context import Context
@@ -177,7 +177,5 @@ def _headers(settings: ClientSettings, url: Url) -> HTTPHeaderDict:
             headers[name] = key
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~\xa0-\xff]*", value):
-            raise PermanentError(
-                "bad_configuration", f"The header {name!r} holds a line break or a character that HTTP cannot carry."
-            )
+            raise bad_configuration(f"The header {name!r} holds a line break or a character that HTTP cannot carry.")
     return headers

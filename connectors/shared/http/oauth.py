@@ -13,7 +13,7 @@ import msgspec
 from oauthlib.oauth2.rfc6749.parameters import prepare_token_request
 from urllib3 import HTTPHeaderDict
 
-from ....records.errors import PermanentError, SyncError, TransientError
+from ....records.errors import PermanentError, SyncError, TransientError, bad_configuration
 from .pools import basic_credentials, pools_for
 from .settings import ClientAuth, OAuth2
 from .transport import USUAL_HEADERS, Transport, origin_of, valid_url
@@ -251,13 +251,13 @@ def read_key(path: Path, written: str) -> ServiceKey:
         what = f"cannot be read where the worker runs: {error.strerror}"
     except (ValueError, msgspec.DecodeError):
         what = "is not a service account's JSON key, with `client_email`, `private_key` and `token_uri`"
-    raise PermanentError("bad_configuration", f"`auth.file` ({written}) {what}.")
+    raise bad_configuration(f"`auth.file` ({written}) {what}.")
 
 
 class SignedAssertion:
     def __init__(self, key: ServiceKey, scopes: tuple[str, ...], endpoint: TokenEndpoint) -> None:
         if not scopes:
-            raise PermanentError("bad_configuration", "A service account needs `auth.scopes` for this API.")
+            raise bad_configuration("A service account needs `auth.scopes` for this API.")
         self._key = key
         self._scopes = scopes
         self._endpoint = endpoint
@@ -277,6 +277,6 @@ class SignedAssertion:
                 {"kid": key.private_key_id} if key.private_key_id else None,
             )
         except (jwt.PyJWTError, ValueError, TypeError, AttributeError):
-            raise PermanentError("bad_configuration", "`auth.file` holds no RSA private key. Make a new key.") from None
+            raise bad_configuration("`auth.file` holds no RSA private key. Make a new key.") from None
         answer = self._endpoint.ask("urn:ietf:params:oauth:grant-type:jwt-bearer", {"assertion": assertion})
         return self._endpoint.grant(*answer)

@@ -16,7 +16,7 @@ import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url, create_urllib3_context, parse_url
 
-from ....records.errors import PermanentError
+from ....records.errors import bad_configuration
 
 _CONNECTIONS_A_HOST = 256
 
@@ -55,9 +55,7 @@ def _pools(process_id: int, proxy: str | None, secure: bool) -> urllib3.PoolMana
             ssl_context=context,
         )
     except ValueError:
-        raise PermanentError(
-            "bad_configuration", "HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not an http:// or https:// address."
-        ) from None
+        raise bad_configuration("HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not an http:// or https:// address.") from None
 
 
 def _tls_context() -> ssl.SSLContext:
@@ -68,7 +66,7 @@ def _tls_context() -> ssl.SSLContext:
             try:
                 context.load_verify_locations(**{"capath" if os.path.isdir(bundle) else "cafile": bundle})  # noqa: PTH112
             except OSError:
-                raise PermanentError("bad_configuration", f"{name} does not name a readable CA bundle.") from None
+                raise bad_configuration(f"{name} does not name a readable CA bundle.") from None
     return context
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ....config.sync import Sync
-from ....records.errors import PermanentError, ServerChoked
+from ....records.errors import PermanentError, ServerChoked, bad_configuration
 from ....records.outcome import Fault, Reason
 from ....records.rows import Row, encoder
 from .client import Reply
@@ -43,10 +43,9 @@ class Match:
         name, key = self._id_property, self._key
         if name and key != (name,):
             if name in row and self._mirrors:
-                raise PermanentError(
-                    "bad_configuration",
+                raise bad_configuration(
                     f"Rows are matched on `{name}`, but `mirror` deletes by `key`, which could name another record. "
-                    f"Set `key: [{name}]`.",
+                    f"Set `key: [{name}]`."
                 )
             if name not in row and len(key) == 1:
                 row = {name if field == key[0] else field: value for field, value in row.items()}

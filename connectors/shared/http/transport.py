@@ -16,7 +16,7 @@ import urllib3
 from urllib3 import HTTPHeaderDict, exceptions
 from urllib3.util import Url, parse_url
 
-from ....records.errors import ErrorCode, PermanentError, SyncError, TransientError
+from ....records.errors import ErrorCode, PermanentError, SyncError, TransientError, bad_configuration
 from ....records.limits import MAX_REPLY_BYTES, MB
 from ....records.rows import parse_input
 from .headers import parse_date, requested_wait, spent_quota
@@ -162,7 +162,7 @@ def valid_url(url: str, where: str) -> Url:
         parts = parse_url(url)
         if parts.scheme in ("http", "https") and parts.host:
             return parts
-    raise PermanentError("bad_configuration", f"{where} is not a valid http:// or https:// address.")
+    raise bad_configuration(f"{where} is not a valid http:// or https:// address.")
 
 
 def origin_of(url: Url) -> str:
