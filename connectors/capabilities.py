@@ -38,6 +38,7 @@ class Source:
         self.close = source.close
         self.messages: MessageSource | None = _as(MessageSource, source)
         self.stream: StreamSource | None = _as(StreamSource, source)
+        # A source that is neither of those is paged.
         self.paged: PagedSource | None = None if self.messages or self.stream else source
         self.parted: Parted | None = _as(Parted, source)
         self.bounded: Bounded | None = _as(Bounded, source)
@@ -51,6 +52,7 @@ class Destination:
         destination: Any = open_destination(context)
         self.close = destination.close
         self.direct: DirectDestination | None = _as(DirectDestination, destination)
+        # A destination that is not direct is staged.
         self.staged: StagedDestination | None = None if self.direct else destination
         self.deleting: Deleting | None = _as(Deleting, destination)
         self.clearing: Clearing | None = _as(Clearing, destination)

@@ -72,7 +72,7 @@ class Preview:
     def absent_keys(self) -> Iterator[Row]:
         """The keys that a mirror would delete. Call this after the last batch."""
         key = self._execution.sync.key
-        # A table gives its keys back in its own spelling, and only the ledger has those of the unchanged rows.
+        # A table gives its keys back in its own spelling, and only the key set has those of the unchanged rows.
         for entry in self._delivered() if self._execution.sync.changes_only else ():
             if entry.identity in self._present:
                 self._present.add(loose_identity(key_row(entry.record, key), key))

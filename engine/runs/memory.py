@@ -12,9 +12,9 @@ from ...connectors.context import Context
 from ...connectors.registry import settings_of
 from ...records.errors import Side
 from ...records.identity import digest
-from ...records.outcome import Outcome
+from ...records.outcome import Outcome, Progress
 from ...records.rows import to_json
-from ...store import journal, keys, marks, runs, seen_rows
+from ...store import database, journal, keys, marks, runs, seen_rows
 from ...store.memory import Memory, add_known_fields, parameter_set
 from ...store.runs import Run
 from ..transform.shaping import shape_of
@@ -35,12 +35,12 @@ def named(execution: Execution) -> Memory:
     steering = parameter_set({name: value for name, value in execution.parameters.items() if name in used})
     target = to_json([sync.name, steering, _address(execution, "destination", sync.destination)])
     # A staged mirror deletes the rows that came under other parameters, so one key set must speak for them all.
-    share = "" if sync.mode.mirrors and execution.delivery.is_staged else memory.parameters
+    parameters = "" if sync.mode.mirrors and execution.delivery.is_staged else memory.parameters
     cursor = sync.incremental and [sync.incremental.field, sync.incremental.format]
     return replace(
         memory,
         target=digest(target),
-        key_set=digest(target + share + to_json([sync.key, sync.folds_key])),
+        key_set=digest(target + parameters + to_json([sync.key, sync.folds_key])),
         state=digest(target + memory.parameters + _sources(execution) + to_json(cursor)),
     )
 
@@ -81,12 +81,15 @@ def drop_what_is_stale(conn: Connection, sync: Sync, memory: Memory, *, is_empti
         marks.forget_target(conn, memory)
 
 
-def before_sending(turn: Turn, identities: list[int]) -> None:
+def before_sending(turn: Turn, progress: Progress) -> None:
     """Forget what was last delivered for these keys, since their rows may arrive and never be committed.
 
     A crash can then cause a row to be sent twice, but never to be skipped.
     """
-    sync = turn.sync
+    sync, identities = turn.sync, progress.identities
+    if progress.findings and progress.findings.fields:  # Other slices may lack them, and need to know at once.
+        with database.connection() as conn:
+            add_known_fields(conn, sync.name, progress.findings.fields)
     forgets_versions = sync.incremental and sync.mode.upserts and not (turn.delivery.is_staged or turn.run.reads_owed)
     if identities and (sync.changes_only or forgets_versions):
         with turn.fenced() as (conn, _):
@@ -101,8 +104,6 @@ def note_batch(conn: Connection, run: Run, outcome: Outcome, *, has_arrived: boo
     memory, findings = Memory.of(run), outcome.progress.findings
     if findings is None:
         return
-    if findings.fields:
-        add_known_fields(conn, run.sync, findings.fields)
     if findings.ceilings:
         marks.fix_ceilings(conn, memory, findings.ceilings)
     if findings.reaches:

@@ -30,7 +30,7 @@ class _Rows:
 
     rows: Sequence[Row]
     identities: list[int]
-    beside: list[Any] = field(default_factory=list)  # Cursors, and later contents.
+    beside: list[Any] = field(default_factory=list)  # Values of the cursor field, and later contents.
     as_read: Sequence[Row] = field(default_factory=list)
 
     def keep(self, verdicts: Sequence[bool]) -> list[int]:
@@ -55,6 +55,7 @@ class Pipeline:
         self._sync = execution.sync
         self._shaper = execution.shaper
         self._content_salt = content_salt(execution) if execution.sync.changes_only else 0
+        self._upserts_directly = execution.sync.mode.upserts and not execution.delivery.is_staged
         self._sent: set[int] = set()
         self._sent_earlier: set[int] = set()
         self._checks_names = checks_names
@@ -114,7 +115,7 @@ class Pipeline:
         kept.rows = self._shaped(kept.rows)
         if window:
             verdicts = window.are_new(kept.rows, kept.as_read, kept.beside, kept.identities, findings)
-            if self._sync.mode.upserts and not self._execution.delivery.is_staged:
+            if self._upserts_directly:
                 verdicts = self._or_on_their_way(verdicts, kept)
             findings.unchanged += kept.keep(verdicts)
             window.note(findings, batch.bookmarks)
@@ -133,14 +134,14 @@ class Pipeline:
         kept.beside = contents(kept.rows, self._content_salt)
         with database.connection() as conn:
             changed = keys.differing(conn, self._execution.memory, kept.identities, kept.beside)
-        # Where one version of a key is sent all are, so that the last one stands.
         return list(map(changed.__contains__, kept.identities))
 
     def _or_on_their_way(self, verdicts: list[bool], kept: _Rows) -> list[bool]:
-        """Also send each row whose key was sent lately. The store may not know of that version yet."""
+        """Also send each row whose key is being sent, or was lately, so that its last version stands."""
         if all(verdicts):
             return verdicts
         again = self._sent.intersection(kept.identities) | self._sent_earlier.intersection(kept.identities)
+        again.update(compress(kept.identities, verdicts))
         return list(map(or_, verdicts, map(again.__contains__, kept.identities))) if again else verdicts
 
     def _note_on_their_way(self, sent: list[int]) -> None:
@@ -152,7 +153,7 @@ class Pipeline:
         if self._sync.changes_only and kept.rows:
             findings.unchanged += kept.keep(self._or_on_their_way(self._have_changed(kept), kept))
             findings.contents = kept.beside
-        if self._sync.changes_only or self._sync.incremental:
+        if self._sync.changes_only or (self._sync.incremental and self._upserts_directly):
             self._note_on_their_way(kept.identities)
         if self._sync.tracks_keys:
             findings.records = [to_json(key_of(row, self._sync.key)) for row in narrowed(kept.rows, self._sync.key)]

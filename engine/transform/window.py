@@ -137,9 +137,8 @@ class Window:
             return start
         self._is_time = stored.is_time
         since = self._looking_back(stored.mark)
-        if (
-            stored.floor is not None and not self._execution.sync.mode.upserts
-        ):  # A longer `lookback` must not append rows twice.
+        # A longer `lookback` must not append rows twice.
+        if stored.floor is not None and not self._execution.sync.mode.upserts:
             since = max(since, from_number(stored.floor, is_time=stored.is_time))
         is_by_hand = stored.generation is None
         return since if is_by_hand or start is None or type(start) is not type(since) else max(since, start)

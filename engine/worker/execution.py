@@ -56,7 +56,7 @@ class Execution:
 
     @cached_property
     def paging_key(self) -> tuple[str, ...]:
-        """Spellings that are one record at the destination are still several rows of the source."""
+        """The key without case folding, for the paging guards: each spelling is a row of the source."""
         return self.shaper.source_key(self.scope, folded=False)
 
     @cached_property

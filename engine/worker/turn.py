@@ -37,7 +37,7 @@ TURN_SECONDS = 5.0
 LEAVING_SECONDS = 2.0
 MAX_SILENT_CLAIMS = 5
 MAX_RESTARTS = 2
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 _leave_by = math.inf

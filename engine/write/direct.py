@@ -109,7 +109,7 @@ class _Delivery:
         # A key's later version must overtake neither its earlier one nor the record of that one's failure.
         if keys & self._keys_with_refusals or any(keys & earlier.keys for earlier in self._in_flight):
             self.land_all()
-        memory.before_sending(self._turn, progress.identities)
+        memory.before_sending(self._turn, progress)
         self._update_owed_versions(batch)
         numbered, unsent = self._numbered(batch)
         size = len(numbered) if self._is_ordered and len(keys) < len(batch.rows) else self._batch_size

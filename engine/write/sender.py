@@ -56,7 +56,7 @@ class Sender:
         run = self._turn.run
         if self._last_answered < 0 and not run.delivered:
             self._allow_unexplained_chokes(0)
-        elif not (run.reads_owed):  # A retry's rows have all failed before.
+        elif not run.reads_owed:  # A retry's rows have all failed before.
             try:
                 self._allow_unexplained_chokes(1)
             except GaveUp:

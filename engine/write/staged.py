@@ -40,7 +40,7 @@ def _write(turn: Turn, destination: StagedDestination, committer: Committer, bat
     # Identities tell which owed or failed rows these supersede. Any staged row may yet fail at publishing.
     if not batch.progress.identities and (committer.owed_before or turn.sync.key):
         batch.progress.identities = identities(batch.rows, turn.sync.key)
-    memory.before_sending(turn, batch.progress.identities)
+    memory.before_sending(turn, batch.progress)
     sealed: list[Outcome] = []
 
     def seal(refusals: Sequence[Refusal]) -> bytes:
