@@ -93,6 +93,11 @@ def bad_configuration(message: str) -> PermanentError:
     return PermanentError("bad_configuration", message)
 
 
+def destination_refused(message: str) -> PermanentError:
+    """The error for a destination that will not take the run's rows until something there is changed."""
+    return PermanentError("destination_refused", message)
+
+
 class Unproven(PermanentError):
     """The read ended, but cannot be shown to be whole. The run fails, and `resume` reads it again from the start."""
 

@@ -43,6 +43,10 @@ class Batch:
     position: int  # Of the first row. Positions are unique in a run, and rise in source order.
     types: Mapping[str, str] = field(default_factory=dict)  # Postgres' names for the types that the source declares.
 
+    def refusals(self, faults: Mapping[int, "Fault"]) -> list["Refusal"]:
+        """The refusals, in order, for faults that are given by the row's index."""
+        return [Refusal(position=self.position + i, row=self.rows[i], **faults[i]._asdict()) for i in sorted(faults)]
+
 
 class Fault(NamedTuple):
     """Why a row or a batch was refused. `response` is the destination's own words, which are never logged."""

@@ -11,7 +11,7 @@ import psycopg
 from psycopg import Connection, RawCursor, sql
 from psycopg.conninfo import conninfo_to_dict
 
-from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError
+from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
 from ...records.outcome import Fault, Reason
 from ...records.postgres import CONNECTION_DEFAULTS, connection_fault
 from ..shared.databases import Interrupter
@@ -83,7 +83,7 @@ def connect(url: str, side: Side) -> Connection:
         with translated_errors(side):
             return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.ProgrammingError:
-        raise PermanentError("bad_configuration", f"The {side}'s `url` is not a valid postgresql:// URL.") from None
+        raise bad_configuration(f"The {side}'s `url` is not a valid postgresql:// URL.") from None
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from ...records.errors import PermanentError
+from ...records.errors import bad_configuration
 from ...records.sources import StreamSource
 from ..context import Context
 from ..registry import Connector
@@ -16,10 +16,8 @@ def require(side: str, extra: str, *packages: str) -> None:
     """Names the extra to install if one of the packages is missing."""
     for name in packages:
         if find_spec(name.lower()) is None:
-            raise PermanentError(
-                "bad_configuration",
-                f"The `sql` {side} needs {name}. Install `rowcall[{extra}]` where the workers run, "
-                "then resume the run.",
+            raise bad_configuration(
+                f"The `sql` {side} needs {name}. Install `rowcall[{extra}]` where the workers run, then resume the run."
             )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, CursorResult
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
 
-from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncError, TransientError
+from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncError, TransientError, bad_configuration
 from ..shared.queries import Query
 
 _PLACEHOLDERS = {"qmark": "?", "numeric": ":{}", "numeric_dollar": "${}", "named": ":p{}"}
@@ -81,11 +81,11 @@ def url_errors(side: str) -> Iterator[None]:
         )
     except (ArgumentError, ValueError):
         problem = "is not a valid SQLAlchemy URL, such as sqlite:///shop.db or mysql+pymysql://user@host/shop."
-    raise PermanentError("bad_configuration", f"The {side}'s `url` {problem}")
+    raise bad_configuration(f"The {side}'s `url` {problem}")
 
 
 def bad_option(side: Side) -> PermanentError:
-    return PermanentError("bad_configuration", f"The {side}'s `url` has an option its driver refuses.")
+    return bad_configuration(f"The {side}'s `url` has an option its driver refuses.")
 
 
 def refused(side: Side, what: str) -> PermanentError:

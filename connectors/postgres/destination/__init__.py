@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 from psycopg import errors
 
 from ....config.sync import Sync as Sync
 from ....records.destinations import Judge
-from ....records.errors import PermanentError, StartOver
-from ....records.halving import halve
+from ....records.errors import StartOver, bad_configuration
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row, parse_json
 from ...context import Context
 from ...shared.tables import PUBLISHING
-from ..client import connect, fault_of, has_rows, listed, translated_errors
+from ..client import connect, has_rows, listed, translated_errors
 from ..settings import PostgresDestinationSettings, split_table
 from .catalog import Table, read_table, schema_of
 from .encoding import Encoder
@@ -31,7 +29,7 @@ class PostgresDestination:
         try:
             schema, name = split_table(settings.table)
         except ValueError as error:
-            raise PermanentError("bad_configuration", f"The destination's `table` {error}.") from None
+            raise bad_configuration(f"The destination's `table` {error}.") from None
         self._sync = context.sync
         self._new_columns = settings.new_columns
         self._upsert_key = list(context.sync.key) if context.sync.mode.upserts else []
@@ -92,8 +90,16 @@ class PostgresDestination:
     def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
         encoder = Encoder(batch, required=self._upsert_key)
         with self._errors():
-            while not self._write_as_laid_out(encoder, batch.position, seal):
-                pass
+            while True:
+                self._make_room_for(encoder)
+                names, lines, fit = encoder.encode(self._layout)
+                with self._conn.transaction():
+                    self._staging.hold(self._line, self._token)
+                    encoded_as, self._layout = self._layout, self._staging.layout()
+                    if self._layout == encoded_as:  # Otherwise another slice has changed it meanwhile.
+                        encoder.faults |= copy_lines(self._conn, self._staging.rows, names, lines, batch.position, fit)
+                        self._staging.save(self._line, seal(encoder.refusals))
+                        return
 
     def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
         if self.take_over(PUBLISHING, token):
@@ -108,21 +114,6 @@ class PostgresDestination:
 
     def close(self) -> None:
         self._conn.close()
-
-    def _write_as_laid_out(self, encoder: Encoder, position: int, seal: Callable[[Sequence[Refusal]], bytes]) -> bool:
-        """Stages the batch. Returns False, with nothing written, if another slice changed the layout meanwhile."""
-        self._make_room_for(encoder)
-        names, lines, fit = encoder.encode(self._layout)
-        with self._conn.transaction():
-            self._staging.hold(self._line, self._token)
-            encoded_as, self._layout = self._layout, self._staging.layout()
-            if self._layout != encoded_as:
-                return False
-            copy = partial(copy_lines, self._conn, self._staging.rows, names, lines, position)
-            for index, fault in halve(fit, lambda part: fault_of(self._conn, partial(copy, part))):
-                encoder.refuse(index, fault)
-            self._staging.save(self._line, seal(encoder.refusals))
-        return True
 
     def _make_room_for(self, encoder: Encoder) -> None:
         if encoder.fits(self._layout):

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from psycopg import Connection, errors
 
-from ....records.errors import PermanentError
+from ....records.errors import PermanentError, bad_configuration
 from ...shared.column_kinds import KINDS
 from ..client import quoted, run
 
@@ -90,7 +90,7 @@ def read_table(conn: Connection, table: str) -> Table | None:
         return None
     oid, is_table, comment, has_triggers, refers_to_itself, has_constraints = found
     if not is_table:
-        raise PermanentError("bad_configuration", f"{table} is not a table. Name a table, or one for Rowcall to make.")
+        raise bad_configuration(f"{table} is not a table. Name a table, or one for Rowcall to make.")
     columns, ours = _columns(conn, oid), _tag(comment) is not None
     return Table(
         oid=oid,
@@ -215,8 +215,6 @@ def declared_type(conn: Connection, type_name: str) -> ColumnType:
     except (errors.ProgrammingError, errors.DataError):
         category = None
     if category in (None, "p"):
-        raise PermanentError(
-            "bad_configuration", f"`types` names {type_name}, which is no column type in the destination's Postgres."
-        )
+        raise bad_configuration(f"`types` names {type_name}, which is no column type in the destination's Postgres.")
     base = base_type(conn, type_name)
     return msgspec.structs.replace(base, sql=sql) if category == "d" else base

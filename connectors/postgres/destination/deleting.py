@@ -1,15 +1,13 @@
 """Deleting old rows for `replace` and `mirror`, and never a row of any other table."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 from psycopg import Connection
 
-from ....records.errors import PermanentError
-from ....records.halving import halve
+from ....records.errors import destination_refused
 from ....records.outcome import Batch
 from ....records.rows import Row
-from ..client import fault_of, has_rows, listed, quoted, run
+from ..client import has_rows, listed, quoted, run
 from .catalog import Reference, Table, references_to
 from .encoding import Encoder
 from .layout import POSITION, Layout
@@ -42,18 +40,16 @@ def _delete_where(conn: Connection, target: Target, table: Table, is_old: Callab
         # A cascade into a row that is kept would go on from there into other tables.
         survives = f"NOT {is_old('r')}" if reference.is_internal else "true"
         if _refers(conn, reference, f"{is_old('t')} AND {survives}"):
-            raise PermanentError(
-                "destination_refused",
+            raise destination_refused(
                 f"This run would delete rows of {target.where} that {reference.table} refers to, so nothing was "
-                "changed. Set `key` to the columns that it refers to, remove those references, or use `mode: upsert`.",
+                "changed. Set `key` to the columns that it refers to, remove those references, or use `mode: upsert`."
             )
     old_rows = f"{target.sql} t WHERE {is_old('t')}"
     deleted = run(conn, f"DELETE FROM {old_rows}").rowcount
     if table.has_triggers and has_rows(conn, old_rows):
-        raise PermanentError(
-            "destination_refused",
+        raise destination_refused(
             f"A trigger or rule keeps old rows in {target.where}, so they cannot be deleted, and nothing was changed. "
-            "Disable that, or use `mode: upsert`.",
+            "Disable that, or use `mode: upsert`."
         )
     return deleted
 
@@ -91,9 +87,5 @@ def _load(conn: Connection, table: Table, key: Layout, kept: Iterator[Sequence[R
     run(conn, f"CREATE TEMPORARY TABLE {_KEPT} ({POSITION} bigint, {columns}) ON COMMIT DROP")
     for keys in kept:
         names, lines, fit = Encoder(Batch(rows=keys, position=0), required=()).encode(key)
-        list(halve(fit, partial(_copy, conn, names, lines)))
+        copy_lines(conn, _KEPT, names, lines, 0, fit)
     conn.execute(f"ANALYZE {_KEPT}")
-
-
-def _copy(conn: Connection, names: list[str], lines: list[bytes], indexes: Sequence[int]) -> object:
-    return fault_of(conn, partial(copy_lines, conn, _KEPT, names, lines, 0, indexes))

@@ -48,7 +48,7 @@ class Encoder:
     def __init__(self, batch: Batch, required: Sequence[str]) -> None:
         self._batch = batch
         self._required = required
-        self._refusals: dict[int, Refusal] = {}
+        self.faults: dict[int, Fault] = {}  # By the index of the row.
         self._fields: dict[str, _Values] = {}
         self._passes: tuple[Layout, bool] | None = None
         self.source_types = batch.types
@@ -72,16 +72,12 @@ class Encoder:
 
     @property
     def refusals(self) -> list[Refusal]:
-        return [self._refusals[index] for index in sorted(self._refusals)]
-
-    def refuse(self, index: int, fault: Fault) -> None:
-        refusal = Refusal(position=self._batch.position + index, row=self._batch.rows[index], **fault._asdict())
-        self._refusals.setdefault(index, refusal)
+        return self._batch.refusals(self.faults)
 
     def encode(self, layout: Layout) -> tuple[list[str], list[bytes], Sequence[int]]:
         """The columns' names, a line for every row, and the indexes of the rows that are fit to send."""
         rows, count = self._batch.rows, len(self._batch.rows)
-        self._refusals.clear()
+        self.faults.clear()
         if self._text is not None and self._lines_pass(layout):
             return *_as_they_are(self._text, layout), range(count)
         self._refuse_unfit_rows()
@@ -93,7 +89,7 @@ class Encoder:
             cells[SOURCE_ROW] = source_rows.whole(rows)
         cells = cells or {SOURCE_ROW: [NULL] * count}  # A line needs some cell.
         lines = list(map(str.encode, map("\t".join, zip(*cells.values(), strict=True))))
-        fit = [index for index in range(count) if index not in self._refusals] if self._refusals else range(count)
+        fit = [index for index in range(count) if index not in self.faults] if self.faults else range(count)
         return list(cells), lines, fit
 
     def _lines_pass(self, layout: Layout) -> bool:
@@ -115,16 +111,16 @@ class Encoder:
 
     def _refuse_unfit_rows(self) -> None:
         for index in self._too_wide:
-            self.refuse(index, too_many_fields(MAX_COLUMNS))
+            self.faults.setdefault(index, too_many_fields(MAX_COLUMNS))
         for field in self._required:
             values = self._values(field)
             for index, value in enumerate(values.all) if len(values.present) < len(values.all) else ():
                 if value is None:
-                    self.refuse(index, null_key(field))
+                    self.faults.setdefault(index, null_key(field))
         for field in self._columns.keys() - self.kinds.keys():
             for index, row in enumerate(self._batch.rows):
                 if field in row:
-                    self.refuse(index, BAD_FIELD_NAME)
+                    self.faults.setdefault(index, BAD_FIELD_NAME)
 
     def _has_long_key(self) -> bool:
         keys = map(self._values, self._required)
@@ -162,11 +158,12 @@ class Encoder:
         try:
             return NULL if value is None else encode([value])[0]
         except Inexact as error:
-            self.refuse(index, Fault("22000", "inexact_value", f"{cannot} {error}."))
+            fault = Fault("22000", "inexact_value", f"{cannot} {error}.")
         except (UnicodeError, Unstorable):
-            self.refuse(index, Fault("22021", "invalid_text", f"{cannot} it has NUL or half a surrogate pair."))
+            fault = Fault("22021", "invalid_text", f"{cannot} it has NUL or half a surrogate pair.")
         except (ValueError, RecursionError):
-            self.refuse(index, Fault("22P02", "invalid_value", f"{cannot} it cannot be written as JSON."))
+            fault = Fault("22P02", "invalid_value", f"{cannot} it cannot be written as JSON.")
+        self.faults.setdefault(index, fault)
         return NULL
 
 

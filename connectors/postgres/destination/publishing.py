@@ -112,24 +112,18 @@ class Publisher:
         self._report(_retry_orphans(insertion, held_back))
 
     def _chunks(self) -> Iterator[list[int]]:
-        after = -1
-        while True:
-            query = f"SELECT {POSITION} FROM {self._staging.rows} WHERE {POSITION} > {after} ORDER BY 1"
-            positions = [position for (position,) in run(self._conn, f"{query} LIMIT {_CHUNK_ROWS}")]
-            if not positions:
-                return
+        after, query = -1, f"SELECT {POSITION} FROM {self._staging.rows} WHERE {POSITION} >"
+        while positions := [at for (at,) in run(self._conn, f"{query} {after} ORDER BY 1 LIMIT {_CHUNK_ROWS}")]:
             yield positions
             after = positions[-1]
 
     def _report(self, faults: dict[int, Fault]) -> None:
         if not faults:
             return
-        query = (
-            f"SELECT {POSITION}, {source_rows.SELECTED} FROM {self._staging.rows} s WHERE {among(faults)} ORDER BY 1"
-        )
+        rows = f"{self._staging.rows} s WHERE {among(faults)} ORDER BY 1"
         refusals = [
             Refusal(position=at, row=source_rows.source_row(kept, staged, self._layout), **faults[at]._asdict())
-            for at, kept, staged in run(self._conn, query)
+            for at, kept, staged in run(self._conn, f"SELECT {POSITION}, {source_rows.SELECTED} FROM {rows}")
         ]
         self._judge.refused(refusals)
 

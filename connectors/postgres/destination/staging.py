@@ -11,12 +11,14 @@ import msgspec
 from psycopg import Connection, errors, sql
 
 from ....records.copy_text import ABSENT, NULL
-from ....records.errors import LeaseLost, PermanentError
+from ....records.errors import LeaseLost, destination_refused
+from ....records.halving import halve
 from ....records.identity import digest
+from ....records.outcome import Fault
 from ...context import Context
 from ...shared.column_kinds import converted
 from ...shared.tables import is_spent, staging_prefix
-from ..client import listed, quoted, run
+from ..client import fault_of, listed, quoted, run
 from .layout import POSITION, SOURCE_ROW, Layout
 
 _LAYOUT = -2
@@ -36,14 +38,18 @@ def ddl(conn: Connection, name: str) -> Iterator[None]:
 
 def copy_lines(
     conn: Connection, table: str, names: list[str], lines: list[bytes], position: int, indexes: Sequence[int]
-) -> None:
-    """Copies the lines at `indexes` into the table. `position` is that of the first of all the lines."""
-    with conn.cursor().copy(f"COPY {table} ({listed([POSITION, *names])}) FROM STDIN".encode()) as copy:
-        for start in range(0, len(indexes), _COPY_CHUNK_ROWS):
-            some = indexes[start : start + _COPY_CHUNK_ROWS]
-            cells: list[int | bytes] = [b""] * (2 * len(some))
-            cells[::2], cells[1::2] = [position + index for index in some], [lines[index] for index in some]
-            copy.write((b"%d\t%b\n" * len(some) % tuple(cells)).replace(ABSENT.encode(), NULL.encode()))
+) -> dict[int, Fault]:
+    """Copies the lines at `indexes`, and returns the faults of those refused. `position` is that of `lines[0]`."""
+
+    def send(part: Sequence[int]) -> None:
+        with conn.cursor().copy(f"COPY {table} ({listed([POSITION, *names])}) FROM STDIN".encode()) as copy:
+            for start in range(0, len(part), _COPY_CHUNK_ROWS):
+                some = part[start : start + _COPY_CHUNK_ROWS]
+                cells: list[int | bytes] = [b""] * (2 * len(some))
+                cells[::2], cells[1::2] = [position + index for index in some], [lines[index] for index in some]
+                copy.write((b"%d\t%b\n" * len(some) % tuple(cells)).replace(ABSENT.encode(), NULL.encode()))
+
+    return dict(halve(indexes, lambda part: fault_of(conn, lambda: send(part))))
 
 
 class Staging:
@@ -75,10 +81,9 @@ class Staging:
                     " ON CONFLICT DO NOTHING",
                 )
         except errors.InsufficientPrivilege:
-            raise PermanentError(
-                "destination_refused",
+            raise destination_refused(
                 f"The destination's user may not create tables in the schema {quoted(self._schema)}, where rows are "
-                "staged. Make sure that it exists, grant CREATE on it, then resume the run.",
+                "staged. Make sure that it exists, grant CREATE on it, then resume the run."
             ) from None
 
     def drop(self, *, this_one_too: bool) -> None:
@@ -119,9 +124,8 @@ class Staging:
         self._conn.execute(f"UPDATE {self.ledger.replace('%', '%%')} SET saved = %b WHERE line = %s", [saved, line])
 
     def layout(self) -> Layout:
-        return msgspec.json.decode(
-            self._saved(f"SELECT saved FROM {self.ledger} WHERE line = {_LAYOUT}") or b"", type=Layout
-        )
+        saved = self._saved(f"SELECT saved FROM {self.ledger} WHERE line = {_LAYOUT}")
+        return msgspec.json.decode(saved or b"", type=Layout)
 
     def change_layout(self, old: Layout, new: Layout) -> None:
         changes = []

@@ -3,7 +3,7 @@
 from psycopg import Connection, errors, sql
 
 from ....config.sync import Sync
-from ....records.errors import PermanentError, StartOver
+from ....records.errors import StartOver, bad_configuration, destination_refused
 from ...shared.column_kinds import converted, widest
 from ...shared.tables import table_label, type_conflict
 from ..client import has_rows, listed, quoted, run
@@ -35,19 +35,17 @@ class Target:
             [_PRIVILEGES[self._sync.mode], table.oid],
         )
         if lacking := ", ".join(name for (name,) in found):
-            raise PermanentError(
-                "destination_refused",
+            raise destination_refused(
                 f"The destination's user lacks {lacking} on {self.where}, which `mode: {self._sync.mode}` needs. "
-                "Grant that, then resume the run.",
+                "Grant that, then resume the run."
             )
 
     def check_key(self, table: Table, layout: Layout) -> None:
         key = self.key_columns(layout)
         if len(key) < len(self._sync.key) or not (table.made_by_rowcall or set(key) in table.unique_keys):
-            raise PermanentError(
-                "bad_configuration",
+            raise bad_configuration(
                 f"To upsert, {self.where} needs a primary key or unique index on exactly "
-                f"({', '.join(self._sync.key)}). Add one, or change `key`.",
+                f"({', '.join(self._sync.key)}). Add one, or change `key`."
             )
 
     def create(self, layout: Layout) -> None:
@@ -110,10 +108,9 @@ class Target:
                 run(self._conn, f"ALTER TABLE {self.sql} {clauses}")
         except errors.FeatureNotSupported as error:
             obstacle = error.diag.message_detail or error.diag.message_primary
-            raise PermanentError(
-                "destination_refused",
+            raise destination_refused(
                 f"A column of {self.where} must widen to hold the new values, but Postgres will not change it: "
-                f"{obstacle}. Drop that, resume the run, and make it again.",
+                f"{obstacle}. Drop that, resume the run, and make it again."
             ) from None
         run(self._conn, ";".join(self._comment(column) for column, _ in changes))
 
@@ -122,10 +119,9 @@ class Target:
         try:
             run(self._conn, f"CREATE UNIQUE INDEX ON {self.sql} ({listed(self.key_columns(layout))})")
         except errors.UniqueViolation:
-            raise PermanentError(
-                "bad_configuration",
+            raise bad_configuration(
                 f"To upsert, `key` must be unique in {self.where}, which already holds some keys twice. "
-                "Remove the repeats, then resume the run.",
+                "Remove the repeats, then resume the run."
             ) from None
 
     def _comment(self, column: Column) -> str:

@@ -30,16 +30,17 @@ class SqlDestination:
 
         from ..client import url_errors
         from .dialects import Dialect
+        from .dialects.files import FileDialect
         from .planner import Planner
         from .publishing import Publisher
-        from .staging import open_staging
+        from .staging import FileStaging, Staging
 
         self._sync = context.sync
         with url_errors("destination"):
             url = make_url(settings.url)
             dialect = resolve_name(f"{__name__}.dialects.{_DIALECTS.get(url.get_backend_name(), 'other:Other')}")
             self._dialect: Dialect = dialect(url, settings.table, context)
-        self._staging = open_staging(self._dialect, context)
+        self._staging = (FileStaging if isinstance(self._dialect, FileDialect) else Staging)(self._dialect)
         self._planner = Planner(self._dialect, context.sync, settings.new_columns)
         self._publisher = Publisher(self._dialect, self._staging, self._planner, context.sync)
         self._line = self._token = 0
@@ -76,7 +77,7 @@ class SqlDestination:
         return self._staging.take_over(slice_number, token)
 
     def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
-        pieces, refusals = cut(batch, self._sync, self._staging.max_piece_bytes())
+        pieces, refusals = cut(batch, self._sync, self._staging.max_piece_bytes)
         summary = Summary.of(batch, refusals, self._sync)
         self._staging.add(self._line, self._token, pieces, summary, lambda: seal(refusals))
 

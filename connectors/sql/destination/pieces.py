@@ -102,10 +102,7 @@ def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Ref
             spans += [(start, (start + end) // 2), ((start + end) // 2, end)]
         else:
             faults[start] = Fault("54000", "too_large", f"The row is over the {max_bytes:,} bytes that can be sent.")
-    return pieces, [
-        Refusal(position=batch.position + index, row=batch.rows[index], **faults[index]._asdict())
-        for index in sorted(faults)
-    ]
+    return pieces, batch.refusals(faults)
 
 
 def _body(rows: Sequence[Row], *, with_sources: bool) -> bytes:

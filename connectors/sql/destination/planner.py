@@ -8,7 +8,7 @@ from decimal import Decimal
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
-from ....records.errors import PermanentError
+from ....records.errors import bad_configuration, destination_refused
 from ...shared.tables import adds_column, name_suffix, table_label, type_conflict
 from .dialects import Dialect
 from .pieces import Shape, Summary
@@ -31,9 +31,7 @@ class Planner:
         """Raises now, before anything is read, what would stop publishing whatever the rows."""
         for name in self._sync.types.values():
             if by_postgres_name(name) is None:
-                raise PermanentError(
-                    "bad_configuration", f"`types` names {name}, which is no Postgres type that `sql` can map."
-                )
+                raise bad_configuration(f"`types` names {name}, which is no Postgres type that `sql` can map.")
         table = self._dialect.read_table(conn)
         typed = [field for field, column in _matches(table, list(self._sync.types)).items() if column]
         self.layout(conn, Summary(dict.fromkeys(typed, Shape())))
@@ -45,25 +43,23 @@ class Planner:
     def layout(self, conn: Connection, summary: Summary) -> Layout:
         table = self._dialect.read_table(conn)
         if table and table.cascades and self._sync.mode.replaces:
-            raise PermanentError(
-                "destination_refused",
-                f"Emptying {self._where} would change another table, whose foreign key cascades. Use `mode: upsert`.",
+            raise destination_refused(
+                f"Emptying {self._where} would change another table, whose foreign key cascades. Use `mode: upsert`."
             )
         matches = _matches(table, list(dict.fromkeys([*summary.shapes, *self._key])))
         key_names = {column.name if (column := matches[field]) else field for field in self._key}
         lacks_index = bool(self._key) and self._dialect.needs_index and not (table and key_names in table.unique_keys)
         if lacks_index and table and not table.made_by_rowcall:
-            raise PermanentError(
-                "bad_configuration",
+            raise bad_configuration(
                 f"`mode: {self._sync.mode}` needs a primary key or unique index on exactly ({', '.join(self._key)}) "
-                f"in {self._where}. Create one, or change `key`.",
+                f"in {self._where}. Create one, or change `key`."
             )
         taken = {_folded(column.name) for column in table.columns} if table else set()
         fields = {}
         for field, before in matches.items():
             if before.generated if before else not self._adds(table, field):
                 if field in self._key:
-                    raise PermanentError("bad_configuration", f"The key {field!r} has no column in {self._where}.")
+                    raise bad_configuration(f"The key {field!r} has no column in {self._where}.")
                 continue
             name = before.name if before else field if _is_free(field, taken) else _hashed(field)
             taken.add(_folded(name))
@@ -95,10 +91,9 @@ class Planner:
             if wanted:
                 self._check_agrees(field, wanted, column)
         if column.type is None:
-            raise PermanentError(
-                "destination_refused",
+            raise destination_refused(
                 f"Rowcall cannot write exactly to the column {name!r} of {self._where}, given its type. "
-                "Make it text or JSON, or leave the field out with `columns`.",
+                "Make it text or JSON, or leave the field out with `columns`."
             )
         if wanted is None or wanted == column.type:
             return FieldColumn(column, before, (column.type,))

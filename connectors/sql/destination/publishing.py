@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from ....config.sync import Sync
 from ....records.batches import values_of
 from ....records.destinations import Judge
-from ....records.errors import PermanentError
+from ....records.errors import destination_refused
 from ....records.halving import halve
 from ....records.outcome import Fault, Refusal
 from ....records.rows import Row
@@ -25,7 +25,6 @@ from .staging import Staging
 
 _SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
 _NO_COLUMNS = Fault("22000", "invalid_value", "No field of the row has a column in the table.")
-
 
 _FaultOf = Callable[[Connection, Callable[[], None]], Fault | None]
 
@@ -59,10 +58,9 @@ class Publisher:
                 try:
                     attempt(self._faults_on_a_copy(conn, summary))
                 except Unfit as refused:
-                    raise PermanentError(
-                        "destination_refused",
+                    raise destination_refused(
                         f"The destination refused the rows together ({refused.fault.reason}), and no single row is "
-                        "the cause. Check the foreign keys that refer to the table, then resume the run.",
+                        "the cause. Check the foreign keys that refer to the table, then resume the run."
                     ) from None
 
     def _check_brakes(self, conn: Connection, token: int, staged_rows: int, judge: Judge) -> None:
@@ -104,8 +102,7 @@ class Publisher:
                 judge.refused([Refusal(position=at, row=rows[at], **faults[at]._asdict()) for at in sorted(faults)])
             if keys:
                 keys.add(list(rows.values()))
-        kept: Iterator[Sequence[Row]] | None = judge.keys_to_keep() if keys else None
-        if keys is None or kept is None:
+        if keys is None or (kept := judge.keys_to_keep()) is None:
             return 0
         for some in kept:
             keys.add(some)
@@ -139,9 +136,8 @@ class Publisher:
 
 def _cells(fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> tuple[list[list[Any]], dict[int, Fault]]:
     faults: dict[int, Fault] = {}
-    return [
-        converted(placed.column.name, placed.types, values_of(rows, field), faults) for field, placed in fields.items()
-    ], faults
+    cells = [converted(to.column.name, to.types, values_of(rows, field), faults) for field, to in fields.items()]
+    return cells, faults
 
 
 class _Loader:

@@ -26,11 +26,9 @@ class Type:
             return "real" if self.size == 32 else "double precision"
         if self.family == "numeric" and self.size:
             return f"numeric({self.size},{self.scale})"
-        return (
-            self.family
-            if self.family in _NAMED
-            else {"sqlite_number": "numeric", "utc": "timestamptz"}.get(self.family)
-        )
+        if self.family in _NAMED:
+            return self.family
+        return {"sqlite_number": "numeric", "utc": "timestamptz"}.get(self.family)
 
 
 @dataclass(frozen=True, slots=True)

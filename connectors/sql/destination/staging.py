@@ -6,13 +6,13 @@ SQLite file beside it, and only the ledger's line for publishing is inside.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGBLOB
 
 from ....records.errors import LeaseLost, StartOver
-from ...context import Context
 from ...shared.tables import PUBLISHING, is_spent, staging_prefix
 from .dialects import Dialect
 from .dialects.files import FileDialect
@@ -52,8 +52,7 @@ class Ledger:
         table = self.table
         mine = (table.c.line == line) & (table.c.token == token)
         conn.execute(table.update().where(mine).values(token=token))
-        query = sa.select(table.c.saved).where(mine)
-        if (found := conn.execute(query).first()) is None:
+        if (found := conn.execute(sa.select(table.c.saved).where(mine)).first()) is None:
             raise LeaseLost
         return None if found[0] is None else bytes(found[0])
 
@@ -62,10 +61,12 @@ class Ledger:
 
 
 class Staging:
-    def __init__(self, dialect: Dialect, context: Context) -> None:
-        self._dialect = dialect
-        self.name = f"{staging_prefix(context)}{context.generation}"
-        self._home = self._home_of(dialect)
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = self._home = dialect
+        self.name = f"{staging_prefix(dialect.context)}{dialect.context.generation}"
+        if isinstance(dialect, FileDialect):
+            beside = sa.URL.create("sqlite", database=f"{dialect.path}.{self.name}")
+            self._home = Sqlite(beside, self.name, dialect.context)
         self._schema = dialect.schema if self._home is dialect else None
         self.ledger = Ledger(self.name, self._schema)
         self._pieces = _table(
@@ -76,7 +77,6 @@ class Staging:
             sa.Column("summary", _BYTES),
             sa.Column("body", _BYTES),
         )
-        self._max_piece_bytes = 0
 
     def create(self) -> None:
         with self._home.transaction() as conn:
@@ -92,11 +92,10 @@ class Staging:
                 if is_spent(name, self._dialect.context, this_one_too):
                     conn.execute(sa.schema.DropTable(sa.Table(name, sa.MetaData(), schema=self._schema)))
 
+    @cached_property
     def max_piece_bytes(self) -> int:
-        if not self._max_piece_bytes:
-            with self._transaction() as conn:
-                self._max_piece_bytes = self._home.max_value_bytes(conn)
-        return self._max_piece_bytes
+        with self._transaction() as conn:
+            return self._home.max_value_bytes(conn)
 
     def take_over(self, line: int, token: int) -> bytes | None:
         with self._transaction() as conn:
@@ -142,9 +141,6 @@ class Staging:
                 raise _lost()
         return Piece(*found)
 
-    def _home_of(self, dialect: Dialect) -> Dialect:
-        return dialect
-
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
         if not self._home.exists():
@@ -174,14 +170,6 @@ class FileStaging(Staging):
             elif self.ledger.table.name not in self._dialect.table_names(conn, None):
                 raise _lost()
             return bool(self.ledger.take_over(conn, PUBLISHING, token))
-
-    def _home_of(self, dialect: Dialect) -> Dialect:
-        file = self._dialect.path
-        return Sqlite(sa.URL.create("sqlite", database=f"{file}.{self.name}"), self.name, dialect.context)
-
-
-def open_staging(dialect: Dialect, context: Context) -> Staging:
-    return (FileStaging if isinstance(dialect, FileDialect) else Staging)(dialect, context)
 
 
 def _lost() -> StartOver:

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, CursorResult, make_url
 from sqlalchemy.exc import DBAPIError
 
-from ....records.errors import PermanentError
+from ....records.errors import bad_configuration
 from ....records.rows import Row
 from ....records.sources import Chunk, Moment
 from ...context import Context
@@ -61,7 +61,7 @@ class SqlSource:
             cursor = result.cursor
             try:
                 if not result.returns_rows:
-                    raise PermanentError("bad_configuration", "The source's `query` returns no rows. Write a SELECT.")
+                    raise bad_configuration("The source's `query` returns no rows. Write a SELECT.")
                 check_column_names(result.keys())
                 known = self._dialect.columns(cursor) | special
                 columns = {name: known.get(name, Column()) for name in list(result.keys())}
@@ -108,15 +108,14 @@ class SqlSource:
         conn = None
         try:
             conn = self._engine.connect()
-            with self._interrupter.armed(
-                partial(self._dialect.cancel, self._engine, conn.connection.driver_connection)
-            ):
+            cancel = partial(self._dialect.cancel, self._engine, conn.connection.driver_connection)
+            with self._interrupter.armed(cancel):
                 self._dialect.begin(conn)
                 yield conn
         except DBAPIError as error:
             raise self._dialect.fault(error, connected=conn is not None) from None
         except OverflowError:
-            raise PermanentError("bad_configuration", "A parameter is too large a number for the source.") from None
+            raise bad_configuration("A parameter is too large a number for the source.") from None
         except (TypeError, ValueError):
             if conn is not None:
                 raise

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from ....records.errors import PermanentError, SyncError, TransientError
+from ....records.errors import PermanentError, SyncError, TransientError, bad_configuration
 from ....records.rows import parse_json
 from ...shared.driver_values import plain, single_precision
 from ..client import file_of
@@ -40,9 +40,7 @@ _CHANGED_BY_THE_DRIVER = ("TIMESTAMP_NS", "TIME_NS", "INTERVAL")
 class Duckdb(Dialect):
     def engine(self, url: URL, directory: str) -> Engine:
         if not (path := file_of(url, directory)).is_file():
-            raise PermanentError(
-                "bad_configuration", f"The source's DuckDB file {path} does not exist where the worker runs."
-            )
+            raise bad_configuration(f"The source's DuckDB file {path} does not exist where the worker runs.")
         return create_engine(
             url.set(database=str(path)),
             poolclass=NullPool,
@@ -57,9 +55,8 @@ class Duckdb(Dialect):
         types = {name: str(kind) for name, kind, *_ in cursor.description}
         for name, kind in types.items():
             if any(lossy in kind for lossy in _CHANGED_BY_THE_DRIVER):
-                raise PermanentError(
-                    "bad_configuration",
-                    f"DuckDB's driver would round the column {name!r}. Cast it to VARCHAR in the source's `query`.",
+                raise bad_configuration(
+                    f"DuckDB's driver would round the column {name!r}. Cast it to VARCHAR in the source's `query`."
                 )
         return {name: _COLUMNS[kind] for name, kind in types.items() if kind in _COLUMNS}
 

@@ -19,9 +19,8 @@ class CursorField:
         with relation.within("SELECT * FROM ", " s WHERE 1 = 0").execute(conn) as result:
             increment.check_is_among(list(result.keys()))
             self._column = dialect.columns(result.cursor).get(increment.field, Column())
-        [self._sql] = Statement.from_quoted(
-            conn, conn.dialect.identifier_preparer.quote_identifier(increment.field)
-        ).texts
+        quoted = conn.dialect.identifier_preparer.quote_identifier(increment.field)
+        [self._sql] = Statement.from_quoted(conn, quoted).texts
 
     def narrowed(self, statement: Statement) -> Statement:
         """The statement with a condition for the new rows. It must end where a WHERE may follow."""

@@ -119,17 +119,13 @@ class Mysql(Dialect):
 def _column(field: Any) -> Column:
     code = field.type_code
     if code == _BIT:
-        return Column("bigint" if field.length < 64 else "numeric", _bits)
+        return Column("bigint" if field.length < 64 else "numeric", int.from_bytes)
     if code == _TIMESTAMP:
         return Column("timestamp with time zone", _in_utc)
     if code in _STRINGS:
         return Column("bytea" if field.charsetnr == _BINARY_CHARSET else "text")
     known = _OTHERS | (_UNSIGNED if field.flags & _UNSIGNED_FLAG else _SIGNED)
     return Column(known[code]) if code in known else Column()
-
-
-def _bits(value: bytes) -> int:
-    return int.from_bytes(value)
 
 
 def _in_utc(value: datetime | str) -> Any:

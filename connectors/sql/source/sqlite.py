@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from ....records.errors import PermanentError, SyncError, TransientError
+from ....records.errors import SyncError, TransientError, bad_configuration
 from ....records.sources import Moment
 from ...shared.increments import whole_below
 from ..client import file_of, refused, sqlite_is_locked
@@ -26,10 +26,9 @@ class Sqlite(Dialect):
 
     def engine(self, url: URL, directory: str) -> Engine:
         if not (path := file_of(url, directory)).is_file():
-            raise PermanentError(
-                "bad_configuration",
+            raise bad_configuration(
                 f"The source's SQLite file {path} does not exist where the worker runs. Check its `url`: "
-                "sqlite:///shop.db is beside the project file, and sqlite:////data/shop.db is an absolute path.",
+                "sqlite:///shop.db is beside the project file, and sqlite:////data/shop.db is an absolute path."
             )
         read_only = url.set(database=path.as_uri()).update_query_dict({"mode": "ro", "uri": "true"})
         return create_engine(read_only, poolclass=NullPool)

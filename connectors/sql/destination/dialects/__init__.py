@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from .....records.errors import PermanentError, SyncError
+from .....records.errors import SyncError, destination_refused
 from .....records.identity import digest
 from .....records.outcome import Fault
 from ....context import Context
@@ -226,10 +226,9 @@ class Dialect(ABC):
             with self.blaming_rows():
                 self.run(conn, f"CREATE UNIQUE INDEX {name} ON {self.target} ({self.listed(key)})")
         except Unfit:
-            raise PermanentError(
-                "destination_refused",
+            raise destination_refused(
                 "The destination's table holds some key more than once, so it cannot be upserted to. "
-                "Remove the repeats, or drop the table, then resume the run.",
+                "Remove the repeats, or drop the table, then resume the run."
             ) from None
 
     def temporary(self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False) -> str:

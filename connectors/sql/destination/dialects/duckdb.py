@@ -161,9 +161,8 @@ class Duckdb(FileDialect):
         if not (found := self._about(conn, "sql", "tables")):
             return None
         columns = []
-        for name, sql, comment in self._about(
-            conn, "column_name, data_type, comment", "columns", "ORDER BY column_index"
-        ):
+        described = self._about(conn, "column_name, data_type, comment", "columns", "ORDER BY column_index")
+        for name, sql, comment in described:
             spellings = (f"{start}{each} {sql} GENERATED" for start in ("(", ", ") for each in (name, self.quote(name)))
             generated = any(spelling in found[0][0] for spelling in spellings)
             columns.append(TableColumn(name, sql, _type_of(sql), tag_in(comment), generated))

@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DBAPIError
 
-from .....records.errors import PermanentError, SyncError, TransientError
+from .....records.errors import SyncError, TransientError, bad_configuration, destination_refused
 from ....context import Context
 from ...client import file_of
 from . import Dialect
@@ -24,10 +24,9 @@ class FileDialect(Dialect):
         self.patience = min(context.lease.total_seconds(), _MAX_PATIENCE_SECONDS)
         self.heartbeat = Path(f"{self.path}._rowcall_busy")
         if not self.path.parent.is_dir():
-            raise PermanentError(
-                "bad_configuration",
+            raise bad_configuration(
                 f"The destination's folder {self.path.parent} does not exist where the worker runs. "
-                "Create it, or check the `url`: three slashes start at the project file, and four at the root.",
+                "Create it, or check the `url`: three slashes start at the project file, and four at the root."
             )
         super().__init__(url, table, context)
 
@@ -68,10 +67,9 @@ class FileDialect(Dialect):
                 "open, another sync, or a frozen worker. Close or stop that process.",
             )
         if not connected:
-            return PermanentError(
-                "destination_refused",
+            return destination_refused(
                 f"The destination's file {self.path} cannot be opened ({type(error.orig).__name__}). "
-                "Check that it is a database of the kind that the `url` names, and that the worker may write there.",
+                "Check that it is a database of the kind that the `url` names, and that the worker may write there."
             )
         return super().failure(error, connected=True)
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from .....records.errors import PermanentError, SyncError, TransientError
+from .....records.errors import SyncError, TransientError, destination_refused
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
 from ...client import mysql_error, mysql_parts
@@ -111,10 +111,9 @@ class Mysql(Dialect):
         if not found:
             return None
         if found[0][0] != "YES":
-            raise PermanentError(
-                "destination_refused",
+            raise destination_refused(
                 "The destination's table is a view, or its engine cannot undo a write (as with MyISAM), so a failed "
-                "run could leave it half written. Use ALTER TABLE ... ENGINE = InnoDB, then resume the run.",
+                "run could leave it half written. Use ALTER TABLE ... ENGINE = InnoDB, then resume the run."
             )
         checks = self._json_checks(conn)
         described = self._about(conn, "column_name, column_type, column_comment, extra", "columns", "ordinal_position")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, NoSuchTableError
 
-from .....records.errors import PermanentError
+from .....records.errors import PermanentError, bad_configuration, destination_refused
 from .....records.outcome import Fault
 from ..schema import Layout, Table, TableColumn, Type
 from . import Cells, Dialect, TableColumns
@@ -27,9 +27,7 @@ class Other(Dialect):
         conn.execute(scratch.insert().values(position=-(2**62), row_count=0))
         savepoint.rollback()
         if conn.execute(sa.select(scratch.c.position).where(scratch.c.position == -(2**62))).first():
-            raise PermanentError(
-                "destination_refused", "The destination's database cannot undo a write, so no mode is safe there."
-            )
+            raise destination_refused("The destination's database cannot undo a write, so no mode is safe there.")
 
     def row_fault(self, error: DBAPIError) -> Fault | None:
         if not isinstance(error, IntegrityError | DataError):
@@ -42,13 +40,10 @@ class Other(Dialect):
             found = sa.inspect(conn).get_columns(self.name, self.schema)
         except NoSuchTableError:
             raise _unchangeable() from None
-        return Table(
-            [
-                TableColumn(c["name"], type(c["type"]).__name__, _type_of(c["type"]), None, "computed" in c)
-                for c in found
-            ],
-            [],
-        )
+        columns = [
+            TableColumn(c["name"], type(c["type"]).__name__, _type_of(c["type"]), None, "computed" in c) for c in found
+        ]
+        return Table(columns, [])
 
     def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         return TableColumn(name, "", wanted, tag)
@@ -67,9 +62,8 @@ class Other(Dialect):
         names: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(column.name, True)) for column in columns]
         target = sa.table(self.name, *names, schema=self.schema)
         statement = target.insert().values(dict(zip(names, map(sa.bindparam, bound), strict=True)))
-        result = conn.execute(
-            statement, [dict(zip(bound, row, strict=True)) for row in zip(*bound.values(), strict=True)]
-        )
+        rows = [dict(zip(bound, row, strict=True)) for row in zip(*bound.values(), strict=True)]
+        result = conn.execute(statement, rows)
         return result.rowcount if conn.dialect.supports_sane_multi_rowcount else -1
 
 
@@ -79,10 +73,9 @@ def _bound(column: TableColumn, values: list[Any]) -> list[Any]:
 
 
 def _unchangeable() -> PermanentError:
-    return PermanentError(
-        "bad_configuration",
+    return bad_configuration(
         "Rowcall creates and alters tables only in DuckDB, SQLite, MariaDB and MySQL. "
-        "Create the destination's table with a column for each field, then resume the run.",
+        "Create the destination's table with a column for each field, then resume the run."
     )
 
 

@@ -31,9 +31,9 @@ def after(owner, name):
 
 
 @after(Staging, "__init__")
-def _opened(staging, dialect, context):
+def _opened(staging, dialect):
     global _folder
-    _folder = Path(context.sync.directory)
+    _folder = Path(dialect.context.sync.directory)
 
 
 @after(Ledger, "save")
