@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -67,9 +68,8 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
     outcomes = (
         f"{number:,} {_FORECAST_WORDS.get(name, name)}" for name, number in counts.items() if number or name == "send"
     )
-    print(
-        f"{sync}: {read} read{'' if forecast.is_complete else ' so far'}: {', '.join(outcomes)}. Nothing was written."
-    )
+    so_far = "" if forecast.is_complete else " so far"
+    print(f"{sync}: {read} read{so_far}: {', '.join(outcomes)}. Nothing was written.")
     if forecast.deletes:
         print("\nTo delete, once two runs in a row have missed them:" if forecast.deletes_wait else "\nTo delete:")
         _print_rows(forecast.deletes)
@@ -100,9 +100,8 @@ def run(
     from ..service import projects, waiting
 
     parameters = options.assignments(param)
-    orders = place_orders(
-        projects.load(file).select(syncs), parameters, job_run_id, allow_mass_delete=allow_mass_delete
-    )
+    chosen = projects.load(file).select(syncs)
+    orders = place_orders(chosen, parameters, job_run_id, allow_mass_delete=allow_mass_delete)
     report_and_exit(lambda watch: waiting.run(file, orders, wait=not detach, watch=watch), json=json)
 
 
@@ -116,12 +115,8 @@ def resume(job_run_id: str, file: Path, detach: bool, allow_mass_delete: bool, j
     """Continue a failed or cancelled run, or wait for one."""
     from ..service import waiting
 
-    report_and_exit(
-        lambda watch: waiting.resume(
-            file, job_run_id, allow_mass_delete=allow_mass_delete, wait=not detach, watch=watch
-        ),
-        json=json,
-    )
+    go_on = partial(waiting.resume, file, job_run_id, allow_mass_delete=allow_mass_delete, wait=not detach)
+    report_and_exit(lambda watch: go_on(watch=watch), json=json)
 
 
 @commands.command()

@@ -70,10 +70,8 @@ class ElasticsearchSource(ApiConnector[Cluster]):
         assert isinstance(position, str), "every chain starts at one of `parts`"
         at = msgspec.json.decode(position, type=Position)
         size = max(self._page_size, at.shards + 1) if at.can_tie else self._page_size
-        search: dict[str, Any] = {
-            "size": size,
-            "sort": [{"_doc" if at.snapshot.is_opensearch else "_shard_doc": "asc"}],
-        }
+        order = "_doc" if at.snapshot.is_opensearch else "_shard_doc"
+        search: dict[str, Any] = {"size": size, "sort": [{order: "asc"}]}
         if at.slice:
             search["slice"] = at.slice
         if at.after:

@@ -22,6 +22,7 @@ from .settings import QueueSourceSettings
 _ASKED_AT_ONCE = 50
 _HEARTBEATS_A_LEASE = 3
 _HEARTBEATS_UNTIL_DROPPED = 5  # RabbitMQ takes two or three.
+_GET_REPLIES = [spec.Basic.GetOk, spec.Basic.GetEmpty]
 _FAULTS = (exceptions.AMQPError, OSError)
 
 
@@ -68,9 +69,7 @@ class RabbitQueue(Queue):
             for _ in range(count):
                 channel.send_method(spec.Basic.Get, "Bsb", (0, self._settings.queue, False))
             for _ in range(count):
-                reply = channel.wait(
-                    [spec.Basic.GetOk, spec.Basic.GetEmpty], timeout=TIMEOUT_SECONDS, returns_tuple=True
-                )
+                reply = channel.wait(_GET_REPLIES, timeout=TIMEOUT_SECONDS, returns_tuple=True)
                 if len(reply) > 1:
                     self._last_tag = reply[0]
                     bodies.append(bytes(reply[-1].body or b""))

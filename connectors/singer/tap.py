@@ -92,13 +92,9 @@ class Tap:
                 self._append_to_log("")
         except OSError as error:
             raise bad_configuration(f"The source's `log` cannot be written: {error.strerror}.") from None
+        command = [*settings.command, *config, *options]
         try:
-            return self._group.start(
-                [*settings.command, *config, *options],
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                env=environment,
-            )
+            return self._group.start(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, env=environment)
         except OSError as error:
             raise bad_configuration(
                 f"{self.name} cannot be started: {error.strerror}. Install it where the workers run, or give its path."

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from ....records.batches import fields_of, values_of
-from ....records.errors import PermanentError
+from ....records.errors import destination_refused
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
 from ...shared.values import as_json, as_text, blaming
@@ -112,10 +112,9 @@ class Csv:
             safe = safe_cell(field)
             headings[field] = safe if field not in kept and (self._spreadsheet_safe or safe in kept) else field
         if len(set(headings.values())) < len(headings):
-            raise PermanentError(
-                "destination_refused",
+            raise destination_refused(
                 "Two fields differ only by a leading apostrophe, so they would share a heading once it is made safe "
-                "for spreadsheets. Set `spreadsheet_safe: false`.",
+                "for spreadsheets. Set `spreadsheet_safe: false`."
             )
         return headings
 

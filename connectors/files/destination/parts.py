@@ -8,7 +8,7 @@ from typing import IO, Any, Protocol
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from ....records.errors import PermanentError, StartOver
+from ....records.errors import StartOver, destination_refused
 from ....records.rows import Row
 
 _SIZES = struct.Struct("<QQQ")  # Of the header and the outcome; then the checksum of all that follows.
@@ -75,6 +75,4 @@ class Format(Protocol):
 
 def check_some_column(columns: int, rows: int) -> None:
     if rows and not columns:
-        raise PermanentError(
-            "destination_refused", "No row has any field, so the file would have no columns. Check the source."
-        )
+        raise destination_refused("No row has any field, so the file would have no columns. Check the source.")

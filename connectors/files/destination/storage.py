@@ -56,11 +56,12 @@ class Storage(Protocol):
         """See that a draft can never be committed. False if it is too late: this run has been published."""
 
 
-def _changed_meanwhile() -> TransientError:
-    return TransientError(
-        "destination_unavailable",
-        "The destination's file changed while rows were being appended to it. Stop whatever else writes to it.",
-    )
+def _check_version(storage: Storage, onto: str | None) -> None:
+    if onto is not None and storage.version() != onto:
+        raise TransientError(
+            "destination_unavailable",
+            "The destination's file changed while rows were being appended to it. Stop whatever else writes to it.",
+        )
 
 
 class LocalStorage:
@@ -131,8 +132,8 @@ class _LocalDraft:
         _sync(self.file)
 
     def commit(self, *, onto: str | None) -> None:
-        if onto is not None and self._path.exists() and self._storage.version() != onto:
-            raise _changed_meanwhile()
+        if onto is not None and self._path.exists():
+            _check_version(self._storage, onto)
         try:
             target = self._path.replace(self._storage.target)
         except FileNotFoundError:
@@ -230,19 +231,15 @@ class _S3Draft(io.RawIOBase):
         self._send()
 
     def commit(self, *, onto: str | None) -> None:
-        self._check_version(onto)  # For servers that ignore the condition.
+        _check_version(self._storage, onto)  # For servers that ignore the condition.
         condition = {} if onto is None else {"IfMatch": onto} if onto else {"IfNoneMatch": "*"}
         try:
             self._storage.call(
                 "complete_multipart_upload", UploadId=self.handle, MultipartUpload={"Parts": self._parts}, **condition
             )
         except OSError:
-            self._check_version(onto)
+            _check_version(self._storage, onto)
             raise
-
-    def _check_version(self, onto: str | None) -> None:
-        if onto is not None and self._storage.version() != onto:
-            raise _changed_meanwhile()
 
     def _send(self) -> None:
         number, body = len(self._parts) + 1, bytes(memoryview(self._unsent)[:_PART_BYTES])

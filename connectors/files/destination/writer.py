@@ -5,6 +5,7 @@ import gzip
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import IO, Any, cast
 
@@ -77,20 +78,16 @@ class FileDestination:
                 return unfit.fault
             return None
 
-        faults: dict[int, Fault] = {}
+        refusals = []
         try:
             columns, payload = self._format.encode(rows, types, notes)
         except Unfit:
             given = list(rows)
             faults = dict(halve(range(len(rows)), fault_among))
+            refusals = replace(batch, rows=given).refusals(faults)
             rows = [row for index, row in enumerate(given) if index not in faults]
             columns, payload = self._format.encode(rows, types, notes)
-        outcome = seal(
-            [
-                Refusal(position=batch.position + index, row=given[index], **faults[index]._asdict())
-                for index in sorted(faults)
-            ]
-        )
+        outcome = seal(refusals)
         with self._errors():
             self._staging.add(packed(Header(len(rows), columns), outcome, payload))
 

@@ -84,13 +84,11 @@ def _sheet_rows(scan: Scan, first_line: int) -> Generator[SheetRow, None, None]:
         formula_rows: Iterator[tuple[int, Any]] | None = None
         for line, row in enumerate(sheet.iter_rows(min_row=first_line), first_line):
             # A formula with no saved result looks like an empty cell, until the sheet is read a second way.
-            if gaps := [
-                cell for cell in row if cell.value is None and cell is not EMPTY_CELL and cell.data_type == "n"
-            ]:
+            gaps = [cell for cell in row if cell.value is None and cell is not EMPTY_CELL and cell.data_type == "n"]
+            if gaps:
                 if formula_rows is None:
-                    formula_rows = enumerate(
-                        stack.enter_context(_sheet(scan, formulas=True)).iter_rows(min_row=line), line
-                    )
+                    with_formulas = stack.enter_context(_sheet(scan, formulas=True))
+                    formula_rows = enumerate(with_formulas.iter_rows(min_row=line), line)
                 _check_not_formulas(scan, gaps, next(cells for number, cells in formula_rows if number == line))
             values = list(map(_value, row))
             while values and (values[-1] is None or not str(values[-1]).strip()):
@@ -117,9 +115,8 @@ def _value(cell: Any) -> Any:
             return str(value).zfill(len(cell.number_format))  # How postcodes and article numbers are kept.
         case float():
             # A spreadsheet shows and keeps 15 digits. Any beyond are the noise of binary fractions.
-            number = Decimal(
-                f"{value:.{_SPREADSHEET_DIGITS}g}" if abs(value) < 10**_SPREADSHEET_DIGITS else repr(value)
-            )
+            text = f"{value:.{_SPREADSHEET_DIGITS}g}" if abs(value) < 10**_SPREADSHEET_DIGITS else repr(value)
+            number = Decimal(text)
             return int(number) if number.is_finite() and number == number.to_integral_value() else number
         case datetime() if value.time() == time() and is_datetime(cell.number_format.lower()) == "date":
             return value.date().isoformat()
