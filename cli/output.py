@@ -47,6 +47,7 @@ def _describe(report: "Report") -> list[str]:
         lines.append(f"Now {report.doing}")
     if receipt["proof"]:
         lines.append(f"Proof: {'; '.join(claims(receipt['proof']))}")
+    lines += [f"Notice: {printable(notice)}" for notice in receipt["notices"]]
     if receipt["error"]:
         lines.append(f"{receipt['error']['code']}: {receipt['error']['message']}")
     if receipt["owed"]:

@@ -72,6 +72,7 @@ class Receipt(TypedDict):
     poison: dict[str, int]
     owed: int
     proof: Proof | None
+    notices: list[str]
     error: RunError | None
 
 

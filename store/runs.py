@@ -83,6 +83,7 @@ class Run:
     times_ended: int
     metered: dict[str, int]
     proof: Proof | None
+    notices: dict[str, str]  # By topic.
     error_code: str | None
     error_message: str | None
     created_at: datetime
@@ -250,7 +251,7 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
     conn.execute(
         """
         UPDATE sync_runs
-           SET generation = DEFAULT, restarts = %s, phase = DEFAULT, proof = NULL, expected_rows = NULL,
+           SET generation = DEFAULT, restarts = %s, phase = DEFAULT, proof = NULL, expected_rows = NULL, notices = '{}',
                staged = 0, delivered = 0, unchanged = 0, filtered = 0, failed = 0, deleted = 0, resends_owed = false,
                poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
                read = CASE WHEN reads_inbox THEN dead_lettered + dropped ELSE 0 END,
@@ -272,6 +273,16 @@ def note_proof(conn: Connection, run_id: int, proven: Proven, *, resends_owed: b
         "UPDATE sync_runs SET proof = %s, may_have_skipped = %s, resends_owed = %s WHERE id = %s",
         [json.dumps(proven.proof), proven.may_have_skipped, resends_owed, run_id],
     )
+
+
+def add_notice(conn: Connection, run_id: int, topic: str, sentence: str) -> None:
+    """Tell a person something in the run's receipt. The sentence must quote no row, reply or secret.
+
+    It replaces an earlier one on the same topic, so a step that is repeated after a crash says it once. A read that
+    starts over drops its notices, as it does its counts.
+    """
+    notices = lock(conn, run_id).notices | {topic: sentence}
+    conn.execute("UPDATE sync_runs SET notices = %s WHERE id = %s", [json.dumps(notices), run_id])
 
 
 def begin_publishing(conn: Connection, run_id: int) -> None:

@@ -52,6 +52,7 @@ def _attempt(notification: Notification) -> TransientError | None:
     """POST it once. Every failure counts as passing: a receiver may be mended, or another worker has the variable."""
     try:
         receipt = msgspec.json.decode(notification.receipt)
+        receipt.setdefault("notices", [])  # Release 0.1.0 queued its receipts without them.
         body = msgspec.json.encode(receipt | {"text": summary(receipt)})
         post(_url(msgspec.json.decode(notification.definition, type=Sync)), body, timeout=_TIMEOUT)
     except TransientError as error:
@@ -78,4 +79,4 @@ def summary(receipt: Receipt) -> str:
     text += f" (run {receipt['job_run_id']})."
     if error := receipt["error"]:
         text += f" {error['code']}: {error['message'][:_ERROR_CHARACTERS]}"
-    return html.escape(text, quote=False)
+    return html.escape(" ".join([text, *receipt["notices"]]), quote=False)

@@ -37,6 +37,7 @@ def receipt_owing(run: Run, rows_owed: int) -> Receipt:
         poison=run.poison,
         owed=rows_owed,
         proof=run.proof if run.status in SUCCEEDED else None,
+        notices=list(run.notices.values()),
         error={"code": run.error_code, "message": run.error_message or ""} if run.error_code else None,
     )
 

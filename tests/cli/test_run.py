@@ -42,6 +42,7 @@ def test_the_receipt_accounts_for_every_row_and_show_and_runs_repeat_it(project,
         "counts": {"read": 95, "delivered": 95}
         | dict.fromkeys(["unchanged", "filtered", "failed", "dead_lettered", "dropped", "deleted"], 0),
         "poison": {},
+        "notices": [],
         "owed": 0,
         "proof": {"ended_by": "empty_page", "source_total": 95, "checks": ["total", "seams"]},
         "error": None,
