@@ -8,7 +8,7 @@ from typing import Any, Self
 from ..config.project import Unusable
 from ..config.sync import Endpoint
 from ..records.destinations import Clearing, Deleting, DirectDestination, Inspectable, Listing, StagedDestination, Typed
-from ..records.sources import Bounded, MessageSource, PagedSource, Parted, Rereading, StreamSource
+from ..records.sources import Bounded, MessageSource, PagedSource, Parted, Rereading, Seeking, StreamSource
 from .context import Context
 from .registry import factory_of, open_destination, open_source
 
@@ -40,6 +40,7 @@ class Source:
         self.stream: StreamSource | None = _as(StreamSource, source)
         # A source that is neither of those is paged.
         self.paged: PagedSource | None = None if self.messages or self.stream else source
+        self.seeking: Seeking | None = _as(Seeking, source)
         self.parted: Parted | None = _as(Parted, source)
         self.bounded: Bounded | None = _as(Bounded, source)
         self.rereading: Rereading | None = _as(Rereading, source)

@@ -135,6 +135,11 @@ class Progress(msgspec.Struct, kw_only=True):
     expected_rows: int | None = None
     findings: Findings | None = msgspec.field(default=None, name="sifted")  # Set where the sync is transformed.
 
+    @property
+    def identities_read(self) -> list[int]:
+        """Of the rows as paging knows them. Ask before the pipeline has seen the batch."""
+        return self.findings.read if self.findings else self.identities
+
     def then(self, later: "Progress") -> "Progress":
         return msgspec.structs.replace(
             later,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, Protocol, TypeVar, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from .poison import Poison
 from .rows import Row
@@ -23,12 +23,23 @@ class Paging:
 
     style: Literal["offset", "page", "token", "keyset", "single"]
     first: int = 0
+    size: int | None = None  # The page size that is asked for, if any.
     overlap: bool = True
     end_status: frozenset[int] = frozenset()
     has_total: bool = False
     total_is_estimate: bool = False
     result_cap: int | None = None
+    is_snapshot: bool = False  # All pages show one moment, so no row moves and reading again shows nothing new.
+    is_nested: bool = False  # `Page.rows` are items that hold any number of rows, so the sync's key is not theirs.
     is_configured: bool = False  # By `paginate` and `total` in the project file, so that messages may name those keys.
+
+
+class Number(NamedTuple):
+    """The offset or page number inside a link or cursor."""
+
+    style: Literal["offset", "page"]
+    value: int
+    can_overlap: bool  # Whether any offset, or any page size, can be written in its place.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,13 +47,16 @@ class Page:
     rows: Sequence[Row]
     size: int = 0  # In bytes, to bound what is held in memory.
     next: str | None = None  # Saved in checkpoints, so it holds no secret.
-    next_is_position: bool = False  # A page number or offset, which rows can shift under.
+    next_number: Number | None = None  # Set where `next` is a position, which rows can shift under.
     total: int | None = None
+    hinted_total: tuple[int, str] | None = None  # What looks like a total though no setting names it, and where.
     has_more: bool | None = None
     list_is_null: bool = False
     label: Sequence[object] = ()  # Tells this page of a chain from any other, more cheaply than all its rows would.
     stray_next: str | None = None  # Names something in the reply that looks like a way on, but that paging ignores.
     clock: datetime | None = None  # The source's own time when it answered, which bounds an incremental mark.
+    # Set where `rows` are the items that the API pages by. It gives the rows, and any poison, in some of them.
+    unpack: Callable[[Sequence[Row]], tuple[Sequence[Row], Sequence[Poison]]] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,6 +96,17 @@ class PagedSource(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Seeking(Protocol):
+    """A paged source whose pages can be made to overlap, by another page size or another number in its links."""
+
+    def seek(self, link: str | None, number: int, size: int | None) -> Page:
+        """As `fetch`, for this offset or page number, and this page size if one is given.
+
+        `link` is a `Page.next` that came with a `next_number`. It is None for a source of the style `page`.
+        """
 
 
 @runtime_checkable

@@ -1,5 +1,6 @@
 """A run's journal: the pages and cursors that it has seen, and its rows' identities by what became of them."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -67,14 +68,29 @@ def _span(identities: list[int]) -> str | None:
 
 def note(conn: Connection, run_id: int, fate: Fate, identities: list[int]) -> None:
     if identities:
-        query = "INSERT INTO sync_journal VALUES (%s, 0, '{}', %s::bigint[], %s)"
-        conn.execute(query, [run_id, array_literal(identities), fate])
+        query = "INSERT INTO sync_journal VALUES (%s, 0, '{}', %s::bigint[], %s, NULL, NULL, %s::int8range)"
+        conn.execute(query, [run_id, array_literal(identities), fate, _span(identities) if fate == "read" else None])
 
 
 def seen(conn: Connection, run_id: int) -> set[int]:
     """The fingerprints of all pages and cursors that the run has committed."""
     query = "SELECT fingerprints FROM sync_journal WHERE run_id = %s AND fate = 'sent'"
     return {mark for (fingerprints,) in conn.execute(query, [run_id]) for mark in fingerprints}
+
+
+def have_read(conn: Connection, run_id: int, fates: Sequence[Fate], identities: Sequence[int]) -> set[int]:
+    """Those of these identities that the run has met. Where the source sorts by its key, few entries are opened."""
+    found = conn.execute(
+        """
+        SELECT identity FROM (
+            SELECT unnest(identities) AS identity FROM sync_journal
+             WHERE run_id = %s AND fate = ANY(%s) AND coalesce(span && int8range(%s::bigint, %s::bigint), true)) met
+         WHERE identity = ANY(%s::bigint[])
+        """,
+        [run_id, list(fates), min(identities), min(max(identities) + 1, 2**63 - 1), array_literal(list(identities))],
+        prepare=False,  # Only an array that is known when the query is planned is searched by hash.
+    )
+    return {identity for (identity,) in found}
 
 
 def repeated_keys(conn: Connection, run_id: int, fate: Fate) -> int:

@@ -60,7 +60,6 @@ class GraphqlSource(ApiConnector[Api]):
             rows=rows,
             size=len(reply.body),
             next=None if cursor is None else self._secrets.conceal(to_json([cursor, first if after is None else head])),
-            next_is_position=cursor is not None and _is_offset(cursor),
             total=as_count(connection.get("totalCount")),
             has_more=cursor is not None,
             clock=reply.clock,

@@ -31,16 +31,19 @@ class ByParameter(Paginate, frozen=True, kw_only=True):
     send_in: Literal["query", "body"] = "query"
 
 
-class Offset(ByParameter, frozen=True, kw_only=True, tag="offset"):
-    param: Text = "offset"
+class Numbered(ByParameter, frozen=True, kw_only=True):
     size: Positive | None = None
     size_param: Text = "limit"
+    first: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 0
     overlap: bool = True
 
 
-class PageNumber(ByParameter, frozen=True, kw_only=True, tag="page"):
+class Offset(Numbered, frozen=True, kw_only=True, tag="offset"):
+    param: Text = "offset"
+
+
+class PageNumber(Numbered, frozen=True, kw_only=True, tag="page"):
     param: Text = "page"
-    size: Positive | None = None
     size_param: Text = "per_page"
     first: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 1
 

@@ -4,14 +4,13 @@ import dataclasses
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
-from urllib.parse import unquote
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from ...records.errors import MaybePastTheEnd, StartOver, SyncError
 from ...records.rows import Row, parse_input, parse_json, to_json
-from ...records.sources import Page, Paging
+from ...records.sources import Number, Page, Paging
 from ..context import Context
 from ..shared.http.api import Api, ApiConnector
 from ..shared.http.client import Reply
@@ -20,6 +19,7 @@ from ..shared.http.headers import next_link
 from ..shared.http.templates import fill_value, since_parameter, with_query
 from ..shared.json_columns import ColumnsDecoder
 from . import settings as config
+from .positions import number_in, renumbered
 
 _STYLES: dict[type, Literal["offset", "page", "keyset", "single"]] = {
     config.Offset: "offset",
@@ -27,10 +27,6 @@ _STYLES: dict[type, Literal["offset", "page", "keyset", "single"]] = {
     config.Keyset: "keyset",
     config.OneReply: "single",
 }
-_POSITION = re.compile(
-    r"(?i)[?&]\$?(p|page([_-]?(no|num|number|index)|\[(number|offset)\])?|offset|skip|start([_-]?(at|index))?)=\d+(&|$)"
-    r"|/page/\d+(/|\?|$)"
-)
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -58,15 +54,16 @@ class HttpSource(ApiConnector[Api]):
         is_apart = self._records.is_plain and all(path.is_apart_from(self._records) for path in others)
         # With no key, numbered pages are told apart by all that their rows hold.
         needs_values = isinstance(paginate, config.Keyset) or (
-            isinstance(paginate, config.Offset | config.PageNumber) and not context.sync.key
+            isinstance(paginate, config.Numbered) and not context.sync.key
         )
         takes_columns = context.takes_columns and is_apart and not needs_values
         watched = [*context.sync.key, *context.sync.types]
         self._decoder = RecordsDecoder(self._records.names, watched) if takes_columns else None
         self.paging = Paging(
             style=_STYLES.get(type(paginate), "token"),
-            first=paginate.first if isinstance(paginate, config.PageNumber) else 0,
-            overlap=isinstance(paginate, config.Offset) and paginate.overlap,
+            first=paginate.first if isinstance(paginate, config.Numbered) else 0,
+            size=paginate.size if isinstance(paginate, config.Numbered) else None,
+            overlap=isinstance(paginate, config.Numbered) and paginate.overlap,
             end_status=frozenset(paginate.end_status),
             has_total=bool(settings.total or settings.total_header) and not settings.total_is_estimate,
             total_is_estimate=settings.total_is_estimate,
@@ -74,8 +71,16 @@ class HttpSource(ApiConnector[Api]):
             is_configured=True,
         )
 
-    def fetch(self, position: int | str | None) -> Page:
-        reply = self._api.http.request(self._settings.method, *self._request_for(position))
+    def seek(self, link: str | None, number: int, size: int | None) -> Page:
+        if link is None:
+            return self.fetch(number, size)
+        token = self._secrets.reveal(link)
+        if isinstance(self._settings.paginate, config.Cursor):
+            return self.fetch(to_json(type(parse_json(token))(number)))
+        return self.fetch(self._secrets.conceal(renumbered(token, number, size)))
+
+    def fetch(self, position: int | str | None, size: int | None = None) -> Page:
+        reply = self._api.http.request(self._settings.method, *self._request_for(position, size))
         self._api.http.check_status(reply)
         if not reply.ok:
             raise self._refusal(reply, in_chain=isinstance(position, str))
@@ -86,29 +91,28 @@ class HttpSource(ApiConnector[Api]):
         if rows and isinstance(position, str) and self.paging.style == "keyset":
             # A parameter that means "from" and not "after" sends the last row again.
             rows = rows[to_json(self._find(self._next, rows[0])) == self._secrets.reveal(position) :]
-        header, tokens = self._settings.total_header, (token, position if isinstance(position, str) else None)
+        header = self._settings.total_header
         total = reply.headers.get(header, "").rpartition("/")[2] if header else self._find(self._total, document)
         return Page(
             rows=rows or [],
             size=len(reply.body),
             next=None if token is None else self._secrets.conceal(token),
-            next_is_position=self._is_position(token),
+            next_number=self._number_in(token) if position is None else None,
             total=as_count(total),
             has_more=as_flag(self._has_more.test(document)) if self._has_more else None,
             list_is_null=rows is None,
             clock=reply.clock,
-            # Where links are positions, pages are compared by how they begin.
-            label=[label] if label and not any(map(self._is_position, tokens)) else (),
+            label=[label] if label else (),
             stray_next=self._stray_next(reply, document) if token is None and (position is None or not rows) else None,
         )
 
-    def _request_for(self, position: int | str | None) -> tuple[str, bytes | None]:
+    def _request_for(self, position: int | str | None, size: int | None) -> tuple[str, bytes | None]:
         paginate, target, body = self._settings.paginate, self._first_target, self._body
         if isinstance(paginate, config.ByParameter):
             value = parse_json(self._secrets.reveal(position)) if isinstance(position, str) else position
             params = {} if value is None else {paginate.param: value}
-            if isinstance(paginate, config.Offset | config.PageNumber) and paginate.size:
-                params[paginate.size_param] = paginate.size
+            if isinstance(paginate, config.Numbered) and paginate.size:
+                params[paginate.size_param] = size or paginate.size
             if paginate.send_in == "body":
                 body = (body or {}) | params
             else:
@@ -175,12 +179,14 @@ class HttpSource(ApiConnector[Api]):
                 return None
         return self._api.http.target(url, reply.url) if url else None
 
-    def _is_position(self, token: str | None) -> bool:
+    def _number_in(self, token: str | None) -> Number | None:
         paginate = self._settings.paginate
         if token is None or isinstance(paginate, config.Keyset):
-            return False
-        asked = f"?{paginate.param}={parse_json(token)}" if isinstance(paginate, config.Cursor) else unquote(token)
-        return _POSITION.search(asked) is not None
+            return None
+        if isinstance(paginate, config.Cursor):
+            value = parse_json(token)
+            return number_in(f"?{paginate.param}={value}") if str(value).isdecimal() else None
+        return number_in(token)
 
     def _last_key(self, rows: Sequence[Row]) -> str:
         keys = [self._find(self._next, row) for row in rows]

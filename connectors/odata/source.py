@@ -1,7 +1,6 @@
 """The `odata` source: fetches one page of an entity set."""
 
 import re
-from urllib.parse import unquote
 
 from ...records.errors import TransientError
 from ...records.sources import Page, Paging
@@ -43,7 +42,6 @@ class OdataSource(ApiConnector[Service]):
             rows=rows,
             size=len(reply.body) + entities.further_bytes,
             next=target and self._secrets.conceal(target),
-            next_is_position=bool(target and _OFFSET.search(unquote(target))),
             total=feed.count,
             has_more=True if by_offset and feed.link and not rows and not is_at_count else None,
             stray_next=None if feed.link else stray_next_field(document, cursors=False),

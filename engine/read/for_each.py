@@ -72,14 +72,18 @@ class _Branch:
 
 @dataclass(frozen=True, slots=True)
 class _BranchHistory:
-    run: History | None  # None where the branch is only now beginning.
+    run: History
     salt: int
+    is_new: bool
 
     def seen(self) -> set[int]:
-        return {seen ^ self.salt for seen in self.run.seen()} if self.run else set()
+        return {seen ^ self.salt for seen in self.run.seen()} if not self.is_new else set()
 
     def repeated_keys(self) -> int:
         return 0  # These are looked for once, in the whole run.
+
+    def have_read(self, identities: Sequence[int]) -> set[int]:
+        return {each ^ self.salt for each in self.run.have_read([each ^ self.salt for each in identities])}
 
 
 class ForEachReading:
@@ -114,7 +118,9 @@ class ForEachReading:
 
     def prove(self, checkpoints: list[bytes]) -> Proven:
         ends = [msgspec.json.decode(checkpoint, type=_Checkpoint) for checkpoint in checkpoints]
-        if self._history.repeated_keys():
+        may_have_skipped = any(end.proven and end.proven.may_have_skipped for end in ends)
+        # With no seams, a key that came twice is the sign of a shift. A careful read takes each key once.
+        if may_have_skipped and not self._execution.restarts and self._history.repeated_keys():
             raise StartOver(
                 "source_shifted",
                 "The source gave the same key more than once for one parent, so its rows move between pages or `key` "
@@ -126,7 +132,6 @@ class ForEachReading:
             raise Unproven(
                 "source_refused", f"All {gone:,} parents were answered with `gone_status`. Check the address."
             )
-        may_have_skipped = any(checkpoint.proven and checkpoint.proven.may_have_skipped for checkpoint in ends)
         return Proven((reduce(Proven.also, proofs) if proofs else Proven.by("last_row")).proof, may_have_skipped)
 
     def _slices(self, level: int, scopes: list[Row]) -> list[bytes]:
@@ -173,7 +178,7 @@ class ForEachReading:
         part = digest(to_json(parameters)) if parameters else 0
         window = Window(execution, part, label) if sync is whole.sync and sync.incremental else None
         rest = _read_serially(
-            execution, window, _BranchHistory(self._history if begun.ahead else None, salt), begun, batch_rows
+            execution, window, _BranchHistory(self._history, salt, not begun.ahead), begun, batch_rows
         )
         first: list[_Reached | Exception] = []
         try:
@@ -212,14 +217,13 @@ class ForEachReading:
         """Transform a batch of rows, or turn a batch of parents into slices. `met` has the parents listed so far."""
         progress = batch.progress
         progress.fingerprints, progress.expected_rows = [seen ^ branch.salt for seen in progress.fingerprints], None
-        keys_read = [identity ^ branch.salt for identity in progress.identities]
+        keys_read = [identity ^ branch.salt for identity in progress.identities_read]
         if level == len(self._lineage) - 1:
             if branch.execution.sync.columns:
                 scope = branch.execution.scope
                 progress.poison = [replace(p, reading=reading_under(scope, p.reading)) for p in progress.poison]
             batch = self._pipeline.apply(batch, branch.window, branch.execution)
-            if progress.findings:
-                progress.findings.read = keys_read
+            progress.findings = replace(progress.findings or Findings(), read=keys_read)
             return batch
         if progress.poison:
             where = to_json(progress.poison[0].position)

@@ -1,6 +1,6 @@
 """Opening a run's read: choosing the reading, and putting the pipeline behind it."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -73,3 +73,8 @@ class _StoredHistory:
     def repeated_keys(self) -> int:
         with database.connection() as conn:
             return journal.repeated_keys(conn, self.turn.run.id, "read" if self.turn.sync.is_transformed else "sent")
+
+    def have_read(self, identities: Sequence[int]) -> set[int]:
+        fates: list[journal.Fate] = ["read"] if self.turn.sync.is_transformed else ["read", "sent"]
+        with database.connection() as conn:
+            return journal.have_read(conn, self.turn.run.id, fates, identities)

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -25,12 +25,16 @@ from .for_each import ForEachReading
 @dataclass
 class _History:
     fingerprints: set[int] = field(default_factory=set)
+    read: set[int] = field(default_factory=set)
 
     def seen(self) -> set[int]:
         return self.fingerprints
 
     def repeated_keys(self) -> int:
         return 0
+
+    def have_read(self, identities: Sequence[int]) -> set[int]:
+        return self.read.intersection(identities)
 
 
 class Preview:
@@ -61,6 +65,7 @@ class Preview:
                 reading = ForEachReading(execution, pipeline, history, len(behind))
                 for batch in self._patiently(reading, ahead):
                     history.fingerprints.update(batch.progress.fingerprints)
+                    history.read.update(batch.progress.findings.read if batch.progress.findings else ())
                     self._note_present(batch)
                     yield batch
                 behind.append(ahead.popleft())

@@ -95,7 +95,7 @@ class Pipeline:
 
     def _apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> None:
         sync, progress = self._sync, batch.progress
-        findings = Findings(read=progress.identities)
+        findings = Findings(read=progress.identities_read)
         known_as = progress.identities if sync.key else [0] * len(batch.rows)
         if sync.key and (sync.folds_key or not known_as):
             known_as = identities(batch.rows, origin.source_key)

@@ -1,81 +1,191 @@
-"""A read that has started over: one page at a time, finding its last row again whenever the rows shift."""
+"""The careful walk through a numbered list that moves: one page at a time, finding its last rows again each time.
 
-from collections.abc import Iterator, Sequence
+It remembers the anchors of its last few pages. Rows that are not edited keep their order, so a page that begins with
+a known anchor has skipped nothing, wherever it now lies.
+"""
 
-from ....records.errors import MaybePastTheEnd
-from ....records.identity import identities
-from ....records.rows import Row
-from ..batches import ReadBatch
-from .numbered import NumberedPage, NumberedReader
-from .proof import repeated_key, shifted
+from collections.abc import Iterator
+from itertools import compress
 
-MIN_TAIL = 200
-SEARCH_STEPS = 8
-MAX_PAGES_WITH_NOTHING_NEW = 300
+from msgspec.structs import replace
+
+from ....records.identity import LOWEST_KEYED
+from ....records.sources import Page
+from .numbered import NumberedWalk
+from .pages import Fetched, Found
+
+MIN_ANCHORS = 200
+MAX_STALLS = 40
+_STALLS_BEFORE_ABUTTING = 12
+_SEARCH_STEPS = 4
 
 
-class CarefulReader(NumberedReader):
-    """Remembers the keys of its last few pages. A page that starts with one of them has skipped nothing."""
+class CarefulWalk(NumberedWalk):
+    _held: Fetched | None = None  # A page that could not be joined yet, and may once the one before it has been.
+    _latest: Fetched | None = None  # The next page, where the last request was for it.
 
-    def shifted(self, fetched: NumberedPage) -> ReadBatch:
-        if self._starts_in_tail(fetched):
-            return self.take(fetched)
-        if not self.seams and self.last_page_stands():
-            return self.take_unless_repeated(fetched)
-        for position in self._positions_to_try(fetched) if self.key else ():
-            try:
-                found = NumberedPage(self.fetch(position), position, self.key)
-            except MaybePastTheEnd:
-                continue
-            if self._starts_in_tail(found):
-                return self.take(found)
-        raise shifted(self.source)
+    def advance(self) -> Found:
+        pager, checkpoint = self.pager, self.checkpoint
+        if pager.at_start:
+            first = self.vetted(self.fetch(self.numbering.start, may_park=True))
+            if pager.learn_if_volatile(first) and not pager.key:
+                # No row can be known again, so only the total can show a shift, and the quick walk watches that.
+                checkpoint.numbering = replace(self.numbering, overlaps=False)
+                checkpoint.is_careful, checkpoint.position, checkpoint.pages = False, self.numbering.start, -1
+                return Found(Page(rows=[]))
+            return self._join(first)
+        if checkpoint.stalls > MAX_STALLS:
+            raise (
+                pager.shifted()
+                if checkpoint.rows_ever != (checkpoint.smallest_total or 0)
+                else pager.no_progress("keeps sending rows that it had sent")
+            )
+        if checkpoint.stalls > _STALLS_BEFORE_ABUTTING and self.numbering.overlaps:
+            return self._begin_abutting()
+        checkpoint.stalls += 1
+        return super().advance()
 
-    def looks_repeated(self, fetched: NumberedPage) -> bool:
-        """After a step back, known pages come again by right; the same one twice running does not."""
-        if self._starts_in_tail(fetched) and fetched.last != self.checkpoint.tail[-1:]:
-            return False
-        return super().looks_repeated(fetched)
+    def _begin_abutting(self) -> Found:
+        """Some sources round offsets, or filter each page after cutting it. Their pages can only be read in order."""
+        if not self.pager.key:
+            raise self.pager.shifted()
+        self.checkpoint.numbering = replace(self.numbering, overlaps=False, size=0)
+        return self._from_the_start()
 
-    def keep(self, fetched: NumberedPage, rows: Sequence[Row], ids: list[int]) -> ReadBatch:
-        if not self.key:
-            self._check_echo(rows)
-            return super().keep(fetched, rows, ids)
+    def _from_the_start(self) -> Found:
+        self.checkpoint.rewind()
+        self.checkpoint.pages = -1
+        return Found(Page(rows=[]))
+
+    def overlapping(self) -> Found:
         checkpoint = self.checkpoint
-        if len(set(fetched.ids)) < len(fetched.ids):
-            raise repeated_key(self.source)
-        if checkpoint.empty_pages > MAX_PAGES_WITH_NOTHING_NEW:
-            raise shifted(self.source)
-        known = checkpoint.tail + checkpoint.passed
-        rank = {identity: index for index, identity in enumerate(known)}
-        met_again = [rank[identity] for identity in fetched.ids if identity in rank]
-        # Rows that come and go move the others but keep their order. With no order, a known row proves nothing.
-        if met_again != sorted(met_again):
-            raise shifted(self.source)
-        new = [index for index, identity in enumerate(ids) if identity not in rank]
-        behind, checkpoint.passed = (known[: met_again[0]], known[met_again[-1] + 1 :]) if met_again else (known, [])
-        checkpoint.tail = (behind + fetched.ids)[-max(MIN_TAIL, 3 * checkpoint.stride) :]
-        return self.batch(
-            fetched.page, [rows[index] for index in new], [fetched.fingerprint], [ids[index] for index in new]
-        )
+        overlap = max(1, min(checkpoint.longest // 4, 2 + checkpoint.longest // 20, len(checkpoint.tail)))
+        fetched = self.vetted(self.fetch(checkpoint.position, overlap, may_park=True))
+        for position in self._places_to_look(fetched):
+            if self._joins(fetched):
+                return self._join(fetched)
+            fetched = self.vetted(self.fetch(position, overlap))
+        if self._joins(fetched):
+            return self._join(fetched)
+        if not self.pager.key or checkpoint.rewinds > _SEARCH_STEPS * 2:
+            raise self.pager.shifted()
+        return self._from_the_start()
 
-    def _check_echo(self, rows: Sequence[Row]) -> None:
-        """Equal rows may meet at a join by chance; the proof sees whether they made the count too high."""
-        if identities(rows[:1], ()) == self.checkpoint.tail:
-            self.checkpoint.echoes += 1
-
-    def _starts_in_tail(self, fetched: NumberedPage) -> bool:
-        known = self.checkpoint.tail + self.checkpoint.passed
-        tail_holds_everything = fetched.asked == self.paging.first and self.checkpoint.rows <= len(known)
-        return bool(fetched.ids) and (fetched.ids[0] in known or tail_holds_everything)
-
-    def _positions_to_try(self, fetched: NumberedPage) -> Iterator[int]:
+    def _places_to_look(self, missed: Fetched) -> Iterator[int]:
         """Just behind, then where the change in the total points, then ever further both ways."""
-        checkpoint, total = self.checkpoint, self.total_of(fetched.page)
+        checkpoint, total = self.checkpoint, self.pager.total_of(missed.page)
         moved = total - checkpoint.total if total is not None and checkpoint.total is not None else 0
-        if self.paging.style == "offset":
-            near, far = max(1, min(checkpoint.stride, len(checkpoint.tail)) // 2), max(1, len(checkpoint.tail) - 1)
+        near, far = max(1, min(checkpoint.longest, len(checkpoint.tail)) // 4), max(1, len(checkpoint.tail) - 1)
+        steps = (way * far * count for count in range(1, _SEARCH_STEPS + 1) for way in (-1, 1))
+        shifts = (-near, moved - near, -2 * near, -4 * near, -far // 2, *steps)
+        yield from dict.fromkeys(max(0, checkpoint.position + shift) for shift in shifts)
+
+    def abutting(self) -> Found:
+        """A shift may make two pages overlap by chance. Otherwise both are fetched until they have held still."""
+        pager, checkpoint = self.pager, self.checkpoint
+        held, self._held = self._held, None
+        if held is not None and self._joins(held) and held.request.start == checkpoint.position:
+            return self._join(held)
+        ahead, self._latest = self._latest or self.vetted(self.fetch(checkpoint.position, may_park=True)), None
+        if checkpoint.passes and not checkpoint.sweep_until:  # A second pass only looks for rows that dodged.
+            return self._join(ahead)
+        if checkpoint.asked is None or self._overlaps_by_chance(ahead):
+            return self._join(ahead)
+        behind = self.vetted(self.fetch(checkpoint.asked))
+        if pager.anchors(behind.page.rows[-1:]) != checkpoint.tail[-1:]:
+            if len(ahead) or len(behind) >= checkpoint.longest or not self._joins(behind):
+                self._held = ahead
+                return self._step_back(behind)
+            found = self._join(behind)  # The last page has grown, and the read does not chase what is added.
+            return found._replace(ended_by=found.ended_by or self.take(ahead, [], [], 0).ended_by)
+        # A row may have gone and another come in between. A steady total nearly rules that out, as does one more look.
+        if pager.exact_total is None or pager.total_changed(ahead.page) or pager.total_changed(behind.page):
+            again = self.vetted(self.fetch(checkpoint.position))
+            total = pager.total_of(behind.page)
+            swings = pager.exact_total is not None and total not in (
+                pager.total_of(ahead.page),
+                pager.total_of(again.page),
+            )
+            if swings or again.identity_at(0) != ahead.identity_at(0):
+                self._latest = again
+                return Found(Page(rows=[]))
+            ahead = again
+        return self._abut(behind, ahead)
+
+    def _overlaps_by_chance(self, ahead: Fetched) -> bool:
+        """With no key, a row that looks known may be another just like it, so that shows nothing."""
+        return bool(self.pager.key) and self._joins(ahead) and ahead.fingerprint != self.checkpoint.last_page
+
+    def _step_back(self, behind: Fetched) -> Found:
+        """The last page has changed. Go on from it, or from the nearest before it that joins."""
+        step = self.checkpoint.longest if self.numbering.counts_rows else 1
+        for _ in range(2 + len(self.checkpoint.tail) // max(1, self.checkpoint.longest)):
+            if self._joins(behind):
+                return self._join(behind)
+            behind = self.vetted(self.fetch(max(self.numbering.start, behind.request.start - step)))
+        if self.pager.key and self.checkpoint.rewinds <= _SEARCH_STEPS * 2:
+            return self._from_the_start()
+        raise self.pager.shifted()
+
+    def _abut(self, behind: Fetched, ahead: Fetched) -> Found:
+        """Take a page that follows the last one directly."""
+        pager, checkpoint = self.pager, self.checkpoint
+        is_last_page = pager.anchors(ahead.page.rows[-1:]) == checkpoint.tail[-1:]
+        is_repeat = ahead.fingerprint == checkpoint.last_page or not checkpoint.moves
+        if len(ahead) and pager.has_seen(ahead.fingerprint) and is_repeat and self.both_stand(ahead):
+            return Found(ahead.page, ended_by=pager.end_at_repeat(ahead.page, is_last_page=is_last_page))
+        # In a list that has not moved, a row that looks known is another just like it.
+        is_alike = not (pager.key or checkpoint.moves) and (not self._joins(ahead) or self.both_stand(behind, ahead))
+        return self._join(ahead, all_are_new=is_alike)
+
+    def _joins(self, fetched: Fetched) -> bool:
+        """Whether the page begins with a known anchor, or begins the list and all that was read can be told apart."""
+        checkpoint, known = self.checkpoint, self.checkpoint.tail + self.checkpoint.passed
+        if fetched.request.start == self.numbering.start and not fetched.refusal:
+            return bool(self.pager.key) or checkpoint.met <= len(known) or not checkpoint.was_trimmed
+        return bool(len(fetched)) and self.pager.anchors(fetched.page.rows[:1])[0] in known
+
+    def _join(self, fetched: Fetched, *, all_are_new: bool = False) -> Found:
+        """Take the rows of a page that are not known, and put its anchors in their place among the known ones."""
+        pager, checkpoint, rows = self.pager, self.checkpoint, list(fetched.page.rows)
+        keyed = [identity for identity in fetched.ids if identity >= LOWEST_KEYED]
+        if len(set(keyed)) < len(keyed):
+            raise pager.repeated_key()
+        anchors, expected = pager.anchors(rows), checkpoint.position
+        shared = max(0, expected - fetched.request.start) if self.numbering.overlaps else 0
+        if all_are_new or pager.at_start or (shared and anchors[:shared] == checkpoint.tail[-shared:]):
+            is_new = [index >= shared for index in range(len(rows))]
+            if checkpoint.passed:
+                passed = set(checkpoint.passed)
+                is_new = [new and anchor not in passed for new, anchor in zip(is_new, anchors, strict=True)]
+                checkpoint.passed = [anchor for anchor in checkpoint.passed if anchor not in set(anchors)]
+            behind = checkpoint.tail[: len(checkpoint.tail) - shared]
         else:
-            near, far, moved = 1, 1, moved // max(1, checkpoint.stride)
-        batches = (direction * far * count for count in range(1, SEARCH_STEPS + 1) for direction in (-1, 1))
-        yield from dict.fromkeys(max(self.paging.first, fetched.asked + by) for by in (-near, moved - near, *batches))
+            behind, is_new = self._splice(anchors)
+        room = max(MIN_ANCHORS, 3 * checkpoint.longest)
+        checkpoint.was_trimmed |= len(behind) + len(anchors) > room
+        checkpoint.tail = (behind + anchors)[-room:]
+        checkpoint.moves += pager.total_changed(fetched.page)
+        checkpoint.met += sum(is_new)
+        checkpoint.stalls *= not (any(is_new) or not rows)
+        found = self.take(fetched, list(compress(rows, is_new)), list(compress(fetched.ids, is_new)), len(rows))
+        is_behind = checkpoint.passed and not any(is_new) and not checkpoint.short_pages
+        if is_behind and self.numbering.overlaps and checkpoint.stalls % 2:
+            # Rows were added further up. Skip those that are known, and as many again, for those still being added.
+            checkpoint.position += len(checkpoint.passed) * (1 if checkpoint.stalls == 1 else 2)
+        return found
+
+    def _splice(self, anchors: list[int]) -> tuple[list[int], list[bool]]:
+        """Place a page among the known anchors. Returns those before it, and whether each of its own is new."""
+        checkpoint = self.checkpoint
+        known = checkpoint.tail + checkpoint.passed
+        rank = {anchor: index for index, anchor in enumerate(known)}
+        met_again = [rank[anchor] for anchor in anchors if anchor in rank]
+        # Rows that come and go move the others but keep their order. With no order, a known row proves nothing.
+        if met_again != sorted(set(met_again)):
+            raise self.pager.shifted()
+        checkpoint.moves += bool(met_again) or self.numbering.overlaps
+        if not met_again:
+            return checkpoint.tail, [True] * len(anchors)
+        checkpoint.passed = known[met_again[-1] + 1 :]
+        return known[: met_again[0]], [anchor not in rank for anchor in anchors]

@@ -1,82 +1,105 @@
-"""Reading a chain, in which each page names the next."""
+"""Walking a chain, in which each page names the next. Rows that come and go do not move the others."""
 
 from ....records.errors import PermanentError
-from ....records.identity import digest, identities
+from ....records.identity import digest
 from ....records.receipt import EndedBy
 from ....records.sources import Page
-from ..batches import ReadBatch
-from .reader import Reader
+from .numbered import number_the_links
+from .pages import Fetched, Found, Pager, fingerprint
 
 MAX_PAGES_WITH_THE_SAME_KEYS = 100
+_MOST_SHORT_PAGES = 10
 
 
-class ChainReader(Reader):
-    def advance(self) -> ReadBatch:
-        return self.take(self.vetted(self.fetch(self.checkpoint.token, may_park=True), self.checkpoint.token))
+class ChainWalk:
+    """Follows cursors, links or keysets to their end, and refuses to go round in circles."""
 
-    def take(self, page: Page) -> ReadBatch:
-        checkpoint, last_page = self.checkpoint, self.checkpoint.last_page
-        self.note_total(page)
-        fingerprints = [self.note_page(page.label or page.rows)] if page.rows else []
-        if fingerprints and fingerprints[0] in self.seen:
-            return self.repeated(page, is_last_page=fingerprints[0] == last_page)
-        self._check_keys_change(page)
+    is_busy = False
+
+    def __init__(self, pager: Pager) -> None:
+        self._pager, self._checkpoint = pager, pager.checkpoint
+
+    def advance(self) -> Found:
+        pager, checkpoint = self._pager, self._checkpoint
+        fetched = pager.vetted(pager.follow(checkpoint.token, may_park=True))
+        page, last_page = fetched.page, checkpoint.last_page
+        if fetched.refusal:
+            return Found(page, ended_by=pager.end_at_refusal(fetched.refusal))
+        if pager.at_start and page.next_number and number_the_links(pager, fetched):
+            return Found(Page(rows=[]))  # A numbered walk begins again, and joins the pages.
+        pager.note(page)
+        fingerprints = []
+        if page.rows:
+            checkpoint.last_page = fingerprint(page.label or page.rows)
+            if pager.has_seen(checkpoint.last_page):
+                return Found(page, ended_by=pager.end_at_repeat(page, is_last_page=checkpoint.last_page == last_page))
+            fingerprints.append(checkpoint.last_page)
+        self._check_keys_change(fetched)
         if page.next is not None and page.has_more is not False:
-            if digest(page.next) in self.seen:
+            if pager.has_seen(digest(page.next)):
                 if not self._is_stuck_at_the_total(page):
-                    raise self.no_progress("gave a cursor that it had given before")
+                    raise pager.no_progress("gave a cursor that it had given before")
                 if not page.rows:
-                    return self.end("repeated_page")
+                    return Found(page, ended_by="repeated_page")
                 checkpoint.is_stuck = True
             fingerprints.append(digest(page.next))
-        return self.move_on(page, fingerprints)
+        ended_by = self._end_of(page)
+        checkpoint.previous_token, checkpoint.token = checkpoint.token, page.next
+        return Found(page, page.rows, fetched.ids, fingerprints, ended_by)
 
-    def move_on(self, page: Page, fingerprints: list[int]) -> ReadBatch:
-        checkpoint = self.checkpoint
-        checkpoint.ended_by = self._end_of(page)
-        checkpoint.previous_token, checkpoint.token, checkpoint.token_is_position = (
-            checkpoint.token,
-            page.next,
-            page.next_is_position,
-        )
-        checkpoint.had_positions |= page.next_is_position
-        return self.batch(page, page.rows, fingerprints)
+    def first_page(self) -> Fetched:
+        return self._pager.follow(None)
+
+    def close(self) -> None:
+        """Nothing is fetched ahead."""
 
     def _is_stuck_at_the_total(self, page: Page) -> bool:
-        """Some sources end by giving their last cursor for ever, but then it brings nothing new."""
-        total = self.exact_total
-        stuck = (
-            page.next == self.checkpoint.token and not page.has_more and not (self.checkpoint.is_stuck and page.rows)
-        )
-        return stuck and total is not None and self.checkpoint.rows + len(page.rows) >= total
+        """Whether this is a source that ends by giving its last cursor for ever, with nothing new."""
+        checkpoint, total = self._checkpoint, self._pager.exact_total
+        stuck = page.next == checkpoint.token and not page.has_more and not (checkpoint.is_stuck and page.rows)
+        return stuck and total is not None and checkpoint.rows + len(page.rows) >= total
 
-    def _check_keys_change(self, page: Page) -> None:
-        """A field such as a signed URL makes each copy of a page look new. A feed may repeat keys, but not for ever."""
-        checkpoint, key = self.checkpoint, self.execution.paging_key
-        if key and page.rows:
-            ends = identities([page.rows[0], page.rows[-1]], key)
-            checkpoint.end_keys, checkpoint.same_keys = (
-                ends,
-                checkpoint.same_keys + 1 if ends == checkpoint.end_keys else 0,
-            )
+    def _check_keys_change(self, fetched: Fetched) -> None:
+        """Fail a loop that a field such as a signed URL disguises. A feed may repeat keys, but not for ever."""
+        checkpoint = self._checkpoint
+        if ends := fetched.ids[:1] + fetched.ids[-1:]:
+            checkpoint.same_keys = checkpoint.same_keys + 1 if ends == checkpoint.end_keys else 0
+            checkpoint.end_keys = ends
             if checkpoint.same_keys > MAX_PAGES_WITH_THE_SAME_KEYS:
-                raise self.no_progress("keeps sending the same keys")
+                raise self._pager.no_progress("keeps sending the same keys")
 
     def _end_of(self, page: Page) -> EndedBy | None:
+        pager, is_keyset = self._pager, self._pager.paging.style == "keyset"
         if page.has_more is False:
             return "has_more"
         if page.next is not None:
-            return None
+            return "live_total" if is_keyset and not page.has_more and self._has_caught_up(page) else None
         if page.has_more:
-            raise self.no_way_on()
-        if self.paging.style == "keyset":
+            raise pager.no_way_on()
+        if is_keyset:
             return "empty_page"
         # A misspelt `next` looks just like a last page, except that it never finds a token at all.
-        if self.at_start and page.stray_next:
-            advice = self.advice("Check `paginate.type` and `paginate.next`, or set `paginate.has_more`")
+        if pager.at_start and page.stray_next:
+            advice = pager.advice("Check `paginate.type` and `paginate.next`, or set `paginate.has_more`")
             raise PermanentError(
                 "unproven_end",
-                f"{self.source.where} seems to have more pages: its reply has {page.stray_next}, which is not "
+                f"{pager.source.where} seems to have more pages: its reply has {page.stray_next}, which is not "
                 f"followed. {advice}.",
             )
-        return "single_reply" if self.paging.style == "single" else "no_next"
+        return "single_reply" if pager.paging.style == "single" else "no_next"
+
+    def _has_caught_up(self, page: Page) -> bool:
+        """Whether a keyset only finds rows as they are added, and so would never give an empty page.
+
+        That shows when many short pages, asked for again, come as one: they were short because the list ended.
+        """
+        checkpoint = self._checkpoint
+        if checkpoint.token is None or len(page.rows) > max(1, checkpoint.longest // 2):
+            checkpoint.short_since, checkpoint.short_pages = None, 0
+            return False
+        token, rows = checkpoint.short_since or (checkpoint.token, 0)
+        checkpoint.short_since = token, (rows := rows + len(page.rows))
+        if checkpoint.short_pages < min(_MOST_SHORT_PAGES, max(4, checkpoint.longest)):
+            return False
+        checkpoint.short_since, checkpoint.short_pages = None, 0
+        return rows <= len(self._pager.follow(token)) <= rows + 2 * len(page.rows)

@@ -1,51 +1,137 @@
-"""The checkpoint of a paged read."""
+"""The checkpoint of a paged read, and how its position becomes a request."""
 
-from collections.abc import Sequence
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 
-from ....records.identity import contents
 from ....records.receipt import EndedBy
 
+_SIZES_TRIED = 64
 
-def fingerprint(content: Sequence[object]) -> int:
-    """A hash of a page's rows or keys, by which it is known if it comes again."""
-    return contents([list(content)], 0)[0] % 2**62
+
+class Request(NamedTuple):
+    """What to ask a numbered source for."""
+
+    number: int  # The offset or page number, as the source counts.
+    size: int | None  # None leaves the page size as the sync has it.
+    start: int  # The position at which the reply will begin.
+
+
+class Numbering(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How a source numbers its rows or pages, whether in a parameter or inside its links.
+
+    A position counts rows from 0, except where pages have a fixed size: it is then the page number.
+    """
+
+    style: Literal["offset", "page"]
+    first: int
+    overlaps: bool  # Whether a page can be asked to begin before the last one ended.
+    size: int = 0  # Of overlapping numbered pages: the largest that the source has been seen to honour.
+    link: str | None = None  # The link that the numbers are written into.
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.overlaps or self.style == "offset"
+
+    @property
+    def start(self) -> int:
+        return 0 if self.counts_rows else self.first
+
+    def request(self, position: int, overlap: int = 1) -> Request:
+        """The request that reaches furthest past `position`, while it holds the `overlap` rows before it."""
+        if not self.counts_rows:
+            return Request(position, None, position)
+        wanted = max(0, position - overlap) if self.overlaps else position
+        if self.style == "offset" or not (position and self.size):
+            return Request(self.first + wanted, None, wanted)
+        # Page 2 of 99 begins at row 100, so some size nearly always puts a page's start just where it is wanted.
+        sizes = range(self.size, max(1, self.size // 2 - 1, self.size - _SIZES_TRIED), -1)
+        size = max(sizes, key=lambda size: (wanted // size + 1) * size)
+        if (wanted // size + 1) * size <= position and overlap > 1:
+            return self.request(position)
+        return Request(self.first + wanted // size, size, wanted // size * size)
+
+    def after(self, request: Request, rows: int) -> Request:
+        """The request for what follows a reply of so many rows, with no overlap."""
+        step = rows if self.style == "offset" else 1
+        return Request(request.number + step, request.size, request.start + (rows if self.counts_rows else 1))
 
 
 class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
-    position: int = 0  # The next offset or page number.
-    stop: int | None = None  # Where the next slice begins. Only the last slice has none, so only it can meet the end.
-    token: str | None = None  # The next cursor or URL of a chain.
-    previous_token: str | None = None
-    token_is_position: bool = False
-    had_positions: bool = False  # Any link of the chain so far.
-    is_stuck: bool = False  # The chain has named its present cursor as its next.
-    end_keys: list[int] = []  # Of the chain's last page.
-    same_keys: int = 0  # How many pages before it had those too.
-    was_promised_more: bool = False  # By the last page's `has_more`.
-    caught_up_at: int | None = None  # The total, when a short page last ended just there.
-    echoes: int = 0  # Pages that began with the very row that ended the one before.
-    is_first: bool = True  # Whether this slice began at the source's first row.
-    is_last_stretch: bool = False  # No longer than the other slices, so not worth cutting again.
-    pages: int = 0
-    rows: int = 0
-    empty_pages: int = 0  # How many in a row, up to here.
-    stride: int = 0  # How many rows a page has lately held.
-    asked: int | None = None  # The position that the last page was fetched at.
-    last_page: int | None = None  # Its fingerprint.
-    last_page_rows: int = 0
-    head: int | None = None  # The identity of the row just before this slice, as this slice saw it.
-    tail: list[int] = []  # The identities of the last rows read, oldest first.
-    passed: list[int] = []  # Those that were read, but lie ahead again after a step back.
+    # The read as a whole.
+    rows: int = 0  # Taken, over all passes.
     total: int | None = None
     smallest_total: int | None = None
+    rows_ever: int = 0  # The first total plus each rise in it.
+    hinted_total: tuple[int, str] | None = None  # The smallest that no setting names, and where it stands.
+    longest: int = 0  # The most rows that a page has held.
+    stride: int = 0  # How many it has held lately.
+    numbering: Numbering | None = None
+    is_careful: bool = False  # The source has been seen to move.
+    is_volatile: bool | None = None  # Its rows have a field that differs in every reply, such as a signed URL.
+    is_in_order: bool = False  # Sorted by its key or a time, so that a row can jump only to either end.
+    opening: list[int] = []  # The anchors of the first rows of the list.
+    opening_page: int | None = None  # The first page's fingerprint.
+    rewinds: int = 0  # How often it has gone back to the start, for any reason.
+    passes: int = 0  # Those that have met the end.
+    sweeps: int = 0  # Of the head, since the last pass.
+    sweep_until: list[int] = []  # Set during a sweep: the anchors that it ends at.
+    pass_ended_by: EndedBy | None = None
     ended_by: EndedBy | None = None
+
+    # The slice.
+    stop: int | None = None  # Where the next begins. Only the last slice has none, so only it can meet the end.
+    is_first: bool = True
+    is_last_stretch: bool = False  # Not to be cut again.
+    head: int | None = None  # The identity of the row just before this slice, as this slice saw it.
+    head_version: int | None = None
+
+    # The present pass.
+    pages: int = 0
+    empty_pages: int = 0  # In a row, up to here.
+    last_page: int | None = None  # Its fingerprint.
+    last_page_rows: int = 0
+    was_promised_more: bool = False
+    short_pages: int = 0  # In a row, up to here.
+
+    # A chain's place in it.
+    token: str | None = None
+    previous_token: str | None = None
+    is_stuck: bool = False  # The chain has named its present cursor as its next.
+    end_keys: list[int] = []  # Of the last page.
+    same_keys: int = 0  # How many pages before it had those too.
+    short_since: tuple[str, int] | None = None  # The token of the first of the short pages, and the rows since.
+
+    # A numbered read's place in it.
+    position: int = 0
+    asked: int | None = None  # Where the last page began.
+    tail: list[int] = []  # The last row's identity. In a careful read, the anchors of the last few pages.
+    version: int | None = None  # The last row's.
+    passed: list[int] = []  # Anchors that were read, but lie ahead again after a step back.
+    was_trimmed: bool = False  # Whether older anchors have been dropped.
+    end_seen: EndedBy | None = None  # Nothing followed the last page, which has yet to be confirmed.
+    empty_at: int | None = None  # A position that a growing list had not reached.
+    sentinels: list[tuple[int, int | None]] = []  # Pages fetched early, by position, with their first row.
+    met: int = 0  # Rows that a careful pass has covered.
+    moves: int = 0  # Times that it found them moved.
+    stalls: int = 0  # Steps since it last got further.
 
     @property
     def is_done(self) -> bool:
         return self.ended_by is not None or self.position == self.stop
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this slice reads from the first row to the last."""
+        return self.is_first and self.stop is None
+
+    def rewind(self) -> None:
+        """Go back to the start of the list, to read it carefully. All that belongs to one pass is forgotten."""
+        blank, fields = Checkpoint(), self.__struct_fields__
+        for name in fields[fields.index("pages") :]:
+            setattr(self, name, getattr(blank, name))
+        self.position = self.numbering.start if self.numbering else 0
+        self.is_careful, self.rewinds = True, self.rewinds + 1
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

@@ -1,201 +1,188 @@
-"""Reading by offset or page number, where rows that come and go move all the others.
+"""Walking a list by offsets or page numbers, or by links that hide them. Rows that come and go move all the others.
 
-With a key, each offset page starts one row early, and that row must be the last one read: a seam. Without seams, a
-total that changes is the only sign of a shift.
+Each page is asked to begin before the last one ended. If the row that they share is unchanged, nothing that stood
+between them can have been skipped: that is a seam. Offsets overlap by their nature, and numbered pages by varying their
+size. Where neither is possible the pages only abut, and fetching some of them twice shows whether the rows moved.
+
+`StillWalk` expects every seam exactly where it should be. `CarefulWalk` takes over once one is not.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
 
-from ....records.errors import MaybePastTheEnd, StartOver
-from ....records.identity import identities, identity
+from msgspec.structs import replace
+
+from ....records.errors import PermanentError
+from ....records.receipt import EndedBy
 from ....records.rows import Row
-from ....records.sources import Page
-from ..batches import ReadBatch
-from .checkpoint import fingerprint
-from .proof import has_seams, shifted
-from .reader import PAST_THE_END, Reader
+from .checkpoint import Numbering, Request
+from .pages import Fetched, Found, Moved, Pager
 
 EMPTY_PAGES_LOOKED_PAST = 10
+_SHORT_PAGES_A_PROBE = 3
 
 
-class NumberedPage:
-    """A page, with where it was asked for and who its rows are."""
+def number_the_links(pager: Pager, first: Fetched) -> bool:
+    """Read a chain by number if its links are numbers in disguise, and one that is rewritten gives the first page."""
+    number, rows = first.page.next_number, len(first)
+    if not (number and pager.seeking and rows):
+        return False
+    start = number.value - 1 if number.style == "page" else int(number.value == rows + 1)
+    numbering = Numbering(style=number.style, first=start, overlaps=number.can_overlap, link=first.page.next)
+    with suppress(PermanentError):  # Such as a signature that no longer fits.
+        known = {first.identity_at(index) for index in range(rows)}
+        probe = pager.fetch(numbering, Request(start, None, numbering.start))
+        if start in (0, 1) and any(probe.identity_at(index) in known for index in range(len(probe))):
+            pager.checkpoint.numbering, pager.checkpoint.position = numbering, numbering.start
+            pager.checkpoint.pages = -1  # The step that found this out took no page.
+    return pager.checkpoint.numbering is not None
 
-    def __init__(self, page: Page, asked: int, key: tuple[str, ...]) -> None:
-        self.page = page
-        self.asked = asked
-        self.ids = identities(page.rows, key) if key else []
-        self.last = self.ids[-1:] or [identity(row, key) for row in page.rows[-1:]]
-        self.content: Sequence[object] = self.ids or page.rows
-        self.fingerprint = fingerprint(self.content)
 
+class NumberedWalk(ABC):
+    """What both walks share: learning whether pages can overlap, taking a page, and finding the end."""
 
-class NumberedReader(Reader):
-    @cached_property
-    def key(self) -> tuple[str, ...]:
-        return self.execution.paging_key
+    is_busy = False
 
-    @cached_property
-    def seams(self) -> bool:
-        return has_seams(self.paging, self.key)
+    def __init__(self, pager: Pager) -> None:
+        self.pager, self.checkpoint = pager, pager.checkpoint
 
-    def where_to_ask(self, position: int) -> int:
-        return position - 1 if self.seams and position > self.paging.first else position
+    @property
+    def numbering(self) -> Numbering:
+        assert self.checkpoint.numbering
+        return self.checkpoint.numbering
 
-    def next_page(self) -> Page:
-        return self.fetch(self.where_to_ask(self.checkpoint.position), may_park=True)
-
-    def shifted(self, fetched: NumberedPage) -> ReadBatch:
-        """The page does not join the last one."""
-        raise shifted(self.source)
-
-    def boundary(self) -> int | None:
-        """The position at which this page's rows stop being this batch's to take."""
-        return self.checkpoint.stop
-
-    def numbered_page_at(self, asked: int, page: Page | None = None) -> NumberedPage:
-        return NumberedPage(self.vetted(page or self.fetch(asked), asked), asked, self.key)
-
-    def advance(self) -> ReadBatch:
+    def advance(self) -> Found:
         checkpoint = self.checkpoint
-        fetched = self.numbered_page_at(self.where_to_ask(checkpoint.position), self.next_page())
-        if fetched.asked < checkpoint.position:
-            return self._join_at_seam(fetched)
-        if not self.seams and self.total_changed(fetched.page):
-            return self.shifted(fetched)
-        return self.take_unless_repeated(fetched)
+        if self.numbering.overlaps and checkpoint.is_first and checkpoint.pages == 1 and not self._can_overlap():
+            self.stop_overlapping()
+        return self.overlapping() if self.numbering.overlaps else self.abutting()
 
-    def _join_at_seam(self, fetched: NumberedPage) -> ReadBatch:
+    @abstractmethod
+    def overlapping(self) -> Found:
+        """Take the next page, joined to the last by a seam."""
+
+    @abstractmethod
+    def abutting(self) -> Found:
+        """Take the next page of a source whose pages cannot overlap."""
+
+    def first_page(self) -> Fetched:
+        return self.fetch(self.numbering.start)
+
+    def close(self) -> None:
+        """Wait for whatever is being fetched ahead."""
+        return
+
+    def fetch(self, position: int, overlap: int = 1, *, may_park: bool = False) -> Fetched:
+        return self.pager.fetch(self.numbering, self.numbering.request(position, overlap), may_park=may_park)
+
+    def vetted(self, fetched: Fetched) -> Fetched:
+        is_inside = fetched.request.start < self.checkpoint.position
+        after = self.numbering.after(fetched.request, 1)
+        return self.pager.vetted(fetched, lambda: is_inside or bool(len(self.pager.fetch(self.numbering, after))))
+
+    def stop_overlapping(self) -> None:
+        """Go on from the second page with pages that abut."""
         checkpoint = self.checkpoint
-        if not checkpoint.tail and fetched.ids:
-            checkpoint.head, checkpoint.tail = fetched.ids[0], fetched.ids[:1]
-        if not self._joins(fetched):
-            # Inserts can push a known page to this very offset, which is a shift and no loop.
-            if (
-                fetched.ids
-                and not self.total_changed(fetched.page)
-                and self.looks_repeated(fetched)
-                and self.last_page_stands()
-            ):
-                return self.repeated(fetched.page, is_last_page=fetched.last == checkpoint.tail[-1:])
-            return self.shifted(fetched)
-        if len(fetched.ids) > 1 or fetched.page.has_more is False:
-            return self.take(fetched, skip=1)
-        return self._past_lone_overlap()
+        checkpoint.numbering, checkpoint.end_seen = replace(self.numbering, overlaps=False, size=0), None
+        checkpoint.asked = self.numbering.start
+        checkpoint.position = checkpoint.position if self.numbering.counts_rows else self.numbering.first + 1
 
-    def _past_lone_overlap(self) -> ReadBatch:
-        """A page of only the overlap row may be the end or just short, so ask without overlap, then check the seam."""
-        position = self.checkpoint.position
-        plain: NumberedPage | MaybePastTheEnd
-        try:
-            plain = self.numbered_page_at(position)
-        except MaybePastTheEnd as refusal:
-            plain = refusal
-        again = self.numbered_page_at(position - 1)
-        if not self._joins(again):
-            return self.shifted(again)
-        if len(again.ids) > 1:
-            return self.take(again, skip=1)
-        if isinstance(plain, MaybePastTheEnd):
-            return super().refused(plain) if self.checkpoint.stop is None else self.refused(plain)
-        return self.take_unless_repeated(plain)
-
-    def _joins(self, fetched: NumberedPage) -> bool:
-        return bool(fetched.ids) and fetched.ids[:1] == self.checkpoint.tail[-1:]
-
-    def last_page_stands(self) -> bool:
-        """If so, any rows that came or went lie ahead, and nothing has moved."""
-        asked = self.checkpoint.asked
-        try:
-            return asked is not None and self.begins_as_last_page(
-                NumberedPage(self.fetch(asked), asked, self.key).content
-            )
-        except MaybePastTheEnd:
-            return False
-
-    def looks_repeated(self, fetched: NumberedPage) -> bool:
-        """A source that clamps an offset past its end sends its last rows again, though not as the same page."""
-        total, rows = self.exact_total, self.rows_before
-        at_total = total is not None and rows is not None and rows >= total
-        return fetched.fingerprint in self.seen or (at_total and fetched.last == self.checkpoint.tail[-1:])
-
-    def take_unless_repeated(self, fetched: NumberedPage) -> ReadBatch:
-        if fetched.page.rows and self.looks_repeated(fetched):
-            return self.repeated(fetched.page, is_last_page=fetched.last == self.checkpoint.tail[-1:])
-        return self.take(fetched)
-
-    def take(self, fetched: NumberedPage, skip: int = 0) -> ReadBatch:
-        checkpoint, page = self.checkpoint, fetched.page
-        by_offset = self.paging.style == "offset"
-        boundary = self.boundary()
-        count = min(len(page.rows), boundary - fetched.asked) if by_offset and boundary else len(page.rows)
-        rows, ids = page.rows[skip:count], fetched.ids[skip:count]
-        self.note_total(page)
-        if page.has_more is False and count == len(page.rows):
-            checkpoint.ended_by = "has_more"
-        elif not page.rows and page.has_more and by_offset:
-            raise self.no_way_on()
-        elif not page.rows and not page.has_more and not self._links_on(page):
-            checkpoint.ended_by = "empty_page"
-        elif count == len(page.rows) and checkpoint.stop is None and self._has_caught_up(fetched):
-            checkpoint.ended_by = "live_total"
-        if checkpoint.ended_by and checkpoint.stop is not None:
-            raise shifted(self.source)
-        checkpoint.position = fetched.asked + (count if by_offset else 1)
-        checkpoint.stride = max(
-            len(page.rows),
-            checkpoint.stride * 3 // 4 if page.rows and checkpoint.caught_up_at is None else checkpoint.stride,
-        )
-        if not page.rows:
-            return self.batch(page, [], [])
-        checkpoint.asked, checkpoint.last_page, checkpoint.last_page_rows = (
-            fetched.asked,
-            fetched.fingerprint,
-            len(page.rows),
-        )
-        return self.keep(fetched, rows, ids)
-
-    def _links_on(self, page: Page) -> bool:
-        """A filter can empty a page that has a successor. But some sources link on from every page, so not for long."""
-        total, rows = self.exact_total, self.rows_before
-        at_total = total is not None and rows is not None and rows >= total
-        looks_further = self.paging.style == "page" and self.checkpoint.empty_pages < EMPTY_PAGES_LOOKED_PAST
-        return bool(page.stray_next) and looks_further and not at_total
-
-    def _has_caught_up(self, fetched: NumberedPage) -> bool:
-        """A source that grows between any two requests never gives an empty page.
-
-        Short pages that twice end just at the total, and a larger one the second time, show that the total is live
-        and that the read has reached it. Rows that come later still are not part of this read.
-        """
-        checkpoint, page, total = self.checkpoint, fetched.page, self.exact_total
-        if total is None or total <= checkpoint.stride or page.has_more or not 0 < len(page.rows) < checkpoint.stride:
-            return False
-        if self.paging.style != "offset" or fetched.asked + len(page.rows) != page.total:
-            return False
-        earlier, checkpoint.caught_up_at = checkpoint.caught_up_at, page.total
-        return earlier is not None and earlier < page.total
-
-    def keep(self, fetched: NumberedPage, rows: Sequence[Row], ids: list[int]) -> ReadBatch:
-        self.checkpoint.tail = ids[-1:] or fetched.last
-        return self.batch(fetched.page, rows, [fetched.fingerprint], ids)
-
-    def refused(self, refusal: MaybePastTheEnd) -> ReadBatch:
-        """Rows were known to lie here if another slice follows, or if the overlap row itself is refused."""
-        named = refusal.status in self.paging.end_status
-        may_be_the_end = not self.at_start and (named or refusal.status in PAST_THE_END)
-        if may_be_the_end and (self.checkpoint.stop is not None or (self.seams and named)):
-            raise StartOver("source_shifted", refusal.message)
-        return super().refused(refusal)
-
-    def rows_follow(self, page: Page, position: int | str | None) -> bool:
-        assert isinstance(position, int)
-        if position < self.checkpoint.position or super().rows_follow(page, position):
+    def _can_overlap(self) -> bool:
+        """Whether pages have room for a seam and, if they are numbered, whether the source honours their size."""
+        numbering, rows = self.numbering, self.checkpoint.position
+        if numbering.size or (numbering.style == "offset" and (rows > 1 or self.checkpoint.end_seen)):
             return True
+        with suppress(PermanentError):  # It may take only certain sizes.
+            if rows > 2 and len(self.pager.fetch(numbering, Request(numbering.first, rows - 1, 0))) == rows - 1:
+                self.checkpoint.numbering = replace(numbering, size=rows)
+        return bool(self.numbering.size)
+
+    def take(self, fetched: Fetched, rows: Sequence[Row], ids: Sequence[int], count: int) -> Found:
+        """Move past the first `count` rows of a page that has joined, of which `rows` are new."""
+        pager, checkpoint, page = self.pager, self.checkpoint, fetched.page
+        is_short = len(fetched) < (fetched.request.size or checkpoint.longest)
+        pager.note(page)
+        checkpoint.position = fetched.request.start + (count if self.numbering.counts_rows else 1)
+        if page.rows:
+            checkpoint.asked, checkpoint.last_page = fetched.request.start, fetched.fingerprint
+            checkpoint.last_page_rows = len(fetched)
+        ended_by = self._end_of(fetched, is_short=is_short, new=len(rows)) if count == len(fetched) else None
+        if ended_by and checkpoint.stop is not None:
+            raise Moved
+        return Found(page, rows, ids, [fetched.fingerprint] if page.rows else [], ended_by)
+
+    def _end_of(self, fetched: Fetched, *, is_short: bool, new: int) -> EndedBy | None:
+        page = fetched.page
         if page.has_more is False:
-            return False
+            return "has_more"
+        if not page.rows:
+            return self._end_at_nothing(fetched)
+        if self.numbering.link:
+            if page.next is None and page.has_more:
+                raise self.pager.no_way_on()
+            return "no_next" if page.next is None else None
+        ended_by = self._end_at_a_seam(fetched, is_short=is_short, new=new) if self.numbering.overlaps else None
+        return ended_by or ("live_total" if is_short and not page.has_more and self._has_caught_up(new) else None)
+
+    def _end_at_a_seam(self, fetched: Fetched, *, is_short: bool, new: int) -> EndedBy | None:
+        """The end is a short page, then nothing after it, then a short page that joins again.
+
+        A short page alone may be a hiccup. An empty one alone may follow a delete that moved the last rows up.
+        """
+        pager, checkpoint = self.pager, self.checkpoint
+        seen, checkpoint.end_seen = checkpoint.end_seen, None
+        if seen and is_short:
+            return seen
+        is_at_total = pager.exact_total is not None and checkpoint.position == fetched.page.total
+        may_be_all = pager.at_start and (is_at_total or len(fetched) < (pager.paging.size or 2))
+        if checkpoint.stop is None and (may_be_all or (is_short and (not new or checkpoint.short_pages == 1))):
+            checkpoint.end_seen = self._what_follows(fetched)
+        return checkpoint.end_seen if is_at_total else None
+
+    def _what_follows(self, last: Fetched) -> EndedBy | None:
+        """How the list ends after this page, or None if more rows follow."""
+        checkpoint = self.checkpoint
+        checkpoint.pages += 1  # So that a refusal is not taken for the first page's.
         try:
-            return bool(self.fetch(position + 1).rows)
-        except MaybePastTheEnd:
-            return False
+            after = self.vetted(self.pager.fetch(self.numbering, self.numbering.after(last.request, len(last))))
+        finally:
+            checkpoint.pages -= 1
+        if not len(after):
+            return self._end_at_nothing(after)
+        if after.identity_at(len(after) - 1) != last.identity_at(len(last) - 1):
+            return None
+        if self.both_stand(last, after):
+            return self.pager.end_at_repeat(after.page, is_last_page=True)
+        return "live_total"  # Rows that were added further up have pushed the last ones on.
+
+    def both_stand(self, *pages: Fetched) -> bool:
+        """Whether these pages come the same twice more, so that no shift can explain them."""
+        return all(self.pager.again(page).fingerprint == page.fingerprint for page in pages * 2)
+
+    def _end_at_nothing(self, fetched: Fetched) -> EndedBy | None:
+        pager, page = self.pager, fetched.page
+        if fetched.refusal:
+            return "no_next" if self.numbering.link and pager.exact_total else pager.end_at_refusal(fetched.refusal)
+        if page.has_more is False:
+            return "has_more"
+        if self.numbering.style == "offset":
+            if page.has_more:
+                raise pager.no_way_on()
+            return "empty_page"
+        # A filter can empty a page that has a successor. But some sources link on from every page, so not for long.
+        looks_further = self.checkpoint.empty_pages < EMPTY_PAGES_LOOKED_PAST and not pager.may_be_at_total
+        links_on = page.next is not None or (page.stray_next and looks_further)
+        return None if page.has_more or links_on else "empty_page"
+
+    def _has_caught_up(self, new: int) -> bool:
+        """Whether the read has passed an offset that was empty a moment ago, so that it only meets added rows."""
+        checkpoint = self.checkpoint
+        if checkpoint.empty_at is not None and checkpoint.position > checkpoint.empty_at:
+            return True
+        is_due = checkpoint.short_pages % _SHORT_PAGES_A_PROBE == 0 and checkpoint.empty_at is None
+        if is_due and self.numbering.style == "offset" and checkpoint.stop is None:
+            ahead = checkpoint.position + 2 * new + 2
+            probe = self.fetch(ahead, overlap=0)
+            checkpoint.empty_at = None if len(probe) or probe.page.list_is_null else ahead
+        return False

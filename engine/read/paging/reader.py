@@ -1,203 +1,247 @@
-"""The guards that every style of paging shares."""
+"""Reading one slice of a paged source: a walk to its end, and more walks where rows may have dodged the first.
 
-from abc import ABC, abstractmethod
+A row that is edited may jump to a part of the list that has been read. Sorted by time, that is its head, so a sweep
+reads the head again. Elsewhere the count shows it, and a second pass reads everything again. Both take only the rows
+that the run has not read yet.
+"""
+
+import re
+from collections import deque
 from collections.abc import Generator, Sequence
-from datetime import timedelta
+from itertools import chain, compress
+from typing import Protocol
 
-from ....records.errors import MaybePastTheEnd, PermanentError, TransientError
-from ....records.outcome import Progress
+from ....records.identity import LOWEST_KEYED, identities
+from ....records.outcome import Findings, Progress
 from ....records.receipt import EndedBy
 from ....records.rows import Row
-from ....records.sources import Page, PagedSource
-from ...worker.execution import Execution
-from ...worker.requests import Requests
+from ....records.sources import Page
 from ..batches import ReadBatch
-from .checkpoint import Checkpoint, fingerprint
-from .proof import check_cap, has_seams, short_of_total
+from .careful import CarefulWalk
+from .chain import ChainWalk
+from .numbered import NumberedWalk
+from .pages import Found, Moved, Pager, fingerprint, versions
+from .proof import check_cap
+from .still import StillWalk
 
 MAX_EMPTY_PAGES = 10_000
-PAST_THE_END = (400, 404, 416)
-_SECOND_OPINION_AFTER = timedelta(seconds=1)  # Asking again at once would meet the same hiccup.
+_MAX_SWEEPS = 3
+_DRY_PAGES_A_SWEEP = 3
+_OPENING_ROWS = 5
+_ROWS_SHOWING_ORDER = 10
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
+_MORE_THAN_CAN_BE_UNCOMMITTED = 60_000
 
 
-class Reader(ABC):
-    def __init__(
-        self, execution: Execution, source: PagedSource, requests: Requests, checkpoint: Checkpoint, seen: set[int]
-    ) -> None:
-        self.execution = execution
-        self.source = source
-        self.paging = source.paging
-        self.requests = requests
-        self.checkpoint = checkpoint
-        self.seen = seen
+class History(Protocol):
+    """What a read has committed so far."""
+
+    def seen(self) -> set[int]:
+        """The fingerprints of its pages and cursors."""
+
+    def repeated_keys(self) -> int:
+        """How many of its rows had a key that an earlier one had."""
+
+    def have_read(self, identities: Sequence[int]) -> set[int]:
+        """Those of these identities that it has read."""
+
+
+class Reader:
+    def __init__(self, pager: Pager, history: History, *, can_rewind: bool) -> None:
+        self._pager, self._checkpoint, self._history = pager, pager.checkpoint, history
+        self._sync = pager.execution.sync
+        self._can_rewind = can_rewind
+        self._recent: deque[Sequence[int]] = deque()  # Identities that the history may not have yet.
+        self._recent_rows = 0
 
     def batches(self) -> Generator[ReadBatch, None, None]:
-        """Read until the slice is done or the turn's time is up."""
-        while not self.checkpoint.is_done and self.should_go_on():
+        """Yield a batch for each page, until the slice is done or the turn's time is up."""
+        checkpoint, pacing = self._checkpoint, self._pager.execution.pacing
+        while not (checkpoint.is_done or pacing.time_is_up):
+            walk, kind = self._walk(), self._kind_of_walk
             try:
-                batch = self.advance()
-            except MaybePastTheEnd as refusal:
-                batch = self.refused(refusal)
-            self.execution.pacing.note_checkpoint(quota=self.source.quota.name)
-            yield batch
-
-    def should_go_on(self) -> bool:
-        return not self.execution.pacing.time_is_up
-
-    @abstractmethod
-    def advance(self) -> ReadBatch:
-        """Read one page, and move the checkpoint past it."""
+                while kind == self._kind_of_walk and not checkpoint.is_done and (walk.is_busy or not pacing.time_is_up):
+                    batch = self._step(walk)
+                    pacing.note_checkpoint(quota=self._pager.source.quota.name)
+                    yield batch
+            finally:
+                walk.close()
 
     @property
-    def at_start(self) -> bool:
-        return self.checkpoint.is_first and not self.checkpoint.pages
+    def _kind_of_walk(self) -> object:
+        return self._checkpoint.numbering is None, self._checkpoint.is_careful, self._checkpoint.rewinds
 
-    @property
-    def rows_before(self) -> int | None:
-        """How many of the source's rows lie before the checkpoint, where this slice can know."""
-        if self.checkpoint.is_first:
-            return self.checkpoint.rows
-        return self.checkpoint.position if self.paging.style == "offset" else None
+    def _walk(self) -> ChainWalk | NumberedWalk:
+        if self._checkpoint.numbering is None:
+            return ChainWalk(self._pager)
+        return CarefulWalk(self._pager) if self._checkpoint.is_careful else StillWalk(self._pager)
 
-    @property
-    def exact_total(self) -> int | None:
-        return None if self.paging.total_is_estimate else self.checkpoint.smallest_total
+    def _step(self, walk: ChainWalk | NumberedWalk) -> ReadBatch:
+        pager, checkpoint = self._pager, self._checkpoint
+        progress = Progress(checkpoint=b"")
+        rows: Sequence[Row] = []
+        try:
+            found = walk.advance()
+        except Moved:
+            self._read_carefully()
+            found = Found(Page(rows=[]))
+        else:
+            progress.fingerprints = pager.remember(found.fingerprints)
+            taken = self._take(found, progress)
+            rows = taken if found.page.unpack is None else self._unpacked(found.page, taken, progress)
+            self._go_on(walk, found)
+            if isinstance(walk, StillWalk) and not (checkpoint.is_done or checkpoint.is_careful):
+                walk.cut(progress)
+        progress.checkpoint, progress.read, progress.done = checkpoint.encode(), len(rows), checkpoint.is_done
+        progress.expected_rows = checkpoint.total if checkpoint.is_first else None
+        return ReadBatch(rows, found.page.size, progress, clock=found.page.clock)
 
-    def fetch(self, position: int | str | None, *, may_park: bool = False) -> Page:
-        return self.requests.make(lambda: self.source.fetch(position), may_park=may_park)
-
-    def vetted(self, page: Page, position: int | str | None) -> Page:
-        """Ask again for a page that has a null list or lacks its total, until it is sound or attempts run out."""
-        if not (page.list_is_null or self._lacks_total(page) or self._breaks_promise(page)):
-            return page
-        if page.list_is_null and page.has_more is None and self.exact_total is None:
-            self.execution.pacing.sleep(min(_SECOND_OPINION_AFTER, self.execution.sync.retry.max_wait))
-
-        def ask_again() -> Page:
-            page = self.source.fetch(position)
-            if self._lacks_total(page):
-                fault = f"with no total. {self.advice('Check `total` or `total_header`')}"
-            elif page.list_is_null and self.rows_follow(page, position):
-                fault = "with null for its rows before the last page. Check `records`, and the source's health"
-            elif self._breaks_promise(page):
-                fault = "with no rows and no `has_more`, after saying that it had more. Check the source's health"
-            else:
-                return page
-            raise TransientError("bad_reply", f"{self.source.where} answered {fault}.")
-
-        return self.requests.make(ask_again, may_park=False)
-
-    def _lacks_total(self, page: Page) -> bool:
-        return self.paging.has_total and self.at_start and bool(page.rows) and page.total is None
-
-    def _breaks_promise(self, page: Page) -> bool:
-        says_nothing = not page.rows and page.has_more is None and page.next is None
-        return says_nothing and self.checkpoint.was_promised_more and self.exact_total is None
-
-    def rows_follow(self, page: Page, position: int | str | None) -> bool:
-        """Whether anything shows that this page is not the last."""
-        if page.has_more is not None:
-            return page.has_more
-        total = self.exact_total if page.total is None or self.paging.total_is_estimate else page.total
-        return page.next is not None or (
-            total is not None and self.rows_before is not None and self.rows_before < total
-        )
-
-    def total_of(self, page: Page) -> int | None:
-        # Sources that count with a window function say 0 on any page past the end.
-        return None if page.total == 0 and not page.rows and not self.at_start else page.total
-
-    def total_changed(self, page: Page) -> bool:
-        totals = {self.checkpoint.total, self.total_of(page)}
-        return not self.paging.total_is_estimate and len(totals - {None}) > 1
-
-    def note_page(self, content: Sequence[object]) -> int:
-        """Remember a page by its rows or their keys, and return its fingerprint."""
-        self.checkpoint.last_page, self.checkpoint.last_page_rows = fingerprint(content), len(content)
-        return self.checkpoint.last_page
-
-    def begins_as_last_page(self, content: Sequence[object]) -> bool:
-        """A short last page may have grown since."""
-        return fingerprint(content[: self.checkpoint.last_page_rows]) == self.checkpoint.last_page
-
-    def note_total(self, page: Page) -> None:
-        if (total := self.total_of(page)) is not None:
-            smallest = self.checkpoint.smallest_total
-            self.checkpoint.total, self.checkpoint.smallest_total = (
-                total,
-                total if smallest is None else min(total, smallest),
+    def _take(self, found: Found, progress: Progress) -> Sequence[Row]:
+        """Count a step's rows, less any that the run has read already."""
+        pager, checkpoint, rows, ids = self._pager, self._checkpoint, found.rows, found.ids
+        if pager.at_start and found.page.rows:
+            checkpoint.is_in_order = _is_in_order(list(found.page.rows[:_ROWS_SHOWING_ORDER]), pager.key)
+            checkpoint.opening = pager.anchors(found.page.rows[:_OPENING_ROWS])
+            checkpoint.opening_page = _opening_of(found.page, ids)
+        if checkpoint.is_careful and rows:
+            ids = ids or versions(rows)
+            # A feed may give a key twice by right, and rows with no key may be identical. Only going back repeats them.
+            asked = (
+                ids if checkpoint.rewinds else [each for each in ids if each >= LOWEST_KEYED and checkpoint.numbering]
             )
-
-    def batch(
-        self, page: Page, rows: Sequence[Row], fingerprints: list[int], identities: Sequence[int] = ()
-    ) -> ReadBatch:
-        checkpoint = self.checkpoint
+            if read := self._have_read(asked):
+                is_new = [identity not in read for identity in ids]
+                rows, ids = list(compress(rows, is_new)), list(compress(ids, is_new))
+        self._note_recent(ids)
+        if pager.key:
+            progress.identities = list(ids)
+        elif ids:
+            progress.findings = Findings(read=list(ids))
         checkpoint.pages += 1
-        checkpoint.was_promised_more = bool(page.has_more)
         checkpoint.rows += len(rows)
-        checkpoint.empty_pages = 0 if rows or checkpoint.is_done else checkpoint.empty_pages + 1
+        is_dry = not (rows if checkpoint.sweep_until else found.rows) and not found.ended_by
+        checkpoint.empty_pages = checkpoint.empty_pages + 1 if is_dry else 0
         if checkpoint.empty_pages > MAX_EMPTY_PAGES:
-            raise self.no_progress(f"gave {MAX_EMPTY_PAGES:,} pages in a row with nothing new")
-        check_cap(self.source, self.rows_before or 0)
-        self.seen.update(fingerprints)
-        progress = Progress(
-            checkpoint=checkpoint.encode(),
-            read=len(rows),
-            done=checkpoint.is_done,
-            fingerprints=fingerprints,
-            identities=list(identities),
-            expected_rows=checkpoint.total if checkpoint.is_first else None,
-        )
-        return ReadBatch(rows, page.size, progress, clock=page.clock)
+            raise pager.no_progress(f"gave {MAX_EMPTY_PAGES:,} pages in a row with nothing new")
+        check_cap(pager.source, pager.rows_before or 0)
+        return rows
 
-    def end(self, ended_by: EndedBy) -> ReadBatch:
-        self.checkpoint.ended_by = ended_by
-        return self.batch(Page(rows=[]), [], [])
+    def _unpacked(self, page: Page, items: Sequence[Row], progress: Progress) -> Sequence[Row]:
+        """The rows inside a page's items. Paging has counted the items."""
+        assert page.unpack
+        rows, poison = page.unpack(items)
+        progress.poison = list(poison)
+        if progress.identities:
+            progress.findings = Findings(read=progress.identities)
+            progress.identities = identities(rows, self._pager.key)
+        return rows
 
-    def refused(self, refusal: MaybePastTheEnd) -> ReadBatch:
-        """A refused page ends the read only on the user's word or the total's."""
-        named = refusal.status in self.paging.end_status
-        if self.at_start or not (named or refusal.status in PAST_THE_END):
-            raise refusal
-        total, rows = self.exact_total, self.rows_before
-        if total is None and not named:
-            advice = f"Set `total` to prove it, or `paginate.end_status: {refusal.status}` if that is how it ends"
-            raise PermanentError(
-                "unproven_end",
-                f"{self.source.where} answered {refusal.status} to a later page, which may or may not be its end. "
-                f"{self.advice(advice)}.",
-            )
-        if total is not None and rows is not None and rows < total:
-            raise PermanentError(
-                "count_mismatch", short_of_total(self.source, rows, total, f"answered {refusal.status} after")
-            )
-        return self.end("end_status")
+    def _have_read(self, ids: Sequence[int]) -> set[int]:
+        read = set(ids).intersection(chain.from_iterable(self._recent))
+        rest = list(set(ids) - read) if self._recent_rows < self._checkpoint.rows else []
+        return read | self._history.have_read(rest) if rest else read
 
-    def repeated(self, page: Page, *, is_last_page: bool) -> ReadBatch:
-        """The last page again is the end only once the total is reached, which the proof checks as well."""
-        total, rows = self.exact_total, self.rows_before
-        if is_last_page and not page.has_more and total is not None and (rows is None or rows >= total):
-            return self.end("repeated_page")
-        raise self.no_progress("sent a page that it had sent before")
+    def _note_recent(self, ids: Sequence[int]) -> None:
+        if ids:
+            self._recent.append(ids)
+            self._recent_rows += len(ids)
+            while self._recent_rows - len(self._recent[0]) > _MORE_THAN_CAN_BE_UNCOMMITTED:
+                self._recent_rows -= len(self._recent.popleft())
 
-    def no_progress(self, what_happened: str) -> PermanentError:
-        advice = (
-            "Check that `paginate` names the parameters that it reads; "
-            "if this is how it ends, set `total` or `paginate.has_more`"
-        )
-        if has_seams(self.paging, self.execution.paging_key):
-            advice += ". If it takes only offsets that are multiples of its size, set `paginate.overlap: false`"
-        return PermanentError("no_progress", f"{self.source.where} {what_happened}. {self.advice(advice)}.")
+    @property
+    def _knows_its_rows(self) -> bool:
+        """Whether the journal has an identity for every row so far, so that none would be taken twice."""
+        checkpoint = self._checkpoint
+        is_journaled = checkpoint.is_careful or bool(self._pager.key and checkpoint.opening)
+        return self._can_rewind and checkpoint.is_whole and is_journaled
 
-    def no_way_on(self) -> PermanentError:
-        advice = self.advice("Check `paginate`")
-        return PermanentError(
-            "unproven_end", f"{self.source.where} says that it has more rows, but gave no way to reach them. {advice}."
-        )
+    def _read_carefully(self) -> None:
+        """The list moves. Go through it again for the rows not yet read, or start the run over if they are unknown."""
+        if not self._knows_its_rows:
+            raise self._pager.shifted()
+        self._checkpoint.rewind()
 
-    def advice(self, for_http: str) -> str:
-        """Other sources have none of the keys that tell `http` how to page."""
-        if self.paging.is_configured:
-            return for_http
-        kind = self.execution.sync.source.type
-        return f"Check that it pages as the `{kind}` source's documentation describes, with no proxy or cache between"
+    def _go_on(self, walk: ChainWalk | NumberedWalk, found: Found) -> None:
+        """After a step: go on, sweep the head, make a second pass, or end."""
+        checkpoint = self._checkpoint
+        if checkpoint.sweep_until:
+            has_arrived = not set(checkpoint.sweep_until).isdisjoint(self._pager.anchors(found.page.rows))
+            if not (has_arrived or found.ended_by or checkpoint.empty_pages >= _DRY_PAGES_A_SWEEP):
+                return
+            # While a long sweep went on, more rows may have jumped.
+            checkpoint.sweep_until, must_sweep = [], checkpoint.pages > 1 and checkpoint.sweeps < _MAX_SWEEPS
+        elif found.ended_by:
+            self._end_pass(found.ended_by)
+            must_sweep = self._head_matters and (checkpoint.is_careful or self._head_has_changed(walk))
+        else:
+            return
+        must_pass = not must_sweep and checkpoint.passes == 1 and self._knows_its_rows and self._may_lack_rows
+        had_no_seams = isinstance(walk, StillWalk) and not walk.numbering.overlaps
+        if (must_sweep or must_pass) and (had_no_seams or not self._knows_its_rows):
+            checkpoint.passes = 0
+            self._read_carefully()
+        elif must_sweep:
+            self._sweep()
+        elif must_pass:
+            checkpoint.rewind()
+        else:
+            checkpoint.ended_by = checkpoint.pass_ended_by
+
+    def _end_pass(self, ended_by: EndedBy) -> None:
+        checkpoint = self._checkpoint
+        checkpoint.pass_ended_by, checkpoint.passes, checkpoint.sweeps = ended_by, checkpoint.passes + 1, 0
+        # A row that jumps ahead is met twice, but it also moves the others.
+        if self._pager.key and checkpoint.met - checkpoint.rows > 3 * checkpoint.moves + 2:
+            raise self._pager.repeated_key()
+
+    def _sweep(self) -> None:
+        checkpoint = self._checkpoint
+        checkpoint.rewind()
+        checkpoint.sweep_until, checkpoint.sweeps = checkpoint.opening, checkpoint.sweeps + 1
+
+    @property
+    def _head_matters(self) -> bool:
+        """Whether to look at the head again. An incremental sync finds an edited row in its next run."""
+        checkpoint, numbering = self._checkpoint, self._checkpoint.numbering
+        has_pages = checkpoint.opening_page is not None and (checkpoint.rows > checkpoint.longest or checkpoint.head)
+        if not (self._can_rewind and has_pages):
+            return False
+        if numbering and not (numbering.overlaps or checkpoint.is_careful):
+            return True  # Nothing else guards the gap between the first two pages.
+        return self._sync.mode.replaces or bool(self._pager.key and not self._sync.incremental)
+
+    def _head_has_changed(self, walk: ChainWalk | NumberedWalk) -> bool:
+        pager, first = self._pager, walk.first_page()
+        if _opening_of(first.page, first.ids) == self._checkpoint.opening_page:
+            return False
+        return bool(pager.key) or not pager.learn_if_volatile(first)
+
+    @property
+    def _may_lack_rows(self) -> bool:
+        """Whether the count falls short. For `replace` in an order where rows jump anywhere, any doubt counts."""
+        checkpoint, total = self._checkpoint, self._pager.exact_total
+        if total is None:
+            return checkpoint.hinted_total is not None and checkpoint.rows < checkpoint.hinted_total[0]
+        if checkpoint.rows < total or checkpoint.is_in_order or not self._sync.mode.replaces:
+            return checkpoint.rows < total
+        if checkpoint.numbering:
+            return checkpoint.is_careful and (checkpoint.rows < checkpoint.rows_ever or not self._pager.key)
+        repeats = self._recent_rows > len(set(chain.from_iterable(self._recent))) or self._history.repeated_keys()
+        return checkpoint.rows < checkpoint.rows_ever or bool(repeats)
+
+
+def _opening_of(page: Page, ids: Sequence[int]) -> int:
+    """A fingerprint of the first page that changes when a row joins or leaves it."""
+    return fingerprint(ids or versions(page.rows[:1]) + versions(page.rows[-1:]))
+
+
+def _is_in_order(rows: Sequence[Row], key: Sequence[str]) -> bool:
+    """Whether these rows are sorted by their key or a time. Too few rows could look sorted by chance."""
+
+    def is_sorted(field: str) -> bool:
+        values = [row.get(field) for row in rows]
+        is_comparable = set(map(type, values)) in ({int}, {str}) and len(set(values)) > len(values) // 2 + 2
+        return is_comparable and values in (sorted(values), sorted(values, reverse=True))  # type: ignore[type-var]
+
+    times = [field for field, value in rows[0].items() if isinstance(value, str) and _ISO_TIME.match(value)]
+    return len(rows) == _ROWS_SHOWING_ORDER and any(map(is_sorted, [*key[:1], *times]))

@@ -1,10 +1,13 @@
 """The long run, which only `make chaos` collects."""
 
 import itertools
+import math
 import os
 
 import pytest
 
+from support.busy_api import Schedule as BusySchedule
+from support.busy_reads import read_busy_api
 from system.chaos.harness import disks
 from system.chaos.harness.rig import running_rig
 from system.chaos.harness.schedules import SIDES, Schedule, draw, fault
@@ -17,6 +20,7 @@ VARIANT = {
     "hurries": False,
 }
 PROMISED_SECONDS = 20
+BUSY_SEEDS_A_TEST = 500
 
 PLACED = {
     "the API": ("http", fault("kill_api", "api", "store", "after")),
@@ -98,3 +102,24 @@ class TestWithDefaultSettings:
         seconds = struck[sign_of_life] - struck[blow]
         request.node.user_properties.append(("Recovery", f"{seconds:6.1f}  seconds after {name}"))
         assert seconds < PROMISED_SECONDS
+
+
+@pytest.mark.parametrize("first", range(0, 2000, BUSY_SEEDS_A_TEST))
+@pytest.mark.timeout(1800)
+def test_busy_sources(project, first):
+    """Each success is judged as it comes. With a key, a change for every two requests must cost little."""
+    schedules = map(BusySchedule.draw, range(first, first + BUSY_SEEDS_A_TEST))
+    verdicts = {schedule: read_busy_api(project, schedule) for schedule in schedules}
+    busiest = [s for s in verdicts if s.has_key and s.changes_a_request == 0.5 and s.purpose != "mirror"]
+    costs = {
+        s: verdicts[s].requests / verdicts[s].still_requests if verdicts[s].succeeded else math.inf for s in busiest
+    }
+    fixed = [schedule for schedule in verdicts if not schedule.can_overlap]
+    print(
+        f"{sum(verdict.succeeded for verdict in verdicts.values())} of {len(verdicts)} succeeded; "
+        f"{sum(cost <= 3 for cost in costs.values())} of the {len(costs)} busiest cost at most 3 still reads; "
+        f"{sum(bool(verdicts[schedule].unseen_losses) for schedule in fixed)} of {len(fixed)} fixed lost a row"
+    )
+    # Pages of a fixed size are each fetched two or three times.
+    too_dear = [schedule for schedule, cost in costs.items() if cost > (3 if schedule.can_overlap else 5)]
+    assert len(too_dear) <= math.ceil(len(costs) / 100), too_dear

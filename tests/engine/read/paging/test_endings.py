@@ -81,9 +81,7 @@ def test_end_status_covers_no_other_refusal(project, api):
 def test_a_refusal_short_of_the_total_fails(project, api, paginator, key, paginate):
     on_page_holding(api, 450, refusal(404))
     project.define(api.source(paginator, size=10, **paginate), key=key)
-    # With seams, an end that takes the overlap row with it looks just like rows that were deleted.
-    code = "source_shifted" if paginator == "offset" and key and paginate else "count_mismatch"
-    assert_failed(project, project.run_to_failure(), code)
+    assert_failed(project, project.run_to_failure(), "count_mismatch")
 
 
 @pytest.mark.parametrize("paginator", CHAINS)

@@ -48,7 +48,7 @@ def test_links_that_are_page_numbers_double_nothing_after_an_insert_with_no_tota
     api.on_request(lambda _: insert_row(api, 1), nth=4)
     link_by_page_number(api, paginator)
     project.define(api.source(paginator), key=["id"])
-    assert_whole(project, project.run(), before)
+    assert_steady_rows_arrived_once(project, project.run(), before, api.rows)
 
 
 @pytest.mark.parametrize("test", ["meta.more == true", "meta.last != null", 'meta.state == "more"'])
@@ -102,7 +102,7 @@ def test_a_keyset_whose_parameter_is_inclusive_doubles_nothing(project, api, giv
 def test_offsets_that_count_from_one_double_nothing_without_a_key(project, api):
     api.on_request(lambda request: api.page(request, start=max(0, api.start_of(request) - 1)))
     project.define(api.source("offset", size=10))
-    assert_failed(project, project.run_to_failure(), "source_shifted")
+    assert_whole(project, project.run(), api.rows)
 
 
 def test_an_empty_numbered_page_with_a_next_link_is_no_end(project, api):

@@ -4,7 +4,7 @@ import pytest
 
 from rowcall.connectors.testing import Reply
 from support.mischief import PAGED, on_page_holding, reads
-from support.verdicts import assert_failed, assert_whole
+from support.verdicts import assert_failed, assert_steady_rows_arrived_once, assert_whole
 
 
 @reads(*PAGED)
@@ -20,7 +20,9 @@ def test_resume_continues_a_failed_read(project, api, paginator, key):
 
     assert (resumed.returncode, resumed.receipt["job_run_id"]) == (0, failed["job_run_id"])
     assert_whole(project, resumed.receipt, api.rows)
-    assert min(api.start_of(request) for request in api.requests[asked_before:]) > 0
+    *reading, last = map(api.start_of, api.requests[asked_before:])
+    assert min(reading) > 0
+    assert last > 0 or key, "only a look at the head may go back"
 
 
 def test_resume_notices_rows_that_shifted_while_the_run_was_stopped(project, api):
@@ -28,8 +30,9 @@ def test_resume_notices_rows_that_shifted_while_the_run_was_stopped(project, api
     project.define(api.source("offset", size=10), key=["id"])
     failed = project.run_to_failure()
     api.clear_hooks()
-    del api.rows[:3]
-    assert_whole(project, project.command("resume", failed["job_run_id"], "--json").receipt, api.rows)
+    before, api.rows = api.rows, api.rows[3:]
+    receipt = project.command("resume", failed["job_run_id"], "--json").receipt
+    assert_steady_rows_arrived_once(project, receipt, api.rows, before)
 
 
 def test_resume_does_not_turn_a_short_read_into_a_success(project, api):

@@ -149,8 +149,9 @@ def read_under_steady_churn(project, api, paginator, change):
 
 
 @pytest.mark.parametrize("paginator", NUMBERED)
-def test_a_read_without_a_key_starts_over_at_most_twice(project, api, paginator):
-    api.on_request(lambda request: api.rows.pop(0) if api.start_of(request) else None)
+def test_a_read_starts_over_at_most_twice(project, api, paginator):
+    shuffle = random.Random(0).shuffle
+    api.on_request(lambda request: shuffle(api.rows))
     project.define(api.source(paginator, size=10), concurrency=1)
     assert_failed(project, project.run_to_failure(), "source_shifted")
     logged = project.cluster.worker_logs().splitlines()

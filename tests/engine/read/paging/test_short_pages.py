@@ -3,7 +3,7 @@
 import pytest
 
 from rowcall.connectors.testing import PAGINATORS, Reply, numbered_rows
-from support.mischief import CHAINS, PAGED, reads, serve_chain, with_and_without_total
+from support.mischief import CHAINS, NUMBERED, PAGED, reads, serve_chain, with_and_without_total
 from support.verdicts import assert_whole
 
 ENDINGS = dict.fromkeys(PAGED, "empty_page") | dict.fromkeys(CHAINS, "no_next") | {"none": "single_reply"}
@@ -19,7 +19,7 @@ def test_the_proof_claims_only_what_was_checked(project, api, paginator, key, gi
     assert receipt["proof"] == {
         "ended_by": ENDINGS[paginator],
         "source_total": 95 if gives_total else None,
-        "checks": ["total"] * gives_total + ["seams"] * bool(paginator == "offset" and key),
+        "checks": ["total"] * gives_total + ["seams"] * (paginator in NUMBERED),
     }
 
 

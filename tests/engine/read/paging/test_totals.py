@@ -82,7 +82,7 @@ def test_a_misspelt_total_path_fails(project, api, paginator):
 def test_a_total_on_the_first_page_alone_is_checked(project, api, paginator):
     project.define(api.source(paginator, size=10))
     api.gives_total = False
-    api.on_request(lambda request: with_meta(api.page(request), total=96), nth=1)
+    api.on_request(lambda request: None if api.start_of(request) else with_meta(api.page(request), total=96))
     assert_failed(project, project.run_to_failure(), "count_mismatch")
 
 
@@ -96,7 +96,7 @@ def test_a_total_header_that_is_met_is_in_the_proof(project, api):
     serve_bare_lists_with_a_total_header(project, api, 95)
     receipt = project.run()
     assert_whole(project, receipt, api.rows)
-    assert (receipt["proof"]["source_total"], receipt["proof"]["checks"]) == (95, ["total"])
+    assert (receipt["proof"]["source_total"], receipt["proof"]["checks"]) == (95, ["total", "seams"])
 
 
 def test_a_total_header_that_is_not_met_fails(project, api):
