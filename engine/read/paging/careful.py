@@ -87,7 +87,7 @@ class CarefulWalk(NumberedWalk):
         if held is not None and self._joins(held) and held.request.start == checkpoint.position:
             return self._join(held)
         ahead, self._latest = self._latest or self.vetted(self.fetch(checkpoint.position, may_park=True)), None
-        if checkpoint.passes and not checkpoint.sweep_until:  # A second pass only looks for rows that dodged.
+        if checkpoint.passes and not checkpoint.head_until:  # A second pass only looks for rows that dodged.
             return self._join(ahead)
         if checkpoint.asked is None or self._overlaps_by_chance(ahead):
             return self._join(ahead)

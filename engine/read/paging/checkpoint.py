@@ -74,8 +74,8 @@ class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     opening_page: int | None = None  # The first page's fingerprint.
     rewinds: int = 0  # How often it has gone back to the start, for any reason.
     passes: int = 0  # Those that have met the end.
-    sweeps: int = 0  # Of the head, since the last pass.
-    sweep_until: list[int] = []  # Set during a sweep: the anchors that it ends at.
+    head_passes: int = 0  # Since the last whole pass.
+    head_until: list[int] = []  # Set during a head pass: the anchors that it ends at.
     pass_ended_by: EndedBy | None = None
     ended_by: EndedBy | None = None
 

@@ -1,6 +1,6 @@
 """Reading one slice of a paged source: a walk to its end, and more walks where rows may have dodged the first.
 
-A row that is edited may jump to a part of the list that has been read. Sorted by time, that is its head, so a sweep
+A row that is edited may jump to a part of the list that has been read. Sorted by time, that is its head, so a head pass
 reads the head again. Elsewhere the count shows it, and a second pass reads everything again. Both take only the rows
 that the run has not read yet.
 """
@@ -25,8 +25,8 @@ from .proof import check_cap
 from .still import StillWalk
 
 MAX_EMPTY_PAGES = 10_000
-_MAX_SWEEPS = 3
-_DRY_PAGES_A_SWEEP = 3
+_MAX_HEAD_PASSES = 3
+_DRY_PAGES_AT_THE_HEAD = 3
 _OPENING_ROWS = 5
 _ROWS_SHOWING_ORDER = 10
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
@@ -119,7 +119,7 @@ class Reader:
             progress.findings = Findings(read=list(ids))
         checkpoint.pages += 1
         checkpoint.rows += len(rows)
-        is_dry = not (rows if checkpoint.sweep_until else found.rows) and not found.ended_by
+        is_dry = not (rows if checkpoint.head_until else found.rows) and not found.ended_by
         checkpoint.empty_pages = checkpoint.empty_pages + 1 if is_dry else 0
         if checkpoint.empty_pages > MAX_EMPTY_PAGES:
             raise pager.no_progress(f"gave {MAX_EMPTY_PAGES:,} pages in a row with nothing new")
@@ -162,42 +162,42 @@ class Reader:
         self._checkpoint.rewind()
 
     def _go_on(self, walk: ChainWalk | NumberedWalk, found: Found) -> None:
-        """After a step: go on, sweep the head, make a second pass, or end."""
+        """After a step: go on, read the head again, make a second pass, or end."""
         checkpoint = self._checkpoint
-        if checkpoint.sweep_until:
-            has_arrived = not set(checkpoint.sweep_until).isdisjoint(self._pager.anchors(found.page.rows))
-            if not (has_arrived or found.ended_by or checkpoint.empty_pages >= _DRY_PAGES_A_SWEEP):
+        if checkpoint.head_until:
+            has_arrived = not set(checkpoint.head_until).isdisjoint(self._pager.anchors(found.page.rows))
+            if not (has_arrived or found.ended_by or checkpoint.empty_pages >= _DRY_PAGES_AT_THE_HEAD):
                 return
-            # While a long sweep went on, more rows may have jumped.
-            checkpoint.sweep_until, must_sweep = [], checkpoint.pages > 1 and checkpoint.sweeps < _MAX_SWEEPS
+            # While a long head was read, more rows may have jumped.
+            checkpoint.head_until, needs_head = [], checkpoint.pages > 1 and checkpoint.head_passes < _MAX_HEAD_PASSES
         elif found.ended_by:
             self._end_pass(found.ended_by)
-            must_sweep = self._head_matters and (checkpoint.is_careful or self._head_has_changed(walk))
+            needs_head = self._head_matters and (checkpoint.is_careful or self._head_has_changed(walk))
         else:
             return
-        must_pass = not must_sweep and checkpoint.passes == 1 and self._knows_its_rows and self._may_lack_rows
+        needs_pass = not needs_head and checkpoint.passes == 1 and self._knows_its_rows and self._may_lack_rows
         had_no_seams = isinstance(walk, StillWalk) and not walk.numbering.overlaps
-        if (must_sweep or must_pass) and (had_no_seams or not self._knows_its_rows):
+        if (needs_head or needs_pass) and (had_no_seams or not self._knows_its_rows):
             checkpoint.passes = 0
             self._read_carefully()
-        elif must_sweep:
-            self._sweep()
-        elif must_pass:
+        elif needs_head:
+            self._read_the_head()
+        elif needs_pass:
             checkpoint.rewind()
         else:
             checkpoint.ended_by = checkpoint.pass_ended_by
 
     def _end_pass(self, ended_by: EndedBy) -> None:
         checkpoint = self._checkpoint
-        checkpoint.pass_ended_by, checkpoint.passes, checkpoint.sweeps = ended_by, checkpoint.passes + 1, 0
+        checkpoint.pass_ended_by, checkpoint.passes, checkpoint.head_passes = ended_by, checkpoint.passes + 1, 0
         # A row that jumps ahead is met twice, but it also moves the others.
         if self._pager.key and checkpoint.met - checkpoint.rows > 3 * checkpoint.moves + 2:
             raise self._pager.repeated_key()
 
-    def _sweep(self) -> None:
+    def _read_the_head(self) -> None:
         checkpoint = self._checkpoint
         checkpoint.rewind()
-        checkpoint.sweep_until, checkpoint.sweeps = checkpoint.opening, checkpoint.sweeps + 1
+        checkpoint.head_until, checkpoint.head_passes = checkpoint.opening, checkpoint.head_passes + 1
 
     @property
     def _head_matters(self) -> bool:
