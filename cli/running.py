@@ -71,7 +71,7 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
     so_far = "" if forecast.is_complete else " so far"
     print(f"{sync}: {read} read{so_far}: {', '.join(outcomes)}. Nothing was written.")
     if forecast.deletes:
-        print("\nTo delete, once two runs in a row have missed them:" if forecast.deletes_wait else "\nTo delete:")
+        print("\nTo delete, unless a second look finds them:" if forecast.would_look_again else "\nTo delete:")
         _print_rows(forecast.deletes)
 
 

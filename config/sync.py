@@ -201,6 +201,8 @@ class EndpointSettings(Settings, frozen=True):
 
     # The keys that say which rows these are, such as `url` and `table`, unlike those that say how to move them.
     address_keys: ClassVar[tuple[str, ...]]
+    # Whether one run may read this source again, as a mirror does to look for missing keys.
+    can_be_read_twice: ClassVar[bool] = True
 
     def check_against(self, sync: SyncOptions) -> None:
         """Raise ValueError where these settings cannot serve that sync."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ..config.project import Unusable
 from ..config.sync import Endpoint
 from ..records.destinations import Clearing, Deleting, DirectDestination, Inspectable, Listing, StagedDestination, Typed
-from ..records.sources import Bounded, MessageSource, PagedSource, Parted, Rereading, Seeking, StreamSource
+from ..records.sources import Bounded, MessageSource, PagedSource, Parted, Rereading, Searchable, Seeking, StreamSource
 from .context import Context
 from .registry import factory_of, open_destination, open_source
 
@@ -43,6 +43,7 @@ class Source:
         self.seeking: Seeking | None = _as(Seeking, source)
         self.parted: Parted | None = _as(Parted, source)
         self.bounded: Bounded | None = _as(Bounded, source)
+        self.searchable: Searchable | None = _as(Searchable, source)
         self.rereading: Rereading | None = _as(Rereading, source)
 
 

@@ -17,7 +17,18 @@ from ..records.errors import PermanentError, StartOver, TransientError
 from ..records.outcome import Batch, Fault, Refusal
 from ..records.poison import Poison, Unreadable
 from ..records.rows import Row, parse_json, to_json
-from ..records.sources import Bounded, Chunk, Page, PagedSource, Paging, Parted, Quota, Rereading, StreamSource
+from ..records.sources import (
+    Bounded,
+    Chunk,
+    Page,
+    PagedSource,
+    Paging,
+    Parted,
+    Quota,
+    Rereading,
+    Searchable,
+    StreamSource,
+)
 from .context import Context
 from .registry import Connector
 from .shared.http.client import HttpClient
@@ -55,6 +66,7 @@ __all__ = [
     "Refusal",
     "Rereading",
     "Row",
+    "Searchable",
     "Settings",
     "StagedDestination",
     "StartOver",

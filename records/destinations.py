@@ -67,7 +67,7 @@ class Inspectable(Protocol):
 
 @runtime_checkable
 class Listing(Protocol):
-    """A staged destination that can show a preview which rows `mirror` would delete."""
+    """A staged destination that can list its keys, so that a mirror knows which it would delete."""
 
     def held_keys(self) -> Iterator[Row]: ...
 

@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from .batches import narrowed, text_of, values_of
 from .moments import as_number, moment_of, to_number
-from .rows import Row, to_json
+from .rows import Row, parse_json, to_json
 
 _SPAN = 2**62
 LOWEST_KEYED = -_SPAN
@@ -75,6 +75,12 @@ def key_of(row: Row, key: Sequence[str]) -> Any:
     return values if values and None not in values else None
 
 
+def key_row(record: str, key: Sequence[str]) -> Row:
+    """A row of the key's fields, from the JSON in which the store keeps a key."""
+    value = parse_json(record)
+    return dict(zip(key, value if len(key) > 1 else [value], strict=True))
+
+
 def contents(values: Sequence[Any], salt: int) -> list[int]:
     """A 64-bit hash of all that each value holds, whatever the order of its fields."""
     if rows := text_of(values):
@@ -94,7 +100,8 @@ def loose_identity(row: Row, key: tuple[str, ...]) -> int:
 
     It ignores the case of e-mail addresses and UUIDs, a number's trailing zeros, and a time's zone.
     """
-    return identity({name: _usual_spelling(row.get(name)) for name in key}, key)
+    fields = key.fields_of(row) if isinstance(key, ComputedKey) else row
+    return identity({name: _usual_spelling(fields.get(name)) for name in key}, tuple(key))
 
 
 def _usual_spelling(value: Any) -> Any:

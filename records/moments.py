@@ -11,8 +11,10 @@ Format = Literal["iso", "epoch", "epoch_ms", "number"]
 
 MICROSECONDS = {"epoch": 10**6, "epoch_ms": 10**3, "epoch_us": 1}  # In each unit.
 DAY_SECONDS = 86_400
-# How long after its timestamp a row may become visible, in a source that cannot show its open transactions.
+# How long after its timestamp a row may become visible, beyond what a source can show of its open transactions.
 SETTLING = timedelta(minutes=5)
+# A time with no zone may be in any, and none is further behind UTC than this, whatever summer time does.
+FURTHEST_ZONE = timedelta(hours=12)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"-?\d{1,40}(\.\d{1,40})?", re.ASCII)
@@ -50,6 +52,13 @@ def moment_of(value: Any, written_as: Format | None) -> Moment | None:
     except (AttributeError, OverflowError):
         pass
     raise ValueError
+
+
+def lacks_zone(value: Any, written_as: Format | None) -> bool:
+    """Whether a value that `moment_of` takes for a time is a date, or a time with no zone."""
+    if written_as in MICROSECONDS or value.endswith(" UTC"):
+        return False
+    return datetime.fromisoformat(value).tzinfo is None
 
 
 def from_epoch(number: int | Decimal, unit: str) -> datetime:

@@ -106,6 +106,7 @@ class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
     read: list[int] = []  # As the paging guards knew the rows, where they check that no key comes twice.
     unchanged: list[int] = []
     filtered: list[int] = []
+    found: list[int] = []  # The missing keys that a look has met.
     # One for each row that goes on, where the sync keeps track of the keys that it has delivered.
     contents: list[int] = []
     records: list[str] = []

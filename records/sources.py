@@ -163,6 +163,20 @@ class StreamSource(Protocol):
 
 
 @runtime_checkable
+class Searchable(Protocol):
+    """A stream source that may be read in several transactions. A mirror asks it for missing keys before deleting."""
+
+    def was_snapshot(self, checkpoints: Sequence[bytes]) -> bool:
+        """Whether the read showed the source at one moment, given the last checkpoint of each slice."""
+
+    def look_up(self, keys: Sequence[Row], chunk_rows: int) -> Generator[Chunk, None, None]:
+        """Yield the rows that agree with any of `keys`, from one snapshot. More rows do no harm.
+
+        The keys all have the same fields. With no fields, every row agrees. The chunks need no checkpoints.
+        """
+
+
+@runtime_checkable
 class Rereading(Protocol):
     """A source that parks poison can read it again, once someone has corrected it."""
 

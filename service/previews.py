@@ -23,7 +23,7 @@ class Forecast:
     rows: list[Row] = field(default_factory=list)
     deletes: list[Row] = field(default_factory=list)
     is_complete: bool = False
-    deletes_wait: bool = False  # For a second read that misses them too.
+    would_look_again: bool = False  # For the keys in `deletes`, before it deleted them.
 
 
 def forecasts(
@@ -45,7 +45,7 @@ def forecasts(
         for key in preview.absent_keys() if sync.mode.mirrors and not counts["unreadable"] else ():
             counts["delete"] += 1
             forecast.deletes += [key][: shown - len(forecast.deletes)]
-        forecast.is_complete, forecast.deletes_wait = True, preview.may_have_skipped
+        forecast.is_complete, forecast.would_look_again = True, bool(counts["delete"]) and preview.would_look_again()
         yield forecast
 
 

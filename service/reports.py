@@ -49,6 +49,8 @@ def _doing(conn: Connection, run: Run) -> str | None:
         return f"waiting {wait.total_seconds():.0f}s: {why}"
     if run.phase != "reading":
         return "publishing"
+    if run.looks:
+        return "looking again for missing keys"
     return "reading again from the start" if run.restarts else None
 
 

@@ -1,7 +1,7 @@
 """Connections to the store. Failures to reach it surface as Unavailable."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -13,11 +13,13 @@ from psycopg.conninfo import conninfo_to_dict
 from ..config import environment
 from ..records.errors import Unavailable, UsageError
 from ..records.postgres import CONNECTION_DEFAULTS, connection_fault
+from .planner import without
 
 if TYPE_CHECKING:
     from psycopg_pool import ConnectionPool
 
 POOL_SIZE = 3
+_ROWS_A_PAGE = 5000
 _OUTAGES = (
     psycopg.OperationalError,
     psycopg.InterfaceError,
@@ -58,6 +60,15 @@ def connection() -> Iterator[Connection]:
     """A pooled connection on which each statement commits by itself."""
     with _outages_as_unavailable(), _pool(os.getpid()).connection() as conn:
         yield conn
+
+
+def in_pages(conn: Connection, query: str, values: Mapping[str, Any]) -> Iterator[list[Any]]:
+    """Yield the rows of a query over large sets, a page at a time. No transaction stays open between pages."""
+    with conn.cursor("pages", withhold=True) as rows:
+        with without(conn, "nestloop"):
+            rows.execute(query, values)
+        while page := rows.fetchmany(_ROWS_A_PAGE):
+            yield page
 
 
 @cache

@@ -143,5 +143,11 @@ def keep_for_tracing(conn: Connection, run: Run) -> None:
     )
 
 
+def forget_pages(conn: Connection, run_id: int) -> None:
+    """Drop what the paging guards remember of a transformed run's read, and keep what became of its rows."""
+    conn.execute("DELETE FROM sync_journal WHERE run_id = %s AND fate = 'read'", [run_id])
+    conn.execute("UPDATE sync_journal SET fingerprints = '{}' WHERE run_id = %s AND fingerprints <> '{}'", [run_id])
+
+
 def remove_all(conn: Connection, run_id: int) -> None:
     conn.execute("DELETE FROM sync_journal WHERE run_id = %s", [run_id])

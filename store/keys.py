@@ -6,11 +6,13 @@ from typing import NamedTuple
 from psycopg import Connection
 
 from ..records.identity import LOWEST_KEYED, digest
+from .database import in_pages
 from .journal import array_literal, identities_with
 from .memory import Memory
 from .planner import without
 
-_IN_THE_KEY_SET = "k.owner = %(owner)s AND k.key_set = %(key_set)s"
+IN_THE_KEY_SET = "k.owner = %(owner)s AND k.key_set = %(key_set)s"
+_IS_MISSED = "k.missed_in IS NOT DISTINCT FROM %(generation)s"
 _SPARSEST_RANGE = 5  # Up to this many numbers for each key, one scan of their range is quicker than a probe for each.
 _KEYS_A_PAGE = 5000
 _WORK_MEMORY = "64MB"
@@ -19,7 +21,6 @@ _WORK_MEMORY = "64MB"
 class Key(NamedTuple):
     identity: int
     record: str
-    misses: int
 
 
 class Census(NamedTuple):
@@ -34,10 +35,10 @@ def differing(conn: Connection, memory: Memory, identities: list[int], contents:
     batch = "SELECT unnest(%(ids)s::bigint[]) AS id, unnest(%(contents)s::bigint[]) AS new_content"
     if high - low < _SPARSEST_RANGE * len(identities):
         query = f"""{batch} EXCEPT SELECT identity, content FROM sync_keys k
-                                    WHERE {_IN_THE_KEY_SET} AND identity BETWEEN %(low)s AND %(high)s"""
+                                    WHERE {IN_THE_KEY_SET} AND identity BETWEEN %(low)s AND %(high)s"""
     else:  # LIMIT keeps this to one probe of the index for each row, however stale the table's statistics are.
         query = f"""SELECT * FROM ({batch}) batch WHERE new_content IS DISTINCT FROM (
-                        SELECT content FROM sync_keys k WHERE {_IN_THE_KEY_SET} AND identity = id LIMIT 1)"""
+                        SELECT content FROM sync_keys k WHERE {IN_THE_KEY_SET} AND identity = id LIMIT 1)"""
     values = memory.values(ids=array_literal(identities), contents=array_literal(contents), low=low, high=high)
     return {identity for identity, _ in conn.execute(query, values, prepare=False)}
 
@@ -100,69 +101,59 @@ def note_delivered(conn: Connection, memory: Memory, run_id: int, *, rows: range
 
 
 def note_misses(conn: Connection, memory: Memory, run_id: int) -> None:
-    """Count a miss for each key that a whole read did not meet. Its hash is cleared, since it may be deleted."""
-    present = f"EXISTS (SELECT FROM ({identities_with('sent', 'unchanged')}) met WHERE met.identity = k.identity)"
-    values = memory.values(run=run_id)
+    """Mark each key that the run did not keep, to be deleted. Its hash is cleared, in case the run stops halfway."""
     with without(conn, "nestloop"):
         conn.execute(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
-        if conn.execute(f"SELECT 1 FROM sync_keys k WHERE {_IN_THE_KEY_SET} AND misses > 0 LIMIT 1", values).fetchone():
-            conn.execute(
-                f"UPDATE sync_keys k SET misses = 0 WHERE {_IN_THE_KEY_SET} AND misses > 0 AND {present}", values
-            )
         conn.execute(
             f"""
-            UPDATE sync_keys k SET misses = least(misses + 1, 2), missed_in = %(run)s, content = NULL
-             WHERE {_IN_THE_KEY_SET} AND missed_in IS DISTINCT FROM %(run)s AND NOT {present}
+            UPDATE sync_keys k SET missed_in = %(generation)s, content = NULL
+             WHERE {IN_THE_KEY_SET}
+               AND NOT EXISTS (SELECT FROM ({identities_with("sent", "unchanged")}) met WHERE met.identity = k.identity)
             """,
-            values,
+            memory.values(run=run_id),
         )
 
 
-def census(conn: Connection, memory: Memory, run_id: int, *, misses: int) -> Census:
+def census(conn: Connection, memory: Memory, run_id: int) -> Census:
     [counts] = conn.execute(
         f"""
-        SELECT count(*) FILTER (WHERE first_run < %(run)s), count(*), count(*) FILTER (WHERE misses >= %(misses)s)
-          FROM sync_keys k WHERE {_IN_THE_KEY_SET}
+        SELECT count(*) FILTER (WHERE first_run < %(run)s), count(*), count(*) FILTER (WHERE {_IS_MISSED})
+          FROM sync_keys k WHERE {IN_THE_KEY_SET}
         """,
-        memory.values(run=run_id, misses=misses),
+        memory.values(run=run_id),
     )
     return Census(*counts)
 
 
-def pages(conn: Connection, memory: Memory, *, misses: int = 0, size: int = _KEYS_A_PAGE) -> Iterator[list[Key]]:
-    """Yield the keys that have been missed at least `misses` times, a page at a time."""
-    query = f"""SELECT identity, record, misses FROM sync_keys k
-                 WHERE {_IN_THE_KEY_SET} AND identity > %(after)s AND misses >= %(misses)s
+def pages(
+    conn: Connection, memory: Memory, *, are_missed: bool = False, size: int = _KEYS_A_PAGE
+) -> Iterator[list[Key]]:
+    """Yield the keys that this run has marked as missed, or else all the others, a page at a time."""
+    query = f"""SELECT identity, record FROM sync_keys k
+                 WHERE {IN_THE_KEY_SET} AND identity > %(after)s AND ({_IS_MISSED}) = %(missed)s
                  ORDER BY identity LIMIT %(size)s"""
     after = -(2**63)
     while True:
         with without(conn, "sort"):
-            page = [Key(*key) for key in conn.execute(query, memory.values(after=after, misses=misses, size=size))]
+            page = [Key(*key) for key in conn.execute(query, memory.values(after=after, missed=are_missed, size=size))]
         if not page:
             return
         yield page
         after = page[-1].identity
 
 
-def present_but_unsent(conn: Connection, memory: Memory, run_id: int, *, misses: int) -> Iterator[list[str]]:
-    """The records of the keys that failed, were unchanged, or have not yet been missed often enough."""
-    # Held past its transaction, which must not stay open while the destination takes each page.
-    with conn.cursor("unsent_keys", withhold=True) as records:
-        with without(conn, "nestloop"):
-            records.execute(
-                f"""
-                SELECT record FROM sync_keys k
-                 WHERE {_IN_THE_KEY_SET} AND misses < %(misses)s
-                   AND NOT EXISTS (SELECT FROM ({identities_with("sent")}) sent WHERE sent.identity = k.identity)
-                 UNION ALL SELECT record FROM sync_failed_records WHERE run_id = %(run)s AND identity >= {LOWEST_KEYED}
-                """,
-                memory.values(run=run_id, misses=misses),
-            )
-        while found := records.fetchmany(_KEYS_A_PAGE):
-            yield [record for (record,) in found]
+def present_but_unsent(conn: Connection, memory: Memory, run_id: int) -> Iterator[list[str]]:
+    """The records of the keys that failed or were unchanged."""
+    query = f"""
+        SELECT record FROM sync_keys k
+         WHERE {IN_THE_KEY_SET} AND NOT ({_IS_MISSED})
+           AND NOT EXISTS (SELECT FROM ({identities_with("sent")}) sent WHERE sent.identity = k.identity)
+         UNION ALL SELECT record FROM sync_failed_records WHERE run_id = %(run)s AND identity >= {LOWEST_KEYED}"""
+    for found in in_pages(conn, query, memory.values(run=run_id)):
+        yield [record for (record,) in found]
 
 
 def remove(conn: Connection, memory: Memory, identities: list[int]) -> None:
     doubt(conn, memory, identities)
-    query = f"DELETE FROM sync_keys k WHERE {_IN_THE_KEY_SET} AND identity = ANY(%(ids)s::bigint[])"
+    query = f"DELETE FROM sync_keys k WHERE {IN_THE_KEY_SET} AND identity = ANY(%(ids)s::bigint[])"
     conn.execute(query, memory.values(ids=array_literal(identities)))

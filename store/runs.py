@@ -15,7 +15,7 @@ from psycopg.rows import class_row
 
 from ..config.sync import Sync
 from ..records.outcome import Progress
-from ..records.receipt import LIVE, Proof, Proven, Status
+from ..records.receipt import LIVE, Proof, Status
 from ..records.rows import Scalar
 
 ENDED_CHANNEL = "rowcall_ended"
@@ -65,7 +65,9 @@ class Run:
     state: int
     key_set: int
     target: int
-    may_have_skipped: bool
+    looks: int  # How many a mirror has begun, for keys that its read did not meet.
+    first_slice: int  # The number of the first slice of the latest look.
+    deletes_wait: bool
     resends_owed: bool
     restarts: int
     expected_rows: int | None
@@ -253,6 +255,7 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
         UPDATE sync_runs
            SET generation = DEFAULT, restarts = %s, phase = DEFAULT, proof = NULL, expected_rows = NULL, notices = '{}',
                staged = 0, delivered = 0, unchanged = 0, filtered = 0, failed = 0, deleted = 0, resends_owed = false,
+               looks = 0, first_slice = 0, deletes_wait = false,
                poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
                read = CASE WHEN reads_inbox THEN dead_lettered + dropped ELSE 0 END,
                dead_lettered = CASE WHEN reads_inbox THEN dead_lettered ELSE 0 END,
@@ -268,11 +271,17 @@ def note_memory(conn: Connection, run_id: int, *, state: int, key_set: int, targ
     conn.execute(query, [state, key_set, target, run_id])
 
 
-def note_proof(conn: Connection, run_id: int, proven: Proven, *, resends_owed: bool) -> None:
-    conn.execute(
-        "UPDATE sync_runs SET proof = %s, may_have_skipped = %s, resends_owed = %s WHERE id = %s",
-        [json.dumps(proven.proof), proven.may_have_skipped, resends_owed, run_id],
-    )
+def note_proof(conn: Connection, run_id: int, proof: Proof, *, resends_owed: bool) -> None:
+    query = "UPDATE sync_runs SET proof = %s, resends_owed = %s WHERE id = %s"
+    conn.execute(query, [json.dumps(proof), resends_owed, run_id])
+
+
+def begin_look(conn: Connection, run_id: int, *, first_slice: int) -> None:
+    conn.execute("UPDATE sync_runs SET looks = looks + 1, first_slice = %s WHERE id = %s", [first_slice, run_id])
+
+
+def put_off_deletes(conn: Connection, run_id: int) -> None:
+    conn.execute("UPDATE sync_runs SET deletes_wait = true WHERE id = %s", [run_id])
 
 
 def add_notice(conn: Connection, run_id: int, topic: str, sentence: str) -> None:

@@ -45,15 +45,19 @@ def add(conn: Connection, run_id: int, kind: Kind, checkpoints: Sequence[bytes] 
     conn.execute(
         """
         INSERT INTO sync_slices (run_id, kind, state, number, checkpoint)
-        SELECT %(run)s, %(kind)s, 'waiting', nth + (
-                   SELECT coalesce(max(number), -1) FROM sync_slices WHERE run_id = %(run)s AND kind = %(kind)s
-               ), checkpoint
+        SELECT %(run)s, %(kind)s, 'waiting', %(first)s + nth - 1, checkpoint
           FROM unnest(%(checkpoints)s::bytea[]) WITH ORDINALITY AS new (checkpoint, nth)
         """,
-        {"run": run_id, "kind": kind, "checkpoints": list(checkpoints)},
+        {"run": run_id, "kind": kind, "first": next_number(conn, run_id, kind), "checkpoints": list(checkpoints)},
     )
     _admit(conn, run_id)
     wake_workers(conn)
+
+
+def next_number(conn: Connection, run_id: int, kind: Kind) -> int:
+    query = "SELECT coalesce(max(number) + 1, 0) FROM sync_slices WHERE run_id = %s AND kind = %s"
+    [(number,)] = conn.execute(query, [run_id, kind])
+    return int(number)
 
 
 def _admit(conn: Connection, run_id: int) -> None:
@@ -179,9 +183,10 @@ def remove_all(conn: Connection, run_id: int) -> None:
     conn.execute("DELETE FROM sync_slices WHERE run_id = %s", [run_id])
 
 
-def checkpoints(conn: Connection, run_id: int) -> list[bytes]:
-    query = "SELECT checkpoint FROM sync_slices WHERE run_id = %s AND kind = 'read' ORDER BY number"
-    return [checkpoint for (checkpoint,) in conn.execute(query, [run_id])]
+def checkpoints(conn: Connection, run_id: int, *, first: int = 0) -> list[bytes]:
+    """Where each slice that reads stands, from the one numbered `first`."""
+    query = "SELECT checkpoint FROM sync_slices WHERE run_id = %s AND kind = 'read' AND number >= %s ORDER BY number"
+    return [checkpoint for (checkpoint,) in conn.execute(query, [run_id, first])]
 
 
 def waiting_for(conn: Connection, run_id: int) -> tuple[str, timedelta] | None:

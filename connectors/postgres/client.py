@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import psycopg
-from psycopg import Connection, RawCursor, sql
+from psycopg import Connection, RawCursor, capabilities, sql
 from psycopg.conninfo import conninfo_to_dict
 
 from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
@@ -74,6 +74,11 @@ def has_rows(conn: Connection, rows: str) -> bool:
 def count(conn: Connection, rows: str, what: str = "*") -> int:
     [(found,)] = run(conn, f"SELECT count({what}) FROM {rows}")
     return int(found)
+
+
+def fetch_size(rows: int) -> int:
+    """How many rows to stream at a time. Before version 17, libpq gives only one."""
+    return rows if capabilities.has_stream_chunked() else 1
 
 
 def connect(url: str, side: Side) -> Connection:

@@ -1,7 +1,7 @@
 """The keys of `postgres`."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from ...config.fields import checked
 from ..shared.database_settings import DatabaseDestinationSettings, DatabaseSourceSettings, split_name
@@ -29,6 +29,7 @@ TableName = Annotated[str, checked(split_table)]
 class PostgresSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
     url: PostgresUrl
     table: TableName | None = None
+    row_security: Literal["fail", "allow"] = "fail"
 
     def syntaxes(self) -> tuple[Syntax, ...]:
         return ("postgres",)

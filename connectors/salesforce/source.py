@@ -44,7 +44,10 @@ class SalesforceSource(ApiConnector[SalesforceApi]):
         self._object = settings.object or (words[1][0] if len(words) > 1 else "")
         self._cursor_field = context.sync.incremental.field if context.sync.incremental else None
         self.paging = Paging(
-            style="token", has_total=not settings.total_is_estimate, total_is_estimate=settings.total_is_estimate
+            style="token",
+            has_total=not settings.total_is_estimate,
+            total_is_estimate=settings.total_is_estimate,
+            is_snapshot=True,
         )
 
     def fetch(self, position: int | str | None) -> Page:

@@ -7,7 +7,7 @@ the value is saved as a candidate for a later run, so that the mark moves even i
 import math
 import time
 from collections.abc import Callable, Collection
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -19,8 +19,6 @@ from ...records.moments import MICROSECONDS, from_number, moment_of, to_number
 from ...records.sources import Moment
 from ..context import Context
 
-# Each writer chooses its own zone, and none is further behind UTC than this, whatever summer time does.
-FURTHEST_ZONE = timedelta(hours=12)
 PATIENCE_SECONDS = 1.0
 
 _POLL_SECONDS = 0.15  # InnoDB renews its list of transactions only after a tenth of a second without a reader.

@@ -10,6 +10,7 @@ from .settings import PLACEHOLDER, check_declared
 
 class ProgramSettings(EndpointSettings, frozen=True, kw_only=True):
     config: dict[str, Any] = {}
+    can_be_read_twice = False  # A program may have effects.
 
     def check_against(self, sync: SyncOptions) -> None:
         check_declared(sorted(self.parameters_used()), sync)

@@ -17,6 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...connectors.capabilities import Source
+from ...connectors.registry import settings_of
 from ...records.errors import MaybePastTheEnd, PermanentError, StartOver, SyncError, Unproven, bad_configuration
 from ...records.identity import digest
 from ...records.outcome import Findings, Progress
@@ -56,6 +57,7 @@ class _Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     begun: _Slices = msgspec.field(default_factory=_Slices)  # The first of them.
     proven: Proven | None = None  # For those that are done.
     gone: int = 0
+    listed: list[str] = []  # All its parents, where a look would have no other way to list them again.
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,10 +98,22 @@ class ForEachReading:
         self._slice_number = slice_number
         self._lineage = execution.sync.lineage
         self._parents = Parents(execution.sync)
+        # The level at which a mirror's look begins: below any parents that can be listed only once.
+        once = (
+            n for n, sync in enumerate(self._lineage, 1) if not settings_of("source", sync.source).can_be_read_twice
+        )
+        self._look_level = max(once, default=0) if execution.sync.mode.mirrors else 0
 
     def plan(self) -> list[bytes]:
         loop = self._lineage[0].for_each
         return self._slices(0, [{loop.name: value} for value in loop.values] if loop else [{}])
+
+    def plan_again(self, checkpoints: list[bytes]) -> list[bytes]:
+        """The first slices of a look, given the last checkpoints of the read before it."""
+        if not self._look_level:
+            return self.plan()
+        ends = (msgspec.json.decode(checkpoint, type=_Checkpoint) for checkpoint in checkpoints)
+        return [self._slice(end.level, end.listed) for end in ends if end.listed]
 
     def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
         checkpoint = msgspec.json.decode(start, type=_Checkpoint)
@@ -138,7 +152,11 @@ class ForEachReading:
         size = min(_PARENTS_A_SLICE, math.ceil(len(scopes) / self._execution.pacing.lanes)) or 1
         texts = list(map(to_json, scopes))
         groups = (texts[start : start + size] for start in range(0, len(texts), size))
-        return [msgspec.json.encode(_Checkpoint(level=level, scopes=group)) for group in groups]
+        return [self._slice(level, group) for group in groups]
+
+    def _slice(self, level: int, scopes: list[str]) -> bytes:
+        listed = scopes if level and level == self._look_level else []
+        return msgspec.json.encode(_Checkpoint(level=level, scopes=scopes, listed=listed))
 
     def _branches(self, checkpoint: _Checkpoint, batch_rows: int) -> Generator[_Branch, None, None]:
         """Yield each parent's read in order, while the next few are started on threads."""

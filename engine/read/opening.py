@@ -13,6 +13,7 @@ from ..worker.turn import Turn
 from .batches import ReadBatch
 from .for_each import ForEachReading
 from .inbox import IngestedReading, MessageReading
+from .looks import LookupReading, Search
 from .owed_rows import OwedReading
 from .reading import Reading, reading_of
 
@@ -24,27 +25,36 @@ class OpenReading:
     reading: Reading
     transform: Callable[[ReadBatch], ReadBatch] = lambda batch: batch
     window: Window | None = None
+    search: Search | None = None
 
     @property
     def reads_inbox(self) -> bool:
         return isinstance(self.reading, MessageReading | IngestedReading)
 
     def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
+        batches = self._transformed(start, batch_rows)
+        return self.search.until_all_are_found(batches, start) if self.search else batches
+
+    def _transformed(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
         with closing(self.reading.batches(start, batch_rows)) as batches:
             yield from map(self.transform, batches)
 
 
 @contextmanager
-def open_reading(turn: Turn) -> Iterator[OpenReading]:
-    """Open whatever the run reads now: its owed rows, its source under each parent, its inbox, or its source."""
+def open_reading(turn: Turn, *, for_a_look: bool = False) -> Iterator[OpenReading]:
+    """Open whatever the run reads now: its owed rows, its source under each parent, its inbox, or its source.
+
+    Once a mirror has begun to look for missing keys, or with `for_a_look`, only their rows are read.
+    """
     run, sync, history = turn.run, turn.sync, _StoredHistory(turn)
+    search = Search(run.id) if for_a_look or run.looks else None
     # Names are not checked for messages, where one wrong sender would then hold up all the others.
-    pipeline = Pipeline(turn, checks_names=not (run.read or run.reads_inbox))
+    pipeline = Pipeline(turn, checks_names=not (run.read or run.reads_inbox), search=search)
     if run.reads_owed:
         yield OpenReading(OwedReading(turn), pipeline.apply_to_owed)
         return
     if sync.for_each:
-        yield OpenReading(ForEachReading(turn, pipeline, history, turn.lease.number))
+        yield OpenReading(ForEachReading(turn, pipeline, history, turn.lease.number), search=search)
         return
     window = Window(turn) if sync.incremental else None
     source = window.open_source() if window else Source(turn.context)
@@ -55,9 +65,11 @@ def open_reading(turn: Turn) -> Iterator[OpenReading]:
             reading = MessageReading(turn, source.messages)
         elif sync.ingests and source.rereading:
             reading = IngestedReading(turn, source.rereading)
+        elif search and source.searchable:
+            reading = LookupReading(turn, source.searchable, run.id)
         else:  # With no key, an incremental read counts identical rows as they come, which takes one reader.
             reading = reading_of(turn, source, history, may_cut=bool(sync.key or not window))
-        yield OpenReading(reading, partial(pipeline.apply, window=window, origin=turn), window)
+        yield OpenReading(reading, partial(pipeline.apply, window=window, origin=turn), window, search)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from ...config.sync import Sync
 from ...connectors.capabilities import Destination
-from ...records.identity import identity, loose_identity
+from ...records.identity import identity, key_row, loose_identity
 from ...records.rows import Row, Scalar
 from ...store import database, keys
 from ...store.memory import PREVIEW, Memory, parameter_set
@@ -17,9 +17,9 @@ from ..runs import memory
 from ..transform.pipeline import Pipeline
 from ..worker.execution import Execution
 from ..worker.pacing import Pacing, Park
-from ..write.deletes import key_row
 from .batches import BATCH_ROWS, ReadBatch
 from .for_each import ForEachReading
+from .looks import calls_for_a_look
 
 
 @dataclass
@@ -52,7 +52,6 @@ class Preview:
         self._execution.memory = memory.named(self._execution)
         self.redact = self._execution.secrets.redact
         self._present: set[int] = set()
-        self.may_have_skipped = False
 
     def batches(self) -> Iterator[ReadBatch]:
         execution, history = self._execution, _History()
@@ -69,7 +68,7 @@ class Preview:
                     self._note_present(batch)
                     yield batch
                 behind.append(ahead.popleft())
-            self.may_have_skipped = reading.prove(behind).may_have_skipped
+            reading.prove(behind)
             pipeline.check_all_fields_were_found()
         finally:
             execution.pacing.over.set()
@@ -86,6 +85,10 @@ class Preview:
             for row in destination.listing.held_keys() if destination.listing else delivered:
                 if identity(row, key) not in self._present and loose_identity(row, key) not in self._present:
                     yield row
+
+    def would_look_again(self) -> bool:
+        """Whether a run would ask the source again for the absent keys. A preview reads a table as one snapshot."""
+        return calls_for_a_look(self._execution, [])
 
     def _patiently(self, reading: ForEachReading, ahead: deque[bytes]) -> Iterator[ReadBatch]:
         while True:

@@ -15,6 +15,7 @@ from ...records.outcome import Findings
 from ...records.rows import Row, ShapedRow, source_of, to_json
 from ...store import database, keys
 from ..read.batches import ReadBatch
+from ..read.looks import Search
 from ..read.parents import with_parents
 from ..runs.memory import content_salt
 from ..worker.execution import Execution
@@ -50,7 +51,9 @@ class _Rows:
 class Pipeline:
     """Transforms the batches of one execution, which it must be given in source order."""
 
-    def __init__(self, execution: Execution, *, checks_names: bool) -> None:
+    def __init__(self, execution: Execution, *, checks_names: bool, search: Search | None = None) -> None:
+        """Given a `search`, it takes only the rows that this picks. The others are not counted."""
+        self._search = search
         self._execution = execution
         self._sync = execution.sync
         self._shaper = execution.shaper
@@ -99,6 +102,9 @@ class Pipeline:
         known_as = progress.identities if sync.key else [0] * len(batch.rows)
         if sync.key and (sync.folds_key or not known_as):
             known_as = identities(batch.rows, origin.source_key)
+        if self._search and batch.rows:
+            picked, findings.found = self._search.pick(batch.rows, known_as, origin.source_key)
+            batch.rows, known_as = rows_kept(batch.rows, picked), list(compress(known_as, picked))
         views = batch.rows
         if origin.scope and (sync.columns or sync.where):
             views = [with_parents(row, origin.scope) for row in views]

@@ -17,7 +17,17 @@ from ...connectors.capabilities import Source
 from ...records.errors import PermanentError, bad_configuration
 from ...records.expressions import Expression
 from ...records.identity import contents
-from ...records.moments import DAY_SECONDS, SETTLING, as_present_time, from_epoch, from_number, moment_of, to_number
+from ...records.moments import (
+    DAY_SECONDS,
+    FURTHEST_ZONE,
+    SETTLING,
+    as_present_time,
+    from_epoch,
+    from_number,
+    lacks_zone,
+    moment_of,
+    to_number,
+)
 from ...records.outcome import Findings, Reach, Seen
 from ...records.rows import Row
 from ...records.sources import Bounded, Moment
@@ -77,13 +87,16 @@ class Window:
         if not (field and rows):
             return [None] * len(rows)
         try:
-            moments = [moment_of(value, written_as) for value in map(_getter(field, rows), rows)]
+            values = list(map(_getter(field, rows), rows))
+            moments = [moment_of(value, written_as) for value in values]
         except ValueError:
             expected = f"in the format `{written_as}`" if written_as else "an ISO time or a number"
             raise self._bad_field(f"a value that is not {expected}. Check it, and `incremental.format`") from None
         if present := [moment for moment in moments if moment is not None]:
             self._check_kinds(set(map(type, present)))
-            self._move_mark(max(present), clock)
+            greatest = max(present)
+            is_local = isinstance(greatest, datetime) and lacks_zone(values[moments.index(greatest)], written_as)
+            self._move_mark(greatest, clock, is_local=is_local)
         return moments
 
     def are_new(
@@ -157,8 +170,9 @@ class Window:
             raise self._bad_field("numbers, so `lookback` needs `incremental.format`: `epoch` or `epoch_ms`")
         self._is_time = is_time
 
-    def _move_mark(self, greatest: Moment, clock: datetime | None) -> None:
-        ceiling = self._stored.ceiling if self._stored.is_bounded else self._ceiling_by_clock(greatest, clock)
+    def _move_mark(self, greatest: Moment, clock: datetime | None, *, is_local: bool) -> None:
+        stored = self._stored
+        ceiling = stored.ceiling if stored.is_bounded else self._ceiling_by_clock(greatest, clock, is_local=is_local)
         if ceiling is None:
             return
         if isinstance(greatest, datetime):  # A late row's value is cut to the second, or the day, as the others are.
@@ -167,12 +181,15 @@ class Window:
         candidate = min(to_number(greatest), ceiling)
         self._mark = candidate if self._mark is None else max(self._mark, candidate)
 
-    def _ceiling_by_clock(self, greatest: Moment, clock: datetime | None) -> Decimal:
-        """How far rows are taken to be settled, for a source that cannot say: a while before the run."""
+    def _ceiling_by_clock(self, greatest: Moment, clock: datetime | None, *, is_local: bool) -> Decimal:
+        """How far rows are taken to be settled, for a source that cannot say: a while before the run.
+
+        `is_local` means that the source's times name no zone, so they may be hours behind UTC.
+        """
         began_at = self._execution.began_at
         settled = (clock - (datetime.now(UTC) - began_at) if clock else began_at) - SETTLING
         if isinstance(greatest, datetime):
-            return to_number(settled)
+            return to_number(settled - FURTHEST_ZONE if is_local else settled)
         return as_present_time(greatest, settled.replace(microsecond=0)) or greatest
 
     def _not_seen(self, fingerprints: list[int]) -> list[bool]:

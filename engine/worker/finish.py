@@ -10,12 +10,13 @@ from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.outcome import Refusal
 from ...records.receipt import Proven
 from ...records.rows import Row
-from ...store import database, failed_records, owed, runs, slices
+from ...store import database, failed_records, missing_keys, owed, runs, slices
 from ..read.opening import open_reading
 from ..read.owed_rows import OwedReading
 from ..runs import lifecycle, memory
 from ..transform.field_checks import FieldCheck
 from ..write import brakes, deletes, failures, poison
+from . import looking
 from .turn import Turn
 
 log = logging.getLogger(__name__)
@@ -41,22 +42,30 @@ def finish(turn: Turn) -> None:
 def _end_reading(turn: Turn) -> bool:
     """Prove the read and move the run to publishing.
 
-    Returns False where an incremental run must first send the rows that it owes, since it will not read them again.
+    Returns False where there is more to read first: the rows that an incremental run owes, since it will not meet them
+    again, or a mirror's look for missing keys.
     """
-    proven = None if turn.run.resends_owed else _prove(turn)
+    proven = None if turn.run.resends_owed or turn.run.looks else _prove(turn)
+    look = looking.plan_look(turn)
     with turn.fenced() as (conn, run):
         if run.filtered and run.snapshot.where:
             owed.drop_filtered(conn, run)
         if proven:
             resends = bool(turn.sync.incremental) and run.kind.reads_source and owed.choose_unread(conn, run)
-            runs.note_proof(conn, run.id, proven, resends_owed=resends)
+            runs.note_proof(conn, run.id, proven.proof, resends_owed=resends)
             if resends:
                 slices.complete(conn, turn.lease)
                 slices.add(conn, run.id, "read", OwedReading(turn).plan())
                 return False
+        if look:
+            slices.complete(conn, turn.lease)
+            looking.begin_look(conn, run.id, look)
+            return False
         runs.begin_publishing(conn, run.id)
         turn.run = runs.get(conn, run.id)
         deletes.note_absences(conn, turn.run)
+        if run.snapshot.mode.mirrors:
+            missing_keys.remove_all(conn, run.id)
     return True
 
 

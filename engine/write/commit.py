@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from psycopg import Connection
 
 from ...records.outcome import FailedRecord, Outcome, Progress
-from ...store import database, journal, owed, runs, slices
+from ...store import database, journal, missing_keys, owed, runs, slices
 from ...store.runs import Run
 from ..runs import memory
 from ..worker.turn import Turn
@@ -50,6 +50,8 @@ class Committer:
                 conn, run, outcome, with_identities=self._staged or bool(progress.fingerprints or run.snapshot.key)
             )
             memory.note_batch(conn, run, outcome, has_arrived=not self._staged)
+            if progress.findings and progress.findings.found:
+                missing_keys.note_found(conn, run, progress.findings.found)
             self._open_what_follows(conn, run, progress)
         failures.log_captures(self._turn, outcome.failed)
         poison.log_each(self._turn, progress.poison)

@@ -8,9 +8,9 @@ from psycopg import Connection
 from ...config.sync import Sync
 from ...connectors.capabilities import Destination
 from ...records.errors import PermanentError
-from ...records.identity import loose_identity
+from ...records.identity import key_row, loose_identity
 from ...records.outcome import Fault, Refusal
-from ...records.rows import Row, parse_json
+from ...records.rows import Row
 from ...store import database, journal, keys, owed, runs
 from ...store.memory import Memory
 from ...store.runs import Run
@@ -25,18 +25,9 @@ _FIRST_POSITION = 2**62  # Past any row's, so that no idempotency key is a row's
 
 def may_delete(run: Run) -> bool:
     """Whether this run may delete the keys that it did not read. Not after poison, which could have held any key."""
-    return run.snapshot.mode.mirrors and not (run.kind.sends_owed or run.dead_lettered or run.dropped)
-
-
-def misses_needed(run: Run) -> int:
-    """How many reads in a row must miss a key before it is deleted."""
-    return 2 if run.may_have_skipped else 1
-
-
-def key_row(record: str, key: Sequence[str]) -> Row:
-    """A row of the key's fields, from the JSON in which the store keeps a key."""
-    value = parse_json(record)
-    return dict(zip(key, value if len(key) > 1 else [value], strict=True))
+    return run.snapshot.mode.mirrors and not (
+        run.kind.sends_owed or run.dead_lettered or run.dropped or run.deletes_wait
+    )
 
 
 def note_absences(conn: Connection, run: Run) -> None:
@@ -48,25 +39,18 @@ def note_absences(conn: Connection, run: Run) -> None:
 
 def keys_to_keep(run: Run) -> Iterator[Sequence[Row]] | None:
     """The unstaged keys that a staged destination must keep. None means that it may delete nothing."""
-    if not may_delete(run):
-        return None
-    return None if run.may_have_skipped and _is_first_read(run) else _keys_to_keep(run)
-
-
-def _is_first_read(run: Run) -> bool:
-    with database.connection() as conn:
-        return not keys.census(conn, Memory.of(run), run.id, misses=1).before
+    return _keys_to_keep(run) if may_delete(run) else None
 
 
 def _keys_to_keep(run: Run) -> Iterator[Sequence[Row]]:
     with database.connection() as conn:
-        for records in keys.present_but_unsent(conn, Memory.of(run), run.id, misses=misses_needed(run)):
+        for records in keys.present_but_unsent(conn, Memory.of(run), run.id):
             yield [key_row(record, run.snapshot.key) for record in records]
 
 
 def forget_deleted(conn: Connection, run: Run) -> None:
     """Take the keys that a staged destination has deleted out of the key set."""
-    for page in keys.pages(conn, Memory.of(run), misses=misses_needed(run)) if may_delete(run) else ():
+    for page in keys.pages(conn, Memory.of(run), are_missed=True) if may_delete(run) else ():
         _forget(conn, run, [key.identity for key in page])
 
 
@@ -76,7 +60,7 @@ def delete(turn: Turn, destination: Destination) -> None:
     if not may_delete(run):
         return
     with database.connection() as conn:
-        census = keys.census(conn, turn.memory, run.id, misses=misses_needed(run))
+        census = keys.census(conn, turn.memory, run.id)
     if not census.doomed:
         return
     check_mass_delete(run, census.before + run.deleted, census.now - census.doomed)
@@ -92,12 +76,11 @@ def delete(turn: Turn, destination: Destination) -> None:
 
 def _spare_the_respelt(turn: Turn) -> None:
     """Forget, without deleting, a key that is now only spelt differently: both name the same record."""
-    key, needed = turn.sync.key, misses_needed(turn.run)
+    key = turn.sync.key
 
     def spellings(conn: Connection, *, are_doomed: bool) -> Iterator[tuple[int, int]]:
-        for page in keys.pages(conn, turn.memory, misses=needed if are_doomed else 0):
-            chosen = (entry for entry in page if (entry.misses >= needed) == are_doomed)
-            yield from ((loose_identity(key_row(entry.record, key), key), entry.identity) for entry in chosen)
+        for page in keys.pages(conn, turn.memory, are_missed=are_doomed):
+            yield from ((loose_identity(key_row(entry.record, key), key), entry.identity) for entry in page)
 
     with database.connection() as conn:
         doomed = {loose for loose, _ in spellings(conn, are_doomed=True)}
@@ -112,9 +95,7 @@ def _delete_doomed(turn: Turn, eraser: "_Eraser") -> Iterator[Refusal]:
     sender, size = Sender(turn, eraser), eraser.batch_size
     share = 1 if turn.sync.has_one_writer else turn.pacing.share
     with ThreadPoolExecutor(share, thread_name_prefix="delete") as threads, database.connection() as reader:
-        for bite in keys.pages(
-            reader, turn.memory, misses=misses_needed(turn.run), size=_REQUESTS_A_THREAD * share * size
-        ):
+        for bite in keys.pages(reader, turn.memory, are_missed=True, size=_REQUESTS_A_THREAD * share * size):
             numbered = list(enumerate((key_row(key.record, turn.sync.key) for key in bite), _FIRST_POSITION))
             answers = threads.map(sender.deliver, (numbered[at : at + size] for at in range(0, len(numbered), size)))
             # A record that someone else has removed cannot be cleared, and need not be.

@@ -12,7 +12,7 @@ from ....records.outcome import Batch, Refusal
 from ....records.rows import Row, parse_json
 from ...context import Context
 from ...shared.tables import PUBLISHING
-from ..client import connect, has_rows, listed, translated_errors
+from ..client import connect, fetch_size, has_rows, listed, translated_errors
 from ..settings import PostgresDestinationSettings, split_table
 from .catalog import Table, read_table, schema_of
 from .encoding import Encoder
@@ -20,6 +20,8 @@ from .layout import Layout, LayoutPlanner
 from .publishing import Publisher
 from .staging import Staging, copy_lines, ddl
 from .target import Target
+
+_KEYS_A_FETCH = 1000
 
 
 class PostgresDestination:
@@ -73,7 +75,7 @@ class PostgresDestination:
             if table := read_table(self._conn, self._target.sql):
                 key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
                 query = f"SELECT json_build_array({listed(key)})::text FROM {self._target.sql}"
-                for (values,) in self._conn.cursor().stream(query.encode()):
+                for (values,) in self._conn.cursor().stream(query.encode(), size=fetch_size(_KEYS_A_FETCH)):
                     yield dict(zip(self._sync.key, parse_json(values), strict=False))
 
     def column_types(self, fields: Sequence[str]) -> dict[str, str]:

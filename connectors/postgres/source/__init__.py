@@ -1,23 +1,24 @@
 """The `postgres` source. It reads a table by ranges of its primary key, and anything else as one statement."""
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, cast
 
 import msgspec
-from psycopg import Connection, capabilities
+from psycopg import Connection, errors
 
-from ....records.errors import StartOver
+from ....records.errors import PermanentError, StartOver
 from ....records.rows import Row
 from ....records.sources import Chunk, Moment
 from ...context import Context
 from ...shared.databases import Interrupter, checked_query, gathered, table_parts
 from ...shared.increments import Increment, bookmarks_for
-from ..client import configure, quoted, read_only
+from ..client import configure, fetch_size, quoted, read_only
 from ..settings import PostgresSourceSettings, split_table
 from .columns import Column, bind, describe, rows_of, selection
 from .copying import can_copy, copy_range
 from .incremental import CursorField, as_parameter
+from .lookup import among
 from .ranges import Range, Table, cut, is_sparse, read_table
 
 # Few, since nothing tells how wide the next rows are. The rest wait in the server, held back by the socket.
@@ -29,6 +30,7 @@ Record = tuple[Any, ...]
 class PostgresSource:
     def __init__(self, settings: PostgresSourceSettings, context: Context) -> None:
         self._url = settings.url
+        self._allows_row_security = settings.row_security == "allow"
         self._table = quoted(*table_parts(settings.table, split_table)) if settings.table else None
         self._query = checked_query(settings, context)
         self._increment = increment = Increment.of(context)
@@ -39,12 +41,12 @@ class PostgresSource:
 
     def ceiling(self) -> Moment | None:
         assert self._increment
-        with read_only(self._url, self._interrupter) as conn:
+        with self._connected() as conn:
             relation, values, columns = self._relation(conn)
             return CursorField(self._increment, columns).ceiling(conn, relation, values)
 
     def plan(self, lanes: int) -> list[bytes]:
-        with read_only(self._url, self._interrupter) as conn:
+        with self._connected() as conn:
             _, values, columns = self._relation(conn)
             condition, values = self._wanted(columns, values)
             ranges = [Range()]
@@ -58,7 +60,8 @@ class PostgresSource:
 
     def read(self, checkpoint: bytes, chunk_rows: int) -> Generator[Chunk, None, None]:
         bounds = msgspec.json.decode(checkpoint, type=Range)
-        with read_only(self._url, self._interrupter) as conn:
+        bounds = msgspec.structs.replace(bounds, is_whole=bounds.after is None and bounds.through is None)
+        with self._connected() as conn:
             relation, values, columns = self._relation(conn)  # Its lock keeps a table's shape until the end.
             table = read_table(conn, self._table, columns) if self._table else None
             if table and not table.is_view:
@@ -87,8 +90,41 @@ class PostgresSource:
                         bookmarks=bookmarks_for(bounds.unsettled) if done else {},
                     )
 
+    def was_snapshot(self, checkpoints: Sequence[bytes]) -> bool:
+        # A read that is one statement leaves no checkpoint.
+        return all(not last or msgspec.json.decode(last, type=Range).is_whole for last in checkpoints)
+
+    def look_up(self, keys: Sequence[Row], chunk_rows: int) -> Generator[Chunk, None, None]:
+        assert self._table, "only a table is read in several transactions"
+        with self._connected() as conn:
+            configure(conn, {"TimeZone": "UTC"})
+            columns = describe(conn, self._table)
+            types = {column.name: column.type for column in columns}
+            condition, values = among(conn, columns, keys)
+            with closing(_select(conn, self._table, columns, condition, values, None, chunk_rows)) as chunks:
+                for rows, size, done, _ in chunks:
+                    yield Chunk(rows=rows, size=size, checkpoint=None, done=done, types=types)
+
     def close(self) -> None:
         self._interrupter.interrupt()
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        """A read-only transaction. Unless the settings allow row security, it fails where that could hide a row."""
+        with read_only(self._url, self._interrupter) as conn:
+            if not self._allows_row_security:
+                configure(conn, {"row_security": "off"})
+            try:
+                yield conn
+            except errors.InsufficientPrivilege as error:
+                if self._allows_row_security or error.diag.source_function != "check_enable_rls":
+                    raise
+                raise PermanentError(
+                    "source_refused",
+                    f"Row security may hide rows from the source's user. Postgres said: {error.diag.message_primary}. "
+                    "Read as a role with BYPASSRLS, or set `row_security: allow` if the rows that this user sees are "
+                    "the ones to sync, and run again.",
+                ) from None
 
     def _relation(self, conn: Connection) -> tuple[str, list[object], list[Column]]:
         if self._table:
@@ -122,9 +158,7 @@ def _select(
     rank = [f"rank() OVER ({order})"] if by_key and by_key.repeats_keys else []
     statement = f"{selection(columns, relation, [*key, *rank])} WHERE {condition} {order}"
     key_part = slice(-len(key) - len(rank), -len(rank) or None)
-    stream = conn.cursor().stream(
-        statement.encode(), values, size=_ROWS_A_FETCH if capabilities.has_stream_chunked() else 1
-    )
+    stream = conn.cursor().stream(statement.encode(), values, size=fetch_size(_ROWS_A_FETCH))
     with closing(cast("Generator[Record, None, None]", stream)):
         for records, size, done in gathered(stream, chunk_rows, _size, _rank_alike if rank else None):
             yield rows_of(records, columns), size, done, list(records[-1][key_part]) if key and records else []

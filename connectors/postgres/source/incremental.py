@@ -3,15 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
 from psycopg import Connection
 
-from ....records.moments import SETTLING, as_present_time
+from ....records.moments import FURTHEST_ZONE, SETTLING, as_present_time
 from ....records.sources import Moment
-from ...shared.increments import FURTHEST_ZONE, Candidate, Increment, whole_below
+from ...shared.increments import Candidate, Increment, whole_below
 from .columns import Column
 
 _INSTANT = "timestamp with time zone"
@@ -19,8 +19,6 @@ _TIMES = (_INSTANT, "timestamp without time zone", "date")
 _INTEGERS = ("smallint", "integer", "bigint")
 _FRACTIONS = ("numeric", "real", "double precision")
 
-# A transaction reads the clock just before it shows itself.
-_SHOWING = timedelta(seconds=1)
 _PREPARED, _BELOW = "prepared ", "below "
 
 # Every transaction locks its own virtual id, in plain view. Drawing from a sequence takes a lock as writing does.
@@ -96,7 +94,7 @@ def as_parameter(bound: Moment | None) -> object:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _OpenTransactions:
-    settled: datetime | None  # No open transaction began before this, except perhaps the undated.
+    settled: datetime | None  # No row with an earlier time is still to come, except from the undated.
     undated: list[str]
     writers: list[str]
 
@@ -109,7 +107,8 @@ def _open_transactions(conn: Connection) -> _OpenTransactions:
     prepared = _prepared(conn)
     oldest = min([now, *(began for _, began, _ in running if began is not None)])
     return _OpenTransactions(
-        settled=datetime.fromtimestamp(oldest, UTC) - _SHOWING,
+        # An application may stamp a row by its own clock, and some time before its transaction begins.
+        settled=datetime.fromtimestamp(oldest, UTC) - SETTLING,
         undated=[name for name, began, _ in running if began is None] + prepared,
         writers=[name for name, _, has_written in running if has_written] + prepared,
     )

@@ -40,6 +40,7 @@ class Range(msgspec.Struct, frozen=True, kw_only=True):
     after: list[str] | None = None
     through: list[str] | None = None
     is_sparse: bool = False  # So few of its rows are wanted that they are better found by another index, and sorted.
+    is_whole: bool = False  # One statement has read the table from its start, so the rows are from one snapshot.
     unsettled: str | None = None
 
 

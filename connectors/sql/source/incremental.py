@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from ....records.moments import SETTLING, as_present_time
+from ....records.moments import FURTHEST_ZONE, SETTLING, as_present_time
 from ....records.sources import Moment
-from ...shared.increments import FURTHEST_ZONE, PATIENCE_SECONDS, Candidate, Increment
+from ...shared.increments import PATIENCE_SECONDS, Candidate, Increment
 from ..client import Statement
 from .dialect import Column, Dialect
 

@@ -125,6 +125,16 @@ def test_a_transaction_that_commits_after_a_later_one_was_synced(project, db, us
     assert ids(project) == [1, 2]
 
 
+def test_a_row_that_was_stamped_before_its_transaction_began(project, db, mode):
+    db.query("CREATE TABLE orders (id int PRIMARY KEY, changed timestamptz); INSERT INTO orders VALUES (2, now())")
+    stamp = datetime.now(UTC) - timedelta(seconds=2)
+    follow(project, db.url, mode)
+    project.run()
+    db.query("INSERT INTO orders VALUES (1, %s)", [stamp])
+    assert counts(project.run()) == {"read": 2, "delivered": 1, "unchanged": 1}
+    assert ids(project) == [1, 2]
+
+
 def test_the_mark_moves_although_some_transaction_is_always_open(project, db):
     db.query("CREATE TABLE orders (id serial PRIMARY KEY); INSERT INTO orders SELECT generate_series(-9, 0)")
     follow(project, db.url, incremental={"field": "id"})

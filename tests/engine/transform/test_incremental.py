@@ -41,6 +41,16 @@ def test_a_later_run_asks_from_the_mark_and_takes_ties_nulls_and_the_next_micros
     assert ids(project) == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.parametrize("hours", [-12, -8, 9])
+def test_a_late_row_arrives_whatever_zone_its_time_does_not_name(project, shop, follow, hours):
+    follow(incremental={"param": None})
+    shop.put(2, changed=now(hours=hours).removesuffix("+00:00"))
+    project.run()
+    shop.put(1, changed=now(hours=hours, minutes=-1).removesuffix("+00:00"))
+    project.run()
+    assert ids(project) == [1, 2]
+
+
 def test_a_row_that_becomes_visible_after_a_later_one_arrives(project, shop, follow):
     early = now(seconds=-20)
     shop.put(2, changed=now())

@@ -76,14 +76,13 @@ def test_nothing_is_deleted_after_poison(project, either_destination):
     assert ids(either_destination) == [1, 2, 3]
 
 
-@pytest.mark.parametrize(("paginator", "deleted"), [("offset", [1, 0]), ("page", [0, 1])])
-def test_without_seams_a_key_must_be_missed_twice_running(project, api, either_destination, paginator, deleted):
-    api.rows = everything = numbered_rows(5)
-    define(project, api.source(paginator), either_destination, mode="mirror")
-    for api.rows in (everything, everything[1:], everything):
-        project.run()
-    api.rows = everything[1:]
-    assert [project.run()["counts"]["deleted"] for _ in range(2)] == deleted
+@pytest.mark.parametrize("paginator", ["offset", "page", "link", "keyset", "none"])
+def test_a_key_is_deleted_by_the_first_run_that_lacks_it(project, api, either_destination, paginator):
+    api.rows = numbered_rows(5)
+    define(project, api.source(paginator, size=2), either_destination, mode="mirror")
+    project.run()
+    del api.rows[0]
+    assert counts(project.run()) == {"read": 4, "delivered": 4, "deleted": 1}
     assert either_destination.rows() == api.rows
 
 

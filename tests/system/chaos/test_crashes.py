@@ -76,6 +76,18 @@ def test_a_successor_goes_on_from_a_batch_that_only_the_destination_has(rig, pla
     assert rig.broker.client().keys("unacked*") == []  # The killed worker's message would lie there for an hour.
 
 
+def test_a_mirror_goes_on_with_its_look_after_a_kill(rig, play):
+    faults = [
+        fault("kill_child", "finish", "store", "after", 2),
+        fault("kill_child", "pump", "destination", "after", 6),  # The rows that the look found are staged.
+    ]
+
+    scene = play(Schedule("cursor", "postgres", "mirror", faults, has_run_before=True, rows=900))
+
+    assert len(scene.struck) == 2
+    assert rig.store.query("SELECT max(looks) FROM sync_runs WHERE sync = %s", [scene.name]) == [{"max": 2}]
+
+
 def test_a_slice_that_kills_every_worker_fails_its_run_and_can_be_resumed(play):
     faults = [fault("deadly_slice", "pump", "destination", "before")]
 

@@ -92,7 +92,7 @@ def gate(shop, project):
     )
     with shop.connect() as conn:
         conn.execute("SELECT pg_advisory_lock(1)")
-        conn.source = {"type": "postgres", "url": shop.url.replace("rowcall@", "reader@")}
+        conn.source = {"type": "postgres", "url": shop.url.replace("rowcall@", "reader@"), "row_security": "allow"}
         yield conn
 
 
@@ -151,3 +151,23 @@ def test_memory_stays_flat_when_narrow_rows_are_followed_by_wide_ones(project_on
 
     assert_each_row_once(project, run.finish().receipt, 10_000)
     assert max(sizes) < 200_000_000
+
+
+@pytest.mark.parametrize("way", ["table", "query"])
+def test_row_security_fails_the_read_unless_it_is_allowed(project, shop, way):
+    name = project.table
+    shop.query(f"""
+        CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1), (2);
+        ALTER TABLE {name} ENABLE ROW LEVEL SECURITY; CREATE ROLE {name} LOGIN IN ROLE pg_read_all_data
+    """)
+    source = {"type": "postgres", "url": shop.url.replace("rowcall@", f"{name}@")}
+    source[way] = name if way == "table" else f"select * from {name}"
+    project.define(source)
+    error = project.run_to_failure()["error"]
+    assert (error["code"], "`row_security: allow`" in error["message"]) == ("source_refused", True)
+
+    shop.query(f"CREATE POLICY first ON {name} USING (id = 1)")
+    project.define(source | {"row_security": "allow"})
+    assert project.run()["counts"]["read"] == 1
+    project.define(source | {"url": shop.url})
+    assert project.run()["counts"]["read"] == 2

@@ -3,12 +3,17 @@
 import copy
 import csv
 
-from rowcall.connectors.testing import PagedApi
+import psycopg
+
+from rowcall.connectors.testing import PagedApi, Reply
 
 from .modes import MODES
 
 FIELDS = ("id", "name", "version")
 _PARENTS = 5
+# A later mirror's read misses these, so that its look must find them. The run before it delivered both.
+_DODGING_IDS = (19, 28)
+_LOOKS = "SELECT looks FROM sync_runs WHERE sync = %s ORDER BY id DESC LIMIT 1"
 
 
 class Api:
@@ -19,10 +24,12 @@ class Api:
         self._api.on_request(self._page)
         self.block = self._api.source(paginator or scene.schedule.source, size=1000)
         self.ends_early = False
+        self._scene, self._dodges = scene, False
         if incremental := MODES[scene.schedule.mode].keys.get("incremental"):
             scene.sync["incremental"] = incremental | {"param": "since"}
 
     def serve(self, rows):
+        self._dodges = bool(self._api.rows) and "mirror" in self._scene.schedule.mode
         self._api.rows = [dict(zip(FIELDS, row, strict=True)) for row in rows]
 
     def _rows_for(self, request):
@@ -32,6 +39,11 @@ class Api:
     def _page(self, request):
         view = copy.copy(self._api)
         view.rows = self._rows_for(request)
+        try:
+            if self._dodges and not self._scene.rig.store.query(_LOOKS, [self._scene.name])[0]["looks"]:
+                view.rows = [row for row in view.rows if row["id"] not in _DODGING_IDS]
+        except psycopg.OperationalError:
+            return Reply(status=503)
         page = view.page(request)
         if self.ends_early and view.start_of(request) >= len(view.rows) // 2:
             page.body = {"data": [], "meta": {"total": len(view.rows), "next": None}}
