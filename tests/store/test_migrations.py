@@ -39,3 +39,22 @@ def test_a_node_that_starts_during_a_migration_waits_for_it(store, conn, monkeyp
             starting = thread.submit(migrations.ensure_current, node)
             wait_until(lambda: starting.done() or store.query(waiters), "the node to wait")
         assert starting.exception() is None
+
+
+def test_a_mirror_that_was_publishing_deletes_only_what_its_release_would_have_been_sure_of(store, monkeypatch):
+    with database.connect(store.url) as conn:
+        with monkeypatch.context() as released:
+            released.setattr(migrations, "_FILES", migrations._FILES[:1])
+            migrations.migrate(conn)
+        conn.execute("""
+            INSERT INTO sync_definitions (name, definition) VALUES ('pages', '{}'), ('cursor', '{}');
+            INSERT INTO sync_runs (job_run_id, sync, definition, parameters, scope, is_retry, concurrency,
+                                   allow_mass_delete, phase, may_have_skipped, generation)
+            SELECT name, name, '{"mode":"mirror"}', '{}', '{}', false, 1, false, 'publishing', name = 'pages', 77
+              FROM sync_definitions ORDER BY name;
+            INSERT INTO sync_keys VALUES (0, 1, 0, 0, 0, NULL, 1, 1, '1'), (0, 2, 0, 0, 0, NULL, 1, 0, '2')
+        """)
+        migrations.migrate(conn)
+        waits = conn.execute("SELECT sync, deletes_wait, notices::text <> '{}' FROM sync_runs ORDER BY id").fetchall()
+        assert waits == [("cursor", False, False), ("pages", True, True)]
+        assert conn.execute("SELECT missed_in FROM sync_keys ORDER BY identity").fetchall() == [(77,), (None,)]
