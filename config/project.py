@@ -13,6 +13,7 @@ import msgspec
 from ..records.errors import Side, UsageError
 from .assembly import assemble, check_end, stand_ins, with_cursor_field
 from .document import Node, Problem, read_document
+from .fields import Settings, Text
 from .reader import check_part, choose, entries, read, refuse_unknown, suggest
 from .sync import Endpoint, EndpointSettings, ForEach, Sync, SyncOptions
 
@@ -20,7 +21,8 @@ Types = Mapping[Side, Mapping[str, type[EndpointSettings]]]
 
 _SIDES: tuple[Side, Side] = ("source", "destination")
 _TOP_KEYS = ("workspace", "sources", "destinations", "defaults", "syncs")
-_OWN_KEYS = {"source": ("type", "for_each"), "destination": ("type",)}  # Beside those of the connector.
+# Beside those of the connector.
+_OWN_KEYS = {"source": ("type", "account", "for_each"), "destination": ("type", "account")}
 _MERGED_KEYS = ("params", "headers", "variables")
 _NAME = re.compile(r"\w[\w.-]{0,127}")
 _PROBLEMS_SHOWN = 10
@@ -177,8 +179,15 @@ class _Loader:
             raise Problem(node.line, f"`{where}` needs `use`, or a `type`: one of {', '.join(types)}")
         kind = choose(keys["type"], types, f"{where}.type")
         settings = read(types[kind], Node(keys, node.line), where, also=also)
-        endpoint = Endpoint(id=block_id, type=kind, settings=msgspec.to_builtins(settings))
+        # A plug-in may have an `account` of its own.
+        named = {"account": keys["account"]} if "account" in keys and not hasattr(settings, "account") else {}
+        account = read(_Account, Node(named, node.line), where).account
+        endpoint = Endpoint(id=block_id, type=kind, settings=msgspec.to_builtins(settings), account=account)
         return _Block(endpoint, settings, keys.get("for_each"), node.line)
+
+
+class _Account(Settings, frozen=True):
+    account: Text | None = None
 
 
 class _Block(NamedTuple):

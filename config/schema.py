@@ -55,7 +55,7 @@ class _Writer:
         """A sync's own source or destination. Defines the partial forms of it on the way."""
         infos = {name: _usable(shapes, name) for name in sorted(shapes)}
         fields = {name: self.fields(info) for name, info in infos.items() if info}
-        common = {"type": _choice(list(infos)), "use": _ref("text")}
+        common = {"type": _choice(list(infos)), "use": _ref("text"), "account": _or_null(_ref("text"))}
         if side == "source":
             common["for_each"] = _or_null(self._struct(struct_info(ForEach)))
         for name, own in fields.items():

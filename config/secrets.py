@@ -28,7 +28,8 @@ _WORD_LENGTH = 6  # Shorter secrets are masked only as whole words, or they woul
 
 
 def variables_of(sync: Sync) -> list[str]:
-    return names_in([*_ends(sync), sync.notify and sync.notify.url])
+    accounts = [*(member.source.account for member in sync.lineage), sync.destination.account]
+    return names_in([*_ends(sync), *accounts, sync.notify and sync.notify.url])
 
 
 def _ends(sync: Sync) -> list[dict[str, Any]]:
@@ -56,9 +57,9 @@ class Secrets:
                 )
         return map_strings(settings, lambda text: resolve(text, self._values))
 
-    def without_credentials(self, settings: dict[str, Any]) -> Any:
-        """The resolved settings, less whatever a new password or a new socket of the local stack would change."""
-        return _without_credentials(self.resolve(map_strings(settings, lambda text: text.replace(_LOCAL, "local"))))
+    def resolve_for_comparing(self, settings: dict[str, Any]) -> Any:
+        """As `resolve`, but the local stack has one name, whichever socket it listens on today."""
+        return self.resolve(map_strings(settings, lambda text: text.replace(_LOCAL, "local")))
 
     def redact(self, text: str) -> str:
         if granted := self._granted:
@@ -158,9 +159,18 @@ def _named_secrets(block: Any) -> Iterator[str]:
         yield from _named_secrets(value)
 
 
-def _without_credentials(value: Any) -> Any:
+def credentials_in(value: Any) -> Iterator[str]:
+    """Yield the named values that `without_credentials` leaves out."""
+    for name, item in value.items() if isinstance(value, dict) else ():
+        yield from strings_in(item) if _CREDENTIAL_NAME.search(name) else credentials_in(item)
+    if isinstance(value, str):
+        yield from (match[0] for match in _NAMED_VALUE.finditer(value) if _CREDENTIAL_NAME.search(match[1]))
+
+
+def without_credentials(value: Any) -> Any:
+    """Resolved settings, less whatever a new password would change. Stored names were made with this."""
     if isinstance(value, dict):
-        return {name: _without_credentials(item) for name, item in value.items() if not _CREDENTIAL_NAME.search(name)}
+        return {name: without_credentials(item) for name, item in value.items() if not _CREDENTIAL_NAME.search(name)}
     if isinstance(value, str):
         text = _PASSWORD_IN_URL.sub(lambda match: match[0].replace(match[1] or match[2], ""), value)
         return _NAMED_VALUE.sub(lambda match: "" if _CREDENTIAL_NAME.search(match[1]) else match[0], text)

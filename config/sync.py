@@ -150,6 +150,7 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     type: str
     settings: dict[str, Any]
+    account: str | None = None  # The user's name for the account that its credentials open.
 
 
 class Sync(SyncOptions, frozen=True, kw_only=True):
@@ -203,6 +204,8 @@ class EndpointSettings(Settings, frozen=True):
     address_keys: ClassVar[tuple[str, ...]]
     # Whether one run may read this source again, as a mirror does to look for missing keys.
     can_be_read_twice: ClassVar[bool] = True
+    # Whether other credentials can lead to other rows at the same address, as with an API's test and live keys.
+    has_accounts: ClassVar[bool] = True
 
     def check_against(self, sync: SyncOptions) -> None:
         """Raise ValueError where these settings cannot serve that sync."""
@@ -224,6 +227,10 @@ class EndpointSettings(Settings, frozen=True):
         Its hash names a sync's marks and key sets, so a change to it makes the sync start afresh.
         """
         return {name: value for name, value in msgspec.to_builtins(self).items() if name in self.address_keys}
+
+    def location(self, directory: str) -> dict[str, Any]:
+        """`address`, in one spelling for all that mean the same. Call this once the variables are filled in."""
+        return self.address()
 
     def takes_one_writer(self) -> bool:
         """Whether this destination must be given one batch at a time, across all workers."""

@@ -4,10 +4,11 @@ import io
 import re
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
+from ...config.addresses import file_address
 from ...config.fields import Text, checked
 from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from ...records.rows import Scalar
@@ -68,6 +69,10 @@ def _check_date_format(pattern: str) -> None:
 
 class FileSettings(EndpointSettings, frozen=True, kw_only=True):
     path: Text
+    has_accounts = False
+
+    def location(self, directory: str) -> dict[str, Any]:
+        return self.address() | {"path": file_address(self.path, directory)}
 
     def check_against(self, sync: SyncOptions) -> None:
         check_declared(PLACEHOLDER.findall(self.path), sync)

@@ -1,7 +1,8 @@
 """The keys of the `queue` source."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+from ...config.addresses import database_address
 from ...config.fields import Text, checked
 from ...config.sync import EndpointSettings, SyncOptions
 
@@ -34,6 +35,10 @@ class QueueSourceSettings(EndpointSettings, frozen=True, kw_only=True):
     queue: Text
     format: Literal["envelopes", "json"] = "envelopes"
     address_keys = ("url",)
+    has_accounts = False
+
+    def location(self, directory: str) -> dict[str, Any]:
+        return {"url": database_address(self.url, directory)}
 
     def check_against(self, sync: SyncOptions) -> None:
         if sync.mode.removes_rows:

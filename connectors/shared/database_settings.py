@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Collection
-from typing import Literal, get_args
+from contextlib import suppress
+from typing import Any, Literal, get_args
 
+from ...config.addresses import database_address
 from ...config.fields import Text
 from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from .queries import Syntax, parse_query
 
 _PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
+_USUAL_SCHEMAS = ("public", "main")
 _SYNTAXES: dict[str, Syntax] = {"postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
 
 
@@ -21,8 +24,22 @@ def split_name(table: str) -> tuple[str | None, str]:
     return schema, name
 
 
-class DatabaseSourceSettings(EndpointSettings, frozen=True, kw_only=True):
+class DatabaseSettings(EndpointSettings, frozen=True, kw_only=True):
     url: str
+    has_accounts = False
+
+    def location(self, directory: str) -> dict[str, Any]:
+        location = self.address() | {"url": database_address(self.url, directory)}
+        if table := location.get("table"):
+            with suppress(ValueError):  # Opening it will say what is wrong.
+                schema, name = split_name(table)
+                location["table"] = [None if schema in _USUAL_SCHEMAS else schema, name]
+        if query := location.get("query"):
+            location["query"] = query.strip().rstrip(";")
+        return location
+
+
+class DatabaseSourceSettings(DatabaseSettings, frozen=True, kw_only=True):
     table: str | None = None
     query: Text | None = None
     address_keys = ("url", "table", "query")
@@ -64,8 +81,7 @@ class DatabaseSourceSettings(EndpointSettings, frozen=True, kw_only=True):
         return [set(parse_query(self.query or "", syntax, declared).names) for syntax in self.syntaxes()]
 
 
-class DatabaseDestinationSettings(EndpointSettings, frozen=True, kw_only=True):
-    url: str
+class DatabaseDestinationSettings(DatabaseSettings, frozen=True, kw_only=True):
     table: str
     new_columns: Literal["add", "fail", "ignore"] | None = None
     address_keys = ("url", "table")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import msgspec
 from psycopg import Connection
 
+from ...config.secrets import without_credentials
 from ...config.sync import Endpoint, Sync
 from ...connectors.capabilities import Destination
 from ...connectors.context import Context
@@ -55,8 +56,8 @@ def _sources(execution: Execution) -> str:
 
 
 def _address(execution: Execution, side: Side, endpoint: Endpoint) -> str:
-    written = settings_of(side, endpoint).address()
-    return endpoint.type + msgspec.json.encode(execution.secrets.without_credentials(written), order="sorted").decode()
+    filled = execution.secrets.resolve_for_comparing(settings_of(side, endpoint).address())
+    return endpoint.type + msgspec.json.encode(without_credentials(filled), order="sorted").decode()
 
 
 def destination_was_emptied(context: Context) -> bool:
