@@ -31,7 +31,7 @@ def destination_of(sync: Sync, secrets: Secrets, salt: bytes) -> End:
 
 
 def _end(side: Side, blocks: list[Endpoint], directory: str, secrets: Secrets, salt: bytes) -> End:
-    places, options, credentials = [], {}, []
+    places, options, credentials = [], dict[str, int](), []
     for level, block in enumerate(blocks):
         filled = secrets.resolve_for_comparing(block.settings)
         settings = settings_of(side, msgspec.structs.replace(block, settings=filled))
@@ -51,7 +51,7 @@ def _end(side: Side, blocks: list[Endpoint], directory: str, secrets: Secrets, s
 
 def _split(location: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """An address without its query parameters, and those parameters. Neither has a page size."""
-    place, query = dict(location), {}
+    place, query = dict(location), dict[str, Any]()
     if re.match(r"(?i)\s*https?://", str(place.get("url"))):
         place["url"], query = web_address(place["url"], str(place.pop("path", "")))
     if isinstance(place.get("params"), dict):
