@@ -32,7 +32,6 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
     if progress.fingerprints or identities:
         contents = array_literal(findings.contents) if findings and findings.contents else None
         records = msgspec.json.encode(findings.records).decode() if findings and findings.records else None
-        span = _span(identities) if progress.fingerprints else None
         conn.execute(
             """
             INSERT INTO sync_journal VALUES (%s, %s, %s::bigint[], %s::bigint[], 'sent', %s::bigint[],
@@ -46,7 +45,7 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
                 array_literal(identities),
                 contents,
                 records,
-                span,
+                _span(identities),
             ],
         )
     if findings:

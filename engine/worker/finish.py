@@ -4,13 +4,17 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
+from psycopg import Connection
+
 from ...connectors.capabilities import Destination
 from ...records.destinations import StagedDestination
 from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.outcome import Refusal
 from ...records.receipt import Proven
 from ...records.rows import Row
-from ...store import database, failed_records, missing_keys, owed, runs, slices
+from ...records.wording import counted
+from ...store import database, failed_records, journal, missing_keys, owed, runs, slices
+from ...store.runs import Run
 from ..read.opening import open_reading
 from ..read.owed_rows import OwedReading
 from ..runs import lifecycle, memory
@@ -61,6 +65,7 @@ def _end_reading(turn: Turn) -> bool:
             slices.complete(conn, turn.lease)
             looking.begin_look(conn, run.id, look)
             return False
+        _notice_shared_keys(conn, run)
         runs.begin_publishing(conn, run.id)
         turn.run = runs.get(conn, run.id)
         deletes.note_absences(conn, turn.run)
@@ -78,6 +83,15 @@ def _prove(turn: Turn) -> Proven:
     if run.read > run.dead_lettered + run.dropped and run.kind.reads_source:
         FieldCheck(turn).check_all_were_found()
     return proven
+
+
+def _notice_shared_keys(conn: Connection, run: Run) -> None:
+    if run.snapshot.mode.upserts and (repeats := journal.repeated_keys(conn, run.id, "sent")):
+        notice = (
+            f"{counted(repeats, 'row')} shared a key with an earlier row of this run, and only the last row of each "
+            "key is kept. Unless they are versions of one row, add a field to `key` so that it is unique."
+        )
+        runs.add_notice(conn, run.id, "shared_keys", notice)
 
 
 def _conclude(turn: Turn, destination: Destination) -> None:
@@ -143,7 +157,7 @@ class _Judge:
             brakes.check_something_arrives(run, run.failed, accepted, self._last_refusal)
         brakes.check_failed_share(run)
         if rows_before is not None and rows_after is not None:
-            brakes.check_mass_delete(run, rows_before, rows_after)
+            brakes.check_mass_delete(run, rows_before, rows_after, deleted)
         if deleted != run.deleted:
             with self._turn.fenced() as (conn, run):
                 runs.set_deleted(conn, run.id, deleted)

@@ -9,6 +9,7 @@ from ...store.runs import Run
 
 DEFAULT_MAX_FAILED = "10%"
 MAX_REFUSALS_BEFORE_A_SUCCESS = 1000
+FEW_ROWS = 10
 SMALL_TABLE_ROWS = 100
 
 
@@ -40,13 +41,20 @@ def check_failed_share(run: Run) -> None:
         )
 
 
-def check_mass_delete(run: Run, before: int, after: int) -> None:
-    """Fail a `replace` or `mirror` that would empty the destination, or more than halve a large one."""
-    drastic = (before and not after) or (before > SMALL_TABLE_ROWS and after * 2 < before)
+def check_mass_delete(run: Run, before: int, after: int, deleted: int) -> None:
+    """Fail a run that would empty the destination, or take over half of a large one's rows.
+
+    `deleted` is given for a `mirror`, whose new rows must not hide its deletes. It may swap all of only a few rows.
+    """
+    staying = max(0, min(after, before - deleted))
+    loses_all = not after or (not staying and before > FEW_ROWS)
+    drastic = before and (loses_all or (before > SMALL_TABLE_ROWS and staying * 2 < before))
     if drastic and not (run.allow_mass_delete or run.snapshot.allow_mass_delete):
+        shrinks = f"take the destination from {before:,} rows to {after:,}"
+        deletes = f"delete {before - staying:,} of the {before:,} rows that were there"
         raise PermanentError(
             "mass_delete",
-            f"This run would take the destination from {before:,} rows to {after:,}, so nothing was "
+            f"This run would {deletes if deleted else shrinks}, so nothing was "
             f"{'changed' if run.staged or not run.delivered else 'deleted'}. If that "
             f"is right, use `rowcall resume {run.job_run_id} --allow-mass-delete`, or set `allow_mass_delete: true`.",
         )

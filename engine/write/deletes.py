@@ -63,8 +63,12 @@ def delete(turn: Turn, destination: Destination) -> None:
         census = keys.census(conn, turn.memory, run.id)
     if not census.doomed:
         return
-    check_mass_delete(run, census.before + run.deleted, census.now - census.doomed)
-    _spare_the_respelt(turn)
+    respelt = _respelt(turn)
+    deleted = run.deleted + census.doomed - len(respelt)
+    check_mass_delete(run, census.before + run.deleted, census.now - census.doomed, deleted)
+    if respelt:
+        with turn.fenced() as (conn, _):
+            keys.remove(conn, turn.memory, respelt)
     eraser = _Eraser(turn.sync, destination)
     if refusals := list(_delete_doomed(turn, eraser)):
         raise PermanentError(
@@ -74,8 +78,8 @@ def delete(turn: Turn, destination: Destination) -> None:
         )
 
 
-def _spare_the_respelt(turn: Turn) -> None:
-    """Forget, without deleting, a key that is now only spelt differently: both name the same record."""
+def _respelt(turn: Turn) -> list[int]:
+    """The keys that are now only spelt differently. Both spellings name one record, so it must not be deleted."""
     key = turn.sync.key
 
     def spellings(conn: Connection, *, are_doomed: bool) -> Iterator[tuple[int, int]]:
@@ -85,10 +89,7 @@ def _spare_the_respelt(turn: Turn) -> None:
     with database.connection() as conn:
         doomed = {loose for loose, _ in spellings(conn, are_doomed=True)}
         staying = doomed.intersection(loose for loose, _ in spellings(conn, are_doomed=False))
-        respelt = [exact for loose, exact in spellings(conn, are_doomed=True) if loose in staying] if staying else []
-    if respelt:
-        with turn.fenced() as (conn, _):
-            keys.remove(conn, turn.memory, respelt)
+        return [exact for loose, exact in spellings(conn, are_doomed=True) if loose in staying] if staying else []
 
 
 def _delete_doomed(turn: Turn, eraser: "_Eraser") -> Iterator[Refusal]:

@@ -5,6 +5,7 @@ from rowcall.engine.runs.notify import summary
 from rowcall.service import reports, stores
 from rowcall.store import runs
 from support.api import running_api
+from support.shop import define
 
 
 def test_notices_are_kept_by_topic_and_shown_everywhere(project, api, tmp_path):
@@ -32,3 +33,13 @@ def test_a_read_that_starts_over_drops_its_notices(project, api):
         conn.execute("UPDATE sync_runs SET status = 'running', ended_at = NULL WHERE id = %s", [run.id])
         lifecycle.begin_again(conn, run, restarts=1)
         assert reports.receipt(conn, runs.get(conn, run.id))["notices"] == []
+
+
+def test_a_key_that_is_not_unique_is_noticed(project, shop, either_destination):
+    define(project, shop.source(), either_destination, mode="upsert")
+    shop.rows = [{"id": number // 2, "name": str(number)} for number in range(10)]
+    [notice] = project.run()["notices"]
+    assert notice.startswith("5 rows shared a key")
+
+    shop.rows = shop.rows[::2]
+    assert project.run()["notices"] == []

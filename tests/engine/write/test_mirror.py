@@ -101,6 +101,26 @@ def test_a_mass_delete_waits_for_a_person(project, shop, either_destination, bef
     assert either_destination.rows() == shop.rows
 
 
+@pytest.mark.parametrize(("before", "staying"), [(11, 0), (102, 50)])
+def test_new_rows_do_not_hide_a_mass_delete(project, shop, either_destination, before, staying):
+    define(project, shop.source(), either_destination, mode="mirror", changes_only=True)
+    shop.rows = numbered_rows(before)
+    project.run()
+    shop.rows = numbered_rows(2 * before - staying)[before - staying :]
+    error = project.run_to_failure()["error"]
+    assert error["code"] == "mass_delete"
+    assert f"delete {before - staying} of the {before} rows" in error["message"]
+    assert ids(either_destination)[:before] == list(range(1, before + 1))
+
+
+def test_a_first_run_does_not_sweep_away_a_table_of_other_rows(project, shop):
+    define(project, shop.source(), Table(project), mode="mirror")
+    project.warehouse.query(f"INSERT INTO {project.table} SELECT generate_series(1001, 1300)")
+    shop.rows = numbered_rows(200)
+    assert project.run_to_failure()["error"]["code"] == "mass_delete"
+    assert len(project.rows()) == 300
+
+
 def test_too_many_failures_stop_the_deletes(project, shop, either_destination):
     define(project, shop.source(), either_destination, mode="mirror")
     shop.rows = numbered_rows(5)
