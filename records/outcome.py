@@ -26,6 +26,7 @@ Reason = Literal[
     "null_value",
     "out_of_range",
     "refused",
+    "refused_by_policy",
     "refused_by_trigger",
     "server_error",
     "too_large",

@@ -70,6 +70,7 @@ case "${1:-}" in
 services)
     has mariadbd || has /usr/sbin/mariadbd || install_service mariadb-server mariadb
     has rabbitmq-server || has /usr/sbin/rabbitmq-server || install_service rabbitmq-server rabbitmq
+    has pgbouncer || has /usr/sbin/pgbouncer || install_service pgbouncer pgbouncer
     has chromium || has chromium-browser || has google-chrome || install_service chromium chromium
     has java || install_service default-jre-headless openjdk
     has npm || install_service npm node

@@ -27,6 +27,7 @@ _OUTAGES = (
     psycopg.errors.InternalError_,  # As some failed writes are reported.
     psycopg.errors.ReadOnlySqlTransaction,  # After a failover.
 )
+_WITH_OWN_SESSIONS: set[str] = set()  # The URLs that have passed `_check_pooling`.
 
 
 def url() -> str:
@@ -44,6 +45,7 @@ def close_pool() -> None:
 def connect(url: str) -> Iterator[Connection]:
     """A connection of its own, outside the pool, on which each statement commits by itself."""
     with _outages_as_unavailable(), psycopg.connect(**_options(url)) as conn:
+        _check_pooling(url, conn)
         _configure(conn)
         yield conn
 
@@ -110,6 +112,31 @@ def _options(url: str) -> dict[str, Any]:
         raise UsageError(f"{environment.DATABASE_URL} is not a valid postgresql:// URL.") from None
     fixed = {"autocommit": True, "client_encoding": "utf8"}
     return CONNECTION_DEFAULTS | {"application_name": "rowcall"} | given | fixed
+
+
+def _check_pooling(url: str, conn: Connection) -> None:
+    """Refuse a pooler that moves clients between sessions, which LISTEN, held cursors and session locks cannot follow.
+
+    A pooler gives its clients a process id of its own. In session mode, two clients then keep one backend each.
+    """
+    if url in _WITH_OWN_SESSIONS:
+        return
+    if _backend(conn) != conn.info.backend_pid:
+        with psycopg.connect(**_options(url)) as other:
+            for client in (conn, other):  # Some proxies let a client keep its session once it has set something.
+                client.execute("SET rowcall.session = ''")
+            pairs = {(client, _backend(client)) for client in (conn, conn, other, other, conn, other)}
+        if not len(pairs) == len({backend for _, backend in pairs}) == 2:
+            raise UsageError(
+                f"{environment.DATABASE_URL} leads to a pooler in transaction mode, and Rowcall's store needs session "
+                "mode. Connect to Postgres directly, or set `pool_mode = session` for the store's database."
+            )
+    _WITH_OWN_SESSIONS.add(url)
+
+
+def _backend(conn: Connection) -> int:
+    [(process_id,)] = conn.execute("SELECT pg_backend_pid()", prepare=False)
+    return int(process_id)
 
 
 def _configure(conn: Connection) -> None:

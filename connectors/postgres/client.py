@@ -3,13 +3,14 @@
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import psycopg
-from psycopg import Connection, RawCursor, capabilities, sql
+from psycopg import Connection, IsolationLevel, RawCursor, Transaction, capabilities, sql
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
 from ...records.outcome import Fault, Reason
@@ -81,14 +82,33 @@ def fetch_size(rows: int) -> int:
     return rows if capabilities.has_stream_chunked() else 1
 
 
-def connect(url: str, side: Side) -> Connection:
+class ConfiguredConnection(Connection):
+    """A connection that begins each transaction with its `settings`, and leaves the session as it found it.
+
+    Behind a pooler in transaction mode, other applications share the session, and the next transaction may get another.
+    """
+
+    settings: dict[str, str]
+
+    @contextmanager
+    def transaction(self, savepoint_name: str | None = None, force_rollback: bool = False) -> Iterator[Transaction]:
+        begins = self.info.transaction_status == TransactionStatus.IDLE
+        with super().transaction(savepoint_name, force_rollback) as transaction:
+            if begins:
+                configure(self, self.settings)
+            yield transaction
+
+
+def connect(url: str, side: Side, **settings: str) -> ConfiguredConnection:
     try:
         options: dict[str, Any] = CONNECTION_DEFAULTS | {"application_name": "rowcall"} | conninfo_to_dict(url)
         options["client_encoding"] = "utf8"
         with translated_errors(side):
-            return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+            conn = ConfiguredConnection.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.ProgrammingError:
         raise bad_configuration(f"The {side}'s `url` is not a valid postgresql:// URL.") from None
+    conn.settings, conn.isolation_level = settings, IsolationLevel.READ_COMMITTED
+    return conn
 
 
 @contextmanager
@@ -105,16 +125,29 @@ def read_only(url: str, interrupter: Interrupter) -> Iterator[Connection]:
         conn.cursor_factory = RawCursor
         conn.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
         configure(conn, _READ_SETTINGS)
-        yield conn
+        try:
+            yield conn
+        finally:
+            if conn.info.transaction_status == TransactionStatus.INTRANS:  # A pooler would close the session.
+                with suppress(psycopg.Error):
+                    conn.rollback()
 
 
 def configure(conn: Connection, settings: dict[str, str]) -> None:
     """Changes settings for this transaction. One that the server's version lacks is left out."""
-    conn.execute(
+    RawCursor(conn).execute(
         "SELECT set_config(name, value, true) FROM unnest($1::text[], $2::text[]) AS s (name, value)"
         " WHERE current_setting(name, true) IS NOT NULL",
         [list(settings), list(settings.values())],
     )
+
+
+@contextmanager
+def in_utc(conn: Connection) -> Iterator[None]:
+    """Takes times with no zone as UTC, for part of a transaction that otherwise runs in the server's zone."""
+    conn.execute("SET LOCAL TimeZone = 'UTC'")
+    yield
+    conn.execute("SET LOCAL TimeZone TO DEFAULT")
 
 
 def _cancel(conn: Connection) -> None:
@@ -163,6 +196,8 @@ def fault_of(conn: Connection, statement: Callable[[], object]) -> Fault | None:
         reason = "refused_by_trigger" if raised else _REASONS.get(code) or _REASONS.get(code[:2])
         if code == "42601" and (diag.context or "").startswith("COPY"):
             reason = "invalid_value"  # Types such as tsvector call a bad value a syntax error.
+        if code == "42501" and diag.source_function == "ExecWithCheckOptions":
+            reason = "refused_by_policy"  # Any other lack of privilege is no row's fault.
         if reason is None:
             raise
         return Fault(code, reason, " ".join(filter(None, [diag.message_primary, diag.message_detail])))

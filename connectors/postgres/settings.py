@@ -22,6 +22,11 @@ def _check_url(url: str) -> None:
         raise ValueError("must start with postgresql://")
 
 
+def _check_schema(name: str) -> None:
+    if "\0" in name or not 0 < len(name.encode()) <= MAX_NAME_BYTES:
+        raise ValueError(f"must be a schema's name, of 1 to {MAX_NAME_BYTES} bytes")
+
+
 PostgresUrl = Annotated[str, checked(_check_url)]
 TableName = Annotated[str, checked(split_table)]
 
@@ -38,3 +43,4 @@ class PostgresSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
 class PostgresDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=True):
     url: PostgresUrl
     table: TableName
+    staging_schema: Annotated[str, checked(_check_schema)] | None = None

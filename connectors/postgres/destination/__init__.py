@@ -1,7 +1,8 @@
 """The `postgres` destination. Rows are staged exactly once, then published in one transaction."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import cast
 
 from psycopg import errors
 
@@ -35,17 +36,17 @@ class PostgresDestination:
         self._sync = context.sync
         self._new_columns = settings.new_columns
         self._upsert_key = list(context.sync.key) if context.sync.mode.upserts else []
-        self._conn = conn = connect(settings.url, "destination")
+        self._conn = conn = connect(
+            settings.url,
+            "destination",
+            # A frozen worker must lose its locks before its lease passes to another.
+            idle_in_transaction_session_timeout=f"{context.lease.total_seconds() * 800:.0f}ms",
+            statement_timeout="0",
+            TimeZone="UTC",  # For times that have none.
+        )
         with translated_errors("destination"):
-            # A frozen worker must lose its locks before its lease passes to another. Times with no zone are UTC.
-            conn.execute(
-                "SELECT set_config('idle_in_transaction_session_timeout', %s, false),"
-                " set_config('default_transaction_isolation', 'read committed', false),"
-                " set_config('statement_timeout', '0', false), set_config('TimeZone', 'UTC', false)",
-                [f"{context.lease.total_seconds() * 800:.0f}ms"],
-            )
             schema = schema or schema_of(conn, name)
-        self._staging = Staging(conn, schema, context)
+        self._staging = Staging(conn, settings.staging_schema or schema, context)
         self._target = Target(conn, context.sync, schema, name)
         self._layout = Layout()
         self._line = self._token = 0
@@ -58,25 +59,29 @@ class PostgresDestination:
                 planner.check_type(field)
             if table:
                 self._target.check_privileges(table)
+            else:
+                self._target.prepare_schema()
             if table and self._upsert_key:
                 self._target.check_key(table, planner.layout_of(self._upsert_key))
             self._staging.drop(this_one_too=False)
             self._staging.create(Layout(keeps_source_rows=bool(table and table.may_refuse(self._upsert_key))))
 
     def holds_rows(self) -> bool | None:
-        with self._errors():
+        with self._errors(), self._conn.transaction():
             if read_table(self._conn, self._target.sql) is None:
                 return None
             # A user who only appends may have no right to read the table.
             return not self._upsert_key or has_rows(self._conn, self._target.sql)
 
     def held_keys(self) -> Iterator[Row]:
-        with self._errors():
+        with self._errors(), self._conn.transaction():
+            self._conn.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # The caller sets the pace.
             if table := read_table(self._conn, self._target.sql):
                 key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
                 query = f"SELECT json_build_array({listed(key)})::text FROM {self._target.sql}"
-                for (values,) in self._conn.cursor().stream(query.encode(), size=fetch_size(_KEYS_A_FETCH)):
-                    yield dict(zip(self._sync.key, parse_json(values), strict=False))
+                stream = self._conn.cursor().stream(query.encode(), size=fetch_size(_KEYS_A_FETCH))
+                with closing(cast("Generator[tuple[str], None, None]", stream)) as found:
+                    yield from (dict(zip(self._sync.key, parse_json(values), strict=False)) for (values,) in found)
 
     def column_types(self, fields: Sequence[str]) -> dict[str, str]:
         """The types that the table imposes on these fields. A column that can widen imposes none."""
@@ -107,7 +112,7 @@ class PostgresDestination:
         if self.take_over(PUBLISHING, token):
             return
         with self._errors():
-            self._conn.execute("RESET TimeZone")  # The table's own defaults and triggers expect the server's.
+            self._conn.settings.pop("TimeZone", None)  # The table's own defaults and triggers expect the server's.
             Publisher(self._conn, self._sync, self._staging, self._target, judge).publish(token, staged_rows)
 
     def clean_up(self) -> None:

@@ -52,13 +52,15 @@ class Table:
     unique_keys: list[set[str]]  # Those that ON CONFLICT can use.
     has_triggers: bool
     refers_to_itself: bool
+    has_policies: bool  # Row security applies to this user.
+    lacks_replica_identity: bool  # And is published for replication, so that Postgres refuses updates and deletes.
     has_own_rules: bool  # Anything beyond columns and a primary key that could refuse or complete a row.
 
     def may_refuse(self, upsert_key: list[str]) -> bool:
         """Whether a row that the staging table took could still be refused, or be given a default."""
         required = {name for name, column in self.columns.items() if column.not_null}
         other_keys = any(key != set(upsert_key) for key in self.unique_keys)
-        return self.has_own_rules or other_keys or bool(required - set(upsert_key))
+        return self.has_own_rules or self.has_policies or other_keys or bool(required - set(upsert_key))
 
 
 def schema_of(conn: Connection, name: str) -> str:
@@ -81,14 +83,18 @@ def read_table(conn: Connection, table: str) -> Table | None:
                OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),
                EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid),
                EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype NOT IN ('p', 'n'))
-               OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indisprimary)
+               OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indisprimary),
+               row_security_active(c.oid),
+               relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+               AND EXISTS (SELECT FROM pg_publication_tables
+                            WHERE tablename = relname AND quote_ident(schemaname) = relnamespace::regnamespace::text)
           FROM pg_class c WHERE c.oid = to_regclass(%s)
         """,
         [table],
     ).fetchone()
     if found is None:
         return None
-    oid, is_table, comment, has_triggers, refers_to_itself, has_constraints = found
+    oid, is_table, comment, has_triggers, refers_to_itself, has_constraints, has_policies, lacks_identity = found
     if not is_table:
         raise bad_configuration(f"{table} is not a table. Name a table, or one for Rowcall to make.")
     columns, ours = _columns(conn, oid), _tag(comment) is not None
@@ -99,6 +105,8 @@ def read_table(conn: Connection, table: str) -> Table | None:
         unique_keys=_unique_keys(conn, oid),
         has_triggers=has_triggers,
         refers_to_itself=refers_to_itself,
+        has_policies=has_policies,
+        lacks_replica_identity=lacks_identity,
         has_own_rules=not ours or has_triggers or has_constraints or any(c.default for c in columns.values()),
     )
 

@@ -7,7 +7,7 @@ from psycopg import Connection
 from ....records.errors import destination_refused
 from ....records.outcome import Batch
 from ....records.rows import Row
-from ..client import has_rows, listed, quoted, run
+from ..client import has_rows, in_utc, listed, quoted, run
 from .catalog import Reference, Table, references_to
 from .encoding import Encoder
 from .layout import POSITION, Layout
@@ -46,10 +46,10 @@ def _delete_where(conn: Connection, target: Target, table: Table, is_old: Callab
             )
     old_rows = f"{target.sql} t WHERE {is_old('t')}"
     deleted = run(conn, f"DELETE FROM {old_rows}").rowcount
-    if table.has_triggers and has_rows(conn, old_rows):
+    if (table.has_triggers or table.has_policies) and has_rows(conn, old_rows):
         raise destination_refused(
-            f"A trigger or rule keeps old rows in {target.where}, so they cannot be deleted, and nothing was changed. "
-            "Disable that, or use `mode: upsert`."
+            f"A trigger, a rule or row security keeps old rows in {target.where}, so nothing was changed. "
+            "Let the destination's user delete them, or use `mode: upsert`."
         )
     return deleted
 
@@ -68,7 +68,8 @@ def delete_absent(
 ) -> int:
     """Deletes the rows whose key is neither staged nor `kept`, and counts them. `key` lays out the key alone."""
     names = [column.name for column in key.staged.values()]
-    _load(conn, table, key, kept)
+    with in_utc(conn):
+        _load(conn, table, key, kept)
     staged = ", ".join(column.value_for(table) for column in key.staged.values())
 
     def is_old(alias: str) -> str:

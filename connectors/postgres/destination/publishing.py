@@ -6,7 +6,7 @@ from psycopg import Connection
 
 from ....config.sync import Sync
 from ....records.destinations import Judge
-from ....records.errors import StartOver, TransientError
+from ....records.errors import StartOver, TransientError, destination_refused
 from ....records.halving import halve
 from ....records.outcome import Fault, Refusal
 from ...shared.tables import PUBLISHING
@@ -32,12 +32,14 @@ class Publisher:
         self._judge = judge
         self._layout = staging.layout()
         self._key = target.key_columns(self._layout)
+        self._refused = 0
 
     def publish(self, token: int, staged_rows: int) -> None:
         conn, target = self._conn, self._target
         self._judge.begin()
-        if count(conn, self._staging.rows) != staged_rows:
-            raise StartOver("staging_lost", "The staging table does not hold the rows that were written to it.")
+        with conn.transaction():
+            if count(conn, self._staging.rows) != staged_rows:
+                raise StartOver("staging_lost", "The staging table does not hold the rows that were written to it.")
         with ddl(conn, target.sql):
             self._staging.hold(PUBLISHING, token)
             table = read_table(conn, target.sql)
@@ -63,7 +65,9 @@ class Publisher:
     def _rename_staging(self) -> None:
         rows = self._staging.rows
         run(self._conn, f"ALTER TABLE {rows} DROP {POSITION}, DROP {SOURCE_ROW}, RESET (autovacuum_enabled)")
-        run(self._conn, f"ALTER TABLE {rows} RENAME TO {quoted(self._target.name)}")
+        run(self._conn, f"ALTER TABLE {rows} SET SCHEMA {quoted(self._target.schema)}")
+        moved = quoted(self._target.schema, self._staging.rows_name)
+        run(self._conn, f"ALTER TABLE {moved} RENAME TO {quoted(self._target.name)}")
         self._target.finish_new(self._layout)
 
     def _publish_into_table(self, staged_rows: int) -> None:
@@ -87,7 +91,13 @@ class Publisher:
         if insertion.attempt_all(staged_rows):
             self._insert_around_faults(insertion, table)
         deleted += self._delete_absent(table) if not deletes_first else 0
-        self._commit(rows_before, count(conn, target.sql) if removes else staged_rows, deleted)
+        rows_after = count(conn, target.sql) if removes else staged_rows
+        if self._sync.mode.replaces and table.has_policies and not merge and rows_after < staged_rows - self._refused:
+            raise destination_refused(
+                f"The row security of {target.where} hides the new rows from the destination's user, so no later run "
+                "could replace them, and nothing was changed. Add policies for SELECT and DELETE, then resume the run."
+            )
+        self._commit(rows_before, rows_after, deleted)
 
     def _delete_absent(self, table: Table) -> int:
         kept = self._judge.keys_to_keep() if self._sync.mode.mirrors else None
@@ -126,6 +136,7 @@ class Publisher:
             for at, kept, staged in run(self._conn, f"SELECT {POSITION}, {source_rows.SELECTED} FROM {rows}")
         ]
         self._judge.refused(refusals)
+        self._refused += len(refusals)
 
 
 def _retry_orphans(insertion: Insertion, faults: dict[int, Fault]) -> dict[int, Fault]:

@@ -18,7 +18,7 @@ from ....records.outcome import Fault
 from ...context import Context
 from ...shared.column_kinds import converted
 from ...shared.tables import is_spent, staging_prefix
-from ..client import fault_of, listed, quoted, run
+from ..client import ConfiguredConnection, fault_of, listed, quoted, run
 from .layout import POSITION, SOURCE_ROW, Layout
 
 _LAYOUT = -2
@@ -34,6 +34,13 @@ def ddl(conn: Connection, name: str) -> Iterator[None]:
         conn.execute("SELECT pg_advisory_xact_lock(%s, %s)", [_LOCK_CLASS, digest(name) % 2**31])
         conn.execute(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
         yield
+
+
+def create_schema(conn: Connection, name: str) -> None:
+    """Makes a schema if it is missing. IF NOT EXISTS alone would ask for the right to make one."""
+    if not conn.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [name]).fetchone():
+        with ddl(conn, name):
+            run(conn, f"CREATE SCHEMA IF NOT EXISTS {quoted(name)}")
 
 
 def copy_lines(
@@ -53,12 +60,13 @@ def copy_lines(
 
 
 class Staging:
-    def __init__(self, conn: Connection, schema: str, context: Context) -> None:
+    def __init__(self, conn: ConfiguredConnection, schema: str, context: Context) -> None:
         self._conn = conn
         self._schema = schema
         self._context = context
         self._name = f"{staging_prefix(context)}{context.generation}"
-        self.rows = quoted(schema, f"{self._name}_rows")
+        self.rows_name = f"{self._name}_rows"
+        self.rows = quoted(schema, self.rows_name)
         self.ledger = quoted(schema, f"{self._name}_ledger")
 
     def owns(self, error: errors.UndefinedTable) -> bool:
@@ -67,9 +75,7 @@ class Staging:
     def create(self, layout: Layout) -> None:
         conn = self._conn
         try:
-            if not conn.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [self._schema]).fetchone():
-                with ddl(conn, self._schema):
-                    run(conn, f"CREATE SCHEMA IF NOT EXISTS {quoted(self._schema)}")
+            create_schema(conn, self._schema)
             with ddl(conn, self.rows):
                 run(
                     conn,
@@ -83,23 +89,24 @@ class Staging:
         except errors.InsufficientPrivilege:
             raise destination_refused(
                 f"The destination's user may not create tables in the schema {quoted(self._schema)}, where rows are "
-                "staged. Make sure that it exists, grant CREATE on it, then resume the run."
+                "staged. Make sure that it exists, grant CREATE on it, then resume the run. Or set `staging_schema` to "
+                "a schema where the user may, and run again."
             ) from None
 
     def drop(self, *, this_one_too: bool) -> None:
-        """Drops the staging of earlier generations. A table that is locked is left for the next run."""
+        """Drops the staging of earlier generations, in any schema. A locked table is left for the next run."""
         found = self._conn.execute(
-            "SELECT tablename FROM pg_tables WHERE schemaname = %s AND starts_with(tablename, %s)",
-            [self._schema, staging_prefix(self._context)],
+            "SELECT schemaname, tablename FROM pg_tables WHERE starts_with(tablename, %s)",
+            [staging_prefix(self._context)],
         )
-        for (name,) in found.fetchall():
+        for schema, name in found.fetchall():
             if is_spent(name, self._context, this_one_too):
                 with suppress(errors.LockNotAvailable, errors.InsufficientPrivilege), ddl(self._conn, name):
-                    run(self._conn, f"DROP TABLE IF EXISTS {quoted(self._schema, name)}")
+                    run(self._conn, f"DROP TABLE IF EXISTS {quoted(schema, name)}")
 
     def take_over(self, line: int, token: int) -> bytes | None:
         holders = f"rowcall {digest(self._name):x} {line} "
-        self._conn.execute("SELECT set_config('application_name', %s, false)", [f"{holders}{token}"])
+        self._conn.settings["application_name"] = f"{holders}{token}"
         if token > 1:
             # A holder that froze inside COPY is not idle, so no timeout would ever free its locks.
             self._conn.execute(
@@ -110,10 +117,11 @@ class Staging:
                 """,
                 [holders, token],
             )
-        return self._saved(
-            f"INSERT INTO {self.ledger} AS l VALUES ({line}, {token}) ON CONFLICT (line)"
-            f" DO UPDATE SET token = {token} WHERE l.token <= {token} RETURNING saved"
-        )
+        with self._conn.transaction():
+            return self._saved(
+                f"INSERT INTO {self.ledger} AS l VALUES ({line}, {token}) ON CONFLICT (line)"
+                f" DO UPDATE SET token = {token} WHERE l.token <= {token} RETURNING saved"
+            )
 
     def hold(self, line: int, token: int) -> None:
         """Locks a line until the transaction ends, so that nobody can take it over or change the layout."""

@@ -1,5 +1,7 @@
 """Changes to the target table's shape: making it, adding columns and widening them."""
 
+from contextlib import suppress
+
 from psycopg import Connection, errors, sql
 
 from ....config.sync import Sync
@@ -9,6 +11,7 @@ from ...shared.tables import table_label, type_conflict
 from ..client import has_rows, listed, quoted, run
 from .catalog import Table, TableColumn, Tag, base_type, read_table
 from .layout import Column, Layout
+from .staging import create_schema
 
 _PRIVILEGES = {
     "append": ["INSERT"],
@@ -22,7 +25,7 @@ class Target:
     def __init__(self, conn: Connection, sync: Sync, schema: str, name: str) -> None:
         self._conn = conn
         self._sync = sync
-        self.name = name
+        self.schema, self.name = schema, name
         self.sql = quoted(schema, name)
         self.where = table_label(sync)
 
@@ -38,6 +41,17 @@ class Target:
             raise destination_refused(
                 f"The destination's user lacks {lacking} on {self.where}, which `mode: {self._sync.mode}` needs. "
                 "Grant that, then resume the run."
+            )
+
+    def prepare_schema(self) -> None:
+        """Makes sure that the table, which does not exist yet, can be made when the rows are published."""
+        with suppress(errors.InsufficientPrivilege):
+            create_schema(self._conn, self.schema)
+        allowed = "SELECT 1 FROM pg_namespace WHERE nspname = %s AND has_schema_privilege(oid, 'CREATE')"
+        if not self._conn.execute(allowed, [self.schema]).fetchone():
+            raise destination_refused(
+                f"Rowcall must make {self.where}, and the destination's user may not create it in the schema "
+                f"{quoted(self.schema)}. Make sure that the schema exists, grant CREATE on it, then resume the run."
             )
 
     def check_key(self, table: Table, layout: Layout) -> None:
@@ -68,6 +82,8 @@ class Target:
             self._alter([self._change(table.columns.get(c.name), c) for c in self.misfits(table, layout)])
         if self._sync.mode.upserts and set(self.key_columns(layout)) not in table.unique_keys:
             self._add_key(table, layout)
+        if table.made_by_rowcall and table.lacks_replica_identity and not self._sync.mode.appends:
+            run(self._conn, f"ALTER TABLE {self.sql} REPLICA IDENTITY FULL")
 
     def read(self) -> Table:
         """Reads the table's description. This transaction must have locked it."""

@@ -111,3 +111,67 @@ def test_a_view_is_refused_as_a_target(loader):
     loader.sql("CREATE VIEW t AS SELECT 1 AS id")
 
     assert_says(loader, loader.fail([{"id": 1}]), "bad_configuration", "is not a table")
+
+
+def secured(loader, user, *policies):
+    loader.sql(
+        "CREATE TABLE t (id int, v int); CREATE UNIQUE INDEX ON t (id, v); ALTER TABLE t ENABLE ROW LEVEL SECURITY;"
+        f"GRANT CREATE ON SCHEMA {loader.schema} TO {user}; GRANT ALL ON t TO {user};"
+        + ";".join(f"CREATE POLICY p{number} ON t {policy}" for number, policy in enumerate(policies))
+    )
+    return {"key": ["id", "v"], "destination": as_user(loader, user)}
+
+
+@pytest.mark.parametrize("mode", ["replace", "mirror"])
+def test_old_rows_that_row_security_keeps_fail_the_run(loader, user, mode):
+    keys = secured(loader, user, "FOR SELECT USING (true)", "FOR INSERT WITH CHECK (true)", "FOR UPDATE USING (true)")
+    loader.load(valued(1, 1), mode=mode, **keys)
+
+    error = loader.fail(valued(1, 2), mode=mode, **keys)
+
+    assert_says(loader, error, "destination_refused", "row security")
+    assert loader.rows() == valued(1, 1)
+
+
+def test_replace_adds_no_row_that_it_could_never_see_to_delete(loader, user):
+    error = loader.fail(valued(1), mode="replace", **secured(loader, user, "FOR INSERT WITH CHECK (true)"))
+
+    assert_says(loader, error, "destination_refused", "row security")
+    assert loader.rows() == []
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert", "replace", "mirror"])
+def test_a_row_that_a_policy_refuses_fails_alone_and_hidden_rows_stay(loader, user, mode):
+    keys = secured(loader, user, "USING (v > 0)")
+    loader.sql("INSERT INTO t VALUES (9, -9)")
+
+    receipt = loader.load(valued(1, -1, 3), mode=mode, max_failed=1, **keys)
+
+    assert loader.reasons(receipt) == {2: "refused_by_policy"}
+    assert loader.column("id") == [1, 3, 9]
+
+
+@pytest.fixture
+def staged_apart(loader, user):
+    loader.sql(f"CREATE SCHEMA {user} AUTHORIZATION {user}")
+    yield as_user(loader, user) | {"staging_schema": user}
+    assert loader.sql(f"SELECT 1 FROM pg_tables WHERE schemaname = '{user}' AND tablename ~ '_(rows|ledger)$'") == []
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert", "replace", "mirror"])
+def test_with_a_staging_schema_no_right_to_create_beside_the_table_is_needed(loader, user, staged_apart, mode):
+    loader.sql(f"CREATE TABLE t (id int PRIMARY KEY, v int); GRANT ALL ON t TO {user}")
+
+    loader.load(valued(1, 2), mode=mode, key=["id"], destination=staged_apart)
+
+    assert (loader.rows(), loader.tables()) == (valued(1, 2), ["t"])
+
+
+def test_with_a_staging_schema_a_new_table_is_still_made_in_its_own(loader, user, staged_apart):
+    error = loader.fail(valued(1), destination=staged_apart)
+    assert_says(loader, error, "destination_refused", "may not create it")
+    assert loader.api.requests == []
+
+    loader.sql(f"GRANT CREATE ON SCHEMA {loader.schema} TO {user}")
+    loader.resume()
+    assert (loader.rows(), loader.tables()) == (valued(1), ["t"])

@@ -140,3 +140,15 @@ def test_a_mass_delete_goes_ahead_when_it_is_allowed(loader, way):
         receipt = loader.load([], mode="replace", allow_mass_delete=True)
 
     assert (receipt["status"], loader.rows(), loader.tables()) == ("completed", [], ["t"])
+
+
+@pytest.mark.parametrize(("first", "then"), [("replace", "replace"), ("append", "mirror")])
+def test_a_table_that_is_published_for_replication_can_still_lose_rows(project, api, postgres, first, then):
+    project.warehouse = postgres.create_database()
+    project.warehouse.query("CREATE PUBLICATION everything FOR ALL TABLES")
+    for mode in (first, then, then):
+        del api.rows[0]
+        project.define(api.source("link"), mode=mode, key=["id"])
+        project.run()
+
+    assert project.rows() == api.rows
