@@ -31,7 +31,7 @@ _BODY_CHARACTERS_SHOWN = 60
 @options.optional_run
 @options.owing_sync
 @options.file
-@click.option("--rows", is_flag=True, help="Include each source row that is still kept.")
+@click.option("--rows", is_flag=True, help="Include each row that is still kept.")
 @options.json
 @click.option("--csv", is_flag=True, help="Print every record as CSV.")
 def failures(of_run: str | None, sync: str | None, file: Path, rows: bool, json: bool, csv: bool) -> None:
@@ -136,7 +136,7 @@ def retry(
             dead_letters.correct(conn, about, corrected)
 
         def tell_what_is_left_out() -> None:
-            not_kept, elsewhere = failures.left_out_of(conn, runs.get(conn, order.job_run_id))
+            not_kept, elsewhere, *_ = failures.left_out_of(conn, runs.get(conn, order.job_run_id))
             if not_kept:
                 print(f"{counted(not_kept, 'row')} cannot be resent: `keep_failed_rows` was false.", file=sys.stderr)
             if elsewhere:

@@ -9,8 +9,6 @@ from ..records.rows import Scalar
 from .reader import suggest
 from .sync import EndpointSettings, ForEach, Sync, SyncOptions
 
-_PUSHED_TO = ("ingest", "queue")
-
 
 def assemble(
     options: SyncOptions,
@@ -52,7 +50,7 @@ def _check_loops(sync: Sync) -> None:
     names = [member.for_each.name for member in sync.lineage if member.for_each]
     if len({*names, *sync.parameters}) < len(names) + len(sync.parameters):
         raise ValueError("has a `for_each` whose `as` is already the name of a parameter, or of another parent")
-    if names and any(member.source.type in _PUSHED_TO for member in sync.lineage):
+    if names and any(member.is_pushed_to for member in sync.lineage):
         raise ValueError("cannot use `for_each` with a queue or with pushed rows, which can be read only once")
 
 

@@ -143,6 +143,9 @@ def _read_union(members: Sequence[types.Type], node: Node, where: str) -> Any:
         if isinstance(node.value, dict | list):
             raise Problem(node.line, f"`{where}` {_not_one_value(node)}")
         return _untyped(node, where)
+    match members:
+        case [types.BoolType(), types.LiteralType() as words] if str(node.value).strip().lower() not in _BOOLEANS:
+            return choose(node, ["true", "false", *choices_in(words)], where)
     lists = [member for member in members if isinstance(member, types.ListType)]
     return _read(lists[0] if lists and isinstance(node.value, list) else members[0], node, where)
 

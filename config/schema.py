@@ -113,6 +113,8 @@ class _Writer:
         lists = [member for member in others if isinstance(member, types.ListType)]
         if tagged := [member for member in others if isinstance(member, types.StructType) and member.tag]:
             schema = self._tagged(tagged)
+        elif [type(member) for member in others] == [types.BoolType, types.LiteralType]:
+            schema = {"anyOf": list(map(self._value, others))}
         else:
             schema = self._value((lists or others)[0])
         return _or_null(schema) if len(others) < len(members) else schema

@@ -18,6 +18,7 @@ PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 EndedStatus = Literal["completed", "completed_with_failures", "failed", "cancelled"]
 _NOT_ABOUT_THE_PARENT = (401, 403, 407, 408, 429)
+_TIMESTAMP = re.compile(r"(?i)timestamp")
 
 
 def _check_type_name(name: str) -> None:
@@ -102,7 +103,7 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     allow_mass_delete: bool = False
     capture_errors: bool = False
     dead_letters: bool = True
-    keep_failed_rows: bool = True
+    keep_failed_rows: bool | Literal["shaped", "source"] = True
     schedule: Annotated[str, checked(check_schedule)] | None = None
     timezone: Annotated[str, checked(check_timezone)] = "UTC"
     notify: Notify | None = None
@@ -144,6 +145,27 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
                 raise ValueError(f"has `{name}` in `key`, but not among its `columns`, whose new names `key` uses")
 
 
+class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that decides what a source's row becomes. It is stored with an owed row, and compared as text."""
+
+    key: tuple[str, ...] = ()
+    folds_key: bool = False
+    where: str | None = None
+    columns: tuple[tuple[str, str], ...] = ()  # Each name with its expression.
+    times: tuple[tuple[str, str | None], ...] = ()  # Each field that `types` makes a time, with its epoch unit.
+
+    @property
+    def of_key(self) -> tuple[object, ...]:
+        """The part that decides a row's identity."""
+        columns, times = dict(self.columns), dict(self.times)
+        return self.folds_key, *((columns.get(name, name), times.get(name, "")) for name in self.key)
+
+    @property
+    def text(self) -> str:
+        """As JSON, in which the order of the columns does not show."""
+        return msgspec.json.encode(msgspec.structs.replace(self, columns=tuple(sorted(self.columns)))).decode()
+
+
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     """A source or destination. Its settings have been checked, and still hold their `${NAME}` references."""
 
@@ -178,6 +200,22 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
         return self.tracks_keys and not (is_changed or self.where or self.incremental or self.for_each)
 
     @property
+    def shaping(self) -> Shaping:
+        times = sorted((name, self.epochs.get(name)) for name, kind in self.types.items() if _TIMESTAMP.match(kind))
+        columns = tuple(self.columns.items())
+        return Shaping(key=self.key, folds_key=self.folds_key, where=self.where, columns=columns, times=tuple(times))
+
+    @property
+    def keeps_source_rows(self) -> bool:
+        """Whether a failed row keeps the row that it was shaped from. It does unasked if that cannot be read again."""
+        return self.keep_failed_rows == "source" or (self.keep_failed_rows is True and self.is_pushed_to)
+
+    @property
+    def can_reshape_failed_rows(self) -> bool:
+        """Whether what is kept of a failed row is enough to shape it under another definition."""
+        return self.keeps_source_rows or not (self.columns or self.epochs or self.for_each)
+
+    @property
     def lineage(self) -> list["Sync"]:
         """Those whose sources are read for this one's sake, from the first, and then itself."""
         return [*(self.parent.lineage if self.parent else ()), self]
@@ -195,6 +233,11 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     @property
     def ingests(self) -> bool:
         return self.source.type == "ingest"
+
+    @property
+    def is_pushed_to(self) -> bool:
+        """Whether its rows come as messages, which can be read only once."""
+        return self.source.type in ("ingest", "queue")
 
 
 class EndpointSettings(Settings, frozen=True):

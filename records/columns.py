@@ -12,7 +12,7 @@ from typing import Any, Self, overload
 from msgspec import UNSET
 
 from .copy_text import CopyCells
-from .rows import Row
+from .rows import Row, RowWithLiterals
 
 _MOST_CUT_ALONE = 3  # Past this many columns, it is quicker to cut out all the rest at once.
 _ANY_CELL = r"[^\t]*+"
@@ -57,8 +57,12 @@ class Columns(Sequence[Row]):
         values = zip(*columns, strict=True) if columns else repeat((), self._count)
         rows: Iterator[Row] = map(dict, map(zip, repeat(list(self.fields)), values))
         if any(type(UNSET) in types_in(column) for column in columns):
-            return ({name: value for name, value in row.items() if value is not UNSET} for row in rows)
-        return rows
+            rows = ({name: value for name, value in row.items() if value is not UNSET} for row in rows)
+        literals: dict[int, dict[str, str]] = {}
+        for field, cells in self.columns.items():
+            for index, text in cells.literals().items() if isinstance(cells, CopyCells) else ():
+                literals.setdefault(index, {})[field] = text
+        return map(_with_literals, rows, map(literals.get, range(self._count))) if literals else rows
 
 
 class TextRows(Columns):
@@ -138,6 +142,13 @@ class TextRows(Columns):
             cells += later._columns[field]
         self._pieces += later._pieces
         return TextRows(self._pieces, len(self) + len(later), self.forms, cut)
+
+
+def _with_literals(row: Row, literals: dict[str, str] | None) -> Row:
+    if literals:
+        row = RowWithLiterals(row)
+        row.literals = literals
+    return row
 
 
 def decoded(cells: list[Any]) -> list[Any]:

@@ -25,6 +25,7 @@ _KINDS = {
     **dict.fromkeys(("json", "jsonb"), "jsonb"),
     "boolean": "boolean",
 }
+_LOST_IN_DECODING = {"jsonb": "null", "real": "-0", "double precision": "-0"}
 
 
 class Unstorable(ValueError):
@@ -70,6 +71,13 @@ class CopyCells(list[Any]):
         may_have_blanks = ABSENT in joined or ("\\" in joined and NULL in joined)
         present = [cell for cell in self if cell not in BLANKS] if may_have_blanks else self
         return present if len(present) < len(self) else self
+
+    def literals(self) -> dict[int, str]:
+        """By index, the text of each cell that its decoded value would not give back."""
+        if self.family == "json":
+            return {index: unescaped(cell) for index, cell in enumerate(self) if cell not in BLANKS}
+        lost = _LOST_IN_DECODING.get(self.family)
+        return {index: cell for index, cell in enumerate(self) if cell == lost} if lost and lost in self else {}
 
     def decoded(self) -> list[Any]:
         present = self.present()

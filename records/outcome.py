@@ -78,7 +78,7 @@ class FailedRecord(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     reason: Reason
     error: str
     suppressed_by: Switch | None
-    row: str | None  # The source row, as JSON.
+    row: str | None  # As `kept_json` gives it.
     clipped: bool = False
 
 
@@ -121,6 +121,13 @@ class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
         return type(self)(**{name: getattr(self, name) + getattr(later, name) for name in self.__struct_fields__})
 
 
+def merged_types(earlier: Mapping[str, str], later: Mapping[str, str]) -> Mapping[str, str]:
+    """The types of two batches together. A field that they declare differently gets an empty one."""
+    if earlier == later:
+        return earlier
+    return {**earlier, **{name: kind if earlier.get(name, kind) == kind else "" for name, kind in later.items()}}
+
+
 class Progress(msgspec.Struct, kw_only=True):
     """How far a batch took the read."""
 
@@ -135,6 +142,7 @@ class Progress(msgspec.Struct, kw_only=True):
     new_slices: list[bytes] = []  # Checkpoints of the slices cut from the end of this one.
     share: int | None = None  # The requests that this slice keeps for itself after a cut.
     expected_rows: int | None = None
+    types: Mapping[str, str] = {}  # As the source declared them, before any shaping.
     findings: Findings | None = msgspec.field(default=None, name="sifted")  # Set where the sync is transformed.
 
     @property
@@ -152,6 +160,7 @@ class Progress(msgspec.Struct, kw_only=True):
             identities=self.identities + later.identities,
             new_slices=self.new_slices + later.new_slices,
             share=later.share or self.share,
+            types=merged_types(self.types, later.types),
             findings=self.findings.then(later.findings)
             if self.findings and later.findings
             else self.findings or later.findings,

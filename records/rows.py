@@ -13,6 +13,7 @@ Row = dict[str, Any]
 Scalar = str | int | float | bool | None
 
 SOURCE_FIELD = "_rowcall_source"
+LITERALS_FIELD = "_rowcall_literals"
 
 _CONTAINERS = frozenset({dict, list})
 _decoder = msgspec.json.Decoder(float_hook=Decimal)
@@ -30,7 +31,7 @@ class RowWithLiterals(Row):
 
 
 class ShapedRow(RowWithLiterals):
-    """A row that `columns` made. If it fails, its source is kept with it, so that a retry can shape it anew."""
+    """A row that `columns` made. It has its source only where the sync keeps that, for a retry to shape anew."""
 
     __slots__ = ("source",)
     source: Row | None
@@ -38,15 +39,29 @@ class ShapedRow(RowWithLiterals):
 
 def kept_json(row: Row) -> str:
     """The form in which a row that may fail is stored."""
-    return to_json(row | {SOURCE_FIELD: row.source} if isinstance(row, ShapedRow) else row)
+    return to_json(kept_form(row))
+
+
+def kept_form(row: Row) -> Row:
+    """The row with its literals and its source as fields, so that JSON can hold them."""
+    if not isinstance(row, RowWithLiterals):
+        return row
+    kept = row | {LITERALS_FIELD: row.literals} if row.literals else row
+    return kept | {SOURCE_FIELD: row.source and kept_form(row.source)} if isinstance(row, ShapedRow) else kept
 
 
 def restored(kept: Row) -> Row:
-    """The row that `kept_json` stored, with its source row if it has one."""
-    if SOURCE_FIELD not in kept:
+    """The row that `kept_json` stored, with its literals and its source row if it has them."""
+    is_shaped = isinstance(kept.get(SOURCE_FIELD, ...), dict | None)
+    has_literals = isinstance(kept.get(LITERALS_FIELD), dict)
+    if not (is_shaped or has_literals):
         return kept
-    row = ShapedRow(kept)
-    row.source = row.pop(SOURCE_FIELD)
+    row = ShapedRow(kept) if is_shaped else RowWithLiterals(kept)
+    if has_literals:
+        row.literals = row.pop(LITERALS_FIELD)
+    if isinstance(row, ShapedRow):
+        source = row.pop(SOURCE_FIELD)
+        row.source = source and restored(source)
     return row
 
 

@@ -111,6 +111,6 @@ def _for_retry(sync: Sync) -> Sync:
     return msgspec.structs.replace(sync, mode=Mode.APPEND if sync.mode.replaces else sync.mode, max_failed=None)
 
 
-def left_out_of(conn: Connection, retry: Run) -> tuple[int, int]:
-    """Owed rows that a retry cannot send: those that were not kept, and those owed under other parameters."""
+def left_out_of(conn: Connection, retry: Run) -> owed.Unsendable:
+    """The owed rows that a retry cannot send, by why not."""
     return owed.count_unsendable(conn, retry)

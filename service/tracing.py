@@ -41,7 +41,7 @@ def trace(conn: Connection, sync: Sync, values: Sequence[str]) -> Trace:
         wanted = f"one value for each of: {', '.join(sync.key)}" if sync.key else "a `key`, and it has none"
         raise UsageError(f"To trace a row, {sync.name} needs {wanted}.")
     parts = list(map(plain_scalar, values))
-    key = identity(Shaper(sync).fold_key(dict(zip(sync.key, parts, strict=True))), sync.key)
+    key = identity(Shaper(sync.shaping).fold_key(dict(zip(sync.key, parts, strict=True))), sync.key)
     events = [
         _event(conn, runs.get(conn, run_id), fate, key)
         for run_id, fate in journal.last_fates(conn, sync.name, key, _EVENTS_SHOWN)

@@ -16,19 +16,24 @@ from .planner import without
 from .runs import Run
 
 _ROWS_PER_FETCH = 500
-_OF_THE_RUN = "o.sync = %(sync)s AND o.scope = %(scope)s"
-_COLUMNS = "sync, scope, key, run_id, generation, identity, copies, position, record, code, reason, source_row"
-_FROM_THE_RUN = "%(sync)s, %(scope)s, %(key)s, %(run)s, %(generation)s"
+OF_THE_RUN = "o.sync = %(sync)s AND o.scope = %(scope)s"
+IS_OUTDATED = "(o.source_row IS NOT NULL AND coalesce(o.shaping <> %(shaping)s, false))"
+_CAN_BE_SENT = f"o.source_row IS NOT NULL AND NOT {IS_OUTDATED}"
+_COLUMNS = """sync, scope, key, run_id, generation, shaping, source_types,
+    identity, copies, position, record, code, reason, source_row"""
+_FROM_THE_RUN = "%(sync)s, %(scope)s, %(key)s, %(run)s, %(generation)s, %(kept_shaping)s, %(types)s"
 _SEEN = """SELECT unnest(identities) AS identity, position + generate_subscripts(identities, 1) - 1 AS position
     FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent'"""
 # One probe of the index for each identity. Given `= ANY`, the planner would read every row that the sync owes.
 _AMONG_THE_IDS = f"""SELECT found.* FROM unnest(%(ids)s::bigint[]) AS id, LATERAL (
-    SELECT ctid AS address, identity FROM sync_owed_rows o WHERE {_OF_THE_RUN} AND identity = id LIMIT 1) found"""
+    SELECT ctid AS address, identity FROM sync_owed_rows o WHERE {OF_THE_RUN} AND identity = id LIMIT 1) found"""
 # Rows with no key can be identical, so within one read their copies add up.
 _OR_REPLACE = f"""
     ON CONFLICT (sync, scope, identity) DO UPDATE
    SET (key, run_id, generation, position, record, code, reason, source_row) = (excluded.key, excluded.run_id,
         excluded.generation, excluded.position, excluded.record, excluded.code, excluded.reason, excluded.source_row),
+       (shaping, source_types, former_identity, sought_under) = (excluded.shaping, excluded.source_types,
+        excluded.former_identity, excluded.sought_under),
        copies = excluded.copies
               + CASE WHEN o.identity < {LOWEST_KEYED} AND o.generation = excluded.generation THEN o.copies ELSE 0 END"""
 # Every owed row of the sync, or those that failed in one run of it. Unlike EXISTS, LIMIT is never turned into a hash
@@ -45,11 +50,31 @@ class OwedRow(NamedTuple):
     identity: int
     copies: int
     row: str
+    types: str | None  # JSON: those that its source declared.
 
 
-def _values(run: Run) -> dict[str, Any]:
-    key = json.dumps([run.snapshot.columns.get(name, name) for name in run.snapshot.key])
-    return {"sync": run.sync, "scope": run.scope, "key": key, "run": run.id, "generation": run.generation}
+class Unsendable(NamedTuple):
+    """How many of the rows that a run was to send again it cannot, by why not."""
+
+    not_kept: int = 0
+    other_parameters: int = 0
+    outdated: int = 0
+
+
+def values_of(run: Run) -> dict[str, Any]:
+    """The named values for a query on the run's owed rows."""
+    sync, types = run.snapshot, {name: kind for name, kind in run.source_types.items() if kind}
+    shaping = sync.shaping.text
+    return {
+        "sync": run.sync,
+        "scope": run.scope,
+        "run": run.id,
+        "generation": run.generation,
+        "key": json.dumps([sync.columns.get(name, name) for name in sync.key]),
+        "shaping": shaping,
+        "kept_shaping": None if sync.can_reshape_failed_rows else shaping,
+        "types": json.dumps(types) if types else None,
+    }
 
 
 def count_with_letters(conn: Connection, syncs: list[str]) -> Counter[str]:
@@ -65,17 +90,18 @@ def count_with_letters(conn: Connection, syncs: list[str]) -> Counter[str]:
     return counts
 
 
-def count_unsendable(conn: Connection, run: Run) -> tuple[int, int]:
-    """Of the rows that this retry was asked for: how many were not kept, and how many are for other parameters."""
-    [(not_kept, elsewhere)] = conn.execute(
+def count_unsendable(conn: Connection, run: Run) -> Unsendable:
+    """Among the rows that a retry was asked for, or for another run among all that its sync owes."""
+    [counts] = conn.execute(
         f"""
         SELECT coalesce(sum(copies) FILTER (WHERE scope = %(scope)s AND source_row IS NULL), 0),
-               coalesce(sum(copies) FILTER (WHERE scope <> %(scope)s), 0)
+               coalesce(sum(copies) FILTER (WHERE scope <> %(scope)s), 0),
+               coalesce(sum(copies) FILTER (WHERE scope = %(scope)s AND {IS_OUTDATED}), 0)
           FROM sync_owed_rows o WHERE {_CHOSEN}
         """,
-        _values(run) | {"of_run": run.retry_of},
+        values_of(run) | {"of_run": run.retry_of},
     )
-    return not_kept, elsewhere
+    return Unsendable(*counts)
 
 
 def has(conn: Connection, sync: str, identity: int) -> bool:
@@ -84,18 +110,18 @@ def has(conn: Connection, sync: str, identity: int) -> bool:
 
 
 def exist(conn: Connection, run: Run) -> bool:
-    return bool(conn.execute(f"SELECT 1 FROM sync_owed_rows o WHERE {_OF_THE_RUN} LIMIT 1", _values(run)).fetchone())
+    return bool(conn.execute(f"SELECT 1 FROM sync_owed_rows o WHERE {OF_THE_RUN} LIMIT 1", values_of(run)).fetchone())
 
 
 def settle_published(conn: Connection, run: Run) -> None:
     """Stop owing the rows that a published run read, and owe those whose last version failed."""
     with without(conn, "nestloop"):
         if run.snapshot.mode.replaces:
-            conn.execute(f"DELETE FROM sync_owed_rows o WHERE {_OF_THE_RUN}", _values(run))
+            conn.execute(f"DELETE FROM sync_owed_rows o WHERE {OF_THE_RUN}", values_of(run))
         elif exist(conn, run):
             conn.execute(
-                f"DELETE FROM sync_owed_rows o USING ({_SEEN}) seen WHERE {_OF_THE_RUN} AND o.identity = seen.identity",
-                _values(run),
+                f"DELETE FROM sync_owed_rows o USING ({_SEEN}) seen WHERE {OF_THE_RUN} AND o.identity = seen.identity",
+                values_of(run),
             )
         if run.failed:
             _owe_failed_records(conn, run)
@@ -115,7 +141,7 @@ def _owe_failed_records(conn: Connection, run: Run) -> None:
          ORDER BY identity, position DESC
         {_OR_REPLACE}
         """,
-        _values(run),
+        values_of(run),
     )
     conn.execute("UPDATE sync_failed_records SET source_row = NULL WHERE run_id = %s", [run.id])
 
@@ -129,7 +155,7 @@ def settle_batch(conn: Connection, run: Run, outcome: Outcome) -> None:
          WHERE ctid = ANY(ARRAY(SELECT address FROM ({_AMONG_THE_IDS}) owed))
            AND (identity >= {LOWEST_KEYED} OR generation <> %(generation)s)
         """,
-        _values(run) | {"ids": array_literal(ids)},
+        values_of(run) | {"ids": array_literal(ids)},
     )
     if not outcome.failed:
         return
@@ -144,7 +170,7 @@ def settle_batch(conn: Connection, run: Run, outcome: Outcome) -> None:
           FROM jsonb_array_elements(%(rows)s::jsonb) r
         {_OR_REPLACE}
         """,
-        _values(run) | {"rows": msgspec.json.encode(list(rows.values())).decode()},
+        values_of(run) | {"rows": msgspec.json.encode(list(rows.values())).decode()},
     )
 
 
@@ -154,16 +180,16 @@ def drop_filtered(conn: Connection, run: Run) -> None:
         conn.execute(
             f"""
             DELETE FROM sync_owed_rows o USING ({identities_with("filtered")}) unwanted
-             WHERE {_OF_THE_RUN} AND o.identity = unwanted.identity AND o.generation <> %(generation)s
+             WHERE {OF_THE_RUN} AND o.identity = unwanted.identity AND o.generation <> %(generation)s
             """,
-            _values(run),
+            values_of(run),
         )
 
 
 def drop_unread(conn: Connection, run: Run) -> None:
     """Stop owing the rows that a mirror's whole read did not meet, so that a retry cannot bring them back."""
     with without(conn, "nestloop"):
-        conn.execute(f"DELETE FROM sync_owed_rows o WHERE {_OF_THE_RUN} AND {_UNSENT}", _values(run))
+        conn.execute(f"DELETE FROM sync_owed_rows o WHERE {OF_THE_RUN} AND {_UNSENT}", values_of(run))
 
 
 def choose_unread(conn: Connection, run: Run) -> bool:
@@ -172,20 +198,26 @@ def choose_unread(conn: Connection, run: Run) -> bool:
         chosen = conn.execute(
             f"""
             UPDATE sync_owed_rows o SET due_in = %(generation)s
-             WHERE {_OF_THE_RUN} AND source_row IS NOT NULL AND {_UNSENT}
+             WHERE {OF_THE_RUN} AND {_CAN_BE_SENT} AND {_UNSENT}
             """,
-            _values(run),
+            values_of(run),
         )
     return chosen.rowcount > 0
 
 
 def bring_up_to_date(conn: Connection, run: Run, identities: list[int], rows: Sequence[Row]) -> None:
     """Where one of these rows is owed, keep this version of it."""
-    found = conn.execute(_AMONG_THE_IDS, _values(run) | {"ids": array_literal(identities)}).fetchall()
+    values = values_of(run)
+    found = conn.execute(_AMONG_THE_IDS, values | {"ids": array_literal(identities)}).fetchall()
     latest, keep = dict(zip(identities, rows, strict=True)), run.snapshot.keep_failed_rows
     conn.cursor().executemany(
-        f"UPDATE sync_owed_rows o SET source_row = %(row)s WHERE {_OF_THE_RUN} AND identity = %(identity)s",
-        [_values(run) | {"identity": owed, "row": kept_json(latest[owed]) if keep else None} for _, owed in found],
+        f"""
+        UPDATE sync_owed_rows o
+           SET source_row = %(row)s, shaping = %(kept_shaping)s, source_types = coalesce(%(types)s, source_types),
+               former_identity = NULL
+         WHERE {OF_THE_RUN} AND identity = %(identity)s
+        """,
+        [values | {"identity": owed, "row": kept_json(latest[owed]) if keep else None} for _, owed in found],
     )
 
 
@@ -193,15 +225,16 @@ def to_resend(conn: Connection, run: Run, *, after: int, limit: int, max_bytes: 
     with without(conn, "sort"):
         found = conn.execute(
             f"""
-            SELECT identity, copies, source_row
+            SELECT identity, copies, source_row, source_types
               FROM (SELECT *, sum(size) OVER (ORDER BY identity) - size AS before
-                      FROM (SELECT identity, copies, source_row, octet_length(source_row) AS size FROM sync_owed_rows o
-                             WHERE {_OF_THE_RUN} AND identity >= %(first)s AND source_row IS NOT NULL
+                      FROM (SELECT identity, copies, source_row, source_types, octet_length(source_row) AS size
+                              FROM sync_owed_rows o
+                             WHERE {OF_THE_RUN} AND identity >= %(first)s AND {_CAN_BE_SENT}
                                AND {_CHOSEN if run.kind.sends_owed else "due_in = %(generation)s"}
                              ORDER BY identity LIMIT %(limit)s) page) sized
              WHERE before < %(max_bytes)s ORDER BY identity
             """,
-            _values(run) | {"of_run": run.retry_of, "first": after + 1, "limit": limit, "max_bytes": max_bytes},
+            values_of(run) | {"of_run": run.retry_of, "first": after + 1, "limit": limit, "max_bytes": max_bytes},
         )
     return [OwedRow(*values) for values in found]
 
@@ -211,28 +244,29 @@ def rekey(conn: Connection, run: Run, identify: Callable[[Row], tuple[int, str]]
 
     All move at once, since one row's new identity may be another's old one.
     """
-    values = _values(run)
-    stale = f"FROM sync_owed_rows o WHERE {_OF_THE_RUN} AND key <> %(key)s"
+    values = values_of(run)
+    stale = f"FROM sync_owed_rows o WHERE {OF_THE_RUN} AND key <> %(key)s"
     if not conn.execute(f"SELECT 1 {stale} LIMIT 1", values).fetchone():
         return
     conn.execute("CREATE TEMPORARY TABLE moves (old bigint, new bigint, new_record text) ON COMMIT DROP")
     with conn.cursor("stale_rows") as rows:
-        rows.execute(f"SELECT identity, key, record, source_row {stale}", values)
+        rows.execute(f"SELECT identity, key, record, CASE WHEN {_CAN_BE_SENT} THEN source_row END {stale}", values)
         while batch := rows.fetchmany(_ROWS_PER_FETCH):
             with conn.cursor().copy("COPY moves FROM STDIN") as copy:
                 for old, key, record, row in batch:
-                    # A row that was not kept has no new key, so it gets an identity that no other row can have.
+                    # A row that is outdated or was not kept has no new key, so it gets an identity of its own.
                     new = identify(parse_json(row)) if row else (identity({key: old}, ()), record)
                     copy.write_row((old, *new))
     with without(conn, "nestloop"):
         conn.execute(
             f"""
-            WITH taken AS (DELETE FROM sync_owed_rows o USING moves WHERE {_OF_THE_RUN} AND identity = old RETURNING *)
-            INSERT INTO sync_owed_rows AS o ({_COLUMNS})
-            SELECT DISTINCT ON (new) sync, scope, %(key)s, run_id, generation, new,
+            WITH taken AS (DELETE FROM sync_owed_rows o USING moves WHERE {OF_THE_RUN} AND identity = old RETURNING *)
+            INSERT INTO sync_owed_rows AS o ({_COLUMNS}, former_identity, sought_under)
+            SELECT DISTINCT ON (new) sync, scope, %(key)s, run_id, generation, shaping, source_types, new,
                    CASE WHEN new < {LOWEST_KEYED} THEN sum(copies) OVER (PARTITION BY new) ELSE 1 END,
-                   position, new_record, code, reason, source_row
-              FROM taken ORDER BY new, generation DESC, position DESC
+                   position, new_record, code, reason, source_row,
+                   CASE WHEN {IS_OUTDATED} THEN coalesce(former_identity, old) END, sought_under
+              FROM taken o ORDER BY new, generation DESC, position DESC
             {_OR_REPLACE}
             """,
             values,

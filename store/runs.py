@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -14,7 +15,7 @@ from psycopg import Connection
 from psycopg.rows import class_row
 
 from ..config.sync import Sync
-from ..records.outcome import Progress
+from ..records.outcome import Progress, merged_types
 from ..records.receipt import LIVE, Proof, Status
 from ..records.rows import Scalar
 
@@ -69,6 +70,8 @@ class Run:
     first_slice: int  # The number of the first slice of the latest look.
     deletes_wait: bool
     resends_owed: bool
+    reshapes_owed: bool
+    source_types: dict[str, str]
     restarts: int
     expected_rows: int | None
     read: int
@@ -207,6 +210,19 @@ def note_reads_inbox(conn: Connection, run_id: int) -> None:
     conn.execute("UPDATE sync_runs SET reads_inbox = true WHERE id = %s", [run_id])
 
 
+def begin_reshaping(conn: Connection, run_id: int) -> None:
+    conn.execute("UPDATE sync_runs SET reshapes_owed = true WHERE id = %s", [run_id])
+
+
+def note_types(conn: Connection, run: Run, types: Mapping[str, str]) -> Run:
+    """Add to the types that the source has declared for the run's rows."""
+    merged = dict(merged_types(run.source_types, types))
+    if merged == run.source_types:
+        return run
+    conn.execute("UPDATE sync_runs SET source_types = %s WHERE id = %s", [json.dumps(merged), run.id])
+    return replace(run, source_types=merged)
+
+
 def count_batch(conn: Connection, run: Run, progress: Progress, *, failed: int, staged: bool) -> Run:
     """Add a batch to the run's counts. Rows that did not fail are staged, or else already delivered."""
     taken = progress.read - failed
@@ -255,7 +271,7 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
         UPDATE sync_runs
            SET generation = DEFAULT, restarts = %s, phase = DEFAULT, proof = NULL, expected_rows = NULL, notices = '{}',
                staged = 0, delivered = 0, unchanged = 0, filtered = 0, failed = 0, deleted = 0, resends_owed = false,
-               looks = 0, first_slice = 0, deletes_wait = false,
+               reshapes_owed = false, source_types = '{}', looks = 0, first_slice = 0, deletes_wait = false,
                poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
                read = CASE WHEN reads_inbox THEN dead_lettered + dropped ELSE 0 END,
                dead_lettered = CASE WHEN reads_inbox THEN dead_lettered ELSE 0 END,

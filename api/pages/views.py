@@ -56,7 +56,7 @@ def run_page(request: Request, pool: Pool) -> Response:
         summary, processes = overview.sync(conn, about), overview.worker_processes(conn)
         report = reports.report(conn, about.run, owed=summary.owed)
         left_out = (
-            failures.left_out_of(conn, about.run) if about.run.kind.sends_owed and not about.run.is_live else (0, 0)
+            failures.left_out_of(conn, about.run) if about.run.kind.sends_owed and not about.run.is_live else None
         )
     return page(
         request,

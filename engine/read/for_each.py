@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -23,7 +23,6 @@ from ...records.identity import digest
 from ...records.outcome import Findings, Progress
 from ...records.receipt import Proven
 from ...records.rows import Row, parse_json, to_json
-from ..transform.pipeline import Pipeline
 from ..transform.window import Window
 from ..worker.execution import Execution
 from .batches import ReadBatch
@@ -34,6 +33,12 @@ from .reading import reading_of
 _PARENTS_A_SLICE = 100
 _BATCHES_AHEAD = 3  # Most children fit in one page, and proving that takes one or two more.
 _TOO_MANY_TO_BE_GONE = 3
+
+
+class Transform(Protocol):
+    """What is done to each batch of rows. As a rule, that is the pipeline."""
+
+    def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch: ...
 
 
 class _Slices(msgspec.Struct, frozen=True):
@@ -91,7 +96,7 @@ class _BranchHistory:
 class ForEachReading:
     """Reads the source once for each parent. A preview reads any sync this way, as one with a single parent."""
 
-    def __init__(self, execution: Execution, pipeline: Pipeline, history: History, slice_number: int) -> None:
+    def __init__(self, execution: Execution, pipeline: Transform, history: History, slice_number: int) -> None:
         self._execution = execution
         self._pipeline = pipeline
         self._history = history

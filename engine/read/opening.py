@@ -46,7 +46,7 @@ def open_reading(turn: Turn, *, for_a_look: bool = False) -> Iterator[OpenReadin
 
     Once a mirror has begun to look for missing keys, or with `for_a_look`, only their rows are read.
     """
-    run, sync, history = turn.run, turn.sync, _StoredHistory(turn)
+    run, sync, history = turn.run, turn.sync, StoredHistory(turn)
     search = Search(run.id) if for_a_look or run.looks else None
     # Names are not checked for messages, where one wrong sender would then hold up all the others.
     pipeline = Pipeline(turn, checks_names=not (run.read or run.reads_inbox), search=search)
@@ -73,7 +73,7 @@ def open_reading(turn: Turn, *, for_a_look: bool = False) -> Iterator[OpenReadin
 
 
 @dataclass(frozen=True, slots=True)
-class _StoredHistory:
+class StoredHistory:
     """What the run's earlier turns have met, from its journal."""
 
     turn: Turn

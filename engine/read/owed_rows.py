@@ -2,18 +2,20 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from functools import reduce
 
 import msgspec
 from psycopg import Connection
 
 from ...connectors.capabilities import Source
 from ...records.identity import identities, identity, key_of
-from ...records.outcome import Progress
+from ...records.outcome import Progress, merged_types
 from ...records.poison import Unreadable
 from ...records.receipt import Proven
 from ...records.rows import Row, ShapedRow, parse_json, restored, source_of, to_json
 from ...records.sources import Rereading
-from ...store import database, dead_letters, owed
+from ...records.wording import counted
+from ...store import database, dead_letters, owed, runs
 from ...store.dead_letters import DeadLetter
 from ...store.runs import Run
 from ..worker.turn import Turn
@@ -56,7 +58,9 @@ class OwedReading:
         owed_as = [entry.identity for entry in found for _ in range(entry.copies)]
         # An incremental run leaves dead letters alone: until someone corrects them, they would only be parked again.
         progress = Progress(checkpoint=b"", identities=owed_as, done=not (found or self._turn.run.kind.sends_owed))
-        return ReadBatch(rows, sum(len(entry.row) for entry in found), progress)
+        declared = [parse_json(text) for text in dict.fromkeys(entry.types or "{}" for entry in found)]
+        types = {name: kind for name, kind in reduce(merged_types, declared or [{}]).items() if kind}
+        return ReadBatch(rows, sum(len(entry.row) for entry in found), progress, types)
 
     def _dead_letters(self, checkpoint: _Checkpoint, limit: int) -> ReadBatch:
         run = self._turn.run
@@ -102,8 +106,21 @@ def follow_the_key(conn: Connection, run: Run, turn: Turn) -> None:
     """Give owed rows new identities after `key` has changed. Otherwise a retry could undo a later delivery."""
 
     def identify(kept: Row) -> tuple[int, str]:
-        row = source_of(restored(kept))
+        row = source_of(restored(kept)) if turn.sync.key else restored(kept)
         key = turn.sync.key if isinstance(row, ShapedRow) else turn.source_key
         return identity(row, key), to_json(key_of(row, key))
 
     owed.rekey(conn, run, identify)
+
+
+def note_what_is_left(conn: Connection, run: Run) -> None:
+    """Say in the receipt why some owed rows were not sent, and what would send them."""
+    left = owed.count_unsendable(conn, run)
+    if left.outdated:
+        advice = (
+            "`rowcall run` reads such rows again, where the source still has them."
+            if run.kind.sends_owed
+            else f"They were not found again. Undo the change and retry, or `rowcall discard --sync {run.sync}`."
+        )
+        notice = f"Not sent, since the shaping has changed: {counted(left.outdated, 'owed row')}. {advice}"
+        runs.add_notice(conn, run.id, "outdated", notice)

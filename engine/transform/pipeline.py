@@ -68,6 +68,7 @@ class Pipeline:
 
     def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
         """Shape a batch from the source, and hold back its filtered and unchanged rows. `origin` has read it."""
+        batch.progress.types = batch.types
         if self._sync.is_transformed:
             if not self._sync.only_compares or text_of(batch.rows) is None:  # Lines can be compared as they are.
                 batch.rows = as_dicts(batch.rows)
@@ -79,7 +80,8 @@ class Pipeline:
         return batch
 
     def apply_to_owed(self, batch: ReadBatch) -> ReadBatch:
-        """Shape owed rows under today's definition. They keep the identities that they are owed under."""
+        """Shape the owed rows that were kept unshaped. All keep the identities that they are owed under."""
+        batch.progress.types, batch.types = batch.types, self._shaper.types(batch.types)
         if not self._sync.is_transformed:
             batch.rows = self._shaper.shape(list(map(source_of, batch.rows)))
             return batch

@@ -1,13 +1,12 @@
 """From a source's row to the row that is sent: `where`, `columns`, and epoch times."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from ...config.sync import Sync
+from ...config.sync import Shaping, Sync
 from ...records.batches import text_of, values_of, with_converted
 from ...records.errors import PermanentError, bad_configuration
 from ...records.expressions import Expression, Misfit
@@ -16,7 +15,6 @@ from ...records.moments import MICROSECONDS, as_number, from_epoch, iso, likely_
 from ...records.poison import Unreadable
 from ...records.rows import Row, RowWithLiterals, ShapedRow, to_json
 
-_TIMESTAMP = re.compile(r"(?i)timestamp")
 _EPOCH_DIGITS = (10, 13)
 
 
@@ -28,13 +26,15 @@ def shape_of(sync: Sync) -> int:
 class Shaper:
     """Applies one sync's `where`, `columns` and epoch conversions."""
 
-    def __init__(self, sync: Sync) -> None:
-        self._key = sync.key
-        self._folded = sync.key if sync.folds_key else ()
-        self.where = Expression(sync.where) if sync.where else None
-        self.columns = {name: Expression(text) for name, text in sync.columns.items()}
+    def __init__(self, shaping: Shaping, *, keeps_sources: bool = False) -> None:
+        """Without `keeps_sources` a shaped row has no link to its source, so no dropped field can be stored with it."""
+        self._keeps_sources = keeps_sources
+        self._key = shaping.key
+        self._folded = shaping.key if shaping.folds_key else ()
+        self.where = Expression(shaping.where) if shaping.where else None
+        self.columns = {name: Expression(text) for name, text in shaping.columns}
         self._renamed = {name: column.path[0] for name, column in self.columns.items() if len(column.path) == 1}
-        self._times = {name: sync.epochs.get(name) for name, kind in sync.types.items() if _TIMESTAMP.match(kind)}
+        self._times = dict(shaping.times)
 
     def source_key(self, scope: Row, *, folded: bool) -> tuple[str, ...]:
         """The sync's `key`, as it applies to rows that have not been shaped yet."""
@@ -104,7 +104,7 @@ class Shaper:
         names, shaped = list(self.columns), list[Row]()
         for source, *values in zip(rows, *(self._values(name, rows) for name in names), strict=True):
             row = ShapedRow(dict(zip(names, values, strict=True)))
-            row.source = source
+            row.source = source if self._keeps_sources else None
             if isinstance(source, RowWithLiterals):
                 literals = source.literals
                 row.literals = {name: literals[field] for name, field in self._renamed.items() if field in literals}

@@ -47,7 +47,7 @@ class Execution:
 
     @cached_property
     def shaper(self) -> Shaper:
-        return Shaper(self.sync)
+        return Shaper(self.sync.shaping, keeps_sources=self.sync.keeps_source_rows)
 
     @cached_property
     def source_key(self) -> tuple[str, ...]:

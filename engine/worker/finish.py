@@ -16,17 +16,20 @@ from ...records.wording import counted
 from ...store import database, failed_records, journal, missing_keys, owed, runs, slices
 from ...store.runs import Run
 from ..read.opening import open_reading
-from ..read.owed_rows import OwedReading
+from ..read.owed_rows import OwedReading, note_what_is_left
 from ..runs import lifecycle, memory
 from ..transform.field_checks import FieldCheck
 from ..write import brakes, deletes, failures, poison
-from . import looking
+from . import looking, reshaping
 from .turn import Turn
 
 log = logging.getLogger(__name__)
 
 
 def finish(turn: Turn) -> None:
+    if turn.run.reshapes_owed:
+        reshaping.end(turn)
+        return
     if turn.run.phase == "reading" and not _end_reading(turn):
         return
     if turn.run.phase != "published":
@@ -38,6 +41,7 @@ def finish(turn: Turn) -> None:
     if turn.delivery.is_staged:
         _clean_up(turn)
     with turn.fenced(with_definition=True) as (conn, run):
+        note_what_is_left(conn, run)
         lifecycle.succeed(conn, run)
     counts = {"read": run.read, "delivered": run.delivered, "failed": run.failed}
     log.info("run.succeeded", extra=turn.log_fields | counts)

@@ -9,12 +9,15 @@ from ...store import database, marks, runs, slices
 from ..read.opening import open_reading
 from ..read.owed_rows import follow_the_key
 from ..runs import memory
+from . import reshaping
 from .turn import Turn
 
 log = logging.getLogger(__name__)
 
 
 def plan(turn: Turn) -> None:
+    if reshaping.begin(turn):
+        return
     _recall(turn)
     with open_reading(turn) as opened, closing(Destination(turn.context)) as destination:
         if opened.window:

@@ -9,12 +9,16 @@ from ..read.opening import open_reading
 from ..write.commit import Committer
 from ..write.direct import send
 from ..write.staged import stage
+from . import reshaping
 from .turn import Turn
 
 log = logging.getLogger(__name__)
 
 
 def pump(turn: Turn) -> None:
+    if turn.run.reshapes_owed:
+        reshaping.pump(turn)
+        return
     with open_reading(turn) as reading, closing(Destination(turn.context)) as destination:
         committer = Committer(turn, staged=destination.staged is not None)
         if destination.staged:

@@ -40,6 +40,7 @@ class Committer:
         lease, progress = self._turn.lease, outcome.progress
         with self._turn.fenced() as (conn, run):
             slices.advance(conn, lease, progress)
+            run = runs.note_types(conn, run, progress.types)
             self.run = runs.count_batch(conn, run, progress, failed=len(outcome.failed), staged=self._staged)
             failures.store(conn, run, outcome.failed, with_rows=self._staged)
             poison.store(conn, run, progress.poison)

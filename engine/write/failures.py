@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord]:
     """The records to keep for these refusals, with their error text where the gates allow it."""
     sync = turn.sync
-    rows = [_as_shaped(refusal.row) if sync.columns else refusal.row for refusal in refusals]
+    rows = [_as_shaped(refusal.row) if sync.columns else restored(refusal.row) for refusal in refusals]
     return [
         FailedRecord(
             position=refusal.position,

@@ -12,7 +12,7 @@ from psycopg import Connection, sql
 from ....records.batches import surely_complete
 from ....records.columns import Columns, TextRows
 from ....records.copy_text import CopyCells, escaped, parse_from_postgres
-from ....records.rows import Row, encoder, kept_json, parse_json
+from ....records.rows import LITERALS_FIELD, Row, encoder, kept_form, kept_json, parse_json
 from .exactness import WHOLE_TYPES
 from .layout import SOURCE_ROW, Column, Layout
 
@@ -32,8 +32,12 @@ def short_forms(rows: TextRows, layout: Layout) -> list[bytes] | None:
         return None
     if any(column.fixed and column.fixed.name == "json" for column in columns.values()):
         return None  # It may hold what jsonb cannot.
-    changed = [field for field, form in rows.forms.items() if not _comes_back(form, columns[field])]
-    parts = list(Columns({field: rows.column(field) or [] for field in changed}, len(rows)))
+    changed = [
+        field
+        for field, form in rows.forms.items()
+        if not _comes_back(form, columns[field]) or _has_json_null(rows, field)
+    ]
+    parts = list(map(kept_form, Columns({field: rows.column(field) or [] for field in changed}, len(rows))))
     try:
         text = encoder.encode_lines(parts).replace(b"\\", b"\\\\")
     except ValueError:  # NaN or Infinity.
@@ -57,7 +61,13 @@ def source_row(kept: str | None, staged: str | None, layout: Layout) -> Row:
         return cast(Row, parse_json(kept or ""))
     count, changed = parse_json(kept or "[null, {}]")
     values = parse_from_postgres(staged)
-    return {field: changed.get(field, values[column.name]) for field, column in list(layout.staged.items())[:count]}
+    row = {field: changed.get(field, values[column.name]) for field, column in list(layout.staged.items())[:count]}
+    return {LITERALS_FIELD: changed[LITERALS_FIELD]} | row if LITERALS_FIELD in changed else row
+
+
+def _has_json_null(rows: TextRows, field: str) -> bool:
+    """Whether a cell is JSON's null, which would come back from its column as SQL's."""
+    return rows.forms[field].kind == "jsonb" and b"null" in rows.text and "null" in (rows.column(field) or ())
 
 
 def _comes_back(form: CopyCells, column: Column) -> bool:

@@ -59,10 +59,12 @@ def test_a_renamed_column_keeps_its_type(project):
     assert found == [{"kind": "date", "extra": "null"}]
 
 
-def test_a_retry_shapes_the_source_row_anew(project, shop):
+def test_a_retry_shapes_a_kept_source_row_anew(project, shop):
     table = Table(project, "id bigint PRIMARY KEY, name text CHECK (name <> 'open')")
     shop.rows = [row | {"label": "fine"} for row in ORDERS]
-    define(project, shop.source(), table, mode="upsert", columns={"id": "id", "name": "status"})
+    define(
+        project, shop.source(), table, mode="upsert", columns={"id": "id", "name": "status"}, keep_failed_rows="source"
+    )
     assert project.run()["owed"] == 1
     define(project, shop.source(), table, mode="upsert", columns={"id": "id", "name": "label"})
     assert project.command("retry", "--sync", project.sync, "--json").receipt["owed"] == 0

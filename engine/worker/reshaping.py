@@ -1,0 +1,126 @@
+"""Reading the source again for owed rows whose shaping has changed, before a run begins its own read.
+
+Such a row was kept without the fields that it was made from, and an incremental read would not meet it again. This read
+takes no notice of marks or bookmarks. It sends nothing and counts nothing, so it cannot double a row.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from ...config.sync import Shaping, Sync
+from ...connectors.registry import settings_of
+from ...records.batches import as_dicts
+from ...records.errors import PermanentError
+from ...records.identity import LOWEST_KEYED, identities
+from ...records.outcome import Findings, Progress
+from ...records.rows import Row, kept_json
+from ...records.wording import counted
+from ...store import database, outdated_rows, runs, slices
+from ..read.batches import BATCH_ROWS, ReadBatch
+from ..read.for_each import ForEachReading
+from ..read.opening import StoredHistory
+from ..read.parents import with_parents
+from ..runs import lifecycle
+from ..transform.shaping import Shaper
+from ..transform.window import Window
+from ..write.commit import Committer
+from .execution import Execution
+from .turn import Turn
+
+
+def begin(turn: Turn) -> bool:
+    """Add the slices of such a read, if the run needs one. Returns whether it does."""
+    if not (turn.run.kind.reads_source and _can_be_reshaped(turn.sync)):
+        return False
+    finder = _Finder(turn)
+    if all(_is_met_anyway(turn.sync, shaping, owed) for shaping, owed in finder.sought.items()):
+        return False
+    checkpoints = _reading(turn, finder).plan()
+    with turn.fenced() as (conn, run):
+        outdated_rows.forget_found(conn, run)
+        runs.begin_reshaping(conn, run.id)
+        slices.complete(conn, turn.lease)
+        slices.add(conn, run.id, "read", checkpoints)
+    return True
+
+
+def pump(turn: Turn) -> None:
+    committer = Committer(turn, staged=False)
+    turn.memory = turn.memory.blank()
+    with closing(_reading(turn, _Finder(turn)).batches(committer.checkpoint, BATCH_ROWS)) as batches:
+        for batch in batches:
+            committer.commit(committer.outcome(batch.progress, []))
+    if not committer.done:
+        with turn.fenced() as (conn, _):
+            slices.hand_back(conn, turn.lease)
+
+
+def end(turn: Turn) -> None:
+    """Replace the owed rows that were found, and begin the run's own read."""
+    with turn.fenced() as (conn, run):
+        replaced, unwanted = outdated_rows.replace_found(conn, run)
+        lifecycle.begin_again(conn, run, restarts=0)
+        notice = f"The shaping has changed, so the source was read again for owed rows: {replaced + unwanted:,} found."
+        if unwanted:
+            notice += f" `where` now leaves out {counted(unwanted, 'row')}, which the sync no longer owes."
+        runs.add_notice(conn, run.id, "reshaped", notice)
+
+
+def _can_be_reshaped(sync: Sync) -> bool:
+    is_repeatable = all(settings_of("source", member.source).can_be_read_twice for member in sync.lineage)
+    return bool(sync.keep_failed_rows) and is_repeatable and not (sync.is_pushed_to or sync.mode.replaces)
+
+
+def _is_met_anyway(sync: Sync, shaping: Shaping, owed: dict[int, int]) -> bool:
+    """Whether the run's own read will meet these rows under the identities that they are owed under."""
+    has_same_keys = shaping.of_key == sync.shaping.of_key and all(LOWEST_KEYED <= a == b for a, b in owed.items())
+    return has_same_keys and not sync.incremental
+
+
+def _reading(turn: Turn, finder: "_Finder") -> ForEachReading:
+    """Any sync can be read as one with parents, which takes its rows in order and proves each read's end."""
+    return ForEachReading(turn, finder, StoredHistory(turn), turn.lease.number)
+
+
+class _Finder:
+    """Stands in for the pipeline. It knows an owed row by its old shaping, notes the new form, and passes no row on."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        with database.connection() as conn:
+            self.sought = outdated_rows.to_seek(conn, turn.run)
+        self._shapers = {shaping: Shaper(shaping) for shaping in self.sought}
+
+    def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
+        rows, found = as_dicts(batch.rows), []
+        for shaping, owed in self.sought.items():
+            known_as = _identities(self._shapers[shaping], rows, origin.scope)
+            pairs = zip(known_as, rows, strict=True)
+            found += [(owed[then], self._reshaped(row, origin.scope)) for then, row in pairs if then in owed]
+        if found:
+            with self._turn.fenced() as (conn, run):
+                outdated_rows.note_found(conn, run, found)
+        read = Findings(read=batch.progress.identities_read)
+        progress = Progress(checkpoint=b"", fingerprints=batch.progress.fingerprints, findings=read, types=batch.types)
+        return ReadBatch([], 0, progress)
+
+    def _reshaped(self, row: Row, scope: Row) -> str:
+        shaper = self._turn.shaper
+        if shaper.where and not shaper.wanted([with_parents(row, scope)])[0]:
+            return outdated_rows.UNWANTED
+        return kept_json(_shaped(shaper, [row], scope)[0])
+
+
+def _shaped(shaper: Shaper, rows: Sequence[Row], scope: Row) -> Sequence[Row]:
+    """Shaped copies, since shaping may change a row in place."""
+    return shaper.shape([with_parents(row, scope if shaper.columns else {}) for row in rows])
+
+
+def _identities(shaper: Shaper, rows: Sequence[Row], scope: Row) -> Sequence[int | None]:
+    """Each row's identity under an old shaping, or None for a row that its expressions do not fit."""
+    try:
+        if key := shaper.source_key(scope, folded=True):
+            return identities(rows, key)
+        return identities(_shaped(shaper, rows, scope), ())
+    except PermanentError:
+        return [None] if len(rows) == 1 else [_identities(shaper, [row], scope)[0] for row in rows]
