@@ -1,6 +1,7 @@
 """Paging that cannot end early. These rules hold for every paged source.
 
-`reader` drives a walk through the pages: `chain` for cursors, and for `numbered` pages `still` or `careful`.
+`reader` drives a walk through the pages: `chain` for cursors, and for `numbered` pages `still` or `careful`. A still
+walk is cut into `slices`, and posts `sentinels` where its pages cannot overlap.
 """
 
 from collections.abc import Generator
@@ -35,15 +36,16 @@ class PagedReading:
         if parted := self._source.parted:
             starts = self._requests.make(lambda: parted.parts(self._execution.pacing.lanes if self._may_cut else 1))
             return [Checkpoint(token=start).encode() for start in starts]
-        restarts = self._execution.restarts
-        # With no key, pages that will not overlap can be read another way only by starting over once more.
-        numbering = self._numbering(may_overlap=restarts < 2 or bool(self._execution.paging_key))
-        checkpoint = Checkpoint(numbering=numbering, is_careful=restarts > 0, is_last_stretch=not self._may_cut)
-        checkpoint.position = numbering.start if numbering else 0
+        checkpoint = Checkpoint(is_careful=self._execution.restarts > 0, is_last_stretch=not self._may_cut)
+        may_overlap = Pager(self._execution, self._source, checkpoint, set()).may_overlap
+        if numbering := self._numbering(may_overlap=may_overlap):
+            checkpoint.numbering, checkpoint.position = numbering, numbering.start
         return [checkpoint.encode()]
 
     def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
         pager = Pager(self._execution, self._source, self._decode(start), self._history.seen())
+        if pager.checkpoint.passed and not pager.checkpoint.is_careful:
+            raise pager.shifted()  # The first format, just after a step back: rows that were read lie ahead.
         return Reader(pager, self._history, can_rewind=self._can_reread).batches()
 
     def prove(self, checkpoints: list[bytes]) -> Proven:
@@ -58,8 +60,9 @@ class PagedReading:
     def _prove(self, slices: list[Checkpoint]) -> Proven:
         pager = Pager(self._execution, self._source, slices[-1], set())
         last = slices[-1]
-        may_repeat = pager.key and last.numbering and not (last.is_careful and last.numbering.overlaps)
-        repeated_keys = self._history.repeated_keys() if may_repeat else 0
+        # A careful read takes each key once. A feed behind links may give one twice by right, if its seams hold.
+        is_exempt = not last.numbering or (last.numbering.overlaps and (last.is_careful or last.numbering.link))
+        repeated_keys = self._history.repeated_keys() if pager.key and not is_exempt else 0
         return prove(pager, slices, repeated_keys=repeated_keys, can_reread=self._can_reread)
 
     def _numbering(self, *, may_overlap: bool) -> Numbering | None:

@@ -10,12 +10,10 @@ from itertools import compress
 from msgspec.structs import replace
 
 from ....records.identity import LOWEST_KEYED
-from ....records.sources import Page
 from .numbered import NumberedWalk
-from .pages import Fetched, Found
+from .pages import MAX_STALLS, Fetched, Found, Moved
 
 MIN_ANCHORS = 200
-MAX_STALLS = 40
 _STALLS_BEFORE_ABUTTING = 12
 _SEARCH_STEPS = 4
 
@@ -24,41 +22,30 @@ class CarefulWalk(NumberedWalk):
     _held: Fetched | None = None  # A page that could not be joined yet, and may once the one before it has been.
     _latest: Fetched | None = None  # The next page, where the last request was for it.
 
-    def advance(self) -> Found:
+    def advance(self) -> Found | None:
         pager, checkpoint = self.pager, self.checkpoint
         if pager.at_start:
             first = self.vetted(self.fetch(self.numbering.start, may_park=True))
-            if pager.learn_if_volatile(first) and not pager.key:
-                # No row can be known again, so only the total can show a shift, and the quick walk watches that.
-                checkpoint.numbering = replace(self.numbering, overlaps=False)
-                checkpoint.is_careful, checkpoint.position, checkpoint.pages = False, self.numbering.start, -1
-                return Found(Page(rows=[]))
-            return self._join(first)
+            if not pager.learn_if_volatile(first) or pager.key:
+                return self._join(first)
+            # No row can be known again, so only the total can show a shift, and the quick walk watches that.
+            checkpoint.numbering, checkpoint.is_careful = replace(self.numbering, overlaps=False), False
+            checkpoint.position = self.numbering.start
+            return None
         if checkpoint.stalls > MAX_STALLS:
-            raise (
-                pager.shifted()
-                if checkpoint.rows_ever != (checkpoint.smallest_total or 0)
-                else pager.no_progress("keeps sending rows that it had sent")
-            )
+            has_moved = checkpoint.rows_ever != (checkpoint.smallest_total or 0)
+            raise pager.shifted() if has_moved else pager.no_progress("keeps sending rows that it had sent")
         if checkpoint.stalls > _STALLS_BEFORE_ABUTTING and self.numbering.overlaps:
-            return self._begin_abutting()
+            checkpoint.numbering = replace(self.numbering, overlaps=False, size=0)  # It may filter pages once cut.
+            raise Moved
         checkpoint.stalls += 1
         return super().advance()
 
-    def _begin_abutting(self) -> Found:
-        """Some sources round offsets, or filter each page after cutting it. Their pages can only be read in order."""
-        if not self.pager.key:
-            raise self.pager.shifted()
-        self.checkpoint.numbering = replace(self.numbering, overlaps=False, size=0)
-        return self._from_the_start()
-
-    def _from_the_start(self) -> Found:
-        self.checkpoint.rewind()
-        self.checkpoint.pages = -1
-        return Found(Page(rows=[]))
-
-    def overlapping(self) -> Found:
+    def overlapping(self) -> Found | None:
         checkpoint = self.checkpoint
+        if not (self.pager.key or checkpoint.rewinds) and self.second_page_never_joins():
+            self.stop_overlapping()
+            return self.abutting()
         overlap = max(1, min(checkpoint.longest // 4, 2 + checkpoint.longest // 20, len(checkpoint.tail)))
         fetched = self.vetted(self.fetch(checkpoint.position, overlap, may_park=True))
         for position in self._places_to_look(fetched):
@@ -67,9 +54,7 @@ class CarefulWalk(NumberedWalk):
             fetched = self.vetted(self.fetch(position, overlap))
         if self._joins(fetched):
             return self._join(fetched)
-        if not self.pager.key or checkpoint.rewinds > _SEARCH_STEPS * 2:
-            raise self.pager.shifted()
-        return self._from_the_start()
+        raise Moved
 
     def _places_to_look(self, missed: Fetched) -> Iterator[int]:
         """Just behind, then where the change in the total points, then ever further both ways."""
@@ -80,7 +65,7 @@ class CarefulWalk(NumberedWalk):
         shifts = (-near, moved - near, -2 * near, -4 * near, -far // 2, *steps)
         yield from dict.fromkeys(max(0, checkpoint.position + shift) for shift in shifts)
 
-    def abutting(self) -> Found:
+    def abutting(self) -> Found | None:
         """A shift may make two pages overlap by chance. Otherwise both are fetched until they have held still."""
         pager, checkpoint = self.pager, self.checkpoint
         held, self._held = self._held, None
@@ -108,7 +93,7 @@ class CarefulWalk(NumberedWalk):
             )
             if swings or again.identity_at(0) != ahead.identity_at(0):
                 self._latest = again
-                return Found(Page(rows=[]))
+                return None
             ahead = again
         return self._abut(behind, ahead)
 
@@ -123,9 +108,7 @@ class CarefulWalk(NumberedWalk):
             if self._joins(behind):
                 return self._join(behind)
             behind = self.vetted(self.fetch(max(self.numbering.start, behind.request.start - step)))
-        if self.pager.key and self.checkpoint.rewinds <= _SEARCH_STEPS * 2:
-            return self._from_the_start()
-        raise self.pager.shifted()
+        raise Moved
 
     def _abut(self, behind: Fetched, ahead: Fetched) -> Found:
         """Take a page that follows the last one directly."""
@@ -136,6 +119,7 @@ class CarefulWalk(NumberedWalk):
             return Found(ahead.page, ended_by=pager.end_at_repeat(ahead.page, is_last_page=is_last_page))
         # In a list that has not moved, a row that looks known is another just like it.
         is_alike = not (pager.key or checkpoint.moves) and (not self._joins(ahead) or self.both_stand(behind, ahead))
+        checkpoint.echoes += is_alike and self._joins(ahead)
         return self._join(ahead, all_are_new=is_alike)
 
     def _joins(self, fetched: Fetched) -> bool:
@@ -161,21 +145,22 @@ class CarefulWalk(NumberedWalk):
                 checkpoint.passed = [anchor for anchor in checkpoint.passed if anchor not in set(anchors)]
             behind = checkpoint.tail[: len(checkpoint.tail) - shared]
         else:
-            behind, is_new = self._splice(anchors)
+            behind, is_new = self._splice(anchors, fetched.request.start)
         room = max(MIN_ANCHORS, 3 * checkpoint.longest)
         checkpoint.was_trimmed |= len(behind) + len(anchors) > room
         checkpoint.tail = (behind + anchors)[-room:]
         checkpoint.moves += pager.total_changed(fetched.page)
         checkpoint.met += sum(is_new)
-        checkpoint.stalls *= not (any(is_new) or not rows)
+        if any(is_new) or not rows:
+            checkpoint.stalls = 0
         found = self.take(fetched, list(compress(rows, is_new)), list(compress(fetched.ids, is_new)), len(rows))
         is_behind = checkpoint.passed and not any(is_new) and not checkpoint.short_pages
-        if is_behind and self.numbering.overlaps and checkpoint.stalls % 2:
+        if is_behind and checkpoint.numbering and self.numbering.overlaps and checkpoint.stalls % 2:
             # Rows were added further up. Skip those that are known, and as many again, for those still being added.
             checkpoint.position += len(checkpoint.passed) * (1 if checkpoint.stalls == 1 else 2)
         return found
 
-    def _splice(self, anchors: list[int]) -> tuple[list[int], list[bool]]:
+    def _splice(self, anchors: list[int], start: int) -> tuple[list[int], list[bool]]:
         """Place a page among the known anchors. Returns those before it, and whether each of its own is new."""
         checkpoint = self.checkpoint
         known = checkpoint.tail + checkpoint.passed
@@ -184,8 +169,10 @@ class CarefulWalk(NumberedWalk):
         # Rows that come and go move the others but keep their order. With no order, a known row proves nothing.
         if met_again != sorted(set(met_again)):
             raise self.pager.shifted()
-        checkpoint.moves += bool(met_again) or self.numbering.overlaps
         if not met_again:
+            checkpoint.moves += self.numbering.overlaps
             return checkpoint.tail, [True] * len(anchors)
+        rows_back = (checkpoint.position - start) * (1 if self.numbering.counts_rows else checkpoint.longest)
+        checkpoint.moves += max(1, abs(len(checkpoint.tail) - met_again[0] - rows_back))
         checkpoint.passed = known[met_again[-1] + 1 :]
         return known[: met_again[0]], [anchor not in rank for anchor in anchors]

@@ -1,14 +1,20 @@
-"""Walking a chain, in which each page names the next. Rows that come and go do not move the others."""
+"""Walking a chain, in which each page names the next.
+
+Rows that come and go do not move the others, unless the links are numbers that Rowcall cannot write for itself.
+"""
+
+from itertools import compress
 
 from ....records.errors import PermanentError
 from ....records.identity import digest
 from ....records.receipt import EndedBy
 from ....records.sources import Page
 from .numbered import number_the_links
-from .pages import Fetched, Found, Pager, fingerprint
+from .pages import MAX_STALLS, Fetched, Found, Moved, Pager, fingerprint
 
 MAX_PAGES_WITH_THE_SAME_KEYS = 100
 _MOST_SHORT_PAGES = 10
+_PAGES_REMEMBERED = 3
 
 
 class ChainWalk:
@@ -19,14 +25,19 @@ class ChainWalk:
     def __init__(self, pager: Pager) -> None:
         self._pager, self._checkpoint = pager, pager.checkpoint
 
-    def advance(self) -> Found:
+    def advance(self) -> Found | None:
         pager, checkpoint = self._pager, self._checkpoint
         fetched = pager.vetted(pager.follow(checkpoint.token, may_park=True))
         page, last_page = fetched.page, checkpoint.last_page
         if fetched.refusal:
             return Found(page, ended_by=pager.end_at_refusal(fetched.refusal))
-        if pager.at_start and page.next_number and number_the_links(pager, fetched):
-            return Found(Page(rows=[]))  # A numbered walk begins again, and joins the pages.
+        if pager.at_start:
+            if number_the_links(pager, fetched):
+                return None  # A numbered walk begins again, and joins the pages.
+            checkpoint.had_positions = page.next_number is not None
+        elif checkpoint.had_positions and (behind := self._page_that_moved(fetched)):
+            pager.note(behind.page)
+            return self._new_rows(Found(behind.page, behind.page.rows, behind.ids))
         pager.note(page)
         fingerprints = []
         if page.rows:
@@ -45,13 +56,45 @@ class ChainWalk:
             fingerprints.append(digest(page.next))
         ended_by = self._end_of(page)
         checkpoint.previous_token, checkpoint.token = checkpoint.token, page.next
-        return Found(page, page.rows, fetched.ids, fingerprints, ended_by)
+        found = Found(page, page.rows, fetched.ids, fingerprints, ended_by)
+        return self._new_rows(found) if checkpoint.had_positions else found
 
     def first_page(self) -> Fetched:
         return self._pager.follow(None)
 
     def close(self) -> None:
         """Nothing is fetched ahead."""
+
+    def _page_that_moved(self, ahead: Fetched) -> Fetched | None:
+        """The last page again, if rows may have moved up into it since it was read."""
+        pager, checkpoint = self._pager, self._checkpoint
+        if pager.key and set(pager.anchors(ahead.page.rows[:1])) & set(checkpoint.tail):
+            checkpoint.moves += 1
+            return None
+        if not (checkpoint.moves or pager.total_changed(ahead.page)):
+            return None
+        checkpoint.moves += 1
+        behind = pager.follow(checkpoint.previous_token)
+        anchors = pager.anchors(behind.page.rows)
+        # A row that came after `ahead` was fetched may hide one that went before, but not from the total.
+        if anchors[-1:] == checkpoint.tail[-1:] and (behind.page.total == ahead.page.total or not pager.key):
+            return None
+        checkpoint.stalls += 1
+        joins = checkpoint.pages == 1 or set(anchors[:1]) & set(checkpoint.tail)
+        if not (pager.key and anchors and joins) or checkpoint.stalls > MAX_STALLS:
+            raise Moved
+        return behind
+
+    def _new_rows(self, found: Found) -> Found:
+        """Leave out the rows that a shift has brought again. With no key, they may be others just like them."""
+        checkpoint, anchors = self._checkpoint, self._pager.anchors(found.rows)
+        known = set(checkpoint.tail) if self._pager.key else set()
+        is_new, here = [anchor not in known for anchor in anchors], set(anchors)
+        behind = [anchor for anchor in checkpoint.tail if anchor not in here]
+        checkpoint.tail = (behind + anchors)[-_PAGES_REMEMBERED * checkpoint.longest :]
+        if any(is_new):
+            checkpoint.stalls = 0
+        return found._replace(rows=list(compress(found.rows, is_new)), ids=list(compress(found.ids, is_new)))
 
     def _is_stuck_at_the_total(self, page: Page) -> bool:
         """Whether this is a source that ends by giving its last cursor for ever, with nothing new."""

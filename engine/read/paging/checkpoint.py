@@ -1,5 +1,6 @@
 """The checkpoint of a paged read, and how its position becomes a request."""
 
+import math
 from typing import Literal, NamedTuple, Self
 
 import msgspec
@@ -9,12 +10,18 @@ from ....records.receipt import EndedBy
 _SIZES_TRIED = 64
 
 
+def sizes_up_to(largest: int) -> range:
+    """The page sizes that a read chooses from, largest first."""
+    return range(largest, max(1, largest // 2 - 1, largest - _SIZES_TRIED), -1)
+
+
 class Request(NamedTuple):
     """What to ask a numbered source for."""
 
     number: int  # The offset or page number, as the source counts.
     size: int | None  # None leaves the page size as the sync has it.
     start: int  # The position at which the reply will begin.
+    is_bridged: bool = False  # The page cannot hold the row before it, which is fetched apart and put in front.
 
 
 class Numbering(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -45,11 +52,18 @@ class Numbering(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.style == "offset" or not (position and self.size):
             return Request(self.first + wanted, None, wanted)
         # Page 2 of 99 begins at row 100, so some size nearly always puts a page's start just where it is wanted.
-        sizes = range(self.size, max(1, self.size // 2 - 1, self.size - _SIZES_TRIED), -1)
+        sizes = sizes_up_to(self.size)
         size = max(sizes, key=lambda size: (wanted // size + 1) * size)
-        if (wanted // size + 1) * size <= position and overlap > 1:
+        if (wanted // size + 1) * size > position:
+            return Request(self.first + wanted // size, size, wanted // size * size)
+        if overlap > 1:
             return self.request(position)
-        return Request(self.first + wanted // size, size, wanted // size * size)
+        # Every size divides this position, as all from 5 to 10 divide 2,520.
+        return Request(self.first + position // sizes[1], sizes[1], wanted, is_bridged=True)
+
+    def has_seams_up_to(self, position: int) -> bool:
+        """Whether every page that begins before this position could share a row with the last."""
+        return self.overlaps and (not self.size or position <= math.lcm(*sizes_up_to(self.size)))
 
     def after(self, request: Request, rows: int) -> Request:
         """The request for what follows a reply of so many rows, with no overlap."""
@@ -70,7 +84,9 @@ class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     is_careful: bool = False  # The source has been seen to move.
     is_volatile: bool | None = None  # Its rows have a field that differs in every reply, such as a signed URL.
     is_in_order: bool = False  # Sorted by its key or a time, so that a row can jump only to either end.
-    opening: list[int] = []  # The anchors of the first rows of the list.
+    had_positions: bool = False  # It is read as a chain, though its links are numbers that rows can shift under.
+    echoes: int = 0  # With no key: pages that began with a row just like one before them.
+    opening: list[int] = []  # The versions and keys of the first rows of the list. Either may be their anchors.
     opening_page: int | None = None  # The first page's fingerprint.
     rewinds: int = 0  # How often it has gone back to the start, for any reason.
     passes: int = 0  # Those that have met the end.
@@ -102,10 +118,10 @@ class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     same_keys: int = 0  # How many pages before it had those too.
     short_since: tuple[str, int] | None = None  # The token of the first of the short pages, and the rows since.
 
-    # A numbered read's place in it.
+    # A numbered read's place in it. A chain whose links are numbers uses `tail`, `moves` and `stalls` too.
     position: int = 0
     asked: int | None = None  # Where the last page began.
-    tail: list[int] = []  # The last row's identity. In a careful read, the anchors of the last few pages.
+    tail: list[int] = []  # The last row's identity. In a careful read or a chain, the anchors of the last few pages.
     version: int | None = None  # The last row's.
     passed: list[int] = []  # Anchors that were read, but lie ahead again after a step back.
     was_trimmed: bool = False  # Whether older anchors have been dropped.
@@ -113,7 +129,7 @@ class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     empty_at: int | None = None  # A position that a growing list had not reached.
     sentinels: list[tuple[int, int | None]] = []  # Pages fetched early, by position, with their first row.
     met: int = 0  # Rows that a careful pass has covered.
-    moves: int = 0  # Times that it found them moved.
+    moves: int = 0  # How far it has found them moved, all told.
     stalls: int = 0  # Steps since it last got further.
 
     @property

@@ -7,17 +7,20 @@ size. Where neither is possible the pages only abut, and fetching some of them t
 `StillWalk` expects every seam exactly where it should be. `CarefulWalk` takes over once one is not.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ....records.errors import PermanentError
+from ....records.errors import PermanentError, SyncError
 from ....records.receipt import EndedBy
 from ....records.rows import Row
-from .checkpoint import Numbering, Request
-from .pages import Fetched, Found, Moved, Pager
+from ....records.sources import Page
+from ...worker.pacing import Park
+from .checkpoint import Numbering, Request, sizes_up_to
+from .pages import Fetched, Found, Moved, Pager, versions
 
 EMPTY_PAGES_LOOKED_PAST = 10
 _SHORT_PAGES_A_PROBE = 3
@@ -28,21 +31,26 @@ def number_the_links(pager: Pager, first: Fetched) -> bool:
     number, rows = first.page.next_number, len(first)
     if not (number and pager.seeking and rows):
         return False
-    start = number.value - 1 if number.style == "page" else int(number.value == rows + 1)
-    numbering = Numbering(style=number.style, first=start, overlaps=number.can_overlap, link=first.page.next)
+    start = number.value - (1 if number.style == "page" else rows)
+    if start not in (0, 1):
+        return False
+    overlaps = number.can_overlap and pager.may_overlap
+    numbering = Numbering(style=number.style, first=start, overlaps=overlaps, link=first.page.next)
     with suppress(PermanentError):  # Such as a signature that no longer fits.
-        known = {first.identity_at(index) for index in range(rows)}
         probe = pager.fetch(numbering, Request(start, None, numbering.start))
-        if start in (0, 1) and any(probe.identity_at(index) in known for index in range(len(probe))):
+
+        def is_like(page: Fetched) -> bool:
+            if number.style == "offset" and start:  # Offsets from 0 look like this too, if a filter took one row.
+                return probe.fingerprint == page.fingerprint
+            return not set(probe.ids or versions(probe.page.rows)).isdisjoint(page.ids or versions(page.page.rows))
+
+        if is_like(first) or is_like(pager.again(first)):
             pager.checkpoint.numbering, pager.checkpoint.position = numbering, numbering.start
-            pager.checkpoint.pages = -1  # The step that found this out took no page.
     return pager.checkpoint.numbering is not None
 
 
 class NumberedWalk(ABC):
     """What both walks share: learning whether pages can overlap, taking a page, and finding the end."""
-
-    is_busy = False
 
     def __init__(self, pager: Pager) -> None:
         self.pager, self.checkpoint = pager, pager.checkpoint
@@ -52,18 +60,35 @@ class NumberedWalk(ABC):
         assert self.checkpoint.numbering
         return self.checkpoint.numbering
 
-    def advance(self) -> Found:
+    @property
+    def is_busy(self) -> bool:
+        """Whether pages have been asked for that are not taken yet."""
+        return False
+
+    @property
+    def span(self) -> int:
+        """About how far a page moves the position."""
+        return max(1, self.checkpoint.stride - self.numbering.overlaps) if self.numbering.counts_rows else 1
+
+    def after_a_page(self, position: int) -> int:
+        """Where a full page takes the read from `position`."""
+        request = self.numbering.request(position)
+        rows = request.size or self.checkpoint.stride
+        return max(position + 1, request.start + (rows if self.numbering.counts_rows else 1))
+
+    def advance(self) -> Found | None:
+        """Take the next page, or return None after a step that took none."""
         checkpoint = self.checkpoint
         if self.numbering.overlaps and checkpoint.is_first and checkpoint.pages == 1 and not self._can_overlap():
             self.stop_overlapping()
         return self.overlapping() if self.numbering.overlaps else self.abutting()
 
     @abstractmethod
-    def overlapping(self) -> Found:
+    def overlapping(self) -> Found | None:
         """Take the next page, joined to the last by a seam."""
 
     @abstractmethod
-    def abutting(self) -> Found:
+    def abutting(self) -> Found | None:
         """Take the next page of a source whose pages cannot overlap."""
 
     def first_page(self) -> Fetched:
@@ -75,6 +100,13 @@ class NumberedWalk(ABC):
 
     def fetch(self, position: int, overlap: int = 1, *, may_park: bool = False) -> Fetched:
         return self.pager.fetch(self.numbering, self.numbering.request(position, overlap), may_park=may_park)
+
+    def look(self, position: int) -> Fetched | None:
+        """Fetch a page that may lie past the end, where a source may answer in any way."""
+        try:
+            return self.fetch(position, overlap=0)
+        except (SyncError, Park):
+            return None
 
     def vetted(self, fetched: Fetched) -> Fetched:
         is_inside = fetched.request.start < self.checkpoint.position
@@ -93,10 +125,22 @@ class NumberedWalk(ABC):
         numbering, rows = self.numbering, self.checkpoint.position
         if numbering.size or (numbering.style == "offset" and (rows > 1 or self.checkpoint.end_seen)):
             return True
-        with suppress(PermanentError):  # It may take only certain sizes.
-            if rows > 2 and len(self.pager.fetch(numbering, Request(numbering.first, rows - 1, 0))) == rows - 1:
+        # It may take only round sizes, or none below some least one, so the trial is of a small odd size.
+        trial = min((size for size in sizes_up_to(rows)[1:] if math.gcd(size, 10) == 1), default=rows - 1)
+        with suppress(PermanentError):
+            if rows > 2 and len(self.pager.fetch(numbering, Request(numbering.first, trial, 0))) == trial:
                 self.checkpoint.numbering = replace(numbering, size=rows)
         return bool(self.numbering.size)
+
+    def second_page_never_joins(self) -> bool:
+        """Whether the first seam fails though both pages hold still, as where offsets must be multiples of the size."""
+        checkpoint = self.checkpoint
+        if not (checkpoint.is_first and checkpoint.pages == 1):
+            return False
+        first, second = self.first_page(), self.fetch(checkpoint.position)
+        is_rounded_down = second.fingerprint == first.fingerprint and len(first) > 2
+        joins = first.last_identity in (second.ids or versions(second.page.rows)) and not is_rounded_down
+        return not joins and first.fingerprint == checkpoint.last_page and self.both_stand(first, second)
 
     def take(self, fetched: Fetched, rows: Sequence[Row], ids: Sequence[int], count: int) -> Found:
         """Move past the first `count` rows of a page that has joined, of which `rows` are new."""
@@ -116,14 +160,28 @@ class NumberedWalk(ABC):
         page = fetched.page
         if page.has_more is False:
             return "has_more"
+        if self.numbering.link and (page.rows or page.next):
+            return self._end_of_links(page, is_short=is_short or (len(fetched) <= 1 and not new))
         if not page.rows:
             return self._end_at_nothing(fetched)
-        if self.numbering.link:
-            if page.next is None and page.has_more:
-                raise self.pager.no_way_on()
-            return "no_next" if page.next is None else None
         ended_by = self._end_at_a_seam(fetched, is_short=is_short, new=new) if self.numbering.overlaps else None
         return ended_by or ("live_total" if is_short and not page.has_more and self._has_caught_up(new) else None)
+
+    def _end_of_links(self, page: Page, *, is_short: bool) -> EndedBy | None:
+        """A short page that links on is the last, unless the source filters its pages after it has cut them."""
+        checkpoint = self.checkpoint
+        if page.next is None:
+            if page.has_more:
+                raise self.pager.no_way_on()
+            return "no_next"
+        if is_short and self.numbering.counts_rows:
+            after = self.pager.vetted(self.pager.follow(page.next))
+            if not (len(after) or after.page.next or after.page.has_more):
+                return self.pager.end_at_refusal(after.refusal) if after.refusal else "no_next"
+            # Rows cannot be counted in such pages, so only the links lead on.
+            checkpoint.numbering, checkpoint.token, checkpoint.had_positions = None, page.next, True
+            checkpoint.tail = self.pager.anchors(page.rows)
+        return None
 
     def _end_at_a_seam(self, fetched: Fetched, *, is_short: bool, new: int) -> EndedBy | None:
         """The end is a short page, then nothing after it, then a short page that joins again.
@@ -132,7 +190,7 @@ class NumberedWalk(ABC):
         """
         pager, checkpoint = self.pager, self.checkpoint
         seen, checkpoint.end_seen = checkpoint.end_seen, None
-        if seen and is_short:
+        if seen and (is_short or len(fetched) == 1):
             return seen
         is_at_total = pager.exact_total is not None and checkpoint.position == fetched.page.total
         may_be_all = pager.at_start and (is_at_total or len(fetched) < (pager.paging.size or 2))
@@ -142,19 +200,16 @@ class NumberedWalk(ABC):
 
     def _what_follows(self, last: Fetched) -> EndedBy | None:
         """How the list ends after this page, or None if more rows follow."""
-        checkpoint = self.checkpoint
-        checkpoint.pages += 1  # So that a refusal is not taken for the first page's.
-        try:
-            after = self.vetted(self.pager.fetch(self.numbering, self.numbering.after(last.request, len(last))))
-        finally:
-            checkpoint.pages -= 1
+        after = self.vetted(self.pager.fetch(self.numbering, self.numbering.after(last.request, len(last))))
         if not len(after):
             return self._end_at_nothing(after)
-        if after.identity_at(len(after) - 1) != last.identity_at(len(last) - 1):
+        if after.last_identity != last.last_identity:
             return None
-        if self.both_stand(last, after):
-            return self.pager.end_at_repeat(after.page, is_last_page=True)
-        return "live_total"  # Rows that were added further up have pushed the last ones on.
+        if not self.both_stand(last, after):
+            return "live_total"  # Rows that were added further up have pushed the last ones on.
+        if self.numbering.style == "offset" and self.pager.key and not self.pager.may_be_at_total:
+            return None  # A filter may have taken the rows after it, and the key shows which rows are new.
+        return self.pager.end_at_repeat(after.page, is_last_page=True)
 
     def both_stand(self, *pages: Fetched) -> bool:
         """Whether these pages come the same twice more, so that no shift can explain them."""
@@ -172,8 +227,7 @@ class NumberedWalk(ABC):
             return "empty_page"
         # A filter can empty a page that has a successor. But some sources link on from every page, so not for long.
         looks_further = self.checkpoint.empty_pages < EMPTY_PAGES_LOOKED_PAST and not pager.may_be_at_total
-        links_on = page.next is not None or (page.stray_next and looks_further)
-        return None if page.has_more or links_on else "empty_page"
+        return None if page.has_more or page.next or (page.stray_next and looks_further) else "empty_page"
 
     def _has_caught_up(self, new: int) -> bool:
         """Whether the read has passed an offset that was empty a moment ago, so that it only meets added rows."""

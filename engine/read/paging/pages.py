@@ -1,6 +1,8 @@
 """Fetching one page and making sure that it is sound, which every style of paging shares."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -15,6 +17,8 @@ from ...worker.execution import Execution
 from .checkpoint import Checkpoint, Numbering, Request
 
 PAST_THE_END = (400, 404, 416)
+MAX_STALLS = 40
+_UNNUMBERED = Request(0, None, 0)
 _SECOND_OPINION_AFTER = timedelta(seconds=1)  # Asking again at once would meet the same hiccup.
 
 
@@ -45,10 +49,11 @@ def versions(rows: Sequence[Row]) -> list[int]:
 class Fetched:
     """A page, or the refusal that came in its place, with the way to ask for it again."""
 
-    def __init__(self, pager: "Pager", ask: Callable[[], Page], *, may_park: bool = False) -> None:
-        self.ask, self._key = ask, pager.key
+    def __init__(
+        self, pager: "Pager", ask: Callable[[], Page], request: Request = _UNNUMBERED, *, may_park: bool = False
+    ) -> None:
+        self.ask, self.request, self._key = ask, request, pager.key
         self.refusal: MaybePastTheEnd | None = None
-        self.request = Request(0, None, 0)
         try:
             self.page = pager.requests.make(ask, may_park=may_park)
         except MaybePastTheEnd as refusal:
@@ -64,6 +69,10 @@ class Fetched:
     @cached_property
     def fingerprint(self) -> int:
         return fingerprint(self.ids or self.page.rows)
+
+    @property
+    def last_identity(self) -> int | None:
+        return self.identity_at(len(self) - 1)
 
     def identity_at(self, index: int) -> int | None:
         """The identity of one row: of its key, or else of its content."""
@@ -86,6 +95,11 @@ class Pager:
     @property
     def at_start(self) -> bool:
         return self.checkpoint.is_first and not self.checkpoint.pages
+
+    @property
+    def may_overlap(self) -> bool:
+        """With no key, pages that will not overlap can be read another way only by starting over once more."""
+        return self.execution.restarts < 2 or bool(self.key)
 
     @property
     def exact_total(self) -> int | None:
@@ -113,20 +127,35 @@ class Pager:
         ask = partial(self.source.fetch, request.number)
         if self.seeking and (numbering.link or request.size):
             ask = partial(self.seeking.seek, numbering.link, request.number, request.size)
-        fetched = Fetched(self, ask, may_park=may_park)
-        fetched.request = request
-        return fetched
+        if request.is_bridged:
+            assert self.seeking
+            ask = partial(
+                self._bridge, partial(self.seeking.seek, numbering.link, request.number - 1, request.size), ask
+            )
+        return Fetched(self, ask, request, may_park=may_park)
+
+    def _bridge(self, ask_behind: Callable[[], Page], ask: Callable[[], Page]) -> Page:
+        """A page with the row before it in front, if that row is the same before and after the page is fetched."""
+        behind, page = ask_behind(), Page(rows=[])
+        self.requests.pace()
+        with suppress(MaybePastTheEnd):
+            page = ask()
+        self.requests.pace()
+        seam, again = behind.rows[-1:], ask_behind()
+        has_changed = behind.total != again.total and not self.paging.total_is_estimate
+        if identities(seam, self.key) != identities(again.rows[-1:], self.key) or has_changed:
+            return page
+        is_repeat = identities(seam, self.key) == identities(page.rows[-1:], self.key)  # As some answer past their end.
+        return replace(page, rows=[*seam, *(() if is_repeat else page.rows)])
 
     def again(self, fetched: Fetched) -> Fetched:
-        again = Fetched(self, fetched.ask)
-        again.request = fetched.request
-        return again
+        return Fetched(self, fetched.ask, fetched.request)
 
     def vetted(self, fetched: Fetched, rows_follow: Callable[[], bool] = lambda: False) -> Fetched:
         """Ask again for a page that has a null list or lacks its total, until it is sound or attempts run out."""
-        page = fetched.page
+        page, is_first_page = fetched.page, self.at_start and self.checkpoint.last_page is None
         if fetched.refusal and (
-            self.at_start or fetched.refusal.status not in (*PAST_THE_END, *self.paging.end_status)
+            is_first_page or fetched.refusal.status not in (*PAST_THE_END, *self.paging.end_status)
         ):
             raise fetched.refusal
         if fetched.refusal or not (page.list_is_null or self._lacks_total(page) or self._breaks_promise(page)):
@@ -146,8 +175,8 @@ class Pager:
                 return page
             raise TransientError("bad_reply", f"{self.source.where} answered {fault}.")
 
-        sound = Fetched(self, ask_again)
-        sound.ask, sound.request = fetched.ask, fetched.request
+        sound = Fetched(self, ask_again, fetched.request)
+        sound.ask = fetched.ask
         return sound
 
     def _lacks_total(self, page: Page) -> bool:
@@ -203,6 +232,10 @@ class Pager:
             is_same_page = fetched.ids == again.ids if self.key else is_alike and len(before) == len(after)
             checkpoint.is_volatile = is_same_page and set(versions(before)).isdisjoint(versions(after))
         return bool(checkpoint.is_volatile)
+
+    def turns_out_blind(self, fetched: Fetched) -> bool:
+        """Whether no row can be known again: there is no key, and each differs in every reply."""
+        return not self.key and self.learn_if_volatile(fetched)
 
     def has_seen(self, fingerprint: int) -> bool:
         """Whether this pass has met the page or cursor."""

@@ -34,9 +34,13 @@ def prove(pager: Pager, slices: Sequence[Checkpoint], *, repeated_keys: int, can
         failure = _short(pager, last, read, expected, hinted[1] if hinted and total is None else None, repeated_keys)
         # Rows that came and went can explain one short count, so it fails only if it falls short again.
         raise StartOver(failure.code, failure.message) if can_reread and not last.is_careful else failure
+    # Rows that looked alike where two pages met were one row read twice, if they have made the count too high.
+    if last.echoes and is_exact and last.total == total and read > (total or 0):
+        raise pager.shifted()
+    has_seams = has_seams and last.numbering is not None and last.numbering.has_seams_up_to(last.position)
     checks = ["total"] * is_exact + ["seams"] * has_seams
     proof = Proof(ended_by=last.ended_by, source_total=total, checks=checks)
-    return Proven(proof, last.numbering is not None and not has_seams)
+    return Proven(proof, (last.numbering is not None or last.had_positions) and not has_seams)
 
 
 def _short(pager: Pager, last: Checkpoint, read: int, total: int, hint: str | None, repeated_keys: int) -> Unproven:

@@ -9,7 +9,7 @@ import re
 from collections import deque
 from collections.abc import Generator, Sequence
 from itertools import chain, compress
-from typing import Protocol
+from typing import Any, Protocol
 
 from ....records.identity import LOWEST_KEYED, identities
 from ....records.outcome import Findings, Progress
@@ -26,7 +26,7 @@ from .still import StillWalk
 
 MAX_EMPTY_PAGES = 10_000
 _MAX_HEAD_PASSES = 3
-_DRY_PAGES_AT_THE_HEAD = 3
+_MAX_REWINDS = 8
 _OPENING_ROWS = 5
 _ROWS_SHOWING_ORDER = 10
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d")
@@ -80,28 +80,34 @@ class Reader:
         pager, checkpoint = self._pager, self._checkpoint
         progress = Progress(checkpoint=b"")
         rows: Sequence[Row] = []
+        found = None
         try:
             found = walk.advance()
         except Moved:
+            if checkpoint.is_careful and (not pager.key or checkpoint.rewinds > _MAX_REWINDS):
+                raise pager.shifted() from None
             self._read_carefully()
-            found = Found(Page(rows=[]))
-        else:
+        if found:
             progress.fingerprints = pager.remember(found.fingerprints)
             taken = self._take(found, progress)
             rows = taken if found.page.unpack is None else self._unpacked(found.page, taken, progress)
-            self._go_on(walk, found)
+            if checkpoint.head_until:
+                self._after_a_head_page(found)
+            elif found.ended_by:
+                self._after_a_pass(walk, found.ended_by)
             if isinstance(walk, StillWalk) and not (checkpoint.is_done or checkpoint.is_careful):
                 walk.cut(progress)
         progress.checkpoint, progress.read, progress.done = checkpoint.encode(), len(rows), checkpoint.is_done
         progress.expected_rows = checkpoint.total if checkpoint.is_first else None
-        return ReadBatch(rows, found.page.size, progress, clock=found.page.clock)
+        page = found.page if found else Page(rows=[])
+        return ReadBatch(rows, page.size, progress, clock=page.clock)
 
     def _take(self, found: Found, progress: Progress) -> Sequence[Row]:
         """Count a step's rows, less any that the run has read already."""
         pager, checkpoint, rows, ids = self._pager, self._checkpoint, found.rows, found.ids
         if pager.at_start and found.page.rows:
             checkpoint.is_in_order = _is_in_order(list(found.page.rows[:_ROWS_SHOWING_ORDER]), pager.key)
-            checkpoint.opening = pager.anchors(found.page.rows[:_OPENING_ROWS])
+            checkpoint.opening = [*versions(found.page.rows[:_OPENING_ROWS]), *ids[:_OPENING_ROWS]]
             checkpoint.opening_page = _opening_of(found.page, ids)
         if checkpoint.is_careful and rows:
             ids = ids or versions(rows)
@@ -119,7 +125,7 @@ class Reader:
             progress.findings = Findings(read=list(ids))
         checkpoint.pages += 1
         checkpoint.rows += len(rows)
-        is_dry = not (rows if checkpoint.head_until else found.rows) and not found.ended_by
+        is_dry = not (found.rows or found.ended_by)
         checkpoint.empty_pages = checkpoint.empty_pages + 1 if is_dry else 0
         if checkpoint.empty_pages > MAX_EMPTY_PAGES:
             raise pager.no_progress(f"gave {MAX_EMPTY_PAGES:,} pages in a row with nothing new")
@@ -161,52 +167,50 @@ class Reader:
             raise self._pager.shifted()
         self._checkpoint.rewind()
 
-    def _go_on(self, walk: ChainWalk | NumberedWalk, found: Found) -> None:
-        """After a step: go on, read the head again, make a second pass, or end."""
-        checkpoint = self._checkpoint
-        if checkpoint.head_until:
-            has_arrived = not set(checkpoint.head_until).isdisjoint(self._pager.anchors(found.page.rows))
-            if not (has_arrived or found.ended_by or checkpoint.empty_pages >= _DRY_PAGES_AT_THE_HEAD):
-                return
-            # While a long head was read, more rows may have jumped.
-            checkpoint.head_until, needs_head = [], checkpoint.pages > 1 and checkpoint.head_passes < _MAX_HEAD_PASSES
-        elif found.ended_by:
-            self._end_pass(found.ended_by)
-            needs_head = self._head_matters and (checkpoint.is_careful or self._head_has_changed(walk))
-        else:
-            return
-        needs_pass = not needs_head and checkpoint.passes == 1 and self._knows_its_rows and self._may_lack_rows
-        had_no_seams = isinstance(walk, StillWalk) and not walk.numbering.overlaps
-        if (needs_head or needs_pass) and (had_no_seams or not self._knows_its_rows):
-            checkpoint.passes = 0
-            self._read_carefully()
-        elif needs_head:
-            self._read_the_head()
-        elif needs_pass:
-            checkpoint.rewind()
-        else:
-            checkpoint.ended_by = checkpoint.pass_ended_by
-
-    def _end_pass(self, ended_by: EndedBy) -> None:
+    def _after_a_pass(self, walk: ChainWalk | NumberedWalk, ended_by: EndedBy) -> None:
         checkpoint = self._checkpoint
         checkpoint.pass_ended_by, checkpoint.passes, checkpoint.head_passes = ended_by, checkpoint.passes + 1, 0
         # A row that jumps ahead is met twice, but it also moves the others.
         if self._pager.key and checkpoint.met - checkpoint.rows > 3 * checkpoint.moves + 2:
             raise self._pager.repeated_key()
+        has_shifted = checkpoint.is_careful and checkpoint.numbering is not None
+        self._go_back_or_end(needs_head=self._head_matters and (has_shifted or self._head_has_changed(walk)))
 
-    def _read_the_head(self) -> None:
+    def _after_a_head_page(self, found: Found) -> None:
+        """A head pass ends at the rows that the list began with before."""
         checkpoint = self._checkpoint
-        checkpoint.rewind()
-        checkpoint.head_until, checkpoint.head_passes = checkpoint.opening, checkpoint.head_passes + 1
+        if found.ended_by or not set(checkpoint.head_until).isdisjoint(self._pager.anchors(found.page.rows)):
+            checkpoint.head_until = []
+            # While a long head was read, more rows may have jumped.
+            self._go_back_or_end(needs_head=checkpoint.pages > 1 and checkpoint.head_passes < _MAX_HEAD_PASSES)
+
+    def _go_back_or_end(self, *, needs_head: bool) -> None:
+        checkpoint = self._checkpoint
+        needs_pass = not needs_head and checkpoint.passes == 1 and self._knows_its_rows and self._may_lack_rows
+        if needs_pass and not (self._pager.key or checkpoint.numbering):
+            needs_pass = not self._pager.turns_out_blind(self._pager.follow(None))
+        if not (needs_head or needs_pass):
+            checkpoint.ended_by = checkpoint.pass_ended_by
+            return
+        if self._was_quick_with_no_seams:
+            checkpoint.passes = 0  # Any of its pages may have skipped a row.
+        elif needs_head:
+            checkpoint.head_until, checkpoint.head_passes = checkpoint.opening, checkpoint.head_passes + 1
+        self._read_carefully()
+
+    @property
+    def _was_quick_with_no_seams(self) -> bool:
+        numbering = self._checkpoint.numbering
+        return numbering is not None and not (numbering.overlaps or self._checkpoint.is_careful)
 
     @property
     def _head_matters(self) -> bool:
         """Whether to look at the head again. An incremental sync finds an edited row in its next run."""
-        checkpoint, numbering = self._checkpoint, self._checkpoint.numbering
+        checkpoint = self._checkpoint
         has_pages = checkpoint.opening_page is not None and (checkpoint.rows > checkpoint.longest or checkpoint.head)
         if not (self._can_rewind and has_pages):
             return False
-        if numbering and not (numbering.overlaps or checkpoint.is_careful):
+        if self._was_quick_with_no_seams:
             return True  # Nothing else guards the gap between the first two pages.
         return self._sync.mode.replaces or bool(self._pager.key and not self._sync.incremental)
 
@@ -214,7 +218,8 @@ class Reader:
         pager, first = self._pager, walk.first_page()
         if _opening_of(first.page, first.ids) == self._checkpoint.opening_page:
             return False
-        return bool(pager.key) or not pager.learn_if_volatile(first)
+        is_volatile = pager.learn_if_volatile(first)
+        return bool(pager.key) or not is_volatile
 
     @property
     def _may_lack_rows(self) -> bool:
@@ -239,9 +244,9 @@ def _is_in_order(rows: Sequence[Row], key: Sequence[str]) -> bool:
     """Whether these rows are sorted by their key or a time. Too few rows could look sorted by chance."""
 
     def is_sorted(field: str) -> bool:
-        values = [row.get(field) for row in rows]
+        values: list[Any] = [row.get(field) for row in rows]
         is_comparable = set(map(type, values)) in ({int}, {str}) and len(set(values)) > len(values) // 2 + 2
-        return is_comparable and values in (sorted(values), sorted(values, reverse=True))  # type: ignore[type-var]
+        return is_comparable and values in (sorted(values), sorted(values, reverse=True))
 
     times = [field for field, value in rows[0].items() if isinstance(value, str) and _ISO_TIME.match(value)]
     return len(rows) == _ROWS_SHOWING_ORDER and any(map(is_sorted, [*key[:1], *times]))
