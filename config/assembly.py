@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from ..records.moments import MICROSECONDS
 from ..records.rows import Scalar
 from .reader import suggest
+from .references import names_in
 from .sync import EndpointSettings, ForEach, Sync, SyncOptions
 
 
@@ -36,6 +38,7 @@ def assemble(
     )
     _check_types_are_columns(sync)
     _check_loops(sync)
+    _check_scope(sync, destination_settings)
     return sync
 
 
@@ -52,6 +55,15 @@ def _check_loops(sync: Sync) -> None:
         raise ValueError("has a `for_each` whose `as` is already the name of a parameter, or of another parent")
     if names and any(member.is_pushed_to for member in sync.lineage):
         raise ValueError("cannot use `for_each` with a queue or with pushed rows, which can be read only once")
+
+
+def _check_scope(sync: Sync, destination: EndpointSettings) -> None:
+    if sync.within and not destination.is_table:
+        raise ValueError("can have `within` only with a `postgres` or `sql` destination")
+    if names_in(to_builtins(sync.within)):
+        raise ValueError("cannot take ${NAME} in `within`; use a parameter")
+    for name in sync.within.keys() - sync.columns.keys() if sync.columns else ():
+        raise ValueError(f"has `{name}` in `within`, but not among its `columns`, whose new names `within` uses")
 
 
 def stand_ins(sync: Sync) -> dict[str, Scalar]:

@@ -77,6 +77,7 @@ class _Loader:
         self._types = types
         self._directory = directory
         self._blocks: dict[Side, dict[str, Node]] = {}
+        self._clearing: dict[str, Sync] = {}  # By table: the first sync that removes rows from it.
         self.syncs: dict[str, Sync] = {}
         self.unusable: dict[str, str] = {}
         self.problems: dict[int, str] = {}
@@ -146,9 +147,20 @@ class _Loader:
             )
         with _at(destination.line, f"{where}.destination"):
             check_end(destination.settings, options, {})
+            self._check_table_is_its_own(sync, destination.settings)
         with _at(source.line, f"{where}.source"):
             check_end(source.settings, options, stand_ins(sync) | (parent.parameters if parent else {}))
             return with_cursor_field(sync, source.settings)
+
+    def _check_table_is_its_own(self, sync: Sync, destination: EndpointSettings) -> None:
+        if not (destination.is_table and sync.mode.removes_rows):
+            return
+        other = self._clearing.setdefault(repr(destination.location(sync.directory)), sync)
+        if other.name != sync.name and not (other.within and sync.within):
+            raise ValueError(
+                f"is also the table of `{other.name}`, and each sync would delete the other's rows. "
+                "Give both a `within`, or use `mode: upsert`"
+            )
 
     def _for_each(self, source: "_Block", children: tuple[str, ...]) -> tuple[ForEach | None, Sync | None]:
         where, node = f"syncs.{children[-1]}.source.for_each", source.for_each

@@ -140,14 +140,22 @@ def _read_union(members: Sequence[types.Type], node: Node, where: str) -> Any:
         block = Node({}, node.line) if tag is node else node
         return _read_struct(tagged[choose(tag, tagged, f"{where}.type")], block, where, also=["type"])
     if any(isinstance(member, types.FloatType) for member in members):
-        if isinstance(node.value, dict | list):
-            raise Problem(node.line, f"`{where}` {_not_one_value(node)}")
-        return _untyped(node, where)
+        return _read_scalar_or_struct(members, node, where)
     match members:
         case [types.BoolType(), types.LiteralType() as words] if str(node.value).strip().lower() not in _BOOLEANS:
             return choose(node, ["true", "false", *choices_in(words)], where)
     lists = [member for member in members if isinstance(member, types.ListType)]
     return _read(lists[0] if lists and isinstance(node.value, list) else members[0], node, where)
+
+
+def _read_scalar_or_struct(members: Sequence[types.Type], node: Node, where: str) -> Any:
+    if isinstance(node.value, str):
+        return _untyped(node, where)
+    structs = [member for member in members if isinstance(member, types.StructType)]
+    # YAML reads an unquoted {name} as a mapping with no value.
+    if structs and isinstance(node.value, dict) and any(item.value is not None for item in node.value.values()):
+        return _read_struct(structs[0], node, where, also=())
+    raise Problem(node.line, f"`{where}` " + ("needs a value" if node.value is None else _not_one_value(node)))
 
 
 def _read_struct(info: types.StructType, node: Node, where: str, also: Collection[str]) -> Any:

@@ -113,6 +113,8 @@ class _Writer:
         lists = [member for member in others if isinstance(member, types.ListType)]
         if tagged := [member for member in others if isinstance(member, types.StructType) and member.tag]:
             schema = self._tagged(tagged)
+        elif len(others) > 1 and isinstance(others[-1], types.StructType):
+            schema = {"if": {"type": "object"}, "then": self._struct(others[-1]), "else": self._value(others[0])}
         elif [type(member) for member in others] == [types.BoolType, types.LiteralType]:
             schema = {"anyOf": list(map(self._value, others))}
         else:

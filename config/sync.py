@@ -90,6 +90,17 @@ class ForEach(Settings, frozen=True, kw_only=True):
         return {self.name, *(name for text in strings_in(settings) for name in pattern.findall(text))}
 
 
+class Range(Settings, frozen=True):
+    """A range in `within`. It includes `from` and leaves out `to`."""
+
+    start: Scalar = msgspec.field(default=None, name="from")
+    end: Scalar = msgspec.field(default=None, name="to")
+
+    def __post_init__(self) -> None:
+        if self.start is None and self.end is None:
+            raise ValueError("needs `from`, `to` or both")
+
+
 class SyncOptions(Settings, frozen=True, kw_only=True):
     """The keys of a sync, other than its two ends."""
 
@@ -112,6 +123,7 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     on_delete: Literal["delete", "clear"] = "delete"
     columns: dict[str, RowExpression] = {}
     where: RowExpression | None = None
+    within: dict[str, str | int | float | bool | Range] = {}
 
     @property
     def tracks_keys(self) -> bool:
@@ -249,6 +261,8 @@ class EndpointSettings(Settings, frozen=True):
     can_be_read_twice: ClassVar[bool] = True
     # Whether other credentials can lead to other rows at the same address, as with an API's test and live keys.
     has_accounts: ClassVar[bool] = True
+    # Whether this destination is a table, which several syncs may share, each `within` its own rows.
+    is_table: ClassVar[bool] = False
 
     def check_against(self, sync: SyncOptions) -> None:
         """Raise ValueError where these settings cannot serve that sync."""

@@ -25,6 +25,7 @@ Reason = Literal[
     "null_key",
     "null_value",
     "out_of_range",
+    "outside_scope",
     "refused",
     "refused_by_policy",
     "refused_by_trigger",

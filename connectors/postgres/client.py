@@ -144,10 +144,11 @@ def configure(conn: Connection, settings: dict[str, str]) -> None:
 
 @contextmanager
 def in_utc(conn: Connection) -> Iterator[None]:
-    """Takes times with no zone as UTC, for part of a transaction that otherwise runs in the server's zone."""
-    conn.execute("SET LOCAL TimeZone = 'UTC'")
+    """Takes times with no zone as UTC, for part of a transaction that may run in another zone."""
+    [(zone,)] = conn.execute("SHOW TimeZone")
+    configure(conn, {"TimeZone": "UTC"})
     yield
-    conn.execute("SET LOCAL TimeZone TO DEFAULT")
+    configure(conn, {"TimeZone": zone})
 
 
 def _cancel(conn: Connection) -> None:

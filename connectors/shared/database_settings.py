@@ -9,6 +9,8 @@ from ...config.addresses import database_address
 from ...config.fields import Text
 from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from .queries import Syntax, parse_query
+from .scope import parameters_in_scope
+from .settings import check_declared
 
 _PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
 _USUAL_SCHEMAS = ("public", "main")
@@ -85,7 +87,11 @@ class DatabaseDestinationSettings(DatabaseSettings, frozen=True, kw_only=True):
     table: str
     new_columns: Literal["add", "fail", "ignore"] | None = None
     address_keys = ("url", "table")
+    is_table = True
 
     def check_against(self, sync: SyncOptions) -> None:
+        check_declared(sorted(used := parameters_in_scope(sync)), sync)
+        if sync.schedule and any(sync.parameters[name] is None for name in used):
+            raise ValueError("runs on a schedule, so the parameters in `within` need defaults that are not null")
         if sync.on_delete == "clear":
             raise ValueError("deletes rows; `on_delete: clear` is for HTTP and SaaS destinations")

@@ -42,10 +42,14 @@ class SqlDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=T
         super().check_against(sync)
         if self.backend in _FILES:
             self._check_file()
-        elif self.backend not in (*_SERVERS, None) and (not sync.mode.appends or self.new_columns == "add"):
-            wish = "`new_columns: add`" if sync.mode.appends else f"`mode: {sync.mode}`"
+        elif self.backend not in (*_SERVERS, None) and (wish := self._beyond_appending(sync)):
             instead = "`type: postgres`" if self.backend == "postgresql" else "`mode: append` and an existing table"
             raise ValueError(f"can do {wish} safely only on DuckDB, SQLite, MariaDB and MySQL; use {instead}")
+
+    def _beyond_appending(self, sync: SyncOptions) -> str | None:
+        if not sync.mode.appends:
+            return f"`mode: {sync.mode}`"
+        return "`new_columns: add`" if self.new_columns == "add" else "`within`" if sync.within else None
 
     def _check_file(self) -> None:
         address, _, query = self.url.partition("://")[2].partition("?")

@@ -11,6 +11,7 @@ from ...config.sync import Endpoint, Sync
 from ...connectors.capabilities import Destination
 from ...connectors.context import Context
 from ...connectors.registry import settings_of
+from ...connectors.shared.scope import bounds_of
 from ...records.errors import Side
 from ...records.identity import digest
 from ...records.outcome import Outcome, Progress
@@ -35,8 +36,9 @@ def named(execution: Execution) -> Memory:
     used = settings_of("destination", sync.destination).parameters_used()
     steering = parameter_set({name: value for name, value in execution.parameters.items() if name in used})
     target = to_json([sync.name, steering, _address(execution, "destination", sync.destination)])
-    # A staged mirror deletes the rows that came under other parameters, so one key set must speak for them all.
-    parameters = "" if sync.mode.mirrors and execution.delivery.is_staged else memory.parameters
+    # A staged mirror deletes the rows that came under other parameters, so one key set speaks for its whole scope.
+    scope = "".join(sorted(to_json(list(bound)) for bound in bounds_of(sync, execution.parameters)))
+    parameters = scope if sync.mode.mirrors and execution.delivery.is_staged else memory.parameters
     cursor = sync.incremental and [sync.incremental.field, sync.incremental.format]
     return replace(
         memory,

@@ -1,7 +1,8 @@
 """Starting a run: checking what was asked for as an order, then queueing it."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -11,6 +12,7 @@ from ...config.assembly import stand_ins
 from ...config.parameters import bind_parameters, check_job_run_id
 from ...config.sync import Endpoint, EndpointSettings, Sync
 from ...connectors.registry import settings_of
+from ...connectors.shared.scope import bounds_of, parameters_in_scope
 from ...records.errors import Conflict, Side, UsageError
 from ...records.rows import Scalar
 from ...store import runs, slices
@@ -49,7 +51,9 @@ def place_orders(
     orders = []
     for sync, bound in zip(syncs, bind_parameters(syncs, parameters), strict=True):
         _checked_settings("source", sync.source, stand_ins(sync) | bound)
-        used = _checked_settings("destination", sync.destination, bound).parameters_used()
+        used = _checked_settings("destination", sync.destination, bound).parameters_used() | parameters_in_scope(sync)
+        with _as_usage_error():
+            bounds_of(sync, bound)
         if sync.mode.mirrors:  # Each set of parameters has keys of its own to answer for.
             used = set(bound)
         orders.append(
@@ -66,11 +70,17 @@ def place_orders(
 
 def _checked_settings(side: Side, endpoint: Endpoint, parameters: dict[str, Scalar]) -> EndpointSettings:
     settings = settings_of(side, endpoint)
-    try:
+    with _as_usage_error():
         settings.check_parameters(parameters)
+    return settings
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         raise UsageError(f"{error}.") from None
-    return settings
 
 
 def start(conn: Connection, order: Order) -> Run:

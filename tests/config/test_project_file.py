@@ -137,3 +137,38 @@ def test_a_glob_selects_each_match_once_and_a_miss_suggests_a_name(file):
     assert [sync.name for sync in project.select(["ord*", "orders"])] == ["orders"]
     with pytest.raises(UsageError, match="Did you mean `orders`"):
         project.select(["order"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ("within: {region: '{area}'}", "{area}, which is not declared"),
+        ("within: {region: {region}}", "put quotes around text that starts with {"),
+        ("within: {region: null}", "needs a value"),
+        ("within: {day: {form: 1}}", "Did you mean `from`?"),
+        ("within: {region: '${REGION}'}", "use a parameter"),
+        ("within: {region: eu}\n    columns: {id: id}", "not among its `columns`"),
+        ("within: {region: '{r}'}\n    parameters: {r: null}\n    schedule: '0 * * * *'", "need defaults"),
+    ],
+)
+def test_a_scope_that_cannot_be_meant_is_refused(file, keys, words):
+    assert words in file.refusal("    destination:", f"    {keys}\n    destination:")
+
+
+def test_only_a_table_takes_a_scope(file):
+    to_a_file = "{type: file, path: x.csv}\n    mode: replace\n    within: {region: eu}"
+    assert "only with a `postgres` or `sql`" in file.refusal("{use: warehouse, table: orders}", to_a_file)
+
+
+def test_two_syncs_may_remove_rows_from_one_table_only_if_each_has_a_scope(file):
+    text = """
+        defaults: {source: {type: file, path: x.csv}, destination: {type: postgres, url: "${URL}"}, key: id}
+        syncs:
+          eu: {destination: {table: t}, mode: replace, within: {region: eu}}
+          us: {destination: {table: public.t}, mode: mirror, within: {region: us}}
+          fixes: {destination: {table: t}, mode: upsert}
+          apart: {destination: {table: other.t}, mode: replace}
+    """
+    assert len(file.load(text=text).syncs) == 4
+    for scope in (", within: {region: eu}", ", within: {region: us}"):
+        assert "`syncs.us.destination` is also the table of `eu`" in file.refusal(scope, "", text=text)

@@ -19,6 +19,7 @@ from .catalog import Table, read_table, schema_of
 from .encoding import Encoder
 from .layout import Layout, LayoutPlanner
 from .publishing import Publisher
+from .scope import Scope
 from .staging import Staging, copy_lines, ddl
 from .target import Target
 
@@ -63,8 +64,12 @@ class PostgresDestination:
                 self._target.prepare_schema()
             if table and self._upsert_key:
                 self._target.check_key(table, planner.layout_of(self._upsert_key))
+            if table and self._sync.within:
+                with self._conn.transaction():
+                    Scope(self._conn, self._sync, self._target, table)  # Checks its values.
             self._staging.drop(this_one_too=False)
-            self._staging.create(Layout(keeps_source_rows=bool(table and table.may_refuse(self._upsert_key))))
+            may_refuse = self._sync.within or (table and table.may_refuse(self._upsert_key))
+            self._staging.create(Layout(keeps_source_rows=bool(may_refuse)))
 
     def holds_rows(self) -> bool | None:
         with self._errors(), self._conn.transaction():
@@ -78,7 +83,8 @@ class PostgresDestination:
             self._conn.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # The caller sets the pace.
             if table := read_table(self._conn, self._target.sql):
                 key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
-                query = f"SELECT json_build_array({listed(key)})::text FROM {self._target.sql}"
+                inside = Scope(self._conn, self._sync, self._target, table).holds("t")
+                query = f"SELECT json_build_array({listed(key)})::text FROM {self._target.sql} t WHERE {inside}"
                 stream = self._conn.cursor().stream(query.encode(), size=fetch_size(_KEYS_A_FETCH))
                 with closing(cast("Generator[tuple[str], None, None]", stream)) as found:
                     yield from (dict(zip(self._sync.key, parse_json(values), strict=False)) for (values,) in found)

@@ -11,14 +11,15 @@ from ..client import has_rows, in_utc, listed, quoted, run
 from .catalog import Reference, Table, references_to
 from .encoding import Encoder
 from .layout import POSITION, Layout
+from .scope import Scope
 from .staging import copy_lines
 from .target import Target
 
 _KEPT = "pg_temp._rowcall_kept"
 
 
-def clear(conn: Connection, target: Target, table: Table, staged_rows: str, key: list[str]) -> bool:
-    """Empties the table, with DELETE, which unlike TRUNCATE lets readers go on and never shows them an empty table.
+def clear(conn: Connection, target: Target, table: Table, scope: Scope, staged_rows: str, key: list[str]) -> bool:
+    """Empties the scope, with DELETE, which unlike TRUNCATE lets readers go on and never shows them an empty table.
 
     Returns whether rows whose key is staged were kept, to be updated in place because other tables refer to them.
     """
@@ -28,7 +29,7 @@ def clear(conn: Connection, target: Target, table: Table, staged_rows: str, key:
 
     def is_old(alias: str) -> str:
         staged = f"SELECT FROM {staged_rows} s WHERE ({listed(key, 's')}) = ({listed(key, alias)})"
-        return f"NOT EXISTS ({staged})" if keeps else "true"
+        return f"({scope.holds(alias)} AND NOT EXISTS ({staged}))" if keeps else scope.holds(alias)
 
     _delete_where(conn, target, table, is_old)
     return keeps
@@ -38,7 +39,7 @@ def _delete_where(conn: Connection, target: Target, table: Table, is_old: Callab
     """Deletes the rows that match, and counts them. `is_old` gives the condition for the table under an alias."""
     for reference in references_to(conn, table.oid):
         # A cascade into a row that is kept would go on from there into other tables.
-        survives = f"NOT {is_old('r')}" if reference.is_internal else "true"
+        survives = f"{is_old('r')} IS NOT TRUE" if reference.is_internal else "true"
         if _refers(conn, reference, f"{is_old('t')} AND {survives}"):
             raise destination_refused(
                 f"This run would delete rows of {target.where} that {reference.table} refers to, so nothing was "
@@ -64,9 +65,15 @@ def _refers(conn: Connection, reference: Reference, condition: str) -> bool:
 
 
 def delete_absent(
-    conn: Connection, target: Target, table: Table, staged_rows: str, key: Layout, kept: Iterator[Sequence[Row]]
+    conn: Connection,
+    target: Target,
+    table: Table,
+    scope: Scope,
+    staged_rows: str,
+    key: Layout,
+    kept: Iterator[Sequence[Row]],
 ) -> int:
-    """Deletes the rows whose key is neither staged nor `kept`, and counts them. `key` lays out the key alone."""
+    """Deletes the scope's rows whose key is neither staged nor `kept`, and counts them. `key` lays out just the key."""
     names = [column.name for column in key.staged.values()]
     with in_utc(conn):
         _load(conn, table, key, kept)
@@ -75,7 +82,7 @@ def delete_absent(
     def is_old(alias: str) -> str:
         own = listed(names, alias)
         return (
-            f"(NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({own}))"
+            f"({scope.holds(alias)} AND NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({own}))"
             f" AND NOT EXISTS (SELECT FROM {_KEPT} k WHERE ({listed(names, 'k')}) = ({own})))"
         )
 

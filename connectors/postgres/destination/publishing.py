@@ -8,7 +8,8 @@ from ....config.sync import Sync
 from ....records.destinations import Judge
 from ....records.errors import StartOver, TransientError, destination_refused
 from ....records.halving import halve
-from ....records.outcome import Fault, Refusal
+from ....records.outcome import Fault, Reason, Refusal
+from ...shared.scope import check_scope_fields
 from ...shared.tables import PUBLISHING
 from ..client import count, fault_of, quoted, run
 from . import source_rows
@@ -16,6 +17,7 @@ from .catalog import Table, read_table
 from .deleting import clear, delete_absent
 from .inserting import Insertion, among
 from .layout import POSITION, SOURCE_ROW, Layout
+from .scope import Scope
 from .staging import Staging, ddl
 from .target import Target
 
@@ -40,11 +42,13 @@ class Publisher:
         with conn.transaction():
             if count(conn, self._staging.rows) != staged_rows:
                 raise StartOver("staging_lost", "The staging table does not hold the rows that were written to it.")
+        if staged_rows:
+            check_scope_fields(self._sync, self._layout.staged)
         with ddl(conn, target.sql):
             self._staging.hold(PUBLISHING, token)
             table = read_table(conn, target.sql)
             # A run that the brakes will stop must not change the table's shape either.
-            rows_before = count(conn, target.sql) if table and self._sync.mode.replaces else None
+            rows_before = Scope(conn, self._sync, target, table).count() if table and self._sync.mode.replaces else None
             self._judge.approve(rows_before=rows_before, rows_after=staged_rows)
             if table is None:
                 self._publish_as_new_table(staged_rows)
@@ -55,8 +59,8 @@ class Publisher:
             self._publish_into_table(staged_rows)
 
     def _publish_as_new_table(self, staged_rows: int) -> None:
-        """Renames the staging table to be the target. If its key repeats, the rows are inserted instead."""
-        if fault_of(self._conn, self._rename_staging):
+        """Renames the staging table to be the target. If some rows may not go in, all are inserted instead."""
+        if self._sync.within or fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)
             self._publish_into_table(staged_rows)
         else:
@@ -81,17 +85,19 @@ class Publisher:
         table = target.read()
         if target.misfits(table, self._layout):
             raise TransientError("destination_unavailable", f"The columns of {target.where} keep changing.")
-        rows_before, merge = count(conn, target.sql) if removes else None, self._sync.mode.upserts
+        scope = Scope(conn, self._sync, target, table)
+        rows_before, merge = scope.count() if removes else None, self._sync.mode.upserts
         if self._sync.mode.replaces:
-            merge = clear(conn, target, table, rows, self._key)
+            merge = clear(conn, target, table, scope, rows, self._key)
         # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
-        deletes_first = not table.refers_to_itself
-        deleted = self._delete_absent(table) if deletes_first else 0
+        deleted = 0 if table.refers_to_itself else self._delete_absent(table, scope)
         insertion = Insertion(conn, rows, self._layout, target.sql, table, self._key if merge else [], self._sync.name)
-        if insertion.attempt_all(staged_rows):
-            self._insert_around_faults(insertion, table)
-        deleted += self._delete_absent(table) if not deletes_first else 0
-        rows_after = count(conn, target.sql) if removes else staged_rows
+        has_strays = scope.strays(rows, self._layout, insertion.key, "true", limit=1)
+        held_back = self._insert_in_parts(insertion, scope) if has_strays or insertion.attempt_all(staged_rows) else {}
+        if table.refers_to_itself and (deleted := self._delete_absent(table, scope)):
+            held_back = _retry(insertion, held_back, "duplicate_key", "missing_reference")
+        self._report(held_back)
+        rows_after = scope.count() if removes else staged_rows
         if self._sync.mode.replaces and table.has_policies and not merge and rows_after < staged_rows - self._refused:
             raise destination_refused(
                 f"The row security of {target.where} hides the new rows from the destination's user, so no later run "
@@ -99,27 +105,29 @@ class Publisher:
             )
         self._commit(rows_before, rows_after, deleted)
 
-    def _delete_absent(self, table: Table) -> int:
+    def _delete_absent(self, table: Table, scope: Scope) -> int:
         kept = self._judge.keys_to_keep() if self._sync.mode.mirrors else None
         if kept is None:
             return 0
         key = Layout(columns={field: self._layout.columns[field] for field in self._sync.key})
-        return delete_absent(self._conn, self._target, table, self._staging.rows, key, kept)
+        return delete_absent(self._conn, self._target, table, scope, self._staging.rows, key, kept)
 
     def _commit(self, rows_before: int | None, rows_after: int, deleted: int = 0) -> None:
         self._judge.approve(rows_before=rows_before, rows_after=rows_after, deleted=deleted)
         self._staging.save(PUBLISHING, b"published")
 
-    def _insert_around_faults(self, insertion: Insertion, table: Table) -> None:
+    def _insert_in_parts(self, insertion: Insertion, scope: Scope) -> dict[int, Fault]:
+        """Inserts the rows that can go in, and reports the others. Returns the faults that a delete may yet mend."""
         run(self._conn, f"CREATE INDEX ON {insertion.rows} ({POSITION}); ANALYZE {insertion.rows} ({POSITION})")
         held_back: dict[int, Fault] = {}
         for positions in self._chunks():
-            faults = dict(halve(positions, insertion.attempt))
-            if table.refers_to_itself:
+            faults = scope.strays(insertion.rows, self._layout, insertion.key, among(positions), limit=len(positions))
+            faults |= halve([position for position in positions if position not in faults], insertion.attempt)
+            if insertion.table.refers_to_itself:
                 held_back |= faults
             else:
                 self._report(faults)
-        self._report(_retry_orphans(insertion, held_back))
+        return _retry(insertion, held_back, "missing_reference")
 
     def _chunks(self) -> Iterator[list[int]]:
         after, query = -1, f"SELECT {POSITION} FROM {self._staging.rows} WHERE {POSITION} >"
@@ -139,13 +147,16 @@ class Publisher:
         self._refused += len(refusals)
 
 
-def _retry_orphans(insertion: Insertion, faults: dict[int, Fault]) -> dict[int, Fault]:
-    """Tries again the rows that came before the row that they refer to. Returns the faults that remain."""
-    while orphans := sorted(position for position, fault in faults.items() if fault.reason == "missing_reference"):
+def _retry(insertion: Insertion, faults: dict[int, Fault], *reasons: Reason) -> dict[int, Fault]:
+    """Tries again the rows that failed for these reasons, as one that came before the row that it refers to.
+
+    Returns the faults that remain.
+    """
+    while again := sorted(position for position, fault in faults.items() if fault.reason in reasons):
         # One whose later version has arrived counts as delivered, and must not be written over it.
-        superseded = {early for early, late in insertion.later_versions(orphans) if late not in faults}
-        still = dict(halve([position for position in orphans if position not in superseded], insertion.attempt))
-        faults = {position: fault for position, fault in faults.items() if fault.reason != "missing_reference"} | still
-        if len(still) == len(orphans):
+        superseded = {early for early, late in insertion.later_versions(again) if late not in faults}
+        still = dict(halve([position for position in again if position not in superseded], insertion.attempt))
+        faults = {position: fault for position, fault in faults.items() if fault.reason not in reasons} | still
+        if len(still) == len(again):
             break
     return faults

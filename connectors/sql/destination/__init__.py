@@ -69,7 +69,8 @@ class SqlDestination:
         with self._dialect.transaction() as conn:
             layout = self._planner.layout(conn, Summary())
             if layout.table:
-                for values in self._dialect.each_row(conn, [layout.fields[field].before for field in self._sync.key]):
+                key = [layout.fields[field].before for field in self._sync.key]
+                for values in self._dialect.each_row(conn, key, self._planner.scope(conn).holds("t")):
                     yield dict(zip(self._sync.key, map(plain, values), strict=True))
 
     def take_over(self, slice_number: int, token: int) -> bytes | None:

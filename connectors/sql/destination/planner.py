@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from sqlalchemy import Connection
@@ -13,6 +13,7 @@ from ...shared.tables import adds_column, name_suffix, table_label, type_conflic
 from .dialects import Dialect
 from .pieces import Shape, Summary
 from .schema import FIXED, NO_KIND, NUMERIC, FieldColumn, Layout, Table, TableColumn, Type, by_postgres_name
+from .scope import Scope
 
 _MAX_NAME = 64  # MariaDB's limit.
 _PLAIN_NAME = re.compile(r"[^\U00010000-\U0010ffff]*[^\s\U00010000-\U0010ffff]")
@@ -32,9 +33,19 @@ class Planner:
         for name in self._sync.types.values():
             if by_postgres_name(name) is None:
                 raise bad_configuration(f"`types` names {name}, which is no Postgres type that `sql` can map.")
-        table = self._dialect.read_table(conn)
-        typed = [field for field, column in _matches(table, list(self._sync.types)).items() if column]
-        self.layout(conn, Summary(dict.fromkeys(typed, Shape())))
+        self._existing(conn, self._sync.types)
+        self.scope(conn)
+
+    def scope(self, conn: Connection, layout: Layout | None = None, target: str | None = None) -> Scope:
+        """The run's scope in the table as it is, or in a table that has been fitted to `layout`."""
+        fields = self._existing(conn, self._sync.within) if self._sync.within else {}
+        return Scope(self._dialect, conn, target or self._dialect.target, fields | (layout.fields if layout else {}))
+
+    def _existing(self, conn: Connection, fields: Iterable[str]) -> dict[str, FieldColumn]:
+        """The columns that the table already has for these fields."""
+        found = [field for field, column in _matches(self._dialect.read_table(conn), list(fields)).items() if column]
+        placed = self.layout(conn, Summary(dict.fromkeys(found, Shape()))).fields
+        return {field: column for field, column in placed.items() if column.before}
 
     def fixed_types(self, conn: Connection, fields: Sequence[str]) -> dict[str, str]:
         matches = _matches(self._dialect.read_table(conn), fields)

@@ -14,6 +14,7 @@ from ....records.errors import destination_refused
 from ....records.halving import halve
 from ....records.outcome import Fault, Refusal
 from ....records.rows import Row
+from ...shared.scope import check_scope_fields
 from ...shared.tables import PUBLISHING
 from ...shared.values import Unfit
 from .conversion import converted
@@ -21,6 +22,7 @@ from .dialects import Dialect, NeedsMemory
 from .pieces import Summary
 from .planner import Planner
 from .schema import FieldColumn, Layout
+from .scope import Scope
 from .staging import Staging
 
 _SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
@@ -56,7 +58,7 @@ class Publisher:
                 attempt({})
             except Unfit:
                 try:
-                    attempt(self._faults_on_a_copy(conn, summary))
+                    attempt(self._faults_on_a_copy(conn, summary, judge))
                 except Unfit as refused:
                     raise destination_refused(
                         f"The destination refused the rows together ({refused.fault.reason}), and no single row is "
@@ -68,7 +70,7 @@ class Publisher:
         self._staging.ledger.hold(conn, PUBLISHING, token)
         judge.begin()
         counts = self._sync.mode.replaces and self._dialect.read_table(conn)
-        judge.approve(rows_before=self._dialect.count(conn) if counts else None, rows_after=staged_rows)
+        judge.approve(rows_before=self._planner.scope(conn).count() if counts else None, rows_after=staged_rows)
 
     def _attempt(
         self, conn: Connection, token: int, staged_rows: int, summary: Summary, judge: Judge, known: dict[int, Fault]
@@ -83,40 +85,53 @@ class Publisher:
             if dialect.has_transactional_ddl:
                 dialect.fit(conn, layout)
             exists = bool(layout.table or layout.fields)
-            before = dialect.count(conn) if exists and mode.removes_rows else None
-            if exists and mode.replaces:
-                dialect.run(conn, f"DELETE FROM {dialect.target}")
-            deleted = self._load(conn, layout, judge, known)
-            after = staged_rows if before is None else dialect.count(conn)
+            if staged_rows:
+                check_scope_fields(self._sync, layout.fields)
+            scope = self._planner.scope(conn, layout)
+            before = scope.count() if exists and mode.removes_rows else None
+            deleted = self._load(conn, layout, scope, judge, known)
+            after = staged_rows if before is None else scope.count()
             judge.approve(rows_before=before, rows_after=after, deleted=deleted)
             self._staging.ledger.save(conn, PUBLISHING, b"published")
 
-    def _load(self, conn: Connection, layout: Layout, judge: Judge, known: dict[int, Fault]) -> int:
-        """Writes the staged rows, and for `mirror` deletes the others. Returns how many it deleted."""
-        loader = _Loader(self._dialect, conn, layout, self._dialect.target, self._dialect.fault_of)
-        keys = _Keys(self._dialect, conn, layout) if self._sync.mode.mirrors else None
+    def _load(self, conn: Connection, layout: Layout, scope: Scope, judge: Judge, known: dict[int, Fault]) -> int:
+        """Writes the staged rows, and deletes those that the mode does not keep. Returns how many a `mirror` did."""
+        loader = _Loader(self._dialect, conn, layout, scope, self._dialect.fault_of)
+        keys = self._make_room(conn, layout, scope, judge)
         for rows in self._chunks():
             faults = {position: known[position] for position in rows.keys() & known.keys()}
             faults |= loader.load({position: row for position, row in rows.items() if position not in faults})
             if faults:
                 judge.refused([Refusal(position=at, row=rows[at], **faults[at]._asdict()) for at in sorted(faults)])
-            if keys:
+            if keys and not keys.are_whole:
                 keys.add(list(rows.values()))
-        if keys is None or (kept := judge.keys_to_keep()) is None:
-            return 0
-        for some in kept:
-            keys.add(some)
-        return keys.delete_the_others()
+        return keys.delete_the_others(judge) if keys else 0
 
-    def _faults_on_a_copy(self, conn: Connection, summary: Summary) -> dict[int, Fault]:
+    def _make_room(self, conn: Connection, layout: Layout, scope: Scope, judge: Judge) -> "_Keys | None":
+        """Deletes what must go before the new rows come. For a `mirror`, returns its keys so far."""
+        if self._sync.mode.replaces and layout.table:
+            self._dialect.run(conn, f"DELETE FROM {scope.target} WHERE {scope.holds(scope.target)}")
+        if not self._sync.mode.mirrors:
+            return None
+        keys = _Keys(self._dialect, conn, layout, scope)
+        # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
+        if layout.table and layout.table.has_unique_values:
+            for rows in self._chunks():
+                keys.add(list(rows.values()))
+            keys.delete_the_others(judge, unless_referred_to=layout.table.self_references)
+        return keys
+
+    def _faults_on_a_copy(self, conn: Connection, summary: Summary, judge: Judge) -> dict[int, Fault]:
         """Find the bad rows on a copy of the table, where each try can be a transaction of its own."""
         with conn.begin():
             layout = self._planner.layout(conn, summary)
         faults: dict[int, Fault] = {}
-        name = f"{self._staging.name}_trial"
-        with self._dialect.trial_copy(conn, name, layout, with_rows=not self._sync.mode.replaces) as copy:
+        name, keeps_rows = f"{self._staging.name}_trial", not self._sync.mode.replaces or bool(self._sync.within)
+        with self._dialect.trial_copy(conn, name, layout, with_rows=keeps_rows) as copy:
             with conn.begin():
-                loader = _Loader(self._dialect, conn, layout, copy, self._dialect.fault_alone)
+                scope = self._planner.scope(conn, layout, copy)
+                loader = _Loader(self._dialect, conn, layout, scope, self._dialect.fault_alone)
+                self._make_room(conn, layout, scope, judge)
             for rows in self._chunks():
                 faults |= loader.load(rows)
         return faults
@@ -141,22 +156,24 @@ def _cells(fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> tuple[list
 
 
 class _Loader:
-    """Writes rows to `target`. `fault_of` runs each attempt, and returns the fault of its rows, if any."""
+    """Writes rows to the scope's table. `fault_of` runs each attempt, and returns the fault of its rows, if any."""
 
-    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, target: str, fault_of: _FaultOf) -> None:
+    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, scope: Scope, fault_of: _FaultOf) -> None:
         self._dialect = dialect
         self._conn = conn
         self._layout = layout
-        self._target = target
+        self._scope = scope
+        self._target = target = scope.target
         self._fault_of = fault_of
         self._columns = layout.columns
         self._incoming = dialect.temporary(conn, "_rowcall_incoming", target, self._columns) if layout.key else ""
 
     def load(self, rows: Mapping[int, Row]) -> dict[int, Fault]:
         """Takes rows by position, and returns the faults of those that did not arrive."""
-        if not self._columns:
+        if not (self._columns and rows):
             return dict.fromkeys(rows, _NO_COLUMNS)
         cells, faults = _cells(self._layout.fields, list(rows.values()))
+        faults = self._scope.strays(self._layout, cells) | faults
         fit = [index for index in range(len(rows)) if index not in faults]
         faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(self._write, cells, part))))
         positions = list(rows)
@@ -199,21 +216,35 @@ class _Loader:
 class _Keys:
     """The keys that stay in a mirror."""
 
-    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout) -> None:
+    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, scope: Scope) -> None:
         self._dialect = dialect
         self._conn = conn
+        self._scope = scope
         self._fields = {field: placed for field, placed in layout.fields.items() if placed.column in layout.key}
         self._columns = [placed.column for placed in self._fields.values()]
-        self._table = dialect.temporary(conn, "_rowcall_keys", dialect.target, self._columns, indexed=True)
+        self._table = dialect.temporary(conn, "_rowcall_keys", scope.target, self._columns, indexed=True)
+        self._deleted = 0
+        self.are_whole = False
 
     def add(self, rows: Sequence[Row]) -> None:
         """Adds the rows' keys. One that its column cannot hold becomes null, which matches no row."""
         if rows:
             self._dialect.insert(self._conn, self._table, self._columns, _cells(self._fields, rows)[0], lenient=True)
 
-    def delete_the_others(self) -> int:
-        dialect, conn = self._dialect, self._conn
-        same = " AND ".join(dialect.same_key(column, dialect.target) for column in self._columns)
-        before = dialect.count(conn)
-        dialect.run(conn, f"DELETE FROM {dialect.target} WHERE NOT EXISTS (SELECT 1 FROM {self._table} s WHERE {same})")
-        return before - dialect.count(conn)
+    def delete_the_others(self, judge: Judge, unless_referred_to: Sequence[tuple[str, str]] = ()) -> int:
+        """Call this once all staged keys are added. Returns how many rows it has deleted, over all calls."""
+        dialect, target = self._dialect, self._scope.target
+        if (kept := judge.keys_to_keep()) is None:
+            return 0
+        for some in () if self.are_whole else kept:
+            self.add(some)
+        self.are_whole = True
+        same = " AND ".join(dialect.same_key(column, target) for column in self._columns)
+        is_old = [self._scope.holds(target), f"NOT EXISTS (SELECT 1 FROM {self._table} s WHERE {same})"]
+        for referring, referred in unless_referred_to:
+            values = f"SELECT v FROM (SELECT DISTINCT {dialect.quote(referring)} AS v FROM {target}) r"
+            is_old.append(f"({target}.{dialect.quote(referred)} IN ({values})) IS NOT TRUE")
+        before = self._scope.count()
+        dialect.run(self._conn, f"DELETE FROM {target} WHERE {' AND '.join(is_old)}")
+        self._deleted += before - self._scope.count()
+        return self._deleted

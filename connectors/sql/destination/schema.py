@@ -1,6 +1,7 @@
 """Types, columns, tables and layouts, in terms that all databases share."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 
@@ -16,6 +17,10 @@ class Type:
     @property
     def is_number(self) -> bool:
         return self.family in ("whole", "unsigned", "numeric", "float", "finite_float", "sqlite_number")
+
+    @property
+    def is_text(self) -> bool:
+        return self.family in ("text", "text_bytes", "padded_text")
 
     @property
     def postgres_name(self) -> str | None:
@@ -39,12 +44,18 @@ class TableColumn:
     tag: str | None = None  # Rowcall's own: a kind that widens, NO_KIND, or FIXED and Postgres' name for a type.
     generated: bool = False
 
+    @property
+    def may_hold_text(self) -> bool:
+        return self.type is not None and (self.type.is_text or self.type.family in ("sqlite_any", "sqlite_affine"))
+
 
 @dataclass(frozen=True, slots=True)
 class Table:
     columns: list[TableColumn]
     unique_keys: list[set[str]]
     cascades: bool = False  # Whether deleting a row changes another table.
+    has_unique_values: bool = False  # Whether a unique rule may cover more than its one key.
+    self_references: Sequence[tuple[str, str]] = ()  # A column of a foreign key, and the one that it refers to.
 
     @property
     def made_by_rowcall(self) -> bool:

@@ -20,7 +20,7 @@ from ..pieces import Shape
 from ..schema import TEXT, Layout, Table, TableColumn, Type
 
 _AS_WRITTEN = {"no_parameters": True}
-_TEXTS = ("text", "text_bytes", "padded_text", "enum")
+NOTE = TableColumn("_rowcall_note", "VARCHAR", TEXT)  # Of a temporary table, for what Rowcall knows about each row.
 
 TableColumns = Sequence[TableColumn]
 Cells = list[list[Any]]  # A list of values for each column.
@@ -132,11 +132,11 @@ class Dialect(ABC):
     def rows(self, conn: Connection, query: str, *values: object) -> Sequence[Any]:
         return conn.exec_driver_sql(query, values or None, None if values else _AS_WRITTEN).all()
 
-    def each_row(self, conn: Connection, columns: Sequence[TableColumn | None]) -> Iterable[Sequence[Any]]:
-        """Streams the target. A column that it has yet to gain is null."""
+    def each_row(self, conn: Connection, columns: Sequence[TableColumn | None], where: str) -> Iterable[Sequence[Any]]:
+        """Streams rows of the target, which `where` calls `t`. A column that it has yet to gain is null."""
         names = ", ".join(self.quote(column.name) if column else "NULL" for column in columns)
         options = _AS_WRITTEN | {"stream_results": True}
-        return conn.exec_driver_sql(f"SELECT {names} FROM {self.target}", execution_options=options)
+        return conn.exec_driver_sql(f"SELECT {names} FROM {self.target} t WHERE {where}", execution_options=options)
 
     def number(self, conn: Connection, query: str) -> int:
         return int(self.rows(conn, query)[0][0])
@@ -184,7 +184,7 @@ class Dialect(ABC):
         natural = self.column("", wanted, "", 0).type or TEXT
         families = {natural.family, actual.family}
         is_alike = len(families) == 1 or families == {"timestamp", "utc"} or (wanted.is_number and actual.is_number)
-        return is_alike or (actual.family in _TEXTS and wanted.family != "bytea")
+        return is_alike or ((actual.is_text or actual.family == "enum") and wanted.family != "bytea")
 
     def fit(self, conn: Connection, layout: Layout) -> None:
         """Create the table, or add and widen its columns."""
@@ -231,12 +231,19 @@ class Dialect(ABC):
                 "Remove the repeats, or drop the table, then resume the run."
             ) from None
 
-    def temporary(self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False) -> str:
+    def temporary(
+        self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False, note: int = 0
+    ) -> str:
+        """An empty table with these columns of `like`, and with NOTE if `note` gives its length."""
         self.run(conn, f"DROP TABLE IF EXISTS temp.{name}")
-        self.run(conn, f"CREATE TEMPORARY TABLE {name} AS SELECT {self.listed(columns)} FROM {like} LIMIT 0")
+        selected = self.listed(columns) + self.note(note)
+        self.run(conn, f"CREATE TEMPORARY TABLE {name} AS SELECT {selected} FROM {like} LIMIT 0")
         if indexed and self.needs_index:
             self.run(conn, f"CREATE INDEX temp.{name}_index ON {name} ({self.listed(columns)})")
         return f"temp.{name}"
+
+    def note(self, length: int) -> str:
+        return f", nullif('{'0' * length}', '') AS {NOTE.name}" if length else ""
 
     def insert(
         self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
@@ -253,8 +260,7 @@ class Dialect(ABC):
         """SQL that compares a key column of `table` and `s`: first as the index does, then exactly."""
         name = self.quote(column.name)
         exactly = f" AND {self.exact(f'{table}.{name}')} = {self.exact(f's.{name}')}"
-        is_text = column.type is not None and column.type.family in (*_TEXTS[:3], "sqlite_any", "sqlite_affine")
-        return f"{table}.{name} = s.{name}{exactly if is_text else ''}"
+        return f"{table}.{name} = s.{name}{exactly if column.may_hold_text else ''}"
 
     def exact(self, text: str) -> str:
         """An expression that compares by code point."""

@@ -166,7 +166,15 @@ class Duckdb(FileDialect):
             spellings = (f"{start}{each} {sql} GENERATED" for start in ("(", ", ") for each in (name, self.quote(name)))
             generated = any(spelling in found[0][0] for spelling in spellings)
             columns.append(TableColumn(name, sql, _type_of(sql), tag_in(comment), generated))
-        return Table(columns, [])
+        is_own = "AND constraint_type = 'FOREIGN KEY' AND referenced_table = table_name"
+        own = self._about(
+            conn, "unnest(constraint_column_names), unnest(referenced_column_names)", "constraints", is_own
+        )
+        unique = [
+            *self._about(conn, "1", "constraints", "AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')"),
+            *self._about(conn, "1", "indexes", "AND is_unique"),
+        ]
+        return Table(columns, [], has_unique_values=bool(unique), self_references=own)
 
     def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         if wanted.family == "numeric":

@@ -139,7 +139,14 @@ class Mysql(Dialect):
             self.schema,
             self.name,
         )
-        return Table(columns, list(keys.values()), bool(cascades))
+        own = self.rows(
+            conn,
+            f"SELECT column_name, referenced_column_name FROM information_schema.key_column_usage WHERE {_THIS_TABLE}"
+            " AND referenced_table_schema = table_schema AND referenced_table_name = table_name",
+            self.schema,
+            self.name,
+        )
+        return Table(columns, list(keys.values()), bool(cascades), len(keys) > 1, own)
 
     def _about(self, conn: Connection, what: str, view: str, order: str = "1") -> Sequence[Sequence[str]]:
         query = f"SELECT {what} FROM information_schema.{view} WHERE {_THIS_TABLE} ORDER BY {order}"
@@ -194,10 +201,13 @@ class Mysql(Dialect):
         self.run(conn, f"UPDATE {table} SET _rowcall_wider = {value}")
         self.run(conn, f"ALTER TABLE {table} DROP {name}, CHANGE _rowcall_wider {self.definition(new)}")
 
-    def temporary(self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False) -> str:
+    def temporary(
+        self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False, note: int = 0
+    ) -> str:
         """The outer join makes every column nullable."""
         table, index = self.qualified(name), f"(INDEX ({self.listed(columns)}))" if indexed else ""
-        names = ", ".join(f"t.{self.quote(column.name)}" for column in columns)
+        names = ", ".join(f"t.{self.quote(column.name)}" for column in columns) + self.note(note)
+        self.run(conn, f"DROP TEMPORARY TABLE IF EXISTS {table}")
         self.run(
             conn,
             f"CREATE TEMPORARY TABLE {table} {index} ENGINE = InnoDB"

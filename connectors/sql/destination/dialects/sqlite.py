@@ -84,7 +84,14 @@ class Sqlite(FileDialect):
             " AND k.\"table\" = ?1 COLLATE NOCASE AND m.name <> ?1 AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT')",
             name,
         )
-        return Table(columns, keys, bool(cascades))
+        own = self.rows(
+            conn,
+            'SELECT "from", coalesce("to", (SELECT name FROM pragma_table_info(?1) WHERE pk = seq + 1))'
+            ' FROM pragma_foreign_key_list(?1) WHERE "table" = ?1 COLLATE NOCASE',
+            name,
+        )
+        others = self.rows(conn, "SELECT 1 FROM pragma_index_list(?) WHERE \"unique\" AND origin <> 'pk'", name)
+        return Table(columns, keys, bool(cascades), bool(keys[0]) + len(others) > 1, own)
 
     def _indexes(self, conn: Connection) -> dict[str, set[str]]:
         query = (

@@ -1,0 +1,77 @@
+"""The rows that `within` confines a run to, as conditions for SQL."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+
+from sqlalchemy import Connection
+
+from ....records.outcome import Fault
+from ...shared.scope import KEY_IS_OUTSIDE, ROW_IS_OUTSIDE, Bound, bounds_of
+from .conversion import converted
+from .dialects import NOTE, Cells, Dialect
+from .schema import FIXED, NO_KIND, FieldColumn, Layout, TableColumn
+
+_INDEX_DIGITS = 10
+
+
+class Scope:
+    """The scope in `target`, whose columns are `fields`. With no `within`, every row is in it.
+
+    Each value waits in a temporary table of its column's type, so it is converted just as a row's would be.
+    """
+
+    def __init__(self, dialect: Dialect, conn: Connection, target: str, fields: Mapping[str, FieldColumn]) -> None:
+        self._dialect = dialect
+        self._conn = conn
+        self.target = target
+        self._tests: list[tuple[TableColumn, str, str]] = []  # A column, an operator and a query for the value.
+        self._is_empty = False
+        for bound in bounds_of(dialect.context.sync, dialect.context.parameters):
+            placed = fields.get(bound.field)
+            if placed and (value := self._bind(bound, placed)):
+                self._tests.append((placed.column, bound.operator, value))
+            else:
+                self._is_empty = True
+
+    def holds(self, alias: str) -> str:
+        """SQL for whether the row under this alias is in the scope. It may be null for one that is not."""
+        dialect, tests = self._dialect, []
+        for column, operator, value in self._tests:
+            sides = f"{alias}.{dialect.quote(column.name)}", value
+            tests.append(f" {operator} ".join(map(dialect.exact, sides) if column.may_hold_text else sides))
+        return "(1 = 0)" if self._is_empty else f"({' AND '.join(tests) or '1 = 1'})"
+
+    def count(self) -> int:
+        return self._dialect.number(self._conn, f"SELECT count(*) FROM {self.target} t WHERE {self.holds('t')}")
+
+    def strays(self, layout: Layout, cells: Cells) -> dict[int, Fault]:
+        """By index, the faults of rows that are outside the scope, or would by their key update a row that is."""
+        dialect, conn, count = self._dialect, self._conn, len(cells[0])
+        if self._is_empty or not self._tests:
+            return dict.fromkeys(range(count if self._is_empty else 0), ROW_IS_OUTSIDE)
+        columns = list(dict.fromkeys([*layout.key, *(column for column, _, _ in self._tests)]))
+        values = [*(cells[layout.columns.index(column)] for column in columns), list(map(str, range(count)))]
+        with nullcontext() if conn.in_transaction() else conn.begin():
+            rows = dialect.temporary(conn, "_rowcall_checked", self.target, columns, note=_INDEX_DIGITS)
+            dialect.insert(conn, rows, [*columns, NOTE], values, lenient=True)
+            same = " AND ".join(map(dialect.same_key, layout.key))
+            taken = self._outside(f"{rows} s JOIN {self.target} t ON {same}", "t") if same else []
+            outside = self._outside(f"{rows} s", "s")
+        return dict.fromkeys(taken, KEY_IS_OUTSIDE) | dict.fromkeys(outside, ROW_IS_OUTSIDE)
+
+    def _outside(self, rows: str, alias: str) -> list[int]:
+        query = f"SELECT s.{NOTE.name} FROM {rows} WHERE {self.holds(alias)} IS NOT TRUE"
+        return [int(index) for (index,) in self._dialect.rows(self._conn, query)]
+
+    def _bind(self, bound: Bound, placed: FieldColumn) -> str | None:
+        """Stores a value. None where the column must yet widen to hold it, so that no row has it."""
+        dialect, column, faults = self._dialect, placed.column, dict[int, Fault]()
+        bound.check_order(column_is_text=column.type is not None and column.type.is_text and column.tag != NO_KIND)
+        cells = converted(column.name, placed.types, [bound.value], faults)
+        if faults:
+            if column.tag and not column.tag.startswith(FIXED) and not bound.is_range:
+                return None
+            raise bound.misfit(column.sql)
+        table = dialect.temporary(self._conn, f"_rowcall_within_{len(self._tests)}", self.target, [column])
+        dialect.insert(self._conn, table, [column], [cells])
+        return f"(SELECT {dialect.quote(column.name)} FROM {table})"
