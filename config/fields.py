@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import msgspec
 
@@ -12,6 +12,8 @@ from .units import parse_allowance, parse_rate
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A block of the project file. `__post_init__` may raise ValueError, whose text must not quote a value."""
+
+    one_of: ClassVar[tuple[str, ...]] = ()  # Keys of which exactly one must be given.
 
 
 def checked(check: Callable[[str], object]) -> msgspec.Meta:

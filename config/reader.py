@@ -144,6 +144,8 @@ def _read_union(members: Sequence[types.Type], node: Node, where: str) -> Any:
     match members:
         case [types.BoolType(), types.LiteralType() as words] if str(node.value).strip().lower() not in _BOOLEANS:
             return choose(node, ["true", "false", *choices_in(words)], where)
+        case [types.Metadata() | types.StrType(), types.BoolType()] if _is_true_or_false(node):
+            return _untyped(node, where)
     lists = [member for member in members if isinstance(member, types.ListType)]
     return _read(lists[0] if lists and isinstance(node.value, list) else members[0], node, where)
 
@@ -158,12 +160,22 @@ def _read_scalar_or_struct(members: Sequence[types.Type], node: Node, where: str
     raise Problem(node.line, f"`{where}` " + ("needs a value" if node.value is None else _not_one_value(node)))
 
 
+def _is_true_or_false(node: Node) -> bool:
+    return isinstance(node.value, str) and not node.quoted and isinstance(plain_scalar(node.value), bool)
+
+
 def _read_struct(info: types.StructType, node: Node, where: str, also: Collection[str]) -> Any:
     values = _read_fields(info, node, where, also)
     for field in info.fields:
         if field.required and field.name not in values:
             raise Problem(node.line, f"`{where}` needs the key `{field.encode_name}`{_choices_of(field.type)}")
+    if (names := one_of(info)) and sum(values.get(name) is not None for name in names) != 1:
+        raise Problem(node.line, f"`{where}` needs the key {' or '.join(f'`{name}`' for name in names)}, and only one")
     return _refuse_if_raises(lambda fields: info.cls(**fields), values, node, where)
+
+
+def one_of(info: types.StructType) -> Sequence[str]:
+    return getattr(info.cls, "one_of", ())
 
 
 def choices_in(info: types.LiteralType | types.EnumType) -> list[str]:

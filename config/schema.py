@@ -9,7 +9,7 @@ from msgspec import inspect as types
 
 from ..records.errors import Side
 from .project import Types, Unusable
-from .reader import choices_in, struct_info
+from .reader import choices_in, one_of, struct_info
 from .sync import EndpointSettings, ForEach, SyncOptions
 from .units import format_duration
 
@@ -124,7 +124,7 @@ class _Writer:
     def _tagged(self, members: Sequence[types.StructType]) -> Schema:
         """A mapping with a `type`, or the bare type of one that needs no other key."""
         name = "-".join(str(member.tag) for member in members)
-        bare = [str(member.tag) for member in members if not _required(member)]
+        bare = [str(member.tag) for member in members if not (_required(member) or one_of(member))]
         schema = {
             "if": {"type": "object"},
             "then": {
@@ -143,6 +143,8 @@ class _Writer:
             name = self._names[info.cls] = f"{name}.{len(self._names)}" if name in self._names.values() else name
             tag = {"type": True} if info.tag else {}
             self.definitions[name] = _closed(tag | self.fields(info), required=_required(info))
+            if names := one_of(info):
+                self.definitions[name] |= {"type": "object", "anyOf": [{"required": [key]} for key in names]}
         return _ref(self._names[info.cls])
 
 

@@ -35,7 +35,7 @@ class Poison(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def row_from_json(data: bytes) -> Row:
-    return row_from_value(_parsed(data))
+    return row_from_value(value_from_json(data))
 
 
 def row_from_value(value: Any) -> Row:
@@ -91,7 +91,7 @@ def repeated_column(columns: Sequence[str]) -> int | None:
     return None
 
 
-def _parsed(data: bytes) -> Any:
+def value_from_json(data: bytes) -> Any:
     try:
         return parse_input(data.decode("utf-8-sig"))
     except UnicodeDecodeError:

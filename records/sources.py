@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from .poison import Poison
 from .rows import Row
@@ -27,6 +27,7 @@ class Paging:
     overlap: bool = True
     end_status: frozenset[int] = frozenset()
     has_total: bool = False
+    has_more_test: bool = False  # Whether `paginate.has_more` is set.
     total_is_estimate: bool = False
     result_cap: int | None = None
     is_snapshot: bool = False  # All pages show one moment, so no row moves and reading again shows nothing new.
@@ -42,6 +43,18 @@ class Number(NamedTuple):
     can_overlap: bool  # Whether any offset, or any page size, can be written in its place.
 
 
+class Packed(dict[str, Any]):
+    """Stands in `Page.rows` for an item that is not one row, such as a null. Paging counts it, and it has no key."""
+
+    @classmethod
+    def of(cls, item: Any) -> Self:
+        return cls({"\0": item})
+
+    @property
+    def item(self) -> Any:
+        return self["\0"]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Page:
     rows: Sequence[Row]
@@ -54,8 +67,10 @@ class Page:
     list_is_null: bool = False
     label: Sequence[object] = ()  # Tells this page of a chain from any other, more cheaply than all its rows would.
     stray_next: str | None = None  # Names something in the reply that looks like a way on, but that paging ignores.
+    stray_advice: str | None = None  # How to have paging follow that.
     clock: datetime | None = None  # The source's own time when it answered, which bounds an incremental mark.
     # Set where `rows` are the items that the API pages by. It gives the rows, and any poison, in some of them.
+    # Each poison's position has `item`, which counts those that were given from 1.
     unpack: Callable[[Sequence[Row]], tuple[Sequence[Row], Sequence[Poison]]] | None = None
 
 

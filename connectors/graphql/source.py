@@ -2,13 +2,14 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...records.errors import StartOver
 from ...records.identity import digest
 from ...records.rows import Row, parse_json, to_json
-from ...records.sources import Page, Paging
+from ...records.sources import Number, Page, Paging
 from ..context import Context
 from ..shared.http.api import Api, ApiConnector
 from ..shared.http.client import Reply
@@ -23,7 +24,16 @@ _TIMED_OUT = (502, 504)  # As GitHub answers a query that takes over ten seconds
 _SMALLEST_AFTER_A_TIMEOUT = 10  # An outage looks the same, and must not slow the read to a crawl.
 _ERRORS = Path("errors || message")
 _DATA = Path("data")
-_OFFSET = re.compile(r"(?i)((array|simple-)?(connection|cursor)|offset)?:?\d+")
+_OFFSET = re.compile(r"(?i)((?:(?:array|simple-)?(?:connection|cursor)|offset)?:?)(0|[1-9]\d{0,14})", re.ASCII)
+
+
+class _Position(NamedTuple):
+    after: str | int | None  # The cursor.
+    head: int | None  # A digest of the `id` that the read began with.
+    origin: int | None = None  # Where cursors hold offsets: the number that stands before the first row.
+
+
+_START = _Position(None, None)
 
 
 class GraphqlSource(ApiConnector[Api]):
@@ -41,9 +51,25 @@ class GraphqlSource(ApiConnector[Api]):
         self.paging = Paging(style="token", total_is_estimate=settings.total_is_estimate)
 
     def fetch(self, position: int | str | None) -> Page:
-        """Fetch one page. A position holds the cursor, and a digest of the `id` that the read began with."""
-        after, head = parse_json(self._secrets.reveal(position)) if isinstance(position, str) else (None, None)
-        reply, document = self._ask(after)
+        at = self._position(position) if isinstance(position, str) else _START
+        page = self._page(at)
+        # By the specification, a server ignores a cursor that it does not know.
+        is_lost = at.head is not None and _head_of(page.rows) == at.head
+        if is_lost and not (page.next and self._position(page.next).after == at.after):
+            raise StartOver("no_progress", f"{self.where} lost its cursor, and went back to its first row.")
+        return page
+
+    def seek(self, link: str | None, number: int, size: int | None) -> Page:
+        assert link, "only a cursor can hold an offset"
+        at = self._position(link)
+        assert at.after is not None and at.origin is not None
+        return self._page(at._replace(after=_renumbered(at.after, at.origin + number)) if number else _START)
+
+    def _position(self, token: str) -> _Position:
+        return _Position(*parse_json(self._secrets.reveal(token)))
+
+    def _page(self, at: _Position) -> Page:
+        reply, document = self._ask(at.after)
         connection = self._connection.find(_DATA.find(document))
         if not isinstance(connection, dict):
             raise self._api.bad_reply(
@@ -52,14 +78,17 @@ class GraphqlSource(ApiConnector[Api]):
             )
         rows, cursor = _rows_of(self._api, connection), _next_cursor(self._api, connection)
         self._check_nested(rows)
-        first = digest(to_json(rows[0]["id"])) if rows and rows[0].get("id") is not None else None
-        # By the specification, a server ignores a cursor that it does not know.
-        if head is not None and first == head and cursor != after:
-            raise StartOver("no_progress", f"{self.where} lost its cursor, and went back to its first row.")
+        number = None if cursor is None else _number_in(cursor)
+        if at.after is None:
+            # Some count the rows before the next one, and some give the index of the last.
+            origin = None if number is None or number - len(rows) not in (-1, 0) else number - len(rows)
+            at = _Position(None, _head_of(rows), origin)
+        offset = None if number is None or at.origin is None else number - at.origin
         return Page(
             rows=rows,
             size=len(reply.body),
-            next=None if cursor is None else self._secrets.conceal(to_json([cursor, first if after is None else head])),
+            next=None if cursor is None else self._secrets.conceal(to_json(list(at._replace(after=cursor)))),
+            next_number=None if offset is None else Number("offset", offset, can_overlap=True),
             total=as_count(connection.get("totalCount")),
             has_more=cursor is not None,
             clock=reply.clock,
@@ -155,11 +184,32 @@ def _next_cursor(api: Api, connection: dict[str, Any]) -> str | int | None:
     raise api.bad_reply("answered with `hasNextPage` true, but no cursor to go on from. Select `pageInfo.endCursor`")
 
 
-def _is_offset(cursor: str | int) -> bool:
+def _head_of(rows: Sequence[Row]) -> int | None:
+    return digest(to_json(rows[0]["id"])) if rows and rows[0].get("id") is not None else None
+
+
+def _decoded(cursor: str | int) -> str:
     text = str(cursor)
     with suppress(ValueError):
-        text = text if text.isdigit() else base64.urlsafe_b64decode(text + "==").decode()
-    return bool(_OFFSET.fullmatch(text))
+        return text if _OFFSET.fullmatch(text) else base64.urlsafe_b64decode(text + "==").decode()
+    return text
+
+
+def _number_in(cursor: str | int) -> int | None:
+    """The number in a cursor such as `20`, or `arrayconnection:19` in Base64."""
+    found = _OFFSET.fullmatch(_decoded(cursor))
+    return int(found[2]) if found else None
+
+
+def _renumbered(cursor: str | int, number: int) -> str | int:
+    """The cursor with another number, written in the same way."""
+    if isinstance(cursor, int):
+        return number
+    text = _OFFSET.sub(rf"\g<1>{number}", _decoded(cursor))
+    if _decoded(cursor) == cursor:
+        return text
+    encoded = base64.b64encode(text.encode()).decode()
+    return encoded.rstrip("=") if len(cursor) % 4 else encoded
 
 
 def _cut_connection(value: Any) -> list[str] | None:

@@ -11,6 +11,10 @@ from ...config.sync import Incremental, SyncOptions
 from ..shared.http.settings import ClientSettings, Params
 
 ROW_PLACEHOLDER = re.compile(r"\{row\.([^{}]+)\}")
+UNSPLIT_RECORDS = (
+    "has a `records` path that slices or joins lists, so Rowcall cannot tell which list the API pages by, and rows "
+    "could be lost. Start from that one list and go item by item, as `data[].lines[]` does; `where` filters rows"
+)
 
 
 class HttpSettings(ClientSettings, frozen=True, kw_only=True):
@@ -49,8 +53,10 @@ class PageNumber(Numbered, frozen=True, kw_only=True, tag="page"):
 
 
 class Cursor(ByParameter, frozen=True, kw_only=True, tag="cursor"):
-    next: JsonPath
+    next: JsonPath | None = None
+    next_header: Text | None = None
     param: Text = "cursor"
+    one_of = ("next", "next_header")
 
 
 class Keyset(ByParameter, frozen=True, kw_only=True, tag="keyset"):
@@ -62,7 +68,9 @@ class Link(Paginate, frozen=True, tag="link"):
 
 
 class NextUrl(Paginate, frozen=True, kw_only=True, tag="next_url"):
-    next: JsonPath
+    next: JsonPath | None = None
+    next_header: Text | None = None
+    one_of = ("next", "next_header")
 
 
 class OneReply(Paginate, frozen=True, tag="none"):
@@ -74,7 +82,7 @@ class HttpSourceSettings(HttpSettings, frozen=True, kw_only=True):
     method: Literal["GET", "POST"] = "GET"
     body: Any = None
     records: JsonPath | None = None
-    total: JsonPath | None = None
+    total: JsonPath | bool | None = None
     total_header: Text | None = None
     total_is_estimate: bool = False
     result_cap: Positive | None = None
@@ -83,6 +91,8 @@ class HttpSourceSettings(HttpSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.total is True:
+            raise ValueError("takes a path for `total`, or `false` if the API gives none")
         if self.total and self.total_header:
             raise ValueError("takes `total` or `total_header`, not both")
         in_body = isinstance(self.paginate, ByParameter) and self.paginate.send_in == "body"
@@ -93,6 +103,11 @@ class HttpSourceSettings(HttpSettings, frozen=True, kw_only=True):
         return [*super().templates(), self.body]
 
     def check_against(self, sync: SyncOptions) -> None:
+        if self.records and isinstance(self.paginate, Numbered | Keyset):
+            from .records import Records  # JMESPath is slow to import.
+
+            if not Records(self.records).is_split:
+                raise ValueError(UNSPLIT_RECORDS)
         since = sync.incremental.param if sync.incremental else None
         if since and sync.incremental and since in self.parameters_used():
             if sync.incremental.start is None:

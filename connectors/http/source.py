@@ -4,13 +4,14 @@ import dataclasses
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from ...records.errors import MaybePastTheEnd, StartOver, SyncError
 from ...records.rows import Row, parse_input, parse_json, to_json
-from ...records.sources import Number, Page, Paging
+from ...records.sources import Number, Packed, Page, Paging
 from ..context import Context
 from ..shared.http.api import Api, ApiConnector
 from ..shared.http.client import Reply
@@ -18,8 +19,10 @@ from ..shared.http.documents import Path, as_count, as_flag, reports_error, stra
 from ..shared.http.headers import next_link
 from ..shared.http.templates import fill_value, since_parameter, with_query
 from ..shared.json_columns import ColumnsDecoder
+from . import hints
 from . import settings as config
 from .positions import number_in, renumbered
+from .records import Records, where_rows_seem_to_be
 
 _STYLES: dict[type, Literal["offset", "page", "keyset", "single"]] = {
     config.Offset: "offset",
@@ -39,9 +42,10 @@ class HttpSource(ApiConnector[Api]):
         super().__init__(Api(settings, context, "source"))
         self._first_target = self._api.http.own_target
         self._body = fill_value(settings.body, context.parameters)
-        self._records = Path(settings.records or "@")
+        self._records = Records(settings.records)
+        self._next_header: str | None = getattr(paginate, "next_header", None)
         self._total, self._has_more, self._error_when, self._next = (
-            Path(expression) if expression else None
+            Path(expression) if isinstance(expression, str) else None
             for expression in (
                 settings.total,
                 paginate.has_more,
@@ -51,14 +55,16 @@ class HttpSource(ApiConnector[Api]):
         )
         others = [path for path in (self._total, self._has_more, self._error_when, self._next) if path]
         # A path that may look among the rows, such as `data[-1].id`, needs them in the document.
-        is_apart = self._records.is_plain and all(path.is_apart_from(self._records) for path in others)
+        is_apart = self._records.path.is_plain and all(path.is_apart_from(self._records.path) for path in others)
         # With no key, numbered pages are told apart by all that their rows hold.
         needs_values = isinstance(paginate, config.Keyset) or (
             isinstance(paginate, config.Numbered) and not context.sync.key
         )
         takes_columns = context.takes_columns and is_apart and not needs_values
         watched = [*context.sync.key, *context.sync.types]
-        self._decoder = RecordsDecoder(self._records.names, watched) if takes_columns else None
+        self._decoder = RecordsDecoder(self._records.path.names, watched) if takes_columns else None
+        is_total_settled = settings.total is not None or settings.total_header or settings.total_is_estimate
+        self._seeks_total = self._records.is_split and not is_total_settled
         self.paging = Paging(
             style=_STYLES.get(type(paginate), "token"),
             first=paginate.first if isinstance(paginate, config.Numbered) else 0,
@@ -66,10 +72,15 @@ class HttpSource(ApiConnector[Api]):
             overlap=isinstance(paginate, config.Numbered) and paginate.overlap,
             end_status=frozenset(paginate.end_status),
             has_total=bool(settings.total or settings.total_header) and not settings.total_is_estimate,
+            has_more_test=bool(paginate.has_more),
             total_is_estimate=settings.total_is_estimate,
             result_cap=settings.result_cap,
+            is_nested=self._records.is_nested,
             is_configured=True,
         )
+
+    def reread(self, body: bytes, reading: bytes) -> Row:
+        return self._records.reread(body, reading)
 
     def seek(self, link: str | None, number: int, size: int | None) -> Page:
         if link is None:
@@ -85,25 +96,33 @@ class HttpSource(ApiConnector[Api]):
         if not reply.ok:
             raise self._refusal(reply, in_chain=isinstance(position, str))
         if reply.status == 206 and self.paging.style == "single" and not self.paging.has_total:
-            raise self._api.permanent("unproven_end", "answered 206: only part of its rows. Set `paginate`")
-        document, rows, label = (None, None, None) if reply.status == 204 else self._decoded(reply)
-        token = self._token(reply, document, rows or [])
+            raise self._api.permanent("unproven_end", "answered 206: only part of its rows. Choose a `paginate.type`")
+        is_first = position in (None, self.paging.first)
+        document, items, label = (None, None, None) if reply.status == 204 else self._decoded(reply, is_first=is_first)
+        rows = items or []
         if rows and isinstance(position, str) and self.paging.style == "keyset":
-            # A parameter that means "from" and not "after" sends the last row again.
-            rows = rows[to_json(self._find(self._next, rows[0])) == self._secrets.reveal(position) :]
+            new = self._past_the_key(rows, position)
+            rows, token = new, self._token(reply, document, rows if new or not isinstance(rows[0], Packed) else [])
+        else:
+            token = self._token(reply, document, rows)
         header = self._settings.total_header
         total = reply.headers.get(header, "").rpartition("/")[2] if header else self._find(self._total, document)
+        stray = self._stray_next(reply, document) if token is None and (position is None or not rows) else None
+        is_packed = self._records.is_nested or (isinstance(rows, list) and Packed in map(type, rows))
         return Page(
-            rows=rows or [],
+            rows=rows,
             size=len(reply.body),
             next=None if token is None else self._secrets.conceal(token),
-            next_number=self._number_in(token) if position is None else None,
+            next_number=self._number_in(token),
             total=as_count(total),
+            hinted_total=self._likely_total(reply, document) if self._seeks_total else None,
             has_more=as_flag(self._has_more.test(document)) if self._has_more else None,
-            list_is_null=rows is None,
+            list_is_null=items is None,
             clock=reply.clock,
             label=[label] if label else (),
-            stray_next=self._stray_next(reply, document) if token is None and (position is None or not rows) else None,
+            stray_next=stray and stray[0],
+            stray_advice=stray and stray[1],
+            unpack=self._records.unpack if is_packed else None,
         )
 
     def _request_for(self, position: int | str | None, size: int | None) -> tuple[str, bytes | None]:
@@ -132,46 +151,79 @@ class HttpSource(ApiConnector[Api]):
             )
         return MaybePastTheEnd(status, f"{self.where} answered {status}. Check `path`, `params` and `paginate`.")
 
-    def _decoded(self, reply: Reply) -> tuple[Any, Sequence[Row] | None, str | None]:
+    def _decoded(self, reply: Reply, *, is_first: bool) -> tuple[Any, Sequence[Row] | None, str | None]:
         quick = self._decoder.decode(reply.body) if self._decoder and reply.is_utf8 else None
         document = quick[0] if quick else self._api.http.document(reply)
         self._check_for_errors(reply, document)
-        return quick or (document, self._rows(document), None)
+        return quick or (document, self._items(reply, document, is_first=is_first), None)
 
     def _check_for_errors(self, reply: Reply, document: Any) -> None:
-        if as_flag(self._error_when.find(document)) if self._error_when else reports_error(document, self._records):
+        if self._error_when and as_flag(self._error_when.find(document)):
+            raise self._api.bad_reply(f"answered {reply.status} with a body that `error_when` takes for an error")
+        if not self._error_when and reports_error(document, self._records.items):
             raise self._api.bad_reply(
                 f"answered {reply.status} with an error in its body. If its healthy replies look like that, "
                 "set `error_when` to a test for real errors"
             )
 
-    def _rows(self, document: Any) -> list[Row] | None:
-        rows = self._records.find(document)
-        if rows is None and self._records.finds_explicit_null(document):
+    def _items(self, reply: Reply, document: Any, *, is_first: bool) -> list[Row] | None:
+        """The reply's items, one dict for each, or None for a list that is null."""
+        items = self._records.items.find(document)
+        if items is None and self._records.items.finds_explicit_null(document):
             return None
-        if not isinstance(rows, list):
-            location = f"at `{self._records.expression}`" if self._settings.records else "at the top of its reply"
-            fields = document.items() if isinstance(document, dict) else ()
-            lists = [name for name, value in fields if isinstance(value, list) and re.fullmatch(r"\w{1,30}", name)]
-            hint = f", which may be `{lists[0]}`" if lists else ""
-            if self._settings.records and not lists:
-                hint = f", or to ``{self._records.expression} || `[]` `` if the source leaves out an empty list"
-            raise self._api.bad_reply(f"answered with no list {location}. Set `records` to the path of the rows{hint}")
-        if set(map(type, rows)) - {dict}:
+        if not isinstance(items, list):
+            raise self._no_list(reply, document)
+        if is_first and not items and self._records.fell_back(document) and not self._counts_none(reply, document):
+            elsewhere = where_rows_seem_to_be(document)
+            if elsewhere and Path(elsewhere).find(document):
+                raise self._no_list(reply, document)
+        paged = self._records.for_paging(items)
+        # Once the first page has had rows, the path is right, and a later page of nothing but nulls is poison.
+        may_be_wrong = is_first and paged and (self._records.is_nested or isinstance(paged[0], Packed))
+        if may_be_wrong and self._records.has_no_object(paged):
             raise self._api.bad_reply("answered with rows that are not JSON objects. Check `records`")
-        return rows
+        return paged
+
+    def _no_list(self, reply: Reply, document: Any) -> SyncError:
+        written, elsewhere = self._settings.records, where_rows_seem_to_be(document)
+        if elsewhere == "@":
+            advice = "The reply is itself a list, so remove `records`, or start it with `[]`"
+        elif elsewhere:
+            advice = (
+                f"The reply is an object with a list at `{elsewhere}`. If those are the rows, set `records` to that"
+            )
+        else:
+            shape = (
+                "an object with no list of objects" if isinstance(document, dict) else "no object or list of objects"
+            )
+            advice = f"The reply is {shape}. Check `path` and `records`"
+            # A fallback takes any reply for an empty list, so it is advised only where something shows that it is one.
+            is_empty = self.paging.has_total or _is_hollow(document) or self._counts_none(reply, document)
+            if written and is_empty and self._records.items.find(document) is None and "||" not in written:
+                advice += f". If the API leaves out an empty list, set `records` to ``{written} || `[]` ``"
+        return self._api.bad_reply(f"answered with no list {'at `records`' if written else 'of rows'}. {advice}")
+
+    def _counts_none(self, reply: Reply, document: Any) -> bool:
+        likely = self._likely_total(reply, document)
+        return as_count(self._find(self._total, document)) == 0 or (likely is not None and likely[0] == 0)
+
+    def _likely_total(self, reply: Reply, document: Any) -> tuple[int, str] | None:
+        asked = [value for _, value in parse_qsl(urlsplit(reply.url).query)]
+        asked += map(str, [self.paging.size, *(self._body.values() if isinstance(self._body, dict) else ())])
+        return hints.likely_total(document, reply.headers, self._records.items.names, asked)
 
     def _token(self, reply: Reply, document: Any, rows: Sequence[Row]) -> str | None:
         """The cursor of the next page: a path and query to follow, or the JSON of a value to send back."""
+        header = self._next_header
         match self._settings.paginate:
             case config.Link():
                 url = self._next_link(reply)
             case config.NextUrl():
-                url = self._find(self._next, document)
+                url = hints.token_in(reply.headers.get(header)) if header else self._find(self._next, document)
                 if url and not isinstance(url, str):
                     raise self._api.bad_reply("has something other than a URL at `paginate.next`")
             case config.Cursor():
-                cursor = self._find(self._next, document)
+                cursor = hints.token_in(reply.headers.get(header)) if header else self._find(self._next, document)
                 return None if cursor is None or cursor is False or cursor == "" else to_json(cursor)
             case config.Keyset():
                 return self._last_key(rows) if rows else None
@@ -185,20 +237,34 @@ class HttpSource(ApiConnector[Api]):
             return None
         if isinstance(paginate, config.Cursor):
             value = parse_json(token)
-            return number_in(f"?{paginate.param}={value}") if str(value).isdecimal() else None
-        return number_in(token)
+            number = number_in(f"?{paginate.param}={value}") if str(value).isdecimal() else None
+        else:
+            number = number_in(token)
+        if number and not self._records.is_split:
+            raise self._api.permanent("bad_configuration", f"numbers its pages, but the sync {config.UNSPLIT_RECORDS}")
+        return number
+
+    def _past_the_key(self, rows: Sequence[Row], position: str) -> Sequence[Row]:
+        """A keyset's page without what the last one held."""
+        token = self._secrets.reveal(position)
+        key = token.rstrip()
+        # A parameter that means "from" and not "after" sends the last row again.
+        rows = rows[to_json(self._find(self._next, rows[0])) == key :]
+        return rows[min(len(token) - len(key), _leading_packed(rows)) :]
 
     def _last_key(self, rows: Sequence[Row]) -> str:
-        keys = [self._find(self._next, row) for row in rows]
-        if keys[-1] is None:
-            raise self._api.bad_reply("has a row with nothing at `paginate.field`. Name a field that every row has")
+        """The last key as JSON, with a space for each item after it that has none, since those will come again."""
+        keys = [self._find(self._next, row) for row in rows if not isinstance(row, Packed)]
+        if not keys or keys[-1] is None:
+            what = "item of its outermost list" if self._records.is_nested else "row"
+            raise self._api.bad_reply(f"gave nothing at `paginate.field`. Name a field that every {what} has")
         if len(set(map(str, keys))) < len(keys):
             raise self._api.permanent(
                 "unproven_end",
                 "has rows that share a value of `paginate.field`, so some could fall between two pages. "
                 "Page by a unique field",
             )
-        return to_json(keys[-1])
+        return to_json(keys[-1]) + " " * _leading_packed(rows[::-1])
 
     def _next_link(self, reply: Reply) -> str | None:
         try:
@@ -206,18 +272,32 @@ class HttpSource(ApiConnector[Api]):
         except ValueError as error:
             raise self._api.bad_reply(f"sent a Link header that cannot be read: {error}") from None
 
-    def _stray_next(self, reply: Reply, document: Any) -> str | None:
+    def _stray_next(self, reply: Reply, document: Any) -> tuple[str, str] | None:
+        """Something that looks like a way to the next page, and how to have it followed."""
         if self._next_link(reply):
-            return "a `next` Link header"
-        # Where `next` names a field that is there and null, it is spelt right and has had the last word.
-        if self._next and self._next.finds_explicit_null(document):
+            return "a `next` Link header", "Set `paginate: {type: link}`"
+        # Where `next` or `next_header` names something that is there and empty, that has had the last word.
+        if (self._next and self._next.finds_explicit_null(document)) or (self._next_header or "") in reply.headers:
             return None
+        if header := hints.next_header(reply.headers):
+            kind = "next_url" if re.match(r"https?://|[/?]", reply.headers[header]) else "cursor"
+            return f"the header `{header}`", f"Set `paginate: {{type: {kind}, next_header: {header}}}`"
         field = stray_next_field(document, cursors=isinstance(self._settings.paginate, config.Cursor))
-        return f"the field `{field}`" if field else None
+        advice = "Check `paginate.type` and `paginate.next`" + ", or set `paginate.has_more`" * (not self._has_more)
+        return (f"the field `{field}`", advice) if field else None
 
     @staticmethod
     def _find(path: Path | None, document: Any) -> Any:
         return path.find(document) if path else None
+
+
+def _leading_packed(rows: Sequence[Row]) -> int:
+    return next((index for index, row in enumerate(rows) if not isinstance(row, Packed)), len(rows))
+
+
+def _is_hollow(value: Any) -> bool:
+    """Whether this holds nothing but zeros, nulls and other empty values."""
+    return all(map(_is_hollow, value.values())) if isinstance(value, dict) else not value
 
 
 def _with_mark(settings: config.HttpSourceSettings, context: Context) -> tuple[config.HttpSourceSettings, Context]:

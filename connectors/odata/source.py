@@ -3,7 +3,7 @@
 import re
 
 from ...records.errors import TransientError
-from ...records.sources import Page, Paging
+from ...records.sources import Number, Page, Paging
 from ..context import Context
 from ..shared.http.api import ApiConnector
 from ..shared.http.client import Reply
@@ -12,7 +12,8 @@ from .client import Service
 from .feeds import Entities, Feed, feed_of, version_of
 from .settings import OdataSourceSettings, Skip
 
-_OFFSET = re.compile(r"(?i)[?&]\$?skip(token)?='?\d+'?(&|$)")
+_OFFSET = re.compile(r"(?i)([?&](?:\$|%24)?skip(?:token)?=(?:'|%27)?)(\d{1,15})(?=(?:'|%27)?(?:&|$))")
+_SKIP = re.compile(r"(?i)[?&](\$|%24)?skip(token)?=")
 
 
 class OdataSource(ApiConnector[Service]):
@@ -42,11 +43,17 @@ class OdataSource(ApiConnector[Service]):
             rows=rows,
             size=len(reply.body) + entities.further_bytes,
             next=target and self._secrets.conceal(target),
+            next_number=_number_in(target) if target else None,
             total=feed.count,
             has_more=True if by_offset and feed.link and not rows and not is_at_count else None,
             stray_next=None if feed.link else stray_next_field(document, cursors=False),
             clock=reply.clock,
         )
+
+    def seek(self, link: str | None, number: int, size: int | None) -> Page:
+        assert link, "`skip` has offsets of its own"
+        target = _OFFSET.sub(rf"\g<1>{number}", self._secrets.reveal(link))
+        return self.fetch(self._secrets.conceal(target) if number else None)
 
     def _reply_at(self, position: int | str | None) -> Reply:
         if isinstance(position, str):
@@ -92,3 +99,9 @@ class OdataSource(ApiConnector[Service]):
                 f"{self.where} stopped after {len(only.items):,} rows with no next link, but has more. "
                 "Set `paginate: {type: skip}`.",
             )
+
+
+def _number_in(link: str) -> Number | None:
+    """The offset in a link, unless it also has another token, which would no longer fit."""
+    found = _OFFSET.search(link)
+    return Number("offset", int(found[2]), can_overlap=True) if found and len(_SKIP.findall(link)) == 1 else None

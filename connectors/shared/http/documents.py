@@ -9,6 +9,7 @@ from typing import Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError
+from jmespath.parser import ParsedResult
 
 from ....config.references import strings_in
 
@@ -39,15 +40,17 @@ _ERROR_FIELDS: dict[str, Callable[[Any], bool]] = {
 class Path:
     """A JMESPath expression. A reply that it cannot be applied to gives null."""
 
-    def __init__(self, expression: str) -> None:
+    def __init__(self, expression: str, tree: Any = None) -> None:
+        """`tree` is a part of the expression's syntax tree, to use in place of the whole."""
         self.expression = expression
-        self._compiled = jmespath.compile(expression)
-        self.names = _field_names(self._compiled.parsed)
-        self.is_plain = self._compiled.parsed["type"] == "current" or _is_plain(self._compiled.parsed)
+        self.tree: Any = tree or jmespath.compile(expression).parsed
+        self._compiled = ParsedResult(expression, self.tree)
+        self.names = _field_names(self.tree)
+        self.is_plain = self.tree["type"] == "current" or _is_plain(self.tree)
 
     def is_apart_from(self, other: "Path") -> bool:
         """Whether this is sure to read nothing at, above or below that plain path."""
-        operands = _operands(self._compiled.parsed)
+        operands = _operands(self.tree)
         paths = [_field_names(node) for node in operands if node["type"] != "literal"]
         apart = (any(own != its for own, its in zip(names, other.names, strict=False)) for names in paths)
         return all(node["type"] == "literal" or _is_plain(node) for node in operands) and all(apart)
@@ -60,7 +63,7 @@ class Path:
 
     def test(self, document: Any) -> Any:
         """Like `find`, but null where none of the fields is there, since comparing a misspelt one would give false."""
-        fields = _fields_used(self._compiled.parsed)
+        fields = _fields_used(self.tree)
         return self.find(document) if not fields or any(_has(document, names) for names in fields) else None
 
     def finds_explicit_null(self, document: Any) -> bool:

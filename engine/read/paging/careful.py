@@ -9,6 +9,7 @@ from itertools import compress
 
 from msgspec.structs import replace
 
+from ....records.errors import PermanentError
 from ....records.identity import LOWEST_KEYED
 from .numbered import NumberedWalk
 from .pages import MAX_STALLS, Fetched, Found, Moved
@@ -119,15 +120,31 @@ class CarefulWalk(NumberedWalk):
             return Found(ahead.page, ended_by=pager.end_at_repeat(ahead.page, is_last_page=is_last_page))
         # In a list that has not moved, a row that looks known is another just like it.
         is_alike = not (pager.key or checkpoint.moves) and (not self._joins(ahead) or self.both_stand(behind, ahead))
-        checkpoint.echoes += is_alike and self._joins(ahead)
+        if is_alike and self._joins(ahead):
+            self._check_offsets_count_from_first(behind)
+            checkpoint.echoes += 1
         return self._join(ahead, all_are_new=is_alike)
+
+    def _check_offsets_count_from_first(self, behind: Fetched) -> None:
+        """A source that counts from 1, and takes 0 for 1, gives the last row of its first page twice."""
+        numbering = self.numbering
+        is_opening = numbering.style == "offset" and not (numbering.first or numbering.link or behind.request.start)
+        has_other_rows = behind.identity_at(0) != behind.identity_at(len(behind) - 1)
+        if is_opening and has_other_rows and self.fetch(1).fingerprint == behind.fingerprint:
+            raise PermanentError(
+                "no_progress",
+                f"{self.pager.source.where} gives the same page for the offsets 0 and 1, so it seems to count from 1. "
+                f"{self.pager.advice('Set `paginate.first: 1`')}.",
+            )
 
     def _joins(self, fetched: Fetched) -> bool:
         """Whether the page begins with a known anchor, or begins the list and all that was read can be told apart."""
         checkpoint, known = self.checkpoint, self.checkpoint.tail + self.checkpoint.passed
         if fetched.request.start == self.numbering.start and not fetched.refusal:
             return bool(self.pager.key) or checkpoint.met <= len(known) or not checkpoint.was_trimmed
-        return bool(len(fetched)) and self.pager.anchors(fetched.page.rows[:1])[0] in known
+        # Items that lack the key, such as nulls, may all look alike.
+        first = next((index for index, identity in enumerate(fetched.ids) if identity >= LOWEST_KEYED), 0)
+        return bool(len(fetched)) and self.pager.anchors(fetched.page.rows[first : first + 1])[0] in known
 
     def _join(self, fetched: Fetched, *, all_are_new: bool = False) -> Found:
         """Take the rows of a page that are not known, and put its anchors in their place among the known ones."""
@@ -145,7 +162,7 @@ class CarefulWalk(NumberedWalk):
                 checkpoint.passed = [anchor for anchor in checkpoint.passed if anchor not in set(anchors)]
             behind = checkpoint.tail[: len(checkpoint.tail) - shared]
         else:
-            behind, is_new = self._splice(anchors, fetched.request.start)
+            behind, is_new = self._splice(anchors, fetched.ids, fetched.request.start)
         room = max(MIN_ANCHORS, 3 * checkpoint.longest)
         checkpoint.was_trimmed |= len(behind) + len(anchors) > room
         checkpoint.tail = (behind + anchors)[-room:]
@@ -160,11 +177,13 @@ class CarefulWalk(NumberedWalk):
             checkpoint.position += len(checkpoint.passed) * (1 if checkpoint.stalls == 1 else 2)
         return found
 
-    def _splice(self, anchors: list[int], start: int) -> tuple[list[int], list[bool]]:
+    def _splice(self, anchors: list[int], ids: list[int], start: int) -> tuple[list[int], list[bool]]:
         """Place a page among the known anchors. Returns those before it, and whether each of its own is new."""
         checkpoint = self.checkpoint
         known = checkpoint.tail + checkpoint.passed
-        rank = {anchor: index for index, anchor in enumerate(known)}
+        keyless = {anchor for anchor, identity in zip(anchors, ids, strict=False) if identity < LOWEST_KEYED}
+        alike = keyless if len(keyless) < len(set(anchors)) else set()
+        rank = {anchor: index for index, anchor in enumerate(known) if anchor not in alike}
         met_again = [rank[anchor] for anchor in anchors if anchor in rank]
         # Rows that come and go move the others but keep their order. With no order, a known row proves nothing.
         if met_again != sorted(set(met_again)):
@@ -175,4 +194,10 @@ class CarefulWalk(NumberedWalk):
         rows_back = (checkpoint.position - start) * (1 if self.numbering.counts_rows else checkpoint.longest)
         checkpoint.moves += max(1, abs(len(checkpoint.tail) - met_again[0] - rows_back))
         checkpoint.passed = known[met_again[-1] + 1 :]
-        return known[: met_again[0]], [anchor not in rank for anchor in anchors]
+        # An item that may look like others is known only by its place: before the last row that is.
+        last = anchors.index(known[met_again[-1]])
+        is_new = [anchor not in rank and (anchor not in alike or anchor not in known) for anchor in anchors]
+        for index in range(last + 1, len(anchors)):
+            if anchors[index] in alike:
+                is_new[index] = anchors[index : index + 1] != checkpoint.passed[index - last - 1 : index - last]
+        return known[: met_again[0]], is_new

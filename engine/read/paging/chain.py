@@ -123,7 +123,7 @@ class ChainWalk:
             return "empty_page"
         # A misspelt `next` looks just like a last page, except that it never finds a token at all.
         if pager.at_start and page.stray_next:
-            advice = pager.advice("Check `paginate.type` and `paginate.next`, or set `paginate.has_more`")
+            advice = pager.advice(page.stray_advice or "Check `paginate`")
             raise PermanentError(
                 "unproven_end",
                 f"{pager.source.where} seems to have more pages: its reply has {page.stray_next}, which is not "

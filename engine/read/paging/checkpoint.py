@@ -74,6 +74,8 @@ class Numbering(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     # The read as a whole.
     rows: int = 0  # Taken, over all passes.
+    unpacked: int = 0  # How many more rows than that lay inside them, where items hold rows.
+    keyless: int = 0  # Of those taken, how many lacked the sync's key.
     total: int | None = None
     smallest_total: int | None = None
     rows_ever: int = 0  # The first total plus each rise in it.
@@ -104,6 +106,7 @@ class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     # The present pass.
     pages: int = 0
+    keyless_met: int = 0
     empty_pages: int = 0  # In a row, up to here.
     last_page: int | None = None  # Its fingerprint.
     last_page_rows: int = 0

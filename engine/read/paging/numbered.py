@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from ....records.errors import PermanentError, SyncError
 from ....records.receipt import EndedBy
 from ....records.rows import Row
-from ....records.sources import Page
 from ...worker.pacing import Park
 from .checkpoint import Numbering, Request, sizes_up_to
 from .pages import Fetched, Found, Moved, Pager, versions
@@ -161,20 +160,23 @@ class NumberedWalk(ABC):
         if page.has_more is False:
             return "has_more"
         if self.numbering.link and (page.rows or page.next):
-            return self._end_of_links(page, is_short=is_short or (len(fetched) <= 1 and not new))
+            return self._end_of_links(fetched, is_short=is_short or (len(fetched) <= 1 and not new))
         if not page.rows:
             return self._end_at_nothing(fetched)
         ended_by = self._end_at_a_seam(fetched, is_short=is_short, new=new) if self.numbering.overlaps else None
         return ended_by or ("live_total" if is_short and not page.has_more and self._has_caught_up(new) else None)
 
-    def _end_of_links(self, page: Page, *, is_short: bool) -> EndedBy | None:
+    def _end_of_links(self, fetched: Fetched, *, is_short: bool) -> EndedBy | None:
         """A short page that links on is the last, unless the source filters its pages after it has cut them."""
-        checkpoint = self.checkpoint
+        checkpoint, page = self.checkpoint, fetched.page
         if page.next is None:
             if page.has_more:
                 raise self.pager.no_way_on()
             return "no_next"
-        if is_short and self.numbering.counts_rows:
+        # A key looks just like an offset, until the keys have a gap.
+        following, expected = page.next_number, fetched.request.number + len(fetched)
+        is_key = following is not None and following.style == "offset" and following.value != expected
+        if is_key or (is_short and self.numbering.counts_rows):
             after = self.pager.vetted(self.pager.follow(page.next))
             if not (len(after) or after.page.next or after.page.has_more):
                 return self.pager.end_at_refusal(after.refusal) if after.refusal else "no_next"

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from ....connectors.capabilities import Source
 from ....records.errors import MaybePastTheEnd, PermanentError, StartOver, TransientError
-from ....records.identity import contents, identities
+from ....records.identity import ComputedKey, contents, identities, identity
 from ....records.receipt import EndedBy
 from ....records.rows import Row
-from ....records.sources import Page
+from ....records.sources import Packed, Page
 from ...worker.execution import Execution
 from .checkpoint import Checkpoint, Numbering, Request
 
@@ -46,6 +46,13 @@ def versions(rows: Sequence[Row]) -> list[int]:
     return identities(list(rows), ())
 
 
+def keys_of(rows: Sequence[Row], key: Sequence[str]) -> list[int]:
+    """The identity of each row's key. An item that is no row has none to be worked out."""
+    if isinstance(key, ComputedKey):
+        return [identity(row, () if isinstance(row, Packed) else key) for row in rows]
+    return identities(rows, key)
+
+
 class Fetched:
     """A page, or the refusal that came in its place, with the way to ask for it again."""
 
@@ -64,7 +71,7 @@ class Fetched:
 
     @cached_property
     def ids(self) -> list[int]:
-        return identities(self.page.rows, self._key) if self._key else []
+        return keys_of(self.page.rows, self._key) if self._key else []
 
     @cached_property
     def fingerprint(self) -> int:
@@ -143,10 +150,10 @@ class Pager:
         self.requests.pace()
         seam, again = behind.rows[-1:], ask_behind()
         has_changed = behind.total != again.total and not self.paging.total_is_estimate
-        if identities(seam, self.key) != identities(again.rows[-1:], self.key) or has_changed:
+        if keys_of(seam, self.key) != keys_of(again.rows[-1:], self.key) or has_changed:
             return page
-        is_repeat = identities(seam, self.key) == identities(page.rows[-1:], self.key)  # As some answer past their end.
-        return replace(page, rows=[*seam, *(() if is_repeat else page.rows)])
+        is_repeat = keys_of(seam, self.key) == keys_of(page.rows[-1:], self.key)  # As some answer past their end.
+        return replace(page, rows=[*seam, *(() if is_repeat else page.rows)], unpack=page.unpack or behind.unpack)
 
     def again(self, fetched: Fetched) -> Fetched:
         return Fetched(self, fetched.ask, fetched.request)
@@ -217,7 +224,7 @@ class Pager:
 
     def anchors(self, rows: Sequence[Row]) -> list[int]:
         """What shows that each row is still where it was in the order: its version, or its key if that cannot."""
-        return identities(rows, self.key) if self.checkpoint.is_volatile and self.key else versions(rows)
+        return keys_of(rows, self.key) if self.checkpoint.is_volatile and self.key else versions(rows)
 
     def learn_if_volatile(self, fetched: Fetched) -> bool:
         """Whether the rows differ in every reply, in a few of their fields. Asks for the page again to see, once."""
@@ -250,7 +257,8 @@ class Pager:
     def end_at_refusal(self, refusal: MaybePastTheEnd) -> EndedBy:
         """A refused page ends the pass only on the user's word, or where a total can show whether that is early."""
         if self.exact_total is None and refusal.status not in self.paging.end_status:
-            advice = f"Set `total` to prove it, or `paginate.end_status: {refusal.status}` if that is how it ends"
+            advice = "Set " if self.paging.total_is_estimate else "Set `total` to prove it, or "
+            advice += f"`paginate.end_status: {refusal.status}` if that is how it ends"
             raise PermanentError(
                 "unproven_end",
                 f"{self.source.where} answered {refusal.status} to a later page, which may or may not be its end. "
@@ -266,8 +274,11 @@ class Pager:
 
     def no_progress(self, what_happened: str) -> PermanentError:
         advice = "Check that `paginate` names the parameters that it reads"
-        if self.exact_total is None:
-            advice += "; if this is how it ends, set `total` or `paginate.has_more`"
+        paging = self.paging
+        unset = ["`total`"] * (not (paging.has_total or paging.total_is_estimate))
+        unset += ["`paginate.has_more`"] * (not paging.has_more_test)
+        if self.exact_total is None and unset:
+            advice += f"; if this is how it ends, set {' or '.join(unset)}"
         return PermanentError("no_progress", f"{self.source.where} {what_happened}. {self.advice(advice)}.")
 
     def no_way_on(self) -> PermanentError:

@@ -29,6 +29,8 @@ def prove(pager: Pager, slices: Sequence[Checkpoint], *, repeated_keys: int, can
     total = min((each.smallest_total for each in slices if each.smallest_total is not None), default=None)
     is_exact = total is not None and not source.paging.total_is_estimate
     hinted = min((each.hinted_total for each in slices if each.hinted_total), default=None)
+    if hinted and read + sum(each.unpacked for each in slices) >= hinted[0]:
+        hinted = None  # It may count the rows inside the items.
     expected = total if is_exact else hinted[0] if hinted and total is None else None
     if expected is not None and read < expected:
         failure = _short(pager, last, read, expected, hinted[1] if hinted and total is None else None, repeated_keys)
@@ -46,15 +48,19 @@ def prove(pager: Pager, slices: Sequence[Checkpoint], *, repeated_keys: int, can
 def _short(pager: Pager, last: Checkpoint, read: int, total: int, hint: str | None, repeated_keys: int) -> Unproven:
     where = pager.source.where
     if hint:
+        cause = "It may have a limit on paging: narrow the request, for example by dates"
+        if last.ended_by == "single_reply":
+            cause = "It may have more pages: choose a `paginate.type`"
         return Unproven(
             "unproven_end",
-            f"{where} ended after {read:,} rows, but {hint} says {total:,}. It may have a limit on paging: narrow the "
-            "request, for example by dates. If that number is no count of these rows, set `total: false`.",
+            f"{where} ended after {read:,} rows, but {hint} says {total:,}. {cause}. If that number is no count of "
+            "these rows, set `total: false`.",
         )
+    unit = "items of its outermost list" if pager.paging.is_nested else "rows"
     how = "refused the next page after" if last.ended_by == "end_status" else "ended after"
     return Unproven(
         "count_mismatch",
-        f"{where} {'gave some keys twice, and ' * bool(repeated_keys)}{how} {read:,} of the {total:,} rows that it "
+        f"{where} {'gave some keys twice, and ' * bool(repeated_keys)}{how} {read:,} of the {total:,} {unit} that it "
         "says it has. Check that it sorts by a unique field, and that `key` is unique. If it has a limit on paging, "
         "narrow the request, for example by dates.",
     )

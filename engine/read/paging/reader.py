@@ -11,12 +11,16 @@ from collections.abc import Generator, Sequence
 from itertools import chain, compress
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
+from ....records.errors import PermanentError
 from ....records.identity import LOWEST_KEYED, identities
 from ....records.outcome import Findings, Progress
 from ....records.receipt import EndedBy
 from ....records.rows import Row
 from ....records.sources import Page
 from ..batches import ReadBatch
+from ..parents import parameters_for
 from .careful import CarefulWalk
 from .chain import ChainWalk
 from .numbered import NumberedWalk
@@ -98,7 +102,7 @@ class Reader:
             if isinstance(walk, StillWalk) and not (checkpoint.is_done or checkpoint.is_careful):
                 walk.cut(progress)
         progress.checkpoint, progress.read, progress.done = checkpoint.encode(), len(rows), checkpoint.is_done
-        progress.expected_rows = checkpoint.total if checkpoint.is_first else None
+        progress.expected_rows = checkpoint.total if checkpoint.is_first and not pager.paging.is_nested else None
         page = found.page if found else Page(rows=[])
         return ReadBatch(rows, page.size, progress, clock=page.clock)
 
@@ -109,15 +113,16 @@ class Reader:
             checkpoint.is_in_order = _is_in_order(list(found.page.rows[:_ROWS_SHOWING_ORDER]), pager.key)
             checkpoint.opening = [*versions(found.page.rows[:_OPENING_ROWS]), *ids[:_OPENING_ROWS]]
             checkpoint.opening_page = _opening_of(found.page, ids)
+        read: set[int] = set()
         if checkpoint.is_careful and rows:
             ids = ids or versions(rows)
             # A feed may give a key twice by right, and rows with no key may be identical. Only going back repeats them.
             asked = (
                 ids if checkpoint.rewinds else [each for each in ids if each >= LOWEST_KEYED and checkpoint.numbering]
             )
-            if read := self._have_read(asked):
-                is_new = [identity not in read for identity in ids]
-                rows, ids = list(compress(rows, is_new)), list(compress(ids, is_new))
+            read = self._have_read(asked)
+        if not all(is_new := self._are_new(ids, read)):
+            rows, ids = list(compress(rows, is_new)), list(compress(ids, is_new))
         self._note_recent(ids)
         if pager.key:
             progress.identities = list(ids)
@@ -132,15 +137,51 @@ class Reader:
         check_cap(pager.source, pager.rows_before or 0)
         return rows
 
+    def _are_new(self, ids: Sequence[int], read: set[int]) -> list[bool]:
+        """Whether each row is yet to be taken. Those that lack the key may look alike, so they are counted as well."""
+        checkpoint = self._checkpoint
+        if not (self._pager.key and min(ids, default=0) < LOWEST_KEYED):
+            return [identity not in read for identity in ids] if read else []
+        verdicts = []
+        for identity in ids:
+            is_keyless = identity < LOWEST_KEYED
+            checkpoint.keyless_met += is_keyless
+            verdicts.append(identity not in read or (is_keyless and checkpoint.keyless_met > checkpoint.keyless))
+            checkpoint.keyless += is_keyless and verdicts[-1]
+        return verdicts
+
     def _unpacked(self, page: Page, items: Sequence[Row], progress: Progress) -> Sequence[Row]:
         """The rows inside a page's items. Paging has counted the items."""
         assert page.unpack
+        pager, checkpoint = self._pager, self._checkpoint
         rows, poison = page.unpack(items)
-        progress.poison = list(poison)
+        checkpoint.unpacked += len(rows) + len(poison) - len(items)
+        self._check_offsets_count_items()
+        progress.poison = [replace(each, position=self._placed(each.position, len(items))) for each in poison]
         if progress.identities:
             progress.findings = Findings(read=progress.identities)
-            progress.identities = identities(rows, self._pager.key)
+            progress.identities = identities(rows, pager.key)
         return rows
+
+    def _placed(self, position: dict[str, str | int], items: int) -> dict[str, str | int]:
+        """Turn a position among the items just taken into one in the whole list, which tells two nulls apart."""
+        execution, checkpoint, end = self._pager.execution, self._checkpoint, self._pager.rows_before
+        if end is None:  # A later slice of numbered pages.
+            end = (checkpoint.position - 1 - self._pager.paging.first) * checkpoint.longest + items
+        parent = ", ".join(f"{name}={value}" for name, value in parameters_for(self._sync, execution.scope).items())
+        placed = position | {"item": end - items + int(position["item"])}
+        return {"parent": parent} | placed if parent else placed
+
+    def _check_offsets_count_items(self) -> None:
+        """Fail where each reply wraps its rows in a list of one. Every offset would give most of them again."""
+        pager, checkpoint, numbering = self._pager, self._checkpoint, self._checkpoint.numbering
+        is_wrapped = checkpoint.longest == 1 and checkpoint.rows > 1 and checkpoint.unpacked > 0
+        if is_wrapped and numbering and numbering.style == "offset" and not numbering.link and pager.paging.size != 1:
+            raise PermanentError(
+                "no_progress",
+                f"{pager.source.where} gives one item for each offset, so its offsets seem to count the rows inside "
+                "that item. Write `[0]` for the first `[]` in `records`, or else set `paginate.size: 1`.",
+            )
 
     def _have_read(self, ids: Sequence[int]) -> set[int]:
         read = set(ids).intersection(chain.from_iterable(self._recent))
@@ -226,7 +267,8 @@ class Reader:
         """Whether the count falls short. For `replace` in an order where rows jump anywhere, any doubt counts."""
         checkpoint, total = self._checkpoint, self._pager.exact_total
         if total is None:
-            return checkpoint.hinted_total is not None and checkpoint.rows < checkpoint.hinted_total[0]
+            most = checkpoint.rows + max(0, checkpoint.unpacked)
+            return checkpoint.hinted_total is not None and most < checkpoint.hinted_total[0]
         if checkpoint.rows < total or checkpoint.is_in_order or not self._sync.mode.replaces:
             return checkpoint.rows < total
         if checkpoint.numbering:

@@ -1,5 +1,6 @@
 """Each way in which a GraphQL server gives fewer rows ends whole, or fails."""
 
+from base64 import b64decode, b64encode
 from datetime import timedelta
 
 import pytest
@@ -77,12 +78,41 @@ def test_a_delete_during_the_read_loses_and_doubles_no_row(project, server, offs
     ever, server.offsets = list(server.rows), offsets
 
     def delete_once(request):
-        if request.number == 2:
+        if variables(request)["after"] and server.rows == ever:
             del server.rows[deleted]
 
     server.interfere = delete_once
     project.define(server.source())
     assert_steady_rows_arrived_once(project, project.run(), server.rows, ever)
+
+
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [
+        (
+            lambda rows: b64encode(b"arrayconnection:%d" % (rows - 1)).decode(),
+            lambda text: int(b64decode(text)[16:]) + 1,
+        ),
+        (lambda rows: b64encode(b"%d" % rows).decode().rstrip("="), lambda text: int(b64decode(text + "=="))),
+        (str, int),
+    ],
+    ids=["index", "count", "plain"],
+)
+def test_offset_cursors_are_joined_though_the_count_stays_the_same(project, server, write, read):
+    ever = [*server.rows, {"id": 9000, "name": "new"}]
+
+    def answer(request):
+        start = read(after) if (after := variables(request)["after"]) else 0
+        if start > 30:
+            server.rows = ever[1:]
+        info = {"hasNextPage": start + 20 < len(server.rows), "endCursor": write(start + 20)}
+        return Reply({"data": {"shop": {"parts": {"nodes": server.rows[start : start + 20], "pageInfo": info}}}})
+
+    server.interfere = answer
+    project.define(server.source(), key=["id"])
+    receipt = project.run()
+    assert_steady_rows_arrived_once(project, receipt, ever[1:-1], ever)
+    assert receipt["proof"]["checks"] == ["seams"]
 
 
 @pytest.mark.parametrize("sign", [{"pageInfo": {"hasNextPage": True}}, {"totalCount": 2}])

@@ -21,7 +21,10 @@ def test_each_version_is_read_whole_and_counted(project, service, version, keys)
     project.define(service.source(**keys))
     receipt = project.run()
     assert_whole(project, receipt, service.rows)
-    assert (receipt["proof"]["source_total"], receipt["proof"]["checks"]) == (55, ["total"])
+    assert (receipt["proof"]["source_total"], receipt["proof"]["checks"]) == (
+        55,
+        ["total", "seams"] if keys else ["total"],
+    )
 
 
 def test_the_page_size_is_a_preference_on_every_page_and_never_a_top(project, service):
@@ -116,6 +119,21 @@ def test_a_delete_under_an_offset_loses_no_row(project, service, keys):
     service.interfere = delete_once
     project.define(service.source(**keys), **KEYED)
     assert_steady_rows_arrived_once(project, project.run(), service.rows, ever)
+
+
+@pytest.mark.parametrize("sync", [{}, KEYED], ids=["no_key", "key"])
+def test_an_offset_in_a_link_is_joined_though_the_count_stays_the_same(project, service, sync):
+    ever, service.links = [*service.rows, {"id": 9000, "name": "new"}], "offset"
+
+    def swap_once(request):
+        if int(request.query.get("$skiptoken", 0)) > 30 and service.rows[-1] != ever[-1]:
+            service.rows = ever[1:]
+
+    service.interfere = swap_once
+    project.define(service.source(), **sync)
+    receipt = project.run()
+    assert_steady_rows_arrived_once(project, receipt, ever[1:-1], ever)
+    assert receipt["proof"]["checks"] == ["total", "seams"]
 
 
 def test_a_relative_link_starts_from_the_context_and_is_sent_as_it_is(project, service):

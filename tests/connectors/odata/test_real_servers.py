@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.paged_sources import first_page, running_site
+from support.paths import ROOT
 from support.verdicts import assert_failed, assert_whole
 
 pytestmark = pytest.mark.services
@@ -20,8 +21,8 @@ DATED[0]["at"] = None
 
 @pytest.fixture(scope="module")
 def installed():
-    subprocess.run([HERE.parents[1] / "scripts/install-odata-servers.sh"], check=True)
-    return HERE.parents[1] / "build/odata-servers"
+    subprocess.run([ROOT / "scripts/install-odata-servers.sh"], check=True)
+    return ROOT / "build/odata-servers"
 
 
 @pytest.fixture(scope="module")

@@ -38,6 +38,17 @@ def rest_framework_url(shop_file):
 
 
 @pytest.fixture(scope="module")
+def busy_shop(tmp_path_factory):
+    """The address of a site, and the file of its own table, which tests may write to."""
+    file = tmp_path_factory.mktemp("busy_shop") / "shop.db"
+    with closing(sqlite3.connect(file)) as connection:
+        connection.executescript("PRAGMA journal_mode = WAL; CREATE TABLE orders (id INTEGER PRIMARY KEY, name TEXT)")
+    site = Path(__file__).with_name("rest_framework_site.py")
+    with Process([sys.executable, site, file], file.with_name("rest_framework.log")) as server:
+        yield address_of(server), file
+
+
+@pytest.fixture(scope="module")
 def datasette_url(shop_file):
     command = [sys.executable, "-m", "datasette", shop_file, "--port", 0, "--setting", "max_returned_rows", 150]
     with Process(command, shop_file.with_name("datasette.log")) as server:

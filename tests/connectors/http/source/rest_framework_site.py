@@ -56,13 +56,14 @@ class Cursors(pagination.CursorPagination):
     ordering = "id"
 
 
-def orders(paginator):
+def orders(paginator, order="id"):
     return generics.ListAPIView.as_view(
-        queryset=Order.objects.order_by("id"), serializer_class=OrderSerializer, pagination_class=paginator
+        queryset=Order.objects.order_by(order), serializer_class=OrderSerializer, pagination_class=paginator
     )
 
 
 urlpatterns = [path("offsets", orders(Offsets)), path("pages", orders(Pages)), path("cursors", orders(Cursors))]
+urlpatterns += [path("latest/offsets", orders(Offsets, "-name")), path("latest/pages", orders(Pages, "-name"))]
 
 if __name__ == "__main__":
     run(

@@ -1,5 +1,12 @@
 """Django REST Framework, which serves at most 70 rows a page whatever is asked for."""
 
+import itertools
+import random
+import sqlite3
+import threading
+from contextlib import closing
+from datetime import datetime
+
 import pytest
 
 from support.verdicts import assert_failed, assert_whole
@@ -36,3 +43,58 @@ def test_its_404_past_the_last_page_is_not_trusted_without_a_total(project, site
 def test_the_wrong_paginator_fails(project, site):
     project.define(site | {"path": "/cursors", "paginate": {"type": "offset", "size": 500}})
     assert_failed(project, project.run_to_failure(), "no_progress")
+
+
+class Writer(threading.Thread):
+    """Inserts, edits and deletes orders. An order's name is its time of change, so an edit moves it to the head."""
+
+    def __init__(self, file):
+        super().__init__(daemon=True)
+        self._connection = sqlite3.connect(file, isolation_level=None, check_same_thread=False)
+        self._connection.executescript("PRAGMA synchronous = OFF; DELETE FROM orders")
+        self._ids, self._random, self._stop_now = itertools.count(1), random.Random(1), threading.Event()
+        self._lock, self._living, self.changes = threading.Lock(), set(), 0
+        for _ in range(500):
+            self._write(next(self._ids))
+
+    def living(self):
+        with self._lock:
+            return set(self._living)
+
+    def run(self):
+        while not self._stop_now.wait(0.05):
+            with self._lock:
+                kind, chosen = self._random.randrange(4), self._random.choice(sorted(self._living))
+                if kind:
+                    self._write(next(self._ids) if kind == 1 else chosen)
+                else:
+                    self._connection.execute("DELETE FROM orders WHERE id = ?", [chosen])
+                    self._living.remove(chosen)
+                self.changes += 1
+
+    def close(self):
+        self._stop_now.set()
+        self.join()
+        self._connection.close()
+
+    def _write(self, order):
+        self._connection.execute("REPLACE INTO orders VALUES (?, ?)", [order, f"{datetime.now():%FT%T.%f} {order}"])
+        self._living.add(order)
+
+
+@pytest.mark.parametrize("read", ["pages", "offsets"])
+def test_ten_mirrors_under_a_steady_writer_all_succeed_and_delete_no_living_row(project, busy_shop, read):
+    url, file = busy_shop
+    source = {"type": "http", "url": f"{url}/latest", "records": "results"} | READS[read]
+    project.define(source, mode="mirror", key=["id"])
+    deleted = 0
+    with closing(Writer(file)) as writer:
+        writer.start()
+        for _ in range(10):
+            before = writer.living()
+            deleted += project.run()["counts"]["deleted"]
+            held = {row["id"] for row in project.rows()}
+            assert (before & writer.living()) - held == set()
+    assert writer.changes >= 10 and deleted
+    project.run()
+    assert {row["id"] for row in project.rows()} == writer.living()
