@@ -85,6 +85,25 @@ def duration(length: timedelta) -> str:
     return f"{minutes}m {whole_seconds:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
 
 
+def tell_of_retries() -> None:
+    """Put the waits of a read in this process into words, on standard error. A worker logs them as events."""
+    import logging
+
+    told = ""
+
+    def tell(record: logging.LogRecord) -> bool:
+        nonlocal told
+        fields = vars(record)
+        if "seconds" in fields and fields["why"] != told:
+            told = fields["why"]
+            print(f"Waiting {duration(timedelta(seconds=fields['seconds']))}: {printable(told)}", file=sys.stderr)
+        return False
+
+    handler = logging.StreamHandler()
+    handler.addFilter(tell)
+    logging.getLogger("rowcall.engine").addHandler(handler)
+
+
 @contextmanager
 def watching() -> Iterator["Watcher"]:
     """Show live runs on standard error: bars on a terminal, and otherwise only a word about long waits."""

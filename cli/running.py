@@ -14,7 +14,7 @@ from ..records.errors import UsageError
 from ..records.wording import counted
 from . import options
 from .options import Group
-from .output import print_json, print_reports, print_table, watching
+from .output import print_json, print_reports, print_table, tell_of_retries, watching
 
 if TYPE_CHECKING:
     from ..records.rows import Row
@@ -38,6 +38,7 @@ def preview(sync: str, rows: int, stop_after: int | None, param: Sequence[str], 
     """Show the rows as they would be sent, and count what would be sent, filtered and deleted. Writes nothing."""
     from ..service import previews, projects
 
+    tell_of_retries()
     chosen, has_shown_rows = projects.one_sync(file, sync), False
     with closing(previews.forecasts(file, chosen, options.assignments(param), shown=rows)) as forecasts:
         for forecast in forecasts:

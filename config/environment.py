@@ -47,6 +47,14 @@ def most_requests() -> int:
     return int(text)
 
 
+def spare_processes() -> int:
+    """How many processes a worker may add, in place of those that long tasks hold."""
+    text = os.environ.get("ROWCALL_SPARE_PROCESSES") or "8"
+    if not text.isdecimal():
+        raise UsageError("ROWCALL_SPARE_PROCESSES must be a whole number, 0 or more.")
+    return int(text)
+
+
 def start_method() -> str:
     """How a worker starts its processes."""
     name = os.environ.get("ROWCALL_START_METHOD") or ("spawn" if sys.platform == "darwin" else "fork")

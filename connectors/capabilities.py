@@ -1,6 +1,6 @@
 """What a connector can do. This is the only place that looks at its methods to find out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Self
@@ -21,11 +21,15 @@ class Delivery:
     takes_columns: bool = False
 
     @classmethod
-    def to(cls, destination: Endpoint) -> Self:
+    def to(cls, destination: Endpoint, context: Callable[[], Context]) -> Self:
+        """A class shows what it can do. Any other factory is called with `context()`, to see what it makes."""
         try:
             factory = factory_of("destination", destination.type)
         except Unusable:  # Opening it will say so.
             return cls()
+        if not isinstance(factory, type):
+            with closing(open_destination(context())) as made:
+                factory = type(made)
         takes = getattr(factory, "takes_columns", False)  # True, or a static method that is given the settings.
         return cls(hasattr(factory, "publish"), bool(takes(destination.settings) if callable(takes) else takes))
 
@@ -56,6 +60,7 @@ class Destination:
         self.direct: DirectDestination | None = _as(DirectDestination, destination)
         # A destination that is not direct is staged.
         self.staged: StagedDestination | None = None if self.direct else destination
+        self.keeps_part_of_refused_batches: bool = getattr(destination, "keeps_part_of_refused_batches", False)
         self.deleting: Deleting | None = _as(Deleting, destination)
         self.clearing: Clearing | None = _as(Clearing, destination)
         self.listing: Listing | None = _as(Listing, destination)

@@ -7,10 +7,16 @@ Item = TypeVar("Item")
 Fault = TypeVar("Fault")
 
 
-def halve(items: Sequence[Item], attempt: Callable[[Sequence[Item]], Fault | None]) -> Iterator[tuple[Item, Fault]]:
+def halve(
+    items: Sequence[Item],
+    attempt: Callable[[Sequence[Item]], Fault | None],
+    *,
+    go_singly: Callable[[Fault], bool] = lambda _: False,
+) -> Iterator[tuple[Item, Fault]]:
     """Try the items together, then in ever smaller parts, in order; yield each one that is refused alone.
 
-    `attempt` takes all of its items and returns None, or takes none of them and returns why.
+    `attempt` takes all of its items and returns None, or takes none of them and returns why. After a fault for
+    which `go_singly` is true, it may have taken some, so each item is tried only once more, alone.
     """
     fault = attempt(items) if items else None
     if fault is None:
@@ -19,5 +25,5 @@ def halve(items: Sequence[Item], attempt: Callable[[Sequence[Item]], Fault | Non
         yield items[0], fault
         return
     middle = len(items) // 2
-    yield from halve(items[:middle], attempt)
-    yield from halve(items[middle:], attempt)
+    for part in ([item] for item in items) if go_singly(fault) else (items[:middle], items[middle:]):
+        yield from halve(part, attempt, go_singly=go_singly)

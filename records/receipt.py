@@ -74,6 +74,7 @@ class Receipt(TypedDict):
     proof: Proof | None
     notices: list[str]
     error: RunError | None
+    waiting: NotRequired[str]  # What a live run waits for.
 
 
 class FailedRecordReport(TypedDict):

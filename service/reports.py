@@ -7,10 +7,8 @@ from psycopg import Connection
 
 from ..engine.runs.receipts import receipt, receipt_owing, receipts
 from ..records.receipt import Receipt
-from ..store import runs, slices, workers
+from ..store import runs
 from ..store.runs import Run
-
-_LONG_WAIT = timedelta(minutes=2)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,27 +24,22 @@ class Report:
 
 def report(conn: Connection, run: Run, *, owed: int | None = None) -> Report:
     """The run's report. Counting what the sync owes is slow, so a caller that has the number gives it as `owed`."""
-    return _report(conn, run, receipt(conn, run) if owed is None else receipt_owing(run, owed))
+    return _report(run, receipt(conn, run) if owed is None else receipt_owing(conn, run, owed))
 
 
-def _report(conn: Connection, run: Run, its_receipt: Receipt) -> Report:
+def _report(run: Run, its_receipt: Receipt) -> Report:
     return Report(
         receipt=its_receipt,
         started_at=run.created_at,
         duration=(run.ended_at or datetime.now(UTC)) - run.created_at,
         expected_rows=run.expected_rows,
-        doing=_doing(conn, run) if run.is_live else None,
+        doing=_doing(run, its_receipt) if run.is_live else None,
     )
 
 
-def _doing(conn: Connection, run: Run) -> str | None:
-    if not workers.live_processes(conn):
-        return "waiting for a worker"
-    if waiting := slices.waiting_for(conn, run.id):
-        why, wait = waiting
-        if wait > _LONG_WAIT:
-            return f"waiting until {(datetime.now(UTC) + wait).astimezone():%Y-%m-%d %H:%M %Z}: {why}"
-        return f"waiting {wait.total_seconds():.0f}s: {why}"
+def _doing(run: Run, its_receipt: Receipt) -> str | None:
+    if waiting := its_receipt.get("waiting"):
+        return f"waiting {waiting}"
     if run.phase != "reading":
         return "publishing"
     if run.looks:
@@ -56,4 +49,4 @@ def _doing(conn: Connection, run: Run) -> str | None:
 
 def latest(conn: Connection, *, sync: str | None, limit: int) -> list[Report]:
     found = runs.latest(conn, sync=sync, limit=limit)
-    return [_report(conn, *pair) for pair in zip(found, receipts(conn, found), strict=True)]
+    return [_report(*pair) for pair in zip(found, receipts(conn, found), strict=True)]

@@ -1,5 +1,6 @@
 """Starting, cancelling and resuming runs. Each is one transaction on the store; no door needs the broker."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 from psycopg import Connection
@@ -13,6 +14,8 @@ from ..records.receipt import SUCCEEDED
 from ..store import definitions, runs
 from ..store.runs import Run
 from .stores import apply
+
+_LOOK_EVERY_SECONDS = 0.05
 
 
 def enqueue(conn: Connection, orders: Sequence[Order]) -> list[Run]:
@@ -58,9 +61,18 @@ def get(conn: Connection, job_run_id: str) -> Run:
 
 
 def cancel(conn: Connection, run: Run) -> Run:
-    with conn.transaction():
-        lifecycle.cancel(conn, runs.lock(conn, run.id))
-        return runs.get(conn, run.id)
+    return cancel_all(conn, [run])[0]
+
+
+def cancel_all(conn: Connection, chosen: Sequence[Run]) -> list[Run]:
+    """Cancel these runs, and wait until their requests in flight to a destination have been answered and counted."""
+    for run in chosen:
+        with conn.transaction():
+            lifecycle.cancel(conn, runs.lock(conn, run.id))
+    while {run.id for run in chosen}.intersection(runs.stopping(conn)):
+        time.sleep(_LOOK_EVERY_SECONDS)
+        lifecycle.end_stopped_runs(conn)  # Their workers may have died, and left no sweep.
+    return [runs.get(conn, run.id) for run in chosen]
 
 
 def resume(conn: Connection, run: Run, *, allow_mass_delete: bool = False) -> Run:

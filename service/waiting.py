@@ -65,8 +65,7 @@ def _see_through(
     except KeyboardInterrupt:
         with stores.connect(url) as conn:
             made = [run for job_run_id in job_run_ids if (run := stored_runs.find(conn, job_run_id))]
-            for run in made:
-                runs.cancel(conn, run)
+            runs.cancel_all(conn, made)
         raise Interrupted(_wait(url, [run.job_run_id for run in made], watch)) from None
     _wait_for_notifications(url, [job_run_id for job_run_id, sync in syncs.items() if sync.notify])
     return ended

@@ -8,6 +8,7 @@ from psycopg import Connection
 
 from ..records.identity import LOWEST_KEYED, is_hashed
 from ..records.outcome import Outcome
+from .planner import without
 from .runs import Run
 
 Fate = Literal["read", "sent", "unchanged", "filtered", "deleted"]
@@ -71,10 +72,21 @@ def note(conn: Connection, run_id: int, fate: Fate, identities: list[int]) -> No
         conn.execute(query, [run_id, array_literal(identities), fate, _span(identities) if fate == "read" else None])
 
 
-def seen(conn: Connection, run_id: int) -> set[int]:
-    """The fingerprints of all pages and cursors that the run has committed."""
-    query = "SELECT fingerprints FROM sync_journal WHERE run_id = %s AND fate = 'sent'"
-    return {mark for (fingerprints,) in conn.execute(query, [run_id]) for mark in fingerprints}
+def fingerprints(conn: Connection, run_id: int, *, limit: int) -> list[int]:
+    """The fingerprints of the pages and cursors that the run has committed, up to `limit` of them."""
+    query = """SELECT ARRAY(SELECT unnest(fingerprints) FROM sync_journal
+                             WHERE run_id = %s AND fate = 'sent' LIMIT %s)"""
+    [(found,)] = conn.execute(query, [run_id, limit])
+    return list(found)
+
+
+def has_fingerprint(conn: Connection, run_id: int, fingerprint: int) -> bool:
+    # OFFSET keeps the planner to the index of fingerprints. It cannot know that one run holds most of the table.
+    query = """SELECT 1 FROM (SELECT run_id FROM sync_journal
+                               WHERE fingerprints <> '{}' AND fingerprints @> ARRAY[%s::bigint] OFFSET 0) holders
+                WHERE run_id = %s"""
+    with without(conn, "seqscan"):
+        return conn.execute(query, [fingerprint, run_id]).fetchone() is not None
 
 
 def have_read(conn: Connection, run_id: int, fates: Sequence[Fate], identities: Sequence[int]) -> set[int]:

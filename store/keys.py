@@ -6,6 +6,7 @@ from typing import NamedTuple
 from psycopg import Connection
 
 from ..records.identity import LOWEST_KEYED, digest
+from ..records.rows import to_json
 from .database import in_pages
 from .journal import array_literal, identities_with
 from .memory import Memory
@@ -71,6 +72,21 @@ def count(conn: Connection, sync: str) -> int:
 def has(conn: Connection, sync: str, identity: int) -> bool:
     query = "SELECT 1 FROM sync_keys WHERE owner = %s AND identity = %s LIMIT 1"
     return conn.execute(query, [digest(sync), identity]).fetchone() is not None
+
+
+def add_ahead(conn: Connection, memory: Memory, run_id: int, identities: list[int], records: list[str]) -> list[int]:
+    """Add keys that are about to be sent, with no hash, and return those that are new."""
+    added = conn.execute(
+        f"""
+        INSERT INTO sync_keys (owner, identity, key_set, target, first_run, record)
+        SELECT %(owner)s, identity, %(key_set)s, %(target)s, %(run)s, record
+          FROM ROWS FROM (unnest(%(ids)s::bigint[]), json_array_elements_text(%(records)s::json))
+               AS batch (identity, record)
+         WHERE identity >= {LOWEST_KEYED} ON CONFLICT DO NOTHING RETURNING identity
+        """,
+        memory.values(run=run_id, ids=array_literal(identities), records=to_json(records)),
+    )
+    return [identity for (identity,) in added]
 
 
 def note_delivered(conn: Connection, memory: Memory, run_id: int, *, rows: range | None = None) -> None:
@@ -157,3 +173,11 @@ def remove(conn: Connection, memory: Memory, identities: list[int]) -> None:
     doubt(conn, memory, identities)
     query = f"DELETE FROM sync_keys k WHERE {IN_THE_KEY_SET} AND identity = ANY(%(ids)s::bigint[])"
     conn.execute(query, memory.values(ids=array_literal(identities)))
+
+
+def delete_has_worked(conn: Connection, address: int) -> bool:
+    return conn.execute("SELECT 1 FROM sync_delete_addresses WHERE address = %s", [address]).fetchone() is not None
+
+
+def note_delete_worked(conn: Connection, address: int) -> None:
+    conn.execute("INSERT INTO sync_delete_addresses VALUES (%s) ON CONFLICT DO NOTHING", [address])

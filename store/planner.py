@@ -8,7 +8,7 @@ from psycopg import Connection
 
 
 @contextmanager
-def without(conn: Connection, method: Literal["nestloop", "sort"]) -> Iterator[None]:
+def without(conn: Connection, method: Literal["nestloop", "seqscan", "sort"]) -> Iterator[None]:
     """Turn off one of the planner's methods for the block.
 
     A nested loop over two large sets, or a sort of all rows for each page of them, takes quadratic time.

@@ -62,6 +62,7 @@ class Run:
     status: Status
     phase: Literal["reading", "publishing", "published"]
     cancel_requested: bool
+    stopping: list[str] | None  # The error code and message that it ends with, once its requests are answered.
     generation: int
     state: int
     key_set: int
@@ -329,6 +330,23 @@ def request_cancel(conn: Connection, run_id: int) -> None:
     conn.execute("UPDATE sync_runs SET cancel_requested = true WHERE id = %s", [run_id])
 
 
+def note_stopping(conn: Connection, run_id: int, code: str, message: str) -> None:
+    query = "UPDATE sync_runs SET stopping = %s, cancel_requested = %s WHERE id = %s AND stopping IS NULL"
+    conn.execute(query, [[code, message], code == "cancelled", run_id])
+
+
+def stopping(conn: Connection) -> list[int]:
+    query = "SELECT id FROM sync_runs WHERE status IN ('queued', 'running') AND stopping IS NOT NULL"
+    return [run_id for (run_id,) in conn.execute(query)]
+
+
+def count_taken(conn: Connection, run_id: int, rows: int) -> None:
+    """Count rows that arrived but were never committed. A negative number takes them back."""
+    conn.execute(
+        "UPDATE sync_runs SET read = read + %s, delivered = delivered + %s WHERE id = %s", [rows, rows, run_id]
+    )
+
+
 def succeed(conn: Connection, run_id: int) -> None:
     conn.execute(
         """
@@ -344,7 +362,8 @@ def succeed(conn: Connection, run_id: int) -> None:
 def fail(conn: Connection, run_id: int, code: str, message: str) -> None:
     conn.execute(
         """
-        UPDATE sync_runs SET status = %s, error_code = %s, error_message = %s, ended_at = clock_timestamp()
+        UPDATE sync_runs
+           SET status = %s, error_code = %s, error_message = %s, ended_at = clock_timestamp(), stopping = NULL
          WHERE id = %s AND status IN ('queued', 'running')
         """,
         ["cancelled" if code == "cancelled" else "failed", code, message, run_id],

@@ -16,6 +16,7 @@ Kind = Literal["plan", "read", "finish"]
 
 _HELD = "id = %(id)s AND token = %(token)s AND state = 'leased'"
 _DUE = "state IN ('ready', 'leased') AND not_before <= clock_timestamp()"
+_SENDING = "state = 'leased' AND is_sending AND not_before > clock_timestamp()"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,7 +106,7 @@ def claim(conn: Connection, slice_id: int, *, share: int, duration: timedelta) -
         f"""
         UPDATE sync_slices
            SET state = 'leased', token = token + 1, not_before = clock_timestamp() + %s, announced_at = NULL,
-               share = %s, silent_claims = silent_claims + 1, waiting_for = NULL
+               share = %s, silent_claims = silent_claims + 1, waiting_for = NULL, is_sending = false
          WHERE id = %s AND {_DUE}
         RETURNING {", ".join(Lease.__dataclass_fields__)}
         """,
@@ -121,6 +122,15 @@ def _update_held(conn: Connection, lease: Lease, changes: str, **values: object)
 
 def renew(conn: Connection, lease: Lease, duration: timedelta) -> None:
     _update_held(conn, lease, "not_before = clock_timestamp() + %(duration)s, announced_at = NULL", duration=duration)
+
+
+def note_sending(conn: Connection, lease: Lease) -> None:
+    _update_held(conn, lease, "is_sending = true")
+
+
+def any_sending(conn: Connection, run_id: int) -> bool:
+    """Whether a live holder of one of the run's slices may have requests in flight to a direct destination."""
+    return bool(conn.execute(f"SELECT 1 FROM sync_slices WHERE run_id = %s AND {_SENDING}", [run_id]).fetchone())
 
 
 def advance(conn: Connection, lease: Lease, progress: Progress) -> None:
@@ -162,8 +172,14 @@ def _free_share(conn: Connection, lease: Lease) -> None:
     wake_workers(conn)
 
 
-def pause_all(conn: Connection, run_id: int) -> None:
-    conn.execute("UPDATE sync_slices SET state = 'paused' WHERE run_id = %s AND state IN ('ready', 'leased')", [run_id])
+def pause_all(conn: Connection, run_id: int, *, but_sending: bool) -> None:
+    conn.execute(
+        f"""
+        UPDATE sync_slices SET state = 'paused'
+         WHERE run_id = %s AND state IN ('ready', 'leased') AND NOT (%s AND {_SENDING})
+        """,
+        [run_id, but_sending],
+    )
 
 
 def resume_all(conn: Connection, run_id: int) -> None:
@@ -199,6 +215,23 @@ def waiting_for(conn: Connection, run_id: int) -> tuple[str, timedelta] | None:
         """,
         [run_id],
     ).fetchone()
+
+
+def unclaimed_for(conn: Connection, run_id: int) -> timedelta | None:
+    """How long the run has had work that is due. None if it has none, or if a worker holds one of its slices."""
+    found = conn.execute(
+        """
+        SELECT now() - min(not_before) FROM sync_slices WHERE run_id = %s AND state IN ('ready', 'leased')
+        HAVING min(not_before) < now() AND NOT bool_or(state = 'leased' AND not_before > now())
+        """,
+        [run_id],
+    ).fetchone()
+    return found[0] if found else None
+
+
+def count_leased(conn: Connection) -> int:
+    [(leased,)] = conn.execute("SELECT count(*) FROM sync_slices WHERE state = 'leased' AND not_before > now()")
+    return int(leased)
 
 
 def announce_due(conn: Connection, *, again_after: timedelta, limit: int) -> list[tuple[int, Kind, int]]:

@@ -49,6 +49,9 @@ def _send(errand: Errand, *ids: int) -> None:
 
 @signals.worker_ready.connect
 def _start_sweep(sender: Any, **_: Any) -> None:
-    sweeper = Sweeper(database.url(), sender.controller.concurrency, _send, lambda: len(state.reserved_requests))
+    def idle_processes() -> int:
+        return int(sender.initial_prefetch_count) - len(state.reserved_requests)
+
+    sweeper = Sweeper(database.url(), sender.controller.concurrency, _send, idle_processes)
     signals.worker_shutdown.connect(lambda **_: sweeper.stop(), weak=False)
     sweeper.start()

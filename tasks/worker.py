@@ -40,6 +40,7 @@ def run_worker(*, processes: int, log_level: str, log_format: str | None = None,
     if requests:
         os.environ[environment.REQUESTS] = str(requests)  # So that its processes have it, forked or spawned.
     environment.most_requests()
+    environment.spare_processes()
     app.conf.update(worker_pool_start_method=environment.start_method(), rowcall_logging=(log_level, log_format))
     app.loader.import_default_modules()
     defences.survive_bad_messages()
@@ -58,6 +59,8 @@ def run_worker(*, processes: int, log_level: str, log_format: str | None = None,
     worker = app.Worker(
         hostname=f"rowcall-{os.getpid()}@{socket.gethostname()}",
         concurrency=processes,
+        autoscale=(processes, processes),
+        autoscaler_cls="rowcall.tasks.spares:Spares",
         pool_cls="prefork",
         without_mingle=True,
         without_gossip=True,

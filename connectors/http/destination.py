@@ -38,6 +38,7 @@ class HttpDestination(ApiConnector[Api]):
         self._target = self._api.http.own_target
         self._results = ResultReader(settings.results, context.sync.key) if settings.results else None
         self.batch_size = settings.batch_size
+        self.keeps_part_of_refused_batches = not settings.all_or_nothing
 
     def send(self, rows: Sequence[Row], batch_id: str) -> Answer:
         try:
@@ -76,7 +77,7 @@ class HttpDestination(ApiConnector[Api]):
         self._api.http.check_status(reply)
         if reply.ok:
             return Fault(reply.status, "refused") if hints_at_failures(reply.json_or_none(), [key]) else None
-        return None if reply.status in (404, 410) else self._refused(reply)
+        return self._refused(reply)
 
     def _request(self, target: str, body: bytes, key: str) -> Reply:
         headers = {"Idempotency-Key": key}

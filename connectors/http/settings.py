@@ -126,11 +126,15 @@ class Results(Settings, frozen=True):
     ok: JsonPath | None = None
     error: JsonPath | None = None
     key: JsonPath | None = None
+    index: JsonPath | None = None
+    first: Annotated[int, msgspec.Meta(ge=0, le=1)] = 0
     lists: Literal["rows", "failures"] = "rows"
 
     def __post_init__(self) -> None:
-        if self.lists == "failures" and not (self.key and self.path):
-            raise ValueError("needs `path` and `key` for `lists: failures`")
+        if self.lists == "failures" and not ((self.key or self.index) and self.path):
+            raise ValueError("needs `path`, and `key` or `index`, for `lists: failures`")
+        if self.key and self.index:
+            raise ValueError("takes `key` or `index`, not both")
         names_errors = re.search(r"(?i)(errors|failed|failures|rejected)$", self.path or "")
         if self.lists == "rows" and not self.ok and names_errors:
             raise ValueError("would count the rows in a list of errors as delivered; set `lists: failures`, or `ok`")
@@ -139,6 +143,7 @@ class Results(Settings, frozen=True):
 class HttpDestinationSettings(HttpSettings, frozen=True, kw_only=True):
     method: Literal["POST", "PUT", "PATCH"] = "POST"
     batch_size: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 1
+    all_or_nothing: bool = False
     wrap: Text | None = None
     results: Results | None = None
     delete_path: Text | None = None

@@ -5,7 +5,7 @@ Where the parents are another sync's rows, that source is read first, and its sl
 
 import math
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -83,14 +83,26 @@ class _BranchHistory:
     salt: int
     is_new: bool
 
-    def seen(self) -> set[int]:
-        return {seen ^ self.salt for seen in self.run.seen()} if not self.is_new else set()
+    def seen(self) -> Callable[[int], bool]:
+        in_the_run = None if self.is_new else self.run.seen()
+        return lambda fingerprint: bool(in_the_run and in_the_run(fingerprint ^ self.salt))
 
     def repeated_keys(self) -> int:
         return 0  # These are looked for once, in the whole run.
 
     def have_read(self, identities: Sequence[int]) -> set[int]:
         return {each ^ self.salt for each in self.run.have_read([each ^ self.salt for each in identities])}
+
+
+@dataclass(frozen=True, slots=True)
+class _Met:
+    """The fingerprints of the parents that have been listed."""
+
+    earlier: Callable[[int], bool]
+    in_this_turn: set[int]
+
+    def __contains__(self, fingerprint: int) -> bool:
+        return fingerprint in self.in_this_turn or self.earlier(fingerprint)
 
 
 class ForEachReading:
@@ -214,7 +226,7 @@ class ForEachReading:
         """Yield one parent's batches, moving the checkpoint past each."""
         loop = branch.execution.sync.for_each
         is_resumed_parent = checkpoint.begun.ahead and checkpoint.level < len(self._lineage) - 1
-        met = self._history.seen() if is_resumed_parent else set()
+        met = _Met(self._history.seen() if is_resumed_parent else lambda _: False, set())
         try:
             for reached in chain(branch.first, branch.rest):
                 if isinstance(reached, Exception):
@@ -236,7 +248,7 @@ class ForEachReading:
             checkpoint.scopes, checkpoint.gone = checkpoint.scopes[1:], checkpoint.gone + 1
             yield ReadBatch([], 0, Progress(checkpoint=b""))
 
-    def _batch(self, branch: _Branch, batch: ReadBatch, level: int, met: set[int]) -> ReadBatch:
+    def _batch(self, branch: _Branch, batch: ReadBatch, level: int, met: _Met) -> ReadBatch:
         """Transform a batch of rows, or turn a batch of parents into slices. `met` has the parents listed so far."""
         progress = batch.progress
         progress.fingerprints, progress.expected_rows = [seen ^ branch.salt for seen in progress.fingerprints], None
@@ -254,7 +266,7 @@ class ForEachReading:
         # Parents that agree in all that is used of them would give the very same rows.
         scopes = self._scopes_under(branch.execution.scope, batch.rows, level + 1)
         new = {seen: scope for scope in scopes if (seen := digest(f"parent {to_json(scope)}")) not in met}
-        met.update(new)
+        met.in_this_turn.update(new)
         fingerprints, children = [*progress.fingerprints, *new], self._slices(level + 1, list(new.values()))
         return ReadBatch(
             [],

@@ -17,6 +17,8 @@ from .looks import LookupReading, Search
 from .owed_rows import OwedReading
 from .reading import Reading, reading_of
 
+MOST_FINGERPRINTS_LOADED = 20_000
+
 
 @dataclass(frozen=True, slots=True)
 class OpenReading:
@@ -78,9 +80,15 @@ class StoredHistory:
 
     turn: Turn
 
-    def seen(self) -> set[int]:
+    def seen(self) -> Callable[[int], bool]:
+        """A short read's fingerprints are loaded at once. A long one's would take ever longer, so each is looked up."""
         with database.connection() as conn:
-            return journal.seen(conn, self.turn.run.id)
+            loaded = journal.fingerprints(conn, self.turn.run.id, limit=MOST_FINGERPRINTS_LOADED)
+        return set(loaded).__contains__ if len(loaded) < MOST_FINGERPRINTS_LOADED else self._has_fingerprint
+
+    def _has_fingerprint(self, fingerprint: int) -> bool:
+        with database.connection() as conn:
+            return journal.has_fingerprint(conn, self.turn.run.id, fingerprint)
 
     def repeated_keys(self) -> int:
         with database.connection() as conn:

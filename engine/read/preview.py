@@ -1,8 +1,9 @@
 """A preview: the whole read and its pipeline, in this process, with nothing delivered and nothing remembered."""
 
+import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -21,14 +22,16 @@ from .batches import BATCH_ROWS, ReadBatch
 from .for_each import ForEachReading
 from .looks import calls_for_a_look
 
+log = logging.getLogger(__name__)
+
 
 @dataclass
 class _History:
     fingerprints: set[int] = field(default_factory=set)
     read: set[int] = field(default_factory=set)
 
-    def seen(self) -> set[int]:
-        return self.fingerprints
+    def seen(self) -> Callable[[int], bool]:
+        return self.fingerprints.__contains__
 
     def repeated_keys(self) -> int:
         return 0
@@ -100,6 +103,8 @@ class Preview:
                 return
             except Park as park:
                 self._execution.pacing.failures = park.failures
+                fields = {"seconds": park.wait.total_seconds(), "why": self.redact(park.why)}
+                log.warning("preview.waiting", extra=fields)
                 time.sleep(park.wait.total_seconds())
 
     def _note_present(self, batch: ReadBatch) -> None:

@@ -1,11 +1,23 @@
 """A run's changes of state. Each function takes a run that the caller's transaction has locked."""
 
+from typing import cast
+
 import msgspec
 from psycopg import Connection
 
 from ...config.sync import Sync
 from ...records.errors import ErrorCode
-from ...store import dead_letters, definitions, failed_records, journal, metrics, notifications, runs, slices
+from ...store import (
+    dead_letters,
+    definitions,
+    failed_records,
+    journal,
+    metrics,
+    notifications,
+    runs,
+    slices,
+    taken_rows,
+)
 from ...store.runs import Run
 from .receipts import receipt
 
@@ -18,15 +30,32 @@ _OUTCOMES = ("delivered", "unchanged", "filtered", "failed", "dead_lettered", "d
 def succeed(conn: Connection, run: Run) -> None:
     """End the run as completed. The caller has locked the sync's definition too."""
     slices.remove_all(conn, run.id)
+    taken_rows.remove_all(conn, run.id)
     if run.kind.reads_source:
         definitions.note_success(conn, run.sync)
     _end(conn, run, None)
 
 
 def fail(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
-    """End the run as failed or cancelled, keeping its slices for `resume`."""
-    slices.pause_all(conn, run.id)
-    _end(conn, run, (code, message))
+    """End the run as failed or cancelled, keeping its slices for `resume`.
+
+    While any of them is sending, the run is only marked as stopping, so that the answers are counted first.
+    """
+    is_sending = slices.any_sending(conn, run.id)
+    slices.pause_all(conn, run.id, but_sending=is_sending)
+    if is_sending:
+        runs.note_stopping(conn, run.id, code, message)
+    else:
+        _end(conn, run, cast(tuple[ErrorCode, str], run.stopping or (code, message)))
+
+
+def end_stopped_runs(conn: Connection) -> None:
+    """End the stopping runs that no longer send. Unlike the other functions here, it locks each run itself."""
+    for run_id in runs.stopping(conn):
+        with conn.transaction():
+            conn.execute("SET LOCAL synchronous_commit = DEFAULT")
+            if not slices.any_sending(conn, run_id) and (run := runs.lock(conn, run_id)).stopping:
+                fail(conn, run, *cast(tuple[ErrorCode, str], run.stopping))
 
 
 def fail_for_good(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
@@ -38,6 +67,7 @@ def fail_for_good(conn: Connection, run: Run, code: ErrorCode, message: str) -> 
 def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> None:
     """Set the final status, add to the metrics and queue the notification. Every run ends here."""
     if error:
+        runs.count_taken(conn, run.id, taken_rows.uncounted(conn, run))
         runs.fail(conn, run.id, *error)
     else:
         runs.succeed(conn, run.id)
@@ -82,6 +112,7 @@ def cancel(conn: Connection, run: Run) -> None:
 def resume(conn: Connection, run: Run, *, mass_delete: bool) -> None:
     """Reopen a failed or cancelled run, from its checkpoints if it has any."""
     runs.reopen(conn, run.id, mass_delete=mass_delete)
+    runs.count_taken(conn, run.id, -taken_rows.uncounted(conn, run))  # Each is counted again when it is read.
     failed_records.remove_sample(conn, run.id)
     slices.resume_all(conn, run.id)
     open_slices, _ = slices.load(conn, run.id)
@@ -89,8 +120,13 @@ def resume(conn: Connection, run: Run, *, mass_delete: bool) -> None:
         begin_again(conn, run, restarts=0)
 
 
-def begin_again(conn: Connection, run: Run, *, restarts: int) -> None:
-    """Discard what the run has read, and plan it afresh under a new generation."""
+def begin_again(conn: Connection, run: Run, *, restarts: int, was_interrupted: bool = False) -> None:
+    """Discard what the run has read, and plan it afresh under a new generation.
+
+    A read that was only interrupted need not send again the rows that a direct destination has taken.
+    """
+    if not was_interrupted:
+        taken_rows.remove_all(conn, run.id)
     slices.remove_all(conn, run.id)
     journal.remove_all(conn, run.id)
     failed_records.remove_all(conn, run.id)

@@ -1,26 +1,30 @@
 """A run's receipt."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 from psycopg import Connection
 
 from ...records.receipt import SUCCEEDED, Counts, Receipt
-from ...store import owed
+from ...store import owed, slices, workers
 from ...store.runs import Run
+
+_LONG_WAIT = timedelta(minutes=2)
+_USUAL_DELAY = timedelta(seconds=1)  # Between a slice becoming due and its claim.
 
 
 def receipt(conn: Connection, run: Run) -> Receipt:
-    return receipt_owing(run, count_owed(conn, run.sync))
+    return receipt_owing(conn, run, count_owed(conn, run.sync))
 
 
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:
     """The receipts of several runs, counting what each sync owes just once."""
     owed_by = owed.count_with_letters(conn, [run.sync for run in runs])
-    return [receipt_owing(run, owed_by[run.sync]) for run in runs]
+    return [receipt_owing(conn, run, owed_by[run.sync]) for run in runs]
 
 
-def receipt_owing(run: Run, rows_owed: int) -> Receipt:
-    return Receipt(
+def receipt_owing(conn: Connection, run: Run, rows_owed: int) -> Receipt:
+    made = Receipt(
         job_run_id=run.job_run_id,
         sync=run.sync,
         status=run.status,
@@ -40,6 +44,25 @@ def receipt_owing(run: Run, rows_owed: int) -> Receipt:
         notices=list(run.notices.values()),
         error={"code": run.error_code, "message": run.error_message or ""} if run.error_code else None,
     )
+    if run.is_live and (waiting := _waiting(conn, run)):
+        made["waiting"] = waiting
+    return made
+
+
+def _waiting(conn: Connection, run: Run) -> str | None:
+    """What keeps a live run from going on, in words that follow "waiting"."""
+    if not (processes := workers.live_processes(conn)):
+        return "for a worker"
+    if run.stopping:
+        return "for the answers to its last requests, before it stops"
+    if parked := slices.waiting_for(conn, run.id):
+        why, wait = parked
+        if wait > _LONG_WAIT:
+            return f"until {(datetime.now(UTC) + wait).astimezone():%Y-%m-%d %H:%M %Z}: {why}"
+        return f"{wait.total_seconds():.0f}s: {why}"
+    if (slices.unclaimed_for(conn, run.id) or timedelta()) < _USUAL_DELAY:
+        return None
+    return "for a free worker process" if slices.count_leased(conn) >= processes else "for a worker to take it up"
 
 
 def count_owed(conn: Connection, sync: str) -> int:

@@ -1,4 +1,4 @@
-"""The sweep: the one place where messages come from. It also starts the runs of `ingest` syncs.
+"""The sweep: the one place where messages come from. It also ends stopping runs, and starts those of `ingest` syncs.
 
 Every worker runs it. A commit that makes a slice due also notifies the sweeps, so work starts at once; and they
 look again every second, so nothing depends on a notification or a message arriving.
@@ -18,6 +18,7 @@ from ...config.environment import lease_duration
 from ...records.errors import Unavailable
 from ...store import database, notifications, runs, slices, workers
 from ...store.slices import Kind
+from . import lifecycle
 from .triggers import Intake
 
 Errand = Kind | Literal["notify"]
@@ -33,10 +34,10 @@ class Sweeper:
     """A worker's thread that sends a message for each slice and notification that is due."""
 
     def __init__(
-        self, database_url: str, processes: int, send: Callable[..., None], tasks_held: Callable[[], int]
+        self, database_url: str, processes: int, send: Callable[..., None], idle_processes: Callable[[], int]
     ) -> None:
         """`send` raises Unavailable where the broker cannot be reached."""
-        self._tasks_held = tasks_held
+        self._idle_processes = idle_processes
         self._database_url = database_url
         self._processes = processes
         self._send = send
@@ -77,6 +78,7 @@ class Sweeper:
                 workers.report(conn, self._id, self._processes, lease_duration() * 1.5)
                 reported_at = time.monotonic()
                 self._has_reported.set()
+            lifecycle.end_stopped_runs(conn)
             next_start = self._intake.start_runs(conn)
             self._announce(conn)
             waits = [due.total_seconds() for due in (next_start, slices.next_due_in(conn)) if due is not None]
@@ -89,7 +91,7 @@ class Sweeper:
         if time.monotonic() - self._repeated_at >= INTERVAL_SECONDS:
             # An idle process would have taken a waiting message by now. So it is lost, or a frozen worker has it.
             self._repeated_at = time.monotonic()
-            idle = max(0, self._processes - self._tasks_held())
+            idle = max(0, self._idle_processes())
             due += slices.announce_due(conn, again_after=timedelta(seconds=INTERVAL_SECONDS), limit=idle)
         for index, (slice_id, kind, token) in enumerate(due):
             try:

@@ -39,7 +39,7 @@ class Execution:
 
     @cached_property
     def delivery(self) -> Delivery:
-        return Delivery.to(self.sync.destination)
+        return Delivery.to(self.sync.destination, lambda: self._context_for(Delivery()))
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -62,6 +62,9 @@ class Execution:
     @cached_property
     def context(self) -> Context:
         """What connectors are told."""
+        return self._context_for(self.delivery)
+
+    def _context_for(self, delivery: Delivery) -> Context:
         sync = self.sync
         return Context(
             sync=msgspec.structs.replace(sync, parameters=self.parameters),  # So that a parent counts as declared.
@@ -71,10 +74,10 @@ class Execution:
             generation=self.memory.generation,
             lease=lease_duration(),
             # Staged rows are put in order when they are published.
-            keeps_order=sync.changes_only or (sync.mode.upserts and not self.delivery.is_staged),
+            keeps_order=sync.changes_only or (sync.mode.upserts and not delivery.is_staged),
             column_types=self._column_types,
             requests=self.requests,
-            takes_columns=self.delivery.takes_columns and not sync.is_transformed,
+            takes_columns=delivery.takes_columns and not sync.is_transformed,
             vault=StoredVault(),
         )
 

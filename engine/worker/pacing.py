@@ -45,7 +45,7 @@ class Pacing:
         self.share = share  # Requests that it may have in flight.
         self.lanes = lanes  # How many slices of the run the cluster can work on at once.
         self.failures = failures  # Attempts already spent at this checkpoint.
-        self.over = over or threading.Event()  # Set when the lease is lost or the turn has ended.
+        self.over = over or threading.Event()  # Set when the lease is lost, the run is stopping or the turn has ended.
         self.confirm_lease = confirm_lease  # Raises LeaseLost where another worker has taken over.
         self.goes_singly = False
         self.can_resume = True  # Whether another worker could go on from the last checkpoint.

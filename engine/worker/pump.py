@@ -23,8 +23,8 @@ def pump(turn: Turn) -> None:
         committer = Committer(turn, staged=destination.staged is not None)
         if destination.staged:
             stage(turn, reading, destination.staged, committer)
-        elif destination.direct:
-            send(turn, reading, destination.direct, committer)
+        else:
+            send(turn, reading, destination, committer)
     if not committer.done:
         with turn.fenced() as (conn, _):
             slices.hand_back(conn, turn.lease)

@@ -68,7 +68,7 @@ class Requests:
                 ):
                     raise GaveUp(error, failures) from None
                 fields = {"code": error.code, "attempt": failures, "seconds": round(wait.total_seconds(), 2)}
-                log.warning("request.retrying", extra=self._log_fields | fields)
+                log.warning("request.retrying", extra=self._log_fields | fields | {"why": self._redact(error.message)})
                 self._wait(Park(wait, failures=failures, why=error.message), may_park)
             else:
                 self._successes += 1

@@ -83,7 +83,13 @@ class Turn(Execution):
         self.run = run
         self.lease = lease
         self.has_fresh_settings = False
+        self.is_stopping = False  # The run is to end as soon as this turn's requests are answered.
+        self.has_ended = threading.Event()  # Also set when the lease is lost.
         self._since_renewal = since_claim
+
+    def end(self) -> None:
+        self.has_ended.set()
+        self.pacing.over.set()
 
     @contextmanager
     def fenced(self, *, with_definition: bool = False) -> Iterator[tuple[Connection, Run]]:
@@ -93,7 +99,16 @@ class Turn(Execution):
                 definitions.lock(conn, self.run.sync)
             run = runs.lock(conn, self.run.id)
             slices.renew(conn, self.lease, lease_duration())
+            if run.stopping:
+                self._stop()
             yield conn, run
+
+    def _stop(self) -> None:
+        """Let no more requests begin, but keep the lease, so that the answers to the others can be recorded."""
+        if not self.is_stopping:
+            self.is_stopping = True
+            self.pacing.over.set()
+            log.info("slice.stopping", extra=self.log_fields)
 
     def _confirm_lease(self) -> None:
         """Renew a lease that may have run out. After a freeze, other threads may run before `keep_lease` does."""
@@ -104,16 +119,18 @@ class Turn(Execution):
         since_asking = Stopwatch()
         with database.connection() as conn:
             slices.renew(conn, self.lease, lease_duration())
+            if self.run.id in runs.stopping(conn):
+                self._stop()
         self._since_renewal = since_asking
 
     def keep_lease(self) -> None:
-        """Renew the lease until the turn is over. Runs on a thread of its own."""
-        while not self.pacing.over.wait(min(1.0, lease_duration().total_seconds() / 4)):
+        """Renew the lease until the turn has ended. Runs on a thread of its own."""
+        while not self.has_ended.wait(min(1.0, lease_duration().total_seconds() / 4)):
             try:
                 with suppress(Unavailable):
                     self._renew()
             except LeaseLost:
-                self.pacing.over.set()
+                self.end()
 
 
 def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None]) -> None:
@@ -124,7 +141,7 @@ def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None
             try:
                 _work_until_leaving(turn, work)
             finally:
-                turn.pacing.over.set()
+                turn.end()
     except LeaseLost:
         log.info("slice.lease_lost", extra={"slice": slice_id})
     except Unavailable as error:
@@ -139,6 +156,8 @@ def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
         if run_id is None:
             return None
         run = runs.lock(conn, run_id)
+        if run.stopping:
+            return None
         lanes = 1 if run.snapshot.has_one_writer else min(run.concurrency, max(1, workers.live_processes(conn)))
         open_slices, shares_taken = slices.load(conn, run.id)
         share = min(math.ceil(run.concurrency / max(1, min(lanes, open_slices))), run.concurrency - shares_taken)
@@ -183,7 +202,7 @@ def _abandon(turn: Turn) -> None:
         if turn.pacing.can_resume:
             slices.hand_back(conn, turn.lease, failures=turn.pacing.failures)
         else:
-            lifecycle.begin_again(conn, run, restarts=run.restarts)
+            lifecycle.begin_again(conn, run, restarts=run.restarts, was_interrupted=True)
         log.info("slice.handed_back", extra=turn.log_fields)
 
 
@@ -197,7 +216,12 @@ def _work_and_settle(turn: Turn, work: Callable[[Turn], None]) -> None:
                 "Look in their logs for a lack of memory, then resume the run.",
             )
         work(turn)
-    except (LeaseLost, Unavailable):
+    except LeaseLost:
+        if not turn.is_stopping:
+            raise
+        with turn.fenced() as (conn, _):
+            slices.hand_back(conn, turn.lease)
+    except Unavailable:
         raise
     except Park as park:
         _park(turn, park)
@@ -231,11 +255,12 @@ def _try_later(turn: Turn, error: TransientError) -> None:
 
 
 def _start_over(turn: Turn, error: StartOver) -> None:
-    if turn.run.restarts >= (MAX_SILENT_CLAIMS if error.code == "worker_lost" else MAX_RESTARTS):
+    was_interrupted = error.code == "worker_lost"
+    if turn.run.restarts >= (MAX_SILENT_CLAIMS if was_interrupted else MAX_RESTARTS):
         _fail(turn, Unproven(error.code, f"{error.message} The read was started {turn.run.restarts + 1} times."))
         return
     with turn.fenced() as (conn, run):
-        lifecycle.begin_again(conn, run, restarts=run.restarts + 1)
+        lifecycle.begin_again(conn, run, restarts=run.restarts + 1, was_interrupted=was_interrupted)
     log.warning("run.started_over", extra=turn.log_fields | {"why": turn.secrets.redact(error.message)})
 
 
@@ -244,7 +269,8 @@ def _fail(turn: Turn, error: SyncError) -> None:
     with turn.fenced() as (conn, run):
         if run.phase == "publishing" and error.code in ("destination_unavailable", "worker_lost"):
             message += " It stopped while publishing, so resume it to learn whether its rows arrived."
-        if isinstance(error, NothingArrives):
+        if isinstance(error, NothingArrives) and not run.stopping:
             failed_records.add_sample(conn, run.id, error.sample)
+        slices.hand_back(conn, turn.lease)  # So that the run does not wait for this slice.
         (lifecycle.fail_for_good if isinstance(error, Unproven) else lifecycle.fail)(conn, run, error.code, message)
     log.error("run.failed", extra=turn.log_fields | {"code": error.code, "why": message})

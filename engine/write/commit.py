@@ -1,10 +1,12 @@
 """Committing a slice's batches to the store: checkpoint, counts and failed records, together."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 from psycopg import Connection
 
 from ...records.outcome import FailedRecord, Outcome, Progress
-from ...store import database, journal, missing_keys, owed, runs, slices
+from ...store import database, journal, missing_keys, owed, runs, slices, taken_rows
 from ...store.runs import Run
 from ..runs import memory
 from ..worker.turn import Turn
@@ -35,7 +37,7 @@ class Committer:
             failed = [replace(f, identity=progress.identities[f.position - self.position]) for f in failed]
         return Outcome(number=self.batches + 1, position=self.position, progress=progress, failed=failed)
 
-    def commit(self, outcome: Outcome) -> None:
+    def commit(self, outcome: Outcome, *, taken: Mapping[int, int] | None = None) -> None:
         """Store a batch's checkpoint, counts, failed records and findings in one fenced transaction."""
         lease, progress = self._turn.lease, outcome.progress
         with self._turn.fenced() as (conn, run):
@@ -53,6 +55,8 @@ class Committer:
             memory.note_batch(conn, run, outcome, has_arrived=not self._staged)
             if progress.findings and progress.findings.found:
                 missing_keys.note_found(conn, run, progress.findings.found)
+            if taken:
+                taken_rows.add(conn, run, taken, are_counted=True)
             self._open_what_follows(conn, run, progress)
         failures.log_captures(self._turn, outcome.failed)
         poison.log_each(self._turn, progress.poison)

@@ -8,9 +8,10 @@ from psycopg import Connection
 from ...config.sync import Sync
 from ...connectors.capabilities import Destination
 from ...records.errors import PermanentError
-from ...records.identity import key_row, loose_identity
+from ...records.identity import digest, key_row, loose_identity
 from ...records.outcome import Fault, Refusal
-from ...records.rows import Row
+from ...records.rows import Row, to_json
+from ...records.wording import counted
 from ...store import database, journal, keys, owed, runs
 from ...store.memory import Memory
 from ...store.runs import Run
@@ -21,6 +22,7 @@ from .sender import Sender
 
 _REQUESTS_A_THREAD = 4  # In one bite.
 _FIRST_POSITION = 2**62  # Past any row's, so that no idempotency key is a row's too.
+_POSITIONS_A_TURN = 2**40  # A later turn has other keys left to delete, so it must not reuse a `batch_id`.
 
 
 def may_delete(run: Run) -> bool:
@@ -95,19 +97,38 @@ def _respelt(turn: Turn) -> list[int]:
 def _delete_doomed(turn: Turn, eraser: "_Eraser") -> Iterator[Refusal]:
     sender, size = Sender(turn, eraser), eraser.batch_size
     share = 1 if turn.sync.has_one_writer else turn.pacing.share
+    # "Not found" means that someone else has removed the record, unless the deletes go to the wrong address.
+    address = digest(to_json([turn.memory.target, turn.sync.destination.settings.get("delete_path")]))
+    not_found: list[int] = []
+    first = _FIRST_POSITION + turn.lease.token * _POSITIONS_A_TURN
     with ThreadPoolExecutor(share, thread_name_prefix="delete") as threads, database.connection() as reader:
+        is_proven = turn.sync.on_delete == "clear" or keys.delete_has_worked(reader, address)
         for bite in keys.pages(reader, turn.memory, are_missed=True, size=_REQUESTS_A_THREAD * share * size):
-            numbered = list(enumerate((key_row(key.record, turn.sync.key) for key in bite), _FIRST_POSITION))
+            numbered = list(enumerate((key_row(key.record, turn.sync.key) for key in bite), first))
             answers = threads.map(sender.deliver, (numbered[at : at + size] for at in range(0, len(numbered), size)))
-            # A record that someone else has removed cannot be cleared, and need not be.
-            refused = {r.position: r for answer in answers for r in answer if r.reason != "not_found"}
-            gone = [key.identity for position, key in enumerate(bite, _FIRST_POSITION) if position not in refused]
+            refused = {refusal.position - first: refusal for answer in answers for refusal in answer}
+            first += len(bite)
+            sender.verdicts.clear()
+            gone = [key.identity for index, key in enumerate(bite) if index not in refused]
+            not_found += [bite[index].identity for index, r in refused.items() if r.reason == "not_found"]
             with turn.fenced() as (conn, run):
+                if gone and not is_proven:
+                    is_proven = True
+                    keys.note_delete_worked(conn, address)
+                if is_proven:
+                    gone, not_found = gone + not_found, []
                 _forget(conn, run, gone)
                 runs.set_deleted(conn, run.id, run.deleted + len(gone))
             if run.cancel_requested:
                 raise PermanentError("cancelled", lifecycle.CANCELLED)
-            yield from refused.values()
+            yield from (refusal for refusal in refused.values() if refusal.reason != "not_found")
+    if not_found:
+        notice = (
+            f"{counted(len(not_found), 'key')} could not be deleted: {eraser.where} found none of them, and no delete "
+            "has worked at that address yet. Check `delete_path`. The next run tries again."
+        )
+        with turn.fenced() as (conn, run):
+            runs.add_notice(conn, run.id, "deletes", notice)
 
 
 def _forget(conn: Connection, run: Run, identities: list[int]) -> None:

@@ -2,16 +2,17 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import groupby
 
-from ...records.destinations import DirectDestination
+from ...connectors.capabilities import Destination
 from ...records.errors import LeaseLost, PermanentError
 from ...records.identity import LOWEST_KEYED, identities
 from ...records.outcome import Progress, Refusal
-from ...store import database, owed, runs, slices
+from ...store import database, owed, runs, slices, taken_rows
 from ..read.batches import BATCH_BYTES, BATCH_ROWS, BATCH_SECONDS, ReadAhead, ReadBatch
 from ..read.opening import OpenReading
 from ..runs import memory
@@ -19,6 +20,7 @@ from ..worker.turn import TURN_SECONDS, Turn
 from . import brakes, failures
 from .commit import Committer
 from .sender import NumberedRow, Sender
+from .uncommitted import Uncommitted
 
 _ROWS_A_BATCH = 500
 _MAX_REQUESTS_A_BATCH = 16  # After a crash, a batch is sent again whole.
@@ -35,14 +37,16 @@ class _InFlight:
     keys: set[int]
 
 
-def send(turn: Turn, reading: OpenReading, destination: DirectDestination, committer: Committer) -> None:
+def send(turn: Turn, reading: OpenReading, destination: Destination, committer: Committer) -> None:
     """Read the slice and send its rows, until it is done or the turn's time is up."""
+    assert destination.direct
     # Only now, with nothing in flight, can the worker be freed for the length of a pause that the server asked for.
-    requests = turn.requests(destination.quota)
+    requests = turn.requests(destination.direct.quota)
     requests.park_unless_ready()
-    size = destination.batch_size
+    size = destination.direct.batch_size
     requests_a_batch = 1 if requests.is_slow else min(_MAX_REQUESTS_A_BATCH, max(1, _ROWS_A_BATCH // size))
     batches = reading.batches(committer.checkpoint, size * requests_a_batch)
+    _forget_taken_rows_if_lost(turn, destination)
     delivery = _Delivery(turn, destination, committer)
     if requests.is_slow:
         batches = _one_batch_a_turn(turn, batches, size, delivery)
@@ -54,11 +58,19 @@ def send(turn: Turn, reading: OpenReading, destination: DirectDestination, commi
                 delivery.land_all()
         delivery.land_all()
     except Exception:
-        with suppress(Exception):  # Whatever has arrived in order is committed, so that it is not sent again.
-            delivery.land_all()
+        delivery.wind_up()
         raise
     finally:
         delivery.close()
+
+
+def _forget_taken_rows_if_lost(turn: Turn, destination: Destination) -> None:
+    """Send everything after all, if the destination was dropped or emptied while the run stood still."""
+    with database.connection() as conn:
+        is_resumed = taken_rows.exist(conn, turn.run.id)
+    if is_resumed and destination.inspectable and not destination.inspectable.holds_rows():
+        with turn.fenced() as (conn, run):
+            taken_rows.remove_all(conn, run.id)
 
 
 def _one_batch_a_turn(
@@ -80,12 +92,17 @@ def _one_batch_a_turn(
 class _Delivery:
     """Keeps several batches in flight, and commits those that have been answered, in source order."""
 
-    def __init__(self, turn: Turn, destination: DirectDestination, committer: Committer) -> None:
+    def __init__(self, turn: Turn, destination: Destination, committer: Committer) -> None:
+        direct, sync = destination.direct, turn.sync
+        assert direct
         self._turn = turn
         self._committer = committer
-        self._where = destination.where
-        self._batch_size = destination.batch_size
-        self._sender = Sender(turn, destination)
+        self._where = direct.where
+        self._batch_size = direct.batch_size
+        self._sender = Sender(
+            turn, direct, may_halve=not (sync.mode.appends and destination.keeps_part_of_refused_batches)
+        )
+        self._uncommitted = Uncommitted(turn, self._sender.verdicts)
         self._share = 1 if turn.sync.has_one_writer else turn.pacing.share
         self._threads = ThreadPoolExecutor(self._share, thread_name_prefix="send")
         self.rows_landed = 0
@@ -93,7 +110,8 @@ class _Delivery:
         self._in_flight: deque[_InFlight] = deque()
         self._landed: Progress | None = None  # Answered, and not yet committed.
         self._refusals: list[Refusal] = []
-        self._keys_with_refusals: set[int] = set()  # Of the landed batches that had any.
+        self._landed_keys: set[int] = set()
+        self._is_sending = False
         self._committed_at = time.monotonic()
         self._is_ordered = turn.sync.mode.upserts
         self._awaits_trial = not (turn.run.delivered or turn.run.resends)
@@ -105,17 +123,23 @@ class _Delivery:
             self._awaits_trial = False
             self._turn.pacing.note_trial(is_on=True)
         progress.identities = progress.identities or identities(batch.rows, self._turn.sync.key)
-        keys = set(progress.identities) if self._is_ordered else set()
-        # A key's later version must overtake neither its earlier one nor the record of that one's failure.
-        if keys & self._keys_with_refusals or any(keys & earlier.keys for earlier in self._in_flight):
+        keys = set(progress.identities) if self._is_ordered or self._turn.sync.changes_only else set()
+        # A key's earlier version is committed first. A later commit would record its hash or its failure as current.
+        if keys & self._landed_keys or any(keys & earlier.keys for earlier in self._in_flight):
             self.land_all()
+        if batch.rows and not self._is_sending:
+            with self._turn.fenced() as (conn, _):
+                slices.note_sending(conn, self._turn.lease)
+            self._is_sending = True
         memory.before_sending(self._turn, progress)
         self._update_owed_versions(batch)
+        taken = self._uncommitted.add(batch, self._position)
         numbered, unsent = self._numbered(batch)
         size = len(numbered) if self._is_ordered and len(keys) < len(batch.rows) else self._batch_size
         requests = [
-            self._threads.submit(self._sender.deliver, numbered[start : start + size])
+            self._threads.submit(self._sender.deliver, rows)
             for start in range(0, len(numbered), max(1, size))
+            for rows in self._less_taken(numbered[start : start + size], taken)
         ]
         self._in_flight.append(_InFlight(batch, requests, unsent, keys))
         if progress.new_slices:
@@ -129,6 +153,16 @@ class _Delivery:
         while self._in_flight:
             self._land()
         self._commit()
+
+    def wind_up(self) -> None:
+        """After an error or a cancel, record every row that has arrived, so that it is counted and not sent again."""
+        with suppress(Exception):
+            self.land_all()
+        self._sender.stop(LeaseLost())
+        self._sender.await_answers()
+        for step in (self._commit, self._uncommitted.save):
+            with suppress(Exception):  # The first error is the one to report.
+                step()
 
     def close(self) -> None:
         self._sender.stop(LeaseLost())
@@ -160,6 +194,16 @@ class _Delivery:
         ]
         return [entry for entry in numbered if ids[entry[0] - first] >= LOWEST_KEYED], unsent
 
+    def _less_taken(self, rows: list[NumberedRow], taken: set[int]) -> list[list[NumberedRow]]:
+        """The requests for these rows, leaving out those that the destination has.
+
+        In `append` a request has no gaps, since a destination may name each row by counting from `batch_id`.
+        """
+        if not taken:
+            return [rows]
+        parts = [list(part) for is_taken, part in groupby(rows, lambda entry: entry[0] in taken) if not is_taken]
+        return [[entry for part in parts for entry in part]] if self._is_ordered else parts
+
     def _share_with_new_slices(self, share: int | None) -> None:
         self._threads.shutdown()
         self._share = min(self._share, share or self._share)
@@ -187,11 +231,10 @@ class _Delivery:
         """Wait for the oldest batch's answers, and add them to the next commit."""
         sent = self._in_flight.popleft()
         with self._or_abandon_the_rest():
-            if self._landed and wait(sent.requests, BATCH_SECONDS).not_done:
-                self._commit()
+            self._await(sent.requests, meanwhile=self._commit)
             refusals = sent.unsent + [refusal for request in sent.requests for refusal in request.result()]
             if any(refusal.reason == "server_error" for refusal in refusals):
-                wait([request for later in self._in_flight for request in later.requests])
+                self._await([request for later in self._in_flight for request in later.requests])
                 self._sender.rule_out_an_outage()
                 if not self._is_ordered or len(sent.keys) == len(sent.batch.rows):  # No later version has gone.
                     refusals = [again for refusal in refusals for again in self._sender.try_once_more(refusal)]
@@ -199,12 +242,18 @@ class _Delivery:
             landed = self._landed = self._landed.then(progress) if self._landed else progress
             if refusals:
                 self._refusals += sorted(refusals, key=lambda refusal: refusal.position)
-                self._keys_with_refusals |= sent.keys
+            self._landed_keys |= sent.keys
             if self._turn.pacing.is_on_trial:
                 self._judge_trial(landed)
         self.rows_landed += len(sent.batch.rows)
         if landed.read >= BATCH_ROWS or time.monotonic() - self._committed_at >= BATCH_SECONDS:
             self._commit()
+
+    def _await(self, requests: list[Future[list[Refusal]]], meanwhile: Callable[[], None] = lambda: None) -> None:
+        while wait(requests, BATCH_SECONDS).not_done:
+            if self._turn.pacing.over.is_set():
+                raise LeaseLost
+            meanwhile()
 
     def _judge_trial(self, landed: Progress) -> None:
         """Fail the run if nothing arrives at all. Until a row does, refusals may be the sync's fault."""
@@ -239,9 +288,11 @@ class _Delivery:
             return
         # Cleared first: were the commit's answer lost, committing the same rows again would count them twice.
         landed, refusals = self._landed, self._refusals
-        self._landed, self._refusals, self._keys_with_refusals = None, [], set()
+        self._landed, self._refusals, self._landed_keys = None, [], set()
         with self._or_abandon_the_rest():
-            self._committer.commit(self._committer.outcome(landed, failures.failed_records(self._turn, refusals)))
+            taken = self._uncommitted.release(self._committer.position + landed.read, landed)
+            outcome = self._committer.outcome(landed, failures.failed_records(self._turn, refusals))
+            self._committer.commit(outcome, taken=taken)
             if (self._turn.sync.max_failed or "").isdigit():  # A share can be judged only at the end.
                 brakes.check_failed_share(self._committer.run)
         self._committed_at = time.monotonic()

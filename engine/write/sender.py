@@ -1,7 +1,9 @@
 """Getting one batch to a direct destination: retry it, and halve it until its bad rows stand alone."""
 
 import threading
+import time
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from ...records.destinations import DirectDestination
 from ...records.errors import GaveUp, ServerChoked
@@ -11,15 +13,24 @@ from ...records.rows import Row
 from ..worker.turn import Turn
 
 _MAX_CHOKES_IN_A_ROW = 8
+_ANSWER_PATIENCE_SECONDS = 30
+_LOOK_SECONDS = 0.02
+_NOTHING_SAVED = ("too_large", "unsendable")  # Refusals of a batch that come before any of its rows is looked at.
+_MAY_HAVE_ARRIVED = ("server_error", "unconfirmed")
 _MAX_RESPONSE_CHARACTERS = 2**17  # Twice the longest text that can be stored. Many refusals may wait for one commit.
 
 NumberedRow = tuple[int, Row]  # A row, after its position.
+Verdicts = dict[int, Literal["taken", "refused", "unknown"]]  # For the rows that have been sent, by position.
 
 
 class Sender:
     """Sends rows for the threads of one turn. The first error of any of them stops the rest, which raise it too."""
 
-    def __init__(self, turn: Turn, destination: DirectDestination) -> None:
+    def __init__(self, turn: Turn, destination: DirectDestination, *, may_halve: bool = True) -> None:
+        """Without `may_halve`, the rows of a refused batch are sent singly, so that none is saved over twice."""
+        self.verdicts: Verdicts = {}
+        self._may_halve = may_halve
+        self._in_flight = 0
         self._turn = turn
         self._destination = destination
         self._requests = turn.requests(destination.quota)
@@ -44,7 +55,14 @@ class Sender:
         return refusals
 
     def stop(self, error: Exception) -> None:
-        self._error = self._error or error
+        with self._lock:
+            self._error = self._error or error
+
+    def await_answers(self) -> None:
+        """After `stop`, wait a while for the requests in flight, unless the turn ends."""
+        deadline = time.monotonic() + _ANSWER_PATIENCE_SECONDS
+        while self._in_flight and time.monotonic() < deadline and not self._turn.has_ended.wait(_LOOK_SECONDS):
+            pass
 
     def rule_out_an_outage(self) -> None:
         """Raise if the latest server errors look like an outage, and not like bad rows.
@@ -92,7 +110,7 @@ class Sender:
                 too_many.append(len(part))
             return answer
 
-        faults += list(halve(batch, attempt))
+        faults += list(halve(batch, attempt, go_singly=lambda f: not (self._may_halve or f.reason in _NOTHING_SAVED)))
         # Where one row is too large by itself, the size of the batch was not the trouble.
         if too_many and 1 not in too_many:
             self._batch_size = min(self._batch_size, min(too_many) // 2)
@@ -101,19 +119,14 @@ class Sender:
     def _send(
         self, numbered: Sequence[NumberedRow], *, patient: bool, counts_chokes: bool = True
     ) -> Fault | Mapping[int, Fault]:
-        rows, batch_id = [row for _, row in numbered], f"{self._turn.run.job_run_id}:{numbered[0][0]}"
-
         # A lone row's last attempt is saved for `try_once_more`.
         attempts = self._turn.sync.retry.attempts - (len(numbered) == 1) if patient else 1
 
-        def request() -> Fault | Mapping[int, Fault]:
-            if self._error:
-                raise self._error
-            return self._destination.send(rows, batch_id)
-
         try:
             # Handing the slice back for a wait would send again whatever has arrived since its last commit.
-            answer = self._requests.make(request, may_park=False, choke_attempts=max(1, attempts))
+            answer = self._requests.make(
+                lambda: self._request(numbered), may_park=False, choke_attempts=max(1, attempts)
+            )
         except GaveUp as error:
             if error is self._error or not isinstance(error.last, ServerChoked):
                 raise
@@ -127,6 +140,30 @@ class Sender:
                 if numbered[-1][0] > self._last_answered:
                     self._last_answered, self._last_sent = numbered[-1][0], numbered
         return answer
+
+    def _request(self, numbered: Sequence[NumberedRow]) -> Fault | Mapping[int, Fault]:
+        """Make one request, and note what is then known of each of its rows."""
+        with self._lock:
+            if self._error:
+                raise self._error
+            self._in_flight += 1
+        verdicts = self.verdicts
+        try:
+            for position, _ in numbered:
+                verdicts.setdefault(position, "unknown")
+            batch_id = f"{self._turn.run.job_run_id}:{numbered[0][0]}"
+            answer = self._destination.send([row for _, row in numbered], batch_id)
+            if len(numbered) == 1 or not isinstance(answer, Fault):
+                faults = {0: answer} if isinstance(answer, Fault) else answer
+                for index, (position, _) in enumerate(numbered):
+                    if index not in faults:
+                        verdicts[position] = "taken"
+                    elif faults[index].reason not in _MAY_HAVE_ARRIVED and verdicts.get(position) != "taken":
+                        verdicts[position] = "refused"
+            return answer
+        finally:
+            with self._lock:
+                self._in_flight -= 1
 
     def _allow_unexplained_chokes(self, allowed: int) -> None:
         """Raise if more than `allowed` rows met server errors with no later row answered."""

@@ -161,3 +161,10 @@ def test_a_variable_that_the_worker_lacks_fails_the_run_by_name(project, api):
     project.define(api.source("link") | {"auth": {"type": "bearer", "token": "${NOT_ON_THE_WORKER}"}})
     error = project.run_to_failure()["error"]
     assert (error["code"], "NOT_ON_THE_WORKER" in error["message"]) == ("missing_variable", True)
+
+
+def test_a_throttled_preview_says_what_it_waits_for(project, api):
+    api.on_request(lambda request: Reply(status=429), nth=1)
+    project.define(api.source("cursor"))
+    [line] = project.command("preview", project.sync).err.splitlines()
+    assert line.startswith("Waiting 0.") and "answered 429" in line

@@ -1,8 +1,12 @@
+import tracemalloc
+from contextlib import nullcontext
 from random import Random
+from types import SimpleNamespace
 
+from rowcall.engine.read import opening
 from rowcall.records.identity import identity
 from rowcall.records.outcome import Outcome, Progress
-from rowcall.store import journal
+from rowcall.store import database, journal
 
 
 def test_repeated_keys_are_counted_however_they_fall_into_batches(conn, enqueue):
@@ -21,3 +25,22 @@ def test_repeated_keys_are_counted_however_they_fall_into_batches(conn, enqueue)
         counts.add(repeats := len(read) - len(set(read)))
         assert journal.repeated_keys(conn, run.id, "sent") == repeats, batches
     assert {0, 1, 2} <= counts
+
+
+def test_a_turn_loads_no_more_fingerprints_however_long_the_read_has_been(conn, enqueue, monkeypatch):
+    monkeypatch.setattr(database, "connection", lambda: nullcontext(conn))
+    run, other, pages = (
+        enqueue(conn, "first"),
+        enqueue(conn, "other", name="other"),
+        5 * opening.MOST_FINGERPRINTS_LOADED,
+    )
+    entries = """INSERT INTO sync_journal SELECT %s, n, ARRAY(SELECT generate_series(n, n + 99)), '{}'
+                   FROM generate_series(%s::bigint, %s, 100) n"""
+    conn.execute(entries, [run.id, 0, pages - 1])
+    conn.execute(entries, [other.id, pages, pages])
+    tracemalloc.start()
+    has_seen = opening._StoredHistory(SimpleNamespace(run=run)).seen()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 10 * pages
+    assert list(map(has_seen, [-1, 0, pages - 1, pages])) == [False, True, True, False]

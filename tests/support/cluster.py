@@ -2,8 +2,10 @@
 
 import sys
 from contextlib import contextmanager
+from unittest import mock
 
 from .broker import running_redis
+from .paths import ROOT
 from .processes import Process
 
 ROWCALL = [sys.executable, "-m", "rowcall"]
@@ -57,3 +59,12 @@ def running_cluster(postgres, directory, *, workers=1, processes=2, variables=No
         finally:
             for worker in cluster.workers:
                 worker.stop()
+
+
+@contextmanager
+def capped_cluster(postgres, directory, variables=None):
+    """One worker of two processes, with short turns and little memory."""
+    with running_cluster(postgres, directory, workers=0, variables=variables) as capped:
+        with mock.patch("support.cluster.ROWCALL", [sys.executable, ROOT / "tests/system/limits/capped_worker.py"]):
+            capped.start_workers()
+        yield capped

@@ -37,7 +37,7 @@ class PagedReading:
             starts = self._requests.make(lambda: parted.parts(self._execution.pacing.lanes if self._may_cut else 1))
             return [Checkpoint(token=start).encode() for start in starts]
         checkpoint = Checkpoint(is_careful=self._execution.restarts > 0, is_last_stretch=not self._may_cut)
-        may_overlap = Pager(self._execution, self._source, checkpoint, set()).may_overlap
+        may_overlap = Pager(self._execution, self._source, checkpoint).may_overlap
         if numbering := self._numbering(may_overlap=may_overlap):
             checkpoint.numbering, checkpoint.position = numbering, numbering.start
         return [checkpoint.encode()]
@@ -58,7 +58,7 @@ class PagedReading:
         return proven
 
     def _prove(self, slices: list[Checkpoint]) -> Proven:
-        pager = Pager(self._execution, self._source, slices[-1], set())
+        pager = Pager(self._execution, self._source, slices[-1])
         last = slices[-1]
         # A careful read takes each key once. A feed behind links may give one twice by right, if its seams hold.
         is_exempt = not last.numbering or (last.numbering.overlaps and (last.is_careful or last.numbering.link))

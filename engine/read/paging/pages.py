@@ -91,13 +91,20 @@ class Fetched:
 class Pager:
     """One slice's source and checkpoint. Its walks fetch pages through it, and it words their failures."""
 
-    def __init__(self, execution: Execution, source: Source, checkpoint: Checkpoint, seen: set[int]) -> None:
+    def __init__(
+        self,
+        execution: Execution,
+        source: Source,
+        checkpoint: Checkpoint,
+        seen: Callable[[int], bool] = lambda _: False,
+    ) -> None:
         assert source.paged
         self.execution, self.checkpoint = execution, checkpoint
         self.source, self.seeking, self.paging = source.paged, source.seeking, source.paged.paging
         self.requests = execution.requests(self.source.quota)
         self.key = () if self.paging.is_nested else execution.paging_key
-        self._seen = seen
+        self._seen_before = seen
+        self._seen: set[int] = set()
 
     @property
     def at_start(self) -> bool:
@@ -246,7 +253,8 @@ class Pager:
 
     def has_seen(self, fingerprint: int) -> bool:
         """Whether this pass has met the page or cursor."""
-        return fingerprint ^ self.checkpoint.rewinds in self._seen
+        salted = fingerprint ^ self.checkpoint.rewinds
+        return salted in self._seen or self._seen_before(salted)
 
     def remember(self, fingerprints: Sequence[int]) -> list[int]:
         """Note these as met by this pass, and return them as the journal is to keep them."""

@@ -7,7 +7,7 @@ that the run has not read yet.
 
 import re
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from itertools import chain, compress
 from typing import Any, Protocol
 
@@ -40,8 +40,8 @@ _MORE_THAN_CAN_BE_UNCOMMITTED = 60_000
 class History(Protocol):
     """What a read has committed so far."""
 
-    def seen(self) -> set[int]:
-        """The fingerprints of its pages and cursors."""
+    def seen(self) -> Callable[[int], bool]:
+        """A test of whether it has met a page or cursor, given the fingerprint."""
 
     def repeated_keys(self) -> int:
         """How many of its rows had a key that an earlier one had."""

@@ -15,6 +15,27 @@ DOCS = ROOT / "docs"
 FILES = dict(re.findall(r"(?s)```\w+\n# (\S+)\n(.*?)```", (DOCS / "guides/writing-connectors.md").read_text()))
 HALF = "from rowcall.connectors.sdk import *\nBOTH = Connector(EndpointSettings, 'absent_driver:Thing')"
 
+MADE = """
+from rowcall.connectors.postgres import DESTINATION
+from rowcall.connectors.postgres.destination import PostgresDestination
+from rowcall.connectors.sdk import *
+
+class Log:
+    where, quota, batch_size = "the log", Quota(name="log"), 1
+    def __init__(self, settings, context): self.path = settings.path
+    def send(self, rows, batch_id): return {}
+    def close(self): pass
+    def delete(self, keys, batch_id):
+        with open(self.path, "a") as log: log.write(batch_id + "\\n")
+        return {}
+
+class LogSettings(EndpointSettings, frozen=True, kw_only=True):
+    path: str
+
+def table(settings, context): return PostgresDestination(settings, context)
+TABLE, LOG = Connector(DESTINATION.settings, "made:table"), Connector(LogSettings, "made:Log")
+"""
+
 
 def install(site, name, groups, code):
     (site / f"{name}.py").write_text(code)
@@ -34,6 +55,7 @@ def cluster(postgres, tmp_path_factory):
     install(site, "quitter", {"rowcall.sources": {"quitter": "quitter:X", "twin": "quitter:X"}}, "raise SystemExit")
     install(site, "usurper", {"rowcall.sources": {"http": "usurper:X", "odd": "usurper:X"}}, "X = 1")
     install(site, "half", {"rowcall.destinations": {"half": "half:BOTH"}}, HALF)
+    install(site, "made", {"rowcall.destinations": {"made": "made:TABLE", "log": "made:LOG"}}, MADE)
     with running_cluster(postgres, tmp_path_factory.mktemp("cluster"), variables={"PYTHONPATH": str(site)}) as running:
         yield running
 
@@ -74,3 +96,21 @@ def test_a_connector_that_workers_cannot_import_fails_its_run(project, api):
     project.write({"syncs": {project.sync: sync}})
     error = project.command("run", project.sync, "--json").receipt["error"]
     assert (error["code"], "No module named 'absent_driver'" in error["message"]) == ("bad_configuration", True)
+
+
+def test_a_staged_plug_in_whose_factory_is_a_function_is_cleaned_up(project, api):
+    staging = "SELECT tablename FROM pg_tables WHERE tablename LIKE '%%rowcall%%' AND tablename NOT LIKE '%%stamp%%'"
+    before = project.warehouse.query(staging)
+    project.define(api.source("cursor"), destination={"type": "made"})
+    assert (project.command("run", project.sync).returncode, project.rows()) == (0, api.rows)
+    assert [table for table in project.warehouse.query(staging) if table not in before] == []
+
+
+def test_each_delete_has_a_batch_id_of_its_own(project, api, tmp_path):
+    to = {"type": "log", "path": str(log := tmp_path / "deletes")}
+    sync = {"source": api.source("cursor"), "destination": to, "mode": "mirror", "key": ["id"], "concurrency": 1}
+    project.write({"syncs": {project.sync: sync}})
+    project.command("run", project.sync)
+    del api.rows[:10]
+    project.command("run", project.sync)
+    assert len(set(log.read_text().split())) == 10

@@ -219,3 +219,40 @@ def test_a_table_and_its_preview_know_a_key_however_it_is_written(project, shop,
     shop.rows.pop()
     assert preview(project).deletes == [{"id": 1, "part": Decimal("2.25") if gone == 2.25 else gone}]
     assert counts(project.run()) == {"read": 1, "unchanged": 1, "deleted": 1}
+
+
+def test_a_404_counts_as_a_delete_only_once_a_delete_has_worked_at_that_path(project, shop, contacts):
+    def delete_at(path):
+        to = contacts.block() | {"delete_path": path}
+        sync = {"source": shop.source(), "destination": to, "mode": "mirror", "key": ["id"], "concurrency": 1}
+        project.write({"syncs": {project.sync: sync}})
+        receipt = project.run()
+        return receipt["counts"]["deleted"], any("`delete_path`" in notice for notice in receipt["notices"])
+
+    contacts.intercept = lambda request: None if request.path.startswith("/contacts/") else Reply(status=404)
+    shop.rows = numbered_rows(12)
+    delete_at("/contact/{row.id}")
+    shop.remove(1, 2, 3, 4, 5, 6)
+    assert delete_at("/contact/{row.id}") == (0, True)
+    for removed_by_hand in range(1, 6):
+        del contacts.held[removed_by_hand]
+    assert delete_at("/contacts/{row.id}") == (6, False)
+    shop.remove(7)
+    del contacts.held[7]
+    assert delete_at("/contacts/{row.id}") == (1, False)
+    shop.remove(8)
+    assert delete_at("/contact/{row.id}") == (0, True)
+
+
+def test_a_failed_run_leaves_no_claim_on_records_that_it_never_wrote(project, shop, contacts):
+    define(project, shop.source(), contacts, mode="mirror", concurrency=1)
+    contacts.add_foreign(2)
+    contacts.add_foreign(4)
+    contacts.refuse(2)
+    contacts.intercept = lambda request: Reply(status=401) if request.path.endswith("/3") else None
+    shop.rows = numbered_rows(4)
+    project.run_to_failure()
+    contacts.intercept = lambda request: None
+    shop.remove(2, 4)
+    project.run()
+    assert ids(contacts) == [1, 2, 3, 4]

@@ -6,6 +6,7 @@ import pytest
 
 from rowcall.connectors.testing import LoopbackServer, Reply
 from rowcall.service import runs, stores
+from support.cluster import capped_cluster
 from support.crowd import ends_of, enqueue
 from support.processes import wait_until
 
@@ -69,3 +70,42 @@ def test_a_small_sync_is_not_starved(project, api, huge, kinds):
         finally:
             for id in ids:
                 runs.cancel(conn, runs.get(conn, id))
+
+
+@pytest.mark.parametrize("stack", ["cluster", "local"])
+def test_reads_that_cannot_pause_get_spare_processes_up_to_a_bound(postgres, tmp_path, project_on, huge, stack):
+    """The local stack's broker is a folder, which Celery serves with another kind of pool."""
+    broker = {"ROWCALL_BROKER_URL": f"filesystem://{tmp_path}"} if stack == "local" else {}
+    variables = broker | {"ROWCALL_SPARE_PROCESSES": "1"}
+    with capped_cluster(postgres, tmp_path, variables) as cluster, stores.connect(cluster.store.url) as conn:
+        project, [worker] = project_on(cluster), cluster.workers
+        (project.file.parent / "endless.py").write_text(ENDLESS_FUNCTION)
+        asleep = huge["query"] | {"query": "SELECT pg_sleep(300)::text AS id"}
+        sources = {"a": asleep, "b": huge["python"], "c": asleep, "small": asleep | {"query": "SELECT 1 AS id"}}
+        to = {"type": "postgres", "url": project.warehouse.url}
+        syncs = {
+            name: {"source": source, "destination": to | {"table": f"{project.table}_{name}"}, "mode": "append"}
+            for name, source in sources.items()
+        }
+        project.write({"syncs": syncs})
+        reading = "SELECT 1 FROM sync_slices WHERE kind = 'read' AND state = 'leased'"
+
+        def occupy(*names, processes):
+            ids = enqueue(project, *names)
+            wait_until(lambda: len(cluster.store.query(reading)) == processes, "the long reads to begin")
+            return ids
+
+        long = occupy("a", "b", processes=2)
+        assert ends_of(project, enqueue(project, "small"))["small"]["status"] == "completed"
+
+        long |= occupy("c", processes=3)
+        queued = enqueue(project, "small")
+        wait_until(lambda: "waiting for a free worker process" in project.command("show", queued["small"]).out, "why")
+        assert "free worker process" in project.command("show", queued["small"], "--json").receipt["waiting"]
+
+        for id in long.values():
+            runs.cancel(conn, runs.get(conn, id))
+        assert ends_of(project, queued)["small"]["status"] == "completed"
+        wait_until(lambda: "processes=2" in worker.log().rpartition("worker.resized")[2], "the spare to stop")
+        assert ends_of(project, enqueue(project, "small"))["small"]["status"] == "completed"
+        assert "ERROR" not in worker.log()

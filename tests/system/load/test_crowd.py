@@ -6,11 +6,12 @@ from rowcall.connectors.testing import PagedApi, numbered_rows
 from support.crowd import ends_of, enqueue
 
 SYNCS, WORKERS, PROCESSES = 200, 4, 1
+NO_SPARES = {"ROWCALL_SPARE_PROCESSES": "0"}  # On a busy machine, any task may last long enough to get one.
 
 
 @pytest.mark.timeout(900)
 def test_all_end_right_within_the_stated_connections(postgres, private_cluster, project_on):
-    project = project_on(cluster := private_cluster(workers=WORKERS, processes=PROCESSES))
+    project = project_on(cluster := private_cluster(workers=WORKERS, processes=PROCESSES, variables=NO_SPARES))
     warehouse = postgres.create_database("crowd")
     peaks = {"store": 0, "crowd": 0}
     with PagedApi(numbered_rows(SYNCS + 20)) as api, cluster.store.connect() as watcher:

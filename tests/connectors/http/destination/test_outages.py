@@ -112,11 +112,10 @@ def test_cancel_stops_the_sending_and_resume_finishes_it(sender, receiver):
     receipt = sender.start()
     run, store = receipt["job_run_id"], sender.project.cluster.store
     wait_until(lambda: store.query("SELECT 1 FROM sync_runs WHERE job_run_id = %s AND read = 100", [run]), "a commit")
-    lost = sender.project.cluster.worker_logs().count("slice.lease_lost")
-    sender.project.command("cancel", run)
+    cancel = sender.project.start_command("cancel", run, "--json")
+    wait_until(lambda: f'slice.stopping job_run_id="{run}"' in sender.project.cluster.worker_logs(), "a stop")
     released.set()
-    wait_until(lambda: sender.project.cluster.worker_logs().count("slice.lease_lost") > lost, "the worker to stop")
-    cancelled = sender.ended(receipt)
+    cancelled = cancel.finish().receipt
     assert (cancelled["status"], cancelled["counts"]["delivered"], cancelled["owed"]) == ("cancelled", 100, 0)
     assert max(request.json["id"] for request in receiver.requests) == 102
     receiver.intercept = lambda request: None

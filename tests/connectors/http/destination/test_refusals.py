@@ -88,3 +88,18 @@ def test_any_error_reply_becomes_valid_text_within_the_cap(private_cluster, proj
         assert "(and 3 other texts)" in sender.project.command("failures", "--sync", sender.project.sync).out
     gave_up = "The destination failed on this row at every attempt. The last reply was: boom"
     assert errors == {1: "é" * 1024, 2: "half o", 3: None, 4: "naïve", 5: "naïve", 6: "ab?", 7: None, 8: gave_up}
+
+
+@pytest.mark.parametrize(("to", "copies", "requests"), [({}, 2, 101), ({"all_or_nothing": True}, 1, 13)])
+def test_append_saves_no_row_more_than_twice_where_a_refused_batch_is_partly_kept(
+    sender, receiver, to, copies, requests
+):
+    def keep_the_good_rows(request):
+        good = [row for row in request.json if row["id"] != 1]
+        if len(good) == len(request.json) or not to:
+            receiver.taken += good
+        return Reply({}, status=200 if len(good) == len(request.json) else 400)
+
+    receiver.intercept = keep_the_good_rows
+    assert tally(sender.send(numbered_rows(100), to={"batch_size": 100} | to, mode="append")) == (99, 1, 1)
+    assert (receiver.ids, len(receiver.requests)) == (sorted([*range(2, 101)] * copies), requests)

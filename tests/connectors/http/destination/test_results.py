@@ -7,6 +7,7 @@ from support.receiver import tally
 
 BY_ORDER = {"path": "items", "ok": "ok", "error": "why"}
 BY_KEY = BY_ORDER | {"key": "id"}
+FAILURES = {"path": "errors", "lists": "failures"}
 REFUSED, UNCONFIRMED = (200, "refused"), (200, "unconfirmed")
 NONE_CONFIRMED = dict.fromkeys([1, 2, 3], UNCONFIRMED)
 
@@ -26,6 +27,18 @@ CASES = {
     "taken_then_refused": (BY_KEY, items((1, True), (2, True), (3, True), (1, False)), {1: REFUSED}),
     "error_beside_an_id": ({"ok": "id", "error": "why"}, [{"id": 1}, {"id": 2, "why": "no"}, {"id": 3}], {2: REFUSED}),
     "usual_error_fields": ({}, [{}, {"errors": ["no"]}, {"success": False}], {2: REFUSED, 3: REFUSED}),
+    "failure_by_index": (FAILURES | {"index": "index"}, {"errors": [{"index": 1}]}, {2: REFUSED}),
+    "index_from_one": (FAILURES | {"index": "line", "first": 1}, {"errors": [{"line": "3"}]}, {3: REFUSED}),
+    "index_past_the_batch": (FAILURES | {"index": "index"}, {"errors": [{"index": 3}]}, NONE_CONFIRMED),
+    "no_index": (FAILURES | {"index": "index"}, {"errors": [{"index": True}]}, NONE_CONFIRMED),
+    "rows_by_index": (
+        {"index": "n", "ok": "ok"},
+        [{"n": 2, "ok": False}, {"n": 0, "ok": 1}],
+        {2: UNCONFIRMED, 3: REFUSED},
+    ),
+    "failure_by_key": (FAILURES | {"key": "ref"}, {"errors": [{"ref": 1}]}, {1: REFUSED}),
+    "index_or_key": (FAILURES | {"key": "index"}, {"errors": [{"index": 1}]}, NONE_CONFIRMED),
+    "rows_by_index_or_key": ({"key": "at.rowIndex"}, [{"at": {"rowIndex": n}} for n in range(3)], NONE_CONFIRMED),
 }
 
 
