@@ -59,8 +59,8 @@ class ChainWalk:
         found = Found(page, page.rows, fetched.ids, fingerprints, ended_by)
         return self._new_rows(found) if checkpoint.had_positions else found
 
-    def first_page(self) -> Fetched:
-        return self._pager.follow(None)
+    def first_page(self, *, may_park: bool = False) -> Fetched:
+        return self._pager.follow(None, may_park=may_park)
 
     def close(self) -> None:
         """Nothing is fetched ahead."""

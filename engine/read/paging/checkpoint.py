@@ -24,6 +24,15 @@ class Request(NamedTuple):
     is_bridged: bool = False  # The page cannot hold the row before it, which is fetched apart and put in front.
 
 
+class LastPage(NamedTuple):
+    """A page that may be the last."""
+
+    request: Request
+    rows: int
+    last_identity: int | None
+    is_at_total: bool
+
+
 class Numbering(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How a source numbers its rows or pages, whether in a parameter or inside its links.
 
@@ -128,6 +137,8 @@ class Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
     version: int | None = None  # The last row's.
     passed: list[int] = []  # Anchors that were read, but lie ahead again after a step back.
     was_trimmed: bool = False  # Whether older anchors have been dropped.
+    maybe_last: LastPage | None = None  # The next step asks what follows it.
+    head_is_due: bool = False  # The next step looks whether the first page has changed.
     end_seen: EndedBy | None = None  # Nothing followed the last page, which has yet to be confirmed.
     empty_at: int | None = None  # A position that a growing list had not reached.
     sentinels: list[tuple[int, int | None]] = []  # Pages fetched early, by position, with their first row.

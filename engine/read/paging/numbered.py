@@ -17,8 +17,9 @@ from msgspec.structs import replace
 from ....records.errors import PermanentError, SyncError
 from ....records.receipt import EndedBy
 from ....records.rows import Row
+from ....records.sources import Page
 from ...worker.pacing import Park
-from .checkpoint import Numbering, Request, sizes_up_to
+from .checkpoint import LastPage, Numbering, Request, sizes_up_to
 from .pages import Fetched, Found, Moved, Pager, versions
 
 EMPTY_PAGES_LOOKED_PAST = 10
@@ -76,10 +77,16 @@ class NumberedWalk(ABC):
         return max(position + 1, request.start + (rows if self.numbering.counts_rows else 1))
 
     def advance(self) -> Found | None:
-        """Take the next page, or return None after a step that took none."""
+        """Take the next page, or return None after a step that took none.
+
+        A step through a still list makes one request, so that a slow rate limit can park the slice between any two.
+        """
         checkpoint = self.checkpoint
-        if self.numbering.overlaps and checkpoint.is_first and checkpoint.pages == 1 and not self._can_overlap():
-            self.stop_overlapping()
+        if checkpoint.maybe_last:
+            return self._look_past(checkpoint.maybe_last)
+        if self.numbering.overlaps and checkpoint.is_first and checkpoint.pages == 1 and not self._is_known_to_overlap:
+            self._try_a_size()
+            return None
         return self.overlapping() if self.numbering.overlaps else self.abutting()
 
     @abstractmethod
@@ -90,8 +97,8 @@ class NumberedWalk(ABC):
     def abutting(self) -> Found | None:
         """Take the next page of a source whose pages cannot overlap."""
 
-    def first_page(self) -> Fetched:
-        return self.fetch(self.numbering.start)
+    def first_page(self, *, may_park: bool = False) -> Fetched:
+        return self.fetch(self.numbering.start, may_park=may_park)
 
     def close(self) -> None:
         """Wait for whatever is being fetched ahead."""
@@ -119,17 +126,22 @@ class NumberedWalk(ABC):
         checkpoint.asked = self.numbering.start
         checkpoint.position = checkpoint.position if self.numbering.counts_rows else self.numbering.first + 1
 
-    def _can_overlap(self) -> bool:
-        """Whether pages have room for a seam and, if they are numbered, whether the source honours their size."""
+    @property
+    def _is_known_to_overlap(self) -> bool:
+        has_room = self.checkpoint.position > 1 or self.checkpoint.end_seen
+        return bool(self.numbering.size or (self.numbering.style == "offset" and has_room))
+
+    def _try_a_size(self) -> None:
+        """Stop overlapping, unless the pages are numbered and the source turns out to honour another size."""
         numbering, rows = self.numbering, self.checkpoint.position
-        if numbering.size or (numbering.style == "offset" and (rows > 1 or self.checkpoint.end_seen)):
-            return True
         # It may take only round sizes, or none below some least one, so the trial is of a small odd size.
         trial = min((size for size in sizes_up_to(rows)[1:] if math.gcd(size, 10) == 1), default=rows - 1)
+        request = Request(numbering.first, trial, 0)
         with suppress(PermanentError):
-            if rows > 2 and len(self.pager.fetch(numbering, Request(numbering.first, trial, 0))) == trial:
+            if rows > 2 and len(self.pager.fetch(numbering, request, may_park=True)) == trial:
                 self.checkpoint.numbering = replace(numbering, size=rows)
-        return bool(self.numbering.size)
+                return
+        self.stop_overlapping()
 
     def second_page_never_joins(self) -> bool:
         """Whether the first seam fails though both pages hold still, as where offsets must be multiples of the size."""
@@ -197,17 +209,27 @@ class NumberedWalk(ABC):
         is_at_total = pager.exact_total is not None and checkpoint.position == fetched.page.total
         may_be_all = pager.at_start and (is_at_total or len(fetched) < (pager.paging.size or 2))
         if checkpoint.stop is None and (may_be_all or (is_short and (not new or checkpoint.short_pages == 1))):
-            checkpoint.end_seen = self._what_follows(fetched)
-        return checkpoint.end_seen if is_at_total else None
+            checkpoint.maybe_last = LastPage(fetched.request, len(fetched), fetched.last_identity, is_at_total)
+        return None
 
-    def _what_follows(self, last: Fetched) -> EndedBy | None:
+    def _look_past(self, last: LastPage) -> Found | None:
+        """Ask what follows a short page. If nothing does and it reached the total, that is the end."""
+        checkpoint = self.checkpoint
+        checkpoint.end_seen = self._what_follows(last) if checkpoint.stop is None else None
+        checkpoint.maybe_last = None
+        return Found(Page(rows=[]), ended_by=checkpoint.end_seen) if checkpoint.end_seen and last.is_at_total else None
+
+    def _what_follows(self, last: LastPage) -> EndedBy | None:
         """How the list ends after this page, or None if more rows follow."""
-        after = self.vetted(self.pager.fetch(self.numbering, self.numbering.after(last.request, len(last))))
+        after = self.vetted(
+            self.pager.fetch(self.numbering, self.numbering.after(last.request, last.rows), may_park=True)
+        )
         if not len(after):
             return self._end_at_nothing(after)
         if after.last_identity != last.last_identity:
             return None
-        if not self.both_stand(last, after):
+        again = self.pager.fetch(self.numbering, last.request)
+        if again.fingerprint != self.checkpoint.last_page or not self.both_stand(after, again):
             return "live_total"  # Rows that were added further up have pushed the last ones on.
         if self.numbering.style == "offset" and self.pager.key and not self.pager.may_be_at_total:
             return None  # A filter may have taken the rows after it, and the key shows which rows are new.

@@ -86,20 +86,25 @@ class Reader:
         rows: Sequence[Row] = []
         found = None
         try:
-            found = walk.advance()
+            found = None if checkpoint.head_is_due else walk.advance()
         except Moved:
             if checkpoint.is_careful and (not pager.key or checkpoint.rewinds > _MAX_REWINDS):
                 raise pager.shifted() from None
             self._read_carefully()
-        if found:
+        if checkpoint.head_is_due:
+            has_changed, checkpoint.head_is_due = self._head_has_changed(walk), False
+            self._go_back_or_end(needs_head=has_changed)
+        elif found:
             progress.fingerprints = pager.remember(found.fingerprints)
             taken = self._take(found, progress)
             rows = taken if found.page.unpack is None else self._unpacked(found.page, taken, progress)
             if checkpoint.head_until:
                 self._after_a_head_page(found)
             elif found.ended_by:
-                self._after_a_pass(walk, found.ended_by)
-            if isinstance(walk, StillWalk) and not (checkpoint.is_done or checkpoint.is_careful):
+                self._after_a_pass(found.ended_by)
+            if isinstance(walk, StillWalk) and not (
+                checkpoint.pass_ended_by or checkpoint.is_done or checkpoint.is_careful
+            ):
                 walk.cut(progress)
         progress.checkpoint, progress.read, progress.done = checkpoint.encode(), len(rows), checkpoint.is_done
         progress.expected_rows = checkpoint.total if checkpoint.is_first and not pager.paging.is_nested else None
@@ -208,14 +213,16 @@ class Reader:
             raise self._pager.shifted()
         self._checkpoint.rewind()
 
-    def _after_a_pass(self, walk: ChainWalk | NumberedWalk, ended_by: EndedBy) -> None:
+    def _after_a_pass(self, ended_by: EndedBy) -> None:
         checkpoint = self._checkpoint
         checkpoint.pass_ended_by, checkpoint.passes, checkpoint.head_passes = ended_by, checkpoint.passes + 1, 0
         # A row that jumps ahead is met twice, but it also moves the others.
         if self._pager.key and checkpoint.met - checkpoint.rows > 3 * checkpoint.moves + 2:
             raise self._pager.repeated_key()
         has_shifted = checkpoint.is_careful and checkpoint.numbering is not None
-        self._go_back_or_end(needs_head=self._head_matters and (has_shifted or self._head_has_changed(walk)))
+        checkpoint.head_is_due = self._head_matters and not has_shifted
+        if not checkpoint.head_is_due:
+            self._go_back_or_end(needs_head=self._head_matters)
 
     def _after_a_head_page(self, found: Found) -> None:
         """A head pass ends at the rows that the list began with before."""
@@ -256,7 +263,7 @@ class Reader:
         return self._sync.mode.replaces or bool(self._pager.key and not self._sync.incremental)
 
     def _head_has_changed(self, walk: ChainWalk | NumberedWalk) -> bool:
-        pager, first = self._pager, walk.first_page()
+        pager, first = self._pager, walk.first_page(may_park=True)
         if _opening_of(first.page, first.ids) == self._checkpoint.opening_page:
             return False
         is_volatile = pager.learn_if_volatile(first)

@@ -102,13 +102,14 @@ def slots_until_the_end(sender, run, server):
 
 
 @pytest.mark.parametrize("paginator", ["offset", "page", "cursor", "link"])
-def test_a_slow_source_wastes_no_slot(project, project_on, cluster, api, sender, paginator):
-    project.define(api.source(paginator, size=25), concurrency=1)
+@pytest.mark.parametrize("key", [None, ["id"]], ids=["no_key", "key"])
+def test_a_slow_source_wastes_no_slot(project, project_on, cluster, api, sender, paginator, key):
+    project.define(api.source(paginator, size=25), key=key, concurrency=1)
     project.run()
     needed = len(api.requests)
     api.requests.clear()
     project.rename()
-    project.define(api.source(paginator, size=25) | {"rate_limit": "1/h"}, concurrency=8)
+    project.define(api.source(paginator, size=25) | {"rate_limit": "1/h"}, key=key, concurrency=8)
     run = sender.start()
     waiting(sender, run)
     assert_another_sync_runs(project_on, cluster)
