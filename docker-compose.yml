@@ -73,7 +73,9 @@ services:
     <<: *node
     restart: "no"
     command: ["sh", "-c", "rowcall migrate && rowcall apply -f /project/rowcall.yaml"]
-    environment: *cluster
+    environment:
+      <<: *cluster
+      ROWCALL_SECRET_KEY: ${ROWCALL_SECRET_KEY:-}
     volumes:
       - &project
         type: bind

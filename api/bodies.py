@@ -50,6 +50,15 @@ class RunOrder(Patience, kw_only=True):
                 raise ValueError(f"The parameter {name!r} is a number that cannot be kept exactly; send it as text")
 
 
+class RetryOrder(RunOrder, kw_only=True):
+    to_new_destination: (
+        Annotated[
+            bool, msgspec.Meta(description="Also send what is owed from another source or to another destination.")
+        ]
+        | None
+    ) = False
+
+
 _Order = TypeVar("_Order", bound=Patience)
 
 

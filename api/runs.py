@@ -11,7 +11,7 @@ from ..engine.runs.receipts import receipt as receipt_of
 from ..records.receipt import LIVE, Receipt
 from ..service import failures, runs
 from .access import needs
-from .bodies import Patience, RunOrder, read_order
+from .bodies import Patience, RetryOrder, RunOrder, read_order
 from .pool import ConnectionPool, Pool
 from .replies import Reply, answer, optional_body
 from .waiting import Waiter
@@ -65,14 +65,17 @@ async def resume_run(job_run_id: str, request: Request, pool: Pool) -> Reply:
     return await _accepted(request, pool, receipt, order)
 
 
-@_queues_a_run("/runs/{job_run_id}/retry", RunOrder)
+@_queues_a_run("/runs/{job_run_id}/retry", RetryOrder)
 async def retry_run(job_run_id: str, request: Request, pool: Pool) -> Reply:
     """Needs `run`. Starts a new run over this one's owed rows and dead letters, and answers with the new one."""
-    order = await read_order(request, RunOrder)
+    order = await read_order(request, RetryOrder)
 
     def start(conn: Connection) -> Receipt:
         about = failures.subject(conn, job_run_id, None)
-        return receipt_of(conn, failures.retry_applied(conn, about, order.parameters or {}, order.job_run_id))
+        run = failures.retry_applied(
+            conn, about, order.parameters or {}, order.job_run_id, to_new_destination=bool(order.to_new_destination)
+        )
+        return receipt_of(conn, run)
 
     return await _accepted(request, pool, await pool.call(start), order)
 

@@ -109,6 +109,9 @@ def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool) -> Non
     metavar="FILE",
     help="What `dead-letters --json` printed, with each `body` mended.",
 )
+@click.option(
+    "--to-new-destination", is_flag=True, help="Also send what is owed from another source or to another destination."
+)
 @options.param
 @options.job_run_id
 @options.detach
@@ -118,6 +121,7 @@ def retry(
     sync: str | None,
     file: Path,
     corrected: Path | None,
+    to_new_destination: bool,
     param: Sequence[str],
     job_run_id: str | None,
     detach: bool,
@@ -131,7 +135,9 @@ def retry(
 
     with stores.open_store(file) as conn:
         about = failures.subject(conn, of_run, sync)
-        order = failures.order_retry(conn, file, about, options.assignments(param), job_run_id)
+        order = failures.order_retry(
+            conn, file, about, options.assignments(param), job_run_id, to_new_destination=to_new_destination
+        )
         if corrected:
             dead_letters.correct(conn, about, corrected)
 

@@ -62,14 +62,15 @@ def schema() -> None:
 @commands.command()
 @options.file
 @click.option("--prune", is_flag=True, help="Stop the schedules and ingestion of syncs that the file no longer has.")
+@click.option("--from-workspace", metavar="NAME", help="Take over the file's syncs from that workspace.")
 @options.json
-def apply(file: Path, prune: bool, json: bool) -> None:
+def apply(file: Path, prune: bool, from_workspace: str | None, json: bool) -> None:
     """Store the file's syncs as the current definitions. Live runs keep theirs."""
     from ..service import projects, stores
 
     syncs = list(projects.load(file).syncs.values())
     with stores.open_store(file) as conn:
-        absent = stores.apply_project(conn, syncs, prune=prune)
+        absent = stores.apply_project(conn, syncs, prune=prune, from_workspace=from_workspace)
     if json:
         for sync in syncs:
             print_json({"sync": sync.name})

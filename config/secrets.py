@@ -14,16 +14,17 @@ from .environment import LOCAL_URL
 from .references import map_strings, names_in, resolve, strings_in
 from .sync import Sync
 
-_SECRET_NAME = re.compile(r"(?i)authorization|token$|key$|secret|passw|cookie|signature|^auth$|^sig$")
+SECRET_NAME = re.compile(r"(?i)authorization|token$|key$|secret|passw|cookie|signature|^auth$|^sig$")
 # Narrower, since a `project_key` may well choose the rows.
 _CREDENTIAL_NAME = re.compile(r"(?i)(^|api.?|access.?|app.?|private.?)key$|token$|secret|passw|signature|^auth$|^sig$")
-_PASSWORD_IN_URL = re.compile(r"://[^/:@]*:([^/]+)@|\bpassword ?= ?'?([^\s&']+)")
-_CREDENTIALS_IN_URL = re.compile(r"^https?://([^/]+)@")
+PASSWORD_IN_URL = re.compile(r"://[^/:@]*:([^/]+)@|\bpassword ?= ?'?([^\s&']+)")
+CREDENTIALS_IN_URL = re.compile(r"^https?://([^/]+)@")
 _HTTP_URL = re.compile(r"https?://[^/?#]*(?P<path>[^?#]*)\??(?P<query>[^#]*)")
-_NAMED_VALUE = re.compile(r"(?<=[?&])([\w.-]+)=[^&]*")
+NAMED_VALUE = re.compile(r"(?<=[?&])([\w.-]+)=[^&]*")
 _CONCEALED = re.compile(r"\x01(\w+):(\d)\x01")
 _LOCAL = f"${{{LOCAL_URL}}}"
-_MASK = "***"
+MASK = "***"
+BLOCKS_WITH_SECRETS = ("auth", "headers", "params", "body", "variables", "config")
 _WORD_LENGTH = 6  # Shorter secrets are masked only as whole words, or they would shred the text around them.
 
 
@@ -44,7 +45,7 @@ class Secrets:
         self._granted: dict[str, str] = {}  # Each spelling of a granted token, and what is stored in its place.
         self._learning = threading.Lock()
 
-    def learn(self, token: str, *, stand_in: str = _MASK) -> None:
+    def learn(self, token: str, *, stand_in: str = MASK) -> None:
         """Treat a token that was granted during the run as a secret too."""
         with self._learning:  # Replaced, never changed, since other threads may be reading it.
             self._granted = self._granted | dict.fromkeys(_spellings(token), stand_in)
@@ -63,7 +64,7 @@ class Secrets:
 
     def redact(self, text: str) -> str:
         if granted := self._granted:
-            text = _any_of(granted).sub(_MASK, text)
+            text = _any_of(granted).sub(MASK, text)
         return self._secret_pattern.sub(lambda match: self._masks[match[0]], text) if self._masks else text
 
     def conceal(self, text: str) -> str:
@@ -101,7 +102,7 @@ class Secrets:
 
     @cached_property
     def _masks(self) -> dict[str, str]:
-        masks = dict.fromkeys(self._written, _MASK) | {value: f"${{{name}}}" for name, value in self._values.items()}
+        masks = dict.fromkeys(self._written, MASK) | {value: f"${{{name}}}" for name, value in self._values.items()}
         return {spelling: mask for secret, mask in masks.items() if secret for spelling in _spellings(secret)}
 
     @cached_property
@@ -131,12 +132,12 @@ def _written_secrets(settings: Mapping[str, Any]) -> Iterator[str]:
     for address in strings_in(
         [settings.get("url"), settings.get("path"), settings.get("config"), auth.get("token_url")]
     ):
-        for match in _PASSWORD_IN_URL.finditer(address):
+        for match in PASSWORD_IN_URL.finditer(address):
             yield from (match[1] or match[2], unquote(match[1] or match[2]))
-        if credentials := _CREDENTIALS_IN_URL.search(address):
+        if credentials := CREDENTIALS_IN_URL.search(address):
             yield _as_basic(*map(unquote, credentials[1].partition(":")[::2]))
         yield from _named_secrets(dict(parse_qsl(address.partition("?")[2])))
-    for block in ("auth", "headers", "params", "body", "variables", "config"):
+    for block in BLOCKS_WITH_SECRETS:
         yield from _named_secrets(settings.get(block))
 
 
@@ -154,7 +155,7 @@ def _parts_of_urls(values: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 def _named_secrets(block: Any) -> Iterator[str]:
     for name, value in block.items() if isinstance(block, dict) else ():
-        if isinstance(value, str) and _SECRET_NAME.search(name):
+        if isinstance(value, str) and SECRET_NAME.search(name):
             yield from (value, value.rpartition(" ")[2])  # "Bearer abc" may be echoed as "abc".
         yield from _named_secrets(value)
 
@@ -164,7 +165,7 @@ def credentials_in(value: Any) -> Iterator[str]:
     for name, item in value.items() if isinstance(value, dict) else ():
         yield from strings_in(item) if _CREDENTIAL_NAME.search(name) else credentials_in(item)
     if isinstance(value, str):
-        yield from (match[0] for match in _NAMED_VALUE.finditer(value) if _CREDENTIAL_NAME.search(match[1]))
+        yield from (match[0] for match in NAMED_VALUE.finditer(value) if _CREDENTIAL_NAME.search(match[1]))
 
 
 def without_credentials(value: Any) -> Any:
@@ -172,6 +173,6 @@ def without_credentials(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: without_credentials(item) for name, item in value.items() if not _CREDENTIAL_NAME.search(name)}
     if isinstance(value, str):
-        text = _PASSWORD_IN_URL.sub(lambda match: match[0].replace(match[1] or match[2], ""), value)
-        return _NAMED_VALUE.sub(lambda match: "" if _CREDENTIAL_NAME.search(match[1]) else match[0], text)
+        text = PASSWORD_IN_URL.sub(lambda match: match[0].replace(match[1] or match[2], ""), value)
+        return NAMED_VALUE.sub(lambda match: "" if _CREDENTIAL_NAME.search(match[1]) else match[0], text)
     return value

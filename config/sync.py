@@ -187,6 +187,13 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
     account: str | None = None  # The user's name for the account that its credentials open.
 
 
+class Masked(msgspec.Struct, frozen=True, array_like=True):
+    """A value that a stored definition holds masked, since it has a secret in it."""
+
+    path: tuple[str | int, ...]
+    sealed: bytes  # The value, encrypted. Empty once it has been removed.
+
+
 class Sync(SyncOptions, frozen=True, kw_only=True):
     name: str
     workspace: str
@@ -198,6 +205,7 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     for_each: ForEach | None = None
     parent: "Sync | None" = None  # The sync that `for_each` names.
     epochs: dict[str, str] = {}  # The unit of each field that `types` says is an epoch time.
+    masked: tuple[Masked, ...] = ()  # Only a stored definition has any.
 
     @property
     def is_transformed(self) -> bool:

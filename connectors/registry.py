@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from ..config.project import Types, Unusable
-from ..config.sync import Endpoint, EndpointSettings
+from ..config.sync import Endpoint, EndpointSettings, Sync
 from ..records.destinations import DirectDestination, StagedDestination
 from ..records.errors import Side, bad_configuration
 from ..records.sources import MessageSource, PagedSource, StreamSource
@@ -119,6 +119,11 @@ def settings_types() -> Types:
 def settings_of(side: Side, endpoint: Endpoint) -> EndpointSettings:
     """As written, with no variable filled in."""
     return msgspec.convert(endpoint.settings, _connector(side, endpoint.type).settings)
+
+
+def can_be_read_twice(sync: Sync) -> bool:
+    """Whether the sync's source, and those of its parents, can be read again with no effect."""
+    return not sync.is_pushed_to and all(settings_of("source", each.source).can_be_read_twice for each in sync.lineage)
 
 
 def preload() -> None:

@@ -74,23 +74,49 @@ def discard(conn: Connection, about: Subject) -> tuple[int, int]:
 
 
 def order_retry(
-    conn: Connection, file: Path | None, about: Subject, parameters: Mapping[str, object], job_run_id: str | None
+    conn: Connection,
+    file: Path | None,
+    about: Subject,
+    parameters: Mapping[str, object],
+    job_run_id: str | None,
+    *,
+    to_new_destination: bool = False,
 ) -> Order:
     """Order a retry under today's definition: the file's where it has one, else the one applied last."""
     in_file = projects.load(file).usable.get(about.sync) if file and file.exists() else None
     sync = in_file or runs.applied(conn, about.sync)
+    definitions.check_workspace(conn, sync)
     _check_nothing_is_in_doubt(conn, about.sync)
     inherited = about.run.bound_parameters if about.run else {}
     given = {name: value for name, value in inherited.items() if name in sync.parameters} | dict(parameters)
     [order] = place_orders([sync], given, job_run_id)
-    return replace(order, retry=Retry(snapshot=_for_retry(sync), of_run=about.run_id))
+    return replace(
+        order, retry=Retry(snapshot=_for_retry(sync), of_run=about.run_id, to_new_destination=to_new_destination)
+    )
 
 
-def retry_applied(conn: Connection, about: Subject, parameters: Mapping[str, object], job_run_id: str | None) -> Run:
+def retry_applied(
+    conn: Connection,
+    about: Subject,
+    parameters: Mapping[str, object],
+    job_run_id: str | None,
+    *,
+    to_new_destination: bool = False,
+) -> Run:
     """Queue a retry under the definition that the store holds, which stays as it is."""
     with conn.transaction():
         definitions.lock(conn, about.sync)
-        return start(conn, order_retry(conn, None, about, parameters, job_run_id))
+        return start(
+            conn, order_retry(conn, None, about, parameters, job_run_id, to_new_destination=to_new_destination)
+        )
+
+
+def retry_to_new_destination(conn: Connection, run: Run) -> Run:
+    """Queue a retry of what this run's receipt says is owed between other ends, under the same parameters."""
+    origin = run.retry_of and next(iter(latest(conn, sync=run.sync, limit=1, before=run.retry_of + 1)), None)
+    if run.retry_of and not (origin and origin.id == run.retry_of):
+        raise Conflict(f"The run that {run.job_run_id} retried is gone. Retry the whole sync.")
+    return retry_applied(conn, Subject(run.sync, origin or None), run.bound_parameters, None, to_new_destination=True)
 
 
 def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:

@@ -61,7 +61,7 @@ def set_mark(conn: Connection, sync: Sync, value: str, parameters: Mapping[str, 
     except ValueError as error:
         raise UsageError(f"{error}.") from None
     [bound] = bind_parameters([sync], parameters)
-    with _between_runs(conn, sync.name):
+    with _between_runs(conn, sync):
         marks.set_by_hand(
             conn, sync.name, parameter_set(bound), to_number(moment), is_time=isinstance(moment, datetime)
         )
@@ -70,16 +70,17 @@ def set_mark(conn: Connection, sync: Sync, value: str, parameters: Mapping[str, 
 def reset(conn: Connection, sync: Sync, parameters: Mapping[str, object]) -> None:
     """Have every row sent again, for all sets of parameters unless some are given. A mirror keeps its key set."""
     [bound] = bind_parameters([sync], parameters)
-    with _between_runs(conn, sync.name):
+    with _between_runs(conn, sync):
         marks.forget(conn, sync.name, parameter_set(bound) if parameters else None)
         keys.doubt_all(conn, sync.name)
 
 
 @contextmanager
-def _between_runs(conn: Connection, sync: str) -> Iterator[None]:
+def _between_runs(conn: Connection, sync: Sync) -> Iterator[None]:
     with conn.transaction():
-        definitions.lock(conn, sync)
-        for last in runs.latest(conn, sync=sync, limit=1):
+        definitions.lock(conn, sync.name)
+        definitions.check_workspace(conn, sync)
+        for last in runs.latest(conn, sync=sync.name, limit=1):
             if last.is_live or lifecycle.may_have_published(last):
                 raise Conflict(f"Let {last.job_run_id} end first: `rowcall resume {last.job_run_id}`.")
             if last.phase != "published":  # It cannot go on from a checkpoint that was found under the old mark.

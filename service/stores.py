@@ -10,7 +10,7 @@ from psycopg import Connection
 from ..config import environment
 from ..config.sync import Sync
 from ..engine.runs.cleanup import clean_up
-from ..store import database, definitions, migrations
+from ..store import database, definitions, migrations, sealing, written_secrets
 from . import projects
 
 
@@ -27,12 +27,17 @@ def _store(file: Path, to_run: Sequence[Sync] = (), *, local: bool = False) -> I
         yield url, {}
         return
     from .local import attach
+    from .local.home import Home, secret_key
 
     projects.require_variables(to_run)  # A cluster's workers have their own environment; this one gets ours.
-    with attach(environment.home(file), worker=bool(to_run), variables=projects.variables(to_run)) as stack:
+    home = environment.home(file)
+    with (
+        attach(home, worker=bool(to_run), variables=projects.variables(to_run)) as stack,
+        sealing.with_key(lambda: secret_key(Home(home))),
+    ):
         # A local store has no older worker to wait for, and no beat to apply retention.
         with database.connect(stack.database_url) as conn:
-            migrations.migrate(conn)
+            _migrate(conn)
             clean_up(conn)
         yield stack.database_url, stack.variables()
 
@@ -66,16 +71,27 @@ def as_a_worker(file: Path) -> Iterator[None]:
 
 def migrate(url: str) -> int:
     with database.connect(url) as conn:
-        return migrations.migrate(conn)
+        return _migrate(conn)
 
 
-def apply(conn: Connection, syncs: Sequence[Sync]) -> None:
+def _migrate(conn: Connection) -> int:
+    applied = migrations.migrate(conn)
+    while applied and written_secrets.tidy(conn):
+        pass
+    return applied
+
+
+def apply(conn: Connection, syncs: Sequence[Sync], *, from_workspace: str | None = None) -> None:
     with conn.transaction():
         for sync in sorted(syncs, key=lambda sync: sync.name):  # One order for all, so that two cannot deadlock.
+            if from_workspace:
+                definitions.move(conn, sync, from_workspace=from_workspace)
             definitions.apply(conn, sync)
 
 
-def apply_project(conn: Connection, syncs: Sequence[Sync], *, prune: bool) -> list[str]:
+def apply_project(
+    conn: Connection, syncs: Sequence[Sync], *, prune: bool, from_workspace: str | None = None
+) -> list[str]:
     """Apply all of a file's syncs. Returns the others of its workspace, which `prune` stops."""
     names = [sync.name for sync in syncs]
     with conn.transaction():
@@ -85,7 +101,7 @@ def apply_project(conn: Connection, syncs: Sequence[Sync], *, prune: bool) -> li
                 definitions.lock(conn, name)
             for name in absent:
                 definitions.prune(conn, name)
-        apply(conn, syncs)
+        apply(conn, syncs, from_workspace=from_workspace)
     return absent
 
 

@@ -14,9 +14,10 @@ from pathlib import Path
 from ..config import environment
 from ..config.sync import Sync
 from ..records.errors import UsageError
+from ..store import sealing
 from . import projects, stores, tokens
 from .local.attachment import Attachment, hold
-from .local.home import Home, take_lock, trim_logs
+from .local.home import Home, secret_key, take_lock, trim_logs
 from .local.processes import Server, node
 from .local.stack import worker_arguments
 
@@ -85,7 +86,8 @@ def start(file: Path, *, api_port: int, flower_port: int) -> Iterator[Service]:
             stack, attachment = held.enter_context(
                 hold(home, worker=True, variables=projects.variables(syncs), service=True)
             )
-            variables = os.environ | stack.variables()
+            variables = os.environ | stack.variables() | {environment.SECRET_KEY: secret_key(home)}
+            held.enter_context(sealing.with_key(lambda: secret_key(home)))
             stores.migrate(stack.database_url)
         url = variables[environment.DATABASE_URL]
         with stores.connect(url) as conn:

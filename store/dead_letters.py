@@ -15,7 +15,7 @@ from .planner import without
 from .runs import Run
 
 # Every dead letter of the sync, or those that one run of it parked.
-_CHOSEN = """sync = %(sync)s AND (%(of_run)s::bigint IS NULL OR EXISTS (
+CHOSEN = """sync = %(sync)s AND (%(of_run)s::bigint IS NULL OR EXISTS (
     SELECT FROM sync_run_letters WHERE run_id = %(of_run)s AND letter_id = id))"""
 
 
@@ -46,16 +46,19 @@ def park(conn: Connection, run: Run, poison: Sequence[Poison], destination: str)
         """
         WITH parked AS (
             INSERT INTO sync_dead_letters
-                   (sync, scope, destination, digest, reason, description, position, body, reading)
-            SELECT %s, %s, %s, * FROM unnest(%b::bytea[], %b::text[], %b::text[], %b::text[], %b::bytea[], %b::bytea[])
+                   (sync, scope, source_end, destination, digest, reason, description, position, body, reading)
+            SELECT %s, %s, %s, %s, *
+              FROM unnest(%b::bytea[], %b::text[], %b::text[], %b::text[], %b::bytea[], %b::bytea[])
                 ON CONFLICT (sync, scope, digest) DO UPDATE
-               SET reason = excluded.reason, description = excluded.description, reading = excluded.reading
+               SET reason = excluded.reason, description = excluded.description, reading = excluded.reading,
+                   source_end = excluded.source_end
             RETURNING id
         )
         INSERT INTO sync_run_letters (run_id, letter_id) SELECT %s, id FROM parked ON CONFLICT DO NOTHING
         """,
         [
-            *(run.sync, run.scope, destination, digests, [p.reason for p in poison], [p.description for p in poison]),
+            *(run.sync, run.scope, run.source_end, destination, digests),
+            *([p.reason for p in poison], [p.description for p in poison]),
             *(positions, [p.body for p in poison], [p.reading for p in poison], run.id),
         ],
     )
@@ -66,13 +69,23 @@ def unlink(conn: Connection, run_id: int) -> None:
 
 
 def page(
-    conn: Connection, sync: str, *, of_run: int | None, after: int, limit: int, max_bytes: int, scope: str | None = None
+    conn: Connection,
+    sync: str,
+    *,
+    of_run: int | None,
+    after: int,
+    limit: int,
+    max_bytes: int,
+    sent_by: Run | None = None,
 ) -> list[DeadLetter]:
-    """The letters whose ids follow `after`. A page of large ones is cut short."""
+    """The letters whose ids follow `after`, or those of them that a run may send. A page of large ones is cut short."""
+    has_the_ends = "scope = %(scope)s AND source_end IS NOT DISTINCT FROM %(source)s" if sent_by else "true"
     query = f"""
         SELECT *, id AS ordinal FROM sync_dead_letters
-         WHERE {_CHOSEN} AND id > %(after)s AND coalesce(scope = %(scope)s, true) ORDER BY id LIMIT %(limit)s"""
-    values = {"sync": sync, "of_run": of_run, "after": after, "limit": limit, "scope": scope}
+         WHERE {CHOSEN} AND id > %(after)s AND {has_the_ends} ORDER BY id LIMIT %(limit)s"""
+    values = {"sync": sync, "of_run": of_run, "after": after, "limit": limit}
+    if sent_by:
+        values |= {"scope": sent_by.scope, "source": sent_by.source_end}
     return _first_that_fit(conn, query, values, max_bytes)
 
 
@@ -103,7 +116,7 @@ def _first_that_fit(conn: Connection, letters: str, values: dict[str, Any], max_
 
 def correct(conn: Connection, sync: str, letter_id: int, body: bytes, *, of_run: int | None) -> bool:
     """Store a corrected body beside the original. Returns False where there is no such letter."""
-    query = f"UPDATE sync_dead_letters SET correction = nullif(%(body)b, body) WHERE {_CHOSEN} AND id = %(id)s"
+    query = f"UPDATE sync_dead_letters SET correction = nullif(%(body)b, body) WHERE {CHOSEN} AND id = %(id)s"
     return bool(conn.execute(query, {"sync": sync, "of_run": of_run, "id": letter_id, "body": body}).rowcount)
 
 
@@ -133,4 +146,4 @@ def remove_superseded(conn: Connection, run: Run) -> None:
 
 
 def discard(conn: Connection, sync: str, *, of_run: int | None) -> int:
-    return conn.execute(f"DELETE FROM sync_dead_letters WHERE {_CHOSEN}", {"sync": sync, "of_run": of_run}).rowcount
+    return conn.execute(f"DELETE FROM sync_dead_letters WHERE {CHOSEN}", {"sync": sync, "of_run": of_run}).rowcount

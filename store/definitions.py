@@ -4,21 +4,55 @@ import msgspec
 from psycopg import Connection
 
 from ..config.sync import Sync
-from . import schedules
+from ..records.errors import Conflict
+from . import schedules, written_secrets
+from .runs import IS_IDLE
 
 
 def apply(conn: Connection, sync: Sync) -> None:
     """Store the definition. This locks the sync until the transaction ends, so its runs start one at a time."""
+    # A new name has no row to lock, so the row comes first, and then the check.
+    conn.execute(
+        "INSERT INTO sync_definitions (name, definition, workspace) VALUES (%s, '', %s) ON CONFLICT DO NOTHING",
+        [sync.name, sync.workspace],
+    )
+    lock(conn, sync.name)
+    check_workspace(conn, sync)
     conn.execute(
         """
-        INSERT INTO sync_definitions (name, definition, workspace, ingests) VALUES (%s, %s, %s, %s)
-        ON CONFLICT (name) DO UPDATE
-           SET definition = excluded.definition, workspace = excluded.workspace, ingests = excluded.ingests,
-               applied_at = now(), pruned_at = NULL
+        UPDATE sync_definitions
+           SET (definition, secrets, workspace, ingests) = (%s, %s, %s, %s), applied_at = now(), pruned_at = NULL
+         WHERE name = %s
         """,
-        [sync.name, msgspec.json.encode(sync).decode(), sync.workspace, sync.ingests],
+        [*written_secrets.stored_form(sync), sync.workspace, sync.ingests, sync.name],
     )
     schedules.follow(conn, sync)
+
+
+def check_workspace(conn: Connection, sync: Sync) -> None:
+    """Refuse a name that another workspace holds. A pruned sync holds its name for as long as it has work left."""
+    held = conn.execute(
+        f"""
+        SELECT workspace FROM sync_definitions d
+         WHERE name = %(name)s AND workspace <> %(workspace)s AND (
+                   pruned_at IS NULL OR NOT {IS_IDLE}
+                   OR EXISTS (SELECT FROM sync_owed_rows WHERE sync = %(name)s)
+                   OR EXISTS (SELECT FROM sync_dead_letters WHERE sync = %(name)s)
+                   OR EXISTS (SELECT FROM sync_inbox WHERE sync = %(name)s))
+        """,
+        {"name": sync.name, "workspace": sync.workspace},
+    ).fetchone()
+    if held:
+        raise Conflict(
+            f"The name {sync.name} belongs to the workspace {held[0]}, and this file's is {sync.workspace}. Give the "
+            f"sync another name. If it is the same sync, move it with `rowcall apply --from-workspace {held[0]}`."
+        )
+
+
+def move(conn: Connection, sync: Sync, *, from_workspace: str) -> None:
+    """Give the sync's name, with all that it remembers and owes, to its new workspace."""
+    query = "UPDATE sync_definitions SET workspace = %s WHERE name = %s AND workspace = %s"
+    conn.execute(query, [sync.workspace, sync.name, from_workspace])
 
 
 def absent_from(conn: Connection, workspace: str, names: list[str]) -> list[str]:
@@ -37,6 +71,7 @@ def prune(conn: Connection, name: str) -> None:
         """,
         [name],
     )
+    written_secrets.remove_unneeded(conn, name)
 
 
 def is_pruned(conn: Connection, name: str) -> bool:

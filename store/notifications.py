@@ -8,6 +8,7 @@ from psycopg.rows import class_row
 
 from .runs import Run
 from .slices import wake_workers
+from .written_secrets import for_notifying, stored_form
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,8 +23,8 @@ class Notification:
 
 def add(conn: Connection, run: Run, receipt: str) -> None:
     conn.execute(
-        "INSERT INTO sync_notifications (sync, job_run_id, definition, receipt) VALUES (%s, %s, %s, %s)",
-        [run.sync, run.job_run_id, run.definition, receipt],
+        "INSERT INTO sync_notifications (sync, job_run_id, definition, secrets, receipt) VALUES (%s, %s, %s, %s, %s)",
+        [run.sync, run.job_run_id, *stored_form(for_notifying(run.snapshot)), receipt],
     )
 
 

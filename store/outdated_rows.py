@@ -1,6 +1,7 @@
 """Outdated rows: owed rows that were kept under a shaping that is no longer their sync's.
 
-They are never sent. A run reads the source for them, notes what it finds, and replaces them once that read is whole.
+They are never sent, and nor are those that the source gave under other credentials, which may have opened another
+account. A run reads the source for both kinds, notes what it finds, and replaces them once that read is whole.
 """
 
 from collections.abc import Iterable
@@ -11,24 +12,28 @@ from psycopg import Connection
 from ..config.sync import Shaping
 from ..records.identity import LOWEST_KEYED, digest
 from .memory import parameter_set
-from .owed import IS_OUTDATED, OF_THE_RUN, values_of
+from .owed import HAS_THE_ENDS, IS_OUTDATED, OF_THE_RUN, values_of
 from .runs import Run
 
 UNWANTED = "null"  # In place of a row that `where` now leaves out.
 _UNCLEAR = "[]"  # In place of different rows, each of which may be the one that is owed.
-_SOUGHT = f"FROM sync_owed_rows o WHERE {OF_THE_RUN} AND {IS_OUTDATED} AND %(search)s <> ALL(sought_under)"
+_SOUGHT = f"""FROM sync_owed_rows o WHERE {OF_THE_RUN} AND %(search)s <> ALL(sought_under) AND (
+    (%(reads_source)s AND {HAS_THE_ENDS} AND {IS_OUTDATED})
+    OR (source_row IS NOT NULL AND source_end = ANY(%(doubtful)s)))"""
 
 
 def _values(run: Run) -> dict[str, object]:
     values = values_of(run)
-    return values | {"search": digest(values["shaping"] + parameter_set(run.bound_parameters))}
+    search = digest(f"{run.source_end} {values['shaping']} {parameter_set(run.bound_parameters)}")
+    return values | {"search": search, "doubtful": run.doubtful_sources, "reads_source": run.kind.reads_source}
 
 
 def to_seek(conn: Connection, run: Run) -> dict[Shaping, dict[int, int]]:
     """The rows that no read like this run's has yet missed, by shaping: each one's identity, by the one it had then."""
     found = conn.execute(
         f"""
-        SELECT shaping, array_agg(coalesce(former_identity, identity)), array_agg(identity) {_SOUGHT} GROUP BY shaping
+        SELECT coalesce(shaping, %(shaping)s), array_agg(coalesce(former_identity, identity)), array_agg(identity)
+          {_SOUGHT} GROUP BY 1
         """,
         _values(run),
     )
@@ -64,7 +69,8 @@ def replace_found(conn: Connection, run: Run) -> tuple[int, int]:
         f"""
         WITH replaced AS (
                  UPDATE sync_owed_rows o
-                    SET source_row = reshaped, shaping = %(kept_shaping)s, source_types = %(types)s, key = ''
+                    SET source_row = reshaped, shaping = %(kept_shaping)s, source_types = %(types)s,
+                        source_end = %(source)s, key = ''
                   WHERE {OF_THE_RUN} AND reshaped NOT IN ('{UNWANTED}', '{_UNCLEAR}') RETURNING copies),
              unwanted AS (DELETE FROM sync_owed_rows o WHERE {OF_THE_RUN} AND reshaped = '{UNWANTED}' RETURNING copies)
         SELECT (SELECT coalesce(sum(copies), 0) FROM replaced), (SELECT coalesce(sum(copies), 0) FROM unwanted)

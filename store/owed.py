@@ -18,10 +18,13 @@ from .runs import Run
 _ROWS_PER_FETCH = 500
 OF_THE_RUN = "o.sync = %(sync)s AND o.scope = %(scope)s"
 IS_OUTDATED = "(o.source_row IS NOT NULL AND coalesce(o.shaping <> %(shaping)s, false))"
-_CAN_BE_SENT = f"o.source_row IS NOT NULL AND NOT {IS_OUTDATED}"
-_COLUMNS = """sync, scope, key, run_id, generation, shaping, source_types,
+HAS_THE_PARAMETERS = "substr(o.scope, strpos(o.scope, '{')) = %(parameters)s"
+HAS_THE_ENDS = "o.scope = %(scope)s AND o.source_end IS NOT DISTINCT FROM %(source)s"
+_IS_CURRENT = f"o.source_row IS NOT NULL AND NOT {IS_OUTDATED}"
+_CAN_BE_SENT = f"{_IS_CURRENT} AND o.source_end IS NOT DISTINCT FROM %(source)s"
+_COLUMNS = """sync, scope, key, run_id, generation, shaping, source_types, source_end,
     identity, copies, position, record, code, reason, source_row"""
-_FROM_THE_RUN = "%(sync)s, %(scope)s, %(key)s, %(run)s, %(generation)s, %(kept_shaping)s, %(types)s"
+_FROM_THE_RUN = "%(sync)s, %(scope)s, %(key)s, %(run)s, %(generation)s, %(kept_shaping)s, %(types)s, %(source)s"
 _SEEN = """SELECT unnest(identities) AS identity, position + generate_subscripts(identities, 1) - 1 AS position
     FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent'"""
 # One probe of the index for each identity. Given `= ANY`, the planner would read every row that the sync owes.
@@ -32,13 +35,14 @@ _OR_REPLACE = f"""
     ON CONFLICT (sync, scope, identity) DO UPDATE
    SET (key, run_id, generation, position, record, code, reason, source_row) = (excluded.key, excluded.run_id,
         excluded.generation, excluded.position, excluded.record, excluded.code, excluded.reason, excluded.source_row),
-       (shaping, source_types, former_identity, sought_under) = (excluded.shaping, excluded.source_types,
-        excluded.former_identity, excluded.sought_under),
+       (shaping, source_types, source_end, former_identity, sought_under, overtaken_in) = (excluded.shaping,
+        excluded.source_types, excluded.source_end, excluded.former_identity, excluded.sought_under,
+        excluded.overtaken_in),
        copies = excluded.copies
               + CASE WHEN o.identity < {LOWEST_KEYED} AND o.generation = excluded.generation THEN o.copies ELSE 0 END"""
 # Every owed row of the sync, or those that failed in one run of it. Unlike EXISTS, LIMIT is never turned into a hash
 # of all the run's failures, which each page would build again.
-_CHOSEN = """o.sync = %(sync)s AND (%(of_run)s::bigint IS NULL OR o.run_id = %(of_run)s OR (
+CHOSEN = """o.sync = %(sync)s AND (%(of_run)s::bigint IS NULL OR o.run_id = %(of_run)s OR (
     o.scope = (SELECT scope FROM sync_runs WHERE id = %(of_run)s)
     AND (SELECT true FROM sync_failed_records f WHERE f.run_id = %(of_run)s AND f.identity = o.identity
           ORDER BY f.identity, f.position LIMIT 1)))"""
@@ -68,6 +72,8 @@ def values_of(run: Run) -> dict[str, Any]:
     return {
         "sync": run.sync,
         "scope": run.scope,
+        "parameters": run.scope_parameters,
+        "source": run.source_end,
         "run": run.id,
         "generation": run.generation,
         "key": json.dumps([sync.columns.get(name, name) for name in sync.key]),
@@ -95,9 +101,9 @@ def count_unsendable(conn: Connection, run: Run) -> Unsendable:
     [counts] = conn.execute(
         f"""
         SELECT coalesce(sum(copies) FILTER (WHERE scope = %(scope)s AND source_row IS NULL), 0),
-               coalesce(sum(copies) FILTER (WHERE scope <> %(scope)s), 0),
-               coalesce(sum(copies) FILTER (WHERE scope = %(scope)s AND {IS_OUTDATED}), 0)
-          FROM sync_owed_rows o WHERE {_CHOSEN}
+               coalesce(sum(copies) FILTER (WHERE NOT {HAS_THE_PARAMETERS}), 0),
+               coalesce(sum(copies) FILTER (WHERE {HAS_THE_ENDS} AND {IS_OUTDATED}), 0)
+          FROM sync_owed_rows o WHERE {CHOSEN}
         """,
         values_of(run) | {"of_run": run.retry_of},
     )
@@ -214,7 +220,7 @@ def bring_up_to_date(conn: Connection, run: Run, identities: list[int], rows: Se
         f"""
         UPDATE sync_owed_rows o
            SET source_row = %(row)s, shaping = %(kept_shaping)s, source_types = coalesce(%(types)s, source_types),
-               former_identity = NULL
+               source_end = %(source)s, former_identity = NULL, overtaken_in = DEFAULT
          WHERE {OF_THE_RUN} AND identity = %(identity)s
         """,
         [values | {"identity": owed, "row": kept_json(latest[owed]) if keep else None} for _, owed in found],
@@ -230,7 +236,7 @@ def to_resend(conn: Connection, run: Run, *, after: int, limit: int, max_bytes: 
                       FROM (SELECT identity, copies, source_row, source_types, octet_length(source_row) AS size
                               FROM sync_owed_rows o
                              WHERE {OF_THE_RUN} AND identity >= %(first)s AND {_CAN_BE_SENT}
-                               AND {_CHOSEN if run.kind.sends_owed else "due_in = %(generation)s"}
+                               AND {CHOSEN if run.kind.sends_owed else "due_in = %(generation)s"}
                              ORDER BY identity LIMIT %(limit)s) page) sized
              WHERE before < %(max_bytes)s ORDER BY identity
             """,
@@ -250,7 +256,7 @@ def rekey(conn: Connection, run: Run, identify: Callable[[Row], tuple[int, str]]
         return
     conn.execute("CREATE TEMPORARY TABLE moves (old bigint, new bigint, new_record text) ON COMMIT DROP")
     with conn.cursor("stale_rows") as rows:
-        rows.execute(f"SELECT identity, key, record, CASE WHEN {_CAN_BE_SENT} THEN source_row END {stale}", values)
+        rows.execute(f"SELECT identity, key, record, CASE WHEN {_IS_CURRENT} THEN source_row END {stale}", values)
         while batch := rows.fetchmany(_ROWS_PER_FETCH):
             with conn.cursor().copy("COPY moves FROM STDIN") as copy:
                 for old, key, record, row in batch:
@@ -261,11 +267,11 @@ def rekey(conn: Connection, run: Run, identify: Callable[[Row], tuple[int, str]]
         conn.execute(
             f"""
             WITH taken AS (DELETE FROM sync_owed_rows o USING moves WHERE {OF_THE_RUN} AND identity = old RETURNING *)
-            INSERT INTO sync_owed_rows AS o ({_COLUMNS}, former_identity, sought_under)
-            SELECT DISTINCT ON (new) sync, scope, %(key)s, run_id, generation, shaping, source_types, new,
+            INSERT INTO sync_owed_rows AS o ({_COLUMNS}, former_identity, sought_under, overtaken_in)
+            SELECT DISTINCT ON (new) sync, scope, %(key)s, run_id, generation, shaping, source_types, source_end, new,
                    CASE WHEN new < {LOWEST_KEYED} THEN sum(copies) OVER (PARTITION BY new) ELSE 1 END,
                    position, new_record, code, reason, source_row,
-                   CASE WHEN {IS_OUTDATED} THEN coalesce(former_identity, old) END, sought_under
+                   CASE WHEN {IS_OUTDATED} THEN coalesce(former_identity, old) END, sought_under, overtaken_in
               FROM taken o ORDER BY new, generation DESC, position DESC
             {_OR_REPLACE}
             """,
@@ -284,7 +290,7 @@ def discard(conn: Connection, sync: str, *, of_run: int | None) -> int:
     values = {"sync": sync, "of_run": of_run}
     [(discarded,)] = conn.execute(
         f"""
-        WITH gone AS (DELETE FROM sync_owed_rows o WHERE {_CHOSEN} RETURNING copies, run_id, position),
+        WITH gone AS (DELETE FROM sync_owed_rows o WHERE {CHOSEN} RETURNING copies, run_id, position),
              -- A reply often quotes the row that it refuses.
              blanked AS (UPDATE sync_failed_records f SET error_response = '' FROM gone
                           WHERE (f.run_id, f.position) = (gone.run_id, gone.position) AND error_response <> '')

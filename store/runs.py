@@ -18,6 +18,7 @@ from ..config.sync import Sync
 from ..records.outcome import Progress, merged_types
 from ..records.receipt import LIVE, Proof, Status
 from ..records.rows import Scalar
+from . import written_secrets
 
 ENDED_CHANNEL = "rowcall_ended"
 AFTER_EVERY_RUN = 2**63 - 1
@@ -54,7 +55,10 @@ class Run:
     sync_uid: UUID
     definition: str
     parameters: str
-    scope: str
+    scope: str  # Where its failed rows are owed. See `owed_ends`.
+    source_end: int | None
+    doubtful_sources: list[int]
+    to_new_destination: bool
     kind: RunKind
     retry_of: int | None
     concurrency: int
@@ -111,6 +115,11 @@ class Run:
     def resends(self) -> bool:
         """Whether it sends rows that were refused before, so that refusals alone are no sign of a wrong sync."""
         return self.reads_owed or self.unchanged > 0
+
+    @property
+    def scope_parameters(self) -> str:
+        """The parameters that its destination uses, as JSON."""
+        return self.scope[self.scope.index("{") :]
 
     @cached_property
     def snapshot(self) -> Sync:
@@ -191,12 +200,12 @@ def create(
     """A queued run, or None where the id is taken or a run of the sync is live."""
     created = conn.execute(
         """
-        INSERT INTO sync_runs
-               (job_run_id, sync, definition, concurrency, parameters, scope, allow_mass_delete, kind, retry_of)
-        VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING id
+        INSERT INTO sync_runs (job_run_id, sync, definition, secrets, concurrency, parameters, scope, allow_mass_delete,
+                               kind, retry_of)
+        VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING id
         """,
         [
-            *(job_run_id, snapshot.name, msgspec.json.encode(snapshot).decode(), snapshot.concurrency),
+            *(job_run_id, snapshot.name, *written_secrets.stored_form(snapshot), snapshot.concurrency),
             *(json.dumps(parameters), json.dumps(scope, sort_keys=True), mass_delete, kind, retry_of),
         ],
     ).fetchone()
@@ -209,6 +218,10 @@ def start(conn: Connection, run_id: int) -> None:
 
 def note_reads_inbox(conn: Connection, run_id: int) -> None:
     conn.execute("UPDATE sync_runs SET reads_inbox = true WHERE id = %s", [run_id])
+
+
+def allow_new_destination(conn: Connection, run_id: int) -> None:
+    conn.execute("UPDATE sync_runs SET to_new_destination = true WHERE id = %s", [run_id])
 
 
 def begin_reshaping(conn: Connection, run_id: int) -> None:

@@ -4,25 +4,17 @@ The lock only makes workers wait for each other. What keeps a stalled holder fro
 names the value that it replaces.
 """
 
-import hashlib
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache
-from typing import TYPE_CHECKING
 
 from psycopg.errors import LockNotAvailable
 
 from ..config import environment
 from ..records.errors import PermanentError, TransientError, Unavailable
-from . import database
+from . import database, sealing
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-_NONCE_BYTES = 12
 _WRITING_PATIENCE_SECONDS = 120
 _WRITING_RETRY_SECONDS = 0.5
 
@@ -50,15 +42,14 @@ class StoredVault:
 class _Entry:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._cipher = _cipher(_secret_key())
+        self._key = sealing.workers_key("granted tokens are")
         with database.connection() as conn:
             found = conn.execute("SELECT sealed, irreplaceable FROM sync_vault WHERE name = %s", [name]).fetchone()
         self._sealed: bytes | None = found[0] if found else None
         self.value = self._open(*found) if found else None
 
     def write(self, value: bytes, *, irreplaceable: bool) -> None:
-        nonce = os.urandom(_NONCE_BYTES)
-        sealed = nonce + self._cipher.encrypt(nonce, value, self._name.encode())
+        sealed = sealing.seal(self._key, value, self._name)
         deadline = time.monotonic() + _WRITING_PATIENCE_SECONDS
         while True:  # This may be the only copy of a token, so an outage of the store is sat out.
             try:
@@ -83,37 +74,15 @@ class _Entry:
         self._sealed, self.value = sealed, value
 
     def _open(self, sealed: bytes, irreplaceable: bool) -> bytes | None:
-        from cryptography.exceptions import InvalidTag
-
-        try:
-            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], self._name.encode())
-        except InvalidTag:
-            if not irreplaceable:
-                return None
+        value = sealing.unseal(self._key, sealed, self._name)
+        if value is None and irreplaceable:
             raise PermanentError(
                 "auth_failed",
                 f"The stored refresh token was encrypted under another {environment.SECRET_KEY}. "
                 "Give every worker that key, or put a new token in `auth.refresh_token`.",
-            ) from None
+            )
+        return value
 
 
 def _busy() -> TransientError:
     return TransientError("auth_failed", "Another worker is renewing the same access token.")
-
-
-def _secret_key() -> str:
-    if key := os.environ.get(environment.SECRET_KEY, "").strip():
-        return key
-    raise PermanentError(
-        "missing_variable",
-        f"{environment.SECRET_KEY} is not set where the worker runs, and granted tokens are stored under it. "
-        "Make one with `openssl rand -hex 32`, give it to every worker, then resume the run.",
-    )
-
-
-@cache
-def _cipher(secret_key: str) -> "AESGCM":
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-    # Stretched, since the key may be a phrase that someone chose.
-    return AESGCM(hashlib.scrypt(os.fsencode(secret_key), salt=b"rowcall vault", n=2**14, r=8, p=1, dklen=32))

@@ -8,6 +8,7 @@ from typing import Any
 from celery import Celery, signals
 
 from ..config import environment
+from ..connectors.shared.brokers import with_checked_tls
 from . import defences
 
 QUEUE = "rowcall"
@@ -29,17 +30,19 @@ def _keep_heartbeat_file_fresh() -> None:
 def broker_settings(url: str) -> dict[str, Any]:
     if url.startswith(_FILE_SCHEME):
         folder = Path(url.removeprefix(_FILE_SCHEME))
-        options = {"data_folder_in": folder, "data_folder_out": folder, "control_folder": folder / "control"}
+        folders = {"data_folder_in": folder, "data_folder_out": folder, "control_folder": folder / "control"}
         return {
             "broker_url": _FILE_SCHEME,
             "broker_transport": "rowcall.tasks.file_transport:Transport",
-            "broker_transport_options": {name: str(path) for name, path in options.items()}
+            "broker_transport_options": {name: str(path) for name, path in folders.items()}
             | {"polling_interval": 0.02},
         }
     # Without a timeout, publishing on a half-open connection blocks the sweep for ever.
     timeouts = {"socket_timeout": 10, "socket_connect_timeout": 5}
     # The sweep replaces a dead worker's messages, so Redis need keep no copies, which would lie there for an hour.
-    return {"broker_url": url, "broker_transport_options": timeouts | {"ack_emulation": False}}
+    options = timeouts | {"ack_emulation": False}
+    url, tls = with_checked_tls(url)
+    return {"broker_url": url, "broker_use_ssl": tls, "broker_transport_options": options}
 
 
 defences.survive_broker_restarts()

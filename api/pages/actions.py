@@ -56,6 +56,13 @@ def press_retry(request: Request, pool: Pool) -> Response:
     return go_to(run_address(run.job_run_id))
 
 
+@router.post("/runs/{job_run_id}/retry-to-new-destination")
+def press_retry_to_new_destination(job_run_id: str, pool: Pool) -> Response:
+    with pool.connection() as conn:
+        run = failures.retry_to_new_destination(conn, runs.get(conn, job_run_id))
+    return go_to(run_address(run.job_run_id))
+
+
 @router.get("/runs/{job_run_id}/discard")
 @router.get("/syncs/{name}/discard")
 def ask_to_discard(request: Request, pool: Pool) -> Response:

@@ -15,6 +15,7 @@ from ...records.limits import MAX_ROW_BYTES, MB
 from ...records.poison import ROW_PARSERS, Unreadable
 from ...records.rows import Row
 from ..context import Context
+from ..shared.brokers import with_checked_tls
 from .settings import QueueSourceSettings
 
 TIMEOUT_SECONDS = 30
@@ -37,12 +38,10 @@ class Queue:
     def reread(self, body: bytes, reading: bytes) -> Row:
         return row_from_body(body, self._settings.format)
 
-    def _kombu(self, *, tls: dict[str, Any], **options: Any) -> Any:
-        """Make a kombu connection. A secure URL gets the `tls` options, since kombu alone checks no certificate."""
-        url = self._settings.url
-        secure = url.startswith(("rediss:", "amqps:"))
+    def _kombu(self, **options: Any) -> Any:
         try:
-            return kombu.Connection(url, ssl=secure and tls, connect_timeout=TIMEOUT_SECONDS, **options)
+            url, tls = with_checked_tls(self._settings.url)
+            return kombu.Connection(url, ssl=tls, connect_timeout=TIMEOUT_SECONDS, **options)
         except (ValueError, TypeError, KeyError):
             raise self._bad_url() from None
 

@@ -4,7 +4,6 @@ Messages are fetched and never consumed: only `basic.get` says for certain that 
 would delete an auto-delete queue. They have no id, since `message_id` is the producer's and may repeat.
 """
 
-import ssl
 import threading
 import time
 from collections.abc import Iterator
@@ -99,7 +98,6 @@ class RabbitQueue(Queue):
 
     def _connect(self) -> None:
         broker = self._kombu(
-            tls={"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None},
             heartbeat=self._heartbeat,
             transport_options={"read_timeout": TIMEOUT_SECONDS, "write_timeout": TIMEOUT_SECONDS},
         )

@@ -6,7 +6,6 @@ under one id, until it is acknowledged. Whoever reads for the sync next is given
 wakes from a freeze can acknowledge no batch but the one it stored.
 """
 
-import ssl
 from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -77,7 +76,7 @@ class RedisQueue(Queue):
     @cached_property
     def _channel(self) -> Any:
         timeouts = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
-        connection = self._kombu(tls={"ssl_cert_reqs": ssl.CERT_REQUIRED}, transport_options=timeouts)
+        connection = self._kombu(transport_options=timeouts)
         self._opened.enter_context(connection)
         try:
             return connection.ensure_connection(max_retries=0, reraise_as_library_errors=False).default_channel

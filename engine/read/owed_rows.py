@@ -15,9 +15,10 @@ from ...records.receipt import Proven
 from ...records.rows import Row, ShapedRow, parse_json, restored, source_of, to_json
 from ...records.sources import Rereading
 from ...records.wording import counted
-from ...store import database, dead_letters, owed, runs
+from ...store import database, dead_letters, owed, owed_ends, runs
 from ...store.dead_letters import DeadLetter
 from ...store.runs import Run
+from ..runs.owed_ends import check_unchanged
 from ..worker.turn import Turn
 from .batches import BATCH_BYTES, ReadBatch
 from .parents import split_reading, with_parents
@@ -38,6 +39,7 @@ class OwedReading:
         return [msgspec.json.encode(_Checkpoint())]
 
     def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
+        check_unchanged(self._turn)
         checkpoint, done = msgspec.json.decode(start, type=_Checkpoint), False
         while not (done or self._turn.pacing.time_is_up):
             batch = (self._owed_rows if checkpoint.after_letter is None else self._dead_letters)(checkpoint, batch_rows)
@@ -69,7 +71,7 @@ class OwedReading:
                 conn,
                 run.sync,
                 of_run=run.retry_of,
-                scope=run.scope,
+                sent_by=run,
                 after=checkpoint.after_letter or 0,
                 limit=limit,
                 max_bytes=BATCH_BYTES,
@@ -124,3 +126,11 @@ def note_what_is_left(conn: Connection, run: Run) -> None:
         )
         notice = f"Not sent, since the shaping has changed: {counted(left.outdated, 'owed row')}. {advice}"
         runs.add_notice(conn, run.id, "outdated", notice)
+    if others := owed_ends.count_for_other_ends(conn, run):
+        same_parameters = "" if run.scope_parameters == "{}" else " with this run's parameters"
+        notice = (
+            f"Still owed from another source or to another destination: {counted(others, 'row')}. To send such rows "
+            f"here, use `rowcall retry --sync {run.sync} --to-new-destination`{same_parameters}. "
+            "`rowcall discard` gives them up."
+        )
+        runs.add_notice(conn, run.id, "other_ends", notice)

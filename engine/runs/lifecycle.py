@@ -5,6 +5,7 @@ from typing import cast
 import msgspec
 from psycopg import Connection
 
+from ...config.masking import masked
 from ...config.sync import Sync
 from ...records.errors import ErrorCode
 from ...store import (
@@ -14,9 +15,11 @@ from ...store import (
     journal,
     metrics,
     notifications,
+    owed_ends,
     runs,
     slices,
     taken_rows,
+    written_secrets,
 )
 from ...store.runs import Run
 from .receipts import receipt
@@ -72,6 +75,8 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
     else:
         runs.succeed(conn, run.id)
     run = runs.get(conn, run.id)
+    if run.delivered:
+        owed_ends.note_overtaken(conn, run)
     metrics.increase(conn, "rowcall_runs_total", {"sync": run.sync, "status": run.status}, 1)
     # A resumed run ends more than once, and may have begun again in between: only what is above its best is new.
     metered = {outcome: max(getattr(run, outcome), run.metered.get(outcome, 0)) for outcome in _OUTCOMES}
@@ -81,6 +86,7 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
     runs.note_end(conn, run.id, metered)
     if run.snapshot.notify and run.status in run.snapshot.notify.statuses:
         notifications.add(conn, run, msgspec.json.encode(receipt(conn, run)).decode())
+    written_secrets.remove_unneeded(conn, run.sync)
 
 
 def may_have_published(run: Run) -> bool:
@@ -91,7 +97,7 @@ def may_have_published(run: Run) -> bool:
 def must_be_resumed(run: Run, sync: Sync) -> bool:
     """Whether a new run of `sync` would publish twice this one's messages, pushed rows, or appended changes."""
     holds_messages = run.reads_inbox or (run.kind.sends_owed and sync.ingests)
-    is_in_doubt = may_have_published(run) and run.snapshot.destination == sync.destination
+    is_in_doubt = may_have_published(run) and masked(run.snapshot)[0].destination == masked(sync)[0].destination
     return is_in_doubt and (holds_messages or (appends_changes(sync) and run.staged > 0))
 
 

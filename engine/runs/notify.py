@@ -15,7 +15,7 @@ from ...config.sync import Sync
 from ...connectors.shared.http.webhook import post
 from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.receipt import Receipt
-from ...store import database, notifications
+from ...store import database, notifications, written_secrets
 from ...store.notifications import Notification
 from ..worker.pacing import retry_delay
 
@@ -54,7 +54,8 @@ def _attempt(notification: Notification) -> TransientError | None:
         receipt = msgspec.json.decode(notification.receipt)
         receipt.setdefault("notices", [])  # Release 0.1.0 queued its receipts without them.
         body = msgspec.json.encode(receipt | {"text": summary(receipt)})
-        post(_url(msgspec.json.decode(notification.definition, type=Sync)), body, timeout=_TIMEOUT)
+        sync = written_secrets.opened(msgspec.json.decode(notification.definition, type=Sync))
+        post(_url(sync), body, timeout=_TIMEOUT)
     except TransientError as error:
         return error
     except SyncError as error:

@@ -15,7 +15,7 @@ from ...connectors.registry import settings_of
 from ...connectors.shared.scope import bounds_of, parameters_in_scope
 from ...records.errors import Conflict, Side, UsageError
 from ...records.rows import Scalar
-from ...store import runs, slices
+from ...store import runs, slices, written_secrets
 from ...store.runs import Run, RunKind
 from . import lifecycle
 
@@ -26,6 +26,7 @@ class Retry:
 
     snapshot: Sync
     of_run: int | None
+    to_new_destination: bool = False  # Whether it also sends what is owed from another source or to another place.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,6 +102,9 @@ def start(conn: Connection, order: Order) -> Run:
     )
     if run_id is not None:
         slices.add(conn, run_id, "plan")
+        written_secrets.remove_unneeded(conn, sync.name)  # The run before this one can no longer be resumed.
+        if retry and retry.to_new_destination:
+            runs.allow_new_destination(conn, run_id)
     run = runs.find(conn, order.job_run_id)
     if run is None:
         [live] = runs.latest(conn, sync=sync.name, limit=1)

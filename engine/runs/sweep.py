@@ -16,7 +16,7 @@ from psycopg import Connection
 
 from ...config.environment import lease_duration
 from ...records.errors import Unavailable
-from ...store import database, notifications, runs, slices, workers
+from ...store import database, notifications, runs, slices, workers, written_secrets
 from ...store.slices import Kind
 from . import lifecycle
 from .triggers import Intake
@@ -78,6 +78,7 @@ class Sweeper:
                 workers.report(conn, self._id, self._processes, lease_duration() * 1.5)
                 reported_at = time.monotonic()
                 self._has_reported.set()
+                written_secrets.tidy(conn)  # A command may have had no key to seal them with.
             lifecycle.end_stopped_runs(conn)
             next_start = self._intake.start_runs(conn)
             self._announce(conn)

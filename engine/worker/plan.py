@@ -8,7 +8,7 @@ from ...records.errors import bad_configuration
 from ...store import database, marks, runs, slices
 from ..read.opening import open_reading
 from ..read.owed_rows import follow_the_key
-from ..runs import memory
+from ..runs import memory, owed_ends
 from . import reshaping
 from .turn import Turn
 
@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def plan(turn: Turn) -> None:
+    owed_ends.settle(turn)
     if reshaping.begin(turn):
         return
     _recall(turn)

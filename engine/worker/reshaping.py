@@ -1,14 +1,15 @@
-"""Reading the source again for owed rows whose shaping has changed, before a run begins its own read.
+"""Reading the source again for owed rows whose shaping or account is in doubt, before a run begins its own read.
 
-Such a row was kept without the fields that it was made from, and an incremental read would not meet it again. This read
-takes no notice of marks or bookmarks. It sends nothing and counts nothing, so it cannot double a row.
+Such a row was kept without the fields that it was made from, or came under other credentials, and an incremental read
+would not meet it again. This read takes no notice of marks or bookmarks. It sends nothing and counts nothing, so it
+cannot double a row.
 """
 
 from collections.abc import Sequence
 from contextlib import closing
 
-from ...config.sync import Shaping, Sync
-from ...connectors.registry import settings_of
+from ...config.sync import Shaping
+from ...connectors.registry import can_be_read_twice
 from ...records.batches import as_dicts
 from ...records.errors import PermanentError
 from ...records.identity import LOWEST_KEYED, identities
@@ -30,10 +31,11 @@ from .turn import Turn
 
 def begin(turn: Turn) -> bool:
     """Add the slices of such a read, if the run needs one. Returns whether it does."""
-    if not (turn.run.kind.reads_source and _can_be_reshaped(turn.sync)):
+    sync = turn.sync
+    if sync.mode.replaces or not (sync.keep_failed_rows and can_be_read_twice(sync)):
         return False
     finder = _Finder(turn)
-    if all(_is_met_anyway(turn.sync, shaping, owed) for shaping, owed in finder.sought.items()):
+    if all(_is_met_anyway(turn, shaping, owed) for shaping, owed in finder.sought.items()):
         return False
     checkpoints = _reading(turn, finder).plan()
     with turn.fenced() as (conn, run):
@@ -60,21 +62,19 @@ def end(turn: Turn) -> None:
     with turn.fenced() as (conn, run):
         replaced, unwanted = outdated_rows.replace_found(conn, run)
         lifecycle.begin_again(conn, run, restarts=0)
-        notice = f"The shaping has changed, so the source was read again for owed rows: {replaced + unwanted:,} found."
+        notice = (
+            "The shaping or the source's credentials have changed, so the source was read again for owed rows: "
+            f"{replaced + unwanted:,} found."
+        )
         if unwanted:
             notice += f" `where` now leaves out {counted(unwanted, 'row')}, which the sync no longer owes."
         runs.add_notice(conn, run.id, "reshaped", notice)
 
 
-def _can_be_reshaped(sync: Sync) -> bool:
-    is_repeatable = all(settings_of("source", member.source).can_be_read_twice for member in sync.lineage)
-    return bool(sync.keep_failed_rows) and is_repeatable and not (sync.is_pushed_to or sync.mode.replaces)
-
-
-def _is_met_anyway(sync: Sync, shaping: Shaping, owed: dict[int, int]) -> bool:
+def _is_met_anyway(turn: Turn, shaping: Shaping, owed: dict[int, int]) -> bool:
     """Whether the run's own read will meet these rows under the identities that they are owed under."""
-    has_same_keys = shaping.of_key == sync.shaping.of_key and all(LOWEST_KEYED <= a == b for a, b in owed.items())
-    return has_same_keys and not sync.incremental
+    has_same_keys = shaping.of_key == turn.sync.shaping.of_key and all(LOWEST_KEYED <= a == b for a, b in owed.items())
+    return has_same_keys and turn.run.kind.reads_source and not turn.sync.incremental
 
 
 def _reading(turn: Turn, finder: "_Finder") -> ForEachReading:

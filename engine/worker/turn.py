@@ -25,7 +25,7 @@ from ...records.errors import (
     Unavailable,
     Unproven,
 )
-from ...store import database, definitions, failed_records, metrics, runs, slices, workers
+from ...store import database, definitions, failed_records, metrics, runs, slices, workers, written_secrets
 from ...store.memory import Memory
 from ...store.runs import Run
 from ...store.slices import Kind, Lease
@@ -215,6 +215,7 @@ def _work_and_settle(turn: Turn, work: Callable[[Turn], None]) -> None:
                 f"{MAX_SILENT_CLAIMS} workers in turn died or froze at the same place in this run. "
                 "Look in their logs for a lack of memory, then resume the run.",
             )
+        turn.sync = written_secrets.opened(turn.sync)
         work(turn)
     except LeaseLost:
         if not turn.is_stopping:

@@ -102,13 +102,14 @@ def _trim(log: Path) -> None:
 
 
 def secret_key(home: Home) -> str:
-    """The key under which the stack's worker stores granted tokens. Only the home's one supervisor calls this."""
+    """The key under which the stack's worker stores granted tokens, and commands seal secrets. It is made once."""
     path = home.stack / "secret.key"
     with home.being_set_up():
         if not path.exists():
-            with tempfile.NamedTemporaryFile("w", dir=home.stack, delete=False) as draft:  # Its mode is 0600.
+            with tempfile.NamedTemporaryFile("w", dir=home.stack) as draft:  # Its mode is 0600.
                 draft.write(secrets.token_hex(32) + "\n")
                 draft.flush()
                 os.fsync(draft.fileno())
-            Path(draft.name).replace(path)
+                with suppress(FileExistsError):  # Of two that make one at once, the first wins.
+                    os.link(draft.name, path)
         return path.read_text().strip()

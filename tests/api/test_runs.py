@@ -133,6 +133,16 @@ def test_retry_is_a_new_run_over_the_owed_rows(client, sender, apply):
     assert retry["job_run_id"] != first.json()["job_run_id"]
 
 
+def test_retry_sends_to_a_new_destination_only_when_told_to(client, sender, apply):
+    sender.receiver.refuse_ids(2)
+    retry = f"/v1/runs/{sender.send(numbered_rows(2))['job_run_id']}/retry"
+    sender.receiver.refuse_ids()
+    sender.define(to={"path": "/new"})
+    apply(sender.project)
+    assert tally(client.post(retry, json={"wait": True}).json()) == (0, 0, 1)
+    assert tally(client.post(retry, json={"wait": True, "to_new_destination": True}).json()) == (1, 0, 0)
+
+
 def test_with_the_broker_down_a_run_is_accepted_and_starts_when_it_returns(
     private_cluster, project_on, tmp_path, api, apply
 ):

@@ -110,3 +110,12 @@ def test_bad_input_is_answered_with_a_page_and_never_a_500(site, owing):
         replies += refused
     for reply in replies:
         assert reply.status_code < 500 and reply.headers["Content-Type"].startswith("text/html"), reply.url
+
+
+def test_a_retry_that_left_rows_for_another_destination_offers_to_send_them(site, sender, owing):
+    sender.receiver.refuse_ids()
+    sender.define(to={"path": "/new"})
+    run, client = f"/runs/{sender.retry(owing)['job_run_id']}", site.client("run")
+    assert f'action="{run}/retry-to-new-destination"' in client.get(run).text
+    pressed = client.post(f"{run}/retry-to-new-destination", allow_redirects=False)
+    assert sender.ended({"job_run_id": pressed.headers["Location"].rpartition("/")[2]})["owed"] == 0

@@ -1,14 +1,20 @@
-"""A secret in every auth kind and URL, taken down every error path, then looked for wherever Rowcall writes."""
+"""A secret in every auth kind and URL, and in fields that `columns` drops or hashes, taken down every error path.
+
+It is then looked for wherever Rowcall writes.
+"""
 
 import json
 import re
 import socket
+import sqlite3
 import threading
 from base64 import b64decode, b64encode
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from hashlib import sha256
 from itertools import product
 from urllib.parse import quote
 
+import duckdb
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -64,6 +70,10 @@ class Careless(LoopbackServer):
         echo = {"error": said, "url": quote(said), "base64": b64encode(said.encode()).decode()}
         away, page = self._elsewhere + request.target, {"data": ROWS}
         match request.path.split("/")[1]:
+            case "people":
+                return Reply(
+                    {"data": [row | {"ssn": MARK, "email": f"{MARK}@example.com"} for row in ROWS], "next": None}
+                )
             case "token":
                 granted = {"access_token": f"{MARK}/access", "refresh_token": f"{MARK}/refresh"}
                 return Reply(granted | {"token_type": "Bearer", "expires_in": 3600})
@@ -106,6 +116,8 @@ class Plan:
         self._add_token_endpoints()
         self._add_other_urls()
         self._add_webhooks()
+        self._add_written_secrets()
+        self._add_private_fields()
 
     def _hidden(self, value):
         self.variables[name := f"HIDDEN_{len(self.variables)}"] = value
@@ -168,7 +180,11 @@ class Plan:
                 self._add(f"token_{kind}_{trouble}", self._reading({"url": self._url("sound"), "auth": auth}, trouble))
 
     def _add_other_urls(self):
-        schemes = {"postgres": ["postgresql"], "sql": ["postgresql+psycopg"], "queue": ["redis", "amqp"]}
+        schemes = {
+            "postgres": ["postgresql"],
+            "sql": ["postgresql+psycopg", "mysql+pymysql"],
+            "queue": ["redis", "amqp"],
+        }
         for kind, (trouble, host) in product(schemes, {"closed": self._closed, "bad": "127.0.0.1:port"}.items()):
             for scheme in schemes[kind]:
                 for way, url in {
@@ -177,7 +193,7 @@ class Plan:
                 }.items():
                     block = {"type": kind, "url": url, "queue" if kind == "queue" else "table": "t"}
                     self._add(f"from_{kind}_{scheme[:4]}_{way}_{trouble}", block)
-                    if kind == "postgres":
+                    if kind == "postgres" or scheme.startswith("mysql"):
                         self._add(f"to_{kind}_{way}_{trouble}", destination=block)
         real = self._hidden(self._warehouse.url.replace("@", f":{MARK}@"))
         self._add("from_postgres_no_table", {"type": "postgres", "url": real, "table": "missing"})
@@ -187,6 +203,41 @@ class Plan:
         for trouble in ("unauthorized", "broken", "redirect", "closed", "bad"):
             url = f"{self._url(trouble)}/{MARK}".replace("://", f"://ada:{MARK}@")
             self._add(f"notify_{trouble}_sound", notify={"url": self._hidden(url), "statuses": ["completed"]})
+
+    def _add_written_secrets(self):
+        for trouble in ("sound", "unauthorized"):
+            keys = {"url": f"{self._url(trouble)}?api_key={MARK}", "auth": {"type": "bearer", "token": MARK}}
+            self._add(f"written_{trouble}", self._reading(keys), notify={"url": f"{self._url('broken')}/{MARK}"})
+
+    def _add_private_fields(self):
+        """Each destination refuses the second row. A run that is `stopped` for that leaves its staging behind."""
+        shaping = {
+            "source": self._reading({"url": self._url("people")}),
+            "columns": {"id": "id", "who": "sha256(email)"},
+        }
+        for ending, keys in {"rows_refused": {}, "stopped": {"max_failed": 0}}.items():
+            for kind, destination in self._picky_destinations(ending).items():
+                self._add(f"private_{kind}_{ending}", destination=destination, **shaping, **keys)
+        # Refused as it is staged, so the row is in the batch's outcome, which the ledger keeps.
+        shaping["columns"] = shaping["columns"] | {"id": "id == `1` && id || `null`"}
+        for kind, destination in self._picky_destinations("no_key").items():
+            self._add(f"private_{kind}_no_key_stopped", destination=destination, mode="upsert", max_failed=0, **shaping)
+
+    def _picky_destinations(self, table):
+        create = f"CREATE TABLE {table} (id bigint UNIQUE CHECK (id <> 2), who text)"
+        self._warehouse.query(create)
+        blocks = {"postgres": {"type": "postgres", "url": self._warehouse.url, "table": table}}
+        (folder := self._directory / "databases").mkdir(exist_ok=True)
+        for kind, driver in {"sqlite": sqlite3, "duckdb": duckdb}.items():
+            with closing(driver.connect(str(folder / f"{table}.{kind}"))) as connection:
+                connection.execute(create)
+            blocks[kind] = {"type": "sql", "url": f"{kind}:///{folder / table}.{kind}", "table": table}
+        return blocks | {"http": {"type": "http", "url": self._url("rows_refused"), "batch_size": 1}}
+
+
+def files_in(folder):
+    """All that the databases and their staging files hold, deleted pages too."""
+    return "\n".join(path.read_bytes().decode(errors="replace") for path in folder.rglob("*") if path.is_file())
 
 
 @contextmanager
@@ -228,7 +279,8 @@ def test_the_search_finds_each_spelling():
     assert all(leaks({"place": form}, [MARK]) for form in forms)
 
 
-def test_no_secret_shows_anywhere_on_any_path(private_cluster, project_on, warehouse, tmp_path):
+def test_no_secret_shows_anywhere_on_any_path(private_cluster, project_on, postgres, tmp_path):
+    warehouse = postgres.create_database("warehouse")
     with ExitStack() as stack:
         closed = stack.enter_context(socket.socket())
         closed.bind(("127.0.0.1", 0))  # And never listens.
@@ -268,7 +320,8 @@ def test_no_secret_shows_anywhere_on_any_path(private_cluster, project_on, wareh
         places |= {
             "commands": "\n".join(command.out + command.err for command in started),
             "store": with_bytes_as_text(cluster.store.dump()),
-            "destination": str(warehouse.rows("canary")),
+            "destination": with_bytes_as_text(warehouse.dump()),
+            "sql destination": files_in(tmp_path / "databases"),
             "broker": "\n".join(commands),
             "worker log": cluster.worker_logs(),
             "api log": api.log(),
@@ -283,6 +336,14 @@ def test_no_secret_shows_anywhere_on_any_path(private_cluster, project_on, wareh
         name: next((status for ending, status in expected.items() if name.endswith(ending)), "failed") for name in ends
     }
     assert [name for name, run in ends.items() if run["error_code"] == "internal_error"] == []
-    assert len(cluster.store.query("SELECT 1 FROM sync_failed_records WHERE error_response <> ''")) == 8
+    assert (
+        len(
+            cluster.store.query("SELECT 1 FROM sync_failed_records WHERE error_response <> '' AND reason <> 'null_key'")
+        )
+        == 16
+    )
+    hashed = sha256(f"{MARK}@example.com".encode()).hexdigest()
+    assert all(hashed in places[place] for place in ("store", "destination", "sql destination"))
+    assert {ends[name]["error_code"] for name in ends if name.endswith("stopped")} == {"too_many_failed"}
     assert "LPUSH" in places["broker"]
     assert leaks({"sent": str([str(request.headers) for request in server.requests])}, [MARK])

@@ -40,7 +40,7 @@ def left(stage):
     early = project.command("runs")
     applied = project.command("migrate", "--json").receipt["applied"]
     receipts = {each["job_run_id"]: each for each in printed(project.command("runs", "--limit", 1000, "--json"))}
-    results["migration"] = SimpleNamespace(early=early, applied=applied, receipts=receipts)
+    results["migration"] = SimpleNamespace(early=early, applied=applied, receipts=receipts, dump=stage.store.dump())
     project.cluster.start_workers()
     return results
 

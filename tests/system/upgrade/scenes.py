@@ -21,6 +21,7 @@ PAGE = 20
 ROWS = numbered_rows(50 * PAGE)
 BREAK_AT = 47 * PAGE
 MANY_ROWS = numbered_rows(45_000)  # Three batches or more, from a table or a file.
+OLD_TOKEN, NEW_TOKEN, HOOK_TOKEN = "old-written-token", "new-written-token", "hook-written-token"
 
 IMPORTS = """
 import sys
@@ -186,6 +187,18 @@ def owed_rows(stage, name, **keys):
     return Left(receipt=receipt, shop=shop, contacts=contacts)
 
 
+def written_secret(stage, name):
+    """A token is written out in the file. A run that succeeded holds an old one, and one that failed holds today's."""
+    shop, target = _shop(stage), Target(stage, name)
+    for token, status in ((OLD_TOKEN, "completed"), (NEW_TOKEN, "failed")):
+        stage.define(name, shop.source(auth={"type": "bearer", "token": token}), target.block(), "replace")
+        receipt = yield
+        assert receipt["status"] == status and token in stage.store.dump()
+        shop.intercept = lambda request: Reply(status=403)
+    shop.intercept = lambda request: None if NEW_TOKEN in request.headers["Authorization"] else Reply(status=403)
+    return Left(receipt=receipt, shop=shop)
+
+
 def owed_to_a_table(stage, name):
     """Two rows fail a check as they are published. `columns` renames a field, and must do so once only."""
     shop, target = _shop(stage), Target(stage, name)
@@ -320,6 +333,9 @@ SCENES = {
     "file_to_api": file_to_api,
     "owed_rows": owed_rows,
     "owed_past_the_mark": partial(owed_rows, incremental={"field": "changed", "param": "since"}),
+    "owed_elsewhere": owed_rows,
+    "owed_with_sources": partial(owed_rows, columns={"id": "id", "title": "name"}),
+    "written_secret": written_secret,
     "owed_to_a_table": owed_to_a_table,
     "dead_letters": dead_letters,
     "table_marks": table_marks,
@@ -336,7 +352,8 @@ def stop_with_work_pending(stage, worker):
     paged.on_request(lambda r: replace(paged.page(r), held_until=mended) if paged.start_of(r) >= BREAK_AT else None)
     live, inbox = Target(stage, "live_run"), Target(stage, "inbox")
     stage.define("live_run", paged.source("cursor", size=PAGE), live.block())
-    stage.define("notified", _shop(stage).source(), Target(stage, "notified").block(), notify={"url": hook.url})
+    notify = {"url": f"{hook.url}/{HOOK_TOKEN}"}
+    stage.define("notified", _shop(stage).source(), Target(stage, "notified").block(), notify=notify)
     stage.define("inbox", {"type": "ingest"}, inbox.block())
     stage.save_project()
     assert stage.released_command("apply").returncode == 0

@@ -10,7 +10,7 @@ import pytest
 from rowcall.store import migrations
 from support.api import Client
 from support.processes import wait_until
-from support.shop import at, counts
+from support.shop import Contacts, at, counts
 from system.upgrade import scenes
 from system.upgrade.scenes import ROWS, json_lines
 from system.upgrade.stage import printed
@@ -117,6 +117,28 @@ def test_rows_owed_to_a_table_are_shaped_and_retried(left, client):
     receipt = carry_on(client, "retry", scene.receipt)
     assert (counts(receipt), receipt["owed"]) == ({"read": 2, "delivered": 2}, 0)
     assert scene.target.rows() == [{"id": row["id"], "title": row["name"]} for row in scene.shop.rows]
+
+
+def test_rows_that_were_kept_with_their_sources_are_shaped_afresh(stage, left):
+    stage.syncs["owed_with_sources"]["columns"] = {"id": "id", "at": "changed"}
+    stage.save_project()
+    assert stage.project.command("retry", "--sync", "owed_with_sources", "--json").receipt["owed"] == 0
+    assert left["owed_with_sources"].contacts.held[3] == {"id": 3, "at": at(hours=3)}
+
+
+def test_owed_rows_stay_with_the_destination_that_the_release_sent_them_to(stage, left):
+    other = stage.serve(Contacts())
+    stage.syncs["owed_elsewhere"]["destination"] = other.block()
+    stage.save_project()
+    retry = ("retry", left["owed_elsewhere"].receipt["job_run_id"], "--json")
+    assert (stage.project.command(*retry).receipt["owed"], other.held) == (2, {})
+    assert (stage.project.command(*retry, "--to-new-destination").receipt["owed"], set(other.held)) == (0, {3, 7})
+
+
+def test_migrating_seals_written_secrets_and_their_run_still_resumes(left, client):
+    tokens = (scenes.OLD_TOKEN, scenes.NEW_TOKEN, scenes.HOOK_TOKEN)
+    assert [token for token in tokens if token in left["migration"].dump] == []
+    check_delivered(carry_on(client, "resume", left["written_secret"].receipt), left["written_secret"].shop.rows)
 
 
 def test_an_incremental_run_sends_what_is_owed_unless_a_newer_version_came(stage, left):

@@ -1,0 +1,153 @@
+"""Which source owed rows and dead letters came from, and which destination they are for.
+
+A **scope** is where rows are owed: a destination's id, then as JSON the parameters that the destination uses.
+"""
+
+import msgspec
+from psycopg import Connection
+
+from ..records.ends import End
+from ..records.errors import Side
+from ..records.identity import LOWEST_KEYED
+from . import dead_letters, owed
+from .journal import identities_with
+from .planner import without
+from .runs import Run
+
+_KEPT_IN = ("sync_owed_rows", "sync_dead_letters")
+
+
+def scope_at(destination: int, run: Run) -> str:
+    return f"{destination} {run.scope_parameters}"
+
+
+def known(conn: Connection, sync: str, side: Side) -> dict[int, End]:
+    """The sources or destinations that the sync has had, by id, newest first."""
+    found = conn.execute(
+        "SELECT id, identity FROM sync_ends WHERE sync = %s AND side = %s ORDER BY id DESC", [sync, side]
+    )
+    return {end_id: msgspec.json.decode(identity, type=End) for end_id, identity in found}
+
+
+def add(conn: Connection, sync: str, side: Side, end: End) -> int:
+    query = "INSERT INTO sync_ends (sync, side, identity) VALUES (%s, %s, %s) RETURNING id"
+    [(end_id,)] = conn.execute(query, [sync, side, msgspec.json.encode(end).decode()])
+    return int(end_id)
+
+
+def update(conn: Connection, end_id: int, end: End) -> None:
+    query = "UPDATE sync_ends SET identity = %(end)s WHERE id = %(id)s AND identity <> %(end)s"
+    conn.execute(query, {"id": end_id, "end": msgspec.json.encode(end).decode()})
+
+
+def note_run(conn: Connection, run: Run, *, source: int, destination: int, doubtful: list[int]) -> None:
+    """Store the run's ends. No read can confirm a dead letter, so those of a doubtful source count as this one's."""
+    query = "UPDATE sync_runs SET scope = %s, source_end = %s, doubtful_sources = %s WHERE id = %s"
+    conn.execute(query, [scope_at(destination, run), source, doubtful, run.id])
+    if doubtful:
+        query = "UPDATE sync_dead_letters SET source_end = %s WHERE sync = %s AND source_end = ANY(%s)"
+        conn.execute(query, [source, run.sync, doubtful])
+
+
+def any_without_ends(conn: Connection, sync: str) -> bool:
+    """Whether the sync owes something that release 0.1.0 stored, which names no source or destination."""
+    query = " UNION ALL ".join(
+        f"SELECT FROM {table} WHERE sync = %(sync)s AND source_end IS NULL" for table in _KEPT_IN
+    )
+    return bool(conn.execute(f"{query} LIMIT 1", {"sync": sync}, prepare=False).rowcount)
+
+
+def runs_without_ends(conn: Connection, sync: str) -> dict[str, list[int]]:
+    """The runs that such things may have come from, by their definition."""
+    query = """SELECT definition, array_agg(id) FROM sync_runs
+                WHERE sync = %s AND source_end IS NULL AND failed + dead_lettered > 0 GROUP BY definition"""
+    return dict(conn.execute(query, [sync]).fetchall())
+
+
+def give_ends(conn: Connection, sync: str, run_ids: list[int] | None, *, source: int, destination: int) -> None:
+    """Give ends to what these runs left without any, or for None to all that is left."""
+    of_the_runs = {
+        "sync_owed_rows": "run_id = ANY(%(runs)s)",
+        "sync_dead_letters": "(SELECT max(run_id) FROM sync_run_letters WHERE letter_id = id) = ANY(%(runs)s)",
+        "sync_runs": "id = ANY(%(runs)s)",
+    }
+    for table in of_the_runs if run_ids else _KEPT_IN:
+        conn.execute(
+            f"""
+            UPDATE {table} SET source_end = %(source)s, scope = %(destination)s || ' ' || scope
+             WHERE sync = %(sync)s AND source_end IS NULL AND {of_the_runs[table] if run_ids else "true"}
+            """,
+            {"sync": sync, "runs": run_ids, "source": source, "destination": destination},
+        )
+
+
+def note_overtaken(conn: Connection, run: Run) -> None:
+    """Note which rows that are owed to other destinations have a key that this run has sent to its own."""
+    values = owed.values_of(run)
+    elsewhere = f"o.sync = %(sync)s AND o.scope <> %(scope)s AND {owed.HAS_THE_PARAMETERS} AND o.key = %(key)s"
+    if conn.execute(f"SELECT FROM sync_owed_rows o WHERE {elsewhere} LIMIT 1", values, prepare=False).rowcount:
+        with without(conn, "nestloop"):
+            conn.execute(
+                f"""
+                UPDATE sync_owed_rows o SET overtaken_in = overtaken_in || %(scope)s::text
+                 WHERE {elsewhere} AND %(scope)s <> ALL(overtaken_in) AND o.identity >= {LOWEST_KEYED}
+                   AND o.identity IN ({identities_with("sent")})
+                """,
+                values,
+            )
+
+
+def take_over(conn: Connection, retry: Run) -> int:
+    """Give a retry's ends to all that it was asked for. Returns how many rows a newer version made needless."""
+    values = owed.values_of(retry) | {"of_run": retry.retry_of}
+    asked_for = f"{owed.CHOSEN} AND {owed.HAS_THE_PARAMETERS}"
+    letters = f"{dead_letters.CHOSEN} AND {owed.HAS_THE_PARAMETERS}"
+    moved = "SET scope = %(scope)s, source_end = %(source)s"
+    with without(conn, "nestloop"):
+        # A scope has room for one row with each identity, and for one letter with each digest.
+        [(needless,)] = conn.execute(
+            f"""
+            WITH ranked AS (
+                     SELECT ctid AS address, %(scope)s = ANY(overtaken_in) OR row_number() OVER (
+                                PARTITION BY identity ORDER BY generation DESC) > 1 AS is_old
+                       FROM sync_owed_rows o WHERE ({asked_for}) OR ({owed.OF_THE_RUN})),
+                 gone AS (DELETE FROM sync_owed_rows USING ranked WHERE ctid = address AND is_old RETURNING copies)
+            SELECT coalesce(sum(copies), 0) FROM gone
+            """,
+            values,
+        )
+    conn.execute(f"UPDATE sync_owed_rows o {moved}, overtaken_in = DEFAULT WHERE {asked_for}", values)
+    conn.execute(
+        f"""
+        DELETE FROM sync_dead_letters WHERE id IN (
+            SELECT id FROM (SELECT id, row_number() OVER (
+                               PARTITION BY digest ORDER BY correction IS NULL, ({letters}) DESC, id DESC) AS nth
+                              FROM sync_dead_letters o WHERE ({letters}) OR ({owed.OF_THE_RUN})) ranked
+             WHERE nth > 1)
+        """,
+        values,
+    )
+    conn.execute(f"UPDATE sync_dead_letters o {moved} WHERE {letters}", values)
+    conn.execute(  # So that their lists of failures still lead to the rows.
+        f"""
+        UPDATE sync_runs o SET scope = %(scope)s
+         WHERE sync = %(sync)s AND coalesce(id = %(of_run)s, failed > 0) AND {owed.HAS_THE_PARAMETERS}
+           AND source_end IS NOT NULL AND scope <> %(scope)s
+        """,
+        values,
+    )
+    return int(needless)
+
+
+def count_for_other_ends(conn: Connection, run: Run) -> int:
+    """The rows and letters under the run's parameters that are from another source, or for another destination."""
+    other = f"{owed.HAS_THE_PARAMETERS} AND NOT ({owed.HAS_THE_ENDS})"
+    [(count,)] = conn.execute(
+        f"""
+        SELECT (SELECT coalesce(sum(copies), 0) FROM sync_owed_rows o WHERE {owed.CHOSEN} AND {other})
+             + (SELECT count(*) FROM sync_dead_letters o WHERE {dead_letters.CHOSEN} AND {other})
+        """,
+        owed.values_of(run) | {"of_run": run.retry_of},
+        prepare=False,
+    )
+    return int(count)

@@ -1,0 +1,116 @@
+"""Owed rows and dead letters go by themselves only to the destination that they were for, from the same source."""
+
+import os
+from unittest import mock
+
+import pytest
+
+import rowcall
+from rowcall.connectors.testing import Reply
+from support.processes import child_environment
+from support.receiver import Receiver, tally
+from support.shop import Contacts, Shop, Table, at, counts, define
+
+INCREMENTAL = {"mode": "upsert", "incremental": {"field": "changed", "param": "since"}}
+
+
+def retry(project, *options):
+    return project.command("retry", "--sync", project.sync, "--json", *options).receipt
+
+
+def asks_for_the_flag(receipt):
+    return any("--to-new-destination" in notice for notice in receipt["notices"])
+
+
+def bearer(token):
+    return {"auth": {"type": "bearer", "token": token}}
+
+
+@pytest.fixture
+def sandbox(project, shop, contacts):
+    """An incremental sync that owes the first of two rows."""
+    for id in (1, 2):
+        shop.put(id, name="sandbox", changed=at(hours=id))
+    contacts.refuse(1)
+    define(project, shop.source(**bearer("test")), contacts, **INCREMENTAL)
+    assert project.run()["owed"] == 1
+    contacts.refuse()
+
+
+@pytest.mark.parametrize("changed", ["source", "destination", "both", "token", "account"])
+def test_a_sandbox_row_stays_owed_until_it_is_sent_on_purpose(project, shop, contacts, sandbox, changed):
+    with Shop() as live, Contacts() as production:
+        source = {"source": live, "both": live}.get(changed, shop).source(**bearer("test"))
+        destination = production if changed in ("destination", "both") else contacts
+        if changed == "account":
+            define(project, source | {"account": "test"}, destination, **INCREMENTAL)
+            contacts.refuse(1)
+            project.run()
+            contacts.refuse()
+        source |= {"token": bearer("live"), "account": {"account": "live"}}.get(changed, {})
+        shop.rows = live.rows = [{"id": 3, "name": "live", "changed": at(hours=3)}]
+        define(project, source, destination, **INCREMENTAL)
+        for receipt in (retry(project), project.run()):
+            assert (receipt["owed"], asks_for_the_flag(receipt), 1 in destination.held) == (1, True, False)
+        receipt = retry(project, "--to-new-destination")
+        assert (receipt["owed"], receipt["notices"], destination.held[1]["name"]) == (0, [], "sandbox")
+
+
+@pytest.mark.parametrize("how", ["run", "retry"])
+def test_a_respelt_address_and_rotated_credentials_keep_them(project, shop, contacts, sandbox, how):
+    block = contacts.block() | bearer("new") | {"url": contacts.url.replace("127.0.0.1", "localhost") + "/"}
+    source = shop.source(params={"page_size": 50}, **bearer("rotated"))
+    define(project, source, mock.Mock(block=lambda: block), **INCREMENTAL)
+    receipt = project.run() if how == "run" else retry(project)
+    assert (receipt["owed"], contacts.held[1]["name"]) == (0, "sandbox")
+
+
+def test_they_go_again_once_the_sync_points_back(sender, receiver):
+    receiver.refuse_ids(1)
+    first = sender.send([{"id": 1, "v": 1}, {"id": 2}])
+    receiver.refuse_ids()
+    with Receiver() as other:
+        assert tally(sender.send([{"id": 1, "v": 2}], to={"url": other.url})) == (1, 0, 1)
+    sender.define()
+    assert tally(sender.retry(first)) == (1, 0, 0)
+
+
+def test_one_is_not_moved_over_a_newer_version(sender, receiver):
+    receiver.refuse_ids(1, 2, 3)
+    first = sender.send([{"id": id, "v": "old"} for id in (1, 2, 3, 4)])
+    receiver.refuse_ids(2)
+    assert tally(sender.send([{"id": id, "v": "new"} for id in (1, 2)], to={"path": "/new"})) == (1, 1, 4)
+    receiver.refuse_ids()
+    with mock.patch.dict(os.environ, child_environment(sender.project.cluster.variables), clear=True):
+        receipt = rowcall.retry(first["job_run_id"], file=sender.project.file, to_new_destination=True)
+    assert tally(receipt) == (2, 0, 0)
+    assert {id: row["v"] for id, row in receiver.latest.items()} == {1: "new", 2: "new", 3: "old", 4: "old"}
+
+
+def test_a_dead_letter_waits_too(project, contacts):
+    project.file.with_name("rows.jsonl").write_text('{"id": 1}\n{"id": 2\n')
+    source, table = {"type": "file", "path": "rows.jsonl"}, Table(project)
+    define(project, source, contacts, mode="upsert")
+    assert project.run()["owed"] == 1
+    letter = project.command("dead-letters", "--sync", project.sync, "--json").receipt
+    project.file.with_name("mended.jsonl").write_text(f'{{"id": {letter["id"]}, "body": "{{\\"id\\": 2}}"}}')
+    define(project, source, table, mode="upsert")
+    receipt = retry(project, "--corrected", "mended.jsonl")
+    assert (counts(receipt), receipt["owed"], asks_for_the_flag(receipt)) == ({}, 1, True)
+    assert (retry(project, "--to-new-destination")["owed"], table.rows()) == (0, [{"id": 2}])
+
+
+def test_a_resumed_retry_does_not_follow_a_variable_elsewhere(private_cluster, project_on, shop, contacts):
+    cluster = private_cluster(workers=0)
+    project, [worker] = project_on(cluster), cluster.start_workers(processes=1, variables={"API": contacts.url})
+    shop.rows = [{"id": 1}, {"id": 2}]
+    contacts.refuse(1)
+    define(project, shop.source(), mock.Mock(block=lambda: contacts.block() | {"url": "${API}"}), mode="upsert")
+    project.run()
+    contacts.intercept = lambda request: Reply(status=401)
+    stopped = retry(project)
+    worker.stop()
+    with Contacts() as production:
+        cluster.start_workers(processes=1, variables={"API": production.url})
+        receipt = project.command("resume", stopped["job_run_id"], "--json").receipt
+        assert (stopped["status"], receipt["owed"], production.held) == ("failed", 1, {})
