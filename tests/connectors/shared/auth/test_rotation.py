@@ -158,7 +158,8 @@ class TestOnWorkersOfTheirOwn:
 
     def test_a_missing_or_changed_key(self, project, api, provider, read, auth):
         def under(key):
-            return project.cluster.start_workers(processes=1, variables={"ROWCALL_SECRET_KEY": key})[0]
+            project.cluster.variables["ROWCALL_SECRET_KEY"] = key  # For commands too, which seal written secrets.
+            return project.cluster.start_workers(processes=1)[0]
 
         worker = under("")
         assert "ROWCALL_SECRET_KEY is not set" in read(auth)["error"]["message"]

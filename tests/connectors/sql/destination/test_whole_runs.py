@@ -50,7 +50,7 @@ def test_a_mirror_keeps_unchanged_and_failed_keys_of_several_parts(project, db):
 def test_a_retry_shapes_anew_a_row_that_failed_at_publishing(project, db):
     db.query("CREATE TABLE t (id int PRIMARY KEY, v varchar(9) NOT NULL)")
     put(project, [{"id": 1, "name": "a"}, {"id": 2, "name": None, "nick": "b"}])
-    define(project, db, mode="upsert", key=["id"], columns={"id": "id", "v": "name"})
+    define(project, db, mode="upsert", key=["id"], columns={"id": "id", "v": "name"}, keep_failed_rows="source")
     receipt = project.run()
     assert counts(receipt) == {"read": 2, "delivered": 1, "failed": 1}
 
