@@ -191,7 +191,7 @@ class TestOnWorkersOfTheirOwn:
             source = api.source("link", size=10) | {"auth": auth}
             receipt = sender.send(source=source, to={"auth": auth, "batch_size": 10}, capture_errors=True)
         assert stored_texts(store, receipt["job_run_id"]) == {900: "no for *** *** ***"}
-        assert api.requests[-1].query["t"] == provider.issued[0]
+        assert api.requests[-2].query["t"] == provider.issued[0]  # The last one looks at the head again.
         everything = store.dump() + project.cluster.worker_logs()
         for token in (*provider.issued, *provider.refresh_tokens[1:]):
             random_part = token.partition("/")[2]
