@@ -50,6 +50,10 @@ class RunOrder(Patience, kw_only=True):
                 raise ValueError(f"The parameter {name!r} is a number that cannot be kept exactly; send it as text")
 
 
+class SyncOrder(RunOrder, kw_only=True):
+    full_refresh: Annotated[bool, msgspec.Meta(description="Forget the state, and rebuild the table.")] | None = False
+
+
 class RetryOrder(RunOrder, kw_only=True):
     to_new_destination: (
         Annotated[

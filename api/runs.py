@@ -11,7 +11,7 @@ from ..engine.runs.receipts import receipt as receipt_of
 from ..records.receipt import LIVE, Receipt
 from ..service import failures, runs
 from .access import needs
-from .bodies import Patience, RetryOrder, RunOrder, read_order
+from .bodies import Patience, RetryOrder, SyncOrder, read_order
 from .pool import ConnectionPool, Pool
 from .replies import Reply, answer, optional_body
 from .waiting import Waiter
@@ -34,13 +34,14 @@ def _queues_a_run(path: str, body: type[Patience]) -> Callable[[Callable[..., An
     )
 
 
-@_queues_a_run("/syncs/{name}/runs", RunOrder)
+@_queues_a_run("/syncs/{name}/runs", SyncOrder)
 async def start_run(name: str, request: Request, pool: Pool) -> Reply:
     """Needs `run`. Starts a run of the sync's applied definition. 409 while another is live."""
-    order = await read_order(request, RunOrder)
+    order = await read_order(request, SyncOrder)
 
     def start(conn: Connection) -> Receipt:
-        return receipt_of(conn, runs.enqueue_applied(conn, name, order.parameters or {}, order.job_run_id))
+        parameters, refreshes = order.parameters or {}, bool(order.full_refresh)
+        return receipt_of(conn, runs.enqueue_applied(conn, name, parameters, order.job_run_id, full_refresh=refreshes))
 
     return await _accepted(request, pool, await pool.call(start), order)
 

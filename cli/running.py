@@ -83,6 +83,7 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
 @options.job_run_id
 @options.detach
 @options.allow_mass_delete
+@click.option("--full-refresh", is_flag=True, help="Forget the state, read everything and rebuild the table.")
 @options.json
 def run(
     syncs: Sequence[str],
@@ -91,6 +92,7 @@ def run(
     job_run_id: str | None,
     detach: bool,
     allow_mass_delete: bool,
+    full_refresh: bool,
     json: bool,
 ) -> None:
     """Run syncs, and print their receipts.
@@ -102,7 +104,9 @@ def run(
 
     parameters = options.assignments(param)
     chosen = projects.load(file).select(syncs)
-    orders = place_orders(chosen, parameters, job_run_id, allow_mass_delete=allow_mass_delete)
+    orders = place_orders(
+        chosen, parameters, job_run_id, allow_mass_delete=allow_mass_delete, full_refresh=full_refresh
+    )
     report_and_exit(lambda watch: waiting.run(file, orders, wait=not detach, watch=watch), json=json)
 
 

@@ -17,22 +17,26 @@ if TYPE_CHECKING:
 
 commands = Group()
 
-_USAGE = "Use `rowcall state [SYNC]`, `rowcall state set SYNC MARK` or `rowcall state reset SYNC`."
+_USAGE = "Use `rowcall state [SYNC]`, or `rowcall state` with `set SYNC MARK`, `reset SYNC` or `adopt SYNC`."
+_NEXT_RUN = {"reset": "sends every row that it reads", "adopt": "takes its source and destination as they are"}
 _OUTCOMES = {"not_published": "read, but its run did not publish"}
 
 
 @commands.command()
-@click.argument("words", nargs=-1, metavar="[SYNC | set SYNC MARK | reset SYNC]")
+@click.argument("words", nargs=-1, metavar="[SYNC | set SYNC MARK | reset SYNC | adopt SYNC]")
 @options.param
 @options.file
 @options.json
 def state(words: Sequence[str], param: Sequence[str], file: Path, json: bool) -> None:
-    """Show where incremental syncs have got to. `set` moves a mark, and `reset` has every row sent again."""
+    """Show where incremental syncs have got to.
+
+    `set` moves a mark, `reset` has every row sent again, and `adopt` goes on after a `state_mismatch`.
+    """
     from ..service import projects, stores
     from ..service import state as states
 
-    action, names = (words[0], words[1:]) if words and words[0] in ("set", "reset") else ("show", words)
-    if len(names) not in {"set": [2], "reset": [1], "show": [0, 1]}[action]:
+    action, names = (words[0], words[1:]) if words and words[0] in ("set", "reset", "adopt") else ("show", words)
+    if len(names) not in {"set": [2], "reset": [1], "adopt": [1], "show": [0, 1]}[action]:
         raise UsageError(_USAGE)
     syncs = [projects.one_sync(file, names[0])] if names else list(projects.load(file).syncs.values())
     with stores.open_store(file) as conn:
@@ -40,8 +44,10 @@ def state(words: Sequence[str], param: Sequence[str], file: Path, json: bool) ->
             states.set_mark(conn, syncs[0], names[1], options.assignments(param))
         elif action == "reset":
             states.reset(conn, syncs[0], options.assignments(param))
-        if action == "reset" and not json:
-            print(f"The next run of {syncs[0].name} sends every row that it reads.")
+        elif action == "adopt":
+            states.adopt(conn, syncs[0], options.assignments(param))
+        if action in _NEXT_RUN and not json:
+            print(f"The next run of {syncs[0].name} {_NEXT_RUN[action]}.")
         else:
             _print_state(conn, [sync.name for sync in syncs], json=json)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import msgspec
 
+from ..records.identity import digest
 from ..records.moments import Format, moment_of
 from ..records.rows import Scalar, to_json
 from ..records.sources import Moment
@@ -129,6 +130,20 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     def tracks_keys(self) -> bool:
         return self.changes_only or self.mode.mirrors
 
+    @property
+    def remembers(self) -> bool:
+        """Whether it holds back the rows that earlier runs have delivered."""
+        return bool(self.incremental or self.changes_only)
+
+    @property
+    def cursor(self) -> tuple[str | None, str | None] | None:
+        """What its marks are values of: the field and the format of `incremental`."""
+        return (self.incremental.field, self.incremental.format) if self.incremental else None
+
+    @property
+    def types_digest(self) -> int:
+        return digest(to_json(sorted(self.types.items())))
+
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "mode", Mode(self.mode))  # A plug-in's tests may give it as text.
         self._check_changes()
@@ -173,6 +188,11 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.folds_key, *((columns.get(name, name), times.get(name, "")) for name in self.key)
 
     @property
+    def of_rows(self) -> "Shaping":
+        """The part that decides what a row holds."""
+        return msgspec.structs.replace(self, where=None)
+
+    @property
     def text(self) -> str:
         """As JSON, in which the order of the columns does not show."""
         return msgspec.json.encode(msgspec.structs.replace(self, columns=tuple(sorted(self.columns)))).decode()
@@ -206,6 +226,21 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     parent: "Sync | None" = None  # The sync that `for_each` names.
     epochs: dict[str, str] = {}  # The unit of each field that `types` says is an epoch time.
     masked: tuple[Masked, ...] = ()  # Only a stored definition has any.
+    full_refresh: bool = False  # Set only in the snapshot of a run that was started with it.
+
+    @property
+    def clears(self) -> bool:
+        """Whether publishing to a table first deletes all its rows, or all that are `within` its scope."""
+        return self.mode.replaces or self.full_refresh
+
+    @property
+    def rebuilds(self) -> bool:
+        """Whether it lays out Rowcall's own table afresh. Not with `within`, since other rows stay."""
+        return self.full_refresh and not self.within
+
+    @property
+    def removes_rows(self) -> bool:
+        return self.mode.removes_rows or self.full_refresh
 
     @property
     def is_transformed(self) -> bool:

@@ -7,7 +7,16 @@ from typing import Any, Self
 
 from ..config.project import Unusable
 from ..config.sync import Endpoint
-from ..records.destinations import Clearing, Deleting, DirectDestination, Inspectable, Listing, StagedDestination, Typed
+from ..records.destinations import (
+    Clearing,
+    Deleting,
+    DirectDestination,
+    Inspectable,
+    Listing,
+    StagedDestination,
+    Stamped,
+    Typed,
+)
 from ..records.sources import Bounded, MessageSource, PagedSource, Parted, Rereading, Searchable, Seeking, StreamSource
 from .context import Context
 from .registry import factory_of, open_destination, open_source
@@ -19,6 +28,7 @@ class Delivery:
 
     is_staged: bool = False
     takes_columns: bool = False
+    is_stamped: bool = False
 
     @classmethod
     def to(cls, destination: Endpoint, context: Callable[[], Context]) -> Self:
@@ -31,7 +41,8 @@ class Delivery:
             with closing(open_destination(context())) as made:
                 factory = type(made)
         takes = getattr(factory, "takes_columns", False)  # True, or a static method that is given the settings.
-        return cls(hasattr(factory, "publish"), bool(takes(destination.settings) if callable(takes) else takes))
+        takes_columns = bool(takes(destination.settings) if callable(takes) else takes)
+        return cls(hasattr(factory, "publish"), takes_columns, hasattr(factory, "look_at_table"))
 
 
 class Source:
@@ -65,6 +76,7 @@ class Destination:
         self.clearing: Clearing | None = _as(Clearing, destination)
         self.listing: Listing | None = _as(Listing, destination)
         self.inspectable: Inspectable | None = _as(Inspectable, destination)
+        self.stamped: Stamped | None = _as(Stamped, destination)
         self.typed: Typed | None = _as(Typed, destination)
 
 

@@ -6,6 +6,7 @@ from typing import Protocol, runtime_checkable
 from .outcome import Batch, Fault, Refusal
 from .rows import Row
 from .sources import Quota
+from .stamps import Sighting
 
 
 class Judge(Protocol):
@@ -13,6 +14,12 @@ class Judge(Protocol):
 
     def begin(self) -> None:
         """Publishing starts, or starts again after a crash."""
+
+    def check_table(self, sighting: Sighting) -> None:
+        """For a destination with stamps: this is the table that the rows are about to go to."""
+
+    def stamping(self, table_id: str) -> str | None:
+        """For a destination with stamps: the rows are in. Returns the copy of the sync's memory to keep there."""
 
     def refused(self, refusals: Sequence[Refusal]) -> None:
         """These staged rows will not arrive."""
@@ -63,6 +70,13 @@ class Inspectable(Protocol):
 
     def holds_rows(self) -> bool | None:
         """None where it does not exist."""
+
+
+@runtime_checkable
+class Stamped(Protocol):
+    """A table that keeps stamps, by which a sync tells whether it still holds what was delivered."""
+
+    def look_at_table(self) -> Sighting: ...
 
 
 @runtime_checkable

@@ -31,6 +31,7 @@ ErrorCode = Literal[
     "source_shifted",
     "source_unavailable",
     "staging_lost",
+    "state_mismatch",
     "store_unavailable",
     "too_many_failed",
     "unconfirmed_rows",

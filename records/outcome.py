@@ -99,6 +99,16 @@ class Seen(msgspec.Struct, frozen=True, array_like=True):
     fingerprint: int
     identity: int
     cursor: Decimal | None
+    is_as_read: bool = False  # Where shaping changes a row, it is also known as the source gave it.
+
+
+class Rehashed(msgspec.Struct, frozen=True, array_like=True):
+    """A new hash for a row that has not changed, but was hashed in another way."""
+
+    key_set: int
+    identity: int
+    content: int
+    record: str
 
 
 class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -112,6 +122,8 @@ class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
     # One for each row that goes on, where the sync keeps track of the keys that it has delivered.
     contents: list[int] = []
     records: list[str] = []
+    rehashed: list[Rehashed] = []
+    met_again: list[int] = []  # In a dry read: the fingerprints of remembered rows at the mark.
     reaches: list[Reach] = []
     seen: list[Seen] = []
     bookmarks: list[tuple[int, str, str | None]] = []  # Part, name and value.

@@ -16,6 +16,7 @@ def run(
     parameters: Mapping[str, object] | None = None,
     job_run_id: str | None = None,
     allow_mass_delete: bool = False,
+    full_refresh: bool = False,
 ) -> Receipt:
     """Run one sync of a project file to its end, and return its receipt.
 
@@ -31,7 +32,9 @@ def run(
     syncs = projects.load(Path(file)).select([sync])
     if len(syncs) > 1:
         raise UsageError(f"`{sync}` matches {len(syncs)} syncs, but `rowcall.run` takes one.")
-    orders = place_orders(syncs, parameters or {}, job_run_id, allow_mass_delete=allow_mass_delete)
+    orders = place_orders(
+        syncs, parameters or {}, job_run_id, allow_mass_delete=allow_mass_delete, full_refresh=full_refresh
+    )
     [report] = waiting.run(Path(file), orders)
     return _if_succeeded(report.receipt)
 

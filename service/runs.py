@@ -25,10 +25,12 @@ def enqueue(conn: Connection, orders: Sequence[Order]) -> list[Run]:
         return [start(conn, order) for order in orders]
 
 
-def enqueue_applied(conn: Connection, sync: str, parameters: Mapping[str, object], job_run_id: str | None) -> Run:
+def enqueue_applied(
+    conn: Connection, sync: str, parameters: Mapping[str, object], job_run_id: str | None, *, full_refresh: bool = False
+) -> Run:
     """Queue a run of the definition that the store holds, which stays as it is."""
     with conn.transaction():
-        [order] = place_orders([in_service(conn, sync, lock=True)], parameters, job_run_id)
+        [order] = place_orders([in_service(conn, sync, lock=True)], parameters, job_run_id, full_refresh=full_refresh)
         return start(conn, order)
 
 

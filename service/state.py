@@ -1,4 +1,4 @@
-"""What a sync remembers between runs: showing it, and moving it for a backfill."""
+"""What a sync remembers between runs: showing it, moving it for a backfill, and settling doubts about it."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ from ..engine.runs import lifecycle
 from ..records.errors import Conflict, UsageError
 from ..records.moments import from_epoch, iso, to_number
 from ..records.rows import Scalar
-from ..store import definitions, keys, marks, runs, slices
+from ..store import definitions, keys, marks, provenance, runs, slices
 from ..store.memory import parameter_set
 
 
@@ -30,7 +30,7 @@ class Mark(TypedDict):
 
 
 def list_marks(conn: Connection, sync: str) -> list[Mark]:
-    """The sync's marks. Where its addresses have changed, only those that the latest run left."""
+    """The sync's marks. Where it has had several destinations, only those that the latest run left."""
     latest: dict[tuple[str, int], Mark] = {}
     for standing in marks.standings(conn, sync):
         value = standing.mark
@@ -65,6 +65,7 @@ def set_mark(conn: Connection, sync: Sync, value: str, parameters: Mapping[str, 
         marks.set_by_hand(
             conn, sync.name, parameter_set(bound), to_number(moment), is_time=isinstance(moment, datetime)
         )
+        provenance.set_answer(conn, sync.name, parameter_set(bound), "reset")
 
 
 def reset(conn: Connection, sync: Sync, parameters: Mapping[str, object]) -> None:
@@ -73,6 +74,25 @@ def reset(conn: Connection, sync: Sync, parameters: Mapping[str, object]) -> Non
     with _between_runs(conn, sync):
         marks.forget(conn, sync.name, parameter_set(bound) if parameters else None)
         keys.doubt_all(conn, sync.name)
+        others = set() if parameters else provenance.parameter_sets(conn, sync.name) | _last_used(conn, sync.name)
+        for each in {parameter_set(bound), *others}:
+            provenance.set_answer(conn, sync.name, each, "reset")
+
+
+def adopt(conn: Connection, sync: Sync, parameters: Mapping[str, object]) -> None:
+    """Have the next run take today's source and destination for those that it remembers.
+
+    This holds for the given parameters, or else for those of the last run.
+    """
+    [bound] = bind_parameters([sync], parameters)
+    with _between_runs(conn, sync):
+        [chosen] = (not parameters and _last_used(conn, sync.name)) or {parameter_set(bound)}
+        provenance.set_answer(conn, sync.name, chosen, "adopt")
+
+
+def _last_used(conn: Connection, sync: str) -> set[str]:
+    """The parameters of the sync's last run, if it has had one."""
+    return {parameter_set(run.bound_parameters) for run in runs.latest(conn, sync=sync, limit=1)}
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The applied definition of each sync."""
 
+from uuid import UUID
+
 import msgspec
 from psycopg import Connection
 
@@ -95,3 +97,7 @@ def find(conn: Connection, name: str) -> Sync | None:
 
 def note_success(conn: Connection, name: str) -> None:
     conn.execute("UPDATE sync_definitions SET succeeded_at = clock_timestamp() WHERE name = %s", [name])
+
+
+def uid(conn: Connection, name: str) -> UUID | None:
+    return next((uid for (uid,) in conn.execute("SELECT uid FROM sync_definitions WHERE name = %s", [name])), None)

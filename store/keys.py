@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
 from psycopg import Connection
 
 from ..records.identity import LOWEST_KEYED, digest
+from ..records.outcome import Rehashed
 from ..records.rows import to_json
 from .database import in_pages
 from .journal import array_literal, identities_with
@@ -58,10 +60,67 @@ def doubt(conn: Connection, memory: Memory, identities: list[int]) -> None:
     )
 
 
-def doubt_all(conn: Connection, sync: str, *, target: int | None = None) -> None:
-    query = """UPDATE sync_keys SET content = NULL
-                WHERE owner = %s AND coalesce(target = %s::bigint, true) AND content IS NOT NULL"""
-    conn.execute(query, [digest(sync), target])
+def doubt_all(conn: Connection, sync: str, *, target: int | None = None, key_sets: list[int] | None = None) -> None:
+    query = """UPDATE sync_keys SET content = NULL WHERE owner = %s AND content IS NOT NULL
+                  AND coalesce(target = %s::bigint, true) AND coalesce(key_set = ANY(%s::bigint[]), true)"""
+    conn.execute(query, [digest(sync), target, key_sets])
+
+
+def rehash(conn: Connection, memory: Memory, rehashed: list[Rehashed]) -> None:
+    latest = {(each.key_set, each.identity): each for each in rehashed}
+    conn.execute(
+        """
+        INSERT INTO sync_keys (owner, target, first_run, key_set, identity, content, record)
+        SELECT %(owner)s, %(target)s, 0, (r -> 0)::bigint, (r -> 1)::bigint, (r -> 2)::bigint, r ->> 3
+          FROM jsonb_array_elements(%(rows)s::jsonb) r
+            ON CONFLICT (owner, identity, key_set) DO UPDATE SET content = excluded.content
+        """,
+        memory.values(rows=msgspec.json.encode(list(latest.values())).decode()),
+    )
+
+
+def exist(conn: Connection, sync: str, key_sets: list[int], *, with_hashes: bool = False) -> bool:
+    query = """SELECT 1 FROM sync_keys
+                WHERE owner = %s AND key_set = ANY(%s::bigint[]) AND (content IS NOT NULL OR NOT %s)
+                ORDER BY identity LIMIT 1"""
+    return conn.execute(query, [digest(sync), key_sets, with_hashes], prepare=False).fetchone() is not None
+
+
+def remove_sets(conn: Connection, sync: str, key_sets: list[int]) -> None:
+    conn.execute("DELETE FROM sync_keys WHERE owner = %s AND key_set = ANY(%s::bigint[])", [digest(sync), key_sets])
+
+
+def count_waiting(conn: Connection, memory: Memory, rivals: list[int]) -> int:
+    """How many keys were delivered only under other credentials, whose key sets are `rivals`. Marks the others."""
+    theirs = "r.owner = %(owner)s AND r.key_set = ANY(%(rivals)s::bigint[]) AND NOT r.is_superseded"
+    values = memory.values(rivals=rivals)
+    with without(conn, "nestloop"):
+        conn.execute(f"UPDATE sync_keys k SET is_superseded = false WHERE {IN_THE_KEY_SET} AND is_superseded", values)
+        conn.execute(
+            f"""UPDATE sync_keys r SET is_superseded = true FROM sync_keys k
+                 WHERE {theirs} AND {IN_THE_KEY_SET} AND k.identity = r.identity""",
+            values,
+        )
+    [(waiting,)] = conn.execute(f"SELECT count(DISTINCT identity) FROM sync_keys r WHERE {theirs}", values)
+    return int(waiting)
+
+
+def take_over(conn: Connection, memory: Memory, key_set: int) -> None:
+    """Add another key set's waiting keys to this one, with no hashes."""
+    conn.execute(
+        """
+        INSERT INTO sync_keys (owner, identity, key_set, target, first_run, record)
+        SELECT owner, identity, %(key_set)s, %(target)s, first_run, record FROM sync_keys
+         WHERE owner = %(owner)s AND key_set = %(other)s AND NOT is_superseded ON CONFLICT DO NOTHING
+        """,
+        memory.values(other=key_set),
+    )
+
+
+def remove_superseded(conn: Connection, memory: Memory) -> bool:
+    """Returns whether the key set still has keys."""
+    conn.execute(f"DELETE FROM sync_keys k WHERE {IN_THE_KEY_SET} AND is_superseded", memory.values())
+    return exist(conn, memory.sync, [memory.key_set])
 
 
 def count(conn: Connection, sync: str) -> int:

@@ -12,6 +12,7 @@ from ..records.identity import digest
 from ..records.outcome import Reach
 from .memory import Memory, state_by_hand
 
+_TABLES = ("sync_seen_rows", "sync_bookmarks", "sync_marks")
 _OR_REPLACE = "ON CONFLICT (state, part, generation, digest) DO UPDATE SET value = excluded.value"
 _NEW_READ = "c.reading_in IS DISTINCT FROM %(generation)s"
 
@@ -24,7 +25,6 @@ class StoredMark:
     mark: Decimal | None = None
     floor: Decimal | None = None
     generation: int | None = None
-    shape: int | None = None
     is_bounded: bool = False  # Whether the source has given this read a ceiling, which may be None.
     ceiling: Decimal | None = None
 
@@ -45,7 +45,7 @@ def find(conn: Connection, memory: Memory, part: int) -> StoredMark:
     found = conn.cursor(row_factory=class_row(StoredMark)).execute(
         """
         SELECT coalesce(hand.is_time, c.is_time, true) AS is_time, coalesce(hand.mark, c.mark) AS mark, c.floor,
-               c.generation, c.shape, c.ceiling,
+               c.generation, c.ceiling,
                coalesce(c.is_bounded AND c.reading_in = %(generation)s, false) AS is_bounded
           FROM (SELECT) AS always
           LEFT JOIN sync_marks c ON c.state = %(state)s AND c.part = %(part)s
@@ -86,17 +86,16 @@ def reach(conn: Connection, memory: Memory, reaches: list[Reach]) -> None:
     )
 
 
-def advance(conn: Connection, memory: Memory, lookback: timedelta, *, shape: int, may_lower_floor: bool) -> None:
+def advance(conn: Connection, memory: Memory, lookback: timedelta, *, may_lower_floor: bool) -> None:
     """Make this run's marks the sync's own."""
     conn.execute(
         """
         UPDATE sync_marks
            SET mark = greatest(mark, next_mark), generation = reading_in, moved_at = now(), target = %(target)s,
-               shape = %(shape)s,
                floor = greatest(CASE WHEN NOT %(may_lower)s THEN floor END, greatest(mark, next_mark) - %(lookback)s)
          WHERE state = %(state)s AND reading_in = %(generation)s
         """,
-        memory.values(lookback=Decimal(str(lookback.total_seconds())), shape=shape, may_lower=may_lower_floor),
+        memory.values(lookback=Decimal(str(lookback.total_seconds())), may_lower=may_lower_floor),
     )
     conn.execute("DELETE FROM sync_marks WHERE state = %(by_hand)s", memory.values())
 
@@ -128,6 +127,18 @@ def forget(conn: Connection, sync: str, parameters: str | None) -> None:
     _forget(conn, "coalesce(parameters = %(parameters)s, true)", {"sync": sync, "parameters": parameters})
 
 
+def exist(conn: Connection, state: int, *, only_published: bool = False) -> bool:
+    """Whether a run has left a mark. A failed one counts, unless `only_published`, if it got as far as any row."""
+    query = """SELECT 1 FROM sync_marks WHERE state = %(state)s AND (generation IS NOT NULL OR NOT %(published)s
+                  AND EXISTS (SELECT FROM sync_seen_rows WHERE state = %(state)s)) LIMIT 1"""
+    return conn.execute(query, {"state": state, "published": only_published}).fetchone() is not None
+
+
+def forget_state(conn: Connection, state: int) -> None:
+    for table in _TABLES:
+        conn.execute(f"DELETE FROM {table} WHERE state = %s", [state])
+
+
 def forget_target(conn: Connection, memory: Memory) -> None:
     """Forget the marks of every parameter set whose rows went to this destination."""
     _forget(conn, "(state = %(state)s OR target = %(target)s)", memory.values())
@@ -135,7 +146,7 @@ def forget_target(conn: Connection, memory: Memory) -> None:
 
 def _forget(conn: Connection, condition: str, values: dict[str, Any]) -> None:
     states = f"SELECT state FROM sync_marks WHERE sync = %(sync)s AND {condition}"
-    for table in ("sync_seen_rows", "sync_bookmarks", "sync_marks"):
+    for table in _TABLES:
         conn.execute(f"DELETE FROM {table} WHERE state IN ({states})", values)
 
 

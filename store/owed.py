@@ -122,7 +122,7 @@ def exist(conn: Connection, run: Run) -> bool:
 def settle_published(conn: Connection, run: Run) -> None:
     """Stop owing the rows that a published run read, and owe those whose last version failed."""
     with without(conn, "nestloop"):
-        if run.snapshot.mode.replaces:
+        if run.snapshot.clears:
             conn.execute(f"DELETE FROM sync_owed_rows o WHERE {OF_THE_RUN}", values_of(run))
         elif exist(conn, run):
             conn.execute(

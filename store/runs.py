@@ -19,6 +19,7 @@ from ..records.outcome import Progress, merged_types
 from ..records.receipt import LIVE, Proof, Status
 from ..records.rows import Scalar
 from . import written_secrets
+from .provenance import Recall, recall_in
 
 ENDED_CHANNEL = "rowcall_ended"
 AFTER_EVERY_RUN = 2**63 - 1
@@ -71,6 +72,8 @@ class Run:
     state: int
     key_set: int
     target: int
+    recall: str | None
+    is_resumed: bool
     looks: int  # How many a mirror has begun, for keys that its read did not meet.
     first_slice: int  # The number of the first slice of the latest look.
     deletes_wait: bool
@@ -125,6 +128,11 @@ class Run:
     def snapshot(self) -> Sync:
         return msgspec.json.decode(self.definition, type=Sync)
 
+    @property
+    def recalled(self) -> Recall | None:
+        """What its plan made of the sync's memory. None where the sync has no use for one."""
+        return recall_in(self.recall) if self.recall else None
+
     @cached_property
     def bound_parameters(self) -> dict[str, Scalar]:
         return dict(json.loads(self.parameters))
@@ -158,6 +166,13 @@ def latest(conn: Connection, *, sync: str | None, limit: int, before: int = AFTE
     if sync is None:
         return _select(conn, "r.id < %s ORDER BY r.id DESC LIMIT %s", [before, limit])
     return _select(conn, "r.sync = %s AND r.id < %s ORDER BY r.id DESC LIMIT %s", [sync, before, limit])
+
+
+def without_recall(conn: Connection, sync: str) -> list[Run]:
+    """The latest reads under a memory that release 0.1.0 named: first those that published."""
+    condition = """r.sync = %s AND r.recall IS NULL AND r.target <> 0 AND r.kind = 'sync'
+                   ORDER BY r.phase = 'published' DESC, r.id DESC LIMIT 1000"""
+    return _select(conn, condition, [sync])
 
 
 def any_live(conn: Connection, job_run_ids: list[str] | None = None) -> bool:
@@ -296,9 +311,14 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
     )
 
 
-def note_memory(conn: Connection, run_id: int, *, state: int, key_set: int, target: int) -> None:
-    query = "UPDATE sync_runs SET state = %s, key_set = %s, target = %s WHERE id = %s"
-    conn.execute(query, [state, key_set, target, run_id])
+def note_recall(conn: Connection, run: Run, recall: Recall | None) -> None:
+    """Save which memory the run uses. Its ends are now known to be those of that memory."""
+    memory = recall and recall.provenance
+    names = (memory.state, memory.key_set(run.snapshot.shaping), memory.target) if memory else (0, 0, 0)
+    conn.execute(
+        "UPDATE sync_runs SET (recall, state, key_set, target, is_resumed) = (%s, %s, %s, %s, false) WHERE id = %s",
+        [recall and msgspec.json.encode(recall).decode(), *names, run.id],
+    )
 
 
 def note_proof(conn: Connection, run_id: int, proof: Proof, *, resends_owed: bool) -> None:
@@ -394,7 +414,7 @@ def reopen(conn: Connection, run_id: int, *, mass_delete: bool) -> None:
         """
         UPDATE sync_runs
            SET status = 'queued', error_code = NULL, error_message = NULL, ended_at = NULL, cancel_requested = false,
-               allow_mass_delete = allow_mass_delete OR %s
+               allow_mass_delete = allow_mass_delete OR %s, is_resumed = true
          WHERE id = %s AND status IN ('failed', 'cancelled')
         """,
         [mass_delete, run_id],

@@ -17,6 +17,38 @@ def any_since(conn: Connection, memory: Memory, part: int, generations: range) -
     return conn.execute(query, [memory.state, part, generations.start, generations.stop]).fetchone() is not None
 
 
+def count_at_marks(conn: Connection, memory: Memory, *, only_published: bool) -> int:
+    """How many rows with a value in their cursor field are remembered, and will be read again."""
+    [(rows,)] = conn.execute(
+        f"""
+        SELECT count(DISTINCT fingerprint) FROM sync_seen_rows s JOIN sync_marks c USING (state, part)
+         WHERE state = %(state)s AND {_delivered(only_published)} AND NOT is_as_read
+           AND s.cursor >= coalesce(c.floor, s.cursor)
+        """,
+        memory.values(),
+    )
+    return int(rows)
+
+
+def keep_unmet(conn: Connection, memory: Memory, *, only_published: bool) -> None:
+    """Count the rows that earlier reads delivered as met by this one. Call this before its marks advance."""
+    conn.execute(
+        f"""
+        INSERT INTO sync_seen_rows
+        SELECT state, part, fingerprint, %(generation)s, identity, copies, cursor, is_as_read
+          FROM sync_seen_rows s JOIN sync_marks c USING (state, part)
+         WHERE state = %(state)s AND c.reading_in = %(generation)s AND {_delivered(only_published)}
+            ON CONFLICT DO NOTHING
+        """,
+        memory.values(),
+    )
+
+
+def _delivered(only_published: bool) -> str:
+    """SQL for whether the seen row `s` has arrived, as all have that a failed run sent to a direct destination."""
+    return "s.generation = c.generation" if only_published else "s.generation >= coalesce(c.generation, 0)"
+
+
 def copies_left(
     conn: Connection, memory: Memory, part: int, generations: range, fingerprints: list[int]
 ) -> dict[int, tuple[int, int]]:
@@ -42,7 +74,7 @@ def add(conn: Connection, memory: Memory, seen: list[Seen]) -> None:
             """
             INSERT INTO sync_seen_rows AS s
             SELECT %(state)s, (r -> 0 -> 0)::bigint, (r -> 0 -> 1)::bigint, %(generation)s, (r -> 0 -> 2)::bigint,
-                   (r -> 1)::integer, (r -> 0 ->> 3)::numeric
+                   (r -> 1)::integer, (r -> 0 ->> 3)::numeric, (r -> 0 -> 4)::boolean
               FROM jsonb_array_elements(%(rows)s::jsonb) r
                 ON CONFLICT (state, part, fingerprint, generation) DO UPDATE SET copies = s.copies + excluded.copies
             """,

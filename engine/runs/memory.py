@@ -1,87 +1,182 @@
-"""What a sync remembers between runs (marks, seen rows, bookmarks and its key set), and when each part changes."""
+"""What a sync remembers between runs (marks, seen rows, bookmarks and its key set), and when each part changes.
+
+Whether it still holds is decided in `recall`.
+"""
 
 from contextlib import closing
-from dataclasses import replace
+from itertools import islice
 
 import msgspec
 from psycopg import Connection
 
-from ...config.secrets import without_credentials
-from ...config.sync import Endpoint, Sync
 from ...connectors.capabilities import Destination
-from ...connectors.context import Context
 from ...connectors.registry import settings_of
-from ...connectors.shared.scope import bounds_of
-from ...records.errors import Side
-from ...records.identity import digest
+from ...records.errors import StartOver
+from ...records.identity import digest, identity, key_row, loose_identity
 from ...records.outcome import Outcome, Progress
-from ...records.rows import to_json
-from ...store import database, journal, keys, marks, runs, seen_rows
-from ...store.memory import Memory, add_known_fields, parameter_set
+from ...records.stamps import Sighting
+from ...records.wording import counted
+from ...store import carried, database, journal, keys, marks, owed, provenance, runs, seen_rows
+from ...store.carried import Carried
+from ...store.memory import Memory, add_known_fields, state_by_hand
+from ...store.missing_keys import Scratch
+from ...store.provenance import Publication, Recall
 from ...store.runs import Run
-from ..transform.shaping import shape_of
-from ..worker.execution import Execution
 from ..worker.turn import Turn
+from . import released
+from .ends import destination_of, source_of
+from .recall import Change, Recaller, discard, holds_at_publishing
+
+_KEYS_A_PAGE = 20_000
 
 
-def named(execution: Execution) -> Memory:
-    """Work out the names under which this execution's marks and key set are stored.
+def recall(turn: Turn) -> None:
+    """Settle which memory the run uses, and forget what no longer holds. The source needs it to open."""
+    sync, names = turn.sync, turn.memory
 
-    Marks depend on both ends. The key set depends on the destination alone, so that a changed source still deletes what
-    it no longer has.
-    """
-    sync, memory = execution.sync, execution.memory
-    if not (sync.incremental or sync.tracks_keys):
-        return memory
-    used = settings_of("destination", sync.destination).parameters_used()
-    steering = parameter_set({name: value for name, value in execution.parameters.items() if name in used})
-    target = to_json([sync.name, steering, _address(execution, "destination", sync.destination)])
-    # A staged mirror deletes the rows that came under other parameters, so one key set speaks for its whole scope.
-    scope = "".join(sorted(to_json(list(bound)) for bound in bounds_of(sync, execution.parameters)))
-    parameters = scope if sync.mode.mirrors and execution.delivery.is_staged else memory.parameters
-    cursor = sync.incremental and [sync.incremental.field, sync.incremental.format]
-    return replace(
-        memory,
-        target=digest(target),
-        key_set=digest(target + parameters + to_json([sync.key, sync.folds_key])),
-        state=digest(target + memory.parameters + _sources(execution) + to_json(cursor)),
+    def commit(change: Change) -> None:
+        with turn.fenced() as (conn, _):
+            change(conn)
+
+    recaller = Recaller(turn, is_retry=turn.run.kind.sends_owed, commit=commit) if _has_memory(turn) else None
+    recalled = recaller.decide() if recaller else None
+    with turn.fenced() as (conn, run):
+        runs.note_recall(conn, run, recalled)
+        if not (sync.changes_only or sync.full_refresh):
+            keys.doubt_all(conn, sync.name)
+        if recaller and recalled:
+            for change in recaller.changes:
+                change(conn)
+            for topic, notice in recalled.provenance.notices.items():
+                runs.add_notice(conn, run.id, f"memory.{topic}", notice)
+            if not recalled.replaces:
+                provenance.save(conn, sync.name, names.parameters, names.generation, recalled.provenance)
+        if not (sync.incremental or sync.tracks_keys):
+            provenance.note_overtaken(conn, sync.name)
+        turn.run = runs.get(conn, run.id)
+    turn.remember(Memory.of(turn.run))
+    if recalled and recalled.relies and turn.restarts and _restores_keys(turn):
+        _forget_lost_keys(turn)
+
+
+def _has_memory(turn: Turn) -> bool:
+    return bool(turn.sync.incremental or turn.sync.tracks_keys or turn.sync.full_refresh)
+
+
+def check_ends(turn: Turn) -> None:
+    """Begin a resumed run again if its variables now lead elsewhere, so that its plan can judge the memory afresh."""
+    run, sync, salt = turn.run, turn.sync, turn.run.sync_uid.bytes
+    if not (run.is_resumed and _has_memory(turn) and run.target):
+        return
+    recalled = run.recalled or _recall_of_the_release(turn)
+    memory = recalled.provenance
+    source, destination = source_of(sync, turn.secrets, salt), destination_of(sync, turn.secrets, salt)
+    ends = [(source, memory.source)] if run.phase == "reading" and run.kind.reads_source else []
+    if not turn.delivery.is_staged and run.phase != "published":
+        ends.append((destination, memory.destination))
+    if not all(now.has_address_of(then) and now.has_account_of(then) for now, then in ends):
+        raise StartOver("state_mismatch", "An address or a credential changed while the run was stopped.")
+    with turn.fenced() as (conn, run):
+        if not run.recalled:
+            provenance.save(conn, sync.name, turn.memory.parameters, run.generation, memory)
+        runs.note_recall(conn, run, recalled)
+        turn.run = runs.get(conn, run.id)
+    turn.remember(Memory.of(turn.run))
+
+
+def _recall_of_the_release(turn: Turn) -> Recall:
+    memory = released.of_run(turn, turn.run, turn.run.sync_uid.bytes)
+    with database.connection() as conn:
+        has_hashes = keys.exist(conn, turn.sync.name, [turn.run.key_set], with_hashes=True)
+        return Recall(provenance=memory, relies=has_hashes or marks.exist(conn, memory.state, only_published=True))
+
+
+def check_table(turn: Turn, sighting: Sighting) -> None:
+    """Begin the run again if its table has changed since its plan in a way that matters."""
+    recalled = turn.run.recalled
+    if recalled and turn.sync.remembers and not holds_at_publishing(recalled, sighting, appends=turn.sync.mode.appends):
+        raise StartOver("state_mismatch", "The destination's table was dropped, emptied or replaced during the run.")
+
+
+def check_no_key_is_lost(turn: Turn, *, rows_kept: int) -> None:
+    """Begin a mirror again if its table kept fewer rows than were delivered. The new plan finds out which are lost."""
+    if turn.run.unchanged and not turn.restarts and _restores_keys(turn):
+        with database.connection() as conn:
+            census = keys.census(conn, turn.memory, turn.run.id)
+        if rows_kept < census.now - census.doomed:
+            raise StartOver("state_mismatch", "The destination's table has lost rows that were delivered.")
+
+
+def _restores_keys(turn: Turn) -> bool:
+    sync = turn.sync
+    return sync.mode.mirrors and sync.changes_only and turn.delivery.is_stamped and turn.run.kind.reads_source
+
+
+def _forget_lost_keys(turn: Turn) -> None:
+    """Take the keys that the table lacks out of the key set. It spells keys in its own way, so both ways are tried."""
+    key, lost = turn.sync.key, 0
+    with (
+        closing(Destination(turn.context)) as destination,
+        database.connection() as conn,
+        Scratch(conn, "held_keys") as held,
+        Scratch(conn, "unheld_keys") as unheld,
+    ):
+        assert destination.listing
+        rows = destination.listing.held_keys()
+        while page := list(islice(rows, _KEYS_A_PAGE)):
+            held.add((spelt, "") for row in page for spelt in {identity(row, key), loose_identity(row, key)})
+        for entries in held.lacks_of(turn.memory):
+            unheld.add((loose_identity(key_row(entry.record, key), key), str(entry.identity)) for entry in entries)
+        for entries in unheld.less(held):
+            lost += len(entries)
+            with turn.fenced() as (fenced, run):
+                keys.remove(fenced, turn.memory, [int(entry.record) for entry in entries])
+                notice = f"The destination's table had lost {counted(lost, 'row')}, which the run restores."
+                runs.add_notice(fenced, run.id, "memory.lost", notice)
+
+
+def note_waiting_deletes(turn: Turn) -> None:
+    """Say how many keys a mirror cannot delete, since they were delivered under other credentials."""
+    recalled, name = turn.run.recalled, turn.sync.name
+    if not (recalled and recalled.rivals and turn.run.kind.reads_source):
+        return
+    with turn.fenced() as (conn, run):
+        if waiting := keys.count_waiting(conn, turn.memory, recalled.rivals):
+            notice = (
+                f"Not deleted: {counted(waiting, 'key')} that went to the destination only under other credentials. "
+                f"If it is the same account, use `rowcall state adopt {name}`, and the next run deletes those that "
+                f"have left the source. `rowcall state reset {name}` forgets them."
+            )
+            runs.add_notice(conn, run.id, "memory.deletes", notice)
+
+
+def note_stamp(turn: Turn, table_id: str, home: str) -> str | None:
+    """Save which stamp the destination is about to commit, and return the copy of the memory that goes with it."""
+    recalled, sync = turn.run.recalled, turn.sync
+    if recalled is None:
+        return None
+    stamped = Publication(table_id=table_id, home=home, store=turn.staging_id, generation=turn.run.generation)
+    with turn.fenced() as (conn, run):
+        runs.note_recall(conn, run, msgspec.structs.replace(recalled, stamped=stamped))
+        if not (sync.mode.appends and sync.remembers) or (sync.changes_only and run.read > carried.MOST_ENTRIES):
+            return None
+        with conn.transaction(force_rollback=True):  # To see the memory as it will be.
+            owed.settle_published(conn, run)
+            _advance(conn, run, was_staged=True)
+            contents, owes = carried.contents_of(conn, turn.memory), owed.count_with_letters(conn, [sync.name])
+    is_program = not settings_of("source", sync.source).can_be_read_twice  # Its state may hold a secret.
+    if contents is None or (contents.bookmarks and is_program):
+        return None
+    memory = recalled.provenance
+    copy = Carried(
+        contents=contents,
+        source=msgspec.structs.replace(memory.source, credentials="unknown" if memory.source.credentials else ""),
+        shaping=digest(sync.shaping.of_rows.text),
+        cursor=memory.cursor,
+        salt=memory.hashings[0].salt if sync.changes_only else None,
+        owed=owes[sync.name],
     )
-
-
-def content_salt(execution: Execution) -> int:
-    """The salt of `changes_only` hashes. A new source address or new `types` changes it, so every row is sent again."""
-    return digest(_sources(execution) + to_json(sorted(execution.sync.types.items())))
-
-
-def _sources(execution: Execution) -> str:
-    return to_json([_address(execution, "source", member.source) for member in execution.sync.lineage])
-
-
-def _address(execution: Execution, side: Side, endpoint: Endpoint) -> str:
-    filled = execution.secrets.resolve_for_comparing(settings_of(side, endpoint).address())
-    return endpoint.type + msgspec.json.encode(without_credentials(filled), order="sorted").decode()
-
-
-def destination_was_emptied(context: Context) -> bool:
-    """Whether someone dropped or emptied the table, and so expects it to be filled again.
-
-    An empty table under `append` does not count, since its readers may empty it.
-    """
-    sync = context.sync
-    if not (sync.incremental or sync.changes_only):
-        return False
-    with closing(Destination(context)) as destination:
-        holds_rows = destination.inspectable.holds_rows() if destination.inspectable else True
-    return holds_rows is None or (not holds_rows and sync.mode.upserts)
-
-
-def drop_what_is_stale(conn: Connection, sync: Sync, memory: Memory, *, is_emptied: bool) -> None:
-    """Forget hashes that may be untrue: after a run without `changes_only`, a new `key` or an emptied table."""
-    if not sync.changes_only or any(run.snapshot.key != sync.key for run in runs.latest(conn, sync=sync.name, limit=2)):
-        keys.doubt_all(conn, sync.name)
-    if is_emptied:
-        keys.doubt_all(conn, sync.name, target=memory.target)
-        marks.forget_target(conn, memory)
+    return msgspec.json.encode(copy).decode()
 
 
 def before_sending(turn: Turn, progress: Progress) -> None:
@@ -114,6 +209,8 @@ def note_batch(conn: Connection, run: Run, outcome: Outcome, *, has_arrived: boo
         seen_rows.add(conn, memory, findings.seen)
     if findings.bookmarks:
         marks.add_bookmarks(conn, memory, findings.bookmarks)
+    if findings.rehashed:
+        keys.rehash(conn, memory, findings.rehashed)
     if has_arrived and findings.records:
         keys.note_delivered(
             conn, memory, run.id, rows=range(outcome.position, outcome.position + outcome.progress.read)
@@ -122,11 +219,34 @@ def note_batch(conn: Connection, run: Run, outcome: Outcome, *, has_arrived: boo
 
 def note_published(conn: Connection, run: Run, *, was_staged: bool) -> None:
     """Make the run's marks and keys the sync's own. Call this as the run is published, after settling owed rows."""
+    _advance(conn, run, was_staged=was_staged)
+    if run.recalled:
+        _note_provenance(conn, run, run.recalled)
+    journal.keep_for_tracing(conn, run)
+
+
+def _advance(conn: Connection, run: Run, *, was_staged: bool) -> None:
     sync, memory = run.snapshot, Memory.of(run)
     if sync.tracks_keys and was_staged:
         keys.note_delivered(conn, memory, run.id)
     if sync.incremental and run.kind.reads_source:
-        marks.advance(conn, memory, sync.incremental.lookback, shape=shape_of(sync), may_lower_floor=sync.mode.upserts)
+        if sync.mode.appends and run.filtered and sync.where:  # Another `where` would meet those rows again.
+            seen_rows.keep_unmet(conn, memory, only_published=was_staged)
+        marks.advance(conn, memory, sync.incremental.lookback, may_lower_floor=sync.mode.upserts)
         seen_rows.prune(conn, memory, run.scope)
         marks.make_bookmarks_final(conn, memory)
-    journal.keep_for_tracing(conn, run)
+
+
+def _note_provenance(conn: Connection, run: Run, recalled: Recall) -> None:
+    parameters = Memory.of(run).parameters
+    memory = msgspec.structs.replace(recalled.provenance, has_published=True, table=recalled.stamped)
+    if recalled.replaces:
+        discard(conn, run.sync, recalled.replaces)
+    if run.snapshot.full_refresh:
+        marks.forget_state(conn, state_by_hand(run.sync, parameters))
+    if run.kind.reads_source:
+        memory.notices = {}
+        if run.snapshot.mode.appends:  # Each row that the source has is now known by its values.
+            memory.hashings = [msgspec.structs.replace(hashing, has_lines=False) for hashing in memory.hashings]
+        provenance.set_answer(conn, run.sync, parameters, None)
+    provenance.save(conn, run.sync, parameters, run.generation, memory)

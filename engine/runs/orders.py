@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+import msgspec
 from psycopg import Connection
 
 from ...config.assembly import stand_ins
@@ -38,11 +39,17 @@ class Order:
     parameters: dict[str, Scalar]
     scope: dict[str, Scalar] = field(default_factory=dict)  # The parameters that the destination uses.
     allow_mass_delete: bool = False
+    full_refresh: bool = False
     retry: Retry | None = None
 
 
 def place_orders(
-    syncs: Sequence[Sync], parameters: Mapping[str, object], job_run_id: str | None, *, allow_mass_delete: bool = False
+    syncs: Sequence[Sync],
+    parameters: Mapping[str, object],
+    job_run_id: str | None,
+    *,
+    allow_mass_delete: bool = False,
+    full_refresh: bool = False,
 ) -> list[Order]:
     """Check the parameters and the id against each sync. Nothing is stored yet."""
     if job_run_id is not None:
@@ -51,6 +58,8 @@ def place_orders(
             raise UsageError(f"A job_run_id names one run, but {len(syncs)} syncs were asked for.")
     orders = []
     for sync, bound in zip(syncs, bind_parameters(syncs, parameters), strict=True):
+        if full_refresh:
+            _check_can_be_refreshed(sync)
         _checked_settings("source", sync.source, stand_ins(sync) | bound)
         used = _checked_settings("destination", sync.destination, bound).parameters_used() | parameters_in_scope(sync)
         with _as_usage_error():
@@ -64,9 +73,20 @@ def place_orders(
                 parameters=bound,
                 scope={name: value for name, value in bound.items() if name in used},
                 allow_mass_delete=allow_mass_delete,
+                full_refresh=full_refresh,
             )
         )
     return orders
+
+
+def _check_can_be_refreshed(sync: Sync) -> None:
+    if sync.is_pushed_to:
+        raise UsageError(f"{sync.name} cannot have a full refresh: its source gives each row only once.")
+    if sync.mode.appends and not settings_of("destination", sync.destination).is_table:
+        raise UsageError(
+            f"{sync.name} cannot have a full refresh: it appends, and only a table can be rebuilt. "
+            f"Clear its destination yourself, then use `rowcall state reset {sync.name}`."
+        )
 
 
 def _checked_settings(side: Side, endpoint: Endpoint, parameters: dict[str, Scalar]) -> EndpointSettings:
@@ -92,7 +112,7 @@ def start(conn: Connection, order: Order) -> Run:
         _check_none_must_be_resumed(conn, sync)
     run_id = runs.create(
         conn,
-        retry.snapshot if retry else sync,
+        retry.snapshot if retry else msgspec.structs.replace(sync, full_refresh=order.full_refresh),
         order.job_run_id,
         parameters=order.parameters,
         scope=order.scope,

@@ -10,15 +10,14 @@ from operator import not_, or_
 from typing import Any
 
 from ...records.batches import as_dicts, narrowed, rows_kept, text_of
-from ...records.identity import contents, identities, key_of
+from ...records.identity import identities, key_of
 from ...records.outcome import Findings
 from ...records.rows import Row, ShapedRow, source_of, to_json
-from ...store import database, keys
 from ..read.batches import ReadBatch
 from ..read.looks import Search
 from ..read.parents import with_parents
-from ..runs.memory import content_salt
 from ..worker.execution import Execution
+from .changes import Changes
 from .field_checks import FieldCheck, check_declared_names
 from .window import Window
 
@@ -57,7 +56,7 @@ class Pipeline:
         self._execution = execution
         self._sync = execution.sync
         self._shaper = execution.shaper
-        self._content_salt = content_salt(execution) if execution.sync.changes_only else 0
+        self._changes = Changes(execution) if execution.sync.changes_only else None
         self._upserts_directly = execution.sync.mode.upserts and not execution.delivery.is_staged
         self._sent: set[int] = set()
         self._sent_earlier: set[int] = set()
@@ -70,9 +69,12 @@ class Pipeline:
         """Shape a batch from the source, and hold back its filtered and unchanged rows. `origin` has read it."""
         batch.progress.types = batch.types
         if self._sync.is_transformed:
+            findings = Findings(read=batch.progress.identities_read)
+            if self._changes:
+                self._changes.rehash_lines(batch.rows, findings)
             if not self._sync.only_compares or text_of(batch.rows) is None:  # Lines can be compared as they are.
                 batch.rows = as_dicts(batch.rows)
-            self._apply(batch, window, origin)
+            self._apply(batch, window, origin, findings)
         else:
             batch.rows = self._shaped(batch.rows)
         if not self._gives_columns:
@@ -92,15 +94,14 @@ class Pipeline:
             verdicts = zip(kept.rows, self._shaper.wanted(kept.rows), strict=True)
             findings.filtered = kept.keep([is_wanted or isinstance(row, ShapedRow) for row, is_wanted in verdicts])
         kept.rows = [row if isinstance(row, ShapedRow) else self._shaper.shape([row])[0] for row in kept.rows]
-        return self._finish(batch, kept, findings)
+        return self._finish(batch, kept, findings, {})
 
     def check_all_fields_were_found(self) -> None:
         if self._has_met_rows:
             self._field_check.check_all_were_found()
 
-    def _apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> None:
+    def _apply(self, batch: ReadBatch, window: Window | None, origin: Execution, findings: Findings) -> None:
         sync, progress = self._sync, batch.progress
-        findings = Findings(read=progress.identities_read)
         known_as = progress.identities if sync.key else [0] * len(batch.rows)
         if sync.key and (sync.folds_key or not known_as):
             known_as = identities(batch.rows, origin.source_key)
@@ -114,7 +115,9 @@ class Pipeline:
         findings.fields = self._field_check.check(views, is_tabular=bool(batch.types))
         kept = _Rows(views if sync.columns else batch.rows, known_as)
         if window:
-            kept.beside, kept.as_read = window.moments(batch.rows, batch.clock), batch.rows
+            kept.beside = window.moments(batch.rows, batch.clock)
+        if (window and window.knows_rows_as_read) or (self._changes and self._changes.needs_sources):
+            kept.as_read = list(map(dict, batch.rows) if self._shaper.works_in_place else batch.rows)
         if self._shaper.where:
             findings.filtered += kept.keep(self._shaper.wanted(views))
         if window and (since := window.since) is not None:
@@ -128,7 +131,7 @@ class Pipeline:
             findings.unchanged += kept.keep(verdicts)
             window.note(findings, batch.bookmarks)
         batch.types = self._shaper.types(batch.types)
-        self._finish(batch, kept, findings)
+        self._finish(batch, kept, findings, origin.scope)
 
     def _shaped(self, rows: Sequence[Row]) -> Sequence[Row]:
         rows = self._shaper.shape(rows)
@@ -136,13 +139,6 @@ class Pipeline:
             self._checks_names = False
             check_declared_names(self._execution, rows)
         return rows
-
-    def _have_changed(self, kept: _Rows) -> list[bool]:
-        """For `changes_only`: whether each row differs from what was last delivered for its key."""
-        kept.beside = contents(kept.rows, self._content_salt)
-        with database.connection() as conn:
-            changed = keys.differing(conn, self._execution.memory, kept.identities, kept.beside)
-        return list(map(changed.__contains__, kept.identities))
 
     def _or_on_their_way(self, verdicts: list[bool], kept: _Rows) -> list[bool]:
         """Also send each row whose key is being sent, or was lately, so that its last version stands."""
@@ -157,9 +153,10 @@ class Pipeline:
             self._sent, self._sent_earlier = set(), self._sent
         self._sent.update(sent)
 
-    def _finish(self, batch: ReadBatch, kept: _Rows, findings: Findings) -> ReadBatch:
-        if self._sync.changes_only and kept.rows:
-            findings.unchanged += kept.keep(self._or_on_their_way(self._have_changed(kept), kept))
+    def _finish(self, batch: ReadBatch, kept: _Rows, findings: Findings, scope: Row) -> ReadBatch:
+        if self._changes and kept.rows:
+            have_changed, kept.beside = self._changes.of(kept.rows, kept.identities, kept.as_read, scope, findings)
+            findings.unchanged += kept.keep(self._or_on_their_way(have_changed, kept))
             findings.contents = kept.beside
         if self._sync.changes_only or (self._sync.incremental and self._upserts_directly):
             self._note_on_their_way(kept.identities)

@@ -35,6 +35,8 @@ class Shaper:
         self.columns = {name: Expression(text) for name, text in shaping.columns}
         self._renamed = {name: column.path[0] for name, column in self.columns.items() if len(column.path) == 1}
         self._times = dict(shaping.times)
+        self.changes_rows = bool(self.columns or self._times or self._folded)
+        self.works_in_place = self.changes_rows and not self.columns
 
     def source_key(self, scope: Row, *, folded: bool) -> tuple[str, ...]:
         """The sync's `key`, as it applies to rows that have not been shaped yet."""

@@ -54,6 +54,8 @@ class Window:
         self._settings = execution.sync.incremental
         self._is_staged = execution.delivery.is_staged
         self._shape = shape_of(execution.sync)
+        # A direct upsert remembers every row that it sends, so a second form of each would cost too much.
+        self.knows_rows_as_read = execution.shaper.changes_rows and (self._is_staged or execution.sync.mode.appends)
         with database.connection() as conn:
             self._stored = stored = marks.find(conn, self._memory, part)
             # What a failed run has sent to a direct destination has arrived. What it only staged has not.
@@ -109,8 +111,8 @@ class Window:
     ) -> list[bool]:
         """Whether each row is new, or was delivered by the last read. Notes those that the next read will meet again.
 
-        A row is known by its content as it is sent. Under `append` it is also known as it was read, in case `columns`
-        change.
+        A row is known by its content as it is sent. It is also known as it was read, in case the shaping changes under
+        `append`.
         """
         if not self._settings.field:
             return [True] * len(rows)
@@ -124,16 +126,21 @@ class Window:
         wanted = range(len(rows)) if self._has_seen else to_remember
         numbers = {index: None if (moment := moments[index]) is None else to_number(moment) for index in wanted}
 
-        def noted(form: Sequence[Row], shape: int) -> list[int]:
-            fingerprints = dict(zip(wanted, contents([(form[i], numbers[i]) for i in wanted], shape), strict=True))
-            findings.seen += [Seen(self._part, fingerprints[i], identities[i], numbers[i]) for i in to_remember]
-            return list(fingerprints.values())
+        def fingerprints(form: Sequence[Row], shape: int) -> dict[int, int]:
+            return dict(zip(wanted, contents([(form[i], numbers[i]) for i in wanted], shape), strict=True))
 
-        known_as = noted(rows, self._shape)
-        if self._shape and not self._execution.sync.mode.upserts:
-            unshaped = noted(as_read, 0)
-            known_as = known_as if self._stored.shape == self._shape else unshaped
-        return self._not_seen(known_as) if self._has_seen else [True] * len(rows)
+        sent = fingerprints(rows, self._shape)
+        read = fingerprints(as_read, 0) if self.knows_rows_as_read else sent
+        for i in to_remember:
+            findings.seen.append(Seen(self._part, sent[i], identities[i], numbers[i]))
+            if read[i] != sent[i]:
+                findings.seen.append(Seen(self._part, read[i], identities[i], numbers[i], is_as_read=True))
+        if not self._has_seen:
+            return [True] * len(rows)
+        verdicts = self._not_seen(list(sent.values()), list(read.values()))
+        if self._memory.is_preview:
+            findings.met_again += [sent[i] for i in wanted if not verdicts[i] and numbers[i] is not None]
+        return verdicts
 
     def note(self, findings: Findings, new_bookmarks: Sequence[tuple[str, str | None]]) -> None:
         """Add this read's mark, ceiling and bookmarks to a batch's findings."""
@@ -192,10 +199,11 @@ class Window:
             return to_number(settled - FURTHEST_ZONE if is_local else settled)
         return as_present_time(greatest, settled.replace(microsecond=0)) or greatest
 
-    def _not_seen(self, fingerprints: list[int]) -> list[bool]:
+    def _not_seen(self, sent: list[int], read: list[int]) -> list[bool]:
         """Whether each row is new. Rows with no key can be identical, so each seen copy accounts for just one."""
         with database.connection() as conn:
-            found = seen_rows.copies_left(conn, self._memory, self._part, self._generations, fingerprints)
+            found = seen_rows.copies_left(conn, self._memory, self._part, self._generations, list({*sent, *read}))
+        fingerprints = [one if one in found else other for one, other in zip(sent, read, strict=True)]
         if self._execution.sync.key:
             return [fingerprint not in found for fingerprint in fingerprints]
         verdicts = []

@@ -77,9 +77,19 @@ class Execution:
             keeps_order=sync.changes_only or (sync.mode.upserts and not delivery.is_staged),
             column_types=self._column_types,
             requests=self.requests,
-            takes_columns=delivery.takes_columns and not sync.is_transformed,
+            takes_columns=(delivery.takes_columns and not sync.is_transformed) or self._rehashes_lines,
             vault=StoredVault(),
         )
+
+    @property
+    def _rehashes_lines(self) -> bool:
+        """Whether an `append` has hashes of COPY's lines, and so must be given lines to know its rows by."""
+        return self.sync.mode.appends and any(hashing.has_lines for hashing in self.memory.hashings)
+
+    def remember(self, memory: Memory) -> None:
+        """Use this memory from now on."""
+        self.memory = memory
+        vars(self).pop("context", None)
 
     def requests(self, quota: Quota) -> Requests:
         """The way to make requests under this quota, with retries and within its rate limit."""

@@ -12,6 +12,7 @@ from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.outcome import Refusal
 from ...records.receipt import Proven
 from ...records.rows import Row
+from ...records.stamps import Sighting
 from ...records.wording import counted
 from ...store import database, failed_records, journal, missing_keys, owed, runs, slices
 from ...store.runs import Run
@@ -30,6 +31,7 @@ def finish(turn: Turn) -> None:
     if turn.run.reshapes_owed:
         reshaping.end(turn)
         return
+    memory.check_ends(turn)
     if turn.run.phase == "reading" and not _end_reading(turn):
         return
     if turn.run.phase != "published":
@@ -59,7 +61,12 @@ def _end_reading(turn: Turn) -> bool:
         if run.filtered and run.snapshot.where:
             owed.drop_filtered(conn, run)
         if proven:
-            resends = bool(turn.sync.incremental) and run.kind.reads_source and owed.choose_unread(conn, run)
+            resends = (
+                bool(turn.sync.incremental)
+                and not turn.sync.clears
+                and run.kind.reads_source
+                and owed.choose_unread(conn, run)
+            )
             runs.note_proof(conn, run.id, proven.proof, resends_owed=resends)
             if resends:
                 slices.complete(conn, turn.lease)
@@ -101,6 +108,7 @@ def _notice_shared_keys(conn: Connection, run: Run) -> None:
 def _conclude(turn: Turn, destination: Destination) -> None:
     """Finish a run to a direct destination: its rows have arrived, so only the brakes and deletes are left."""
     brakes.check_failed_share(turn.run)
+    memory.note_waiting_deletes(turn)
     deletes.delete(turn, destination)
     with turn.fenced() as (conn, run):
         runs.note_published(conn, run.id, delivered=0)
@@ -135,11 +143,19 @@ class _Judge:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self._last_refusal: Refusal | None = None
+        self._home = ""
 
     def begin(self) -> None:
         with self._turn.fenced() as (conn, run):
             if taken_back := failed_records.remove_at_publishing(conn, run.id):
                 runs.count_refused_at_publishing(conn, run.id, -taken_back)
+
+    def check_table(self, sighting: Sighting) -> None:
+        memory.check_table(self._turn, sighting)
+        self._home = sighting.home
+
+    def stamping(self, table_id: str) -> str | None:
+        return memory.note_stamp(self._turn, table_id, self._home)
 
     def refused(self, refusals: Sequence[Refusal]) -> None:
         records = failures.failed_records(self._turn, refusals)
@@ -161,6 +177,7 @@ class _Judge:
             brakes.check_something_arrives(run, run.failed, accepted, self._last_refusal)
         brakes.check_failed_share(run)
         if rows_before is not None and rows_after is not None:
+            memory.check_no_key_is_lost(self._turn, rows_kept=rows_before - deleted)
             brakes.check_mass_delete(run, rows_before, rows_after, deleted)
         if deleted != run.deleted:
             with self._turn.fenced() as (conn, run):

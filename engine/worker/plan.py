@@ -19,7 +19,7 @@ def plan(turn: Turn) -> None:
     owed_ends.settle(turn)
     if reshaping.begin(turn):
         return
-    _recall(turn)
+    memory.recall(turn)
     with open_reading(turn) as opened, closing(Destination(turn.context)) as destination:
         if opened.window:
             opened.window.ask_for_ceiling()
@@ -39,15 +39,6 @@ def plan(turn: Turn) -> None:
         slices.complete(conn, turn.lease)
         slices.add(conn, run.id, "read", checkpoints)
     log.info("run.planned", extra=turn.log_fields | {"slices": len(checkpoints), "restarts": run.restarts})
-
-
-def _recall(turn: Turn) -> None:
-    """Work out which of the sync's memory this run uses, and drop what is stale. The source needs it to open."""
-    turn.memory = memory.named(turn)
-    is_emptied = turn.run.kind.reads_source and memory.destination_was_emptied(turn.context)
-    with turn.fenced() as (conn, run):
-        runs.note_memory(conn, run.id, state=turn.memory.state, key_set=turn.memory.key_set, target=turn.memory.target)
-        memory.drop_what_is_stale(conn, turn.sync, turn.memory, is_emptied=is_emptied)
 
 
 def _is_overtaken(turn: Turn) -> bool:

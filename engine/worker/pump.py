@@ -6,6 +6,7 @@ from contextlib import closing
 from ...connectors.capabilities import Destination
 from ...store import slices
 from ..read.opening import open_reading
+from ..runs import memory
 from ..write.commit import Committer
 from ..write.direct import send
 from ..write.staged import stage
@@ -19,6 +20,7 @@ def pump(turn: Turn) -> None:
     if turn.run.reshapes_owed:
         reshaping.pump(turn)
         return
+    memory.check_ends(turn)
     with open_reading(turn) as reading, closing(Destination(turn.context)) as destination:
         committer = Committer(turn, staged=destination.staged is not None)
         if destination.staged:

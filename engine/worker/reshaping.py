@@ -32,7 +32,7 @@ from .turn import Turn
 def begin(turn: Turn) -> bool:
     """Add the slices of such a read, if the run needs one. Returns whether it does."""
     sync = turn.sync
-    if sync.mode.replaces or not (sync.keep_failed_rows and can_be_read_twice(sync)):
+    if sync.clears or not (sync.keep_failed_rows and can_be_read_twice(sync)):
         return False
     finder = _Finder(turn)
     if all(_is_met_anyway(turn, shaping, owed) for shaping, owed in finder.sought.items()):

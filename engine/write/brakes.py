@@ -29,7 +29,7 @@ def check_something_arrives(
 def check_failed_share(run: Run) -> None:
     """Fail the run if more rows failed than `max_failed` allows."""
     sync = run.snapshot
-    allowance = sync.max_failed or (DEFAULT_MAX_FAILED if sync.mode.removes_rows and run.kind.reads_source else None)
+    allowance = sync.max_failed or (DEFAULT_MAX_FAILED if sync.removes_rows and run.kind.reads_source else None)
     lost = run.failed + run.dead_lettered + run.dropped
     spared = ", so nothing was published" if run.staged else ", so nothing was deleted" * (sync.mode.mirrors)
     if allowance and lost > parse_allowance(allowance, run.read):

@@ -55,5 +55,5 @@ def consume(conn: Connection, run: Run, progress: Progress, *, at_once: bool) ->
 def settle_published(conn: Connection, run: Run) -> None:
     """Remove what a published run has consumed, and the dead letters that a `replace` has superseded."""
     (dead_letters if run.kind.sends_owed else inbox).remove_consumed(conn, run)
-    if run.snapshot.mode.replaces:
+    if run.snapshot.clears:
         dead_letters.remove_superseded(conn, run)

@@ -155,3 +155,9 @@ def test_with_the_broker_down_a_run_is_accepted_and_starts_when_it_returns(
         assert (reply.status_code, reply.json()["status"]) == (202, "queued")
         cluster.broker.start()
         assert tally(server.client().ended(reply.json()["job_run_id"])) == (95, 0, 0)
+
+
+def test_a_full_refresh_puts_todays_rows_in_place_of_the_tables(client, project, query):
+    for body in ({}, {"full_refresh": True}):
+        assert client.post(f"{query}/runs", json=body | {"wait": True}).json()["status"] == "completed"
+    assert project.rows() == [{"id": 1, "tier": "gold"}]

@@ -21,6 +21,12 @@ class Judge:
     def begin(self):
         self.refusals = []
 
+    def check_table(self, sighting):
+        self.sighting = sighting
+
+    def stamping(self, table_id):
+        return None
+
     def refused(self, refusals):
         self.refusals += refusals
 
@@ -59,7 +65,7 @@ class Database:
             "SELECT name FROM sqlite_master WHERE type = 'table'" if self.kind == "sqlite" else "SHOW TABLES"
         )
         names = [name for (name,) in tables] + [file.name for file in self.directory.iterdir()]
-        return [name for name in names if "_rowcall_" in name]
+        return [name for name in names if "_rowcall_" in name and not name.startswith("_rowcall_stamps")]
 
     def open(self, *, table="t", new_columns=None, lease=60, mode="append", **keys):
         settings = {"url": self.url, "table": table, "new_columns": new_columns}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import cast
 
 from psycopg import errors
@@ -11,16 +12,19 @@ from ....records.destinations import Judge
 from ....records.errors import StartOver, bad_configuration
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row, parse_json
+from ....records.stamps import Sighting
 from ...context import Context
+from ...shared.stamps import Stamps
 from ...shared.tables import PUBLISHING
-from ..client import connect, fetch_size, has_rows, listed, translated_errors
+from ..client import connect, fetch_size, listed, quoted, translated_errors
 from ..settings import PostgresDestinationSettings, split_table
-from .catalog import Table, read_table, schema_of
+from .catalog import Table, schema_of
 from .encoding import Encoder
 from .layout import Layout, LayoutPlanner
 from .publishing import Publisher
 from .scope import Scope
 from .staging import Staging, copy_lines, ddl
+from .stamps import PostgresStamps
 from .target import Target
 
 _KEYS_A_FETCH = 1000
@@ -47,14 +51,15 @@ class PostgresDestination:
         )
         with translated_errors("destination"):
             schema = schema or schema_of(conn, name)
+            self._stamps = PostgresStamps(conn, settings.staging_schema or schema, quoted(schema, name))
         self._staging = Staging(conn, settings.staging_schema or schema, context)
-        self._target = Target(conn, context.sync, schema, name)
+        self._target = Target(conn, context.sync, schema, name, Stamps(self._stamps, context))
         self._layout = Layout()
         self._line = self._token = 0
 
     def prepare(self) -> None:
         with self._errors():
-            table = read_table(self._conn, self._target.sql)
+            table = self._target.find()
             planner = self._planner(table)
             for field in self._sync.types:
                 planner.check_type(field)
@@ -70,18 +75,17 @@ class PostgresDestination:
             self._staging.drop(this_one_too=False)
             may_refuse = self._sync.within or (table and table.may_refuse(self._upsert_key))
             self._staging.create(Layout(keeps_source_rows=bool(may_refuse)))
+            self._stamps.create()
 
-    def holds_rows(self) -> bool | None:
+    def look_at_table(self) -> Sighting:
         with self._errors(), self._conn.transaction():
-            if read_table(self._conn, self._target.sql) is None:
-                return None
-            # A user who only appends may have no right to read the table.
-            return not self._upsert_key or has_rows(self._conn, self._target.sql)
+            self._target.find()  # Raises where it is not a table.
+            return self._target.stamps.look()
 
     def held_keys(self) -> Iterator[Row]:
         with self._errors(), self._conn.transaction():
             self._conn.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # The caller sets the pace.
-            if table := read_table(self._conn, self._target.sql):
+            if table := self._target.find():
                 key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
                 inside = Scope(self._conn, self._sync, self._target, table).holds("t")
                 query = f"SELECT json_build_array({listed(key)})::text FROM {self._target.sql} t WHERE {inside}"
@@ -92,7 +96,7 @@ class PostgresDestination:
     def column_types(self, fields: Sequence[str]) -> dict[str, str]:
         """The types that the table imposes on these fields. A column that can widen imposes none."""
         with self._errors():
-            planner = LayoutPlanner(self._conn, self._sync, read_table(self._conn, self._target.sql), "ignore")
+            planner = self._planner(self._target.find(), "ignore")
             return {field: column.type for field, column in planner.layout_of(fields).staged.items() if column.fixed}
 
     def take_over(self, slice_number: int, token: int) -> bytes | None:
@@ -135,13 +139,16 @@ class PostgresDestination:
             self._staging.hold(self._line, self._token)
             current = self._layout = self._staging.layout()
             if not current.holds(encoder.kinds):
-                planner = self._planner(read_table(self._conn, self._target.sql))
+                planner = self._planner(self._target.find())
                 wider = planner.extended(current, encoder.kinds, encoder.source_types)
                 self._staging.change_layout(current, wider)
                 self._layout = wider
 
-    def _planner(self, table: Table | None) -> LayoutPlanner:
-        return LayoutPlanner(self._conn, self._sync, table, self._new_columns)
+    def _planner(self, table: Table | None, new_columns: str | None = None) -> LayoutPlanner:
+        if table and self._target.is_rebuilt(table):
+            users = {name: column for name, column in table.columns.items() if not column.tag}
+            return LayoutPlanner(self._conn, self._sync, replace(table, columns=users), new_columns or "add")
+        return LayoutPlanner(self._conn, self._sync, table, new_columns or self._new_columns)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -1,13 +1,14 @@
 """Reading the destination's catalog: the target table, its columns and their types, and what refers to it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import msgspec
 from psycopg import Connection, errors
 
 from ....records.errors import PermanentError, bad_configuration
+from ....records.stamps import Stamp
 from ...shared.column_kinds import KINDS
 from ..client import quoted, run
 
@@ -15,7 +16,7 @@ Origin = Literal["inferred", "undecided", "declared"]
 
 
 class Tag(msgspec.Struct, frozen=True):
-    """The comment on each table and column that Rowcall makes. One without it is treated as the user's."""
+    """The comment on each table and column that Rowcall makes. The table's stamp keeps a copy."""
 
     rowcall_sync: str
     type: Origin | None = None
@@ -32,7 +33,8 @@ class TableColumn:
     not_null: bool
     generated: bool
     insert_only: bool  # GENERATED ALWAYS AS IDENTITY.
-    tag: Tag | None
+    tag: Tag | None  # None for a column of the user's.
+    number: int  # Unlike its name, never that of an earlier column.
 
     @property
     def widens(self) -> bool:
@@ -111,6 +113,15 @@ def read_table(conn: Connection, table: str) -> Table | None:
     )
 
 
+def stamped(table: Table, stamp: Stamp) -> Table:
+    """The table, with the tags that its stamp has for comments that someone has since overwritten."""
+    columns = {
+        name: replace(column, tag=column.tag or _tag(stamp.columns.get(str(column.number))))
+        for name, column in table.columns.items()
+    }
+    return replace(table, columns=columns, made_by_rowcall=table.made_by_rowcall or stamp.is_own_table)
+
+
 def _columns(conn: Connection, oid: int) -> dict[str, TableColumn]:
     found = conn.execute(
         """
@@ -118,7 +129,7 @@ def _columns(conn: Connection, oid: int) -> dict[str, TableColumn]:
                CASE WHEN attidentity <> ''
                     THEN 'nextval(' || quote_literal(pg_get_serial_sequence(attrelid::regclass::text, attname)) || ')'
                     ELSE coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) END,
-               attnotnull, attgenerated <> '', attidentity = 'a', col_description(attrelid, attnum)
+               attnotnull, attgenerated <> '', attidentity = 'a', col_description(attrelid, attnum), attnum
           FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
           LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
          WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
@@ -126,8 +137,8 @@ def _columns(conn: Connection, oid: int) -> dict[str, TableColumn]:
         [oid],
     )
     return {
-        name: TableColumn(name, sql, default, not_null, generated, insert_only, _tag(comment))
-        for name, sql, default, not_null, generated, insert_only, comment in found
+        name: TableColumn(name, sql, default, not_null, generated, insert_only, _tag(comment), number)
+        for name, sql, default, not_null, generated, insert_only, comment, number in found
     }
 
 

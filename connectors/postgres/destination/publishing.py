@@ -13,7 +13,7 @@ from ...shared.scope import check_scope_fields
 from ...shared.tables import PUBLISHING
 from ..client import count, fault_of, quoted, run
 from . import source_rows
-from .catalog import Table, read_table
+from .catalog import Table
 from .deleting import clear, delete_absent
 from .inserting import Insertion, among
 from .layout import POSITION, SOURCE_ROW, Layout
@@ -46,14 +46,16 @@ class Publisher:
             check_scope_fields(self._sync, self._layout.staged)
         with ddl(conn, target.sql):
             self._staging.hold(PUBLISHING, token)
-            table = read_table(conn, target.sql)
-            # A run that the brakes will stop must not change the table's shape either.
-            rows_before = Scope(conn, self._sync, target, table).count() if table and self._sync.mode.replaces else None
+            table = target.find()
+            # A run that its stamp or the brakes will stop must not change the table's shape either.
+            target.stamps.check(self._judge)
+            rows_before = Scope(conn, self._sync, target, table).count() if table and self._sync.clears else None
             self._judge.approve(rows_before=rows_before, rows_after=staged_rows)
             if table is None:
                 self._publish_as_new_table(staged_rows)
                 return
-            target.fit(table, self._layout)
+            if not target.is_rebuilt(table):
+                target.fit(table, self._layout)
         with conn.transaction():
             self._staging.hold(PUBLISHING, token)
             self._publish_into_table(staged_rows)
@@ -62,9 +64,9 @@ class Publisher:
         """Renames the staging table to be the target. If some rows may not go in, all are inserted instead."""
         if self._sync.within or fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)
-            self._publish_into_table(staged_rows)
+            self._publish_into_table(staged_rows, is_new=True)
         else:
-            self._commit(None, staged_rows)
+            self._commit(staged_rows, None, staged_rows)
 
     def _rename_staging(self) -> None:
         rows = self._staging.rows
@@ -74,21 +76,26 @@ class Publisher:
         run(self._conn, f"ALTER TABLE {moved} RENAME TO {quoted(self._target.name)}")
         self._target.finish_new(self._layout)
 
-    def _publish_into_table(self, staged_rows: int) -> None:
+    def _publish_into_table(self, staged_rows: int, *, is_new: bool = False) -> None:
         conn, target, rows = self._conn, self._target, self._staging.rows
         # Deferred constraints would otherwise speak only at the commit, too late to find their rows.
         run(conn, f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{_WORK_MEMORY}'; SET LOCAL jit = off")
-        removes = self._sync.mode.removes_rows
+        removes = self._sync.removes_rows
         lock = "EXCLUSIVE" if removes else "ROW EXCLUSIVE"
         # A wait for a table or a row ends, so that the worker is freed and a cancel is noticed. The engine retries.
         run(conn, f"SET LOCAL lock_timeout = '10s'; LOCK TABLE {target.sql} IN {lock} MODE")
         table = target.read()
-        if target.misfits(table, self._layout):
+        if not is_new:
+            target.stamps.check(self._judge)
+        if not target.is_rebuilt(table) and target.misfits(table, self._layout):
             raise TransientError("destination_unavailable", f"The columns of {target.where} keep changing.")
         scope = Scope(conn, self._sync, target, table)
         rows_before, merge = scope.count() if removes else None, self._sync.mode.upserts
-        if self._sync.mode.replaces:
-            merge = clear(conn, target, table, scope, rows, self._key)
+        if self._sync.clears:
+            merge = clear(conn, target, table, scope, rows, self._key) or merge
+        if target.is_rebuilt(table):
+            target.rebuild(table, self._layout)
+            table = target.read()
         # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
         deleted = 0 if table.refers_to_itself else self._delete_absent(table, scope)
         insertion = Insertion(conn, rows, self._layout, target.sql, table, self._key if merge else [], self._sync.name)
@@ -98,12 +105,12 @@ class Publisher:
             held_back = _retry(insertion, held_back, "duplicate_key", "missing_reference")
         self._report(held_back)
         rows_after = scope.count() if removes else staged_rows
-        if self._sync.mode.replaces and table.has_policies and not merge and rows_after < staged_rows - self._refused:
+        if self._sync.clears and table.has_policies and not merge and rows_after < staged_rows - self._refused:
             raise destination_refused(
                 f"The row security of {target.where} hides the new rows from the destination's user, so no later run "
                 "could replace them, and nothing was changed. Add policies for SELECT and DELETE, then resume the run."
             )
-        self._commit(rows_before, rows_after, deleted)
+        self._commit(staged_rows, rows_before, rows_after, deleted)
 
     def _delete_absent(self, table: Table, scope: Scope) -> int:
         kept = self._judge.keys_to_keep() if self._sync.mode.mirrors else None
@@ -112,8 +119,9 @@ class Publisher:
         key = Layout(columns={field: self._layout.columns[field] for field in self._sync.key})
         return delete_absent(self._conn, self._target, table, scope, self._staging.rows, key, kept)
 
-    def _commit(self, rows_before: int | None, rows_after: int, deleted: int = 0) -> None:
+    def _commit(self, staged_rows: int, rows_before: int | None, rows_after: int, deleted: int = 0) -> None:
         self._judge.approve(rows_before=rows_before, rows_after=rows_after, deleted=deleted)
+        self._target.stamp(self._judge, rows=staged_rows - self._refused, deleted=deleted)
         self._staging.save(PUBLISHING, b"published")
 
     def _insert_in_parts(self, insertion: Insertion, scope: Scope) -> dict[int, Fault]:

@@ -27,11 +27,16 @@ _COPY_CHUNK_ROWS = 1000
 _LOCK_TIMEOUT = "3s"
 
 
+def take_turn_at(conn: Connection, name: str) -> None:
+    """Locks a name until the transaction ends."""
+    conn.execute("SELECT pg_advisory_xact_lock(%s, %s)", [_LOCK_CLASS, digest(name) % 2**31])
+
+
 @contextmanager
 def ddl(conn: Connection, name: str) -> Iterator[None]:
     """A transaction for DDL on `name`, one at a time. It waits only briefly for locks; the engine retries a timeout."""
     with conn.transaction():
-        conn.execute("SELECT pg_advisory_xact_lock(%s, %s)", [_LOCK_CLASS, digest(name) % 2**31])
+        take_turn_at(conn, name)
         conn.execute(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
         yield
 

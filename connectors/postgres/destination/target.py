@@ -5,11 +5,13 @@ from contextlib import suppress
 from psycopg import Connection, errors, sql
 
 from ....config.sync import Sync
+from ....records.destinations import Judge
 from ....records.errors import StartOver, bad_configuration, destination_refused
 from ...shared.column_kinds import converted, widest
+from ...shared.stamps import Stamps
 from ...shared.tables import table_label, type_conflict
 from ..client import has_rows, listed, quoted, run
-from .catalog import Table, TableColumn, Tag, base_type, read_table
+from .catalog import Table, TableColumn, Tag, base_type, read_table, stamped
 from .layout import Column, Layout
 from .staging import create_schema
 
@@ -22,12 +24,25 @@ _PRIVILEGES = {
 
 
 class Target:
-    def __init__(self, conn: Connection, sync: Sync, schema: str, name: str) -> None:
+    def __init__(self, conn: Connection, sync: Sync, schema: str, name: str, stamps: Stamps) -> None:
         self._conn = conn
         self._sync = sync
         self.schema, self.name = schema, name
         self.sql = quoted(schema, name)
         self.where = table_label(sync)
+        self.stamps = stamps
+
+    def find(self) -> Table | None:
+        """Reads the table's description, or None where it does not exist."""
+        table = read_table(self._conn, self.sql)
+        if table is None or (table.made_by_rowcall and all(column.tag for column in table.columns.values())):
+            return table
+        stamp = self.stamps.of_the_table(str(table.oid))
+        return stamped(table, stamp) if stamp and stamp.table_id == str(table.oid) else table
+
+    def is_rebuilt(self, table: Table | None) -> bool:
+        """Whether this run lays out Rowcall's columns afresh, as for a new table."""
+        return self._sync.rebuilds and table is not None and table.made_by_rowcall
 
     def key_columns(self, layout: Layout) -> list[str]:
         return [column.name for field in self._sync.key if (column := layout.columns.get(field))]
@@ -35,9 +50,9 @@ class Target:
     def check_privileges(self, table: Table) -> None:
         found = self._conn.execute(
             "SELECT name FROM unnest(%s::text[]) name WHERE NOT has_table_privilege(%s::oid, name)",
-            [_PRIVILEGES[self._sync.mode], table.oid],
+            [_PRIVILEGES[self._sync.mode] + ["SELECT", "DELETE"] * self._sync.full_refresh, table.oid],
         )
-        if lacking := ", ".join(name for (name,) in found):
+        if lacking := ", ".join(dict.fromkeys(name for (name,) in found)):
             raise destination_refused(
                 f"The destination's user lacks {lacking} on {self.where}, which `mode: {self._sync.mode}` needs. "
                 "Grant that, then resume the run."
@@ -82,12 +97,40 @@ class Target:
             self._alter([self._change(table.columns.get(c.name), c) for c in self.misfits(table, layout)])
         if self._sync.mode.upserts and set(self.key_columns(layout)) not in table.unique_keys:
             self._add_key(table, layout)
-        if table.made_by_rowcall and table.lacks_replica_identity and not self._sync.mode.appends:
+        if table.made_by_rowcall and table.lacks_replica_identity and (self._sync.clears or self._sync.mode.upserts):
             run(self._conn, f"ALTER TABLE {self.sql} REPLICA IDENTITY FULL")
+
+    def rebuild(self, table: Table, layout: Layout) -> None:
+        """Gives Rowcall's columns the staged types, and drops those that no row has. The old rows must be gone.
+
+        It stays the same table, so its grants, views and indexes stay too.
+        """
+        staged = {column.name: column for column in layout.staged.values()}
+        own = [column for column in table.columns.values() if column.tag]
+        clauses = [f"DROP {quoted(old.name)}" for old in own if old.name not in staged and staged]
+        kept = [(old, staged[old.name]) for old in own if old.name in staged]
+        for name, new in ((quoted(old.name), new) for old, new in kept if old.type != new.type):
+            clauses.append(f"ALTER {name} TYPE {new.type} USING {name}::text::{new.type}")
+        try:
+            if clauses:
+                run(self._conn, f"ALTER TABLE {self.sql} {', '.join(clauses)}")
+        except (errors.FeatureNotSupported, errors.DependentObjectsStillExist) as error:
+            raise destination_refused(
+                f"A full refresh must drop or retype a column of {self.where}, but Postgres will not: "
+                f"{error.diag.message_detail or error.diag.message_primary}. Drop that, then resume the run."
+            ) from None
+        if kept:
+            run(self._conn, ";".join(self._comment(new) for _, new in kept))
+        self.fit(self.read(), layout)
+
+    def stamp(self, judge: Judge, *, rows: int, deleted: int) -> None:
+        table = self.read()
+        columns = {str(column.number): str(column.tag) for column in table.columns.values() if column.tag}
+        self.stamps.renew(judge, rows=rows, deleted=deleted, columns=columns, is_own_table=table.made_by_rowcall)
 
     def read(self) -> Table:
         """Reads the table's description. This transaction must have locked it."""
-        table = read_table(self._conn, self.sql)
+        table = self.find()
         assert table is not None
         return table
 

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from ....records.destinations import Judge
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row
+from ....records.stamps import Sighting
 from ...context import Context
 from ...shared.arrow import prefer_system_allocator
 from ...shared.databases import check_again
@@ -57,11 +58,13 @@ class SqlDestination:
         with self._dialect.transaction() as conn:
             return self._planner.fixed_types(conn, fields)
 
-    def holds_rows(self) -> bool | None:
+    def look_at_table(self) -> Sighting:
+        from .stamps import SqlStamps
+
         if not self._dialect.exists():
-            return None
+            return Sighting(table_id=None, is_empty=True, home="", stamp=None, void=None, is_shared=False)
         with self._dialect.transaction() as conn:
-            return self._dialect.holds_rows(conn) if self._dialect.read_table(conn) else None
+            return SqlStamps(self._dialect, conn).stamps.look()
 
     def held_keys(self) -> Iterator[Row]:
         if not self._dialect.exists():

@@ -14,6 +14,7 @@ from .dialects import Dialect
 from .pieces import Shape, Summary
 from .schema import FIXED, NO_KIND, NUMERIC, FieldColumn, Layout, Table, TableColumn, Type, by_postgres_name
 from .scope import Scope
+from .stamps import SqlStamps
 
 _MAX_NAME = 64  # MariaDB's limit.
 _PLAIN_NAME = re.compile(r"[^\U00010000-\U0010ffff]*[^\s\U00010000-\U0010ffff]")
@@ -43,17 +44,17 @@ class Planner:
 
     def _existing(self, conn: Connection, fields: Iterable[str]) -> dict[str, FieldColumn]:
         """The columns that the table already has for these fields."""
-        found = [field for field, column in _matches(self._dialect.read_table(conn), list(fields)).items() if column]
+        found = [field for field, column in _matches(self._table(conn), list(fields)).items() if column]
         placed = self.layout(conn, Summary(dict.fromkeys(found, Shape()))).fields
         return {field: column for field, column in placed.items() if column.before}
 
     def fixed_types(self, conn: Connection, fields: Sequence[str]) -> dict[str, str]:
-        matches = _matches(self._dialect.read_table(conn), fields)
+        matches = _matches(self._table(conn), fields)
         return {field: name for field, column in matches.items() if column and (name := _fixed_name(column))}
 
     def layout(self, conn: Connection, summary: Summary) -> Layout:
-        table = self._dialect.read_table(conn)
-        if table and table.cascades and self._sync.mode.replaces:
+        table = self._table(conn)
+        if table and table.cascades and self._sync.clears:
             raise destination_refused(
                 f"Emptying {self._where} would change another table, whose foreign key cascades. Use `mode: upsert`."
             )
@@ -77,6 +78,12 @@ class Planner:
             fields[field] = self._placed(conn, field, name, before, summary, lacks_index)
         return Layout(table, fields, [fields[field].column for field in self._key], lacks_index)
 
+    def _table(self, conn: Connection) -> Table | None:
+        """The target, or None where it is to be made. A full refresh makes it again if every column is Rowcall's."""
+        table = SqlStamps(self._dialect, conn).read_target()
+        may_remake = self._sync.rebuilds and self._dialect.has_transactional_ddl
+        return None if may_remake and table and not table.cascades and all(c.tag for c in table.columns) else table
+
     def _adds(self, table: Table | None, field: str) -> bool:
         return not table or adds_column(self._sync, self._new_columns, field, made_by_rowcall=table.made_by_rowcall)
 
@@ -98,7 +105,9 @@ class Planner:
             column = self._holding(name, shape | Shape("numeric" if wanted else None), key_parts)
         else:
             assert before
-            column = self._kept(conn, before, shape, key_parts, new_index)
+            # A column that `types` names stops widening, except by the digits that its numbers need.
+            is_pinned = field in self._sync.types and wanted and wanted.family not in ("numeric", "float")
+            column = self._kept(conn, before, Shape() if is_pinned else shape, key_parts, new_index)
             if wanted:
                 self._check_agrees(field, wanted, column)
         if column.type is None:

@@ -24,6 +24,7 @@ from .planner import Planner
 from .schema import FieldColumn, Layout
 from .scope import Scope
 from .staging import Staging
+from .stamps import SqlStamps
 
 _SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
 _NO_COLUMNS = Fault("22000", "invalid_value", "No field of the row has a column in the table.")
@@ -53,7 +54,7 @@ class Publisher:
             if not self._dialect.has_transactional_ddl:
                 with conn.begin():
                     self._check_brakes(conn, token, staged_rows, judge)
-                    self._dialect.fit(conn, self._planner.layout(conn, summary))
+                    self._fit(conn, self._planner.layout(conn, summary))
             try:
                 attempt({})
             except Unfit:
@@ -65,33 +66,46 @@ class Publisher:
                         "the cause. Check the foreign keys that refer to the table, then resume the run."
                     ) from None
 
+    def _fit(self, conn: Connection, layout: Layout) -> None:
+        self._dialect.fit(conn, layout)
+        # A user's table is left as it is, unless something depends on knowing it again.
+        needs_label = self._sync.remembers or any(column.tag for column in layout.columns)
+        SqlStamps(self._dialect, conn).prepare(needs_label=needs_label)
+
     def _check_brakes(self, conn: Connection, token: int, staged_rows: int, judge: Judge) -> None:
         """Checks the brakes first, since a run that they stop must not change the table's shape either."""
         self._staging.ledger.hold(conn, PUBLISHING, token)
         judge.begin()
-        counts = self._sync.mode.replaces and self._dialect.read_table(conn)
+        SqlStamps(self._dialect, conn).stamps.check(judge)
+        counts = self._sync.clears and self._dialect.read_table(conn)
         judge.approve(rows_before=self._planner.scope(conn).count() if counts else None, rows_after=staged_rows)
 
     def _attempt(
         self, conn: Connection, token: int, staged_rows: int, summary: Summary, judge: Judge, known: dict[int, Fault]
     ) -> None:
         """Publishes once. Without savepoints to get past a bad row, it raises Unfit, having changed nothing."""
-        dialect, mode = self._dialect, self._sync.mode
+        dialect, sync, kept = self._dialect, self._sync, SqlStamps(self._dialect, conn)
         with conn.begin():
             if self._staging.ledger.hold(conn, PUBLISHING, token):
                 return
             judge.begin()
+            kept.stamps.check(judge)
             layout = self._planner.layout(conn, summary)
+            is_remade = layout.table is None and kept.table_id() is not None
+            before = dialect.count(conn) if is_remade else None
+            if is_remade and not layout.fields:  # With no row to lay it out by, it is only emptied.
+                dialect.run(conn, f"DELETE FROM {dialect.target}")
             if dialect.has_transactional_ddl:
-                dialect.fit(conn, layout)
-            exists = bool(layout.table or layout.fields)
+                self._fit(conn, layout)
             if staged_rows:
                 check_scope_fields(self._sync, layout.fields)
             scope = self._planner.scope(conn, layout)
-            before = scope.count() if exists and mode.removes_rows else None
+            if before is None and sync.removes_rows and (layout.table or layout.fields):
+                before = scope.count()
             deleted = self._load(conn, layout, scope, judge, known)
             after = staged_rows if before is None else scope.count()
             judge.approve(rows_before=before, rows_after=after, deleted=deleted)
+            kept.stamps.renew(judge, rows=staged_rows, deleted=deleted, columns=kept.own_columns(), is_own_table=False)
             self._staging.ledger.save(conn, PUBLISHING, b"published")
 
     def _load(self, conn: Connection, layout: Layout, scope: Scope, judge: Judge, known: dict[int, Fault]) -> int:
@@ -109,7 +123,7 @@ class Publisher:
 
     def _make_room(self, conn: Connection, layout: Layout, scope: Scope, judge: Judge) -> "_Keys | None":
         """Deletes what must go before the new rows come. For a `mirror`, returns its keys so far."""
-        if self._sync.mode.replaces and layout.table:
+        if self._sync.clears and layout.table:
             self._dialect.run(conn, f"DELETE FROM {scope.target} WHERE {scope.holds(scope.target)}")
         if not self._sync.mode.mirrors:
             return None
@@ -126,7 +140,7 @@ class Publisher:
         with conn.begin():
             layout = self._planner.layout(conn, summary)
         faults: dict[int, Fault] = {}
-        name, keeps_rows = f"{self._staging.name}_trial", not self._sync.mode.replaces or bool(self._sync.within)
+        name, keeps_rows = f"{self._staging.name}_trial", not self._sync.clears or bool(self._sync.within)
         with self._dialect.trial_copy(conn, name, layout, with_rows=keeps_rows) as copy:
             with conn.begin():
                 scope = self._planner.scope(conn, layout, copy)

@@ -116,7 +116,7 @@ def test_a_new_address_starts_afresh_and_a_new_key_does_not(project, shop):
     shop.rows = [{"id": 1, "changed": at(days=-1)}, {"id": 2, "changed": at()}]
 
     def delivered(**params):
-        project.define(shop.source(params=params), incremental=SINCE)
+        project.define(shop.source(params=params), mode="upsert", key=["id"], incremental=SINCE)
         return project.run()["counts"]["delivered"]
 
     assert [delivered(api_key="one"), delivered(api_key="two"), delivered(project_key="north")] == [2, 0, 2]

@@ -233,6 +233,14 @@ def marks(stage, name, *, kind):
     return Left(shop=shop, target=target)
 
 
+def written_tokens(stage, name):
+    """An `append` between two APIs, whose tokens are written in the project file."""
+    shop, contacts, auth = _shop(stage), stage.serve(Contacts()), {"auth": {"type": "bearer", "token": "written-token"}}
+    stage.define(name, shop.source(**auth), contacts.block() | auth, incremental={"field": "changed", "param": "since"})
+    assert counts((yield)) == {"read": 10, "delivered": 10}
+    return Left(shop=shop, contacts=contacts)
+
+
 def table_marks(stage, name):
     stage.warehouse.query(f"CREATE TABLE {name} AS SELECT id, 'row ' || id AS name FROM generate_series(1, 10) id")
     source, target = {"type": "postgres", "url": stage.warehouse.url, "table": name}, Target(stage, name)
@@ -258,6 +266,15 @@ def table_hashes(stage, name):
     """)
     source, target = {"type": "postgres", "url": stage.warehouse.url, "table": name}, Target(stage, name)
     stage.define(name, source, target.block(), "mirror", key=["id"], changes_only=True)
+    assert counts((yield)) == {"read": 10, "delivered": 10}
+    return Left(target=target)
+
+
+def appended_lines(stage, name):
+    """An `append` of changes, whose hashes are of the text of a table's rows."""
+    stage.warehouse.query(f"CREATE TABLE {name} AS SELECT id, 'row ' || id AS name FROM generate_series(1, 10) id")
+    source, target = {"type": "postgres", "url": stage.warehouse.url, "table": name}, Target(stage, name)
+    stage.define(name, source, target.block(), key=["id"], changes_only=True)
     assert counts((yield)) == {"read": 10, "delivered": 10}
     return Left(target=target)
 
@@ -316,7 +333,7 @@ STREAMED_READS = {
 }
 UNPUBLISHED = {f"unpublished_{kind}": partial(unpublished, kind=kind) for kind in ("postgres", "sqlite", "jsonl")}
 PUBLISHED = {f"published_{kind}": partial(published, kind=kind) for kind in ("postgres", "sqlite", "jsonl")}
-MARKS = {f"marks_{kind}": partial(marks, kind=kind) for kind in ("postgres", "jsonl")}
+MARKS = {f"marks_{kind}": partial(marks, kind=kind) for kind in ("postgres", "duckdb", "jsonl")}
 HASHES = {f"hashes_{kind}": partial(delivered_keys, kind=kind, mode="upsert") for kind in ("postgres", "http")}
 MIRRORS = {f"mirror_{kind}": partial(delivered_keys, kind=kind, mode="mirror") for kind in ("postgres", "http")}
 OWN_TABLES = {f"own_{kind}": partial(own_table, kind=kind) for kind in ("postgres", "sqlite", "duckdb")}
@@ -338,8 +355,13 @@ SCENES = {
     "written_secret": written_secret,
     "owed_to_a_table": owed_to_a_table,
     "dead_letters": dead_letters,
+    "written_tokens": written_tokens,
     "table_marks": table_marks,
     "table_hashes": table_hashes,
+    "appended_lines": appended_lines,
+    "respelt": partial(marks, kind="postgres"),
+    "swapped": partial(marks, kind="postgres"),
+    "refiltered": partial(delivered_keys, kind="postgres", mode="upsert"),
     "file_bookmarks": file_bookmarks,
     "rotated_token": rotated_token,
 }

@@ -167,6 +167,47 @@ def test_an_incremental_read_of_an_api_goes_on_from_its_mark(stage, left, name):
     assert scene.target.rows() == scene.shop.rows
 
 
+def test_tokens_that_have_left_the_store_are_not_taken_for_other_accounts(stage, left):
+    left["written_tokens"].shop.put(11, name="past the mark", changed=at(hours=11))
+    receipt = stage.project.run("written_tokens")
+    assert (counts(receipt), receipt["notices"]) == ({"read": 2, "delivered": 1, "unchanged": 1}, [])
+
+
+def edit(stage, name, **keys):
+    stage.syncs[name] |= keys
+    stage.save_project()
+
+
+def test_an_address_that_is_respelt_with_the_upgrade_doubles_no_row(stage, left):
+    scene = left["respelt"]
+    destination = scene.target.block() | {"url": f"{stage.warehouse.url}&sslmode=disable"}
+    edit(stage, "respelt", destination=destination, source=scene.shop.source(params={"per_page": "50"}))
+    scene.shop.put(11, name="past the mark", changed=at(hours=11))
+    assert counts(stage.project.run("respelt")) == {"read": 2, "delivered": 1, "unchanged": 1}
+    assert scene.target.rows() == scene.shop.rows
+
+
+def test_a_table_that_the_release_made_gets_its_stamp_without_being_loaded_again(stage, left):
+    receipt = stage.project.run("swapped")
+    assert (counts(receipt), receipt["notices"]) == ({"read": 1, "unchanged": 1}, [])
+    stage.warehouse.query("""
+        CREATE TABLE swapped.copy AS TABLE swapped.out; DROP TABLE swapped.out; ALTER TABLE swapped.copy RENAME TO out
+    """)
+    assert stage.project.run_to_failure("swapped")["error"]["code"] == "state_mismatch"
+
+
+def test_a_definition_that_is_edited_with_the_upgrade_has_everything_sent_again(stage, left):
+    edit(stage, "refiltered", where="id > `0`")
+    assert counts(stage.project.run("refiltered")) == {"read": 10, "delivered": 10}
+
+
+def test_hashes_of_lines_double_no_row_once_a_filter_is_added_and_removed(stage, left):
+    for where in ("id > `5`", "id > `2`", None):
+        edit(stage, "appended_lines", where=where)
+        assert stage.project.run("appended_lines")["counts"]["delivered"] == 0
+    assert left["appended_lines"].target.rows() == ROWS[:10]
+
+
 def test_an_incremental_read_of_a_table_goes_on_from_its_mark(stage, left):
     stage.warehouse.query("INSERT INTO table_marks VALUES (11, 'row 11')")
     assert stage.project.run("table_marks")["counts"]["delivered"] == 1

@@ -1,8 +1,10 @@
 """What differs between databases: what each dialect must provide, and the SQL that most of them share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,6 +21,7 @@ from ...client import bad_option, driver_error
 from ..pieces import Shape
 from ..schema import TEXT, Layout, Table, TableColumn, Type
 
+_LABEL = re.compile(r"\browcall:([0-9a-f]{16})\b")
 _AS_WRITTEN = {"no_parameters": True}
 NOTE = TableColumn("_rowcall_note", "VARCHAR", TEXT)  # Of a temporary table, for what Rowcall knows about each row.
 
@@ -32,6 +35,7 @@ class NeedsMemory(Exception):
 
 class Dialect(ABC):
     has_transactional_ddl = True
+    has_labels = True  # Whether a table can be given something that is dropped with it.
     needs_index = True  # On the key, to upsert.
     chunk_bytes = 1_000_000
     max_digits, max_scale = 38, 38
@@ -167,6 +171,35 @@ class Dialect(ABC):
     @abstractmethod
     def read_table(self, conn: Connection) -> Table | None: ...
 
+    def label(self, conn: Connection) -> str | None:
+        """The target's label, which is in its comment. Empty where it has none, and None where there is no target."""
+        comment = self.comment(conn)
+        return None if comment is None else "".join(_LABEL.findall(comment)[:1])
+
+    def set_label(self, conn: Connection, label: str) -> None:
+        self.set_comment(conn, f"{self.comment(conn)} rowcall:{label}".lstrip())
+
+    def may_have_lost_label(self, conn: Connection) -> bool:
+        """Whether someone has written a comment that lacks a label."""
+        return bool(self.comment(conn)) and not self.label(conn)
+
+    def comment(self, conn: Connection) -> str | None:
+        """The target's comment, or None where there is no target."""
+        return "" if self.read_table(conn) else None
+
+    def set_comment(self, conn: Connection, comment: str) -> None:  # noqa: B027
+        """Does nothing in a database whose tables Rowcall never alters."""
+
+    def tagged(self, column: TableColumn, tag: str) -> TableColumn:
+        return replace(column, tag=tag)
+
+    def create_schema(self, conn: Connection) -> None:  # noqa: B027
+        """Make the target's schema, where the database lets Rowcall do so."""
+
+    def attachments(self, conn: Connection) -> list[str]:
+        """The statements that made the user's indexes and triggers on the target."""
+        return []
+
     @abstractmethod
     def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         """A column of Rowcall's own. `key_parts` is the number of columns in the key, if it is one of them."""
@@ -190,7 +223,7 @@ class Dialect(ABC):
         """Create the table, or add and widen its columns."""
         if layout.table is None:
             if layout.fields:
-                self.create(conn, self.target, layout)
+                self._create_anew(conn, layout)
             return
         self.alter(conn, self.target, layout)
         # Widening a column may have removed the index.
@@ -198,6 +231,15 @@ class Dialect(ABC):
             table = self.read_table(conn)
             if table and {column.name for column in layout.key} not in table.unique_keys:
                 self.index(conn, layout.key)
+
+    def _create_anew(self, conn: Connection, layout: Layout) -> None:
+        """Create the table. In a full refresh it takes the place of one, whose indexes and triggers it is given."""
+        attachments = self.attachments(conn)
+        if self.read_table(conn):
+            self.run(conn, f"DROP TABLE {self.target}")
+        self.create(conn, self.target, layout)
+        for statement in attachments:
+            self.run(conn, statement)
 
     def alter(self, conn: Connection, table: str, layout: Layout) -> None:
         for placed in layout.fields.values():

@@ -185,9 +185,22 @@ class Duckdb(FileDialect):
             sql = next((sql for sql, found in _TYPES.items() if found == plain), "VARCHAR")
         return TableColumn(name, sql, _type_of(sql), tag)
 
-    def create(self, conn: Connection, table: str, layout: Layout) -> None:
+    def comment(self, conn: Connection) -> str | None:
+        return next((comment or "" for (comment,) in self._about(conn, "comment", "tables")), None)
+
+    def set_comment(self, conn: Connection, comment: str) -> None:
+        text = comment.replace("'", "''")
+        self.run(conn, f"COMMENT ON TABLE {self.target} IS '{text}'")
+
+    def attachments(self, conn: Connection) -> list[str]:
+        return [sql for (sql,) in self._about(conn, "sql", "indexes")]
+
+    def create_schema(self, conn: Connection) -> None:
         if self.schema:
             self.run(conn, f"CREATE SCHEMA IF NOT EXISTS {self._catalog}.{self.quote(self.schema)}")
+
+    def create(self, conn: Connection, table: str, layout: Layout) -> None:
+        self.create_schema(conn)
         super().create(conn, table, layout)
         for column in layout.columns:
             self._comment(conn, table, column)

@@ -32,6 +32,7 @@ _SQL = {
     "uuid": "varchar(36)",
 }
 _QUOTES_NO_DATA = (1046, 1049, 1050, 1071, 1103, 1117, 1118, 1142, 1143, 1290)
+_CANNOT_COMMENT = (1142, 1628)  # No privilege, and no room.
 _REASONS: dict[int, Reason] = {
     1048: "null_value",
     1062: "duplicate_key",
@@ -152,6 +153,20 @@ class Mysql(Dialect):
         query = f"SELECT {what} FROM information_schema.{view} WHERE {_THIS_TABLE} ORDER BY {order}"
         return self.rows(conn, query, self.schema, self.name)
 
+    def comment(self, conn: Connection) -> str | None:
+        return next((comment for (comment,) in self._about(conn, "table_comment", "tables")), None)
+
+    def set_comment(self, conn: Connection, comment: str) -> None:
+        """A user who may not alter the table leaves it without a label."""
+        try:
+            self.run(conn, f"ALTER TABLE {self.target} COMMENT '{_escaped(comment)}'")
+        except DBAPIError as error:
+            if mysql_parts(error)[0] not in _CANNOT_COMMENT:
+                raise
+
+    def tagged(self, column: TableColumn, tag: str) -> TableColumn:
+        return _column(column.name, column.sql, tag)
+
     def _json_checks(self, conn: Connection) -> set[str]:
         """The table's check clauses, since MariaDB's JSON is text with a check."""
         query = f"SELECT check_clause FROM information_schema.check_constraints WHERE {_THIS_TABLE}"
@@ -176,7 +191,7 @@ class Mysql(Dialect):
         """Gives text a binary collation. Under the usual ones, 'a', 'A' and 'a ' would be one key."""
         collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
         text = f" CHARACTER SET utf8mb4 COLLATE {collation}" if re.match("varchar|longtext", column.sql) else ""
-        tag = f"{TAG}{column.tag}".replace("\\", "\\\\").replace("'", "''")
+        tag = _escaped(f"{TAG}{column.tag}")
         return f"{self.quote(column.name)} {column.sql}{text} COMMENT '{tag}'"
 
     def create(self, conn: Connection, table: str, layout: Layout) -> None:
@@ -220,6 +235,10 @@ class Mysql(Dialect):
 
     def update(self, table: str, incoming: str, names: Sequence[str], same: str) -> str:
         return f"UPDATE {incoming} s STRAIGHT_JOIN {table} t ON {same} SET {', '.join(f't.{n} = s.{n}' for n in names)}"
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("'", "''")
 
 
 def _column(name: str, sql: str, tag: str | None, *, is_json: bool = False, generated: bool = False) -> TableColumn:

@@ -22,6 +22,8 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 
 class Other(Dialect):
+    has_labels = False
+
     def check_rollback(self, conn: Connection, scratch: sa.Table) -> None:
         savepoint = conn.begin_nested()
         conn.execute(scratch.insert().values(position=-(2**62), row_count=0))

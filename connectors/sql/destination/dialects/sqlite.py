@@ -27,6 +27,7 @@ _TYPES = {
     "NUM|DEC": Type("sqlite_number"),
     "": Type("sqlite_affine"),
 }
+_LABEL = "_rowcall_label_"
 _SQL = {"boolean": "BOOLEAN", "whole": "BIGINT", "float": "REAL", "sqlite_number": "NUMERIC", "bytea": "BLOB"}
 _REASONS: dict[str, Reason] = {
     "SQLITE_CONSTRAINT_CHECK": "check_violation",
@@ -102,6 +103,27 @@ class Sqlite(FileDialect):
         for index, column in self.rows(conn, query, self.name):
             indexes.setdefault(index, set()).add(column)
         return indexes
+
+    def label(self, conn: Connection) -> str | None:
+        """SQLite has no comments, so the label is in the name of an index that holds nothing."""
+        names = [name for name, _ in self._made_for_target(conn)]
+        return next((name.removeprefix(_LABEL) for name in names if name.startswith(_LABEL)), "") if names else None
+
+    def set_label(self, conn: Connection, label: str) -> None:
+        self.run(conn, f"CREATE INDEX {_LABEL}{label} ON {self.quote(self.name)} ((0)) WHERE 0")
+
+    def may_have_lost_label(self, conn: Connection) -> bool:
+        return False
+
+    def attachments(self, conn: Connection) -> list[str]:
+        made = self._made_for_target(conn)
+        return [
+            sql for name, sql in made if sql and not (name.startswith("_rowcall_") or sql.startswith("CREATE TABLE"))
+        ]
+
+    def _made_for_target(self, conn: Connection) -> Sequence[Any]:
+        query = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND type <> 'view'"
+        return self.rows(conn, query, self.name)
 
     def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         is_short = wanted.family == "numeric" and wanted.size is not None and wanted.size <= DOUBLE_DIGITS

@@ -20,6 +20,12 @@ class Judge:
     def begin(self):
         self.calls += 1
 
+    def check_table(self, sighting):
+        self.sighting = sighting
+
+    def stamping(self, table_id):
+        return None
+
     def refused(self, refusals):
         self.refusals += refusals
 

@@ -53,7 +53,7 @@ class Schema:
 
     def tables(self):
         found = self.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema() ORDER BY 1")
-        return [row["tablename"] for row in found]
+        return [row["tablename"] for row in found if not row["tablename"].startswith("_rowcall_stamps_")]
 
     def lock_waiters(self):
         return self.sql(

@@ -10,16 +10,16 @@ def rows(*pairs):
 
 
 def test_append_adds_and_replace_swaps(db):
-    assert db.open().holds_rows() is None
+    assert db.open().look_at_table().table_id is None
     db.run(rows((1, "a")), rows((1, "b")))
     db.run(rows((2, "c")))
     assert sorted(db.rows()) == [(1, "a"), (1, "b"), (2, "c")]
-    assert db.open().holds_rows() is True
+    assert not db.open().look_at_table().is_empty
 
     db.run(rows((3, "d")), mode="replace", judge=(judge := Judge()))
     assert (db.rows(), judge.sizes, db.leftovers()) == ([(3, "d")], (3, 1, 0), [])
     db.run([], mode="replace")
-    assert db.open().holds_rows() is False
+    assert db.open().look_at_table().is_empty
 
 
 def test_a_repeated_key_ends_as_its_last_version_and_a_null_key_fails(db):

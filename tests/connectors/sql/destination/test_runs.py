@@ -56,7 +56,7 @@ def test_a_locked_file_is_explained_and_then_waited_for(file_db):
         with open_in_a_shell(file_db):
             publishing = pool.submit(destination.publish, 1, staged, Judge())
             with pytest.raises(TransientError, match=r"shop\.db is locked by another process"):
-                file_db.open(lease=0.2).holds_rows()
+                file_db.open(lease=0.2).look_at_table()
             assert not publishing.done()
         publishing.result()
     assert file_db.rows() == [(1,)]

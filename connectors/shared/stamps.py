@@ -1,0 +1,199 @@
+"""The rules for stamps, which the `postgres` and `sql` destinations share.
+
+A table has a stamp for each writer, which is a sync with one set of parameters, and one for itself. A publisher checks
+its own before it changes a row. Before it commits, it renews that, and voids those of writers whose rows are gone.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from ...records.destinations import Judge
+from ...records.errors import bad_configuration
+from ...records.identity import digest
+from ...records.stamps import Sighting, Stamp, Void
+from ..context import Context
+from .scope import bounds_of
+from .tables import table_label
+
+_THE_TABLE = ""  # In place of a writer.
+_Scope = list[tuple[str, str, str | float]]
+
+
+class Entry(NamedTuple):
+    """A row of a table of stamps."""
+
+    id: str
+    table_name: str
+    table_id: str
+    writer: str
+    stamp: str
+    carried: str | None
+
+
+class StampTable(Protocol):
+    """Where one database keeps stamps, and how it sees the target. All calls are within the caller's transaction."""
+
+    home: str
+    table_name: str
+
+    def table_id(self) -> str | None:
+        """What tells the target from any other table that has had its name, or None where it does not exist."""
+
+    def is_empty(self) -> bool: ...
+
+    def read(self, table_id: str | None, writer: str) -> Sequence[Entry]:
+        """The entries with the target's name or, should it have been renamed, its id. Only `writer`'s has `carried`."""
+
+    def lock(self) -> None:
+        """Keep other publishers from the target's stamps until the transaction ends."""
+
+    def write(self, removed: Sequence[str], added: Sequence[Entry]) -> None: ...
+
+
+def stamp_table_name(role: str | None) -> str:
+    """Each role has its own table of stamps, since it may have no right to another's."""
+    return f"_rowcall_stamps_{digest(role) % 2**32:08x}" if role else "_rowcall_stamps"
+
+
+class Stamps:
+    """The target's stamps, for one run."""
+
+    def __init__(self, table: StampTable, context: Context) -> None:
+        self._table = table
+        self._context = context
+        self._sync = sync = context.sync
+        parameters = digest(json.dumps(context.parameters, sort_keys=True))
+        self._writer = sync.name + f" {parameters:x}" * bool(context.parameters)
+        bounds = bounds_of(sync, context.parameters)
+        self._scope: _Scope = [(f, op, value if isinstance(value, str) else float(value)) for f, op, value in bounds]
+        self._checked: tuple[Sighting, dict[str, Entry]] | None = None
+
+    def look(self) -> Sighting:
+        """Find the table and the writer's stamp. Raises where a full refresh would delete the rows of others."""
+        return self._look()[0]
+
+    def of_the_table(self, table_id: str) -> Stamp | None:
+        """The table's own stamp, which says what Rowcall made. It may be that of an earlier table of this name."""
+        return _stamp_in(self._entries(table_id, _THE_TABLE).get(_THE_TABLE))
+
+    def check(self, judge: Judge) -> None:
+        """Show the judge the table. Call this in the publishing transaction, before it changes anything."""
+        self._checked = self._look()
+        judge.check_table(self._checked[0])
+
+    def renew(self, judge: Judge, *, rows: int, deleted: int, columns: Mapping[str, str], is_own_table: bool) -> None:
+        """Write the stamps, last in the publishing transaction. `rows` were staged, and `columns` are Rowcall's."""
+        assert self._checked
+        (before, seen), sync, table_id = self._checked, self._sync, self._table.table_id() or ""
+        own = Stamp(
+            table_id=table_id,
+            store=self._context.staging_id,
+            generation=self._context.generation,
+            remembers=sync.remembers,
+            only_appended=sync.mode.appends and not sync.remembers and _has_only_appended(before),
+            left_empty=not rows and (before.is_empty or sync.clears),
+            scope=self._scope,
+        )
+        carried = judge.stamping(table_id)
+        self._table.lock()
+        entries = self._entries(table_id, _THE_TABLE)
+        stamps: dict[str, Stamp | None] = {}
+        for writer in entries.keys() - {self._writer}:
+            stamp = _stamp_in(entries[writer])
+            # One that was written since the check speaks for rows that this run did not see.
+            if stamp and writer in seen and seen[writer].stamp == entries[writer].stamp:
+                stamp = self._voided(stamp, before, table_id, deleted)
+            stamps[writer] = None if stamp and stamp.void and writer and not stamp.remembers else stamp
+        table = stamps.get(_THE_TABLE) or self._voided(Stamp(table_id=""), before, table_id, deleted)
+        if not (before.is_empty or table.is_of(before.table_id)):
+            table = replace(table, void="replaced")
+        stamps[_THE_TABLE] = replace(table, table_id=table_id, columns=dict(columns), is_own_table=is_own_table)
+        changed = {writer: new for writer, new in stamps.items() if new != _stamp_in(entries.get(writer))}
+        added = [self._entry(writer, stamp, None) for writer, stamp in changed.items() if stamp]
+        added.append(self._entry(self._writer, own, carried))
+        removed = [entry.id for writer, entry in entries.items() if writer in {*changed, self._writer}]
+        self._table.write([*removed, *(entry.id for entry in added)], added)
+
+    def _voided(self, stamp: Stamp, before: Sighting, table_id: str, deleted: int) -> Stamp:
+        """Another writer's stamp, after what this run found and did. Its rows must not be taken to be there."""
+        void: Void | None = stamp.void
+        if before.is_empty and (void == "replaced" or not stamp.is_of(before.table_id)):
+            void = "dropped"
+        elif before.is_empty:
+            void = void or "emptied"
+        if (self._sync.clears or deleted) and not _lie_apart(self._scope, stamp.scope):
+            void = "replaced"
+        # An empty table holds nobody's rows, so what is void now is known of this very table.
+        return replace(stamp, void=void, table_id=table_id if before.is_empty and void == "dropped" else stamp.table_id)
+
+    def _look(self) -> tuple[Sighting, dict[str, Entry]]:
+        table_id = self._table.table_id()
+        entries = self._entries(table_id, self._writer)
+        stamps = {writer: stamp for writer, entry in entries.items() if (stamp := _stamp_in(entry))}
+        own, table = stamps.pop(self._writer, None), stamps.pop(_THE_TABLE, None)
+        is_empty = table_id is None or self._table.is_empty()
+        present = (writer for writer, stamp in stamps.items() if _may_have_rows(stamp))
+        others = [] if is_empty else sorted(present)
+        if others and self._sync.rebuilds:
+            raise bad_configuration(
+                f"A full refresh would delete the rows that {_described(others[0])} wrote to {table_label(self._sync)}"
+                ", so nothing was changed. Confine it with `within`, or drop the table and run each sync again."
+            )
+        latest = own or table
+        sighting = Sighting(
+            table_id=table_id,
+            is_empty=is_empty,
+            home=self._table.home,
+            stamp=own,
+            void=latest.void if latest and latest.is_of(table_id) else None,
+            is_shared=bool(others),
+            carried=entries[self._writer].carried if own else None,
+        )
+        return sighting, entries
+
+    def _entries(self, table_id: str | None, writer: str) -> dict[str, Entry]:
+        """Each writer's entry: that with the table's id where there is one, and else that with its name."""
+        found = self._table.read(table_id or None, writer)
+        return {entry.writer: entry for entry in sorted(found, key=lambda entry: entry.table_id == table_id)}
+
+    def _entry(self, writer: str, stamp: Stamp, carried: str | None) -> Entry:
+        name, text = self._table.table_name, msgspec.json.encode(stamp).decode()
+        return Entry(f"{digest(f'{name} {writer}'):x}", name, stamp.table_id, writer, text, carried)
+
+
+def _stamp_in(entry: Entry | None) -> Stamp | None:
+    """The entry's stamp. One that somebody has garbled counts as none."""
+    try:
+        return msgspec.json.decode(entry.stamp, type=Stamp) if entry else None
+    except msgspec.DecodeError:
+        return None
+
+
+def _lie_apart(one: _Scope, other: _Scope) -> bool:
+    """Whether no row can be in both scopes."""
+    for (field, first, a), (same, second, b) in [*product(one, other), *product(other, one)]:
+        if field == same and type(a) is type(b) and first != "<" and second != ">=":
+            # Rows of the one are at least `a`, and rows of the other are `b` or, for a range, below it.
+            lower: Any = a
+            if lower > b or (lower == b and second == "<"):
+                return True
+    return False
+
+
+def _has_only_appended(before: Sighting) -> bool:
+    return before.is_empty or before.stamp is None or before.stamp.only_appended
+
+
+def _may_have_rows(stamp: Stamp) -> bool:
+    """Whether rows of its writer may be in the table. A mirror that voided it need not have deleted them all."""
+    return stamp.void in (None, "replaced") and not stamp.left_empty
+
+
+def _described(writer: str) -> str:
+    name, _, parameters = writer.partition(" ")
+    return f"a run of {name} with other parameters" if parameters else f"the sync {name}"
