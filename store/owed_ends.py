@@ -41,12 +41,8 @@ def update(conn: Connection, end_id: int, end: End) -> None:
 
 
 def note_run(conn: Connection, run: Run, *, source: int, destination: int, doubtful: list[int]) -> None:
-    """Store the run's ends. No read can confirm a dead letter, so those of a doubtful source count as this one's."""
     query = "UPDATE sync_runs SET scope = %s, source_end = %s, doubtful_sources = %s WHERE id = %s"
     conn.execute(query, [scope_at(destination, run), source, doubtful, run.id])
-    if doubtful:
-        query = "UPDATE sync_dead_letters SET source_end = %s WHERE sync = %s AND source_end = ANY(%s)"
-        conn.execute(query, [source, run.sync, doubtful])
 
 
 def any_without_ends(conn: Connection, sync: str) -> bool:

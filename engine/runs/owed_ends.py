@@ -2,6 +2,7 @@
 
 An API under other credentials may be the same account or another. As a destination it counts as the same, since it is
 sent this source's rows anyway. As a source it is doubtful: a row from it is sent only once it has been read again.
+What cannot be read again, such as a dead letter, waits for `--to-new-destination`.
 """
 
 import os
@@ -14,7 +15,6 @@ from psycopg import Connection
 from ...config.masking import masked
 from ...config.secrets import Secrets
 from ...config.sync import Sync
-from ...connectors.registry import can_be_read_twice
 from ...records.ends import End
 from ...records.errors import RowcallError, StartOver
 from ...records.wording import counted
@@ -71,8 +71,6 @@ def _among_sources(conn: Connection, sync: Sync, source: End) -> tuple[int | Non
     verdicts = {end_id: source.has_account_of(end) for end_id, end in known.items() if source.has_address_of(end)}
     same = [end_id for end_id, verdict in verdicts.items() if verdict]
     doubtful = [end_id for end_id, verdict in verdicts.items() if verdict is None]
-    if not can_be_read_twice(sync):  # Then nothing could settle the doubt, and a rotated credential must keep its rows.
-        same, doubtful = same + doubtful, []
     return next(iter(same), None), same[1:] + doubtful
 
 

@@ -100,6 +100,21 @@ def test_a_dead_letter_waits_too(project, contacts):
     assert (retry(project, "--to-new-destination")["owed"], table.rows()) == (0, [{"id": 2}])
 
 
+def test_what_no_read_can_confirm_waits_after_the_credentials_change(project, contacts):
+    project.file.with_name("crm.py").write_text("def rows():\n    return [{'id': 1}, 'no row', {'id': 3}]\n")
+    source = {"type": "python", "function": "crm:rows"}
+    define(project, source | {"config": {"token": "test"}}, contacts, mode="upsert")
+    contacts.refuse(1)
+    assert project.run()["owed"] == 2
+    contacts.refuse()
+    letter = project.command("dead-letters", "--sync", project.sync, "--json").receipt
+    project.file.with_name("mended.jsonl").write_text(f'{{"id": {letter["id"]}, "body": "{{\\"id\\": 2}}"}}')
+    define(project, source | {"config": {"token": "live"}}, contacts, mode="upsert")
+    receipt = retry(project, "--corrected", "mended.jsonl")
+    assert (receipt["owed"], asks_for_the_flag(receipt), set(contacts.held)) == (2, True, {3})
+    assert (retry(project, "--to-new-destination")["owed"], set(contacts.held)) == (0, {1, 2, 3})
+
+
 def test_a_resumed_retry_does_not_follow_a_variable_elsewhere(private_cluster, project_on, shop, contacts):
     cluster = private_cluster(workers=0)
     project, [worker] = project_on(cluster), cluster.start_workers(processes=1, variables={"API": contacts.url})
