@@ -166,7 +166,7 @@ def discard(of_run: str | None, sync: str | None, file: Path, json: bool) -> Non
 
     with stores.open_store(file) as conn:
         about = failures.subject(conn, of_run, sync)
-        discarded, owed = failures.discard(conn, about)
+        discarded, owed = failures.discard(conn, about, file)
     if json:
         print_json({"sync": about.sync, "discarded": discarded, "owed": owed})
     else:

@@ -66,8 +66,17 @@ def report(failure: Failure) -> FailedRecordReport:
     return entry
 
 
-def discard(conn: Connection, about: Subject) -> tuple[int, int]:
+def _in_file(conn: Connection, file: Path | None, about: Subject) -> Sync | None:
+    """The file's sync of this name, if it has one. Refused if the name belongs to another workspace."""
+    sync = projects.load(file).usable.get(about.sync) if file and file.exists() else None
+    if sync:
+        definitions.check_workspace(conn, sync)
+    return sync
+
+
+def discard(conn: Connection, about: Subject, file: Path | None = None) -> tuple[int, int]:
     """How many rows and dead letters were given up, and how many the sync still owes."""
+    _in_file(conn, file, about)
     with conn.transaction():
         discarded = sum(kept.discard(conn, about.sync, of_run=about.run_id) for kept in (owed, dead_letters))
         return discarded, count_owed(conn, about.sync)
@@ -83,9 +92,7 @@ def order_retry(
     to_new_destination: bool = False,
 ) -> Order:
     """Order a retry under today's definition: the file's where it has one, else the one applied last."""
-    in_file = projects.load(file).usable.get(about.sync) if file and file.exists() else None
-    sync = in_file or runs.applied(conn, about.sync)
-    definitions.check_workspace(conn, sync)
+    sync = _in_file(conn, file, about) or runs.applied(conn, about.sync)
     _check_nothing_is_in_doubt(conn, about.sync)
     inherited = about.run.bound_parameters if about.run else {}
     given = {name: value for name, value in inherited.items() if name in sync.parameters} | dict(parameters)

@@ -32,7 +32,8 @@ def test_another_workspace_is_refused_and_changes_nothing(project, write):
     write("b")
     with pytest.raises(UsageError, match=f"belongs to the workspace a_{project.sync}"):
         project.run()
-    for words in (["apply"], ["retry", "--sync", project.sync], ["state", "reset", project.sync]):
+    owing = ["--sync", project.sync]
+    for words in (["apply"], ["retry", *owing], ["discard", *owing], ["state", "reset", project.sync]):
         command = project.command(*words)
         assert (command.returncode, "--from-workspace" in command.err) == (2, True), words
     assert holder(project) == ("a", "0 0 1 1 *")
@@ -51,5 +52,7 @@ def test_a_pruned_name_is_free_once_it_owes_nothing(project, write):
     assert project.command("apply", "--prune").returncode == 0
     write("b")
     assert project.command("apply").returncode == 2
+    write("a", f"{project.sync}_next")
     project.command("discard", "--sync", project.sync)
+    write("b")
     assert (project.command("apply").returncode, holder(project)[0]) == (0, "b")
