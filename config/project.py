@@ -15,6 +15,7 @@ from .assembly import assemble, check_end, stand_ins, with_cursor_field
 from .document import Node, Problem, read_document
 from .fields import Settings, Text
 from .reader import check_part, choose, entries, read, refuse_unknown, suggest
+from .scopes import may_be_apart
 from .sync import Endpoint, EndpointSettings, ForEach, Sync, SyncOptions
 
 Types = Mapping[Side, Mapping[str, type[EndpointSettings]]]
@@ -77,7 +78,7 @@ class _Loader:
         self._types = types
         self._directory = directory
         self._blocks: dict[Side, dict[str, Node]] = {}
-        self._clearing: dict[str, Sync] = {}  # By table: the first sync that removes rows from it.
+        self._clearing: dict[str, dict[str, Sync]] = {}  # The syncs that remove rows, by table and name.
         self.syncs: dict[str, Sync] = {}
         self.unusable: dict[str, str] = {}
         self.problems: dict[int, str] = {}
@@ -155,12 +156,14 @@ class _Loader:
     def _check_table_is_its_own(self, sync: Sync, destination: EndpointSettings) -> None:
         if not (destination.is_table and sync.mode.removes_rows):
             return
-        other = self._clearing.setdefault(repr(destination.location(sync.directory)), sync)
-        if other.name != sync.name and not (other.within and sync.within):
-            raise ValueError(
-                f"is also the table of `{other.name}`, and each sync would delete the other's rows. "
-                "Give both a `within`, or use `mode: upsert`"
-            )
+        sharing = self._clearing.setdefault(repr(destination.location(sync.directory)), {})
+        for other in sharing.values():
+            if other.name != sync.name and not may_be_apart(sync, other):
+                raise ValueError(
+                    f"is also the table of `{other.name}`, and no field of `within` keeps their rows apart, so each "
+                    "would delete the other's. Give both a `within` on the same field, or use `mode: upsert`"
+                )
+        sharing[sync.name] = sync
 
     def _for_each(self, source: "_Block", children: tuple[str, ...]) -> tuple[ForEach | None, Sync | None]:
         where, node = f"syncs.{children[-1]}.source.for_each", source.for_each

@@ -160,6 +160,35 @@ def test_only_a_table_takes_a_scope(file):
     assert "only with a `postgres` or `sql`" in file.refusal("{use: warehouse, table: orders}", to_a_file)
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "are_apart"),
+    [
+        ("{region: eu}", "{region: eu}", False),
+        ("{region: eu}", "{region: eu, tier: gold}", False),
+        ("{region: eu}", "{tier: gold}", False),
+        ("{region: eu, tier: free}", "{region: eu, tier: gold}", True),
+        ("{region: eu}", "{region: '{region}'}", True),
+        ("{id: {from: 1, to: 100}}", "{id: {from: 99}}", False),
+        ("{id: {from: 1, to: 100}}", "{id: {from: 100}}", True),
+        ("{id: {to: 100}}", "{id: 9}", False),
+        ("{id: {to: 100}}", "{id: 100}", True),
+        ("{day: {to: 2026-02-02}}", "{day: {from: 2026-02-01}}", False),
+        ("{day: {to: 2026-02-01}}", "{day: {from: 2026-02-01}}", True),
+    ],
+)
+def test_scopes_of_one_table_that_overlap_are_refused(file, one, other, are_apart):
+    text = f"""
+        defaults: {{source: {{type: file, path: x.csv}}, destination: {{type: postgres, url: "${{URL}}", table: t}}}}
+        syncs:
+          one: {{mode: replace, within: {one}}}
+          other: {{mode: replace, parameters: {{region: us}}, within: {other}}}
+    """
+    if are_apart:
+        assert len(file.load(text=text).syncs) == 2
+    else:
+        assert "is also the table of `one`, and no field of `within`" in file.refusal("one:", "one:", text=text)
+
+
 def test_two_syncs_may_remove_rows_from_one_table_only_if_each_has_a_scope(file):
     text = """
         defaults: {source: {type: file, path: x.csv}, destination: {type: postgres, url: "${URL}"}, key: id}
