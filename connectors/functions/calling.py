@@ -5,10 +5,11 @@ There its modules are new on every run and apart from other projects', and nothi
 
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import IO, Any
 
 from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
 from ...records.limits import MAX_REPLY_BYTES, MB
@@ -16,16 +17,20 @@ from ...records.rows import parse_input, to_json
 from ..shared.programs import Group, how_it_ended, reap
 
 _EXIT_SECONDS = 10
+_LAST_OUTPUT_SECONDS = 1  # A process that left the group may hold the pipe open.
+_MAX_LOGGED_LINE_BYTES = MB
 
 
 class Host:
     """A process that runs users' functions, one call at a time."""
 
-    def __init__(self, side: Side, directory: str) -> None:
+    def __init__(self, side: Side, directory: str, mask: Callable[[str], str]) -> None:
         self._side: Side = side
         self._group = Group(directory)
         command = [sys.executable, "-P", "-m", f"{__package__}.host", directory]
-        self._process = self._group.start(command, stdin=subprocess.PIPE)
+        self._process = self._group.start(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+        self._listener = threading.Thread(target=_copy_to_log, args=(self._process.stderr, mask), daemon=True)
+        self._listener.start()
 
     def call(self, function: str, **request: Any) -> Iterator[tuple[str, Any, int]]:
         """Call a function, and yield each answer's tag, body and size. Raises unless the function finishes."""
@@ -71,3 +76,18 @@ class Host:
     def close(self) -> None:
         self._group.close()
         reap(self._process)
+        self._listener.join(_LAST_OUTPUT_SECONDS)
+
+
+def _copy_to_log(output: IO[bytes], mask: Callable[[str], str]) -> None:
+    """Copy what a function prints to the worker's log, with the sync's secrets masked."""
+    starts_a_line = True
+    with output:
+        while piece := output.readline(_MAX_LOGGED_LINE_BYTES):
+            # A cut could fall inside a secret, so no part of such a line is kept.
+            is_cut = len(piece) == _MAX_LOGGED_LINE_BYTES and not piece.endswith(b"\n")
+            if starts_a_line:
+                text = "(a line too long to keep)\n" if is_cut else mask(piece.decode(errors="replace"))
+                with suppress(OSError), open(2, "wb", closefd=False) as log:  # A full disk must not block the function.
+                    log.write(text.encode())
+            starts_a_line = not is_cut

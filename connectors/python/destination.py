@@ -10,6 +10,7 @@ from ...records.rows import Row
 from ...records.sources import Quota
 from ..context import Context
 from ..functions.calling import Host
+from ..shared.programs import masker
 from .settings import PythonDestinationSettings
 
 _CODE = "refused"
@@ -18,6 +19,7 @@ _CODE = "refused"
 class PythonDestination:
     def __init__(self, settings: PythonDestinationSettings, context: Context) -> None:
         self._settings = settings
+        self._mask = masker(settings.config, context.secrets)
         self._directory = context.sync.directory
         self._arguments = {"config": settings.config_with(context.parameters), "withheld": list(context.parameters)}
         self._lock = threading.Lock()
@@ -61,7 +63,7 @@ class PythonDestination:
         with self._lock:
             if self._is_closed:
                 raise LeaseLost
-            host = self._idle.pop() if self._idle else Host("destination", self._directory)
+            host = self._idle.pop() if self._idle else Host("destination", self._directory, self._mask)
             self._busy.add(host)
         is_reusable = False
         try:

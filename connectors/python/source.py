@@ -7,13 +7,17 @@ from ...records.poison import Unreadable, row_from_json
 from ...records.rows import Row
 from ...records.sources import Chunk
 from ..functions.calling import Host
-from ..shared.programs import Item, ProgramSource, chunks_of
+from ..shared.programs import Item, ProgramSource, chunks_of, masker
 from .settings import PythonSourceSettings
 
 
 class PythonSource(ProgramSource[PythonSourceSettings]):
     def read(self, checkpoint: bytes, chunk_rows: int) -> Generator[Chunk, None, None]:
-        with closing(Host("source", self._context.sync.directory)) as host, self._interrupter.armed(host.interrupt):
+        mask = masker(self._settings.config, self._context.secrets)
+        with (
+            closing(Host("source", self._context.sync.directory, mask)) as host,
+            self._interrupter.armed(host.interrupt),
+        ):
             yield from chunks_of(self._items(host), chunk_rows)
 
     def reread(self, body: bytes, reading: bytes) -> Row:

@@ -3,12 +3,14 @@
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from ...config.references import strings_in
+from ...config.secrets import MASK, Secrets
 from ...records.poison import Poison
 from ...records.rows import Row
 from ...records.sources import Chunk
@@ -45,6 +47,22 @@ class Group:
         assert self._leader.stdin
         self._leader.stdin.close()
         self._leader.wait()
+
+
+def masker(config: dict[str, Any], secrets: Secrets) -> Callable[[str], str]:
+    """A function that masks the sync's secrets in one line of a program's output.
+
+    A secret of several lines, such as a private key, would never match whole, so each of its lines is masked.
+    """
+    lines = [line for text in strings_in(config) if "\n" in text for line in text.split() if len(line) > 8]
+
+    def mask(text: str) -> str:
+        text = secrets.redact(text)
+        for line in lines:
+            text = text.replace(line, MASK)
+        return text
+
+    return mask
 
 
 def reap(process: subprocess.Popen[bytes]) -> None:

@@ -11,13 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from ...config.references import strings_in
 from ...records.errors import PermanentError, bad_configuration
 from ...records.limits import MAX_REPLY_BYTES, MB
 from ...records.redaction import redacted
 from ...records.rows import to_json
 from ..context import Context
-from ..shared.programs import Group, how_it_ended, reap
+from ..shared.programs import Group, how_it_ended, masker, reap
 from .settings import SingerSourceSettings
 
 _MAX_LOGGED_LINE_BYTES = 2**16
@@ -38,14 +37,10 @@ class Tap:
     def __init__(self, settings: SingerSourceSettings, context: Context, group: Group) -> None:
         self._settings = settings
         self._config = settings.config_with(context.parameters)
-        self._secrets = context.secrets
         self._group = group
         self._log = Path(context.sync.directory, settings.log) if settings.log else None
         self._exception = ""
-        # Its output is masked a line at a time, which would miss a secret of several, such as a private key.
-        self._secret_lines = [
-            line for text in strings_in(settings.config) if "\n" in text for line in text.split() if len(line) > 8
-        ]
+        self.mask = masker(settings.config, context.secrets)
         self.name = f"The tap {Path(context.sync.source.settings['command'][0]).name}"
 
     def option(self, flag: str, content: object) -> list[str]:
@@ -117,9 +112,3 @@ class Tap:
         assert self._log
         with open(self._log, "a", encoding="utf-8", errors="replace", opener=_owner_only) as file:
             file.write(redacted(text, self.mask))
-
-    def mask(self, text: str) -> str:
-        text = self._secrets.redact(text)
-        for line in self._secret_lines:
-            text = text.replace(line, "***")
-        return text

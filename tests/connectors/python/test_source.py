@@ -158,3 +158,15 @@ def test_bad_settings_make_no_run(project, source, keys, words):
     project.define(SOURCE | source, **keys)
     with pytest.raises(rowcall.UsageError, match=words):
         project.run()
+
+
+def test_secrets_that_it_prints_are_masked_in_the_log(project, module, capfd):
+    module("""
+        def rows(config):
+            print("using", config["token"])
+            os.write(2, config["private_key"].encode())
+            return [{"id": 1}]
+    """)
+    project.define(SOURCE | {"config": {"token": "${TOKEN}", "private_key": "${KEY}"}})
+    chunks_read(project, variables={"TOKEN": "canary-token", "KEY": "canary-first-line\ncanary-last-line"})
+    assert capfd.readouterr().err == "using ${TOKEN}\n***\n***"
