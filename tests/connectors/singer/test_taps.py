@@ -239,9 +239,12 @@ def test_another_stream_of_a_catalog_file_starts_afresh(project, tap):
     assert [row["id"] for row in project.rows()] == [1, 1]
 
 
-def test_another_replication_key_starts_afresh(project, tap):
+def test_another_replication_key_stops_an_append_until_it_is_reset(project, tap):
     project.file.with_name("catalog.json").write_text('{"streams": [{"stream": "orders"}]}')
-    for key in ("id", "changed"):
-        tap(COUNTING, catalog="catalog.json", replication_key=key, sync={"incremental": {}})
-        project.run()
+    tap(COUNTING, catalog="catalog.json", replication_key="id", sync={"incremental": {}})
+    project.run()
+    tap(COUNTING, catalog="catalog.json", replication_key="changed", sync={"incremental": {}})
+    assert project.run_to_any_end()["error"]["code"] == "state_mismatch"
+    assert project.command("state", "reset", project.sync).returncode == 0
+    project.run()
     assert [row["id"] for row in project.rows()] == [1, 1]
