@@ -4,7 +4,7 @@ Each form is a sequence of ordinary rows. But a dict for each row costs more tha
 way to a table, so callers ask the functions here for what they need, and never which form they hold.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any
@@ -84,6 +84,14 @@ def surely_complete(rows: Sequence[Row]) -> bool:
     if isinstance(rows, TextRows):
         return ABSENT.encode() not in rows.text
     return not any((ABSENT if isinstance(cells, CopyCells) else UNSET) in cells for cells in rows.columns.values())
+
+
+def common_fields(rows: Sequence[Row]) -> Collection[str] | None:
+    """The rows' fields, if all have the same ones."""
+    if isinstance(rows, Columns):
+        return rows.fields if surely_complete(rows) else None
+    fields = set[str]().union(*rows)
+    return fields if set(map(len, rows)) <= {len(fields)} else None
 
 
 def batch_limit(rows: Sequence[Row], dicts: int) -> int:

@@ -22,6 +22,8 @@ class Stamp(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # In the table's own stamp: what Rowcall made. Each column has its destination's description of it.
     columns: dict[str, str] = {}
     is_own_table: bool = False
+    makers: dict[str, str] = {}  # The sync that made each column, where its description does not say.
+    keys: dict[str, list[str]] = {}  # The columns by which each sync last upserted.
 
     def is_of(self, table_id: str | None) -> bool:
         return table_id is not None and self.table_id in ("", table_id)

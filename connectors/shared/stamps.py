@@ -5,7 +5,7 @@ its own before it changes a row. Before it commits, it renews that, and voids th
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple, Protocol
 
@@ -81,13 +81,40 @@ class Stamps:
         """The table's own stamp, which says what Rowcall made. It may be that of an earlier table of this name."""
         return _stamp_in(self._entries(table_id, _THE_TABLE).get(_THE_TABLE))
 
+    def makers(self) -> Mapping[str, str]:
+        return self._history(self._entries(self._table.table_id(), _THE_TABLE)).makers
+
+    def former_key(self, key: Collection[str]) -> set[str]:
+        """The columns by which this sync upserted before its `key` changed, unless another sync still does."""
+        keys = dict(self._history(self._entries(self._table.table_id(), _THE_TABLE)).keys)
+        former = set(keys.pop(self._sync.name, ()))
+        return set() if former in map(set, [key, *keys.values()]) else former
+
+    def _history(self, entries: Mapping[str, Entry]) -> Stamp:
+        """The table's own stamp, or a blank one where that speaks of an earlier table."""
+        stamp = _stamp_in(entries.get(_THE_TABLE))
+        return stamp if stamp and stamp.table_id == self._table.table_id() else Stamp(table_id="")
+
     def check(self, judge: Judge) -> None:
         """Show the judge the table. Call this in the publishing transaction, before it changes anything."""
         self._checked = self._look()
         judge.check_table(self._checked[0])
 
-    def renew(self, judge: Judge, *, rows: int, deleted: int, columns: Mapping[str, str], is_own_table: bool) -> None:
-        """Write the stamps, last in the publishing transaction. `rows` were staged, and `columns` are Rowcall's."""
+    def renew(
+        self,
+        judge: Judge,
+        *,
+        rows: int,
+        deleted: int,
+        columns: Mapping[str, str],
+        is_own_table: bool,
+        key: Sequence[str],
+        made: Collection[str] = (),
+    ) -> None:
+        """Write the stamps, last in the publishing transaction. `rows` were staged, and `columns` are Rowcall's.
+
+        `key` has the columns by which the rows were upserted, if they were, and `made` those that this sync made.
+        """
         assert self._checked
         (before, seen), sync, table_id = self._checked, self._sync, self._table.table_id() or ""
         own = Stamp(
@@ -112,6 +139,11 @@ class Stamps:
         table = stamps.get(_THE_TABLE) or self._voided(Stamp(table_id=""), before, table_id, deleted)
         if not (before.is_empty or table.is_of(before.table_id)):
             table = replace(table, void="replaced")
+        history = self._history(entries)
+        makers = {name: maker for name, maker in history.makers.items() if name in columns} | dict.fromkeys(
+            made, sync.name
+        )
+        table = replace(table, makers=makers, keys=history.keys | ({sync.name: list(key)} if key else {}))
         stamps[_THE_TABLE] = replace(table, table_id=table_id, columns=dict(columns), is_own_table=is_own_table)
         changed = {writer: new for writer, new in stamps.items() if new != _stamp_in(entries.get(writer))}
         added = [self._entry(writer, stamp, None) for writer, stamp in changed.items() if stamp]

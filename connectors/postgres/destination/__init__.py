@@ -74,7 +74,9 @@ class PostgresDestination:
                     Scope(self._conn, self._sync, self._target, table)  # Checks its values.
             self._staging.drop(this_one_too=False)
             may_refuse = self._sync.within or (table and table.may_refuse(self._upsert_key))
-            self._staging.create(Layout(keeps_source_rows=bool(may_refuse)))
+            may_update = table and self._sync.key and not self._sync.mode.appends
+            keeps_notes = table and may_update and not table.nulls_what_is_lacking(self._sync.name)
+            self._staging.create(Layout(keeps_source_rows=bool(may_refuse), usual_fields=0 if keeps_notes else None))
             self._stamps.create()
 
     def look_at_table(self) -> Sighting:

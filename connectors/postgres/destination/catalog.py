@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from psycopg import Connection, errors
@@ -40,6 +40,9 @@ class TableColumn:
     def widens(self) -> bool:
         return self.tag is not None and self.tag.type != "declared" and self.type in KINDS
 
+    def is_made_by(self, sync: str) -> bool:
+        return self.tag is not None and self.tag.rowcall_sync == sync
+
     @property
     def kind(self) -> str | None:
         """Its type, or None if it was made for a field that was always null. It may have been filled since."""
@@ -57,6 +60,10 @@ class Table:
     has_policies: bool  # Row security applies to this user.
     lacks_replica_identity: bool  # And is published for replication, so that Postgres refuses updates and deletes.
     has_own_rules: bool  # Anything beyond columns and a primary key that could refuse or complete a row.
+
+    def nulls_what_is_lacking(self, sync: str) -> bool:
+        """Whether, for this sync, a row that lacks a field is always the same as one in which it is null."""
+        return all(column.is_made_by(sync) and column.default is None for column in self.columns.values())
 
     def may_refuse(self, upsert_key: list[str]) -> bool:
         """Whether a row that the staging table took could still be refused, or be given a default."""
@@ -104,7 +111,7 @@ def read_table(conn: Connection, table: str) -> Table | None:
         oid=oid,
         made_by_rowcall=ours,
         columns=columns,
-        unique_keys=_unique_keys(conn, oid),
+        unique_keys=[index.columns for index in unique_indexes(conn, oid)],
         has_triggers=has_triggers,
         refers_to_itself=refers_to_itself,
         has_policies=has_policies,
@@ -142,17 +149,26 @@ def _columns(conn: Connection, oid: int) -> dict[str, TableColumn]:
     }
 
 
-def _unique_keys(conn: Connection, oid: int) -> list[set[str]]:
+class UniqueIndex(NamedTuple):
+    name: str
+    is_primary: bool
+    columns: set[str]
+
+
+def unique_indexes(conn: Connection, oid: int) -> list[UniqueIndex]:
+    """Those that ON CONFLICT can use. The primary key comes first."""
     found = conn.execute(
         """
-        SELECT ARRAY(SELECT attname::text FROM pg_attribute
+        SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid), indisprimary,
+               ARRAY(SELECT attname::text FROM pg_attribute
                       WHERE attrelid = indrelid AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1]))
           FROM pg_index
          WHERE indrelid = %s AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
+         ORDER BY indisprimary DESC, indexrelid
         """,
         [oid],
     )
-    return [set(names) for (names,) in found]
+    return [UniqueIndex(name, is_primary, set(columns)) for name, is_primary, columns in found]
 
 
 def _tag(comment: str | None) -> Tag | None:

@@ -1,6 +1,6 @@
 """Encodes rows as lines for COPY. It works a column at a time, and value by value only in a column with a bad one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property, partial
@@ -16,10 +16,10 @@ from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import encoder
 from ...shared.column_kinds import kind_of
 from ...shared.tables import BAD_FIELD_NAME, is_storable, null_key, too_many_fields
-from . import source_rows
+from . import source_rows, sparse
 from .catalog import ColumnType
 from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
-from .layout import MAX_COLUMNS, SOURCE_ROW, Column, Layout
+from .layout import FIELDS, MAX_COLUMNS, SOURCE_ROW, Column, Layout
 from .passthrough import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, is_native, lines_pass
 
 _MAX_EXPONENT = 131_072  # That of Postgres' numeric.
@@ -87,6 +87,8 @@ class Encoder:
                 cells[column.name] = found
         if layout.keeps_source_rows or self._has_long_key():
             cells[SOURCE_ROW] = source_rows.whole(rows)
+        if notes := sparse.notes(rows, layout):
+            cells[FIELDS] = notes
         cells = cells or {SOURCE_ROW: [NULL] * count}  # A line needs some cell.
         lines = list(map(str.encode, map("\t".join, zip(*cells.values(), strict=True))))
         fit = [index for index in range(count) if index not in self.faults] if self.faults else range(count)
@@ -169,10 +171,12 @@ class Encoder:
 
 def _as_they_are(rows: TextRows, layout: Layout) -> tuple[list[str], list[bytes]]:
     names = [column.name for field in rows.fields if (column := layout.columns[field])]
-    if not layout.keeps_source_rows:
-        return names, rows.lines
-    kept = source_rows.short_forms(rows, layout) or map(str.encode, source_rows.whole(rows))
-    return [*names, SOURCE_ROW], list(map(b"\t".join, zip(rows.lines, kept, strict=True)))
+    more: dict[str, Iterable[bytes]] = {}
+    if layout.keeps_source_rows:
+        more[SOURCE_ROW] = source_rows.short_forms(rows, layout) or map(str.encode, source_rows.whole(rows))
+    if notes := sparse.notes(rows, layout):
+        more[FIELDS] = map(str.encode, notes)
+    return [*names, *more], list(map(b"\t".join, zip(rows.lines, *more.values(), strict=True))) if more else rows.lines
 
 
 def _column_encoder(column: Column, types: set[type], is_alike: bool) -> Callable[[list[Any]], list[str]]:

@@ -2,24 +2,29 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from psycopg import Connection
 
 from ....records.outcome import Fault
 from ...shared.values import Unfit
 from ..client import count, fault_of, has_rows, listed, quoted, run
-from . import source_rows
+from . import source_rows, sparse
 from .catalog import Table
 from .layout import POSITION, Layout
 
 _FIRST_WITH_MERGE = 15_00_00
 _HASHED_BYTES = 2**20
+_LATEST = "_rowcall_latest"  # For each sparse field, the position of the key's last version that has it.
+_FOUND = "_rowcall_found"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Insertion:
-    """Inserts staged rows. With a `key`, it updates the rows that are already there."""
+    """Inserts staged rows. With a `key`, it updates the rows that are already there.
+
+    Where a row lacks a field, an update nulls a column that this sync made, and leaves any other alone.
+    """
 
     conn: Connection
     rows: str
@@ -33,11 +38,19 @@ class Insertion:
     def _names(self) -> list[str]:
         return [column.name for column in self.layout.staged.values()]
 
+    @cached_property
+    def sparse_fields(self) -> list[str]:
+        """The fields that some rows lack, and for which an update must not write what an insert would."""
+        lacked = sparse.lacked_fields(self.conn, self.rows, self.layout) if self.key else []
+        columns = {field: self.table.columns[column.name] for field, column in self.layout.staged.items()}
+        return [field for field in lacked if columns[field].default or not columns[field].is_made_by(self.sync)]
+
     def attempt_all(self, staged_rows: int) -> Fault | None:
-        return fault_of(self.conn, self._merge if self._can_merge(staged_rows) else partial(self._insert, "true"))
+        """The quick way, which is only for rows with no `sparse_fields`."""
+        return fault_of(self.conn, self._merge if self._can_merge(staged_rows) else partial(self._insert, "true", {}))
 
     def attempt(self, positions: Iterable[int]) -> Fault | None:
-        return fault_of(self.conn, partial(self._insert, among(positions)))
+        return fault_of(self.conn, partial(self._insert, among(positions), self._completions))
 
     def later_versions(self, positions: Iterable[int]) -> list[tuple[int, int]]:
         """Each of these positions, paired with each later one that has the same key."""
@@ -67,27 +80,25 @@ class Insertion:
         for plan in ("hashjoin", "mergejoin") if size > _HASHED_BYTES else ("nestloop",):
             self.conn.execute(f"SET LOCAL enable_{plan} = off")
         updated, names = self._updated(), self._names
-        values = [*map(self._value, self.layout.staged)]
-        lacking = [name for name in updated if name not in names]
-        values += [f"NULL::{self.table.columns[name].type}" for name in lacking]
+        values = map(self._value, self.layout.staged)
         self.conn.execute(
             f"MERGE INTO ONLY {self.target} t"
-            f" USING (SELECT {', '.join(values)} FROM {self.rows} s) n ({listed(names + lacking)})"
+            f" USING (SELECT {', '.join(values)} FROM {self.rows} s) n ({listed(names)})"
             f" ON ({listed(self.key, 't')}) = ({listed(self.key, 'n')})"
-            f" WHEN MATCHED AND {_differs(updated, 'n')} THEN {_set(updated, 'n')}"
+            f" WHEN MATCHED AND {self._differs(updated, 'n')} THEN {self._set(updated, 'n')}"
             f" WHEN NOT MATCHED THEN INSERT ({listed(names)}) VALUES ({listed(names, 'n')})".encode()
         )
 
-    def _insert(self, condition: str) -> None:
-        columns = f"({listed(self._names)})" if self._names else ""
-        values = ", ".join(map(self._value, self.layout.staged))
+    def _insert(self, condition: str, completions: dict[str, str]) -> None:
+        by_name = dict(zip(self._names, map(self._value, self.layout.staged), strict=True)) | completions
+        columns, values = f"({listed(by_name)})" if by_name else "", ", ".join(by_name.values())
         rows = f"{self.rows} s WHERE {condition}"
         conflict = ""
         if self.key:
             self._refuse_new_identities(condition)
             rows, conflict = self._last_versions(condition), f"ON CONFLICT ({listed(self.key)}) {self._update()}"
         statement = f"INSERT INTO {self.target} AS t {columns} OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows}"
-        written = run(self.conn, f"{statement} {conflict}").rowcount
+        written = run(self.conn, f"{statement} {self._old_rows() if completions else ''} {conflict}").rowcount
         if self.table.has_triggers and not conflict.endswith("DO NOTHING") and written < count(self.conn, rows):
             raise Unfit(Fault("09000", "refused_by_trigger", "A trigger or rule skipped the row."))
 
@@ -96,7 +107,36 @@ class Insertion:
         key = listed(self.key, "s")
         group = f"{key}, CASE WHEN num_nulls({key}) > 0 THEN s.{POSITION} END"
         ordered = f"{self.rows} s WHERE {condition} ORDER BY {group}, s.{POSITION} DESC"
-        return f"(SELECT DISTINCT ON ({group}) * FROM {ordered}) s"
+        latest = (
+            f"max(s.{POSITION}) FILTER (WHERE {sparse.has(field, self.layout)}) OVER (PARTITION BY {group})"
+            for field in self.sparse_fields
+        )
+        return f"(SELECT DISTINCT ON ({group}) *, ARRAY[{', '.join(latest)}]::bigint[] AS {_LATEST} FROM {ordered}) s"
+
+    def _old_rows(self) -> str:
+        """SQL that joins the target's row as `o`. The lock keeps it as it is until it has been written back."""
+        same_key = f"({listed(self.key, 's')}) = ({listed(self.key, 'o')})"
+        old = f"SELECT *, true AS {_FOUND} FROM {self.target} o WHERE {same_key} FOR NO KEY UPDATE"
+        return f"LEFT JOIN LATERAL ({old}) o ON true"
+
+    @cached_property
+    def _completions(self) -> dict[str, str]:
+        """By column, SQL for the values of a row that lacks some.
+
+        ON CONFLICT checks a row as if it were new, so columns that no row has are filled from the old row too.
+        """
+        values = {
+            name: f"CASE WHEN o.{_FOUND} THEN o.{quoted(name)} ELSE NULL::{column.type} END"
+            for name, column in self.table.columns.items()
+            if self.key and not (name in self._names or column.default or column.is_made_by(self.sync))
+        }
+        for number, field in enumerate(self.sparse_fields, 1):
+            name, value = self.layout.staged[field].name, self._value(field)
+            earlier = f"SELECT {value} FROM (SELECT * FROM {self.rows} WHERE {POSITION} = s.{_LATEST}[{number}]) s"
+            kept = f"s.{_LATEST}[{number}] IS NOT NULL THEN ({earlier}) WHEN o.{_FOUND} THEN o.{quoted(name)}"
+            lacking = f"o.{_FOUND} THEN NULL" if self.table.columns[name].is_made_by(self.sync) else kept
+            values[name] = f"CASE WHEN {sparse.has(field, self.layout)} THEN {value} WHEN {lacking} ELSE {value} END"
+        return values
 
     def _value(self, field: str) -> str:
         """SQL for a field's value. A row that lacks the field gets the column's default; an explicit null stays."""
@@ -110,9 +150,8 @@ class Insertion:
         return f"CASE WHEN {lacks} THEN ({column.default})::{column.type} ELSE {value} END"
 
     def _updated(self) -> list[str]:
-        # A column that this sync made mirrors its field, so it turns null when no row has that field any more.
         columns = self.table.columns
-        own = [name for name, column in columns.items() if column.tag and column.tag.rowcall_sync == self.sync]
+        own = [name for name, column in columns.items() if column.is_made_by(self.sync)]
         settable = [name for name in dict.fromkeys(self._names + own) if not columns[name].insert_only]
         return [name for name in settable if name not in self.key] or settable
 
@@ -120,8 +159,20 @@ class Insertion:
         names = self._updated()
         if not names:
             return "DO NOTHING"
-        update = f"DO {_set(names, 'excluded')}"
-        return update if self.table.has_triggers else f"{update} WHERE {_differs(names, 'excluded')}"
+        update = f"DO {self._set(names, 'excluded')}"
+        return update if self.table.has_triggers else f"{update} WHERE {self._differs(names, 'excluded')}"
+
+    def _set(self, names: list[str], new: str) -> str:
+        return f"UPDATE SET ({listed(names)}) = {self._row(names, new)}"
+
+    def _differs(self, names: list[str], new: str) -> str:
+        """SQL for whether the row changes, since rewriting an equal one bloats the table. *<> compares json too."""
+        return f"ROW({listed(names, 't')})::record *<> {self._row(names, new)}::record"
+
+    def _row(self, names: list[str], new: str) -> str:
+        staged, columns = set(self._names), self.table.columns
+        values = (listed([name], new) if name in staged else f"NULL::{columns[name].type}" for name in names)
+        return f"ROW({', '.join(values)})"
 
     def _refuse_new_identities(self, condition: str) -> None:
         """Refuses rows that bring another value for a GENERATED ALWAYS column, since no update can set one."""
@@ -131,15 +182,6 @@ class Insertion:
                 differs = f"{same_key} AND s.{quoted(name)} <> t.{quoted(name)}"
                 if has_rows(self.conn, f"{self.rows} s JOIN {self.target} t ON {differs} WHERE {condition}"):
                     raise Unfit(Fault("428C9", "constraint_violation", f"The identity {name!r} cannot change."))
-
-
-def _set(names: list[str], new: str) -> str:
-    return f"UPDATE SET ({listed(names)}) = ROW({listed(names, new)})"
-
-
-def _differs(names: list[str], new: str) -> str:
-    """SQL for whether the row changes, since rewriting an equal one bloats the table. *<> compares json too."""
-    return f"ROW({listed(names, 't')})::record *<> ROW({listed(names, new)})::record"
 
 
 def among(positions: Iterable[int]) -> str:

@@ -16,7 +16,8 @@ from .catalog import ColumnType, Table, TableColumn, base_type, declared_type, s
 MAX_COLUMNS = 1500
 POSITION = "_rowcall_position"
 SOURCE_ROW = "_rowcall_source"
-_RESERVED = {"", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", POSITION, SOURCE_ROW}
+FIELDS = "_rowcall_fields"
+_RESERVED = {"", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", POSITION, SOURCE_ROW, FIELDS}
 
 
 class Column(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,6 +38,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True):
 class Layout(msgspec.Struct, frozen=True, kw_only=True):
     columns: dict[str, Column | None] = {}  # By field. None is a field that is left out.
     keeps_source_rows: bool = False
+    usual_fields: int | None = None  # How many fields the first batch staged. Set only where `sparse` keeps notes.
 
     @property
     def staged(self) -> dict[str, Column]:
@@ -86,7 +88,8 @@ class LayoutPlanner:
                     f"{table_label(self._sync)}. Give each a column of its exact name.",
                 )
         widened = {field: _widened(columns[field], kind) for field, kind in kinds.items()}
-        return Layout(columns=columns | widened, keeps_source_rows=layout.keeps_source_rows)
+        usual = len(taken) if layout.usual_fields == 0 else layout.usual_fields
+        return msgspec.structs.replace(layout, columns=columns | widened, usual_fields=usual)
 
     def check_type(self, field: str) -> None:
         """Checks a field's entry in `types`, so that a wrong one stops the run before anything is read."""

@@ -16,7 +16,7 @@ from . import source_rows
 from .catalog import Table
 from .deleting import clear, delete_absent
 from .inserting import Insertion, among
-from .layout import POSITION, SOURCE_ROW, Layout
+from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
 from .staging import Staging, ddl
 from .target import Target
@@ -70,7 +70,8 @@ class Publisher:
 
     def _rename_staging(self) -> None:
         rows = self._staging.rows
-        run(self._conn, f"ALTER TABLE {rows} DROP {POSITION}, DROP {SOURCE_ROW}, RESET (autovacuum_enabled)")
+        dropped = ", ".join(f"DROP IF EXISTS {name}" for name in (POSITION, SOURCE_ROW, FIELDS))
+        run(self._conn, f"ALTER TABLE {rows} {dropped}, RESET (autovacuum_enabled)")
         run(self._conn, f"ALTER TABLE {rows} SET SCHEMA {quoted(self._target.schema)}")
         moved = quoted(self._target.schema, self._staging.rows_name)
         run(self._conn, f"ALTER TABLE {moved} RENAME TO {quoted(self._target.name)}")
@@ -99,8 +100,8 @@ class Publisher:
         # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
         deleted = 0 if table.refers_to_itself else self._delete_absent(table, scope)
         insertion = Insertion(conn, rows, self._layout, target.sql, table, self._key if merge else [], self._sync.name)
-        has_strays = scope.strays(rows, self._layout, insertion.key, "true", limit=1)
-        held_back = self._insert_in_parts(insertion, scope) if has_strays or insertion.attempt_all(staged_rows) else {}
+        needs_care = insertion.sparse_fields or scope.strays(rows, self._layout, insertion.key, "true", limit=1)
+        held_back = self._insert_in_parts(insertion, scope) if needs_care or insertion.attempt_all(staged_rows) else {}
         if table.refers_to_itself and (deleted := self._delete_absent(table, scope)):
             held_back = _retry(insertion, held_back, "duplicate_key", "missing_reference")
         self._report(held_back)
@@ -121,7 +122,9 @@ class Publisher:
 
     def _commit(self, staged_rows: int, rows_before: int | None, rows_after: int, deleted: int = 0) -> None:
         self._judge.approve(rows_before=rows_before, rows_after=rows_after, deleted=deleted)
-        self._target.stamp(self._judge, rows=staged_rows - self._refused, deleted=deleted)
+        self._target.stamp(
+            self._judge, self._key if self._sync.mode.upserts else [], rows=staged_rows - self._refused, deleted=deleted
+        )
         self._staging.save(PUBLISHING, b"published")
 
     def _insert_in_parts(self, insertion: Insertion, scope: Scope) -> dict[int, Fault]:

@@ -19,7 +19,7 @@ from ...context import Context
 from ...shared.column_kinds import converted
 from ...shared.tables import is_spent, staging_prefix
 from ..client import ConfiguredConnection, fault_of, listed, quoted, run
-from .layout import POSITION, SOURCE_ROW, Layout
+from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 
 _LAYOUT = -2
 _LOCK_CLASS = 0x524F5744
@@ -84,7 +84,7 @@ class Staging:
             with ddl(conn, self.rows):
                 run(
                     conn,
-                    f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text)"
+                    f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text, {FIELDS} text)"
                     " WITH (autovacuum_enabled = false);"
                     f"CREATE TABLE IF NOT EXISTS {self.ledger} (line integer PRIMARY KEY, token bigint, saved bytea);"
                     f"ALTER TABLE {self.ledger} ALTER saved SET STORAGE EXTERNAL;"  # Compressing is not worth its cost.

@@ -11,7 +11,7 @@ from ...shared.column_kinds import converted, widest
 from ...shared.stamps import Stamps
 from ...shared.tables import table_label, type_conflict
 from ..client import has_rows, listed, quoted, run
-from .catalog import Table, TableColumn, Tag, base_type, read_table, stamped
+from .catalog import Table, TableColumn, Tag, base_type, read_table, stamped, unique_indexes
 from .layout import Column, Layout
 from .staging import create_schema
 
@@ -94,9 +94,9 @@ class Target:
             # Under the lock, nobody can fill or alter a column between the look at it and the change.
             run(self._conn, f"LOCK TABLE {self.sql}")
             table = self.read()
-            self._alter([self._change(table.columns.get(c.name), c) for c in self.misfits(table, layout)])
-        if self._sync.mode.upserts and set(self.key_columns(layout)) not in table.unique_keys:
-            self._add_key(table, layout)
+            self._alter(table, [self._change(table.columns.get(c.name), c) for c in self.misfits(table, layout)])
+        if self._sync.mode.upserts:
+            table = self._fit_key(table, layout)
         if table.made_by_rowcall and table.lacks_replica_identity and (self._sync.clears or self._sync.mode.upserts):
             run(self._conn, f"ALTER TABLE {self.sql} REPLICA IDENTITY FULL")
 
@@ -123,10 +123,12 @@ class Target:
             run(self._conn, ";".join(self._comment(new) for _, new in kept))
         self.fit(self.read(), layout)
 
-    def stamp(self, judge: Judge, *, rows: int, deleted: int) -> None:
+    def stamp(self, judge: Judge, key: list[str], *, rows: int, deleted: int) -> None:
         table = self.read()
         columns = {str(column.number): str(column.tag) for column in table.columns.values() if column.tag}
-        self.stamps.renew(judge, rows=rows, deleted=deleted, columns=columns, is_own_table=table.made_by_rowcall)
+        self.stamps.renew(
+            judge, rows=rows, deleted=deleted, columns=columns, is_own_table=table.made_by_rowcall, key=key
+        )
 
     def read(self) -> Table:
         """Reads the table's description. This transaction must have locked it."""
@@ -160,7 +162,7 @@ class Target:
         retype = f"ALTER {name} TYPE {wider.type} USING {converted(name, kind, wider.type)}"
         return wider, retype if wider.type != existing.type else None
 
-    def _alter(self, changes: list[tuple[Column, str | None]]) -> None:
+    def _alter(self, table: Table, changes: list[tuple[Column, str | None]]) -> None:
         """Makes all the changes in one statement, so that the table is rewritten at most once."""
         try:
             if clauses := ", ".join(clause for _, clause in changes if clause):
@@ -171,18 +173,45 @@ class Target:
                 f"A column of {self.where} must widen to hold the new values, but Postgres will not change it: "
                 f"{obstacle}. Drop that, resume the run, and make it again."
             ) from None
-        run(self._conn, ";".join(self._comment(column) for column, _ in changes))
+        makers = {name: column.tag.rowcall_sync for name, column in table.columns.items() if column.tag}
+        run(self._conn, ";".join(self._comment(column, makers.get(column.name)) for column, _ in changes))
 
-    def _add_key(self, table: Table, layout: Layout) -> None:
-        self.check_key(table, layout)
+    def _fit_key(self, table: Table, layout: Layout) -> Table:
+        """Adds the key's index, in place of that of the sync's former key. Returns the table as it then is."""
+        key = self.key_columns(layout)
+        former = self.stamps.former_key(key) if table.made_by_rowcall else set()
+        if set(key) in table.unique_keys and former not in table.unique_keys:
+            return table
+        was_primary = former in table.unique_keys and self._drop_key(table, former)
+        if set(key) not in table.unique_keys:
+            self.check_key(table, layout)
+            self._add_key(key, as_primary=was_primary)
+        return self.read()
+
+    def _drop_key(self, table: Table, columns: set[str]) -> bool:
+        """Drops a unique index, unless a foreign key or view needs it. Returns whether the primary key went."""
+        index = next(index for index in unique_indexes(self._conn, table.oid) if index.columns == columns)
+        statement = f"DROP INDEX {quoted(self.schema, index.name)}"
+        if index.is_primary:
+            freed = "".join(f", ALTER {quoted(name)} DROP NOT NULL" for name in columns)
+            statement = f"ALTER TABLE {self.sql} DROP CONSTRAINT {quoted(index.name)}{freed}"
+        with suppress(errors.DependentObjectsStillExist), self._conn.transaction():
+            run(self._conn, statement)
+            return index.is_primary
+        return False
+
+    def _add_key(self, key: list[str], *, as_primary: bool) -> None:
         try:
-            run(self._conn, f"CREATE UNIQUE INDEX ON {self.sql} ({listed(self.key_columns(layout))})")
+            if as_primary and not has_rows(self._conn, f"{self.sql} WHERE num_nulls({listed(key)}) > 0"):
+                run(self._conn, f"ALTER TABLE {self.sql} ADD PRIMARY KEY ({listed(key)})")
+            else:
+                run(self._conn, f"CREATE UNIQUE INDEX ON {self.sql} ({listed(key)})")
         except errors.UniqueViolation:
             raise bad_configuration(
                 f"To upsert, `key` must be unique in {self.where}, which already holds some keys twice. "
                 "Remove the repeats, then resume the run."
             ) from None
 
-    def _comment(self, column: Column) -> str:
-        tag = Tag(self._sync.name, "declared" if column.fixed else "inferred" if column.kind else "undecided")
+    def _comment(self, column: Column, maker: str | None = None) -> str:
+        tag = Tag(maker or self._sync.name, "declared" if column.fixed else "inferred" if column.kind else "undecided")
         return f"COMMENT ON COLUMN {self.sql}.{quoted(column.name)} IS {sql.quote(str(tag), self._conn)}"

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 
 from sqlalchemy import Connection
@@ -76,7 +76,15 @@ class Planner:
             name = before.name if before else field if _is_free(field, taken) else _hashed(field)
             taken.add(_folded(name))
             fields[field] = self._placed(conn, field, name, before, summary, lacks_index)
-        return Layout(table, fields, [fields[field].column for field in self._key], lacks_index)
+        key = [fields[field].column for field in self._key]
+        return Layout(table, fields, key, lacks_index, self._own(conn, table, fields.values()))
+
+    def _own(self, conn: Connection, table: Table | None, placed: Collection[FieldColumn]) -> set[str]:
+        """The columns that this sync made or will make. It takes on those of Rowcall's that have no known maker."""
+        tagged = {column.name for column in table.columns if column.tag} if table else set()
+        makers = SqlStamps(self._dialect, conn).stamps.makers() if tagged else {}
+        new = {to.column.name for to in placed if not to.before or (to.before.tag and to.before.name not in makers)}
+        return new | {name for name in tagged if makers.get(name) == self._sync.name}
 
     def _table(self, conn: Connection) -> Table | None:
         """The target, or None where it is to be made. A full refresh makes it again if every column is Rowcall's."""

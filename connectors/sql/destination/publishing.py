@@ -1,35 +1,27 @@
 """Publishing: one transaction that moves the staged rows into the target."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
-from ....records.batches import values_of
 from ....records.destinations import Judge
 from ....records.errors import destination_refused
-from ....records.halving import halve
 from ....records.outcome import Fault, Refusal
 from ....records.rows import Row
 from ...shared.scope import check_scope_fields
 from ...shared.tables import PUBLISHING
 from ...shared.values import Unfit
-from .conversion import converted
 from .dialects import Dialect, NeedsMemory
+from .loading import Loader, cells_of
 from .pieces import Summary
 from .planner import Planner
-from .schema import FieldColumn, Layout
+from .schema import Layout
 from .scope import Scope
 from .staging import Staging
 from .stamps import SqlStamps
-
-_SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
-_NO_COLUMNS = Fault("22000", "invalid_value", "No field of the row has a column in the table.")
-
-_FaultOf = Callable[[Connection, Callable[[], None]], Fault | None]
 
 
 class Publisher:
@@ -68,6 +60,8 @@ class Publisher:
 
     def _fit(self, conn: Connection, layout: Layout) -> None:
         self._dialect.fit(conn, layout)
+        if layout.key and layout.table and layout.table.made_by_rowcall:
+            self._dialect.drop_index(conn, SqlStamps(self._dialect, conn).stamps.former_key(layout.key_names))
         # A user's table is left as it is, unless something depends on knowing it again.
         needs_label = self._sync.remembers or any(column.tag for column in layout.columns)
         SqlStamps(self._dialect, conn).prepare(needs_label=needs_label)
@@ -105,12 +99,20 @@ class Publisher:
             deleted = self._load(conn, layout, scope, judge, known)
             after = staged_rows if before is None else scope.count()
             judge.approve(rows_before=before, rows_after=after, deleted=deleted)
-            kept.stamps.renew(judge, rows=staged_rows, deleted=deleted, columns=kept.own_columns(), is_own_table=False)
+            kept.stamps.renew(
+                judge,
+                rows=staged_rows,
+                deleted=deleted,
+                columns=kept.own_columns(),
+                is_own_table=False,
+                key=layout.key_names,
+                made=layout.own,
+            )
             self._staging.ledger.save(conn, PUBLISHING, b"published")
 
     def _load(self, conn: Connection, layout: Layout, scope: Scope, judge: Judge, known: dict[int, Fault]) -> int:
         """Writes the staged rows, and deletes those that the mode does not keep. Returns how many a `mirror` did."""
-        loader = _Loader(self._dialect, conn, layout, scope, self._dialect.fault_of)
+        loader = Loader(self._dialect, conn, layout, scope, self._dialect.fault_of)
         keys = self._make_room(conn, layout, scope, judge)
         for rows in self._chunks():
             faults = {position: known[position] for position in rows.keys() & known.keys()}
@@ -144,7 +146,7 @@ class Publisher:
         with self._dialect.trial_copy(conn, name, layout, with_rows=keeps_rows) as copy:
             with conn.begin():
                 scope = self._planner.scope(conn, layout, copy)
-                loader = _Loader(self._dialect, conn, layout, scope, self._dialect.fault_alone)
+                loader = Loader(self._dialect, conn, layout, scope, self._dialect.fault_alone)
                 self._make_room(conn, layout, scope, judge)
             for rows in self._chunks():
                 faults |= loader.load(rows)
@@ -163,70 +165,6 @@ class Publisher:
                 rows, size = {}, 0
 
 
-def _cells(fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> tuple[list[list[Any]], dict[int, Fault]]:
-    faults: dict[int, Fault] = {}
-    cells = [converted(to.column.name, to.types, values_of(rows, field), faults) for field, to in fields.items()]
-    return cells, faults
-
-
-class _Loader:
-    """Writes rows to the scope's table. `fault_of` runs each attempt, and returns the fault of its rows, if any."""
-
-    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, scope: Scope, fault_of: _FaultOf) -> None:
-        self._dialect = dialect
-        self._conn = conn
-        self._layout = layout
-        self._scope = scope
-        self._target = target = scope.target
-        self._fault_of = fault_of
-        self._columns = layout.columns
-        self._incoming = dialect.temporary(conn, "_rowcall_incoming", target, self._columns) if layout.key else ""
-
-    def load(self, rows: Mapping[int, Row]) -> dict[int, Fault]:
-        """Takes rows by position, and returns the faults of those that did not arrive."""
-        if not (self._columns and rows):
-            return dict.fromkeys(rows, _NO_COLUMNS)
-        cells, faults = _cells(self._layout.fields, list(rows.values()))
-        faults = self._scope.strays(self._layout, cells) | faults
-        fit = [index for index in range(len(rows)) if index not in faults]
-        faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(self._write, cells, part))))
-        positions = list(rows)
-        return {positions[index]: fault for index, fault in faults.items()}
-
-    def _write(self, cells: list[list[Any]], part: Sequence[int]) -> None:
-        if self._layout.key:
-            key = [cells[self._columns.index(column)] for column in self._layout.key]
-            last = {tuple(values[index] for values in key): index for index in part}
-            part = sorted(last.values())
-        if len(part) < len(cells[0]):
-            cells = [[values[index] for index in part] for values in cells]
-        if self._layout.key:
-            written = self._merge(cells)
-        else:
-            written = self._dialect.insert(self._conn, self._target, self._columns, cells)
-        if 0 <= written < len(part):
-            raise Unfit(_SKIPPED)
-
-    def _merge(self, cells: list[list[Any]]) -> int:
-        """Updates, then inserts. Built-in upserts also hit a key in another letter case, or another index's row."""
-        dialect, conn, key = self._dialect, self._conn, self._layout.key
-        dialect.run(conn, f"DELETE FROM {self._incoming}")
-        dialect.insert(conn, self._incoming, self._columns, cells)
-        same = " AND ".join(map(dialect.same_key, key))
-        others = [dialect.quote(column.name) for column in self._columns if column not in key]
-        if others:
-            found = dialect.run(conn, dialect.update(self._target, self._incoming, others, same))
-        else:
-            found = dialect.number(conn, f"SELECT count(*) FROM {self._incoming} s JOIN {self._target} t ON {same}")
-        names = dialect.listed(self._columns)
-        added = dialect.run(
-            conn,
-            f"{dialect.insert_into} {self._target} ({names}) SELECT {names} FROM {self._incoming} s"
-            f" WHERE NOT EXISTS (SELECT 1 FROM {self._target} t WHERE {same})",
-        )
-        return found + added if min(found, added) >= 0 else -1
-
-
 class _Keys:
     """The keys that stay in a mirror."""
 
@@ -243,7 +181,7 @@ class _Keys:
     def add(self, rows: Sequence[Row]) -> None:
         """Adds the rows' keys. One that its column cannot hold becomes null, which matches no row."""
         if rows:
-            self._dialect.insert(self._conn, self._table, self._columns, _cells(self._fields, rows)[0], lenient=True)
+            self._dialect.insert(self._conn, self._table, self._columns, cells_of(self._fields, rows)[0], lenient=True)
 
     def delete_the_others(self, judge: Judge, unless_referred_to: Sequence[tuple[str, str]] = ()) -> int:
         """Call this once all staged keys are added. Returns how many rows it has deleted, over all calls."""

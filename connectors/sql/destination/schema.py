@@ -43,6 +43,7 @@ class TableColumn:
     type: Type | None  # None where Rowcall cannot tell what the database would do to a value.
     tag: str | None = None  # Rowcall's own: a kind that widens, NO_KIND, or FIXED and Postgres' name for a type.
     generated: bool = False
+    has_default: bool = False
 
     @property
     def may_hold_text(self) -> bool:
@@ -77,6 +78,11 @@ class Layout:
     fields: dict[str, FieldColumn]
     key: list[TableColumn]
     lacks_index: bool
+    own: set[str]  # The names of the columns that this sync made, whether or not the run has their fields.
+
+    @property
+    def key_names(self) -> list[str]:
+        return [column.name for column in self.key]
 
     @property
     def columns(self) -> list[TableColumn]:

@@ -12,8 +12,8 @@ from support.sql_destination import Database
 class Table:
     """The table `t`, and a sync that loads it from a file."""
 
-    def __init__(self, project, block, query):
-        self.project, self.query = project, query
+    def __init__(self, kind, project, block, query):
+        self.kind, self.project, self.query = kind, project, query
         self._block = block
 
     def define(self, rows, **keys):
@@ -55,9 +55,9 @@ def table(request, project):
                 cursor = [conn.execute(statement) for statement in statements][-1]
                 return [tuple(row.values()) for row in cursor] if cursor.description else []
 
-        return Table(project, {"table": f"{project.table}.t"}, query)
+        return Table("postgres", project, {"table": f"{project.table}.t"}, query)
     server = request.getfixturevalue("mariadb_server") if request.param == "mariadb" else None
     if server:
         server.query("DROP DATABASE shop", "CREATE DATABASE shop", database=None)
     database = Database(request.param, project.file.parent, server)
-    return Table(project, {"type": "sql", "url": database.url, "table": "t"}, database.query)
+    return Table(request.param, project, {"type": "sql", "url": database.url, "table": "t"}, database.query)

@@ -32,3 +32,29 @@ def test_a_row_that_an_update_frees_is_deleted_only_after_it(table):
     )
     assert table.load([{"id": 2, "email": "bob", "boss": None}], **MIRROR)["counts"]["deleted"] == 1
     assert table.rows() == [(2, "bob", "mine", None)]
+
+
+@pytest.mark.parametrize("corrected", [["basket", "line"], ["id"]], ids=["a longer key", "another key"])
+def test_a_key_that_was_not_unique_can_be_corrected(table, corrected):
+    rows = [{"id": id, "basket": id // 2, "line": id % 2} for id in range(100)]
+    [notice] = table.load(rows, mode="upsert", key=["basket"])["notices"]
+    assert (notice.startswith("50 rows shared a key"), len(table.ids())) == (True, 50)
+    table.query("CREATE UNIQUE INDEX mine ON t (line, id)")
+    if "basket" not in corrected:
+        rows[0]["basket"] = None
+
+    receipt = table.load(rows, mode="upsert", key=corrected)
+
+    assert (receipt["status"], table.ids()) == ("completed", list(range(100)))
+    table.query("DROP INDEX mine" + " ON t" * (table.kind == "mariadb"))  # So it was still there.
+
+
+def test_a_key_that_another_sync_uses_stays_unique(table):
+    rows = [{"id": 1, "email": "ann"}, {"id": 2, "email": "bob"}]
+    table.load(rows, mode="upsert", key=["email"])
+    table.project.sync += "_too"
+    table.load(rows, mode="upsert", key=["email"])
+
+    receipt = table.load([{"id": 3, "email": "ann"}], mode="upsert", key=["id"])
+
+    assert table.reasons(receipt) == ({} if table.kind == "duckdb" else {3: "duplicate_key"})  # DuckDB has no index.

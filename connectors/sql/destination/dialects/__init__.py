@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -229,7 +229,7 @@ class Dialect(ABC):
         # Widening a column may have removed the index.
         if layout.key and self.needs_index:
             table = self.read_table(conn)
-            if table and {column.name for column in layout.key} not in table.unique_keys:
+            if table and set(layout.key_names) not in table.unique_keys:
                 self.index(conn, layout.key)
 
     def _create_anew(self, conn: Connection, layout: Layout) -> None:
@@ -273,6 +273,9 @@ class Dialect(ABC):
                 "Remove the repeats, or drop the table, then resume the run."
             ) from None
 
+    def drop_index(self, conn: Connection, columns: set[str]) -> None:  # noqa: B027
+        """Drops the unique index that Rowcall made on these columns, if there is one."""
+
     def temporary(
         self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False, note: int = 0
     ) -> str:
@@ -308,5 +311,7 @@ class Dialect(ABC):
         """An expression that compares by code point."""
         return text
 
-    def update(self, table: str, incoming: str, names: Sequence[str], same: str) -> str:
-        return f"UPDATE {table} AS t SET {', '.join(f'{n} = s.{n}' for n in names)} FROM {incoming} s WHERE {same}"
+    def update(self, table: str, incoming: str, values: Mapping[str, str], same: str) -> str:
+        """SQL that updates the table, as `t`, from `incoming`, as `s`. `values` has an expression for each column."""
+        changes = ", ".join(f"{name} = {value}" for name, value in values.items())
+        return f"UPDATE {table} AS t SET {changes} FROM {incoming} s WHERE {same}"

@@ -161,11 +161,11 @@ class Duckdb(FileDialect):
         if not (found := self._about(conn, "sql", "tables")):
             return None
         columns = []
-        described = self._about(conn, "column_name, data_type, comment", "columns", "ORDER BY column_index")
-        for name, sql, comment in described:
+        facts = "column_name, data_type, comment, column_default IS NOT NULL"
+        for name, sql, comment, has_default in self._about(conn, facts, "columns", "ORDER BY column_index"):
             spellings = (f"{start}{each} {sql} GENERATED" for start in ("(", ", ") for each in (name, self.quote(name)))
             generated = any(spelling in found[0][0] for spelling in spellings)
-            columns.append(TableColumn(name, sql, _type_of(sql), tag_in(comment), generated))
+            columns.append(TableColumn(name, sql, _type_of(sql), tag_in(comment), generated, has_default))
         is_own = "AND constraint_type = 'FOREIGN KEY' AND referenced_table = table_name"
         own = self._about(
             conn, "unnest(constraint_column_names), unnest(referenced_column_names)", "constraints", is_own

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -33,6 +33,7 @@ _SQL = {
 }
 _QUOTES_NO_DATA = (1046, 1049, 1050, 1071, 1103, 1117, 1118, 1142, 1143, 1290)
 _CANNOT_COMMENT = (1142, 1628)  # No privilege, and no room.
+_NEEDED_BY_A_FOREIGN_KEY = 1553
 _REASONS: dict[int, Reason] = {
     1048: "null_value",
     1062: "duplicate_key",
@@ -117,7 +118,8 @@ class Mysql(Dialect):
                 "run could leave it half written. Use ALTER TABLE ... ENGINE = InnoDB, then resume the run."
             )
         checks = self._json_checks(conn)
-        described = self._about(conn, "column_name, column_type, column_comment, extra", "columns", "ordinal_position")
+        facts = "column_name, column_type, column_comment, extra, column_default"
+        described = self._about(conn, facts, "columns", "ordinal_position")
         columns = [
             _column(
                 name,
@@ -125,13 +127,11 @@ class Mysql(Dialect):
                 tag_in(comment),
                 is_json=f"json_valid({self.quote(name)})" in checks,
                 generated=bool(re.search("(VIRTUAL|STORED) GENERATED", extra)),
+                has_default=default not in (None, "NULL") or "auto_increment" in extra,
             )
-            for name, sql, comment, extra in described
+            for name, sql, comment, extra, default in described
         ]
-        keys: dict[str, set[str]] = {}
-        for index, column, repeats in self._about(conn, "index_name, column_name, non_unique", "statistics"):
-            if not int(repeats):
-                keys.setdefault(index, set()).add(column)
+        keys = self._indexes(conn)
         cascades = self.rows(
             conn,
             "SELECT 1 FROM information_schema.referential_constraints"
@@ -149,6 +149,23 @@ class Mysql(Dialect):
         )
         return Table(columns, list(keys.values()), bool(cascades), len(keys) > 1, own)
 
+    def _indexes(self, conn: Connection) -> dict[str, set[str]]:
+        indexes: dict[str, set[str]] = {}
+        for index, column, repeats in self._about(conn, "index_name, column_name, non_unique", "statistics"):
+            if not int(repeats):
+                indexes.setdefault(index, set()).add(column)
+        return indexes
+
+    def drop_index(self, conn: Connection, columns: set[str]) -> None:
+        """One that was made with the table has the name of its first column."""
+        for index, indexed in self._indexes(conn).items() if columns else ():
+            if indexed == columns and (index in columns or index.startswith("_rowcall_key_")):
+                try:
+                    self.run(conn, f"DROP INDEX {self.quote(index)} ON {self.target}")
+                except DBAPIError as error:
+                    if mysql_parts(error)[0] != _NEEDED_BY_A_FOREIGN_KEY:
+                        raise
+
     def _about(self, conn: Connection, what: str, view: str, order: str = "1") -> Sequence[Sequence[str]]:
         query = f"SELECT {what} FROM information_schema.{view} WHERE {_THIS_TABLE} ORDER BY {order}"
         return self.rows(conn, query, self.schema, self.name)
@@ -165,7 +182,7 @@ class Mysql(Dialect):
                 raise
 
     def tagged(self, column: TableColumn, tag: str) -> TableColumn:
-        return _column(column.name, column.sql, tag)
+        return _column(column.name, column.sql, tag, has_default=column.has_default)
 
     def _json_checks(self, conn: Connection) -> set[str]:
         """The table's check clauses, since MariaDB's JSON is text with a check."""
@@ -233,17 +250,18 @@ class Mysql(Dialect):
     def exact(self, text: str) -> str:
         return f"CAST({text} AS BINARY)"
 
-    def update(self, table: str, incoming: str, names: Sequence[str], same: str) -> str:
-        return f"UPDATE {incoming} s STRAIGHT_JOIN {table} t ON {same} SET {', '.join(f't.{n} = s.{n}' for n in names)}"
+    def update(self, table: str, incoming: str, values: Mapping[str, str], same: str) -> str:
+        changes = ", ".join(f"t.{name} = {value}" for name, value in values.items())
+        return f"UPDATE {incoming} s STRAIGHT_JOIN {table} t ON {same} SET {changes}"
 
 
 def _escaped(text: str) -> str:
     return text.replace("\\", "\\\\").replace("'", "''")
 
 
-def _column(name: str, sql: str, tag: str | None, *, is_json: bool = False, generated: bool = False) -> TableColumn:
+def _column(name: str, sql: str, tag: str | None, *, is_json: bool = False, **facts: bool) -> TableColumn:
     stored = Type("jsonb") if is_json or tag == "jsonb" else _type_of(sql)
-    return TableColumn(name, "bigint" if sql == "bigint(20)" else sql, stored, tag, generated)
+    return TableColumn(name, "bigint" if sql == "bigint(20)" else sql, stored, tag, **facts)
 
 
 def _type_of(sql: str) -> Type | None:

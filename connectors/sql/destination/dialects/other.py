@@ -1,6 +1,6 @@
 """A database that Rowcall knows only through SQLAlchemy: it is appended to, and its tables are never changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
 from typing import Any
 
@@ -43,7 +43,10 @@ class Other(Dialect):
         except NoSuchTableError:
             raise _unchangeable() from None
         columns = [
-            TableColumn(c["name"], type(c["type"]).__name__, _type_of(c["type"]), None, "computed" in c) for c in found
+            TableColumn(
+                c["name"], type(c["type"]).__name__, _type_of(c["type"]), None, "computed" in c, _has_default(c)
+            )
+            for c in found
         ]
         return Table(columns, [])
 
@@ -67,6 +70,10 @@ class Other(Dialect):
         rows = [dict(zip(bound, row, strict=True)) for row in zip(*bound.values(), strict=True)]
         result = conn.execute(statement, rows)
         return result.rowcount if conn.dialect.supports_sane_multi_rowcount else -1
+
+
+def _has_default(column: Mapping[str, Any]) -> bool:
+    return column.get("default") is not None or "identity" in column
 
 
 def _bound(column: TableColumn, values: list[Any]) -> list[Any]:

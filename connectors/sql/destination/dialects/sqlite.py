@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -73,11 +73,14 @@ class Sqlite(FileDialect):
         found = self.rows(conn, "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE", name)
         if not found:
             return None
-        described = self.rows(conn, "SELECT name, type, hidden, pk FROM pragma_table_xinfo(?)", name)
+        described = self.rows(
+            conn, "SELECT name, type, hidden, dflt_value IS NOT NULL, pk FROM pragma_table_xinfo(?)", name
+        )
         columns = []
-        for column, sql, hidden, _ in described:
+        for column, sql, hidden, has_default, _ in described:
             tagged = re.search(rf"[(,]\s*{re.escape(self.quote(column))} /\*{TAG}(.*?)\*/", found[0][0])
-            columns.append(_column(column, sql, tagged[1] if tagged else None, generated=bool(hidden)))
+            tag = tagged[1] if tagged else None
+            columns.append(_column(column, sql, tag, generated=bool(hidden), has_default=bool(has_default)))
         keys = [{column for column, *_, in_key in described if in_key}, *self._indexes(conn).values()]
         cascades = self.rows(
             conn,
@@ -155,16 +158,21 @@ class Sqlite(FileDialect):
         for columns in own.values():
             self.index(conn, [TableColumn(column, "", None) for column in sorted(columns)])
 
+    def drop_index(self, conn: Connection, columns: set[str]) -> None:
+        for index, indexed in self._indexes(conn).items():
+            if indexed == columns and index.startswith("_rowcall_key_"):
+                self.run(conn, f"DROP INDEX {self.quote(index)}")
+
     def exact(self, text: str) -> str:
         return f"{text} COLLATE BINARY"
 
-    def update(self, table: str, incoming: str, names: Sequence[str], same: str) -> str:
-        return super().update(table, incoming, names, same).replace("UPDATE", "UPDATE OR ABORT", 1)
+    def update(self, table: str, incoming: str, values: Mapping[str, str], same: str) -> str:
+        return super().update(table, incoming, values, same).replace("UPDATE", "UPDATE OR ABORT", 1)
 
 
-def _column(name: str, sql: str, tag: str | None, *, generated: bool = False) -> TableColumn:
+def _column(name: str, sql: str, tag: str | None, **facts: bool) -> TableColumn:
     stored = next(found for pattern, found in _TYPES.items() if re.search(pattern, sql.upper()))
-    return TableColumn(name, sql, Type("jsonb") if tag == "jsonb" else stored, tag, generated)
+    return TableColumn(name, sql, Type("jsonb") if tag == "jsonb" else stored, tag, **facts)
 
 
 def _widened(value: Any, old: str, new: str) -> Any:

@@ -1,0 +1,140 @@
+"""Writing rows to the target. A row's result does not depend on the others that come with it.
+
+Where a row lacks a field, an insert gives the column its default. An update nulls it if this sync made it, and
+otherwise leaves it alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from sqlalchemy import Connection
+
+from ....records.batches import common_fields, values_of
+from ....records.halving import halve
+from ....records.outcome import Fault
+from ....records.rows import Row
+from ...shared.values import Unfit
+from .conversion import converted
+from .dialects import NOTE, Cells, Dialect
+from .schema import FieldColumn, Layout
+from .scope import Scope
+
+_SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
+_NO_COLUMNS = Fault("22000", "invalid_value", "No field of the row has a column in the table.")
+
+_FaultOf = Callable[[Connection, Callable[[], None]], Fault | None]
+_Gaps = frozenset[int]  # The numbers of the columns that a row lacks, among those where that differs from null.
+
+
+def cells_of(fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> tuple[Cells, dict[int, Fault]]:
+    faults: dict[int, Fault] = {}
+    cells = [converted(to.column.name, to.types, values_of(rows, field), faults) for field, to in fields.items()]
+    return cells, faults
+
+
+class Loader:
+    """Writes rows to the scope's table. `fault_of` runs each attempt, and returns the fault of its rows, if any."""
+
+    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, scope: Scope, fault_of: _FaultOf) -> None:
+        self._dialect = dialect
+        self._conn = conn
+        self._layout = layout
+        self._scope = scope
+        self._target = scope.target
+        self._fault_of = fault_of
+        self._columns = columns = layout.columns
+        self._defaulted = {n for n, to in enumerate(layout.fields.values()) if to.before and to.before.has_default}
+        self._kept = [
+            n for n, c in enumerate(columns) if layout.key and c not in layout.key and c.name not in layout.own
+        ]
+        if layout.key:
+            self._incoming = dialect.temporary(conn, "_rowcall_incoming", self._target, columns, note=len(self._kept))
+
+    def load(self, rows: Mapping[int, Row]) -> dict[int, Fault]:
+        """Takes rows by position, and returns the faults of those that did not arrive."""
+        if not (self._columns and rows):
+            return dict.fromkeys(rows, _NO_COLUMNS)
+        cells, faults = cells_of(self._layout.fields, list(rows.values()))
+        faults = self._scope.strays(self._layout, cells) | faults
+        fit = [index for index in range(len(rows)) if index not in faults]
+        write = partial(self._write, cells, self._gaps(list(rows.values())))
+        faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(write, part))))
+        positions = list(rows)
+        return {positions[index]: fault for index, fault in faults.items()}
+
+    def _gaps(self, rows: Sequence[Row]) -> list[_Gaps]:
+        fields = list(self._layout.fields)
+        watched = [(number, fields[number]) for number in {*self._defaulted, *self._kept}]
+        common = common_fields(rows) if watched else ()
+        if common is not None:
+            return [frozenset(number for number, field in watched if field not in common)] * len(rows)
+        return [frozenset([number for number, field in watched if field not in row]) for row in rows]
+
+    def _write(self, cells: Cells, gaps: list[_Gaps], part: Sequence[int]) -> None:
+        for versions in self._in_turn(cells, gaps, part) if self._layout.key else [part]:
+            alike: dict[_Gaps, list[int]] = defaultdict(list)  # One statement gives all its rows the same defaults.
+            for index in versions if self._defaulted else ():
+                alike[gaps[index] & self._defaulted].append(index)
+            for omitted, indexes in alike.items() or [(_Gaps(), versions)]:
+                some = [[values[index] for index in indexes] for values in cells] if len(indexes) < len(gaps) else cells
+                given = [number for number in range(len(cells)) if number not in omitted]
+                if self._layout.key:
+                    written = self._merge(some, given, [gaps[index] for index in indexes])
+                else:
+                    written = self._insert(some, given)
+                if 0 <= written < len(indexes):
+                    raise Unfit(_SKIPPED)
+
+    def _in_turn(self, cells: Cells, gaps: list[_Gaps], part: Sequence[int]) -> list[Sequence[int]]:
+        """Lists of rows to write one after another, each with a key at most once.
+
+        A key's earlier version is left out, unless it has a field that all its later ones lack.
+        """
+        key_cells = [cells[self._columns.index(column)] for column in self._layout.key]
+        keys = {index: tuple(values[index] for values in key_cells) for index in part}
+        last = {key: index for index, key in keys.items()}
+        turns: list[list[int]] = [list(last.values())]
+        later: dict[tuple[object, ...], tuple[int, _Gaps]] = {}  # How many versions follow, and what they all lack.
+        for index, key in reversed(keys.items()) if len(last) < len(part) else ():
+            depth, lacked = later.get(key, (1, gaps[last[key]]))
+            if not lacked <= gaps[index]:
+                later[key] = depth + 1, lacked & gaps[index]
+                if depth == len(turns):
+                    turns.append([])
+                turns[depth].append(index)
+        return list(map(sorted, reversed(turns)))
+
+    def _insert(self, cells: Cells, given: list[int]) -> int:
+        if not given:
+            raise Unfit(_NO_COLUMNS)
+        return self._dialect.insert(
+            self._conn, self._target, [self._columns[n] for n in given], [cells[n] for n in given]
+        )
+
+    def _merge(self, cells: Cells, given: list[int], gaps: list[_Gaps]) -> int:
+        """Updates, then inserts. Built-in upserts also hit a key in another letter case, or another index's row."""
+        dialect, conn, key = self._dialect, self._conn, self._layout.key
+        values = dict.fromkeys(map(dialect.quote, sorted(self._layout.own.difference(self._layout.key_names))), "NULL")
+        values |= {name: f"s.{name}" for name in (dialect.quote(c.name) for c in self._columns if c not in key)}
+        # A row's note has a 1 for each of these columns that it lacks.
+        sparse = sorted(_Gaps().union(*set(gaps)).intersection(self._kept))
+        for place, name in enumerate((dialect.quote(self._columns[number].name) for number in sparse), 1):
+            values[name] = f"CASE WHEN substr(s.{NOTE.name}, {place}, 1) = '1' THEN t.{name} ELSE s.{name} END"
+        notes = [["".join(["01"[number in lacked] for number in sparse]) for lacked in gaps]] if sparse else []
+        dialect.run(conn, f"DELETE FROM {self._incoming}")
+        dialect.insert(conn, self._incoming, self._columns + [NOTE] * len(notes), cells + notes)
+        same = " AND ".join(map(dialect.same_key, key))
+        if values:
+            found = dialect.run(conn, dialect.update(self._target, self._incoming, values, same))
+        else:
+            found = dialect.number(conn, f"SELECT count(*) FROM {self._incoming} s JOIN {self._target} t ON {same}")
+        if dialect.needs_index and found == len(gaps):  # MariaDB checks an insert's columns even if it has no rows.
+            return found
+        names = dialect.listed([self._columns[number] for number in given])
+        added = dialect.run(
+            conn,
+            f"{dialect.insert_into} {self._target} ({names}) SELECT {names} FROM {self._incoming} s"
+            f" WHERE NOT EXISTS (SELECT 1 FROM {self._target} t WHERE {same})",
+        )
+        return found + added if min(found, added) >= 0 else -1
