@@ -43,7 +43,7 @@ class PostgresSource:
         assert self._increment
         with self._connected() as conn:
             relation, values, columns = self._relation(conn)
-            return CursorField(self._increment, columns).ceiling(conn, relation, values)
+            return CursorField(self._increment, columns).ceiling(conn, relation, values, self._table)
 
     def plan(self, lanes: int) -> list[bytes]:
         with self._connected() as conn:

@@ -19,7 +19,7 @@ _TIMES = (_INSTANT, "timestamp without time zone", "date")
 _INTEGERS = ("smallint", "integer", "bigint")
 _FRACTIONS = ("numeric", "real", "double precision")
 
-_PREPARED, _BELOW = "prepared ", "below "
+_PREPARED, _BELOW, _SESSION = "prepared ", "below ", "session "
 
 # Every transaction locks its own virtual id, in plain view. Drawing from a sequence takes a lock as writing does.
 # Autovacuum has no user.
@@ -35,6 +35,20 @@ _REPLAYED = """
     SELECT extract(epoch FROM pg_last_xact_replay_timestamp())::float8,
            edge + greatest(age((edge % 4294967296)::text::xid), 0)
       FROM txid_snapshot_xmax(txid_current_snapshot()) AS edge
+"""
+# The sequence of a serial or identity column, or any that the column's default names.
+_HAS_A_CACHE = """
+    SELECT FROM pg_attribute a, pg_sequence
+     WHERE attrelid = $1::text::regclass AND attname = $2 AND seqcache > 1 AND seqrelid IN (
+               SELECT objid FROM pg_depend
+                WHERE classid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
+                UNION ALL
+               SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+                WHERE adrelid = attrelid AND adnum = attnum)
+"""
+_SESSIONS = """
+    SELECT pid FROM pg_stat_activity
+     WHERE datname = current_database() AND pid <> pg_backend_pid() AND usesysid IS NOT NULL
 """
 
 
@@ -61,16 +75,19 @@ class CursorField:
             return f"({column} >= {placeholder}::{cast} OR {column} IS NULL)", [*values, str(value)]
         return "true", [*values]
 
-    def ceiling(self, conn: Connection, relation: str, values: Sequence[object]) -> Moment | None:
+    def ceiling(self, conn: Connection, relation: str, values: Sequence[object], table: str | None) -> Moment | None:
         is_time = self._type in _TIMES or self._increment.is_epoch
         greatest = None if is_time else self._greatest(conn, relation, values)
         if not is_time and greatest is None:
             return None
+        # A session may use the numbers that it has cached at any time until it ends.
+        has_a_cache = not is_time and table and conn.execute(_HAS_A_CACHE, [table, self._increment.field]).rowcount
+        sessions = _sessions(conn) if has_a_cache else []
         # Only now, since whoever drew a lower number did so before the greatest was committed.
         seen = _open_transactions(conn)
         if isinstance(greatest, Decimal):
             clock = seen.settled and as_present_time(greatest, seen.settled)
-            candidate = Candidate.of(clock, seen.undated) if clock else Candidate.of(greatest, seen.writers)
+            candidate = Candidate.of(clock, seen.undated) if clock else Candidate.of(greatest, seen.writers + sessions)
         elif seen.settled is None:
             return None
         else:
@@ -119,6 +136,7 @@ def _still_open(conn: Connection, names: list[str]) -> list[str]:
         [(oldest,)] = conn.execute("SELECT txid_snapshot_xmin(txid_current_snapshot())")
         return names if oldest < int(names[0].removeprefix(_BELOW)) else []
     running = {name for (name,) in conn.execute("SELECT virtualtransaction FROM pg_locks WHERE pid IS NOT NULL")}
+    running.update(_sessions(conn))
     prepared = _prepared(conn)
     # One that has stopped running may have been prepared, under another name.
     has_stopped = any(name not in running and not name.startswith(_PREPARED) for name in names)
@@ -131,6 +149,11 @@ def _open_on_primary(conn: Connection) -> _OpenTransactions:
     writers = _still_open(conn, [f"{_BELOW}{next_id}"])
     settled = None if replayed is None else datetime.fromtimestamp(replayed, UTC) - SETTLING
     return _OpenTransactions(settled=settled, undated=writers, writers=writers)
+
+
+def _sessions(conn: Connection) -> list[str]:
+    conn.execute("SELECT pg_stat_clear_snapshot()")  # Or a transaction would see the same list each time.
+    return [f"{_SESSION}{pid}" for (pid,) in conn.execute(_SESSIONS)]
 
 
 def _prepared(conn: Connection) -> list[str]:

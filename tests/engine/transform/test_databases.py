@@ -99,6 +99,21 @@ def test_postgres_gives_ties_nulls_and_the_next_value_and_no_older(project, db, 
     assert ids(project) == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.parametrize("column", ["serial", "int GENERATED ALWAYS AS IDENTITY"])
+def test_an_id_that_an_idle_session_had_cached_arrives(project, db, column):
+    db.query(f"CREATE TABLE orders (id {column} PRIMARY KEY); ALTER SEQUENCE orders_id_seq CACHE 10")
+    follow(project, db.url.replace("rowcall@", "reader@"), incremental={"field": "id"})
+    insert = "INSERT INTO orders DEFAULT VALUES"
+    with db.connect() as idle:
+        idle.execute(insert)
+        db.query(insert)
+        project.run()
+        idle.execute(insert)
+    project.run()
+    assert ids(project) == [1, 2, 11]
+    assert read(project) == 1  # The mark has moved on, now that the session has ended.
+
+
 @pytest.mark.parametrize(
     ("user", "field", "mode", "is_prepared"),
     [
