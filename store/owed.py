@@ -115,8 +115,9 @@ def has(conn: Connection, sync: str, identity: int) -> bool:
     return conn.execute(query, [sync, identity]).fetchone() is not None
 
 
-def exist(conn: Connection, run: Run) -> bool:
-    return bool(conn.execute(f"SELECT 1 FROM sync_owed_rows o WHERE {OF_THE_RUN} LIMIT 1", values_of(run)).fetchone())
+def exist(conn: Connection, run: Run, *, to_any_destination: bool = False) -> bool:
+    wanted = f"o.sync = %(sync)s AND {HAS_THE_PARAMETERS}" if to_any_destination else OF_THE_RUN
+    return bool(conn.execute(f"SELECT 1 FROM sync_owed_rows o WHERE {wanted} LIMIT 1", values_of(run)).fetchone())
 
 
 def settle_published(conn: Connection, run: Run) -> None:

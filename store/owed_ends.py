@@ -78,7 +78,10 @@ def give_ends(conn: Connection, sync: str, run_ids: list[int] | None, *, source:
 
 
 def note_overtaken(conn: Connection, run: Run) -> None:
-    """Note which rows that are owed to other destinations have a key that this run has sent to its own."""
+    """Note which rows that are owed to other destinations this run has sent to its own.
+
+    A row with no key is known by all that it holds, so it is the same row only if it came from the same source.
+    """
     values = owed.values_of(run)
     elsewhere = f"o.sync = %(sync)s AND o.scope <> %(scope)s AND {owed.HAS_THE_PARAMETERS} AND o.key = %(key)s"
     if conn.execute(f"SELECT FROM sync_owed_rows o WHERE {elsewhere} LIMIT 1", values, prepare=False).rowcount:
@@ -86,11 +89,18 @@ def note_overtaken(conn: Connection, run: Run) -> None:
             conn.execute(
                 f"""
                 UPDATE sync_owed_rows o SET overtaken_in = overtaken_in || %(scope)s::text
-                 WHERE {elsewhere} AND %(scope)s <> ALL(overtaken_in) AND o.identity >= {LOWEST_KEYED}
+                 WHERE {elsewhere} AND %(scope)s <> ALL(overtaken_in)
+                   AND (o.identity >= {LOWEST_KEYED} OR o.source_end = %(source)s)
                    AND o.identity IN ({identities_with("sent")})
                 """,
                 values,
             )
+
+
+def has_had_a_read(conn: Connection, run: Run) -> bool:
+    """Whether a run that read the source has published to this run's destination."""
+    query = "SELECT FROM sync_runs WHERE sync = %s AND scope = %s AND kind = 'sync' AND phase = 'published' LIMIT 1"
+    return bool(conn.execute(query, [run.sync, run.scope]).rowcount)
 
 
 def take_over(conn: Connection, retry: Run) -> int:

@@ -20,6 +20,7 @@ from ...store import carried, database, journal, keys, marks, owed, provenance, 
 from ...store.carried import Carried
 from ...store.memory import Memory, add_known_fields, state_by_hand
 from ...store.missing_keys import Scratch
+from ...store.owed_ends import note_overtaken
 from ...store.provenance import Publication, Recall
 from ...store.runs import Run
 from ..worker.turn import Turn
@@ -222,6 +223,8 @@ def note_published(conn: Connection, run: Run, *, was_staged: bool) -> None:
     _advance(conn, run, was_staged=was_staged)
     if run.recalled:
         _note_provenance(conn, run, run.recalled)
+    if not run.snapshot.key:  # Its journal is about to go.
+        note_overtaken(conn, run)
     journal.keep_for_tracing(conn, run)
 
 

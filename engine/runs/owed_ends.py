@@ -16,7 +16,7 @@ from ...config.masking import masked
 from ...config.secrets import Secrets
 from ...config.sync import Sync
 from ...records.ends import End
-from ...records.errors import RowcallError, StartOver
+from ...records.errors import PermanentError, RowcallError, StartOver
 from ...records.wording import counted
 from ...store import database, owed_ends, runs
 from ...store.runs import Run
@@ -44,9 +44,20 @@ def settle(turn: Turn) -> None:
         if owed_ends.any_without_ends(conn, run.sync):
             _give_ends(conn, turn, source_id, destination_id)
         run = turn.run = runs.get(conn, run.id)
-        if run.to_new_destination and (needless := owed_ends.take_over(conn, run)):
-            notice = f"Given up, since this destination has been sent a newer version: {counted(needless, 'owed row')}."
-            runs.add_notice(conn, run.id, "overtaken", notice)
+        if run.to_new_destination:
+            _take_over(conn, run)
+
+
+def _take_over(conn: Connection, retry: Run) -> None:
+    if retry.snapshot.mode.appends and retry.snapshot.incremental and not owed_ends.has_had_a_read(conn, retry):
+        raise PermanentError(
+            "state_mismatch",
+            "The sync's first run to this destination appends every row, and would double those that a retry sent. "
+            f"Nothing was changed. Use `rowcall run {retry.sync}`, then retry.",
+        )
+    if needless := owed_ends.take_over(conn, retry):
+        notice = f"Given up, since this destination has been sent a version as new: {counted(needless, 'owed row')}."
+        runs.add_notice(conn, retry.id, "overtaken", notice)
 
 
 def check_unchanged(turn: Turn) -> None:

@@ -28,7 +28,7 @@ class Committer:
         self.rows = 0  # In this turn.
         self.done = False
         with database.connection() as conn:
-            self.owed_before = owed.exist(conn, turn.run)
+            self.owed_before = owed.exist(conn, turn.run, to_any_destination=True)
 
     def outcome(self, progress: Progress, failed: list[FailedRecord]) -> Outcome:
         """Number the next batch, and gather all that the store will learn from it."""
@@ -49,9 +49,8 @@ class Committer:
             poison.consume(conn, run, progress, at_once=not self._staged)
             if not self._staged and (self.owed_before or self.run.failed):
                 owed.settle_batch(conn, run, outcome)
-            journal.add(
-                conn, run, outcome, with_identities=self._staged or bool(progress.fingerprints or run.snapshot.key)
-            )
+            needs_identities = self._staged or progress.fingerprints or run.snapshot.key or self.owed_before
+            journal.add(conn, run, outcome, with_identities=bool(needs_identities))
             memory.note_batch(conn, run, outcome, has_arrived=not self._staged)
             if progress.findings and progress.findings.found:
                 missing_keys.note_found(conn, run, progress.findings.found)

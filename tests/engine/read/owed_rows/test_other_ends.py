@@ -87,6 +87,28 @@ def test_one_is_not_moved_over_a_newer_version(sender, receiver):
     assert {id: row["v"] for id, row in receiver.latest.items()} == {1: "new", 2: "new", 3: "old", 4: "old"}
 
 
+@pytest.mark.parametrize("first", ["run", "retry"])
+def test_an_append_does_not_give_its_new_destination_an_owed_row_twice(project, shop, first):
+    shop.rows = [{"id": 1, "name": "long", "changed": at(hours=1)}, {"id": 2, "name": "x", "changed": at(hours=2)}]
+    keys = INCREMENTAL | {"mode": "append"}
+    project.define(shop.source(), destination={"table": f"{project.table}_old"}, types={"name": "varchar(1)"}, **keys)
+    assert project.run()["owed"] == 1
+    project.define(shop.source(), **keys)
+    if first == "retry":
+        retry(project, "--to-new-destination")
+    project.run()
+    receipt = retry(project, "--to-new-destination")
+    assert (receipt["owed"], [row["id"] for row in project.rows()]) == (0, [1, 2])
+
+
+def test_an_api_is_not_given_an_owed_row_with_no_key_twice(sender, receiver):
+    receiver.refuse_ids(1)
+    sender.send([{"id": 1}, {"id": 2}], mode="append", key=[])
+    with Receiver() as other:
+        assert tally(sender.send([{"id": 1}, {"id": 2}], to={"url": other.url}, mode="append", key=[])) == (2, 0, 1)
+        assert tally(retry(sender.project, "--to-new-destination")) == (0, 0, 0)
+
+
 def test_a_dead_letter_waits_too(project, contacts):
     project.file.with_name("rows.jsonl").write_text('{"id": 1}\n{"id": 2\n')
     source, table = {"type": "file", "path": "rows.jsonl"}, Table(project)
