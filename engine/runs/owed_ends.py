@@ -72,6 +72,15 @@ def check_unchanged(turn: Turn) -> None:
         raise StartOver("bad_configuration", "The destination's variables differ from one worker to another.")
 
 
+def as_planned(run: Run) -> tuple[End, End]:
+    """The source and destination that a live run's plan found. No later run can have changed their records."""
+    assert run.source_end is not None
+    with database.connection() as conn:
+        sources, destinations = (owed_ends.known(conn, run.sync, side) for side in ("source", "destination"))
+    [destination] = (end for end_id, end in destinations.items() if owed_ends.scope_at(end_id, run) == run.scope)
+    return sources[run.source_end], destination
+
+
 def _ends_of(sync: Sync, secrets: Secrets, run: Run) -> _Ends:
     return _Ends(source_of(sync, secrets, run.sync_uid.bytes), destination_of(sync, secrets, run.sync_uid.bytes))
 

@@ -11,7 +11,7 @@ from rowcall.connectors.testing import Reply, numbered_rows
 from rowcall.records.errors import UsageError
 from rowcall.service import projects, state, stores
 from support.cluster import running_cluster
-from support.shop import Table, at, counts, define, preview
+from support.shop import Contacts, Table, at, counts, define, preview
 
 SINCE = {"field": "changed", "param": "since"}
 
@@ -256,20 +256,41 @@ def test_a_source_token_for_another_account_brings_its_rows_or_stops(project, sh
     assert project.run_to_any_end()["status"] == {"append": "failed", "upsert": "completed"}[mode]
 
 
-def test_a_run_that_is_resumed_under_another_token_does_not_mix_accounts(project_on, private_cluster, shop):
+@pytest.mark.parametrize("keys", [{"mode": "mirror", "key": ["id"], "changes_only": True}, {"mode": "append"}])
+def test_a_run_that_is_resumed_under_another_token_does_not_mix_accounts(project_on, private_cluster, shop, keys):
     cluster = private_cluster(workers=0)
     project = project_on(cluster)
-    project.define(shop.source(**bearer("${TOKEN}")), mode="mirror", key=["id"], changes_only=True)
+    project.define(shop.source(**bearer("${TOKEN}")), **keys)
     shop.page_size, shop.rows = 2, dated(1, 2, 3, 4, name="test")
     shop.intercept = lambda request: Reply(status=401) if "cursor" in request.query else None
     [worker] = cluster.start_workers(variables={"TOKEN": "test-token"})
     failed = project.run_to_failure()
     assert failed["counts"]["read"] == 2
     worker.stop()
-    shop.intercept, shop.rows = lambda request: None, dated(1, 2, 3, 4, name="live")
+    shop.intercept, shop.rows = lambda request: None, dated(11, 12, 13, 14, name="live")
     cluster.start_workers(variables={"TOKEN": "live-token"})
     assert project.command("resume", failed["job_run_id"]).returncode == 0
     assert project.rows() == shop.rows
+
+
+def test_a_resumed_append_is_not_split_between_two_apis(project_on, private_cluster, shop, contacts):
+    cluster = private_cluster(workers=0)
+    project = project_on(cluster)
+    define(project, shop.source(), Api(contacts, url="${API}", **bearer("${TOKEN}")), mode="append")
+    shop.page_size, shop.rows = 2, dated(1, 2, 3, 4)
+    shop.intercept = lambda request: Reply(status=401) if "cursor" in request.query else None
+    [worker] = cluster.start_workers(processes=1, variables={"API": contacts.url, "TOKEN": "old-token"})
+    failed = project.run_to_failure()
+    assert failed["counts"]["delivered"] == 2
+    shop.intercept = lambda request: None
+    with Contacts() as production:
+        for api, code in ((production, "state_mismatch"), (contacts, None)):
+            worker.stop()
+            [worker] = cluster.start_workers(processes=1, variables={"API": api.url, "TOKEN": "new-token"})
+            receipt = project.command("resume", failed["job_run_id"], "--json").receipt
+            assert (receipt["error"] or {}).get("code") == code
+        assert (production.sent, sorted(row["id"] for row in contacts.sent)) == ([], [1, 2, 3, 4])
+    assert "credentials changed" in receipt["notices"][0]
 
 
 def mirror(project, shop, contacts, **keys):
