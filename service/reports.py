@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from psycopg import Connection
 
-from ..engine.runs.receipts import receipt, receipt_owing, receipts
+from ..engine.runs.receipts import receipt, receipt_owing, receipts, with_waiting
 from ..records.receipt import Receipt
 from ..store import runs
 from ..store.runs import Run
@@ -24,7 +24,7 @@ class Report:
 
 def report(conn: Connection, run: Run, *, owed: int | None = None) -> Report:
     """The run's report. Counting what the sync owes is slow, so a caller that has the number gives it as `owed`."""
-    return _report(run, receipt(conn, run) if owed is None else receipt_owing(conn, run, owed))
+    return _report(run, receipt(conn, run) if owed is None else with_waiting(conn, run, receipt_owing(run, owed)))
 
 
 def _report(run: Run, its_receipt: Receipt) -> Report:
@@ -49,4 +49,4 @@ def _doing(run: Run, its_receipt: Receipt) -> str | None:
 
 def latest(conn: Connection, *, sync: str | None, limit: int) -> list[Report]:
     found = runs.latest(conn, sync=sync, limit=limit)
-    return [_report(*pair) for pair in zip(found, receipts(conn, found), strict=True)]
+    return [_report(run, with_waiting(conn, run, made)) for run, made in zip(found, receipts(conn, found), strict=True)]

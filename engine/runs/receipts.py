@@ -14,17 +14,17 @@ _USUAL_DELAY = timedelta(seconds=1)  # Between a slice becoming due and its clai
 
 
 def receipt(conn: Connection, run: Run) -> Receipt:
-    return receipt_owing(conn, run, count_owed(conn, run.sync))
+    return with_waiting(conn, run, receipt_owing(run, count_owed(conn, run.sync)))
 
 
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:
-    """The receipts of several runs, counting what each sync owes just once."""
+    """The receipts of several runs, in one query. They do not say what a run waits for."""
     owed_by = owed.count_with_letters(conn, [run.sync for run in runs])
-    return [receipt_owing(conn, run, owed_by[run.sync]) for run in runs]
+    return [receipt_owing(run, owed_by[run.sync]) for run in runs]
 
 
-def receipt_owing(conn: Connection, run: Run, rows_owed: int) -> Receipt:
-    made = Receipt(
+def receipt_owing(run: Run, rows_owed: int) -> Receipt:
+    return Receipt(
         job_run_id=run.job_run_id,
         sync=run.sync,
         status=run.status,
@@ -44,6 +44,10 @@ def receipt_owing(conn: Connection, run: Run, rows_owed: int) -> Receipt:
         notices=list(run.notices.values()),
         error={"code": run.error_code, "message": run.error_message or ""} if run.error_code else None,
     )
+
+
+def with_waiting(conn: Connection, run: Run, made: Receipt) -> Receipt:
+    """Add to a receipt what its run waits for, if anything."""
     if run.is_live and (waiting := _waiting(conn, run)):
         made["waiting"] = waiting
     return made

@@ -126,7 +126,7 @@ def test_fields_that_rows_lack_keep_their_order_of_first_appearance(extension):
     [({"path": "a.PARQUET"}, True), ({"path": "a", "format": "parquet"}, True), ({"path": "a.csv"}, False)],
 )
 def test_only_parquet_asks_for_columns(keys, expected):
-    assert Delivery.to(Endpoint(id="out", type="file", settings=keys)).takes_columns is expected
+    assert Delivery.to(Endpoint(id="out", type="file", settings=keys), context=None).takes_columns is expected
 
 
 @pytest.mark.parametrize("type_name", CELLS)
