@@ -9,6 +9,7 @@ from ..records.moments import MICROSECONDS
 from ..records.rows import Scalar
 from .reader import suggest
 from .references import names_in
+from .shaping import check_shaping
 from .sync import EndpointSettings, ForEach, Sync, SyncOptions
 
 
@@ -37,6 +38,7 @@ def assemble(
         **asdict(options),
     )
     _check_types_are_columns(sync)
+    check_shaping(sync)
     _check_loops(sync)
     _check_scope(sync, destination_settings)
     return sync

@@ -29,6 +29,10 @@ def check_path(expression: str) -> None:
         jmespath.compile(expression)
         tokens = list(Lexer().tokenize(expression))
     except (ValueError, RecursionError):
+        if re.search(r"\{\w+\}", re.sub(r"'[^']*'", "", expression)):
+            raise ValueError(
+                "is not valid JMESPath. A variable or parameter goes in single quotes, as '${SALT}' or '{day}'"
+            ) from None
         raise ValueError(
             "is not valid JMESPath. Text goes in single quotes, numbers in backticks, and an unusual name in double "
             "quotes, which YAML keeps only inside quotes of its own: '\"First name\"'"

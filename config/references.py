@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 _REFERENCE = re.compile(r"\$(\$)\{|\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_REFERENCE_OR_PARAMETER = re.compile(_REFERENCE.pattern + r"|\{([\w.]+)\}")
 _CREDENTIALS = re.compile(r"[\w+]+://[^/@]*@")
 
 
@@ -29,6 +30,15 @@ def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
 
 def names_in(value: Any) -> list[str]:
     return sorted({match[2] for text in strings_in(value) for match in _REFERENCE.finditer(text) if match[2]})
+
+
+def fill(text: str, variable: Callable[[str], str], parameters: Mapping[str, str]) -> str:
+    """Fill in each `${NAME}`, and each `{name}` that is among the parameters. No value is itself filled in."""
+
+    def value_of(match: re.Match[str]) -> str:
+        return "${" if match[1] else variable(match[2]) if match[2] else parameters.get(match[3], match[0])
+
+    return _REFERENCE_OR_PARAMETER.sub(value_of, text)
 
 
 def check_references(text: str) -> None:

@@ -30,7 +30,8 @@ _WORD_LENGTH = 6  # Shorter secrets are masked only as whole words, or they woul
 
 def variables_of(sync: Sync) -> list[str]:
     accounts = [*(member.source.account for member in sync.lineage), sync.destination.account]
-    return names_in([*_ends(sync), *accounts, sync.notify and sync.notify.url])
+    expressions = [member.shaping.expressions for member in sync.lineage]
+    return names_in([*_ends(sync), *accounts, *expressions, sync.notify and sync.notify.url])
 
 
 def _ends(sync: Sync) -> list[dict[str, Any]]:

@@ -1,8 +1,9 @@
 """A sync's definition: what the project file says, and what a run keeps as its snapshot."""
 
 import re
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import msgspec
 
@@ -123,6 +124,8 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     changes_only: bool = False
     on_delete: Literal["delete", "clear"] = "delete"
     columns: dict[str, RowExpression] = {}
+    drop: tuple[Text, ...] = ()
+    add: dict[str, RowExpression] = {}
     where: RowExpression | None = None
     within: dict[str, str | int | float | bool | Range] = {}
 
@@ -147,6 +150,8 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "mode", Mode(self.mode))  # A plug-in's tests may give it as text.
         self._check_changes()
+        if self.columns and (self.drop or self.add):
+            raise ValueError("cannot have `drop` or `add` with `columns`, which already names all that is sent")
         if self.mode.upserts and not self.key:
             raise ValueError(f"needs a `key` for `mode: {self.mode}`, such as `key: [id]`")
         if len(set(self.key)) < len(self.key):
@@ -180,12 +185,32 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     where: str | None = None
     columns: tuple[tuple[str, str], ...] = ()  # Each name with its expression.
     times: tuple[tuple[str, str | None], ...] = ()  # Each field that `types` makes a time, with its epoch unit.
+    drop: tuple[str, ...] = ()
+    add: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def makes_rows(self) -> bool:
+        """Whether it makes new rows, from which the source's rows cannot be had back."""
+        return bool(self.columns or self.drop or self.add)
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        """Each expression, by its key in the project file."""
+        blocks = {"columns": self.columns, "add": self.add}
+        named = {f"{block}.{name}": text for block, pairs in blocks.items() for name, text in pairs}
+        return named | ({"where": self.where} if self.where else {})
+
+    @property
+    def key_expressions(self) -> list[str]:
+        """What each field of the key is made from."""
+        made = dict(self.columns or self.add)
+        return [made.get(name, name) for name in self.key]
 
     @property
     def of_key(self) -> tuple[object, ...]:
         """The part that decides a row's identity."""
-        columns, times = dict(self.columns), dict(self.times)
-        return self.folds_key, *((columns.get(name, name), times.get(name, "")) for name in self.key)
+        times = dict(self.times)
+        return self.folds_key, *self.key_expressions, *(times.get(name, "") for name in self.key)
 
     @property
     def of_rows(self) -> "Shaping":
@@ -195,7 +220,8 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def text(self) -> str:
         """As JSON, in which the order of the columns does not show."""
-        return msgspec.json.encode(msgspec.structs.replace(self, columns=tuple(sorted(self.columns)))).decode()
+        ordered = {name: tuple(sorted(getattr(self, name))) for name in ("columns", "drop", "add")}
+        return msgspec.json.encode(msgspec.structs.replace(self, **ordered)).decode()
 
 
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -243,22 +269,39 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
         return self.mode.removes_rows or self.full_refresh
 
     @property
+    def makes_rows(self) -> bool:
+        return self.shaping.makes_rows
+
+    @property
     def is_transformed(self) -> bool:
         """Whether the rows that are sent may be other than those that are read."""
-        is_changed = self.columns or self.folds_key
+        is_changed = self.makes_rows or self.folds_key
         return bool(is_changed or self.where or self.incremental or self.tracks_keys or self.for_each)
 
     @property
     def only_compares(self) -> bool:
         """Whether rows are held back, if at all, by their keys and contents alone, and sent as they were read."""
-        is_changed = self.columns or self.types or self.folds_key
+        is_changed = self.makes_rows or self.types or self.folds_key
         return self.tracks_keys and not (is_changed or self.where or self.incremental or self.for_each)
+
+    @property
+    def only_shapes(self) -> bool:
+        """Whether each row is shaped and sent, with nothing held back or kept, so that a batch can stay as columns."""
+        holds_back = self.where or self.incremental or self.tracks_keys
+        return self.makes_rows and not (holds_back or self.for_each or self.folds_key or self.keeps_source_rows)
 
     @property
     def shaping(self) -> Shaping:
         times = sorted((name, self.epochs.get(name)) for name, kind in self.types.items() if _TIMESTAMP.match(kind))
-        columns = tuple(self.columns.items())
-        return Shaping(key=self.key, folds_key=self.folds_key, where=self.where, columns=columns, times=tuple(times))
+        return Shaping(
+            key=self.key,
+            folds_key=self.folds_key,
+            where=self.where,
+            columns=tuple(self.columns.items()),
+            times=tuple(times),
+            drop=self.drop,
+            add=tuple(self.add.items()),
+        )
 
     @property
     def keeps_source_rows(self) -> bool:
@@ -268,7 +311,7 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     @property
     def can_reshape_failed_rows(self) -> bool:
         """Whether what is kept of a failed row is enough to shape it under another definition."""
-        return self.keeps_source_rows or not (self.columns or self.epochs or self.for_each)
+        return self.keeps_source_rows or not (self.makes_rows or self.epochs or self.for_each)
 
     @property
     def lineage(self) -> list["Sync"]:
@@ -316,6 +359,10 @@ class EndpointSettings(Settings, frozen=True):
     def parameters_used(self) -> set[str]:
         """The names of the parameters that these settings refer to, whether or not the sync declares them."""
         return set()
+
+    def with_parameters(self, parameters: Mapping[str, Scalar]) -> Self:
+        """These settings as the connector is given them. Call this once the variables are filled in."""
+        return self
 
     def implied_key(self) -> tuple[str, ...]:
         """The fields that identify a row at this destination, for a sync that names no `key`."""

@@ -153,4 +153,8 @@ def _open(side: Side, endpoint: Endpoint, context: Context) -> Any:
         raise bad_configuration(
             f"The {side}'s settings are not valid once its variables are filled in: {error}."
         ) from None
+    try:
+        settings = settings.with_parameters(context.parameters)
+    except ValueError as error:
+        raise bad_configuration(f"The {side} {error}.") from None
     return factory(settings, context)

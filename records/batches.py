@@ -4,7 +4,7 @@ Each form is a sequence of ordinary rows. But a dict for each row costs more tha
 way to a table, so callers ask the functions here for what they need, and never which form they hold.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any
@@ -13,7 +13,7 @@ from msgspec import UNSET
 
 from .columns import Columns, TextRows, decoded, into_columns
 from .copy_text import ABSENT, CopyCells
-from .rows import Row, RowWithLiterals
+from .rows import Row, RowWithLiterals, ShapedRow
 
 _LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
 _CELLS_IN_LINES = 500_000  # Each becomes an object, however short it is, should the lines have to be cut up.
@@ -119,3 +119,50 @@ def with_converted(rows: Sequence[Row], field: str, convert: Callable[[Any], Any
     elif cells := rows.columns.get(field):
         return Columns(rows.columns | {field: list(map(convert, decoded(cells)))}, len(rows))
     return rows
+
+
+def cells_of(rows: Sequence[Row], field: str, *, decode: bool = False, absent_is_null: bool = False) -> list[Any]:
+    """A field's cells for `with_fields`, with UNSET for a row that lacks it. They may still be COPY's text."""
+    if not isinstance(rows, Columns):
+        return list(map(dict.get, rows, repeat(field), repeat(None if absent_is_null else UNSET)))
+    cells = rows.column(field) or [UNSET] * len(rows)
+    if absent_is_null and (ABSENT if isinstance(cells, CopyCells) else UNSET) in cells:
+        return values_of(rows, field)
+    return decoded(cells) if decode else cells
+
+
+def with_fields(
+    rows: Sequence[Row],
+    added: Mapping[str, list[Any]],
+    *,
+    copied: Mapping[str, str],
+    without: Collection[str] | None,
+    like: Sequence[Row] | None = None,
+) -> Sequence[Row]:
+    """New rows with the `added` cells, and all their own fields but those `without`. None leaves out all their own.
+
+    `copied` has the field that each added column is a copy of, in `like` or else in the rows, for its literals.
+    """
+    if isinstance(rows, Columns):
+        kept = {} if without is None else {name: cells for name, cells in rows.columns.items() if name not in without}
+        # Each column is a list of its own, since joining two batches extends them in place.
+        new = {name: _copy(cells) for name, cells in added.items() if cells.count(UNSET) < len(cells)}
+        return Columns(kept | new, len(rows))
+    made = [ShapedRow({}) for _ in rows] if without is None else list(map(ShapedRow, rows))
+    for name in without or ():
+        for row in made:
+            row.pop(name, None)
+    for name, cells in added.items():
+        for row, cell in zip(made, cells, strict=True):
+            if cell is not UNSET:
+                row[name] = cell
+    for row, own, source in zip(made, rows, like or rows, strict=True):
+        if isinstance(own, RowWithLiterals) and own.literals:
+            row.literals = {name: text for name, text in own.literals.items() if name in row and name not in added}
+        if isinstance(source, RowWithLiterals) and (literals := source.literals):
+            row.literals |= {name: literals[field] for name, field in copied.items() if field in literals}
+    return made
+
+
+def _copy(cells: list[Any]) -> list[Any]:
+    return cells.like(cells[:]) if isinstance(cells, CopyCells) else cells[:]

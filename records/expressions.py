@@ -1,8 +1,10 @@
-"""JMESPath over rows, for `columns` and `where`. Numbers stay exact, and a value of the wrong type is an error."""
+"""JMESPath over rows, for shaping. Numbers stay exact, and a value of the wrong type is an error."""
 
+import hmac
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from decimal import Decimal, localcontext
 from hashlib import sha256
 from operator import eq, ge, gt, le, lt, methodcaller, ne
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple
 import jmespath
 from jmespath import exceptions, functions, visitor
 
-from .rows import Row, parse_json, to_json
+from .rows import FILE_FIELD, Row, Scalar, parse_json, to_json
 
 Node = Any
 FieldPath = tuple[str, ...]
@@ -25,6 +27,9 @@ _EXTRA_TYPES = {"int": ["Decimal"], "dict": ["RowWithLiterals"]}  # JMESPath kno
 _COMPARISONS = {"eq": eq, "ne": ne, "lt": lt, "lte": le, "gt": gt, "gte": ge}
 _TAKE_NULL = ("not_null", "type")
 _SUBJECT_IS_SECOND = ("join", "map")
+_OF_THE_RUN = ("run_id", "loaded_at")
+_HIDE_THEIR_ARGUMENTS = ("hmac", "sha256", "contains", "starts_with", "ends_with")
+_FILE: ContextVar[str | None] = ContextVar("file")
 _DIGITS, _DIGITS_OF_A_MEAN = 1000, 28
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
 
@@ -40,14 +45,49 @@ class Use(NamedTuple):
     may_be_absent: bool  # The expression says what to do without it.
 
 
+class Bindings(NamedTuple):
+    """What an expression knows of its run."""
+
+    fill: Callable[[str], str] = str  # Fills in the variables and parameters in a text.
+    parameters: Mapping[str, Scalar] = {}
+    run_id: str | None = None
+    loaded_at: str | None = None
+
+
 class Expression:
-    def __init__(self, text: str) -> None:
-        """Compile the text. Raises ValueError for an unknown function, or the wrong number of arguments."""
+    def __init__(self, text: str, bindings: Bindings | None = None) -> None:
+        """Compile the text. Raises ValueError for an unknown function, or the wrong number of arguments.
+
+        The bindings go into the parsed tree as values, so nothing that they hold is ever read as syntax.
+        """
         self.text = text
-        self._tree = _checked(jmespath.compile(text).parsed)
+        self._written = written = _checked(jmespath.compile(text).parsed)
+        self._tree = _bound(written, bindings or Bindings())
+        calls = [node for node in _nodes(written) if node["type"] == "function_expression"]
+        self.parameters = {call["children"][0]["value"] for call in calls if call["value"] == "param"}
+        self.names_the_file = any(call["value"] == "source_file" for call in calls)
+        self.varies_by_run = any(call["value"] in _OF_THE_RUN for call in calls)
+        self.is_load_time = bool(calls) and calls[0] is written and written["value"] == "loaded_at"
         self.path = _plain_path(self._tree)  # Empty unless the expression only names a field.
         self.uses = list(_uses(self._tree))
         self.value: Callable[[Row], Any] = methodcaller("get", *self.path) if len(self.path) == 1 else self._evaluate
+
+    @property
+    def fields(self) -> list[str] | None:
+        """The row's fields that it reads, or None where it may read any."""
+        if any(node["type"] in ("current", "value_projection") for node in _nodes(self._tree)):
+            return None
+        return [*{use.path[0] for use in self.uses}, *[FILE_FIELD] * self.names_the_file]
+
+    @property
+    def field_names(self) -> list[str]:
+        """Every name of a field in it, at any depth, as written."""
+        return [node["value"] for node in _nodes(self._written) if node["type"] in ("field", "key_val_pair")]
+
+    @property
+    def texts_shown(self) -> list[Any]:
+        """The literals, as written, that can be read back from its value: those that are not hashed or only tested."""
+        return list(_shown(self._written))
 
     def holds(self, row: Row) -> bool:
         """Whether the expression is true of the row, by JMESPath's rules: 0 is true, and empty values are false."""
@@ -55,6 +95,8 @@ class Expression:
         return not (value is None or value is False or value in ("", [], {}))
 
     def _evaluate(self, row: Row) -> Any:
+        if self.names_the_file:
+            _FILE.set(row.get(FILE_FIELD))
         try:
             return _INTERPRETER.visit(self._tree, row)
         except exceptions.JMESPathTypeError as error:
@@ -71,8 +113,8 @@ class _Functions(functions.Functions):
 
     def call_function(self, function_name: str, resolved_args: Any) -> Any:
         """Call a function with exact arithmetic. As in SQL, a function of null is null."""
-        subject = resolved_args[1 if function_name in _SUBJECT_IS_SECOND else 0]
-        if subject is None and function_name not in _TAKE_NULL:
+        subject = 1 if function_name in _SUBJECT_IS_SECOND else 0
+        if resolved_args and resolved_args[subject] is None and function_name not in _TAKE_NULL:
             return None
         with localcontext(prec=_DIGITS_OF_A_MEAN if function_name == "avg" else _DIGITS):
             result = super().call_function(function_name, resolved_args)
@@ -105,6 +147,16 @@ class _Functions(functions.Functions):
     def _func_sha256(self, value: Any) -> str:
         return sha256(self._func_to_string(value).encode()).hexdigest()
 
+    @functions.signature({"types": ["string", "number"]}, {"types": ["string"]})
+    def _func_hmac(self, value: Any, key: str) -> str:
+        if not key:
+            raise Misfit("gives hmac() an empty key, with which anyone could make the same hash")
+        return hmac.digest(_as_bytes(key), _as_bytes(self._func_to_string(value)), "sha256").hex()
+
+    @functions.signature()
+    def _func_source_file(self) -> str | None:
+        return _FILE.get()
+
     @functions.signature({"types": ["string"]})
     def _func_lower(self, text: str) -> str:
         return text.lower()
@@ -115,6 +167,17 @@ class _Functions(functions.Functions):
 
 
 class _Interpreter(visitor.TreeInterpreter):
+    def visit_projection(self, node: Node, value: Any) -> Any:
+        """Project over a list, or slice text, for which JMESPath would give null."""
+        left, right = node["children"]
+        base = self.visit(left, value)
+        if isinstance(base, str) and left["type"] == "index_expression" and left["children"][-1]["type"] == "slice":
+            return self.visit(right, base)
+        return super().visit_projection(node | {"children": [_literal(base), right]}, value)
+
+    def visit_slice(self, node: Node, value: Any) -> Any:
+        return value[slice(*node["children"])] if isinstance(value, str | list) else None
+
     def visit_comparator(self, node: Node, value: Any) -> Any:
         """Compare two values, and refuse text against a number.
 
@@ -131,11 +194,21 @@ class _Interpreter(visitor.TreeInterpreter):
                     f"compares text with {_kind(other)}. Text goes in single quotes, and numbers and booleans in "
                     "backticks; to_number() converts"
                 )
-        operands = [{"type": "literal", "value": operand} for operand in (left, right)]
+        operands = [_literal(left), _literal(right)]
         return super().visit_comparator(node | {"children": operands}, value)
 
 
 _INTERPRETER = _Interpreter(jmespath.Options(custom_functions=_Functions()))
+_SIGNATURES: dict[str, Any] = {name: entry["signature"] for name, entry in _Functions.FUNCTION_TABLE.items()}
+_SIGNATURES |= {"param": ({},), "run_id": (), "loaded_at": ()}  # These become literals.
+
+
+def _literal(value: Any) -> Node:
+    return {"type": "literal", "value": value, "children": []}
+
+
+def _as_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
 
 
 def _widened(names: Any) -> list[str]:
@@ -162,12 +235,54 @@ def _checked(node: Node) -> Node:
         return node | {"value": parse_json(to_json(node["value"]))}
     if node["type"] == "function_expression":
         name, given = node["value"], len(node["children"])
-        if name not in _Functions.FUNCTION_TABLE:
-            raise ValueError(f"calls {name}(), which is none of: {', '.join(sorted(_Functions.FUNCTION_TABLE))}")
-        signature = _Functions.FUNCTION_TABLE[name]["signature"]
-        if given < len(signature) or (given > len(signature) and not signature[-1].get("variadic")):
+        if name not in _SIGNATURES:
+            raise ValueError(f"calls {name}(), which is none of: {', '.join(sorted(_SIGNATURES))}")
+        signature = _SIGNATURES[name]
+        if given < len(signature) or (given > len(signature) and not any(it.get("variadic") for it in signature)):
             raise ValueError(f"gives {name}() {given} arguments, but it takes {len(signature)}")
+        named = node["children"][0] if name == "param" else _literal("")
+        if named["type"] != "literal" or not isinstance(named["value"], str):
+            raise ValueError("must give param() a name in single quotes, as in param('day')")
     return node | {"children": list(map(_checked, node["children"]))}
+
+
+def _bound(node: Node, bindings: Bindings) -> Node:
+    """A copy of the tree with the run's values in it."""
+    if not isinstance(node, dict):
+        return node
+    kind, value = node["type"], node.get("value")
+    if kind == "function_expression" and value == "param":
+        return _literal(parse_json(to_json(bindings.parameters.get(node["children"][0]["value"]))))
+    if kind == "function_expression" and value in _OF_THE_RUN:
+        return _literal(getattr(bindings, value))
+    if kind in ("literal", "field", "key_val_pair"):
+        node = node | {"value": _filled(value, bindings.fill)}
+    return node | {"children": [_bound(child, bindings) for child in node["children"]]}
+
+
+def _filled(value: Any, fill: Callable[[str], str]) -> Any:
+    if isinstance(value, list):
+        return [_filled(item, fill) for item in value]
+    if isinstance(value, dict):
+        return {name: _filled(item, fill) for name, item in value.items()}
+    return fill(value) if isinstance(value, str) else value
+
+
+def _nodes(node: Node) -> Iterator[Node]:
+    if isinstance(node, dict):
+        yield node
+        for child in node["children"]:
+            yield from _nodes(child)
+
+
+def _shown(node: Node) -> Iterator[Any]:
+    kind = node["type"]
+    if kind == "literal":
+        yield node["value"]
+    is_hidden = kind == "function_expression" and node["value"] in _HIDE_THEIR_ARGUMENTS
+    if not (is_hidden or kind in ("comparator", "not_expression", "slice")):
+        for child in node["children"]:
+            yield from _shown(child)
 
 
 def _plain_path(node: Node) -> FieldPath:

@@ -14,6 +14,7 @@ Scalar = str | int | float | bool | None
 
 SOURCE_FIELD = "_rowcall_source"
 LITERALS_FIELD = "_rowcall_literals"
+FILE_FIELD = "_rowcall_file"  # Where `source_file()` finds its value, beside a row's `for_each` parents.
 
 _CONTAINERS = frozenset({dict, list})
 _decoder = msgspec.json.Decoder(float_hook=Decimal)
@@ -31,10 +32,13 @@ class RowWithLiterals(Row):
 
 
 class ShapedRow(RowWithLiterals):
-    """A row that `columns` made. It has its source only where the sync keeps that, for a retry to shape anew."""
+    """A row that shaping made. It has its source only where the sync keeps that, for a retry to shape anew."""
 
     __slots__ = ("source",)
-    source: Row | None
+
+    def __init__(self, row: Row) -> None:
+        super().__init__(row)
+        self.source: Row | None = None
 
 
 def kept_json(row: Row) -> str:

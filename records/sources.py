@@ -155,6 +155,7 @@ class Chunk:
     slow_to_resume: bool = False  # As in a gzip file. The slice is then kept to its end, unless its worker dies.
     # What the next incremental run finds in `Context.bookmarks`, if this one succeeds. None removes a name.
     bookmarks: Mapping[str, str | None] = field(default_factory=dict)
+    file: str | None = None  # The one that the rows are from, for `source_file()`.
 
 
 @runtime_checkable

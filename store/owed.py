@@ -76,7 +76,7 @@ def values_of(run: Run) -> dict[str, Any]:
         "source": run.source_end,
         "run": run.id,
         "generation": run.generation,
-        "key": json.dumps([sync.columns.get(name, name) for name in sync.key]),
+        "key": json.dumps(sync.shaping.key_expressions),
         "shaping": shaping,
         "kept_shaping": None if sync.can_reshape_failed_rows else shaping,
         "types": json.dumps(types) if types else None,

@@ -51,6 +51,7 @@ class Provenance(msgspec.Struct, kw_only=True, omit_defaults=True):
     table: Publication | None = None
     notices: dict[str, str] = {}  # By topic. Each run repeats them until one has published.
     is_overtaken: bool = False
+    variables: str = ""  # A fingerprint of the values of the variables in its expressions.
 
     def key_set(self, shaping: Shaping) -> int:
         key = to_json([shaping.key, shaping.folds_key])

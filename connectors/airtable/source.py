@@ -24,7 +24,7 @@ class AirtableSource(ApiConnector[Airtable]):
     def __init__(self, settings: AirtableSourceSettings, context: Context) -> None:
         super().__init__(Airtable(settings, context, "source"))
         self._upserts = context.sync.mode.upserts
-        self._names_fields = bool(context.sync.columns or context.sync.where)
+        self._names_fields = bool(context.sync.shaping.expressions)
         self._fields = list(settings.fields)
         followed = (context.sync.incremental and context.sync.incremental.field) or _CREATED
         if self._fields and followed != _CREATED and _field_name(followed) not in self._fields:

@@ -175,8 +175,8 @@ def _features(settings: OdataSourceSettings, context: Context, version: int) -> 
         tests = [f"{own}({field} ge {bound} or {field} eq null)" for bound in _mark_literals(since, version)]
         found["incremental"] = [{name: test} for test in tests]
     if isinstance(settings.paginate, Skip):
-        # With `columns`, the key names what is sent, and not what the service has.
-        if sync.key and not sync.columns and "orderby" not in written and all(map(PROPERTY.fullmatch, sync.key)):
+        # With shaping, the key names what is sent, and not what the service has.
+        if sync.key and not sync.makes_rows and "orderby" not in written and all(map(PROPERTY.fullmatch, sync.key)):
             found["order"] = [{"$orderby": ",".join(sync.key)}]
         sizes = dict.fromkeys([settings.page_size, min(settings.page_size, _MODEST_TOP)])
         found["page_size"] = [{"$top": size} for size in sizes]

@@ -1,16 +1,19 @@
 """The keys that the `postgres` and `sql` connectors share."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
+
+import msgspec
 
 from ...config.addresses import database_address
 from ...config.fields import Text
 from ...config.sync import EndpointSettings, Incremental, SyncOptions
+from ...records.rows import Scalar
 from .queries import Syntax, parse_query
 from .scope import parameters_in_scope
-from .settings import check_declared
+from .settings import PLACEHOLDER, check_declared
 
 _PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
 _USUAL_SCHEMAS = ("public", "main")
@@ -26,9 +29,39 @@ def split_name(table: str) -> tuple[str | None, str]:
     return schema, name
 
 
+def _filled_name(table: str, parameters: Mapping[str, Scalar]) -> str:
+    """A table's name with its parameters filled in. A value stays inside its part, whatever dots or quotes it holds."""
+
+    def value_of(match: re.Match[str]) -> str:
+        value = parameters.get(match[1], match[0])
+        if value is None or value == "":
+            raise ValueError(f"needs a value for the parameter {match[1]!r}, which `table` uses")
+        return (str(value).lower() if isinstance(value, bool) else str(value)).replace('"', '""')
+
+    if parameters.keys().isdisjoint(PLACEHOLDER.findall(table)):
+        return table
+    # The dot in `{tenant.name}` does not end a schema's name.
+    parts = split_name(PLACEHOLDER.sub(lambda match: match[0].replace(".", "\1"), table))
+    quoted = (part.replace("\1", ".").replace('"', '""') for part in parts if part)
+    return ".".join(f'"{PLACEHOLDER.sub(value_of, part)}"' for part in quoted)
+
+
 class DatabaseSettings(EndpointSettings, frozen=True, kw_only=True):
     url: str
     has_accounts = False
+
+    @property
+    def _table(self) -> str:
+        return getattr(self, "table", None) or ""
+
+    def parameters_used(self) -> set[str]:
+        return set(PLACEHOLDER.findall(self._table))
+
+    def check_parameters(self, parameters: dict[str, Scalar]) -> None:
+        _filled_name(self._table, parameters)
+
+    def with_parameters(self, parameters: Mapping[str, Scalar]) -> Self:
+        return msgspec.structs.replace(self, table=_filled_name(self._table, parameters)) if self._table else self
 
     def location(self, directory: str) -> dict[str, Any]:
         location = self.address() | {"url": database_address(self.url, directory)}
@@ -77,7 +110,7 @@ class DatabaseSourceSettings(DatabaseSettings, frozen=True, kw_only=True):
         return incremental.field
 
     def parameters_used(self) -> set[str]:
-        return set.union(*self._names(re.findall(r"\w+", self.query or "")))
+        return super().parameters_used().union(*self._names(re.findall(r"\w+", self.query or "")))
 
     def _names(self, declared: Collection[str]) -> list[set[str]]:
         return [set(parse_query(self.query or "", syntax, declared).names) for syntax in self.syntaxes()]

@@ -30,6 +30,7 @@ class ReadBatch:
     # For the pipeline.
     clock: datetime | None = None
     bookmarks: Sequence[tuple[str, str | None]] = ()
+    file: str | None = None
 
     def absorb(self, later: "ReadBatch") -> None:
         """Add a later batch to this one."""

@@ -254,7 +254,7 @@ class ForEachReading:
         progress.fingerprints, progress.expected_rows = [seen ^ branch.salt for seen in progress.fingerprints], None
         keys_read = [identity ^ branch.salt for identity in progress.identities_read]
         if level == len(self._lineage) - 1:
-            if branch.execution.sync.columns:
+            if branch.execution.sync.makes_rows:
                 scope = branch.execution.scope
                 progress.poison = [replace(p, reading=reading_under(scope, p.reading)) for p in progress.poison]
             batch = self._pipeline.apply(batch, branch.window, branch.execution)

@@ -41,7 +41,7 @@ def _batch(turn: Turn, source: Rereading, stored: list[tuple[int, bytes]], check
     """The rows and poison in a page of the inbox. An empty page is the end."""
     rows, poison = [], []
     # One wrong sender must not hold up the others, but a wrong expression must not have their messages dropped.
-    vets = turn.sync.dead_letters and bool(turn.sync.columns or turn.sync.where)
+    vets = turn.sync.dead_letters and bool(turn.sync.shaping.expressions)
     for inbox_id, body in stored:
         try:
             row = source.reread(body, b"")

@@ -21,7 +21,7 @@ from ...store.runs import Run
 from ..runs.owed_ends import check_unchanged
 from ..worker.turn import Turn
 from .batches import BATCH_BYTES, ReadBatch
-from .parents import split_reading, with_parents
+from .parents import split_reading
 
 
 class _Checkpoint(msgspec.Struct):
@@ -97,7 +97,8 @@ def _reread(turn: Turn, source: Rereading | None, letter: DeadLetter, rows: list
             raise Unreadable(letter.reason, letter.description)
         scope, reading = split_reading(letter.reading)
         row = source.reread(letter.current_body, reading)
-        rows.append(turn.shaper.vetted(with_parents(row, scope) if scope and turn.sync.columns else row))
+        scope = turn.shaper.scope_in(scope, file=parse_json(letter.position).get("file"))
+        rows.append(turn.shaper.vetted(turn.shaper.view(row, scope) if turn.sync.makes_rows else row))
         progress.consumed.append(letter.id)
     except Unreadable as fault:
         # Under its original bytes and position, it stays the same letter.

@@ -11,6 +11,7 @@ from ...records.expressions import Expression, FieldPath
 from ...records.rows import Row, RowWithLiterals, Scalar, parse_json, to_json
 
 _HAS_PARENTS = b"\0parents "
+_HIDDEN = "_rowcall_hidden"
 
 
 class Parents:
@@ -55,8 +56,10 @@ def parameters_for(sync: Sync, scope: Row) -> dict[str, Scalar]:
     return parameters
 
 
-def with_parents(row: Row, scope: Row) -> Row:
-    """The row as `columns` and `where` see it."""
+def with_parents(row: Row, scope: Row, *, undoably: bool = False) -> Row:
+    """The row as expressions see it. `undoably` notes the fields that its parents hide, for `without_parents`."""
+    if undoably and scope:
+        scope = scope | {_HIDDEN: {name: [row[name]] if name in row else [] for name in scope}}
     if not isinstance(row, RowWithLiterals):
         return row | scope
     view = RowWithLiterals(row | scope)
@@ -64,8 +67,23 @@ def with_parents(row: Row, scope: Row) -> Row:
     return view
 
 
+def without_parents(views: Sequence[Row]) -> Sequence[Row]:
+    """Undo `with_parents`."""
+    return list(map(_own_row, views)) if isinstance(views, list) and any(_HIDDEN in view for view in views) else views
+
+
+def _own_row(view: Row) -> Row:
+    row = with_parents(view, {})
+    for name, own in row.pop(_HIDDEN, {}).items():
+        if own:
+            row[name] = own[0]
+        else:
+            del row[name]
+    return row
+
+
 def reading_under(scope: Row, reading: bytes) -> bytes:
-    """Add the parents to what a dead letter keeps, so that `columns` has them once it is corrected."""
+    """Add the parents to what a dead letter keeps, so that shaping has them once it is corrected."""
     return _HAS_PARENTS + to_json(scope).encode() + b"\n" + reading
 
 
@@ -80,5 +98,5 @@ def split_reading(reading: bytes) -> tuple[Row, bytes]:
 def _paths_named(sync: Sync) -> Iterator[FieldPath]:
     for member in sync.lineage:
         yield from (tuple(name.split(".")) for name in member.parent_names if "." in name)
-    for text in filter(None, [*sync.columns.values(), sync.where]):
+    for text in sync.shaping.expressions.values():
         yield from (use.path for use in Expression(text).uses)

@@ -58,7 +58,8 @@ class StreamReading:
                     poison=list(chunk.poison),
                     expected_rows=chunk.expected_rows,
                 )
-                yield ReadBatch(chunk.rows, chunk.size, progress, chunk.types, bookmarks=list(chunk.bookmarks.items()))
+                bookmarks = list(chunk.bookmarks.items())
+                yield ReadBatch(chunk.rows, chunk.size, progress, chunk.types, bookmarks=bookmarks, file=chunk.file)
                 if chunk.done or (self._execution.pacing.time_is_up and not chunk.slow_to_resume):
                     return
         raise AssertionError("the source stopped without saying that it was done")

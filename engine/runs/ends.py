@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from ...config.addresses import user_in, web_address
+from ...config.references import names_in
 from ...config.secrets import Secrets, credentials_in, without_credentials
 from ...config.sync import Endpoint, Sync
 from ...connectors.registry import settings_of
@@ -28,6 +29,12 @@ def source_of(sync: Sync, secrets: Secrets, salt: bytes) -> End:
 def destination_of(sync: Sync, secrets: Secrets, salt: bytes) -> End:
     """The sync's destination, with its parameters left unfilled. `salt` is the bytes of the sync's uid."""
     return _end("destination", [sync.destination], sync.directory, secrets, salt)
+
+
+def variables_in_shaping(sync: Sync, secrets: Secrets, salt: bytes) -> str:
+    """A fingerprint of the values that the sync's expressions take from variables, or nothing if they take none."""
+    values = secrets.resolve({name: f"${{{name}}}" for name in names_in(sync.shaping.expressions)})
+    return _fingerprint(_text(values), salt) if values else ""
 
 
 def _end(side: Side, blocks: list[Endpoint], directory: str, secrets: Secrets, salt: bytes) -> End:

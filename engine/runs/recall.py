@@ -26,7 +26,7 @@ from ...store.provenance import Hashing, Provenance, Publication, Recall
 from ..read.dry_read import rows_at_the_mark_come_back
 from ..worker.execution import Execution
 from . import released
-from .ends import destination_of, source_of
+from .ends import destination_of, source_of, variables_in_shaping
 
 Change = Callable[[Connection], None]
 
@@ -58,6 +58,7 @@ class Recaller:
         self._store, self._salt = (uid.hex[:16], uid.bytes) if uid else ("", b"")
         self._source = source_of(self._sync, execution.secrets, self._salt)
         self._destination = destination_of(self._sync, execution.secrets, self._salt)
+        self._variables = variables_in_shaping(self._sync, execution.secrets, self._salt)
         self._sighting: Sighting | None = None
         self._rivals: list[Provenance] = []
         self.has_marks = self._has_hashes = self._is_refilled = False
@@ -327,6 +328,9 @@ class Recaller:
             "`where`": before.where != now.where,
             "`key`": (before.key, before.folds_key) != (now.key, now.folds_key),
             "`columns`": sorted(before.columns) != sorted(now.columns),
+            "`drop`": sorted(before.drop) != sorted(now.drop),
+            "`add`": sorted(before.add) != sorted(now.add),
+            "variables in expressions": before.text == now.text and memory.variables not in ("", self._variables),
             "`types`": memory.types != sync.types_digest or before.times != now.times,
             "`mode`": memory.appends and not self._appends,
         }
@@ -449,6 +453,7 @@ class Recaller:
         memory, sync = self._memory, self._sync
         memory.destination, memory.is_overtaken = self._destination, False
         memory.shaping, memory.types, memory.appends = sync.shaping, sync.types_digest, self._appends
+        memory.variables = self._variables
         if not self._is_retry:
             memory.source, memory.cursor, memory.changes_only = self._source, sync.cursor, sync.changes_only
         shaping, earlier = sync.shaping.of_rows, memory.hashings if sync.changes_only else []

@@ -10,7 +10,6 @@ from ...records.outcome import Findings, Rehashed
 from ...records.rows import Row, to_json
 from ...store import database, keys
 from ...store.memory import Memory
-from ..read.parents import with_parents
 from ..worker.execution import Execution
 from .shaping import Shaper
 
@@ -25,7 +24,9 @@ class Changes:
     def __init__(self, execution: Execution) -> None:
         self._memory, self._sync = execution.memory, execution.sync
         self._salt = self._memory.hashings[0].salt if self._memory.hashings else 0
-        self._earlier = [(each, Shaper(each.shaping)) for each in self._memory.hashings if self._sync.mode.appends]
+        self._shaper = execution.shaper
+        hashings = self._memory.hashings if self._sync.mode.appends else []
+        self._earlier = [(each, execution.earlier_shaper(each.shaping)) for each in hashings]
         self.needs_sources = len(self._earlier) > 1
 
     def rehash_lines(self, rows: Sequence[Row], findings: Findings) -> None:
@@ -45,7 +46,7 @@ class Changes:
         self, rows: Sequence[Row], known_as: list[int], sources: Sequence[Row], scope: Row, findings: Findings
     ) -> tuple[list[bool], list[int]]:
         """Whether each row has changed, and its hash. `sources` are the rows as they were read, if they are at hand."""
-        hashes = contents(as_dicts(rows) if self._earlier else rows, self._salt)
+        hashes = contents(self._shaper.comparable(as_dicts(rows) if self._earlier else rows), self._salt)
         renewed = {(each.key_set, each.identity, each.content) for each in findings.rehashed}
         same = _are_stored(self._memory, known_as, hashes, renewed)
         for hashing, shaper in self._earlier[1:] if sources else ():
@@ -54,7 +55,8 @@ class Changes:
             }
             then = list(shaped.values())
             names, key = self._memory.under(hashing), hashing.shaping.key
-            for i in compress(shaped, _are_stored(names, identities(then, key), contents(then, hashing.salt), renewed)):
+            hashed = contents(shaper.comparable(then), hashing.salt)
+            for i in compress(shaped, _are_stored(names, identities(then, key), hashed, renewed)):
                 # From now on it is compared as it is shaped today, so that a change to a new column shows.
                 record = to_json(key_of(rows[i], self._sync.key))
                 findings.rehashed.append(Rehashed(self._memory.key_set, known_as[i], hashes[i], record))
@@ -79,7 +81,7 @@ def _are_stored(
 def _shaped(shaper: Shaper, source: Row, scope: Row) -> Row | None:
     """What an earlier shaping makes of a copy of the row, or None if its expressions do not fit the row."""
     try:
-        return shaper.shape([with_parents(source, scope if shaper.columns else {})])[0]
+        return shaper.shape_copies([source], scope)[0]
     except PermanentError:
         return None
 

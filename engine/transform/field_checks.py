@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...config.reader import suggest
-from ...records.batches import fields_of
+from ...records.batches import fields_of, values_of
 from ...records.errors import PermanentError, Unproven, bad_configuration
 from ...records.expressions import FieldPath, Use
 from ...records.rows import Row, to_json
@@ -32,6 +32,7 @@ class FieldCheck:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._named = list(_fields_named(execution))
+        self._dropped = [tuple(name.split(".")) for name in execution.sync.drop]
 
     @cached_property
     def _known(self) -> set[FieldPath]:
@@ -40,16 +41,25 @@ class FieldCheck:
 
     def check(self, rows: Sequence[Row], *, is_tabular: bool) -> list[FieldPath]:
         """Look for the named fields in these rows, and return those that were not known before."""
-        known = set(self._known) if self._named and rows else None
-        for named in self._named if rows else ():
+        if not (rows and (self._named or self._dropped)):
+            return []
+        known, first = set(self._known), rows[0]
+        for named in self._named:
             if named.key == "incremental.field" and any(".".join(named.path) in row for row in rows):
                 self._known.add(named.path)
                 continue
-            if is_tabular and named.path[0] not in rows[0] and not any(named.path[0] in row for row in rows):
-                raise _absent(named, f"which the source lacks. {suggest(named.path[0], list(rows[0]))}")
+            if is_tabular and named.path[0] not in first and not any(named.path[0] in row for row in rows):
+                raise _absent(named, f"which the source lacks. {suggest(named.path[0], list(first))}")
             if named.path not in self._known:
                 self._look_for(named, rows)
-        return [] if known is None else sorted(self._known - known)
+        for path in self._dropped:
+            if path not in self._known and _has_dropped(path, rows, self._execution.sync.drop):
+                self._known.add(path)
+        return sorted(self._known - known)
+
+    def never_dropped(self) -> list[str]:
+        """The names in `drop` that no row has had yet."""
+        return [".".join(path) for path in self._dropped if path not in self._known]
 
     def check_all_were_found(self) -> None:
         for named in self._named:
@@ -73,6 +83,34 @@ class FieldCheck:
             raise _absent(named, f"which the rows lack. Did you mean `{close}`? {_if_rare(named)}")
         if not (named.may_be_absent or self._execution.delivery.is_staged):
             raise _absent(named, f"which the first rows lack. {_if_rare(named)}")
+
+
+def _has_dropped(path: FieldPath, rows: Sequence[Row], drop: Sequence[str]) -> bool:
+    """Whether a row has this field of `drop`. Raises where it is only spelt otherwise, since it would be sent."""
+    wanted, found = ".".join(path), set(_paths_in(rows, "", _letters("".join(path))))
+    if wanted not in found and (others := found.difference(drop)):
+        raise bad_configuration(f"`drop` names `{wanted}`, which the rows lack. Did you mean `{min(others)}`?")
+    return wanted in found
+
+
+def _paths_in(values: Sequence[Any], prefix: str, letters: str) -> Iterator[str]:
+    """The dotted paths in these objects, or in lists of them, that have these letters and digits."""
+    if not prefix:
+        objects = values
+    elif inner := [item for value in values if isinstance(value, list) for item in value]:
+        yield from _paths_in([*inner, *(value for value in values if isinstance(value, dict))], prefix, letters)
+        return
+    else:
+        objects = [value for value in values if isinstance(value, dict)]
+    for field in fields_of(objects):
+        if (own := _letters(field)) == letters:
+            yield prefix + field
+        elif letters.startswith(own):
+            yield from _paths_in(values_of(objects, field), f"{prefix}{field}.", letters.removeprefix(own))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 def _inside_null(path: FieldPath) -> FieldPath:
@@ -104,10 +142,8 @@ def _unnumbered(name: str) -> str:
 
 def _fields_named(execution: Execution) -> Iterator[_Named]:
     shaper, incremental = execution.shaper, execution.sync.incremental
-    expressions = {f"columns.{name}": column for name, column in shaper.columns.items()} | {"where": shaper.where}
-    for key, expression in expressions.items():
-        for use in expression.uses if expression else ():
-            yield _Named(use.path, key, use.may_be_absent)
+    for key, each in shaper.expressions.items():
+        yield from (_Named(use.path, key, use.may_be_absent) for use in each.uses)
     if incremental and incremental.field:
         expression = cursor_expression(incremental.field)
         uses = expression.uses if expression else [Use((incremental.field,), may_be_absent=False)]

@@ -1,4 +1,4 @@
-"""The pipeline that rows pass on their way: `where`, the incremental window, `columns`, then `changes_only`.
+"""The pipeline that rows pass on their way: `where`, the incremental window, shaping, then `changes_only`.
 
 It runs on the read-ahead thread, and writes nothing to the store. What it learns goes with the batch, as `Findings`.
 """
@@ -15,7 +15,6 @@ from ...records.outcome import Findings
 from ...records.rows import Row, ShapedRow, source_of, to_json
 from ..read.batches import ReadBatch
 from ..read.looks import Search
-from ..read.parents import with_parents
 from ..worker.execution import Execution
 from .changes import Changes
 from .field_checks import FieldCheck, check_declared_names
@@ -64,15 +63,19 @@ class Pipeline:
         self._has_met_rows = False
         self._gives_columns = execution.delivery.takes_columns
         self._field_check = FieldCheck(execution)
+        self._is_transformed, self._makes_rows = self._sync.is_transformed, self._sync.makes_rows
+        self._only_compares = self._sync.only_compares
+        self._keeps_columns = self._sync.only_shapes and self._gives_columns
 
     def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
         """Shape a batch from the source, and hold back its filtered and unchanged rows. `origin` has read it."""
         batch.progress.types = batch.types
-        if self._sync.is_transformed:
+        if self._is_transformed:
             findings = Findings(read=batch.progress.identities_read)
             if self._changes:
                 self._changes.rehash_lines(batch.rows, findings)
-            if not self._sync.only_compares or text_of(batch.rows) is None:  # Lines can be compared as they are.
+            are_lines_compared = self._only_compares and text_of(batch.rows) is not None
+            if not (are_lines_compared or self._keeps_columns):
                 batch.rows = as_dicts(batch.rows)
             self._apply(batch, window, origin, findings)
         else:
@@ -89,8 +92,8 @@ class Pipeline:
             return batch
         findings = Findings()
         kept = _Rows(list(map(source_of, batch.rows)), batch.progress.identities)
-        # Without `columns`, a row's parents are not kept with it.
-        if self._shaper.where and (self._sync.columns or not self._sync.for_each):
+        # A row that is sent as it was read is kept without its parents or its file.
+        if self._shaper.where and (self._makes_rows or not (self._sync.for_each or self._shaper.names_the_file)):
             verdicts = zip(kept.rows, self._shaper.wanted(kept.rows), strict=True)
             findings.filtered = kept.keep([is_wanted or isinstance(row, ShapedRow) for row, is_wanted in verdicts])
         kept.rows = [row if isinstance(row, ShapedRow) else self._shaper.shape([row])[0] for row in kept.rows]
@@ -102,18 +105,20 @@ class Pipeline:
 
     def _apply(self, batch: ReadBatch, window: Window | None, origin: Execution, findings: Findings) -> None:
         sync, progress = self._sync, batch.progress
+        scope = self._shaper.scope_in(origin.scope, file=batch.file)
+        key = origin.source_key if scope is origin.scope else self._shaper.source_key(scope, folded=True)
         known_as = progress.identities if sync.key else [0] * len(batch.rows)
         if sync.key and (sync.folds_key or not known_as):
-            known_as = identities(batch.rows, origin.source_key)
+            known_as = identities(batch.rows, key)
         if self._search and batch.rows:
-            picked, findings.found = self._search.pick(batch.rows, known_as, origin.source_key)
+            picked, findings.found = self._search.pick(batch.rows, known_as, key)
             batch.rows, known_as = rows_kept(batch.rows, picked), list(compress(known_as, picked))
         views = batch.rows
-        if origin.scope and (sync.columns or sync.where):
-            views = [with_parents(row, origin.scope) for row in views]
+        if scope and (self._makes_rows or sync.where):
+            views = [self._shaper.view(row, scope) for row in views]
         self._has_met_rows |= bool(views)
         findings.fields = self._field_check.check(views, is_tabular=bool(batch.types))
-        kept = _Rows(views if sync.columns else batch.rows, known_as)
+        kept = _Rows(views if self._makes_rows else batch.rows, known_as)
         if window:
             kept.beside = window.moments(batch.rows, batch.clock)
         if (window and window.knows_rows_as_read) or (self._changes and self._changes.needs_sources):
@@ -125,13 +130,16 @@ class Pipeline:
             (findings.filtered if window.is_first else findings.unchanged).extend(before)
         kept.rows = self._shaped(kept.rows)
         if window:
-            verdicts = window.are_new(kept.rows, kept.as_read, kept.beside, kept.identities, findings)
+            sent = self._shaper.comparable(kept.rows)
+            verdicts = window.are_new(sent, kept.as_read, kept.beside, kept.identities, findings)
             if self._upserts_directly:
                 verdicts = self._or_on_their_way(verdicts, kept)
             findings.unchanged += kept.keep(verdicts)
             window.note(findings, batch.bookmarks)
         batch.types = self._shaper.types(batch.types)
-        self._finish(batch, kept, findings, origin.scope)
+        if self._shaper.varies_by_run and not sync.key:  # So that the next run's row settles an owed one.
+            kept.identities = identities(self._shaper.comparable(kept.rows), ())
+        self._finish(batch, kept, findings, scope)
 
     def _shaped(self, rows: Sequence[Row]) -> Sequence[Row]:
         rows = self._shaper.shape(rows)

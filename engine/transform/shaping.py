@@ -1,19 +1,21 @@
-"""From a source's row to the row that is sent: `where`, `columns`, and epoch times."""
+"""From a source's row to the row that is sent: `where`, a sequence of steps, and epoch times."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from ...config.sync import Shaping, Sync
 from ...records.batches import text_of, values_of, with_converted
-from ...records.errors import PermanentError, bad_configuration
-from ...records.expressions import Expression, Misfit
+from ...records.errors import PermanentError
+from ...records.expressions import Bindings, Expression
 from ...records.identity import ComputedKey, digest
 from ...records.moments import MICROSECONDS, as_number, from_epoch, iso, likely_unit
 from ...records.poison import Unreadable
-from ...records.rows import Row, RowWithLiterals, ShapedRow, to_json
+from ...records.rows import FILE_FIELD, Row, ShapedRow, to_json
+from ..read.parents import with_parents
+from .steps import Fields, Step, blaming
 
 _EPOCH_DIGITS = (10, 13)
 
@@ -24,30 +26,44 @@ def shape_of(sync: Sync) -> int:
 
 
 class Shaper:
-    """Applies one sync's `where`, `columns` and epoch conversions."""
+    """Applies one sync's shaping: `where`, then `columns` or `drop` and `add`, and last the epoch conversions."""
 
-    def __init__(self, shaping: Shaping, *, keeps_sources: bool = False) -> None:
+    def __init__(self, shaping: Shaping, bindings: Bindings | None = None, *, keeps_sources: bool = False) -> None:
         """Without `keeps_sources` a shaped row has no link to its source, so no dropped field can be stored with it."""
         self._keeps_sources = keeps_sources
         self._key = shaping.key
         self._folded = shaping.key if shaping.folds_key else ()
-        self.where = Expression(shaping.where) if shaping.where else None
-        self.columns = {name: Expression(text) for name, text in shaping.columns}
-        self._renamed = {name: column.path[0] for name, column in self.columns.items() if len(column.path) == 1}
         self._times = dict(shaping.times)
-        self.changes_rows = bool(self.columns or self._times or self._folded)
-        self.works_in_place = self.changes_rows and not self.columns
+        self._keeps_others = not shaping.columns
+        self.expressions = {key: Expression(text, bindings) for key, text in shaping.expressions.items()}
+        self.where = self.expressions.get("where")
+        setting = "columns" if shaping.columns else "add"
+        made = {name: self.expressions[f"{setting}.{name}"] for name, _ in shaping.columns or shaping.add}
+        self._steps: list[Step] = [Fields(setting, made, shaping.drop)] if shaping.makes_rows else []
+        self._of_the_run = {name for name, expression in made.items() if expression.varies_by_run}
+        self.varies_by_run = bool(self._of_the_run)
+        self.names_the_file = any(expression.names_the_file for expression in self.expressions.values())
+        self.changes_rows = bool(self._steps or self._times or self._folded)
+        self.works_in_place = self.changes_rows and not self._steps
+
+    def scope_in(self, parents: Row, *, file: str | None) -> Row:
+        """What expressions see beside a row's own fields: its `for_each` parents and, if they ask for it, its file."""
+        return parents | {FILE_FIELD: file} if self.names_the_file else parents
+
+    def view(self, row: Row, scope: Row) -> Row:
+        """A copy of the row as expressions see it, which is what `shape` takes."""
+        return with_parents(row, scope, undoably=self._keeps_others and bool(self._steps))
 
     def source_key(self, scope: Row, *, folded: bool) -> tuple[str, ...]:
         """The sync's `key`, as it applies to rows that have not been shaped yet."""
-        plain = tuple(self._renamed.get(name, "") for name in self._key) if self.columns else self._key
+        plain = tuple(self._origin(name) or "" for name in self._key)
         is_changed = (folded and self._folded) or not self._times.keys().isdisjoint(self._key)
-        if all(plain) and not is_changed and not (self.columns and scope.keys() & set(plain)):
+        if all(plain) and not is_changed and not (self._steps and scope.keys() & set(plain)):
             return plain
 
         def fields_of(row: Row) -> Row:
-            values = (self._values(name, [row | scope])[0] if self.columns else row.get(name) for name in self._key)
-            [fields] = self._with_times([dict(zip(self._key, values, strict=True))])
+            picked = _picked(self._steps, self.view(row, scope) if self._steps and scope else row, self._key)
+            [fields] = self._with_times([{name: picked.get(name) for name in self._key}])
             return self.fold_key(fields) if folded else fields
 
         key = ComputedKey(self._key)
@@ -64,28 +80,54 @@ class Shaper:
     def vetted(self, row: Row) -> Row:
         """Return the row, or raise Unreadable if an expression fails on it, since it would fail every later run."""
         try:
-            is_wanted = not self.where or self.wanted([row])[0]
-            for name in self.columns if is_wanted else self.columns.keys() & self._key:
-                self._values(name, [row])
+            if not self.where or self.wanted([row])[0]:
+                self._through_steps([row])
+            else:
+                _picked(self._steps, row, self._key)
         except PermanentError as error:
             raise Unreadable("malformed", error.message) from None
         return row
 
     def new_names(self, fields: Sequence[str]) -> dict[str, str]:
         """The column that each of these fields becomes, for those that are sent as they are."""
-        if not self.columns:
-            return {field: field for field in fields}
-        return {field: name for name, field in self._renamed.items() if field in fields}
+        names = {field: field for field in fields}
+        for step in self._steps:
+            new = step.new_names(list(names.values()))
+            names = {field: new[name] for field, name in names.items() if name in new}
+        return names
 
     def wanted(self, rows: Sequence[Row]) -> list[bool]:
         """Whether each row passes `where`."""
         assert self.where
-        with _blaming("`where`"):
+        with blaming("`where`"):
             return list(map(self.where.holds, rows))
 
     def shape(self, rows: Sequence[Row]) -> Sequence[Row]:
-        shaped = self._with_times(self._mapped(rows) if self.columns else rows)
+        """The rows as they are sent. With no steps, they are changed in place."""
+        shaped = self._with_times(self._through_steps(rows))
+        for row, source in zip(shaped, rows, strict=True) if self._steps and self._keeps_sources else ():
+            assert isinstance(row, ShapedRow)
+            row.source = source
         return list(map(self.fold_key, shaped)) if self._folded else shaped
+
+    def shape_copies(self, rows: Sequence[Row], scope: Row) -> Sequence[Row]:
+        """Shape rows as they were read, and leave them so."""
+        return self.shape([self.view(row, scope if self._steps else {}) for row in rows])
+
+    def comparable(self, shaped: Sequence[Row]) -> Sequence[Row]:
+        """Shaped rows as they are hashed: without the columns that differ from run to run."""
+        if not self._of_the_run:
+            return shaped
+        return [{name: value for name, value in row.items() if name not in self._of_the_run} for row in shaped]
+
+    def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
+        return reduce(lambda types, step: step.types(types), self._steps, declared)
+
+    def _through_steps(self, rows: Sequence[Row]) -> Sequence[Row]:
+        return reduce(lambda rows, step: step.apply(rows), self._steps, rows)
+
+    def _origin(self, name: str | None) -> str | None:
+        return reduce(lambda name, step: name and step.origin(name), reversed(self._steps), name)
 
     def _with_times(self, rows: Sequence[Row]) -> Sequence[Row]:
         for name, unit in self._times.items():
@@ -93,33 +135,15 @@ class Shaper:
                 rows = with_converted(rows, name, partial(_as_time, unit))
         return rows
 
-    def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
-        if not self.columns:
-            return declared
-        return {name: declared[field] for name, field in self._renamed.items() if field in declared}
 
-    def _values(self, name: str, rows: Sequence[Row]) -> list[Any]:
-        with _blaming(f"`columns.{name}`"):
-            return list(map(self.columns[name].value, rows))
-
-    def _mapped(self, rows: Sequence[Row]) -> list[Row]:
-        names, shaped = list(self.columns), list[Row]()
-        for source, *values in zip(rows, *(self._values(name, rows) for name in names), strict=True):
-            row = ShapedRow(dict(zip(names, values, strict=True)))
-            row.source = source if self._keeps_sources else None
-            if isinstance(source, RowWithLiterals):
-                literals = source.literals
-                row.literals = {name: literals[field] for name, field in self._renamed.items() if field in literals}
-            shaped.append(row)
-        return shaped
-
-
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except Misfit as error:
-        raise bad_configuration(f"{key} {error}.") from None
+def _picked(steps: Sequence[Step], row: Row, names: Sequence[str] | None) -> Row:
+    """What the steps make of a row, as far as these columns go. None asks for all."""
+    if not steps:
+        return row
+    *earlier, last = steps
+    if names is None:
+        return last.apply([_picked(earlier, row, None)])[0]
+    return last.picked(_picked(earlier, row, last.needs(names)), names)
 
 
 def _as_time(unit: str | None, value: Any) -> Any:

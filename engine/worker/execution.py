@@ -1,19 +1,23 @@
 """An execution: a sync's definition at work in one process. A turn is one, as are a preview and a `for_each` read."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from functools import cached_property
+from datetime import UTC, datetime
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
 
 from ...config.environment import lease_duration
+from ...config.references import fill
 from ...config.secrets import Secrets
-from ...config.sync import Sync
+from ...config.sync import Shaping, Sync
 from ...connectors.capabilities import Delivery, existing_types
 from ...connectors.context import Context
+from ...connectors.shared.http.templates import as_text
+from ...records.expressions import Bindings
+from ...records.moments import iso
 from ...records.rows import Row, Scalar
 from ...records.sources import Quota
 from ...store.memory import Memory
@@ -32,6 +36,7 @@ class Execution:
     memory: Memory
     began_at: datetime  # When the run did, by the store's clock.
     pacing: Pacing
+    job_run_id: str = "preview"
     restarts: int = 0
     staging_id: str = ""
     scope: Row = field(default_factory=dict)  # The `for_each` parents, by name.
@@ -47,7 +52,18 @@ class Execution:
 
     @cached_property
     def shaper(self) -> Shaper:
-        return Shaper(self.sync.shaping, keeps_sources=self.sync.keeps_source_rows)
+        bindings = self._bindings(lambda name: self.secrets.resolve({name: f"${{{name}}}"})[name])
+        return Shaper(self.sync.shaping, bindings, keeps_sources=self.sync.keeps_source_rows)
+
+    def earlier_shaper(self, shaping: Shaping) -> Shaper:
+        """A shaper for a definition that the sync once had, to know rows by. Its variables may no longer be set."""
+        return Shaper(shaping, self._bindings(lambda name: os.environ.get(name, "").strip("\r\n")))
+
+    def _bindings(self, variable: Callable[[str], str]) -> Bindings:
+        declared = {name: self.parameters.get(name) for name in self.sync.parameters}
+        texts = {name: as_text(value) for name, value in declared.items()}
+        filled = partial(fill, variable=variable, parameters=texts)
+        return Bindings(filled, declared, run_id=self.job_run_id, loaded_at=iso(self.began_at.astimezone(UTC)))
 
     @cached_property
     def source_key(self) -> tuple[str, ...]:
@@ -66,6 +82,7 @@ class Execution:
 
     def _context_for(self, delivery: Delivery) -> Context:
         sync = self.sync
+        keeps_columns = sync.only_shapes or not sync.is_transformed
         return Context(
             sync=msgspec.structs.replace(sync, parameters=self.parameters),  # So that a parent counts as declared.
             parameters=self.parameters,
@@ -77,7 +94,7 @@ class Execution:
             keeps_order=sync.changes_only or (sync.mode.upserts and not delivery.is_staged),
             column_types=self._column_types,
             requests=self.requests,
-            takes_columns=(delivery.takes_columns and not sync.is_transformed) or self._rehashes_lines,
+            takes_columns=(delivery.takes_columns and keeps_columns) or self._rehashes_lines,
             vault=StoredVault(),
         )
 
@@ -104,6 +121,7 @@ class Execution:
             parameters=self.parameters | dict(parameters),
             memory=self.memory,
             began_at=self.began_at,
+            job_run_id=self.job_run_id,
             pacing=Pacing(share=share, failures=failures, over=self.pacing.over),
             restarts=self.restarts,
             scope=scope,

@@ -92,7 +92,13 @@ def _prove(turn: Turn) -> Proven:
     with open_reading(turn) as opened:
         proven = opened.reading.prove(checkpoints)
     if run.read > run.dead_lettered + run.dropped and run.kind.reads_source:
-        FieldCheck(turn).check_all_were_found()
+        fields = FieldCheck(turn)
+        fields.check_all_were_found()
+        if unmet := ", ".join(f"`{name}`" for name in fields.never_dropped()):
+            with turn.fenced() as (conn, _):
+                runs.add_notice(
+                    conn, run.id, "drop", f"No row has had {unmet}, which `drop` names. Check the spelling."
+                )
     return proven
 
 

@@ -14,7 +14,7 @@ from ...records.batches import as_dicts
 from ...records.errors import PermanentError
 from ...records.identity import LOWEST_KEYED, identities
 from ...records.outcome import Findings, Progress
-from ...records.rows import Row, kept_json
+from ...records.rows import FILE_FIELD, Row, kept_json
 from ...records.wording import counted
 from ...store import database, outdated_rows, runs, slices
 from ..read.batches import BATCH_ROWS, ReadBatch
@@ -89,14 +89,14 @@ class _Finder:
         self._turn = turn
         with database.connection() as conn:
             self.sought = outdated_rows.to_seek(conn, turn.run)
-        self._shapers = {shaping: Shaper(shaping) for shaping in self.sought}
+        self._shapers = {shaping: turn.earlier_shaper(shaping) for shaping in self.sought}
 
     def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
-        rows, found = as_dicts(batch.rows), []
+        rows, found, scope = as_dicts(batch.rows), [], origin.scope | ({FILE_FIELD: batch.file} if batch.file else {})
         for shaping, owed in self.sought.items():
-            known_as = _identities(self._shapers[shaping], rows, origin.scope)
+            known_as = _identities(self._shapers[shaping], rows, scope)
             pairs = zip(known_as, rows, strict=True)
-            found += [(owed[then], self._reshaped(row, origin.scope)) for then, row in pairs if then in owed]
+            found += [(owed[then], self._reshaped(row, scope)) for then, row in pairs if then in owed]
         if found:
             with self._turn.fenced() as (conn, run):
                 outdated_rows.note_found(conn, run, found)
@@ -108,12 +108,7 @@ class _Finder:
         shaper = self._turn.shaper
         if shaper.where and not shaper.wanted([with_parents(row, scope)])[0]:
             return outdated_rows.UNWANTED
-        return kept_json(_shaped(shaper, [row], scope)[0])
-
-
-def _shaped(shaper: Shaper, rows: Sequence[Row], scope: Row) -> Sequence[Row]:
-    """Shaped copies, since shaping may change a row in place."""
-    return shaper.shape([with_parents(row, scope if shaper.columns else {}) for row in rows])
+        return kept_json(shaper.shape_copies([row], scope)[0])
 
 
 def _identities(shaper: Shaper, rows: Sequence[Row], scope: Row) -> Sequence[int | None]:
@@ -121,6 +116,6 @@ def _identities(shaper: Shaper, rows: Sequence[Row], scope: Row) -> Sequence[int
     try:
         if key := shaper.source_key(scope, folded=True):
             return identities(rows, key)
-        return identities(_shaped(shaper, rows, scope), ())
+        return identities(shaper.comparable(shaper.shape_copies(rows, scope)), ())
     except PermanentError:
         return [None] if len(rows) == 1 else [_identities(shaper, [row], scope)[0] for row in rows]

@@ -69,6 +69,7 @@ class Turn(Execution):
             parameters=run.bound_parameters,
             memory=Memory.of(run),
             began_at=run.created_at,
+            job_run_id=run.job_run_id,
             pacing=Pacing(
                 share=lease.share,
                 lanes=lanes,

@@ -10,7 +10,7 @@ from ...records.error_text import CaptureKey, ErrorText, envelope
 from ...records.errors import LeaseLost, PermanentError, Unavailable
 from ...records.identity import identity, key_of
 from ...records.outcome import FailedRecord, Refusal
-from ...records.rows import Row, ShapedRow, kept_json, restored, to_json
+from ...records.rows import Row, RowWithLiterals, ShapedRow, kept_json, restored, to_json
 from ...store import failed_records as stored_failures
 from ...store import metrics
 from ...store.runs import Run
@@ -27,11 +27,11 @@ log = logging.getLogger(__name__)
 def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord]:
     """The records to keep for these refusals, with their error text where the gates allow it."""
     sync = turn.sync
-    rows = [_as_shaped(refusal.row) if sync.columns else restored(refusal.row) for refusal in refusals]
+    rows = [_as_shaped(refusal.row) if sync.makes_rows else restored(refusal.row) for refusal in refusals]
     return [
         FailedRecord(
             position=refusal.position,
-            identity=identity(row, sync.key),
+            identity=identity(row if sync.key else turn.shaper.comparable([row])[0], sync.key),
             record=to_json(key_of(row, sync.key)),
             code=refusal.code,
             reason=refusal.reason,
@@ -52,10 +52,11 @@ def sampler(turn: Turn, refusals: Sequence[Refusal]) -> Callable[[], list[Failed
 def _as_shaped(row: Row) -> Row:
     """The row as a ShapedRow. One that is refused at publishing may come back without its source."""
     row = restored(row)
-    if not isinstance(row, ShapedRow):
-        row = ShapedRow(row)
-        row.source = None
-    return row
+    if isinstance(row, ShapedRow):
+        return row
+    shaped = ShapedRow(row)
+    shaped.literals = row.literals if isinstance(row, RowWithLiterals) else {}
+    return shaped
 
 
 def _error_texts(turn: Turn, refusals: Sequence[Refusal]) -> list[ErrorText]:

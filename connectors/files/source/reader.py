@@ -73,6 +73,7 @@ class FileSource:
                     poison=poison,
                     size=piece.size,
                     types=piece.types,
+                    file=scan.name,
                     checkpoint=bytes(Checkpoint([left, *segments], unlisted)),
                     done=False,
                     slow_to_resume=bool(unlisted) or self._is_slow_to_resume(scan),

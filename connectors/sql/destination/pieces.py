@@ -93,7 +93,7 @@ def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Ref
         start, end = spans.pop()
         if start == end:
             continue
-        body = _body(batch.rows[start:end], with_sources=bool(sync.columns) and sync.keeps_source_rows)
+        body = _body(batch.rows[start:end], with_sources=sync.makes_rows and sync.keeps_source_rows)
         if len(body) > max_bytes and end - start == 1:
             body = _body(batch.rows[start:end], with_sources=False)
         if len(body) <= max_bytes:
