@@ -1,5 +1,6 @@
 """Putting a sync together from its parts, and the checks that need several of them. All raise ValueError."""
 
+from itertools import filterfalse
 from typing import Any
 
 from msgspec import to_builtins
@@ -47,7 +48,7 @@ def assemble(
 def _check_types_are_columns(sync: Sync) -> None:
     """Refuse a column's old name in `types`. Other unknown names may come from `defaults`, for other syncs."""
     new_names = {path: name for name, path in sync.columns.items()}
-    for name in sync.types.keys() & new_names.keys() - sync.columns.keys():
+    for name in filterfalse(sync.is_among_columns, sync.types.keys() & new_names.keys()):
         raise ValueError(f"has `{name}` in `types`, which uses new names. {suggest(new_names[name], sync.columns)}")
 
 
@@ -64,7 +65,7 @@ def _check_scope(sync: Sync, destination: EndpointSettings) -> None:
         raise ValueError("can have `within` only with a `postgres` or `sql` destination")
     if names_in(to_builtins(sync.within)):
         raise ValueError("cannot take ${NAME} in `within`; use a parameter")
-    for name in sync.within.keys() - sync.columns.keys() if sync.columns else ():
+    for name in filterfalse(sync.is_among_columns, sync.within) if sync.columns else ():
         raise ValueError(f"has `{name}` in `within`, but not among its `columns`, whose new names `within` uses")
 
 

@@ -144,6 +144,8 @@ def _read_union(members: Sequence[types.Type], node: Node, where: str) -> Any:
     match members:
         case [types.BoolType(), types.LiteralType() as words] if str(node.value).strip().lower() not in _BOOLEANS:
             return choose(node, ["true", "false", *choices_in(words)], where)
+        case [types.BoolType(), types.IntType() as number] if str(node.value).lower() not in _BOOLEANS:
+            return _read(number, node, where)
         case [types.Metadata() | types.StrType(), types.BoolType()] if _is_true_or_false(node):
             return _untyped(node, where)
     lists = [member for member in members if isinstance(member, types.ListType)]

@@ -115,7 +115,7 @@ class _Writer:
             schema = self._tagged(tagged)
         elif len(others) > 1 and isinstance(others[-1], types.StructType):
             schema = {"if": {"type": "object"}, "then": self._struct(others[-1]), "else": self._value(others[0])}
-        elif [type(member) for member in others] == [types.BoolType, types.LiteralType]:
+        elif len(others) == 2 and isinstance(others[0], types.BoolType):
             schema = {"anyOf": list(map(self._value, others))}
         else:
             schema = self._value((lists or others)[0])

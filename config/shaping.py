@@ -9,6 +9,11 @@ def check_shaping(sync: Sync) -> None:
     for name in set(sync.drop) - sync.add.keys():
         if name in sync.key or name in sync.within:
             raise ValueError(f"has `{name}` in `drop`, but also in `{'key' if name in sync.key else 'within'}`")
+    for name in (*sync.key, *sync.within) if sync.names else ():
+        if (final := sync.shaping.name_of(name)) != name:
+            raise ValueError(f"has `names`, so `key` and `within` use the final names: write `{final}` for `{name}`")
+    if sync.on_delete == "clear" and (sync.flatten or sync.names):
+        raise ValueError("cannot have `flatten` or `names` with `on_delete: clear`; name each field in `columns`")
     for key, text in sync.shaping.expressions.items():
         _check_expression(sync, key, text)
 

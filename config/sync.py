@@ -1,14 +1,16 @@
 """A sync's definition: what the project file says, and what a run keeps as its snapshot."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import msgspec
 
 from ..records.identity import digest
+from ..records.limits import MAX_DEPTH
 from ..records.moments import Format, moment_of
+from ..records.names import SEPARATOR, snake_case
 from ..records.rows import Scalar, to_json
 from ..records.sources import Moment
 from .fields import Allowance, HttpUrl, RowExpression, Settings, Text, checked
@@ -26,6 +28,10 @@ _TIMESTAMP = re.compile(r"(?i)timestamp")
 def _check_type_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][\w. ]*(\(\d+(, ?-?\d+)?\)[A-Za-z ]*)?(\[\])*", name):
         raise ValueError("must name a column type, such as timestamptz, numeric(12,2) or text[]")
+
+
+def _name_of(path: Sequence[str], style: str | None) -> str:
+    return snake_case(path) if style else SEPARATOR.join(path)
 
 
 class Retry(Settings, frozen=True):
@@ -126,6 +132,8 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     columns: dict[str, RowExpression] = {}
     drop: tuple[Text, ...] = ()
     add: dict[str, RowExpression] = {}
+    flatten: bool | Annotated[int, msgspec.Meta(ge=1, le=MAX_DEPTH)] = False
+    names: Literal["snake_case"] | None = None
     where: RowExpression | None = None
     within: dict[str, str | int | float | bool | Range] = {}
 
@@ -173,8 +181,14 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
         if self.on_delete == "clear" and not (self.mode.mirrors and self.columns.keys() - set(self.key)):
             raise ValueError("needs `mode: mirror`, and `columns` to name the fields to blank, for `on_delete: clear`")
         for name in self.key if self.columns else ():
-            if name not in self.columns:
+            if not self.is_among_columns(name):
                 raise ValueError(f"has `{name}` in `key`, but not among its `columns`, whose new names `key` uses")
+
+    def is_among_columns(self, name: str) -> bool:
+        """Whether `columns` makes a column of this final name, or an object that `flatten` could make it from."""
+        path = name.split(SEPARATOR) if self.flatten else [name]
+        rests = [path[start:] for start in range(1, len(path) + 1)]
+        return any(_name_of([column, *rest], self.names) == name for column in self.columns for rest in rests)
 
 
 class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -187,11 +201,17 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     times: tuple[tuple[str, str | None], ...] = ()  # Each field that `types` makes a time, with its epoch unit.
     drop: tuple[str, ...] = ()
     add: tuple[tuple[str, str], ...] = ()
+    flatten: int = 0  # How many levels of objects.
+    names: str | None = None
+
+    def name_of(self, *path: str) -> str:
+        """The final name of a field, or of a nested one, unless another field has it first."""
+        return _name_of(path, self.names)
 
     @property
     def makes_rows(self) -> bool:
         """Whether it makes new rows, from which the source's rows cannot be had back."""
-        return bool(self.columns or self.drop or self.add)
+        return bool(self.columns or self.drop or self.add or self.flatten or self.names)
 
     @property
     def expressions(self) -> dict[str, str]:
@@ -203,7 +223,7 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def key_expressions(self) -> list[str]:
         """What each field of the key is made from."""
-        made = dict(self.columns or self.add)
+        made = {self.name_of(name): text for name, text in self.columns or self.add}
         return [made.get(name, name) for name in self.key]
 
     @property
@@ -301,6 +321,8 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
             times=tuple(times),
             drop=self.drop,
             add=tuple(self.add.items()),
+            flatten=MAX_DEPTH if self.flatten is True else int(self.flatten),
+            names=self.names,
         )
 
     @property

@@ -164,5 +164,16 @@ def with_fields(
     return made
 
 
+def renamed(rows: Sequence[Row], names: Mapping[str, str]) -> Sequence[Row]:
+    """New rows, in which each field has its new name."""
+    if isinstance(rows, Columns):
+        return Columns({names[field]: cells for field, cells in rows.columns.items()}, len(rows))
+    made = [ShapedRow(dict(zip(map(names.__getitem__, row), row.values(), strict=True))) for row in rows]
+    for row, source in zip(made, rows, strict=True):
+        if isinstance(source, RowWithLiterals) and source.literals:
+            row.literals = {names[field]: text for field, text in source.literals.items() if field in source}
+    return made
+
+
 def _copy(cells: list[Any]) -> list[Any]:
     return cells.like(cells[:]) if isinstance(cells, CopyCells) else cells[:]

@@ -330,6 +330,8 @@ class Recaller:
             "`columns`": sorted(before.columns) != sorted(now.columns),
             "`drop`": sorted(before.drop) != sorted(now.drop),
             "`add`": sorted(before.add) != sorted(now.add),
+            "`flatten`": before.flatten != now.flatten,
+            "`names`": before.names != now.names,
             "variables in expressions": before.text == now.text and memory.variables not in ("", self._variables),
             "`types`": memory.types != sync.types_digest or before.times != now.times,
             "`mode`": memory.appends and not self._appends,

@@ -137,7 +137,7 @@ class Pipeline:
             findings.unchanged += kept.keep(verdicts)
             window.note(findings, batch.bookmarks)
         batch.types = self._shaper.types(batch.types)
-        if self._shaper.varies_by_run and not sync.key:  # So that the next run's row settles an owed one.
+        if self._shaper.hashes_less and not sync.key:  # So that the next run's row settles an owed one.
             kept.identities = identities(self._shaper.comparable(kept.rows), ())
         self._finish(batch, kept, findings, scope)
 

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from ...config.sync import Shaping, Sync
-from ...records.batches import text_of, values_of, with_converted
+from ...records.batches import fields_of, text_of, values_of, with_converted
 from ...records.errors import PermanentError
 from ...records.expressions import Bindings, Expression
 from ...records.identity import ComputedKey, digest
@@ -15,6 +15,7 @@ from ...records.moments import MICROSECONDS, as_number, from_epoch, iso, likely_
 from ...records.poison import Unreadable
 from ...records.rows import FILE_FIELD, Row, ShapedRow, to_json
 from ..read.parents import with_parents
+from .naming import Names, Naming
 from .steps import Fields, Step, blaming
 
 _EPOCH_DIGITS = (10, 13)
@@ -26,9 +27,16 @@ def shape_of(sync: Sync) -> int:
 
 
 class Shaper:
-    """Applies one sync's shaping: `where`, then `columns` or `drop` and `add`, and last the epoch conversions."""
+    """Applies one sync's `where`, then its steps in order, and last its epoch conversions."""
 
-    def __init__(self, shaping: Shaping, bindings: Bindings | None = None, *, keeps_sources: bool = False) -> None:
+    def __init__(
+        self,
+        shaping: Shaping,
+        bindings: Bindings | None = None,
+        names: Names | None = None,
+        *,
+        keeps_sources: bool = False,
+    ) -> None:
         """Without `keeps_sources` a shaped row has no link to its source, so no dropped field can be stored with it."""
         self._keeps_sources = keeps_sources
         self._key = shaping.key
@@ -39,9 +47,12 @@ class Shaper:
         self.where = self.expressions.get("where")
         setting = "columns" if shaping.columns else "add"
         made = {name: self.expressions[f"{setting}.{name}"] for name, _ in shaping.columns or shaping.add}
-        self._steps: list[Step] = [Fields(setting, made, shaping.drop)] if shaping.makes_rows else []
+        fields = Fields(setting, made, shaping.drop) if shaping.makes_rows else None
+        self._naming = Naming(names, shaping.flatten) if names and (shaping.flatten or shaping.names) else None
+        self._steps: list[Step] = [step for step in (fields, self._naming) if step]
+        self._flattens = bool(shaping.flatten)
         self._of_the_run = {name for name, expression in made.items() if expression.varies_by_run}
-        self.varies_by_run = bool(self._of_the_run)
+        self.hashes_less = bool(self._of_the_run or self._flattens)  # Than it sends.
         self.names_the_file = any(expression.names_the_file for expression in self.expressions.values())
         self.changes_rows = bool(self._steps or self._times or self._folded)
         self.works_in_place = self.changes_rows and not self._steps
@@ -61,13 +72,13 @@ class Shaper:
         if all(plain) and not is_changed and not (self._steps and scope.keys() & set(plain)):
             return plain
 
-        def fields_of(row: Row) -> Row:
+        def key_fields(row: Row) -> Row:
             picked = _picked(self._steps, self.view(row, scope) if self._steps and scope else row, self._key)
             [fields] = self._with_times([{name: picked.get(name) for name in self._key}])
             return self.fold_key(fields) if folded else fields
 
         key = ComputedKey(self._key)
-        key.fields_of = fields_of
+        key.fields_of = key_fields
         return key
 
     def fold_key(self, row: Row) -> Row:
@@ -115,10 +126,18 @@ class Shaper:
         return self.shape([self.view(row, scope if self._steps else {}) for row in rows])
 
     def comparable(self, shaped: Sequence[Row]) -> Sequence[Row]:
-        """Shaped rows as they are hashed: without the columns that differ from run to run."""
-        if not self._of_the_run:
+        """Shaped rows as they are hashed: without the columns that differ from run to run.
+
+        `flatten` gives a null object as many nulls as it has known fields by then, so its nulls are left out too.
+        """
+        if not self.hashes_less:
             return shaped
-        return [{name: value for name, value in row.items() if name not in self._of_the_run} for row in shaped]
+        field_of, flattens = self._naming.field_of if self._naming else str, self._flattens
+        varying = {name for name in fields_of(shaped) if field_of(name) in self._of_the_run}
+        return [
+            {name: value for name, value in row.items() if not (name in varying or (flattens and value is None))}
+            for row in shaped
+        ]
 
     def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
         return reduce(lambda types, step: step.types(types), self._steps, declared)

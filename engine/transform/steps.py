@@ -44,6 +44,8 @@ class Fields:
         self._renamed = {name: each.path[0] for name, each in expressions.items() if len(each.path) == 1}
 
     def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
+        if self._keeps_others and not (self._expressions or self._drop) and without_parents(rows) is rows:
+            return rows  # A later step makes the new rows.
         added = {name: self._cells(name, rows) for name in self._expressions}
         if not self._keeps_others:
             return with_fields(rows, added, copied=self._renamed, without=None)

@@ -22,6 +22,7 @@ from ...records.rows import Row, Scalar
 from ...records.sources import Quota
 from ...store.memory import Memory
 from ...store.vault import StoredVault
+from ..transform.naming import Names
 from ..transform.shaping import Shaper
 from .pacing import Pacing
 from .requests import Requests
@@ -53,11 +54,18 @@ class Execution:
     @cached_property
     def shaper(self) -> Shaper:
         bindings = self._bindings(lambda name: self.secrets.resolve({name: f"${{{name}}}"})[name])
-        return Shaper(self.sync.shaping, bindings, keeps_sources=self.sync.keeps_source_rows)
+        return Shaper(self.sync.shaping, bindings, self.names, keeps_sources=self.sync.keeps_source_rows)
+
+    @cached_property
+    def names(self) -> Names:
+        """A preview stores no new names, and nor does the read of a `for_each` parent's sync."""
+        is_own_run = self.sync.name == self.memory.sync and not self.memory.is_preview
+        return Names(self.sync.name, self.sync.shaping, self.memory.generation if is_own_run else None)
 
     def earlier_shaper(self, shaping: Shaping) -> Shaper:
         """A shaper for a definition that the sync once had, to know rows by. Its variables may no longer be set."""
-        return Shaper(shaping, self._bindings(lambda name: os.environ.get(name, "").strip("\r\n")))
+        bindings = self._bindings(lambda name: os.environ.get(name, "").strip("\r\n"))
+        return Shaper(shaping, bindings, Names(self.sync.name, shaping, None))
 
     def _bindings(self, variable: Callable[[str], str]) -> Bindings:
         declared = {name: self.parameters.get(name) for name in self.sync.parameters}

@@ -94,12 +94,19 @@ def _prove(turn: Turn) -> Proven:
     if run.read > run.dead_lettered + run.dropped and run.kind.reads_source:
         fields = FieldCheck(turn)
         fields.check_all_were_found()
-        if unmet := ", ".join(f"`{name}`" for name in fields.never_dropped()):
-            with turn.fenced() as (conn, _):
-                runs.add_notice(
-                    conn, run.id, "drop", f"No row has had {unmet}, which `drop` names. Check the spelling."
-                )
+        _notice_names(turn, fields.never_dropped())
     return proven
+
+
+def _notice_names(turn: Turn, never_dropped: list[str]) -> None:
+    numbered = turn.names.numbered() if turn.sync.flatten or turn.sync.names else []
+    for topic, names, notice in (
+        ("drop", never_dropped, "No row has had {}, which `drop` names. Check the spelling."),
+        ("names", numbered, "Some fields would share a name, so the later ones have a number: {}."),
+    ):
+        if names:
+            with turn.fenced() as (conn, run):
+                runs.add_notice(conn, run.id, topic, notice.format(", ".join(f"`{name}`" for name in names[:20])))
 
 
 def _notice_shared_keys(conn: Connection, run: Run) -> None:

@@ -1,0 +1,179 @@
+"""The step of shaping that names columns: `flatten`, then `names`."""
+
+import re
+import threading
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, count
+from typing import Any
+
+from ...config.sync import Shaping
+from ...records.batches import as_dicts, fields_of, renamed
+from ...records.errors import PermanentError, bad_configuration
+from ...records.limits import MAX_FLAT_COLUMNS
+from ...records.rows import Row, RowWithLiterals, ShapedRow
+from ...store import column_names, database
+from ...store.column_names import Path
+
+_Leaves = dict[Path, Any]
+
+
+class Names:
+    """Gives each field a column name of its own. The first to ask for a name keeps it, and later ones get a number."""
+
+    def __init__(self, sync: str, shaping: Shaping, generation: int | None) -> None:
+        """With no `generation`, as in a preview, new names are not stored."""
+        self._sync, self._shaping, self._generation = sync, shaping, generation
+        self._style = shaping.names or ""
+        self._chosen = [name for name, _ in shaping.add]  # By the user, so they come first.
+        self._used: dict[Path, str] = {}
+        self._lock = threading.Lock()
+
+    @cached_property
+    def known(self) -> dict[Path, str]:
+        """Every name so far. It is replaced and never changed, since other threads may be reading it."""
+        with database.connection() as conn:
+            return column_names.of_sync(conn, self._sync, self._style)
+
+    @cached_property
+    def paths(self) -> dict[str, Path]:
+        return {name: path for path, name in self.known.items()}
+
+    def claim(self, paths: Collection[Path]) -> Mapping[Path, str]:
+        """Name these fields for good. The result may have others too."""
+        with self._lock:
+            if new := [path for path in paths if path not in self._used]:
+                self._check_width(len(self._used) + len(new))
+                self._check_none_is_doubled(new)
+                self.known = self._named(new, self.known) if self._generation is None else self._stored(new)
+                self.paths = {name: path for path, name in self.known.items()}
+                self._used = self._used | {path: self.known[path] for path in new}
+            return self._used
+
+    def claim_rivals(self, names: Collection[str], paths: Collection[Path]) -> None:
+        """Name only those of these fields that would get one of these names, with a number or without."""
+        plain = {*names, *(re.sub(r"_\d+$", "", name) for name in names)}
+        self.claim([path for path in paths if self._shaping.name_of(*path) in plain])
+
+    def foresee(self, paths: Iterable[Path]) -> Mapping[Path, str]:
+        """The names that these fields would get now."""
+        return self._named([*((name,) for name in self._chosen), *paths], self.known)
+
+    def numbered(self) -> list[str]:
+        """The columns of this generation that have a number, since another field had their name first."""
+        with database.connection() as conn:
+            used = column_names.of_sync(conn, self._sync, self._style, used_in=self._generation)
+        return [name for path, name in used.items() if name != self._shaping.name_of(*path)]
+
+    def _stored(self, paths: list[Path]) -> dict[Path, str]:
+        assert self._generation is not None
+        sync, style = self._sync, self._style
+        with database.connection() as conn, conn.transaction():
+            column_names.lock(conn, sync)
+            known = self._named(paths, column_names.of_sync(conn, sync, style))
+            column_names.note_used(conn, sync, style, self._generation, {path: known[path] for path in paths})
+            self._check_width(len(column_names.of_sync(conn, sync, style, used_in=self._generation)))
+        return known
+
+    def _named(self, paths: list[Path], known: dict[Path, str]) -> dict[Path, str]:
+        known, taken = dict(known), set(known.values())
+        for path in sorted(paths, key=lambda path: path[0] not in self._chosen):
+            if path not in known:
+                plain = self._shaping.name_of(*path)
+                known[path] = next(n for n in chain([plain], (f"{plain}_{i}" for i in count(2))) if n not in taken)
+                taken.add(known[path])
+        return known
+
+    def _check_width(self, columns: int) -> None:
+        if self._shaping.flatten and columns > MAX_FLAT_COLUMNS:
+            raise PermanentError(
+                "limit_exceeded",
+                f"`flatten` would make more than the limit of {MAX_FLAT_COLUMNS:,} columns, as when an object's keys "
+                "are ids or dates. Give `flatten` a lower depth, or `drop` that object, and start a new run.",
+            )
+
+    def _check_none_is_doubled(self, paths: list[Path]) -> None:
+        """Refuse a field that `add` seems to replace but does not, since its plain value would be sent too."""
+        added = {self._shaping.name_of(name): name for name in self._chosen}
+        for path in paths:
+            if path[0] not in self._chosen and (name := added.get(self._shaping.name_of(*path))):
+                raise bad_configuration(
+                    f"`add.{name}` would get the same name as the field `{'.'.join(path)}`, but does not replace it. "
+                    "Put that field in `drop`, or choose another name."
+                )
+
+
+class Naming:
+    """Makes a column of each field of a nested object, down to a depth, and gives all columns their names."""
+
+    def __init__(self, names: Names, depth: int) -> None:
+        self._names = names
+        self._depth = depth
+
+    def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
+        if not self._depth:
+            fields = fields_of(rows)
+            names = self._names.claim([(field,) for field in fields])
+            return renamed(rows, {field: names[field,] for field in fields})
+        rows = as_dicts(rows)
+        flat = [_leaves(row, (), self._depth, {}) for row in rows]
+        self._spread_nulls(flat)
+        names = self._names.claim(dict.fromkeys(chain.from_iterable(flat)))
+        made = [ShapedRow({names[path]: value for path, value in leaves.items()}) for leaves in flat]
+        for row, source, leaves in zip(made, rows, flat, strict=True):
+            if isinstance(source, RowWithLiterals) and source.literals:
+                row.literals = {names[field,]: text for field, text in source.literals.items() if (field,) in leaves}
+        return made
+
+    def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
+        whole = [field for field, kind in declared.items() if not (self._depth and kind in ("json", "jsonb"))]
+        return {name: declared[field] for field, name in self.new_names(whole).items()} if whole else {}
+
+    def new_names(self, fields: Sequence[str]) -> dict[str, str]:
+        names = self._names.foresee((field,) for field in fields)
+        return {field: names[field,] for field in fields}
+
+    def origin(self, name: str) -> None:
+        return None
+
+    def field_of(self, name: str) -> str:
+        """The field that a column was made from, or from a part of."""
+        return self._names.paths.get(name, (name,))[0]
+
+    def picked(self, row: Row, names: Sequence[str]) -> Row:
+        if unknown := [name for name in names if name not in self._names.paths]:
+            self._names.claim_rivals(unknown, _leaves(row, (), self._depth, {}))
+        paths = {name: self._names.paths[name] for name in names if name in self._names.paths}
+        leaves = _leaves({path[0]: row.get(path[0]) for path in paths.values()}, (), self._depth, {})
+        return {name: leaves.get(path) for name, path in paths.items()}
+
+    def needs(self, names: Sequence[str]) -> list[str] | None:
+        paths = self._names.paths
+        return [paths[name][0] for name in names] if all(name in paths for name in names) else None
+
+    def _spread_nulls(self, flat: list[_Leaves]) -> None:
+        """Give a null object a null for each of its known fields, so that an update clears their columns."""
+        known = self._names.known
+        valued = {path: None for leaves in flat for path, value in leaves.items() if value is not None}
+        nulls = {path: None for leaves in flat for path, value in leaves.items() if value is None}
+        paths = [path for path in {**known, **valued, **nulls} if len(path) <= self._depth + 1]
+        objects = {path[:end] for path in paths for end in range(1, len(path))}
+        columns = [path for path in paths if path in known or path in valued or path not in objects]
+        for path in filter(objects.__contains__, nulls):
+            cleared = dict.fromkeys(column for column in columns if column[: len(path)] == path)
+            for leaves in flat:
+                if leaves.get(path, ...) is None:
+                    del leaves[path]
+                    leaves.update(cleared)
+
+
+def _leaves(fields: Row, prefix: Path, depth: int, found: _Leaves) -> _Leaves:
+    """Add an object's values to `found`, by path. An empty object counts as null."""
+    for field, value in fields.items():
+        if not (depth and isinstance(value, dict)):
+            found[*prefix, field] = value
+        elif value:
+            _leaves(value, (*prefix, field), depth - 1, found)
+        else:
+            found[*prefix, field] = None
+    return found
