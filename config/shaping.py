@@ -14,6 +14,8 @@ def check_shaping(sync: Sync) -> None:
             raise ValueError(f"has `names`, so `key` and `within` use the final names: write `{final}` for `{name}`")
     if sync.on_delete == "clear" and (sync.flatten or sync.names):
         raise ValueError("cannot have `flatten` or `names` with `on_delete: clear`; name each field in `columns`")
+    if sync.unnest and len(sync.unnest.parent) > 1 and not sync.key:
+        raise ValueError("needs a `key`, since `unnest.parent` has several fields. Name those that identify the parent")
     for key, text in sync.shaping.expressions.items():
         _check_expression(sync, key, text)
 
@@ -36,6 +38,8 @@ def _check_expression(sync: Sync, key: str, text: str) -> None:
             f"would put ${{{variable}}} itself into the rows with `{key}`, and rows are stored and shown. Use a "
             "variable only in hmac(), sha256() or a comparison, and a parameter for a value that is no secret"
         )
+    if expression.varies_by_run and block == "unnest":
+        raise ValueError(f"cannot have run_id() or loaded_at() in `{key}`; use `add`")
     if expression.varies_by_run and text in sync.shaping.key_expressions:
         raise ValueError(f"has `{name}` in `key`, but run_id() and loaded_at() give it a new value in each run")
     if expression.varies_by_run and expression.fields != [] and (sync.changes_only or sync.incremental):

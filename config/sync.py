@@ -19,6 +19,7 @@ from .references import names_in, strings_in
 from .schedules import check_schedule, check_timezone
 
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+INDEX = "_index"  # The field in which `unnest` numbers the elements of a list, from 0.
 
 EndedStatus = Literal["completed", "completed_with_failures", "failed", "cancelled"]
 _NOT_ABOUT_THE_PARENT = (401, 403, 407, 408, 429)
@@ -109,6 +110,17 @@ class Range(Settings, frozen=True):
             raise ValueError("needs `from`, `to` or both")
 
 
+class Unnest(Settings, frozen=True):
+    """A row for each element at `path`, with these fields of its parent."""
+
+    path: RowExpression
+    parent: dict[str, RowExpression] = {}
+
+    def __post_init__(self) -> None:
+        if INDEX in self.parent:
+            raise ValueError(f"cannot have `{INDEX}` in `parent`, since that is each element's place in its list")
+
+
 class SyncOptions(Settings, frozen=True, kw_only=True):
     """The keys of a sync, other than its two ends."""
 
@@ -130,6 +142,7 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     changes_only: bool = False
     on_delete: Literal["delete", "clear"] = "delete"
     columns: dict[str, RowExpression] = {}
+    unnest: Unnest | None = None
     drop: tuple[Text, ...] = ()
     add: dict[str, RowExpression] = {}
     flatten: bool | Annotated[int, msgspec.Meta(ge=1, le=MAX_DEPTH)] = False
@@ -157,6 +170,10 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "mode", Mode(self.mode))  # A plug-in's tests may give it as text.
+        if self.unnest and len(self.unnest.parent) == 1 and not self.key:
+            key = tuple(_name_of([name], self.names) for name in (*self.unnest.parent, INDEX))
+            if not self.columns or all(map(self.is_among_columns, key)):
+                msgspec.structs.force_setattr(self, "key", key)
         self._check_changes()
         if self.columns and (self.drop or self.add):
             raise ValueError("cannot have `drop` or `add` with `columns`, which already names all that is sent")
@@ -203,6 +220,7 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     add: tuple[tuple[str, str], ...] = ()
     flatten: int = 0  # How many levels of objects.
     names: str | None = None
+    unnest: tuple[str, tuple[tuple[str, str], ...]] | None = None  # Its path, and each field from the parent.
 
     def name_of(self, *path: str) -> str:
         """The final name of a field, or of a nested one, unless another field has it first."""
@@ -211,14 +229,15 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def makes_rows(self) -> bool:
         """Whether it makes new rows, from which the source's rows cannot be had back."""
-        return bool(self.columns or self.drop or self.add or self.flatten or self.names)
+        return bool(self.columns or self.drop or self.add or self.flatten or self.names or self.unnest)
 
     @property
     def expressions(self) -> dict[str, str]:
         """Each expression, by its key in the project file."""
-        blocks = {"columns": self.columns, "add": self.add}
+        path, parent = self.unnest or (None, ())
+        blocks = {"columns": self.columns, "add": self.add, "unnest.parent": parent}
         named = {f"{block}.{name}": text for block, pairs in blocks.items() for name, text in pairs}
-        return named | ({"where": self.where} if self.where else {})
+        return named | {key: text for key, text in (("where", self.where), ("unnest.path", path)) if text}
 
     @property
     def key_expressions(self) -> list[str]:
@@ -230,7 +249,7 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def of_key(self) -> tuple[object, ...]:
         """The part that decides a row's identity."""
         times = dict(self.times)
-        return self.folds_key, *self.key_expressions, *(times.get(name, "") for name in self.key)
+        return self.folds_key, self.unnest, *self.key_expressions, *(times.get(name, "") for name in self.key)
 
     @property
     def of_rows(self) -> "Shaping":
@@ -289,6 +308,11 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
         return self.mode.removes_rows or self.full_refresh
 
     @property
+    def removes_children(self) -> bool:
+        """Whether a parent that is read loses the rows that `unnest` no longer makes of it, in a table."""
+        return bool(self.unnest) and self.mode.upserts and not self.removes_rows
+
+    @property
     def makes_rows(self) -> bool:
         return self.shaping.makes_rows
 
@@ -307,7 +331,7 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     @property
     def only_shapes(self) -> bool:
         """Whether each row is shaped and sent, with nothing held back or kept, so that a batch can stay as columns."""
-        holds_back = self.where or self.incremental or self.tracks_keys
+        holds_back = self.where or self.unnest or self.incremental or self.tracks_keys
         return self.makes_rows and not (holds_back or self.for_each or self.folds_key or self.keeps_source_rows)
 
     @property
@@ -320,6 +344,7 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
             columns=tuple(self.columns.items()),
             times=tuple(times),
             drop=self.drop,
+            unnest=(self.unnest.path, tuple(sorted(self.unnest.parent.items()))) if self.unnest else None,
             add=tuple(self.add.items()),
             flatten=MAX_DEPTH if self.flatten is True else int(self.flatten),
             names=self.names,

@@ -1,12 +1,20 @@
 """What the engine asks of a destination."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from .outcome import Batch, Fault, Refusal
 from .rows import Row
 from .sources import Quota
 from .stamps import Sighting
+
+
+class Families(NamedTuple):
+    """The parents that a run has unnested, and all their children. Each is a row of its key's fields alone."""
+
+    parent_key: Sequence[str]  # The fields of the sync's key that identify a parent.
+    parents: Iterator[Sequence[Row]]
+    children: Iterator[Sequence[Row]]
 
 
 class Judge(Protocol):
@@ -29,6 +37,12 @@ class Judge(Protocol):
 
         Each is a row of the key's fields alone. Any key that is neither staged nor here is deleted. None means that
         this run may delete nothing.
+        """
+
+    def families(self) -> Families | None:
+        """For a table, where the sync `removes_children`: once the rows are in, these parents' other rows are deleted.
+
+        None means that this run may delete nothing.
         """
 
     def approve(self, *, rows_before: int | None, rows_after: int | None, deleted: int = 0) -> None:

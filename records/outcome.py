@@ -111,6 +111,14 @@ class Rehashed(msgspec.Struct, frozen=True, array_like=True):
     record: str
 
 
+class Family(msgspec.Struct, frozen=True, array_like=True):
+    """A parent whose list was unnested, and the children that it has now."""
+
+    identity: int
+    parent: str  # Its key, as JSON.
+    children: str  # As JSON: a row of the key's fields for each.
+
+
 class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What the pipeline learnt from a batch: the rows that it held back, and what the next run must remember."""
 
@@ -124,6 +132,7 @@ class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
     records: list[str] = []
     rehashed: list[Rehashed] = []
     met_again: list[int] = []  # In a dry read: the fingerprints of remembered rows at the mark.
+    families: list[Family] = []
     reaches: list[Reach] = []
     seen: list[Seen] = []
     bookmarks: list[tuple[int, str, str | None]] = []  # Part, name and value.

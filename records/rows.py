@@ -14,6 +14,7 @@ Scalar = str | int | float | bool | None
 
 SOURCE_FIELD = "_rowcall_source"
 LITERALS_FIELD = "_rowcall_literals"
+CHILD_FIELD = "_rowcall_child"  # Marks a kept source that `unnest` has already made of its parent.
 FILE_FIELD = "_rowcall_file"  # Where `source_file()` finds its value, beside a row's `for_each` parents.
 
 _CONTAINERS = frozenset({dict, list})

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -197,6 +197,22 @@ def drop_unread(conn: Connection, run: Run) -> None:
     """Stop owing the rows that a mirror's whole read did not meet, so that a retry cannot bring them back."""
     with without(conn, "nestloop"):
         conn.execute(f"DELETE FROM sync_owed_rows o WHERE {OF_THE_RUN} AND {_UNSENT}", values_of(run))
+
+
+def records(conn: Connection, run: Run) -> Iterator[list[tuple[int, str]]]:
+    """Yield the identity and key of each owed row that could be sent, a page at a time."""
+    query = f"""SELECT identity, record FROM sync_owed_rows o
+                 WHERE {OF_THE_RUN} AND {_CAN_BE_SENT} AND identity > %(after)s
+                 ORDER BY identity LIMIT {_ROWS_PER_FETCH}"""
+    after = LOWEST_KEYED - 1
+    while page := conn.execute(query, values_of(run) | {"after": after}).fetchall():
+        yield page
+        after = page[-1][0]
+
+
+def remove(conn: Connection, run: Run, identities: list[int]) -> None:
+    query = f"DELETE FROM sync_owed_rows o WHERE {OF_THE_RUN} AND identity = ANY(%(ids)s::bigint[])"
+    conn.execute(query, values_of(run) | {"ids": array_literal(identities)})
 
 
 def choose_unread(conn: Connection, run: Run) -> bool:

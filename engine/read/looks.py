@@ -115,7 +115,8 @@ class LookupReading:
     def _next_keys(self, after: int) -> tuple[list[Row], int | None]:
         """The next keys under the source's names for their fields, and the last one's identity if more may follow."""
         key = self._execution.source_key
-        if isinstance(key, ComputedKey):  # The database cannot work it out, so it gives all rows in one statement.
+        if isinstance(key, ComputedKey) or self._execution.sync.unnest:
+            # The database cannot work it out, so it gives all rows in one statement.
             return [{}], None
         with database.connection() as conn:
             page = missing_keys.page(conn, self._run_id, after=after, size=_KEYS_A_LOOKUP)

@@ -72,6 +72,11 @@ def without_parents(views: Sequence[Row]) -> Sequence[Row]:
     return list(map(_own_row, views)) if isinstance(views, list) and any(_HIDDEN in view for view in views) else views
 
 
+def parents_in(view: Row) -> Row:
+    """The scope that `with_parents` has undoably added."""
+    return {name: view[name] for name in view.get(_HIDDEN, ())}
+
+
 def _own_row(view: Row) -> Row:
     row = with_parents(view, {})
     for name, own in row.pop(_HIDDEN, {}).items():

@@ -16,7 +16,7 @@ from ...records.identity import digest, identity, key_row, loose_identity
 from ...records.outcome import Outcome, Progress
 from ...records.stamps import Sighting
 from ...records.wording import counted
-from ...store import carried, database, journal, keys, marks, owed, provenance, runs, seen_rows, taken_rows
+from ...store import carried, database, families, journal, keys, marks, owed, provenance, runs, seen_rows, taken_rows
 from ...store.carried import Carried
 from ...store.memory import Memory, add_known_fields, state_by_hand
 from ...store.missing_keys import Scratch
@@ -241,6 +241,8 @@ def note_batch(conn: Connection, run: Run, outcome: Outcome, *, has_arrived: boo
         seen_rows.add(conn, memory, findings.seen)
     if findings.bookmarks:
         marks.add_bookmarks(conn, memory, findings.bookmarks)
+    if findings.families:
+        families.add(conn, run, outcome.position, findings.families)
     if findings.rehashed:
         keys.rehash(conn, memory, findings.rehashed)
     if has_arrived and findings.records:

@@ -330,6 +330,7 @@ class Recaller:
             "`columns`": sorted(before.columns) != sorted(now.columns),
             "`drop`": sorted(before.drop) != sorted(now.drop),
             "`add`": sorted(before.add) != sorted(now.add),
+            "`unnest`": before.unnest != now.unnest,
             "`flatten`": before.flatten != now.flatten,
             "`names`": before.names != now.names,
             "variables in expressions": before.text == now.text and memory.variables not in ("", self._variables),

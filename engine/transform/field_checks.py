@@ -21,6 +21,7 @@ class _Named(NamedTuple):
     path: FieldPath
     key: str  # Of the project file.
     may_be_absent: bool
+    is_of_child: bool = False  # Whether it is a field of the rows that `unnest` makes.
 
 
 class FieldCheck:
@@ -39,12 +40,12 @@ class FieldCheck:
         with database.connection() as conn:
             return memory.known_fields(conn, self._execution.sync.name)
 
-    def check(self, rows: Sequence[Row], *, is_tabular: bool) -> list[FieldPath]:
+    def check(self, rows: Sequence[Row], *, is_tabular: bool, are_children: bool = False) -> list[FieldPath]:
         """Look for the named fields in these rows, and return those that were not known before."""
         if not (rows and (self._named or self._dropped)):
             return []
         known, first = set(self._known), rows[0]
-        for named in self._named:
+        for named in (named for named in self._named if named.is_of_child == are_children):
             if named.key == "incremental.field" and any(".".join(named.path) in row for row in rows):
                 self._known.add(named.path)
                 continue
@@ -52,7 +53,7 @@ class FieldCheck:
                 raise _absent(named, f"which the source lacks. {suggest(named.path[0], list(first))}")
             if named.path not in self._known:
                 self._look_for(named, rows)
-        for path in self._dropped:
+        for path in self._dropped if are_children == bool(self._execution.sync.unnest) else ():
             if path not in self._known and _has_dropped(path, rows, self._execution.sync.drop):
                 self._known.add(path)
         return sorted(self._known - known)
@@ -61,8 +62,8 @@ class FieldCheck:
         """The names in `drop` that no row has had yet."""
         return [".".join(path) for path in self._dropped if path not in self._known]
 
-    def check_all_were_found(self) -> None:
-        for named in self._named:
+    def check_all_were_found(self, *, has_children: bool) -> None:
+        for named in (named for named in self._named if has_children or not named.is_of_child):
             if not (named.may_be_absent or {named.path, _inside_null(named.path)} & self._known):
                 raise Unproven("bad_configuration", _absent(named, f"which no row has. {_if_rare(named)}").message)
 
@@ -143,7 +144,8 @@ def _unnumbered(name: str) -> str:
 def _fields_named(execution: Execution) -> Iterator[_Named]:
     shaper, incremental = execution.shaper, execution.sync.incremental
     for key, each in shaper.expressions.items():
-        yield from (_Named(use.path, key, use.may_be_absent) for use in each.uses)
+        is_of_child = bool(shaper.unnesting) and key.startswith(("columns.", "add."))
+        yield from (_Named(use.path, key, use.may_be_absent, is_of_child) for use in each.uses)
     if incremental and incremental.field:
         expression = cursor_expression(incremental.field)
         uses = expression.uses if expression else [Use((incremental.field,), may_be_absent=False)]

@@ -25,7 +25,9 @@ class Names:
         """With no `generation`, as in a preview, new names are not stored."""
         self._sync, self._shaping, self._generation = sync, shaping, generation
         self._style = shaping.names or ""
-        self._chosen = [name for name, _ in shaping.add]  # By the user, so they come first.
+        self._chosen = [name for name, _ in shaping.add]
+        # The names that the user has chosen come before the source's.
+        self._first = self._chosen + [name for name, _ in shaping.unnest[1]] if shaping.unnest else self._chosen
         self._used: dict[Path, str] = {}
         self._lock = threading.Lock()
 
@@ -57,7 +59,7 @@ class Names:
 
     def foresee(self, paths: Iterable[Path]) -> Mapping[Path, str]:
         """The names that these fields would get now."""
-        return self._named([*((name,) for name in self._chosen), *paths], self.known)
+        return self._named([*((name,) for name in self._first), *paths], self.known)
 
     def numbered(self) -> list[str]:
         """The columns of this generation that have a number, since another field had their name first."""
@@ -77,7 +79,7 @@ class Names:
 
     def _named(self, paths: list[Path], known: dict[Path, str]) -> dict[Path, str]:
         known, taken = dict(known), set(known.values())
-        for path in sorted(paths, key=lambda path: path[0] not in self._chosen):
+        for path in sorted(paths, key=lambda path: path[0] not in self._first):
             if path not in known:
                 plain = self._shaping.name_of(*path)
                 known[path] = next(n for n in chain([plain], (f"{plain}_{i}" for i in count(2))) if n not in taken)

@@ -1,6 +1,6 @@
-"""The pipeline that rows pass on their way: `where`, the incremental window, shaping, then `changes_only`.
+"""The pipeline that rows pass on their way: `where`, `unnest`, the incremental window, shaping, then `changes_only`.
 
-It runs on the read-ahead thread, and writes nothing to the store. What it learns goes with the batch, as `Findings`.
+It runs on the read-ahead thread, and stores nothing about the run. What it learns goes with the batch, as `Findings`.
 """
 
 from collections.abc import Sequence
@@ -10,17 +10,20 @@ from operator import not_, or_
 from typing import Any
 
 from ...records.batches import as_dicts, narrowed, rows_kept, text_of
-from ...records.identity import identities, key_of
+from ...records.identity import LOWEST_KEYED, identities, key_of
 from ...records.outcome import Findings
-from ...records.rows import Row, ShapedRow, source_of, to_json
+from ...records.rows import CHILD_FIELD, Row, ShapedRow, source_of, to_json
 from ..read.batches import ReadBatch
 from ..read.looks import Search
+from ..read.parents import parents_in
 from ..worker.execution import Execution
 from .changes import Changes
 from .field_checks import FieldCheck, check_declared_names
+from .unnesting import families_in
 from .window import Window
 
 _MORE_THAN_CAN_BE_IN_FLIGHT = 100_000
+_CHILDLESS = LOWEST_KEYED - 1  # In place of an identity, for a parent that is counted since it gave no row.
 
 
 @dataclass(slots=True)
@@ -60,12 +63,12 @@ class Pipeline:
         self._sent: set[int] = set()
         self._sent_earlier: set[int] = set()
         self._checks_names = checks_names
-        self._has_met_rows = False
+        self._has_met_rows = self._has_met_children = False
         self._gives_columns = execution.delivery.takes_columns
         self._field_check = FieldCheck(execution)
         self._is_transformed, self._makes_rows = self._sync.is_transformed, self._sync.makes_rows
         self._only_compares = self._sync.only_compares
-        self._keeps_columns = self._sync.only_shapes and self._gives_columns
+        self._keeps_columns = self._sync.only_shapes and self._gives_columns and execution.delivery.is_staged
 
     def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
         """Shape a batch from the source, and hold back its filtered and unchanged rows. `origin` has read it."""
@@ -92,8 +95,10 @@ class Pipeline:
             return batch
         findings = Findings()
         kept = _Rows(list(map(source_of, batch.rows)), batch.progress.identities)
+        if self._shaper.unnesting:
+            kept = self._unnest_owed(kept, findings, are_letters=bool(batch.progress.consumed))
         # A row that is sent as it was read is kept without its parents or its file.
-        if self._shaper.where and (self._makes_rows or not (self._sync.for_each or self._shaper.names_the_file)):
+        elif self._shaper.where and (self._makes_rows or not (self._sync.for_each or self._shaper.names_the_file)):
             verdicts = zip(kept.rows, self._shaper.wanted(kept.rows), strict=True)
             findings.filtered = kept.keep([is_wanted or isinstance(row, ShapedRow) for row, is_wanted in verdicts])
         kept.rows = [row if isinstance(row, ShapedRow) else self._shaper.shape([row])[0] for row in kept.rows]
@@ -101,30 +106,14 @@ class Pipeline:
 
     def check_all_fields_were_found(self) -> None:
         if self._has_met_rows:
-            self._field_check.check_all_were_found()
+            self._field_check.check_all_were_found(has_children=self._has_met_children)
 
     def _apply(self, batch: ReadBatch, window: Window | None, origin: Execution, findings: Findings) -> None:
-        sync, progress = self._sync, batch.progress
+        sync = self._sync
         scope = self._shaper.scope_in(origin.scope, file=batch.file)
         key = origin.source_key if scope is origin.scope else self._shaper.source_key(scope, folded=True)
-        known_as = progress.identities if sync.key else [0] * len(batch.rows)
-        if sync.key and (sync.folds_key or not known_as):
-            known_as = identities(batch.rows, key)
-        if self._search and batch.rows:
-            picked, findings.found = self._search.pick(batch.rows, known_as, key)
-            batch.rows, known_as = rows_kept(batch.rows, picked), list(compress(known_as, picked))
-        views = batch.rows
-        if scope and (self._makes_rows or sync.where):
-            views = [self._shaper.view(row, scope) for row in views]
-        self._has_met_rows |= bool(views)
-        findings.fields = self._field_check.check(views, is_tabular=bool(batch.types))
-        kept = _Rows(views if self._makes_rows else batch.rows, known_as)
-        if window:
-            kept.beside = window.moments(batch.rows, batch.clock)
-        if (window and window.knows_rows_as_read) or (self._changes and self._changes.needs_sources):
-            kept.as_read = list(map(dict, batch.rows) if self._shaper.works_in_place else batch.rows)
-        if self._shaper.where:
-            findings.filtered += kept.keep(self._shaper.wanted(views))
+        take = self._children_of if self._shaper.unnesting else self._wanted_of
+        kept = take(batch, window, scope, key, findings)
         if window and (since := window.since) is not None:
             before = kept.keep([moment is None or moment >= since for moment in kept.beside])
             (findings.filtered if window.is_first else findings.unchanged).extend(before)
@@ -140,6 +129,75 @@ class Pipeline:
         if self._shaper.hashes_less and not sync.key:  # So that the next run's row settles an owed one.
             kept.identities = identities(self._shaper.comparable(kept.rows), ())
         self._finish(batch, kept, findings, scope)
+
+    def _wanted_of(
+        self, batch: ReadBatch, window: Window | None, scope: Row, key: tuple[str, ...], findings: Findings
+    ) -> _Rows:
+        """The batch's rows that pass `where`, ready to be shaped."""
+        sync = self._sync
+        known_as = batch.progress.identities if sync.key else [0] * len(batch.rows)
+        if sync.key and (sync.folds_key or not known_as):
+            known_as = identities(batch.rows, key)
+        if self._search and batch.rows:
+            picked, findings.found = self._search.pick(batch.rows, known_as, key)
+            batch.rows, known_as = rows_kept(batch.rows, picked), list(compress(known_as, picked))
+        views = self._views(batch, scope, findings)
+        kept = _Rows(views if self._makes_rows else batch.rows, known_as)
+        if window:
+            kept.beside = window.moments(batch.rows, batch.clock)
+        if (window and window.knows_rows_as_read) or (self._changes and self._changes.needs_sources):
+            kept.as_read = list(map(dict, batch.rows) if self._shaper.works_in_place else batch.rows)
+        if self._shaper.where:
+            findings.filtered += kept.keep(self._shaper.wanted(views))
+        return kept
+
+    def _children_of(
+        self, batch: ReadBatch, window: Window | None, scope: Row, key: tuple[str, ...], findings: Findings
+    ) -> _Rows:
+        """The children of the batch's rows that pass `where`, each with its parent's cursor value."""
+        parents, batch.progress.expected_rows = self._views(batch, scope, findings), None
+        moments = window.moments(batch.rows, batch.clock) if window else [None] * len(parents)
+        unnested = self._shaper.unnested(parents)
+        children = [child for each in unnested for child in each.children]
+        beside = [moment for each, moment in zip(unnested, moments, strict=True) for _ in each.children]
+        views = [self._shaper.view(child, scope) for child in children] if scope else children
+        kept = _Rows(views, identities(children, key) if key else [0] * len(children), beside, children)
+        self._has_met_children |= bool(views)
+        findings.fields += self._field_check.check(views, is_tabular=False, are_children=True)
+        if not self._search:
+            findings.filtered += [_CHILDLESS for each in unnested if not each.children]
+        elif children:
+            picked, findings.found = self._search.pick(children, kept.identities, key)
+            kept.keep(picked)
+        if self._execution.parent_key:
+            parent_key = self._shaper.source_key(scope, folded=True, part=self._execution.parent_key)
+            findings.families = list(families_in(unnested, parent_key, key, self._sync.key))
+        return kept
+
+    def _views(self, batch: ReadBatch, scope: Row, findings: Findings) -> Sequence[Row]:
+        """The batch's rows as expressions see them, once they are checked for the fields that those name."""
+        views = batch.rows
+        if scope and (self._makes_rows or self._sync.where):
+            views = [self._shaper.view(row, scope) for row in views]
+        self._has_met_rows |= bool(views)
+        findings.fields = self._field_check.check(views, is_tabular=bool(batch.types))
+        return views
+
+    def _unnest_owed(self, kept: _Rows, findings: Findings, *, are_letters: bool) -> _Rows:
+        """Unnest the parents among the rows of a retry: dead letters, and rows owed since before `unnest`."""
+        rows, known_as, key = list[Row](), list[int](), self._execution.source_key
+        for row, owed_as in zip(kept.rows, kept.identities, strict=True):
+            if isinstance(row, ShapedRow) or row.pop(CHILD_FIELD, False):
+                rows.append(row)
+                known_as.append(owed_as)
+                continue
+            children = self._shaper.unnested([row])[0].children
+            scope = parents_in(row)
+            rows += [self._shaper.view(child, scope) for child in children]
+            known_as += identities(rows[len(known_as) :], key)
+            if not (are_letters and children):
+                findings.filtered.append(_CHILDLESS if are_letters else owed_as)
+        return _Rows(rows, known_as)
 
     def _shaped(self, rows: Sequence[Row]) -> Sequence[Row]:
         rows = self._shaper.shape(rows)

@@ -1,9 +1,12 @@
-"""From a source's row to the row that is sent: `where`, a sequence of steps, and epoch times."""
+"""From a source's row to the row that is sent: `where`, `unnest`, a sequence of steps, and epoch times.
+
+The steps are `columns` or `drop` and `add`, and then `flatten` and `names`.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from ...config.sync import Shaping, Sync
@@ -13,10 +16,11 @@ from ...records.expressions import Bindings, Expression
 from ...records.identity import ComputedKey, digest
 from ...records.moments import MICROSECONDS, as_number, from_epoch, iso, likely_unit
 from ...records.poison import Unreadable
-from ...records.rows import FILE_FIELD, Row, ShapedRow, to_json
+from ...records.rows import CHILD_FIELD, FILE_FIELD, Row, ShapedRow, to_json
 from ..read.parents import with_parents
 from .naming import Names, Naming
 from .steps import Fields, Step, blaming
+from .unnesting import Unnested, Unnesting
 
 _EPOCH_DIGITS = (10, 13)
 
@@ -27,7 +31,7 @@ def shape_of(sync: Sync) -> int:
 
 
 class Shaper:
-    """Applies one sync's `where`, then its steps in order, and last its epoch conversions."""
+    """Applies one sync's shaping. Call `wanted`, then `unnesting`, and `shape` on the rows that are left."""
 
     def __init__(
         self,
@@ -47,8 +51,10 @@ class Shaper:
         self.where = self.expressions.get("where")
         setting = "columns" if shaping.columns else "add"
         made = {name: self.expressions[f"{setting}.{name}"] for name, _ in shaping.columns or shaping.add}
-        fields = Fields(setting, made, shaping.drop) if shaping.makes_rows else None
         self._naming = Naming(names, shaping.flatten) if names and (shaping.flatten or shaping.names) else None
+        fields = Fields(setting, made, shaping.drop, is_last=not self._naming) if shaping.makes_rows else None
+        parent = {name: self.expressions[f"unnest.parent.{name}"] for name, _ in (shaping.unnest or ("", ()))[1]}
+        self.unnesting = Unnesting(self.expressions["unnest.path"], parent) if shaping.unnest else None
         self._steps: list[Step] = [step for step in (fields, self._naming) if step]
         self._flattens = bool(shaping.flatten)
         self._of_the_run = {name for name, expression in made.items() if expression.varies_by_run}
@@ -63,23 +69,38 @@ class Shaper:
 
     def view(self, row: Row, scope: Row) -> Row:
         """A copy of the row as expressions see it, which is what `shape` takes."""
-        return with_parents(row, scope, undoably=self._keeps_others and bool(self._steps))
+        return with_parents(row, scope, undoably=bool(self.unnesting or (self._keeps_others and self._steps)))
 
-    def source_key(self, scope: Row, *, folded: bool) -> tuple[str, ...]:
-        """The sync's `key`, as it applies to rows that have not been shaped yet."""
-        plain = tuple(self._origin(name) or "" for name in self._key)
-        is_changed = (folded and self._folded) or not self._times.keys().isdisjoint(self._key)
+    def source_key(self, scope: Row, *, folded: bool, part: Sequence[str] = ()) -> tuple[str, ...]:
+        """The sync's `key`, or a `part` of it, as it applies to the rows that `shape` takes."""
+        names = part or self._key
+        plain = tuple(self._origin(name) or "" for name in names)
+        is_changed = (folded and self._folded) or not self._times.keys().isdisjoint(names)
         if all(plain) and not is_changed and not (self._steps and scope.keys() & set(plain)):
             return plain
 
         def key_fields(row: Row) -> Row:
-            picked = _picked(self._steps, self.view(row, scope) if self._steps and scope else row, self._key)
-            [fields] = self._with_times([{name: picked.get(name) for name in self._key}])
+            picked = _picked(self._steps, self.view(row, scope) if self._steps and scope else row, names)
+            [fields] = self._with_times([{name: picked.get(name) for name in names}])
             return self.fold_key(fields) if folded else fields
 
-        key = ComputedKey(self._key)
+        key = ComputedKey(names)
         key.fields_of = key_fields
         return key
+
+    @cached_property
+    def inherited_key(self) -> dict[str, str]:
+        """The fields of `unnest.parent` that are in `key`, and so identify the parent. Each has its final name."""
+        names = self._after_steps(list(self.unnesting.parent if self.unnesting else ()))
+        return {field: name for field, name in names.items() if name in self._key}
+
+    def parents_source_key(self, scope: Row) -> tuple[str, ...]:
+        """The key of the rows that `unnest` is given."""
+        unnesting = self.unnesting
+        assert unnesting
+        key = ComputedKey(self.inherited_key)
+        key.fields_of = lambda row: unnesting.inherited(row | scope)
+        return key or ()
 
     def fold_key(self, row: Row) -> Row:
         """Trim and lower-case the key in place, where the destination takes such spellings for one record."""
@@ -92,8 +113,8 @@ class Shaper:
         """Return the row, or raise Unreadable if an expression fails on it, since it would fail every later run."""
         try:
             if not self.where or self.wanted([row])[0]:
-                self._through_steps([row])
-            else:
+                self._through_steps(self.unnesting.of(row).children if self.unnesting else [row])
+            elif not self.unnesting:
                 _picked(self._steps, row, self._key)
         except PermanentError as error:
             raise Unreadable("malformed", error.message) from None
@@ -101,6 +122,12 @@ class Shaper:
 
     def new_names(self, fields: Sequence[str]) -> dict[str, str]:
         """The column that each of these fields becomes, for those that are sent as they are."""
+        if not self.unnesting:
+            return self._after_steps(fields)
+        inherited = self.unnesting.types({field: field for field in fields})
+        return {inherited[name]: new for name, new in self._after_steps(list(inherited)).items()}
+
+    def _after_steps(self, fields: Sequence[str]) -> dict[str, str]:
         names = {field: field for field in fields}
         for step in self._steps:
             new = step.new_names(list(names.values()))
@@ -113,12 +140,18 @@ class Shaper:
         with blaming("`where`"):
             return list(map(self.where.holds, rows))
 
+    def unnested(self, parents: Sequence[Row]) -> list[Unnested]:
+        """Each parent's children. One that does not pass `where` has none."""
+        assert self.unnesting
+        pairs = zip(parents, self.wanted(parents) if self.where else [True] * len(parents), strict=True)
+        return [self.unnesting.of(parent) if is_wanted else Unnested({}, [], False) for parent, is_wanted in pairs]
+
     def shape(self, rows: Sequence[Row]) -> Sequence[Row]:
         """The rows as they are sent. With no steps, they are changed in place."""
         shaped = self._with_times(self._through_steps(rows))
         for row, source in zip(shaped, rows, strict=True) if self._steps and self._keeps_sources else ():
             assert isinstance(row, ShapedRow)
-            row.source = source
+            row.source = source | {CHILD_FIELD: True} if self.unnesting else source
         return list(map(self.fold_key, shaped)) if self._folded else shaped
 
     def shape_copies(self, rows: Sequence[Row], scope: Row) -> Sequence[Row]:
@@ -140,6 +173,7 @@ class Shaper:
         ]
 
     def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
+        declared = self.unnesting.types(declared) if self.unnesting else declared
         return reduce(lambda types, step: step.types(types), self._steps, declared)
 
     def _through_steps(self, rows: Sequence[Row]) -> Sequence[Row]:

@@ -35,7 +35,8 @@ class Step(Protocol):
 class Fields:
     """Sets fields to the values of expressions. `columns` sends those alone, and `add` all others too, less `drop`."""
 
-    def __init__(self, setting: str, expressions: dict[str, Expression], drop: Sequence[str] = ()) -> None:
+    def __init__(self, setting: str, expressions: dict[str, Expression], drop: Sequence[str], *, is_last: bool) -> None:
+        self._is_idle = not (expressions or drop or is_last)
         self._setting = setting
         self._expressions = expressions
         self._keeps_others = setting == "add"
@@ -44,8 +45,8 @@ class Fields:
         self._renamed = {name: each.path[0] for name, each in expressions.items() if len(each.path) == 1}
 
     def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
-        if self._keeps_others and not (self._expressions or self._drop) and without_parents(rows) is rows:
-            return rows  # A later step makes the new rows.
+        if self._is_idle:
+            return without_parents(rows)  # A later step makes the new rows.
         added = {name: self._cells(name, rows) for name in self._expressions}
         if not self._keeps_others:
             return with_fields(rows, added, copied=self._renamed, without=None)

@@ -81,7 +81,16 @@ class Execution:
     @cached_property
     def paging_key(self) -> tuple[str, ...]:
         """The key without case folding, for the paging guards: each spelling is a row of the source."""
+        if self.sync.unnest:
+            return self.shaper.parents_source_key(self.scope)
         return self.shaper.source_key(self.scope, folded=False)
+
+    @cached_property
+    def parent_key(self) -> tuple[str, ...]:
+        """The fields of `key` that identify a row's parent, where the sync deletes the children that one has lost."""
+        return (
+            tuple(self.shaper.inherited_key.values()) if self.sync.removes_children and self.delivery.is_stamped else ()
+        )
 
     @cached_property
     def context(self) -> Context:

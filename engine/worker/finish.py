@@ -7,7 +7,7 @@ from contextlib import closing
 from psycopg import Connection
 
 from ...connectors.capabilities import Destination
-from ...records.destinations import StagedDestination
+from ...records.destinations import Families, StagedDestination
 from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.outcome import Refusal
 from ...records.receipt import Proven
@@ -20,7 +20,7 @@ from ..read.opening import open_reading
 from ..read.owed_rows import OwedReading, note_what_is_left
 from ..runs import lifecycle, memory
 from ..transform.field_checks import FieldCheck
-from ..write import brakes, deletes, failures, poison
+from ..write import brakes, deletes, failures, lost_children, poison
 from . import looking, reshaping
 from .turn import Turn
 
@@ -58,8 +58,9 @@ def _end_reading(turn: Turn) -> bool:
     proven = None if turn.run.resends_owed or turn.run.looks else _prove(turn)
     look = looking.plan_look(turn)
     with turn.fenced() as (conn, run):
-        if run.filtered and run.snapshot.where:
+        if run.filtered and (run.snapshot.where or run.snapshot.unnest):
             owed.drop_filtered(conn, run)
+        lost_children.stop_owing(conn, run, turn)
         if proven:
             resends = (
                 bool(turn.sync.incremental)
@@ -93,7 +94,7 @@ def _prove(turn: Turn) -> Proven:
         proven = opened.reading.prove(checkpoints)
     if run.read > run.dead_lettered + run.dropped and run.kind.reads_source:
         fields = FieldCheck(turn)
-        fields.check_all_were_found()
+        fields.check_all_were_found(has_children=run.read > run.filtered + run.dead_lettered + run.dropped)
         _notice_names(turn, fields.never_dropped())
     return proven
 
@@ -136,6 +137,7 @@ def _publish(turn: Turn, destination: StagedDestination) -> None:
         poison.settle_published(conn, run)
         deletes.forget_deleted(conn, run)
         memory.note_published(conn, run, was_staged=True)
+        lost_children.forget(conn, run, turn)
 
 
 def _clean_up(turn: Turn) -> None:
@@ -180,6 +182,9 @@ class _Judge:
 
     def keys_to_keep(self) -> Iterator[Sequence[Row]] | None:
         return deletes.keys_to_keep(self._turn.run)
+
+    def families(self) -> Families | None:
+        return lost_children.families_of(self._turn)
 
     def approve(self, *, rows_before: int | None, rows_after: int | None, deleted: int = 0) -> None:
         with self._turn.fenced() as (_, run):

@@ -93,7 +93,12 @@ class _Finder:
 
     def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
         rows, found, scope = as_dicts(batch.rows), [], origin.scope | ({FILE_FIELD: batch.file} if batch.file else {})
+        if self._turn.shaper.unnesting:
+            unnested = self._turn.shaper.unnested([with_parents(row, scope) for row in rows])
+            rows = [child for each in unnested for child in each.children]
         for shaping, owed in self.sought.items():
+            if shaping.unnest != self._turn.sync.shaping.unnest:  # No row of today's stands for one of those.
+                continue
             known_as = _identities(self._shapers[shaping], rows, scope)
             pairs = zip(known_as, rows, strict=True)
             found += [(owed[then], self._reshaped(row, scope)) for then, row in pairs if then in owed]
@@ -106,7 +111,7 @@ class _Finder:
 
     def _reshaped(self, row: Row, scope: Row) -> str:
         shaper = self._turn.shaper
-        if shaper.where and not shaper.wanted([with_parents(row, scope)])[0]:
+        if shaper.where and not shaper.unnesting and not shaper.wanted([with_parents(row, scope)])[0]:
             return outdated_rows.UNWANTED
         return kept_json(shaper.shape_copies([row], scope)[0])
 

@@ -8,3 +8,14 @@ CREATE TABLE sync_column_names (
     used_in    bigint NOT NULL,  -- The last generation that met the field.
     PRIMARY KEY (sync, style, field_hash)
 );
+
+-- Each parent that a run has unnested, until it publishes. `parent` is its key and `children` a list of theirs, as JSON.
+CREATE TABLE sync_families (
+    run_id     bigint NOT NULL REFERENCES sync_runs ON DELETE CASCADE,
+    generation bigint NOT NULL,
+    position   bigint NOT NULL,
+    identity   bigint NOT NULL,
+    parent     text NOT NULL,
+    children   text NOT NULL,
+    PRIMARY KEY (run_id, generation, identity)
+);

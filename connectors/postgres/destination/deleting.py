@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from psycopg import Connection
 
+from ....records.destinations import Families
 from ....records.errors import destination_refused
 from ....records.outcome import Batch
 from ....records.rows import Row
@@ -16,6 +17,7 @@ from .staging import copy_lines
 from .target import Target
 
 _KEPT = "pg_temp._rowcall_kept"
+_PARENTS = "pg_temp._rowcall_parents"
 
 
 def clear(conn: Connection, target: Target, table: Table, scope: Scope, staged_rows: str, key: list[str]) -> bool:
@@ -76,7 +78,7 @@ def delete_absent(
     """Deletes the scope's rows whose key is neither staged nor `kept`, and counts them. `key` lays out just the key."""
     names = [column.name for column in key.staged.values()]
     with in_utc(conn):
-        _load(conn, table, key, kept)
+        _load(conn, _KEPT, table, key, kept)
     staged = ", ".join(column.value_for(table) for column in key.staged.values())
 
     def is_old(alias: str) -> str:
@@ -89,11 +91,32 @@ def delete_absent(
     return _delete_where(conn, target, table, is_old)
 
 
-def _load(conn: Connection, table: Table, key: Layout, kept: Iterator[Sequence[Row]]) -> None:
-    """Copies the keys to keep into a temporary table. One that the target could not hold needs no keeping."""
+def delete_lost_children(
+    conn: Connection, target: Target, table: Table, scope: Scope, key: Layout, families: Families
+) -> int:
+    """Deletes the scope's rows that have one of these parents and are not among its children, and counts them."""
+    parent_key = Layout(columns={field: key.columns[field] for field in families.parent_key})
+    with in_utc(conn):
+        _load(conn, _PARENTS, table, parent_key, families.parents)
+        _load(conn, _KEPT, table, key, families.children)
+
+    def is_among(keys: str, layout: Layout, alias: str) -> str:
+        names = [column.name for column in layout.staged.values()]
+        return f"EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({listed(names, alias)}))"
+
+    def is_old(alias: str) -> str:
+        return (
+            f"({scope.holds(alias)} AND {is_among(_PARENTS, parent_key, alias)} AND NOT {is_among(_KEPT, key, alias)})"
+        )
+
+    return _delete_where(conn, target, table, is_old)
+
+
+def _load(conn: Connection, into: str, table: Table, key: Layout, kept: Iterator[Sequence[Row]]) -> None:
+    """Copies keys into a temporary table. One that the target could not hold matches no row, and is left out."""
     columns = ", ".join(f"{quoted(c.name)} {table.columns[c.name].type}" for c in key.staged.values())
-    run(conn, f"CREATE TEMPORARY TABLE {_KEPT} ({POSITION} bigint, {columns}) ON COMMIT DROP")
+    run(conn, f"CREATE TEMPORARY TABLE {into} ({POSITION} bigint, {columns}) ON COMMIT DROP")
     for keys in kept:
         names, lines, fit = Encoder(Batch(rows=keys, position=0), required=()).encode(key)
-        copy_lines(conn, _KEPT, names, lines, 0, fit)
-    conn.execute(f"ANALYZE {_KEPT}")
+        copy_lines(conn, into, names, lines, 0, fit)
+    conn.execute(f"ANALYZE {into}")

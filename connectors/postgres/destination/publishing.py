@@ -14,7 +14,7 @@ from ...shared.tables import PUBLISHING
 from ..client import count, fault_of, quoted, run
 from . import source_rows
 from .catalog import Table
-from .deleting import clear, delete_absent
+from .deleting import clear, delete_absent, delete_lost_children
 from .inserting import Insertion, among
 from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
@@ -62,7 +62,7 @@ class Publisher:
 
     def _publish_as_new_table(self, staged_rows: int) -> None:
         """Renames the staging table to be the target. If some rows may not go in, all are inserted instead."""
-        if self._sync.within or fault_of(self._conn, self._rename_staging):
+        if self._sync.within or self._sync.removes_children or fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)
             self._publish_into_table(staged_rows, is_new=True)
         else:
@@ -81,7 +81,8 @@ class Publisher:
         conn, target, rows = self._conn, self._target, self._staging.rows
         # Deferred constraints would otherwise speak only at the commit, too late to find their rows.
         run(conn, f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{_WORK_MEMORY}'; SET LOCAL jit = off")
-        removes = self._sync.removes_rows
+        families = self._judge.families() if self._sync.removes_children else None
+        removes = self._sync.removes_rows or families is not None
         lock = "EXCLUSIVE" if removes else "ROW EXCLUSIVE"
         # A wait for a table or a row ends, so that the worker is freed and a cancel is noticed. The engine retries.
         run(conn, f"SET LOCAL lock_timeout = '10s'; LOCK TABLE {target.sql} IN {lock} MODE")
@@ -105,6 +106,8 @@ class Publisher:
         if table.refers_to_itself and (deleted := self._delete_absent(table, scope)):
             held_back = _retry(insertion, held_back, "duplicate_key", "missing_reference")
         self._report(held_back)
+        if families:
+            deleted = delete_lost_children(conn, target, table, scope, self._key_layout(), families)
         rows_after = scope.count() if removes else staged_rows
         if self._sync.clears and table.has_policies and not merge and rows_after < staged_rows - self._refused:
             raise destination_refused(
@@ -117,8 +120,10 @@ class Publisher:
         kept = self._judge.keys_to_keep() if self._sync.mode.mirrors else None
         if kept is None:
             return 0
-        key = Layout(columns={field: self._layout.columns[field] for field in self._sync.key})
-        return delete_absent(self._conn, self._target, table, scope, self._staging.rows, key, kept)
+        return delete_absent(self._conn, self._target, table, scope, self._staging.rows, self._key_layout(), kept)
+
+    def _key_layout(self) -> Layout:
+        return Layout(columns={field: self._layout.columns[field] for field in self._sync.key})
 
     def _commit(self, staged_rows: int, rows_before: int | None, rows_after: int, deleted: int = 0) -> None:
         self._judge.approve(rows_before=rows_before, rows_after=rows_after, deleted=deleted)

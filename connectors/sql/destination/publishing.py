@@ -7,7 +7,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
-from ....records.destinations import Judge
+from ....records.destinations import Families, Judge
 from ....records.errors import destination_refused
 from ....records.outcome import Fault, Refusal
 from ....records.rows import Row
@@ -94,7 +94,7 @@ class Publisher:
             if staged_rows:
                 check_scope_fields(self._sync, layout.fields)
             scope = self._planner.scope(conn, layout)
-            if before is None and sync.removes_rows and (layout.table or layout.fields):
+            if before is None and (sync.removes_rows or sync.removes_children) and (layout.table or layout.fields):
                 before = scope.count()
             deleted = self._load(conn, layout, scope, judge, known)
             after = staged_rows if before is None else scope.count()
@@ -121,6 +121,9 @@ class Publisher:
                 judge.refused([Refusal(position=at, row=rows[at], **faults[at]._asdict()) for at in sorted(faults)])
             if keys and not keys.are_whole:
                 keys.add(list(rows.values()))
+        if self._sync.removes_children and (families := judge.families()):
+            children = _Keys(self._dialect, conn, layout, scope)
+            return children.delete_the_lost(families, _Keys(self._dialect, conn, layout, scope, families.parent_key))
         return keys.delete_the_others(judge) if keys else 0
 
     def _make_room(self, conn: Connection, layout: Layout, scope: Scope, judge: Judge) -> "_Keys | None":
@@ -166,15 +169,20 @@ class Publisher:
 
 
 class _Keys:
-    """The keys that stay in a mirror."""
+    """The keys that stay in a mirror, or of the children that `unnest` made. With `part`, those of their parents."""
 
-    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, scope: Scope) -> None:
+    def __init__(
+        self, dialect: Dialect, conn: Connection, layout: Layout, scope: Scope, part: Sequence[str] = ()
+    ) -> None:
         self._dialect = dialect
         self._conn = conn
         self._scope = scope
         self._fields = {field: placed for field, placed in layout.fields.items() if placed.column in layout.key}
+        self._fields = {field: self._fields[field] for field in part or self._fields}
         self._columns = [placed.column for placed in self._fields.values()]
-        self._table = dialect.temporary(conn, "_rowcall_keys", scope.target, self._columns, indexed=True)
+        self._table = dialect.temporary(
+            conn, "_rowcall_parents" if part else "_rowcall_keys", scope.target, self._columns, indexed=True
+        )
         self._deleted = 0
         self.are_whole = False
 
@@ -191,12 +199,27 @@ class _Keys:
         for some in () if self.are_whole else kept:
             self.add(some)
         self.are_whole = True
-        same = " AND ".join(dialect.same_key(column, target) for column in self._columns)
-        is_old = [self._scope.holds(target), f"NOT EXISTS (SELECT 1 FROM {self._table} s WHERE {same})"]
+        is_old = [f"NOT {self._has_the_row()}"]
         for referring, referred in unless_referred_to:
             values = f"SELECT v FROM (SELECT DISTINCT {dialect.quote(referring)} AS v FROM {target}) r"
             is_old.append(f"({target}.{dialect.quote(referred)} IN ({values})) IS NOT TRUE")
-        before = self._scope.count()
-        dialect.run(self._conn, f"DELETE FROM {target} WHERE {' AND '.join(is_old)}")
+        return self._delete(is_old)
+
+    def delete_the_lost(self, families: Families, parents: "_Keys") -> int:
+        """Deletes the rows that have one of these parents and are not among its children, and counts them."""
+        for keys, pages in ((parents, families.parents), (self, families.children)):
+            for rows in pages:
+                keys.add(rows)
+        return self._delete([parents._has_the_row(), f"NOT {self._has_the_row()}"])
+
+    def _has_the_row(self) -> str:
+        same = " AND ".join(self._dialect.same_key(column, self._scope.target) for column in self._columns)
+        return f"EXISTS (SELECT 1 FROM {self._table} s WHERE {same})"
+
+    def _delete(self, is_old: list[str]) -> int:
+        before, target = self._scope.count(), self._scope.target
+        self._dialect.run(
+            self._conn, f"DELETE FROM {target} WHERE {' AND '.join([self._scope.holds(target), *is_old])}"
+        )
         self._deleted += before - self._scope.count()
         return self._deleted
