@@ -7,7 +7,9 @@ from typing import Any, Self
 
 from msgspec import UNSET
 
+from .column_types import TEXT, type_named
 from .errors import PermanentError
+from .misfits import BadValue
 from .rows import parse_input, parse_json
 
 NULL = "\\N"
@@ -19,17 +21,14 @@ _TRUTHS = frozenset(TRUE_WORDS)
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _ESCAPE = re.compile(r"\\(.)")
 _WHOLE_HOURS = re.compile(r"([+-]\d\d)(?=$| BC)")
-_KINDS = {
-    **dict.fromkeys(("smallint", "integer", "bigint"), "bigint"),
-    **dict.fromkeys(("numeric", "real", "double precision"), "numeric"),
-    **dict.fromkeys(("json", "jsonb"), "jsonb"),
-    "boolean": "boolean",
-}
 _LOST_IN_DECODING = {"jsonb": "null", "real": "-0", "double precision": "-0"}
 
 
-class Unstorable(ValueError):
+class Unstorable(BadValue):
     """Text with NUL in it."""
+
+    def __init__(self) -> None:
+        super().__init__("invalid_text", "it has NUL")
 
 
 class CopyCells(list[Any]):
@@ -59,7 +58,7 @@ class CopyCells(list[Any]):
     @property
     def kind(self) -> str | None:
         """The kind of column that holds any value of the type."""
-        return _KINDS.get(self.family, "text") if self.type else None
+        return (type_named(self.family) or TEXT).kind if self.type else None
 
     @property
     def is_verbatim(self) -> bool:

@@ -1,6 +1,7 @@
 """Converting the objects that a function yields into rows, with nothing lost and nothing guessed."""
 
 import dataclasses
+import math
 import sqlite3
 from collections.abc import Mapping
 from datetime import date, time, timedelta
@@ -63,6 +64,11 @@ def _name(name: Any) -> str:
     return str(text)
 
 
+def _is_missing(value: Any) -> bool:
+    """Whether it is one of pandas' three ways to say that there is no value."""
+    return math.isnan(value) if isinstance(value, float) else type(value).__name__ in ("NaTType", "NAType")
+
+
 def _value(value: Any) -> Any:
     if type(value) in _AS_THEY_ARE:
         return value
@@ -72,6 +78,8 @@ def _value(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, int):
         return int(value)
+    if _is_missing(value):
+        return None
     if isinstance(value, _SPELT_OUT):
         return plain(value)
     if (fields := fields_of(value)) is not None:

@@ -13,10 +13,10 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
+from ...records.misfits import Unfit
 from ...records.outcome import Fault, Reason
 from ...records.postgres import CONNECTION_DEFAULTS, connection_fault
 from ..shared.databases import Interrupter
-from ..shared.values import Unfit
 
 # Lost connections, deadlocks, lack of resources, shutdowns, and lock and idle timeouts.
 _TRANSIENT = ("08", "40", "53", "57", "58", "55P03", "25P03")

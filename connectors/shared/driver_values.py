@@ -1,11 +1,10 @@
 """Converts a database driver's values to JSON-like ones, with nothing lost."""
 
-import math
-import struct
-from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
+
+from ...records.values import shortest_single
 
 
 def plain(value: Any) -> Any:
@@ -30,12 +29,7 @@ def plain(value: Any) -> Any:
 
 def single_precision(value: float) -> Any:
     """The fewest digits that give the same 32-bit float."""
-    for digits in range(1, 9):
-        short = float(f"{value:.{digits}g}")
-        with suppress(OverflowError):
-            if math.isfinite(short) and struct.pack("f", short) == struct.pack("f", value):
-                return plain(short)
-    return plain(float(f"{value:.9g}"))
+    return plain(shortest_single(value))
 
 
 def _clock(duration: timedelta) -> str:

@@ -4,6 +4,7 @@ import re
 from hashlib import blake2b
 
 from ...config.sync import Sync
+from ...records.column_types import type_named
 from ...records.errors import PermanentError, bad_configuration
 from ...records.outcome import Fault
 from ..context import Context
@@ -43,6 +44,12 @@ def adds_column(sync: Sync, new_columns: str | None, field: str, *, made_by_rowc
             "Add the column and resume the run, or set `new_columns` to `add` or `ignore`.",
         )
     return choice == "add"
+
+
+def turns_to_text(column_type: str, in_source: str | None) -> bool:
+    """Whether Rowcall's own column of numbers must become text, as its source has. Otherwise '01067' would be 1067."""
+    old, new = type_named(column_type), type_named(in_source or "")
+    return bool(old and new and old.is_number and new.is_text)
 
 
 def type_conflict(sync: Sync, field: str, declared: str, found: str) -> PermanentError:

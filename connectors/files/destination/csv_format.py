@@ -9,9 +9,10 @@ from typing import IO, Any
 
 from ....records.batches import fields_of, values_of
 from ....records.errors import destination_refused
+from ....records.misfits import blaming
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
-from ...shared.values import as_json, as_text, blaming
+from ....records.values import as_json, as_text
 from .parts import CannotAppend, Part, check_some_column
 
 _CELL, _ROW = b"\xff", b"\xfe"

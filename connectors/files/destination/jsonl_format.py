@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from ....records.batches import fields_of, values_of
+from ....records.misfits import BadValue, blaming
 from ....records.rows import Row
-from ...shared.values import BadValue, blaming, json_lines
+from ....records.values import json_lines
 from .parts import Part
 
 _COPY_BYTES = 2**20

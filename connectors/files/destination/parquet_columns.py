@@ -12,12 +12,12 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ....records.column_types import MICROSECOND_PLACES, TEXT, kind_of, type_named, widest
 from ....records.copy_text import CopyCells
 from ....records.rows import parse_json
+from ....records.values import FLOAT_DIGITS, as_json, as_text, inexact, json_lines
 from ...shared.arrow import TYPE_KEY
 from ...shared.arrow_text import is_in_the_calendar, mended, strings_of
-from ...shared.column_kinds import kind_of, widest
-from ...shared.values import FLOAT_DIGITS, BadValue, as_json, as_text, inexact, json_lines
 from .parquet_types import NARROW_DIGITS, WIDE_DIGITS, Declared, by_name, decimal_type, is_text
 
 _NUMBERS = {int, float, Decimal}
@@ -84,12 +84,7 @@ def staged(values: list[Any], declared: Declared | None) -> tuple[Column, Any]:
     column = _fixed(declared)
     if not is_text(declared.arrow) and str in _types_of(values):
         return msgspec.structs.replace(column, needs_text=True), pa.array(_each(as_text, values), pa.string())
-    try:
-        array = pa.array(values, declared.arrow)
-    except pa.ArrowInvalid:
-        if pa.types.is_integer(declared.arrow):
-            raise OverflowError from None
-        raise
+    array = pa.array(values, declared.arrow)
     if _may_alter(declared.arrow) and array.to_pylist() != values:
         raise inexact()
     return column, array
@@ -186,17 +181,26 @@ def _each(change: Callable[[Any], Any], values: list[Any]) -> list[Any]:
 def _parsed(texts: Any, form: CopyCells, declared: Declared) -> Any:
     """Have Arrow parse a whole column, or None if `declared.parse` might differ. Unsized numbers stay text."""
     own = by_name(form.type)
-    if own.arrow != declared.arrow:
+    if own.arrow != declared.arrow or _has_finer_seconds(texts, declared):
         return None
     if own.arrow == pa.string():
-        return strings_of(texts) if own.parse is declared.parse is as_text else None
+        is_sound = declared.parse is as_text or own.parse is declared.parse
+        return strings_of(texts) if is_sound and own.kind == "text" else None
     if own.arrow is None:
         # A file that is appended to sets limits, and with them a parser of its own.
         return texts if own.parse is declared.parse and _all(pc.match_substring_regex(texts, _PLAIN_NUMBER)) else None
     try:
         return None if pa.types.is_binary(own.arrow) else _cast(texts, form, own)
-    except (ValueError, ArithmeticError, BadValue):
+    except (ValueError, ArithmeticError):
         return None
+
+
+def _has_finer_seconds(texts: Any, declared: Declared) -> bool:
+    """Whether a time has more places than its type, such as `timestamp(0)`, keeps. Arrow's type would take it."""
+    model = type_named(declared.name or "") or TEXT
+    if model.is_number or model.scale in (None, MICROSECOND_PLACES):
+        return False
+    return bool(pc.match_substring_regex(texts, rf"\.\d{{{model.scale}}}0*[1-9]").true_count)
 
 
 def _cast(texts: Any, form: CopyCells, declared: Declared) -> Any:

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from ....records.batches import copy_columns, fields_of, text_of, values_of
 from ....records.copy_text import CopyCells
 from ....records.errors import StartOver
+from ....records.misfits import blaming
 from ....records.rows import Row
 from ...shared.arrow_text import column_of, columns_in
-from ...shared.values import blaming
 from .parquet_columns import Column, converted, digits_of, staged, staged_text, widened
 from .parquet_types import Declared, by_field, by_name, is_text
 from .parts import CannotAppend, Header, Part, check_some_column

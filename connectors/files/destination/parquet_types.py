@@ -1,6 +1,5 @@
 """Column types that are settled beforehand: by a Postgres type's name, or by the file being appended to."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -9,13 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...shared import values
+from ....records.column_types import NUMERIC, TEXT, Type, type_named
+from ....records.misfits import BadValue
+from ....records.values import as_json, as_text, fitter, inexact, number
 from ...shared.arrow import declared_type
-from ...shared.values import BadValue, as_json, as_text
 
 NARROW_DIGITS, WIDE_DIGITS = 38, 76
 _INT64_DIGITS = 19
-_MODIFIER = re.compile(r" ?\((\d+)(?:, ?(-?\d+))?\)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,37 +34,29 @@ def is_text(arrow: Any) -> bool:
     return plain in (pa.string(), pa.large_string(), pa.string_view())
 
 
-_KNOWN: list[tuple[str, str, Any, Callable[[Any], Any]]] = [
-    ("boolean|bool", "boolean", pa.bool_(), values.boolean),
-    ("smallint|int2", "bigint", pa.int16(), values.whole),
-    ("integer|int|int4", "bigint", pa.int32(), values.whole),
-    ("bigint|int8", "bigint", pa.int64(), values.whole),
-    ("real|float4", "numeric", pa.float32(), partial(values.floating, 32)),
-    ("double precision|float8|float", "numeric", pa.float64(), partial(values.floating, 64)),
-    ("numeric|decimal", "numeric", None, values.number),
-    ("date", "text", pa.date32(), values.day),
-    ("time|time without time zone", "text", pa.time64("us"), values.time_of_day),
-    ("timestamp|timestamp without time zone", "text", pa.timestamp("us"), partial(values.moment, False)),
-    ("timestamptz|timestamp with time zone", "text", pa.timestamp("us", "UTC"), partial(values.moment, True)),
-    ("bytea", "text", pa.binary(), values.binary),
-    ("json|jsonb", "jsonb", pa.string(), as_json),
-    ("text", "text", pa.string(), as_text),
-]
-_TYPES = {name: Declared(name, kind, arrow, parse) for names, kind, arrow, parse in _KNOWN for name in names.split("|")}
+_ARROW = {
+    "boolean": pa.bool_(),
+    "bytea": pa.binary(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+}
 
 
 @lru_cache(maxsize=1024)
 def by_name(name: str) -> Declared:
     """The type for a Postgres type's name. One that Parquet has no match for is kept as text."""
-    if name.endswith("[]"):
-        return Declared(name, "jsonb", pa.string(), values.array)
-    found = replace(_TYPES.get(" ".join(_MODIFIER.sub("", name).lower().split()), _TYPES["text"]), name=name)
-    if found.arrow is None and (modifier := _MODIFIER.search(name)):
-        precision, scale = int(modifier[1]), int(modifier[2] or 0)
-        if 0 <= scale <= precision and 0 < precision <= WIDE_DIGITS:
-            parse = partial(values.fixed_point, precision, scale)
-            return replace(found, arrow=decimal_type(precision, scale), parse=parse)
-    return found
+    model = type_named(name) or TEXT
+    if model.family == "numeric":
+        if not model.size or model.size > WIDE_DIGITS:
+            return Declared(name, model.kind, None, fitter(NUMERIC))
+        return Declared(name, model.kind, decimal_type(model.size, model.scale or 0), fitter(model))
+    if model.is_number:
+        arrow = pa.type_for_alias(f"{'int' if model.family == 'whole' else 'float'}{model.size}")
+        return Declared(name, model.kind, arrow, fitter(model))
+    parse = as_json if model.family == "jsonb" else as_text if model == TEXT else fitter(model)
+    return Declared(name, model.kind, _ARROW.get(model.family, pa.string()), parse)
 
 
 def by_field(field: Any) -> Declared | None:
@@ -86,18 +77,18 @@ def by_field(field: Any) -> Declared | None:
 
 def _parser_for(arrow: Any) -> Callable[[Any], Any]:
     if pa.types.is_decimal(arrow):
-        return partial(values.fixed_point, arrow.precision, arrow.scale)
-    if pa.types.is_timestamp(arrow):
-        return partial(values.moment, arrow.tz is not None)
-    parsers: list[tuple[Callable[[Any], bool], Callable[[Any], Any]]] = [
-        (pa.types.is_boolean, values.boolean),
-        (pa.types.is_integer, values.whole),
-        (pa.types.is_floating, lambda value: values.floating(arrow.bit_width, value)),
-        (pa.types.is_date, values.day),
-        (pa.types.is_time, values.time_of_day),
-        (lambda other: "binary" in str(other) and not pa.types.is_nested(other), values.binary),
+        return fitter(Type("numeric", arrow.precision, arrow.scale))
+    if pa.types.is_integer(arrow) or pa.types.is_floating(arrow):
+        whole = "unsigned" if pa.types.is_unsigned_integer(arrow) else "whole"
+        return fitter(Type("float" if pa.types.is_floating(arrow) else whole, arrow.bit_width))
+    families: list[tuple[Callable[[Any], bool], str]] = [
+        (pa.types.is_boolean, "boolean"),
+        (pa.types.is_date, "date"),
+        (pa.types.is_time, "time"),
+        (pa.types.is_timestamp, "timestamptz" if getattr(arrow, "tz", None) else "timestamp"),
+        (lambda other: "binary" in str(other) and not pa.types.is_nested(other), "bytea"),
     ]
-    return next((parse for matches, parse in parsers if matches(arrow)), lambda value: value)
+    return next((by_name(family).parse for matches, family in families if matches(arrow)), lambda value: value)
 
 
 def _native(parse: Callable[[Any], Any], value: Any) -> Any:
@@ -107,9 +98,9 @@ def _native(parse: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _number_within(decimals: int, is_declared: bool, value: Any) -> int | Decimal:
-    exact = values.number(value)
+    exact = number(value)
     if not is_declared and as_text(exact) != as_text(value):
-        raise values.inexact()  # Such as the text "007".
-    fitted: Decimal = _native(partial(values.fixed_point, WIDE_DIGITS, decimals), exact)
+        raise inexact()  # Such as the text "007".
+    fitted: Decimal = _native(fitter(Type("numeric", WIDE_DIGITS, decimals)), exact)
     scale = -int(exact.as_tuple().exponent)
     return int(exact) if scale <= 0 else exact if scale <= decimals else fitted

@@ -13,9 +13,9 @@ from ....records.batches import fields_of, surely_complete
 from ....records.destinations import Judge
 from ....records.errors import PermanentError, bad_configuration
 from ....records.halving import halve
+from ....records.misfits import Unfit
 from ....records.outcome import Batch, Fault, Refusal
 from ...context import Context
-from ...shared.values import Unfit
 from ..filesystems import locate, require_extra, translated_errors
 from ..settings import FileDestinationSettings, OutputFormat, check_scheme, extension_of, is_gzipped
 from .csv_format import Csv

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from pyarrow import types
 from ....records.batches import text_of
 from ....records.columns import Columns, TextRows
 from ....records.copy_text import CopyCells
+from ....records.dates import spell_far
 from ....records.errors import bad_file
+from ....records.moments import DAY_SECONDS
 from ....records.rows import parse_json
 from ...shared.arrow import declared_type
 from ...shared.arrow_text import copy_lines, copy_texts, is_in_the_calendar
@@ -29,6 +32,7 @@ _BUFFER_BYTES = 2**16  # For each column. Without it, a row group is read whole.
 _WHOLE_TYPES = {8: "smallint", 16: "smallint", 32: "integer", 64: "bigint", 128: "numeric(20,0)"}
 _FLOAT_TYPES = {16: "real", 32: "real", 64: "double precision"}
 _DECIMALS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+_TOO_FAR = "<value out of range: "
 _UTC = "+00"
 
 
@@ -197,11 +201,10 @@ def _conversion(kind: Any) -> Conversion:
     if types.is_decimal(kind):
         return Conversion(f"numeric({kind.precision},{kind.scale})")
     if types.is_timestamp(kind):
-        if kind.tz:
-            return Conversion("timestamptz", (pa.timestamp(kind.unit), text), lambda moment: _iso(moment) + "Z")
-        return Conversion("timestamp", (text,), _iso)
+        finish = partial(_moment, DAY_SECONDS * 10 ** _DECIMALS[kind.unit], "Z" if kind.tz else "")
+        return Conversion("timestamptz" if kind.tz else "timestamp", (pa.timestamp(kind.unit), text), finish)
     if types.is_date(kind):
-        return Conversion("date", (pa.date32(), text))
+        return Conversion("date", (pa.date32(), text), partial(_moment, 1, ""))
     if types.is_time(kind):
         return Conversion("time", (text,), _iso)
     if types.is_duration(kind):
@@ -222,6 +225,14 @@ def _whole_type(kind: Any) -> str:
 
 def _is_text(kind: Any) -> bool:
     return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
+def _moment(ticks_a_day: int, zone: str, text: str) -> str:
+    """Arrow's text for a date or timestamp as ISO. Past the year 32767, Arrow gives only its ticks."""
+    if not text.startswith(_TOO_FAR):
+        return _iso(text) + zone
+    moment, space, era = spell_far(int(text.removeprefix(_TOO_FAR).rstrip(">")), ticks_a_day).partition(" ")
+    return moment + zone + space + era
 
 
 def _iso(moment: str) -> str:

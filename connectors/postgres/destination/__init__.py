@@ -116,7 +116,8 @@ class PostgresDestination:
                     self._staging.hold(self._line, self._token)
                     encoded_as, self._layout = self._layout, self._staging.layout()
                     if self._layout == encoded_as:  # Otherwise another slice has changed it meanwhile.
-                        encoder.faults |= copy_lines(self._conn, self._staging.rows, names, lines, batch.position, fit)
+                        refused = copy_lines(self._conn, self._staging.rows, names, lines, batch.position, fit)
+                        encoder.note_refused(refused, self._layout)
                         self._staging.save(self._line, seal(encoder.refusals))
                         return
 

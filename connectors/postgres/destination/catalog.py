@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 import msgspec
 from psycopg import Connection, errors
 
+from ....records.column_types import KINDS
 from ....records.errors import PermanentError, bad_configuration
 from ....records.stamps import Stamp
-from ...shared.column_kinds import KINDS
 from ..client import quoted, run
 
 Origin = Literal["inferred", "undecided", "declared"]

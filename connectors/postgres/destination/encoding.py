@@ -10,15 +10,17 @@ from typing import Any
 from msgspec import UNSET, UnsetType
 
 from ....records.batches import columns_of, literals_of, text_of, wider_than
+from ....records.column_types import kind_of
 from ....records.columns import TextRows, decoded, types_in
-from ....records.copy_text import BLANKS, NULL, CopyCells, Unstorable, escaped
+from ....records.copy_text import BLANKS, NULL, CopyCells, escaped
+from ....records.misfits import BadValue, Unfit, blaming
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import encoder
-from ...shared.column_kinds import kind_of
+from ....records.values import fitter
 from ...shared.tables import BAD_FIELD_NAME, is_storable, null_key, too_many_fields
 from . import source_rows, sparse
 from .catalog import ColumnType
-from .exactness import WHOLE_TYPES, Inexact, all_are_plain, checker
+from .exactness import WHOLE_TYPES, all_are_plain, checker, model_of
 from .layout import FIELDS, MAX_COLUMNS, SOURCE_ROW, Column, Layout
 from .passthrough import JSON_TYPES, MAX_SURELY_INDEXED, cells_pass, is_native, lines_pass
 
@@ -94,6 +96,24 @@ class Encoder:
         fit = [index for index in range(count) if index not in self.faults] if self.faults else range(count)
         return list(cells), lines, fit
 
+    def note_refused(self, faults: dict[int, Fault], layout: Layout) -> None:
+        """Takes the faults that COPY found. Where the type model knows the cause, its verdict stands."""
+        for index, fault in faults.items():
+            own = self._misfit(index, layout) if str(fault.code).startswith("22") else None
+            self.faults[index] = own._replace(code=fault.code, response=fault.response) if own else fault
+
+    def _misfit(self, index: int, layout: Layout) -> Fault | None:
+        for field, column in layout.staged.items():
+            value, fixed = self._values(field).all[index], column.fixed
+            model = model_of(fixed) if fixed and not fixed.is_array else None
+            if value is not None and model and model.family != "bytea":  # Postgres also has an older form of bytes.
+                try:
+                    with blaming(column.name):
+                        fitter(model)(value)
+                except Unfit as unfit:
+                    return unfit.fault
+        return None
+
     def _lines_pass(self, layout: Layout) -> bool:
         if self._passes is None or self._passes[0] is not layout:
             text, is_known = self._text, self.source_types.keys() <= layout.columns.keys()
@@ -156,17 +176,12 @@ class Encoder:
         return [NULL if value is None else take() for value in values.all]
 
     def _cell(self, index: int, value: Any, encode: Callable[[list[Any]], list[str]], column: Column) -> str:
-        cannot = f"The column {column.name!r} ({column.type}) cannot hold the value:"
         try:
-            return NULL if value is None else encode([value])[0]
-        except Inexact as error:
-            fault = Fault("22000", "inexact_value", f"{cannot} {error}.")
-        except (UnicodeError, Unstorable):
-            fault = Fault("22021", "invalid_text", f"{cannot} it has NUL or half a surrogate pair.")
-        except (ValueError, RecursionError):
-            fault = Fault("22P02", "invalid_value", f"{cannot} it cannot be written as JSON.")
-        self.faults.setdefault(index, fault)
-        return NULL
+            with blaming(column.name):
+                return NULL if value is None else encode([value])[0]
+        except Unfit as unfit:
+            self.faults.setdefault(index, unfit.fault)
+            return NULL
 
 
 def _as_they_are(rows: TextRows, layout: Layout) -> tuple[list[str], list[bytes]]:
@@ -227,7 +242,7 @@ def _text(value: Any) -> str:
 def _array(value: Any, of_json: bool, check: Callable[[str], str] | None) -> str:
     if not isinstance(value, list):
         if check:
-            raise Inexact("it is not a list, so its elements cannot be checked")
+            raise BadValue("inexact_value", "it is not a list, so its elements cannot be checked")
         return _text(value)
 
     def element(item: Any) -> str:

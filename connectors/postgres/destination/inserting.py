@@ -6,8 +6,8 @@ from functools import cached_property, partial
 
 from psycopg import Connection
 
+from ....records.misfits import Unfit
 from ....records.outcome import Fault
-from ...shared.values import Unfit
 from ..client import count, fault_of, has_rows, listed, quoted, run
 from . import source_rows, sparse
 from .catalog import Table

@@ -6,9 +6,9 @@ import msgspec
 from psycopg import Connection
 
 from ....config.sync import Sync
+from ....records.column_types import widest
 from ....records.errors import PermanentError
-from ...shared.column_kinds import converted, widest
-from ...shared.tables import adds_column, name_suffix, table_label, type_conflict
+from ...shared.tables import adds_column, name_suffix, table_label, turns_to_text, type_conflict
 from ..client import quoted
 from ..settings import MAX_NAME_BYTES
 from .catalog import ColumnType, Table, TableColumn, base_type, declared_type, source_type
@@ -49,6 +49,13 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
             field in self.columns and _widened(self.columns[field], kind) == self.columns[field]
             for field, kind in kinds.items()
         )
+
+
+def converted(column: str, old: str | None, new: str) -> str:
+    """SQL for a column's value as a wider kind."""
+    if old is None:
+        return f"NULL::{new}"
+    return f"to_jsonb({column})" if new == "jsonb" else f"{column}::{new}"
 
 
 def _widened(column: Column | None, kind: str | None) -> Column | None:
@@ -111,6 +118,8 @@ class LayoutPlanner:
             return None
         if existing.widens and (existing.kind is None or not declared):
             return Column(name=existing.name, fixed=declared, kind=None if declared else existing.kind)
+        if existing.tag and not declared and turns_to_text(existing.type, in_source):
+            return Column(name=existing.name, fixed=base_type(self._conn, "text"))
         actual = base_type(self._conn, existing.type)
         if declared and (declared.name, declared.is_array) != (actual.name, actual.is_array):
             raise type_conflict(self._sync, field, declared.sql, f"is {existing.type}")

@@ -16,10 +16,9 @@ from ....records.halving import halve
 from ....records.identity import digest
 from ....records.outcome import Fault
 from ...context import Context
-from ...shared.column_kinds import converted
 from ...shared.tables import is_spent, staging_prefix
 from ..client import ConfiguredConnection, fault_of, listed, quoted, run
-from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
+from .layout import FIELDS, POSITION, SOURCE_ROW, Layout, converted
 
 _LAYOUT = -2
 _LOCK_CLASS = 0x524F5744

@@ -5,14 +5,14 @@ from contextlib import suppress
 from psycopg import Connection, errors, sql
 
 from ....config.sync import Sync
+from ....records.column_types import widest
 from ....records.destinations import Judge
 from ....records.errors import StartOver, bad_configuration, destination_refused
-from ...shared.column_kinds import converted, widest
 from ...shared.stamps import Stamps
-from ...shared.tables import table_label, type_conflict
+from ...shared.tables import table_label, turns_to_text, type_conflict
 from ..client import has_rows, listed, quoted, run
 from .catalog import Table, TableColumn, Tag, base_type, read_table, stamped, unique_indexes
-from .layout import Column, Layout
+from .layout import Column, Layout, converted
 from .staging import create_schema
 
 _PRIVILEGES = {
@@ -153,6 +153,8 @@ class Target:
         name = quoted(column.name)
         if existing is None:
             return column, f"ADD {name} {column.type}"
+        if existing.tag and column.fixed and turns_to_text(existing.type, column.type):
+            return column, f"ALTER {name} TYPE {column.type} USING {name}::text"
         kind = existing.kind or ("text" if has_rows(self._conn, f"{self.sql} WHERE {name} IS NOT NULL") else None)
         if not existing.widens or (column.fixed and existing.kind):
             raise StartOver("destination_refused", f"The column {column.name!r} of {self.where} changed its type.")

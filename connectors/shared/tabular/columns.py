@@ -1,16 +1,17 @@
 """Converting the text of typed columns into numbers, booleans, JSON and unambiguous dates."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
 from typing import Any, Literal
 
 import msgspec
 
+from ....records.column_types import type_named
 from ....records.columns import TextRows, decoded, types_in
 from ....records.copy_text import FALSE_WORDS, NULL, TRUE_WORDS, CopyCells
 from ....records.poison import Unreadable
 from ....records.rows import parse_input
+from ....records.values import TRUTHS
 from . import locales
 from .locales import AmbiguousValue, Hints
 
@@ -19,24 +20,21 @@ PlainRows = Callable[[bytes, int], TextRows | None]  # Given lines of COPY's tex
 
 CELLS_A_BLOCK = 100_000
 BYTES_A_CELL = 16  # An empty cell takes memory too.
-_KINDS: dict[Kind, str] = {
-    "array": r".*(\]| array)",
-    "text": r"text|citext|name|bpchar|(var)?char(acter)?( varying)?",
-    "whole": r"(small|big)?int(eger|[248])?",
-    "number": r"numeric|dec(imal)?|real|float[48]?|double precision|money",
-    "date": r"date|timestamp.*",
-    "boolean": r"bool(ean)?",
-    "json": r"jsonb?",
+_KINDS: dict[str, Kind] = {
+    "array": "array",
+    "boolean": "boolean",
+    "jsonb": "json",
+    "text": "text",
+    "whole": "whole",
+    **dict.fromkeys(("numeric", "float", "money"), "number"),
+    **dict.fromkeys(("date", "timestamp", "timestamptz"), "date"),
 }
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "off", "0"), False
-)
 _PLAIN_TYPES: dict[Kind, str] = {"whole": "bigint", "number": "numeric", "boolean": "boolean"}
 
 
 def kind_of(type_name: str) -> Kind:
-    name = re.sub(r" *\(.*\)|^pg_catalog\.", "", type_name.lower()).strip()
-    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, name)), "other")
+    found = type_named(type_name)
+    return _KINDS.get(found.family, "other") if found else "other"
 
 
 class Typing(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -137,7 +135,7 @@ class Converter:
             case "date":
                 return self._date(text)
             case "boolean":
-                return _BOOLEANS.get(text.lower(), text)
+                return TRUTHS.get(text.lower(), text)
             case "json":
                 return _json(text, Unreadable("malformed", f"The cell of the JSON column {name!r} is not valid JSON."))
             case "array" if text.startswith("["):

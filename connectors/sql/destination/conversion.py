@@ -7,16 +7,17 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time
+from dataclasses import replace
+from functools import partial
 from typing import Any
-from uuid import UUID
 
+from ....records.column_types import TEXT, Type
+from ....records.misfits import BadValue, Unfit, blaming
 from ....records.outcome import Fault
-from ...shared import values as exact
-from ...shared.values import BadValue, Unfit, as_text, blaming, json_lines
-from .schema import Type
+from ....records.values import fitter, json_lines, number, out_of_range, shortest_single
 
 _FLOAT_DIGITS = 400
+_REAL = Type("float", 32)
 _LOOKS_NUMERIC = re.compile(r"(?ai)\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*")
 
 
@@ -34,99 +35,78 @@ def converted(name: str, types: Sequence[Type], values: list[Any], faults: dict[
     return result
 
 
+def sqlite_number(value: Any) -> int | float:
+    exact = number(value)
+    if exact.is_finite() and -(2**63) <= exact < 2**63 and exact == int(exact):
+        return int(exact)
+    return _finite_float(Type("float", 64), exact)
+
+
 def _through(name: str, types: Sequence[Type], values: list[Any]) -> list[Any]:
     with blaming(name):
         for each in types:
             values = _all(each, values)
+            if each == _REAL and each is not types[-1]:  # Or 0.1 would be 0.10000000149011612 in a wider column.
+                values = [value and shortest_single(value) for value in values]
     return values
 
 
 def _all(column: Type, values: list[Any]) -> list[Any]:
     present = [value for value in values if value is not None]
-    found, family = set(map(type, present)), column.family
+    found, family, convert = set(map(type, present)), column.family, _converter(column)
     if not present or (found == {bool} and family == "boolean"):
         return values
     if found == {str} and family == "text":
-        _text(column, max(present, key=len))
+        convert(max(present, key=len))
         "".join(present).encode()
         return values
     if found == {int} and family == "whole":
-        _whole(column, min(present))
-        _whole(column, max(present))
+        convert(min(present))
+        convert(max(present))
         return values
     if family == "jsonb":
         take = iter(json_lines(present).decode().split("\n")).__next__
         return [None if value is None else take() for value in values]
-    convert = _FAMILIES[family]
-    return [None if value is None else convert(column, value) for value in values]
+    return [None if value is None else convert(value) for value in values]
 
 
-def _whole(column: Type, value: Any) -> int:
-    bits = column.size or 64
-    low, high = (0, 2**bits) if column.family == "unsigned" else (-(2 ** (bits - 1)), 2 ** (bits - 1))
-    if not low <= (number := exact.whole(value)) < high:
-        raise OverflowError
-    return number
+def _converter(column: Type) -> Callable[[Any], Any]:
+    """The type model's function for a column, narrowed to what these databases hold and their drivers take."""
+    match column.family:
+        case "date" | "time" | "timestamp" | "timestamptz":
+            return partial(_spelt, fitter(column))
+        case "utc":
+            zoned = _converter(replace(column, family="timestamptz"))
+            return lambda value: zoned(value).removesuffix("+00:00")
+        case "numeric":
+            return partial(_never_text, fitter(column))
+        case "finite_float":
+            return partial(_finite_float, replace(column, family="float"))
+        case "sqlite_number":
+            return sqlite_number
+        case "sqlite_any" | "sqlite_affine":
+            return partial(_sqlite_any, column)
+    return fitter(column)
 
 
-def _numeric(column: Type, value: Any) -> Any:
-    if column.size is None:
-        return exact.number(value)
-    if isinstance(number := exact.fixed_point(column.size, column.scale or 0, value), str):
-        raise OverflowError
-    return number
-
-
-def _float(column: Type, value: Any) -> float:
-    if column.scale is not None:
-        value = exact.fixed_point(_FLOAT_DIGITS, column.scale, value)
-    return exact.floating(column.size or 64, value)
-
-
-def _finite_float(column: Type, value: Any) -> float:
-    if not math.isfinite(number := _float(column, value)):
-        raise OverflowError
-    return number
-
-
-def _text(column: Type, value: Any) -> str:
-    text = as_text(value)
-    length = len(text.encode())
-    if column.size is not None and (length if column.family == "text_bytes" else len(text)) > column.size:
-        raise BadValue("out_of_range", "it is too long")
-    if column.family == "padded_text" and text.endswith(" "):
-        raise BadValue("inexact_value", "its trailing spaces would be cut off")
-    return text
-
-
-def _label(column: Type, value: Any) -> str:
-    if (text := as_text(value)) not in column.labels:
-        raise ValueError
-    return text
-
-
-def _binary(column: Type, value: Any) -> bytes:
-    data = exact.binary(value)
-    if column.size is not None and len(data) != column.size:
-        raise exact.inexact()
-    return data
-
-
-def _spelt(column: Type, moment: date | time | str) -> str:
-    if isinstance(moment, str):
-        if not moment.endswith("infinity"):
-            raise OverflowError
-        return moment
-    if isinstance(moment, datetime | time) and moment.microsecond % 10 ** (6 - min(column.scale or 0, 6)):
-        raise exact.inexact()
+def _spelt(fit: Callable[[Any], Any], value: Any) -> str:
+    if isinstance(moment := fit(value), str) and not moment.endswith("infinity"):
+        raise out_of_range()
     return str(moment)
 
 
-def sqlite_number(value: Any) -> int | float:
-    number = exact.number(value)
-    if number.is_finite() and -(2**63) <= number < 2**63 and number == int(number):
-        return int(number)
-    return _finite_float(Type("float", 64), number)
+def _never_text(fit: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(fitted := fit(value), str):
+        raise out_of_range()
+    return fitted
+
+
+def _finite_float(column: Type, value: Any) -> float:
+    if column.scale is not None:
+        value = fitter(Type("numeric", _FLOAT_DIGITS, column.scale))(value)
+    if not math.isfinite(near := fitter(column)(value)):
+        raise out_of_range()
+    return float(near)
 
 
 def _sqlite_any(column: Type, value: Any) -> Any:
@@ -136,29 +116,4 @@ def _sqlite_any(column: Type, value: Any) -> Any:
         return sqlite_number(value)
     if column.family == "sqlite_affine" and isinstance(value, str) and _LOOKS_NUMERIC.fullmatch(value):
         raise BadValue("inexact_value", "SQLite would turn the text into a number")
-    return _text(column, value)
-
-
-_FAMILIES: dict[str, Callable[[Type, Any], Any]] = {
-    "array": lambda _, value: exact.array(value),
-    "boolean": lambda _, value: exact.boolean(value),
-    "bytea": _binary,
-    "date": lambda column, value: _spelt(column, exact.day(value)),
-    "enum": _label,
-    "finite_float": _finite_float,
-    "float": _float,
-    "numeric": _numeric,
-    "padded_text": _text,
-    "sqlite_affine": _sqlite_any,
-    "sqlite_any": _sqlite_any,
-    "sqlite_number": lambda _, value: sqlite_number(value),
-    "text": _text,
-    "text_bytes": _text,
-    "time": lambda column, value: _spelt(column, exact.time_of_day(value)),
-    "timestamp": lambda column, value: _spelt(column, exact.moment(False, value)),
-    "timestamptz": lambda column, value: _spelt(column, exact.moment(True, value)),
-    "unsigned": _whole,
-    "utc": lambda column, value: _spelt(column, exact.moment(True, value)).removesuffix("+00:00"),
-    "uuid": lambda _, value: str(UUID(as_text(value))),
-    "whole": _whole,
-}
+    return fitter(TEXT)(value)

@@ -12,9 +12,9 @@ from sqlalchemy import Connection
 
 from ....records.batches import common_fields, values_of
 from ....records.halving import halve
+from ....records.misfits import Unfit
 from ....records.outcome import Fault
 from ....records.rows import Row
-from ...shared.values import Unfit
 from .conversion import converted
 from .dialects import NOTE, Cells, Dialect
 from .schema import FieldColumn, Layout

@@ -10,13 +10,13 @@ import msgspec
 
 from ....config.sync import Sync
 from ....records.batches import fields_of, values_of
+from ....records.column_types import NUMERIC, kind_of, type_named, widest
+from ....records.misfits import BadValue
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row, kept_json, parse_json, to_json
-from ...shared.column_kinds import kind_of, widest
+from ....records.values import number
 from ...shared.tables import BAD_FIELD_NAME, is_storable, null_key, too_many_fields
-from ...shared.values import BadValue, number
 from .conversion import sqlite_number
-from .schema import NUMERIC, by_postgres_name
 
 MAX_FIELDS = 1000
 DOUBLE_DIGITS = 15
@@ -40,6 +40,11 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
     digits: int = 0  # Before the point.
     scale: int = 0
     are_doubles: bool = True  # Whether each number is a 64-bit integer, or survives as a 64-bit float.
+    has_long_integers: bool = False  # Which a float might not keep.
+
+    @property
+    def fits_floats(self) -> bool:
+        return self.are_doubles and not self.has_long_integers
 
     def __or__(self, other: "Shape") -> "Shape":
         return Shape(
@@ -47,6 +52,7 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
             max(self.digits, other.digits),
             max(self.scale, other.scale),
             self.are_doubles and other.are_doubles,
+            self.has_long_integers or other.has_long_integers,
         )
 
     @classmethod
@@ -62,7 +68,8 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
             return cls("text")
         digits = max(0, max(map(Decimal.adjusted, numbers)) + 1)
         scale = max(0, -min(int(each.as_tuple().exponent) for each in numbers))
-        return cls(kind, digits, scale, digits + scale <= DOUBLE_DIGITS or _are_doubles(numbers))
+        is_long = digits > DOUBLE_DIGITS and any(2**53 < each.copy_abs() <= 2**63 for each in numbers)
+        return cls(kind, digits, scale, digits + scale <= DOUBLE_DIGITS or _are_doubles(numbers), is_long)
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -78,7 +85,7 @@ class Summary(msgspec.Struct, frozen=True):
         refused = {refusal.position for refusal in refusals}
         rows = [row for position, row in enumerate(batch.rows, batch.position) if position not in refused]
         types = {field: name for field, name in batch.types.items() if is_storable(field)}
-        numeric = {field for field, name in (types | sync.types).items() if by_postgres_name(name) == NUMERIC}
+        numeric = {field for field, name in (types | sync.types).items() if type_named(name) == NUMERIC}
         fields = fields_of(rows, types)
         return cls({field: Shape.of(values_of(rows, field), as_numbers=field in numeric) for field in fields}, types)
 
@@ -125,7 +132,7 @@ def _unfit(rows: Sequence[Row], key: Sequence[str]) -> Iterator[tuple[int, Fault
 def _numbers_among(values: Sequence[Any]) -> Iterator[Decimal]:
     """The values that are numbers. The others fail their rows at publishing."""
     for value in values:
-        with suppress(ValueError, ArithmeticError, BadValue):
+        with suppress(BadValue):
             yield number(value)
 
 

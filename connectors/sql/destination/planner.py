@@ -4,21 +4,23 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
+from functools import reduce
+from operator import or_
 
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
+from ....records.column_types import NUMERIC, TEXT, Type, type_named
 from ....records.errors import bad_configuration, destination_refused
-from ...shared.tables import adds_column, name_suffix, table_label, type_conflict
+from ...shared.tables import adds_column, name_suffix, table_label, turns_to_text, type_conflict
 from .dialects import Dialect
 from .pieces import Shape, Summary
-from .schema import FIXED, NO_KIND, NUMERIC, FieldColumn, Layout, Table, TableColumn, Type, by_postgres_name
+from .schema import FIXED, NO_KIND, FieldColumn, Layout, Table, TableColumn, postgres_name
 from .scope import Scope
 from .stamps import SqlStamps
 
 _MAX_NAME = 64  # MariaDB's limit.
 _PLAIN_NAME = re.compile(r"[^\U00010000-\U0010ffff]*[^\s\U00010000-\U0010ffff]")
-_JSON = ("jsonb", "array")
 
 
 class Planner:
@@ -32,7 +34,7 @@ class Planner:
     def check(self, conn: Connection) -> None:
         """Raises now, before anything is read, what would stop publishing whatever the rows."""
         for name in self._sync.types.values():
-            if by_postgres_name(name) is None:
+            if type_named(name) is None:
                 raise bad_configuration(f"`types` names {name}, which is no Postgres type that `sql` can map.")
         self._existing(conn, self._sync.types)
         self.scope(conn)
@@ -105,8 +107,11 @@ class Planner:
         if is_blank:
             declared = declared or summary.source_types.get(field)
         elif before and before.tag and before.tag.startswith(FIXED):
+            if not declared and turns_to_text(before.tag.removeprefix(FIXED), summary.source_types.get(field)):
+                column = self._dialect.column(name, TEXT, f"{FIXED}text", key_parts)
+                return FieldColumn(column, before, (column.type or TEXT,))
             declared = declared or before.tag.removeprefix(FIXED)
-        wanted = by_postgres_name(declared) if declared else None
+        wanted = type_named(declared) if declared else None
         if is_blank and wanted and wanted != NUMERIC:
             column = self._dialect.column(name, wanted, f"{FIXED}{declared}", key_parts)
         elif is_blank:
@@ -125,7 +130,7 @@ class Planner:
             )
         if wanted is None or wanted == column.type:
             return FieldColumn(column, before, (column.type,))
-        is_json_twice = wanted.family in _JSON and column.type.family == "jsonb"
+        is_json_twice = wanted.is_json and column.type.family == "jsonb"
         return FieldColumn(column, before, (wanted,) if is_json_twice else (wanted, column.type))
 
     def _kept(
@@ -134,29 +139,39 @@ class Planner:
         if not column.tag or not column.type:
             return column
         if column.tag.startswith(FIXED):
-            fixed = by_postgres_name(column.tag.removeprefix(FIXED))
+            fixed = type_named(column.tag.removeprefix(FIXED))
             if fixed and key_parts and new_index:
                 return self._dialect.column(column.name, fixed, column.tag, key_parts)
             return column
         held = Shape("text" if column.tag == NO_KIND else column.tag, scale=column.type.scale or 0)
         wider = self._holding(column.name, held | shape, key_parts)
-        if wider.tag == "numeric" and wider.type != column.type:
-            # More places leave room for fewer digits, and the old values need theirs.
-            ends = [Decimal(str(end)) for end in self._dialect.extremes(conn, column.name) if end is not None]
-            wider = self._holding(column.name, held | shape | Shape(digits=Shape.of(ends).digits), key_parts)
+        if wider.tag == "numeric" and column.type.family == "float" and shape.fits_floats:
+            wider = column
+        elif wider.tag == "numeric" and wider.type != column.type:
+            if shape.scale <= held.scale and shape.digits + held.scale <= (column.type.size or 0) and held.scale:
+                wider = column  # Its decimals hold the new values as they are.
+            else:
+                wider = self._holding(column.name, held | shape | self._shape_held(conn, column, wider), key_parts)
         changes = wider.tag != column.tag or (wider.tag == "numeric" and wider.type != column.type)
         return wider if changes or (key_parts and new_index) else column
+
+    def _shape_held(self, conn: Connection, column: TableColumn, wider: TableColumn) -> Shape:
+        """What a column's numbers ask of another type. More places leave room for fewer digits."""
+        if not any(each.type and each.type.family == "float" for each in (column, wider)):
+            ends = [Decimal(str(end)) for end in self._dialect.extremes(conn, column.name) if end is not None]
+            return Shape(digits=Shape.of(ends).digits)
+        return reduce(or_, (Shape.of(some, as_numbers=True) for some in self._dialect.values(conn, column)), Shape())
 
     def _holding(self, name: str, shape: Shape, key_parts: int) -> TableColumn:
         number = self._dialect.number_for(shape) if shape.kind == "numeric" else None
         if shape.kind == "numeric" and number is None:
             shape = Shape("text")
-        wanted = number or by_postgres_name(shape.kind or "text")
+        wanted = number or type_named(shape.kind or "text")
         assert wanted
         return self._dialect.column(name, wanted, shape.kind or NO_KIND, key_parts)
 
     def _check_agrees(self, field: str, wanted: Type, column: TableColumn) -> None:
-        tagged = by_postgres_name((column.tag or "").removeprefix(FIXED))
+        tagged = type_named((column.tag or "").removeprefix(FIXED))
         if tagged:
             agrees = tagged.family == wanted.family or (tagged.is_number and wanted.is_number)
             agrees = agrees or (wanted == NUMERIC and column.tag == "text")
@@ -169,7 +184,7 @@ class Planner:
 def _fixed_name(column: TableColumn) -> str | None:
     if column.tag:
         return column.tag.removeprefix(FIXED) if column.tag.startswith(FIXED) else None
-    return column.type.postgres_name if column.type else None
+    return postgres_name(column.type) if column.type else None
 
 
 def _matches(table: Table | None, fields: Sequence[str]) -> dict[str, TableColumn | None]:

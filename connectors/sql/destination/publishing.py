@@ -9,11 +9,11 @@ from sqlalchemy import Connection
 from ....config.sync import Sync
 from ....records.destinations import Families, Judge
 from ....records.errors import destination_refused
+from ....records.misfits import Unfit
 from ....records.outcome import Fault, Refusal
 from ....records.rows import Row
 from ...shared.scope import check_scope_fields
 from ...shared.tables import PUBLISHING
-from ...shared.values import Unfit
 from .dialects import Dialect, NeedsMemory
 from .loading import Loader, cells_of
 from .pieces import Summary

@@ -1,39 +1,10 @@
-"""Types, columns, tables and layouts, in terms that all databases share."""
+"""Columns, tables and layouts, in terms that all databases share."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-
-@dataclass(frozen=True, slots=True)
-class Type:
-    """A column's type. `family` is a key of the table in `conversion`."""
-
-    family: str
-    size: int | None = None  # Bits, digits or characters.
-    scale: int | None = None  # Places after the point, of a number or of seconds.
-    labels: tuple[str, ...] = ()
-
-    @property
-    def is_number(self) -> bool:
-        return self.family in ("whole", "unsigned", "numeric", "float", "finite_float", "sqlite_number")
-
-    @property
-    def is_text(self) -> bool:
-        return self.family in ("text", "text_bytes", "padded_text")
-
-    @property
-    def postgres_name(self) -> str | None:
-        if self.family in ("whole", "unsigned"):
-            bits = (self.size or 64) + (self.family == "unsigned")
-            return "bigint" if bits <= 64 else "numeric"
-        if self.family in ("float", "finite_float"):
-            return "real" if self.size == 32 else "double precision"
-        if self.family == "numeric" and self.size:
-            return f"numeric({self.size},{self.scale})"
-        if self.family in _NAMED:
-            return self.family
-        return {"sqlite_number": "numeric", "utc": "timestamptz"}.get(self.family)
+from ....records.column_types import Type, type_named
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,42 +61,20 @@ class Layout:
 
 
 TAG, NO_KIND, FIXED = "rowcall:", "null", "="
-TEXT, NUMERIC = Type("text"), Type("numeric")
-
-_SPELLINGS = {
-    "boolean|bool": Type("boolean"),
-    "smallint|int2": Type("whole", 16),
-    "integer|int|int4": Type("whole", 32),
-    "bigint|int8": Type("whole", 64),
-    "real|float4": Type("float", 32),
-    "double precision|float8|float": Type("float", 64),
-    "numeric|decimal": NUMERIC,
-    "date": Type("date"),
-    "time|time without time zone": Type("time", scale=6),
-    "timestamp|timestamp without time zone": Type("timestamp", scale=6),
-    "timestamptz|timestamp with time zone": Type("timestamptz", scale=6),
-    "bytea": Type("bytea"),
-    "uuid": Type("uuid"),
-    "json|jsonb": Type("jsonb"),
-    "text|varchar|character varying|char|character|citext": TEXT,
-    "interval|timetz|time with time zone|inet|cidr|macaddr|money|xml": TEXT,
-}
-_NAMED = {name: found for names, found in _SPELLINGS.items() for name in names.split("|")}
-_MODIFIER = re.compile(r" ?\((\d+)(?:, ?(-?\d+))?\)")
 
 
-def by_postgres_name(name: str) -> Type | None:
-    if name.endswith("[]"):
-        return Type("array")
-    found = _NAMED.get(" ".join(_MODIFIER.sub("", name).lower().split()))
-    if found is None or not (modifier := _MODIFIER.search(name)):
-        return found
-    first, second = int(modifier[1]), int(modifier[2] or 0)
-    if found == NUMERIC:
-        return replace(found, size=first, scale=second) if 0 <= second <= first else found
-    if found.scale:
-        return replace(found, scale=min(first, found.scale))
-    return replace(found, size=first) if "char" in name.lower() else found
+def postgres_name(column: Type) -> str | None:
+    """The name of the Postgres type that is most like a column's, if there is one."""
+    if column.family in ("whole", "unsigned"):
+        bits = (column.size or 64) + (column.family == "unsigned")
+        return "bigint" if bits <= 64 else "numeric"
+    if column.family in ("float", "finite_float"):
+        return "real" if column.size == 32 else "double precision"
+    if column.family == "numeric" and column.size:
+        return f"numeric({column.size},{column.scale})"
+    if type_named(column.family):
+        return column.family
+    return {"sqlite_number": "numeric", "utc": "timestamptz"}.get(column.family)
 
 
 def tag_in(comment: str | None) -> str | None:

@@ -14,11 +14,11 @@ class Table:
 
     def __init__(self, kind, project, block, query):
         self.kind, self.project, self.query = kind, project, query
-        self._block = block
+        self.block = block
 
     def define(self, rows, **keys):
         self.project.file.with_name("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        self.project.define({"type": "file", "path": "rows.jsonl"}, destination=self._block, **keys)
+        self.project.define({"type": "file", "path": "rows.jsonl"}, destination=self.block, **keys)
 
     def load(self, rows, given=None, **keys):
         """The receipt, however the run ends. `given` are its parameters."""

@@ -11,17 +11,20 @@ import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
+from .....records.column_types import TEXT, Type
 from .....records.errors import SyncError, destination_refused
 from .....records.identity import digest
+from .....records.misfits import Unfit
 from .....records.outcome import Fault
 from ....context import Context
 from ....shared.database_settings import split_name
-from ....shared.values import Unfit
+from ....shared.driver_values import plain
 from ...client import bad_option, driver_error
 from ..pieces import Shape
-from ..schema import TEXT, Layout, Table, TableColumn, Type
+from ..schema import Layout, Table, TableColumn
 
 _LABEL = re.compile(r"\browcall:([0-9a-f]{16})\b")
+_VALUES_A_FETCH = 10_000
 _AS_WRITTEN = {"no_parameters": True}
 NOTE = TableColumn("_rowcall_note", "VARCHAR", TEXT)  # Of a temporary table, for what Rowcall knows about each row.
 
@@ -158,6 +161,19 @@ class Dialect(ABC):
     def extremes(self, conn: Connection, column: str) -> Sequence[Any]:
         name = self.quote(column)
         return tuple(self.rows(conn, f"SELECT min({name}), max({name}) FROM {self.target}")[0])
+
+    def values(self, conn: Connection, column: TableColumn) -> Iterator[list[Any]]:
+        """Streams a column's values, some at a time, without its nulls."""
+        name = self.quote(column.name)
+        query = f"SELECT {self.readable(name)} FROM {self.target} WHERE {name} IS NOT NULL"
+        with conn.exec_driver_sql(query, execution_options=_AS_WRITTEN | {"stream_results": True}) as result:
+            for rows in result.partitions(_VALUES_A_FETCH):
+                self.show_progress()
+                yield [plain(value) for (value,) in rows]
+
+    def readable(self, value: str) -> str:
+        """An expression for a value in a form that the driver gives back whole."""
+        return value
 
     def check_rollback(self, conn: Connection, scratch: sa.Table) -> None:  # noqa: B027
         """Raise where the database cannot undo a write to this empty table."""

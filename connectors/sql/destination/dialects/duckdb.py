@@ -11,9 +11,11 @@ import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
+from .....records.column_types import TEXT, Type, type_named
 from .....records.outcome import Fault, Reason
 from ....context import Context
-from ..schema import TAG, TEXT, Layout, Table, TableColumn, Type, by_postgres_name, labels_in, tag_in
+from ..pieces import Shape
+from ..schema import TAG, Layout, Table, TableColumn, labels_in, tag_in
 from . import Cells, NeedsMemory, TableColumns
 from .files import FileDialect
 
@@ -43,6 +45,7 @@ _REASONS: dict[str, Reason] = {
     "uplicate key": "duplicate_key",
 }
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|(failed to|could not) (allocate|pin) (block|data)")
+_MOST_PLACES = 9
 _GROWTH = 3
 _MOST_MEGABYTES = 2048  # Past this, DuckDB's own limit holds.
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s."(]+)'
@@ -185,6 +188,14 @@ class Duckdb(FileDialect):
             sql = next((sql for sql, found in _TYPES.items() if found == plain), "VARCHAR")
         return TableColumn(name, sql, _type_of(sql), tag)
 
+    def number_for(self, shape: Shape) -> Type | None:
+        """Numbers with many places are measurements, and a product of such decimals would overflow."""
+        exact = super().number_for(shape)
+        return Type("float", 64) if shape.fits_floats and (exact is None or shape.scale > _MOST_PLACES) else exact
+
+    def readable(self, value: str) -> str:
+        return f"CAST({value} AS VARCHAR)"
+
     def comment(self, conn: Connection) -> str | None:
         return next((comment or "" for (comment,) in self._about(conn, "comment", "tables")), None)
 
@@ -211,7 +222,8 @@ class Duckdb(FileDialect):
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
         name = self.quote(old.name)
-        value = f"to_json({name})" if new.sql == "JSON" else f"CAST({name} AS {new.sql})"
+        # Through text, a float and a decimal become the number that the other prints as.
+        value = f"to_json({name})" if new.sql == "JSON" else f"CAST({self.readable(name)} AS {new.sql})"
         self.run(conn, f"ALTER TABLE {table} ALTER {name} TYPE {new.sql} USING {value}")
         self._comment(conn, table, new)
 
@@ -239,7 +251,7 @@ class Duckdb(FileDialect):
 
 def _type_of(sql: str) -> Type | None:
     if re.fullmatch(r"DECIMAL\([\d, ]+\)", sql):
-        return by_postgres_name(sql)
+        return type_named(sql)
     if sql.startswith("ENUM(") and sql.endswith(")"):
         return Type("enum", labels=labels_in(sql))
     return _TYPES.get(sql)

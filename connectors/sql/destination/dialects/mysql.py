@@ -10,11 +10,12 @@ import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
+from .....records.column_types import TEXT, Type
 from .....records.errors import SyncError, TransientError, destination_refused
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
 from ...client import mysql_error, mysql_parts
-from ..schema import TAG, TEXT, Layout, Table, TableColumn, Type, labels_in, tag_in
+from ..schema import TAG, Layout, Table, TableColumn, labels_in, tag_in
 from . import Dialect, TableColumns
 
 _MODE = "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"

@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, NoSuchTableError
 
+from .....records.column_types import Type
 from .....records.errors import PermanentError, bad_configuration, destination_refused
 from .....records.outcome import Fault
-from ..schema import Layout, Table, TableColumn, Type
+from ..schema import Layout, Table, TableColumn
 from . import Cells, Dialect, TableColumns
 
 _PARSERS: dict[str, Callable[[str], object]] = {

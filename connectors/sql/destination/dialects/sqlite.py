@@ -9,11 +9,12 @@ import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
+from .....records.column_types import TEXT, Type
 from .....records.outcome import Fault, Reason
-from ....shared.values import as_json, as_text
+from .....records.values import as_json, as_text
 from ...client import sqlite_is_locked
 from ..pieces import DOUBLE_DIGITS, Shape
-from ..schema import TAG, TEXT, Table, TableColumn, Type
+from ..schema import FIXED, TAG, Table, TableColumn
 from .files import FileDialect
 
 # SQLite's own rules of affinity, in their order, and then the names that say more.
@@ -176,7 +177,7 @@ def _column(name: str, sql: str, tag: str | None, **facts: bool) -> TableColumn:
 
 
 def _widened(value: Any, old: str, new: str) -> Any:
-    if value is None or new not in ("text", "jsonb"):
+    if value is None or new.removeprefix(FIXED) not in ("text", "jsonb"):
         return value
     value = bool(value) if old == "boolean" else value
     return as_json(value) if new == "jsonb" else as_text(value)

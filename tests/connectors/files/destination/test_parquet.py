@@ -92,7 +92,7 @@ def test_a_value_that_only_postgres_has_makes_its_column_labelled_text(target, d
         ("real", Decimal("1e39"), "out_of_range"),
         ("timestamp", "2026-01-02T03:04:05+02:00", "inexact_value"),
         ("timestamptz", "2026-01-02T03:04:05.0000001Z", "inexact_value"),
-        ("date", "2026-02-30", "invalid_value"),
+        ("date", "2026-02-30", "out_of_range"),
         ("bytea", "plain", "invalid_value"),
     ],
 )

@@ -9,7 +9,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from rowcall.connectors.postgres.destination.catalog import ColumnType
-from rowcall.connectors.postgres.destination.exactness import Inexact, checker
+from rowcall.connectors.postgres.destination.exactness import checker
+from rowcall.records.misfits import BadValue
 
 from .loader import valued
 
@@ -123,7 +124,7 @@ def test_types_that_contradict_the_table_stop_the_run(loader):
 def passes(text, type_name, modifier=-1):
     try:
         checker(ColumnType(type_name, type_name, modifier))(text)
-    except Inexact:
+    except BadValue:
         return False
     return True
 

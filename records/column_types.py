@@ -1,0 +1,104 @@
+"""The types of columns: what their names mean, and how they widen without loss.
+
+Sources, `types` and tables all use Postgres' names. A column with no declared type has a *kind* instead, which is the
+narrowest of five types that holds its values.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+KINDS = ("boolean", "bigint", "numeric", "text", "jsonb")
+MICROSECOND_PLACES = 6
+_KIND_OF_CLASS = {bool: "boolean", int: "bigint", float: "numeric", Decimal: "numeric", dict: "jsonb", list: "jsonb"}
+_KIND_OF_FAMILY = {"boolean": "boolean", "whole": "bigint", "float": "numeric", "numeric": "numeric"}
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """A column's type. `family` is one of those in `_SPELLINGS`, `array`, or one that only a destination has."""
+
+    family: str
+    size: int | None = None  # Bits, digits or characters.
+    scale: int | None = None  # Places after the point, of a number or of seconds.
+    labels: tuple[str, ...] = ()  # Of an enum.
+
+    @property
+    def is_number(self) -> bool:
+        return self.family in ("whole", "unsigned", "numeric", "float", "finite_float", "sqlite_number")
+
+    @property
+    def is_text(self) -> bool:
+        return self.family in ("text", "text_bytes", "padded_text")
+
+    @property
+    def is_json(self) -> bool:
+        return self.family in ("jsonb", "array")
+
+    @property
+    def has_date(self) -> bool:
+        return self.family in ("date", "timestamp", "timestamptz")
+
+    @property
+    def kind(self) -> str:
+        """The kind of column that holds any value of this type."""
+        return "jsonb" if self.is_json else _KIND_OF_FAMILY.get(self.family, "text")
+
+
+TEXT, NUMERIC = Type("text"), Type("numeric")
+
+_SPELLINGS = {
+    "boolean|bool": Type("boolean"),
+    "smallint|int2": Type("whole", 16),
+    "integer|int|int4": Type("whole", 32),
+    "bigint|int8": Type("whole", 64),
+    "real|float4": Type("float", 32),
+    "double precision|float8|float": Type("float", 64),
+    "numeric|decimal|dec": NUMERIC,
+    "date": Type("date"),
+    "time|time without time zone": Type("time", scale=MICROSECOND_PLACES),
+    "timetz|time with time zone": Type("timetz", scale=MICROSECOND_PLACES),
+    "timestamp|timestamp without time zone": Type("timestamp", scale=MICROSECOND_PLACES),
+    "timestamptz|timestamp with time zone": Type("timestamptz", scale=MICROSECOND_PLACES),
+    "json|jsonb": Type("jsonb"),
+    "text|varchar|character varying|char varying|char|character|bpchar|citext|name": TEXT,
+    **{name: Type(name) for name in ("bytea", "uuid", "interval", "money", "inet", "cidr", "macaddr", "xml")},
+}
+_NAMED = {name: found for names, found in _SPELLINGS.items() for name in names.split("|")}
+_MODIFIER = re.compile(r" *\((\d+)(?:, ?(-?\d+))?\)")
+
+
+@lru_cache(maxsize=1024)
+def type_named(name: str) -> Type | None:
+    """The type that has this name in Postgres. None for one that only its own database knows, such as a domain."""
+    name = name.lower().strip().removeprefix("pg_catalog.")
+    if name.endswith(("]", " array")):
+        return Type("array")
+    found = _NAMED.get(" ".join(_MODIFIER.sub("", name).split()))
+    if found is None or not (modifier := _MODIFIER.search(name)):
+        return found
+    first, second = int(modifier[1]), int(modifier[2] or 0)
+    if found == NUMERIC:
+        return replace(found, size=first, scale=second) if first and 0 <= second <= first else found
+    if found.scale:
+        return replace(found, scale=min(first, found.scale))
+    return replace(found, size=first) if "char" in name else found
+
+
+def widest(first: str | None, second: str | None) -> str | None:
+    """The narrowest kind that holds both, in either order. None is a column that has held only nulls."""
+    if first is None or second is None or first == second:
+        return first or second
+    kinds = {first, second}
+    return "jsonb" if "jsonb" in kinds else "numeric" if kinds == {"bigint", "numeric"} else "text"
+
+
+def kind_of(values: Sequence[Any], types: set[type]) -> str | None:
+    """The narrowest kind that holds `values`, which have these `types` and no null among them."""
+    kind = None
+    for value_type in types:
+        kind = widest(kind, _KIND_OF_CLASS.get(value_type, "text"))
+    return "numeric" if kind == "bigint" and not -(2**63) <= min(values) <= max(values) < 2**63 else kind

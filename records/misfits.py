@@ -1,0 +1,48 @@
+"""The errors for a value that its column cannot hold, and how they become the fault of its row."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .outcome import Fault, Reason
+
+# The SQLSTATE that Postgres gives such a value.
+_CODES: dict[Reason, str] = {
+    "inexact_value": "22000",
+    "invalid_text": "22021",
+    "invalid_value": "22P02",
+    "out_of_range": "22003",
+    "too_large": "22001",
+}
+
+
+class BadValue(ValueError):
+    """A column would refuse or change a value. `why` says so without quoting the value."""
+
+    def __init__(self, reason: Reason, why: str) -> None:
+        self.reason: Reason = reason
+        self.why = why
+
+
+class Unfit(Exception):
+    """Some of the rows cannot be written, for the reason in `fault`."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+@contextmanager
+def blaming(column: str) -> Iterator[None]:
+    """Turns an error in converting one of this column's values into Unfit."""
+    try:
+        column.encode()
+        yield
+        return
+    except BadValue as error:
+        reason, why = error.reason, error.why
+    except UnicodeError:
+        reason, why = "invalid_text", "it, or the column's name, has half a surrogate pair"
+    except ArithmeticError:
+        reason, why = "out_of_range", "it is out of range"
+    except (ValueError, TypeError, RecursionError):
+        reason, why = "invalid_value", "it is not of the column's type"
+    raise Unfit(Fault(_CODES[reason], reason, f"The column {column!r} cannot hold the value: {why}.")) from None
