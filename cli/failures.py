@@ -67,7 +67,8 @@ def _print_groups(groups: list["FailureGroup"], subject: str, *, is_sample: bool
         print("No failed rows.")
         return
     for group in groups:
-        print(f"{counted(group.rows, 'row')}: {group.code} {group.reason}")
+        cause = f" in {printable(group.field or '')}: {group.detail}" if group.detail else ""
+        print(f"{counted(group.rows, 'row')}: {group.code} {group.reason}{cause}")
         if examples := [record for record in group.examples if record != "null"]:
             print(f"  {printable(', '.join(examples))}{', …' if group.rows > len(examples) else ''}")
         if group.error:

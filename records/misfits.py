@@ -45,4 +45,5 @@ def blaming(column: str) -> Iterator[None]:
         reason, why = "out_of_range", "it is out of range"
     except (ValueError, TypeError, RecursionError):
         reason, why = "invalid_value", "it is not of the column's type"
-    raise Unfit(Fault(_CODES[reason], reason, f"The column {column!r} cannot hold the value: {why}.")) from None
+    response = f"The column {column!r} cannot hold the value: {why}."
+    raise Unfit(Fault(_CODES[reason], reason, response, field=column, detail=why)) from None

@@ -57,6 +57,9 @@ class Fault(NamedTuple):
     reason: Reason
     response: str = ""
     gave_up: str | None = None  # Set where the last word was Rowcall's.
+    # Set where Rowcall itself knows the cause. They quote no value and no reply, so they pass no gate.
+    field: str | None = None
+    detail: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,6 +72,8 @@ class Refusal:
     reason: Reason
     response: str = ""
     gave_up: str | None = None
+    field: str | None = None
+    detail: str | None = None
 
 
 class FailedRecord(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
@@ -81,6 +86,8 @@ class FailedRecord(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
     suppressed_by: Switch | None
     row: str | None  # As `kept_json` gives it.
     clipped: bool = False
+    field: str | None = None
+    detail: str | None = None
 
 
 class Reach(msgspec.Struct, frozen=True, array_like=True):

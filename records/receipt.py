@@ -81,5 +81,7 @@ class FailedRecordReport(TypedDict):
     record: Any
     code: int | str
     reason: str
+    field: NotRequired[str]
+    detail: NotRequired[str]
     error: NotRequired[str]
     row: NotRequired[Any]

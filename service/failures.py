@@ -59,6 +59,8 @@ def records(conn: Connection, about: Subject, *, with_rows: bool) -> Iterator[Fa
 
 def report(failure: Failure) -> FailedRecordReport:
     entry = FailedRecordReport(record=parse_json(failure.record), code=failure.code, reason=failure.reason)
+    if failure.field is not None and failure.detail:
+        entry["field"], entry["detail"] = failure.field, failure.detail
     if failure.error:
         entry["error"] = failure.error
     if failure.row is not None:

@@ -21,12 +21,13 @@ def add(
     if not records:
         return
     columns = (
-        "run_id, position, identity, record, code, reason, error_response, suppressed_by, source_row, at_publishing"
+        "run_id, position, identity, record, code, reason, error_response, suppressed_by, source_row, at_publishing,"
+        " field, detail"
     )
     with conn.cursor().copy(f"COPY sync_failed_records ({columns}) FROM STDIN") as copy:
         for r in records:
             failure = (r.position, r.identity, r.record, json.dumps(r.code), r.reason, r.error, r.suppressed_by)
-            copy.write_row((run_id, *failure, r.row if with_rows else None, at_publishing))
+            copy.write_row((run_id, *failure, r.row if with_rows else None, at_publishing, r.field, r.detail))
 
 
 def add_sample(conn: Connection, run_id: int, records: Sequence[FailedRecord]) -> None:

@@ -24,6 +24,8 @@ class Failure(NamedTuple):
     copies: int
     scope: str
     ordinal: int
+    field: str | None
+    detail: str | None
 
 
 class FailureGroup(NamedTuple):
@@ -34,6 +36,8 @@ class FailureGroup(NamedTuple):
     errors: int  # How many different texts they have.
     error: str | None  # One of those.
     suppressed_by: list[str]
+    field: str | None
+    detail: str | None
 
 
 class ReasonCount(NamedTuple):
@@ -57,7 +61,7 @@ class FailureList:
         ordinal = "f.id" if as_added else "f.position"
         relation = f"""
             SELECT '' AS scope, {ordinal} AS ordinal, 1 AS copies, f.record, f.code, f.reason, f.error_response,
-                   f.suppressed_by, coalesce(f.source_row, (
+                   f.field, f.detail, f.suppressed_by, coalesce(f.source_row, (
                        SELECT o.source_row FROM sync_owed_rows o
                         WHERE (o.sync, o.scope, o.identity) = (%(sync)s, %(run_scope)s, f.identity))) AS source_row
               FROM sync_failed_records f WHERE f.run_id = %(run)s AND {IS_FINAL}"""
@@ -68,9 +72,9 @@ class FailureList:
         """The rows that a sync owes, each with the error text of its last failure."""
         relation = """
             SELECT o.scope, o.identity AS ordinal, o.copies, o.record, o.code, o.reason,
-                   coalesce(f.error_response, '') AS error_response, f.suppressed_by, o.source_row
+                   coalesce(f.error_response, '') AS error_response, f.suppressed_by, o.source_row, f.field, f.detail
               FROM sync_owed_rows o LEFT JOIN LATERAL (
-                       SELECT error_response, suppressed_by FROM sync_failed_records
+                       SELECT error_response, suppressed_by, field, detail FROM sync_failed_records
                         WHERE (run_id, position, identity) = (o.run_id, o.position, o.identity) LIMIT 1) f ON true
              WHERE o.sync = %(sync)s"""
         return cls(relation, {"sync": sync})
@@ -94,7 +98,7 @@ class FailureList:
         cut = "left({}, %(characters)s)" if characters else "{}"
         query = f"""
             SELECT {cut.format("record")}, code, reason, error_response, suppressed_by,
-                   {cut.format("source_row") if with_rows else "NULL"}, copies, scope, ordinal
+                   {cut.format("source_row") if with_rows else "NULL"}, copies, scope, ordinal, field, detail
               FROM ({self.relation}) failures
              WHERE {"reason = %(reason)s" if reason else "true"} AND {later if after else "true"}
              ORDER BY scope, ordinal LIMIT %(limit)s"""
@@ -103,14 +107,15 @@ class FailureList:
             return list(map(Failure._make, conn.execute(query, self.values | values)))
 
     def groups(self, conn: Connection) -> list[FailureGroup]:
-        """The failures by code and reason, largest group first."""
+        """The failures by code, reason, field and detail, largest group first."""
         found = conn.execute(
             f"""
             SELECT code, reason, sum(copies), (array_agg(record ORDER BY scope, ordinal))[:{_EXAMPLES}],
                    count(DISTINCT hashtext(error_response)) FILTER (WHERE error_response <> ''),
                    min(error_response COLLATE "C") FILTER (WHERE error_response <> ''),
-                   array_remove(array_agg(DISTINCT suppressed_by), NULL)
-              FROM ({self.relation}) failures GROUP BY code, reason ORDER BY 3 DESC, reason
+                   array_remove(array_agg(DISTINCT suppressed_by), NULL), field, detail
+              FROM ({self.relation}) failures GROUP BY code, reason, field, detail
+             ORDER BY 3 DESC, reason, field, detail
             """,
             self.values,
         )

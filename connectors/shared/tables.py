@@ -18,7 +18,13 @@ def too_many_fields(limit: int) -> Fault:
 
 
 def null_key(field: str) -> Fault:
-    return Fault("23502", "null_key", f"The key field {field!r} is null or missing.")
+    return Fault(
+        "23502",
+        "null_key",
+        f"The key field {field!r} is null or missing.",
+        field=field,
+        detail="a key cannot be null or missing",
+    )
 
 
 def is_storable(field: str) -> bool:

@@ -20,6 +20,7 @@ from ..worker.turn import Turn
 _DECIDING_PATIENCE_SECONDS = 60
 _DECIDING_RETRY_SECONDS = 0.5
 _SAMPLE_ROWS = 5
+_FIELD_CHARACTERS = 200
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord
             suppressed_by=text.suppressed_by,
             row=kept_json(row) if sync.keep_failed_rows else None,
             clipped=text.clipped,
+            field=refusal.field and _storable(refusal.field),
+            detail=refusal.detail,
         )
         for refusal, row, text in zip(refusals, rows, _error_texts(turn, refusals), strict=True)
     ]
@@ -47,6 +50,11 @@ def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord
 def sampler(turn: Turn, refusals: Sequence[Refusal]) -> Callable[[], list[FailedRecord]]:
     """A function that gives a few of the refusals as failed records, to show why nothing arrives."""
     return lambda: failed_records(turn, refusals[:_SAMPLE_ROWS])
+
+
+def _storable(field: str) -> str:
+    """A field's name, which comes from the source, in a form that the store can hold."""
+    return field[:_FIELD_CHARACTERS].encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
 
 def _as_shaped(row: Row) -> Row:

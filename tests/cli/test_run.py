@@ -59,8 +59,9 @@ def test_a_failed_row_exits_3_and_is_listed_for_programs_and_people(project, api
     assert run.returncode == 3
     assert "95 read: 94 delivered, 1 failed" in run.out
     listed = project.command("failures", project.table, "--json")
-    assert lines_of(listed) == [{"record": 50, "code": "22021", "reason": "invalid_text"}]
-    assert "invalid_text" in project.command("failures", project.table).out
+    cause = {"field": "name", "detail": "it has NUL"}
+    assert lines_of(listed) == [{"record": 50, "code": "22021", "reason": "invalid_text"} | cause]
+    assert "1 row: 22021 invalid_text in name: it has NUL" in project.command("failures", project.table).out
 
 
 def test_a_failed_run_exits_1_with_its_cause_and_no_traceback(project, api):

@@ -8,6 +8,7 @@ import pytest
 
 from rowcall.connectors.files.source.parquet import column_reader
 from rowcall.connectors.functions.values import row_from_object
+from rowcall.service import failures, stores
 from support.sql_destination import Database
 
 from .conftest import Table
@@ -38,6 +39,16 @@ def check_verdicts(table):
     receipt = table.load(rows, types=TYPES, mode="append", max_failed=len(rows))
 
     assert table.reasons(receipt) == {number: reason for number, (*_, reason) in enumerate(REFUSED)}
+    with stores.connect(table.project.cluster.store.url) as conn:
+        for about in (
+            failures.subject(conn, receipt["job_run_id"], None),
+            failures.subject(conn, None, receipt["sync"]),
+        ):
+            found = sorted(failures.records(conn, about, with_rows=True), key=lambda record: record["row"]["id"])
+            assert [record["field"] for record in found] == [field for field, *_ in REFUSED]
+            assert found[4]["detail"] == "needs an integer; got text"
+            groups = {(group.field, group.detail): group.rows for group in about.failures.groups(conn)}
+            assert groups["n", "needs an integer; got text"] == 2
 
 
 def test_every_table_gives_the_same_verdicts(table):
