@@ -65,8 +65,9 @@ def rows_at_the_mark_come_back(execution: Execution, memory: Memory) -> bool:
         remembered = seen_rows.count_at_marks(conn, memory, only_published=execution.delivery.is_staged)
     enough = min(-(-remembered // 4), _ENOUGH_ROWS)
     sync = msgspec.structs.replace(execution.sync, changes_only=False)
-    # A new `where` may leave those very rows out.
-    forms = [sync, msgspec.structs.replace(sync, where=None, columns={}, key=())] if sync.where else [sync]
+    forms = [sync]
+    if sync.where and sync.mode.appends:  # It goes on under a new `where`, which may leave those very rows out.
+        forms.append(msgspec.structs.replace(sync, where=None, columns={}, key=()))
     return remembered > 0 and any(_meets_again(execution, form, memory, enough) for form in forms)
 
 

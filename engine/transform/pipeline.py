@@ -147,8 +147,10 @@ class Pipeline:
             kept.beside = window.moments(batch.rows, batch.clock)
         if (window and window.knows_rows_as_read) or (self._changes and self._changes.needs_sources):
             kept.as_read = list(map(dict, batch.rows) if self._shaper.works_in_place else batch.rows)
-        if self._shaper.where:
-            findings.filtered += kept.keep(self._shaper.wanted(views))
+        wanted = self._shaper.wanted(views) if self._shaper.where else []
+        if window:
+            window.note_witnesses(batch.rows, kept.beside, wanted, findings)
+        findings.filtered += kept.keep(wanted)
         return kept
 
     def _children_of(
@@ -158,6 +160,8 @@ class Pipeline:
         parents, batch.progress.expected_rows = self._views(batch, scope, findings), None
         moments = window.moments(batch.rows, batch.clock) if window else [None] * len(parents)
         unnested = self._shaper.unnested(parents)
+        if window:
+            window.note_witnesses(batch.rows, moments, [bool(each.children) for each in unnested], findings)
         children = [child for each in unnested for child in each.children]
         beside = [moment for each, moment in zip(unnested, moments, strict=True) for _ in each.children]
         views = [self._shaper.view(child, scope) for child in children] if scope else children

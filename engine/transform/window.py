@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, time
 from decimal import Decimal
 from functools import cache
+from heapq import nlargest
 from operator import methodcaller
 from typing import Any
 
@@ -34,6 +35,9 @@ from ...records.sources import Bounded, Moment
 from ...store import database, marks, seen_rows
 from ..worker.execution import Execution
 from .shaping import shape_of
+
+_WITNESSES = 3  # For each batch.
+_AS_A_WITNESS = 1  # A salt that no shaping has, so that such a row is not taken for one that was delivered.
 
 
 @cache
@@ -141,6 +145,31 @@ class Window:
         if self._memory.is_preview:
             findings.met_again += [sent[i] for i in wanted if not verdicts[i] and numbers[i] is not None]
         return verdicts
+
+    def note_witnesses(
+        self, rows: Sequence[Row], moments: Sequence[Moment | None], wanted: Sequence[bool], findings: Findings
+    ) -> None:
+        """Remember the latest rows that were filtered out, or in a preview note those that have come back.
+
+        They may be the only rows at the mark, and so the only sign that a new credential opens the same account. Only
+        `append` needs one, since it cannot send everything again.
+        """
+        if not self._execution.sync.mode.appends:
+            return
+        is_preview = self._memory.is_preview
+        picked = range(len(rows) * self._has_seen) if is_preview else (i for i, it in enumerate(wanted) if not it)
+        dated = [(moment, i) for i in picked if (moment := moments[i]) is not None]
+        forms = [(rows[i], to_number(moment)) for moment, i in (dated if is_preview else nlargest(_WITNESSES, dated))]
+        if not forms:
+            return
+        fingerprints = contents(forms, _AS_A_WITNESS)
+        if is_preview:
+            with database.connection() as conn:
+                findings.met_again += seen_rows.copies_left(
+                    conn, self._memory, self._part, self._generations, fingerprints
+                )
+        else:
+            findings.seen += [Seen(self._part, it, 0, at) for it, (_, at) in zip(fingerprints, forms, strict=True)]
 
     def note(self, findings: Findings, new_bookmarks: Sequence[tuple[str, str | None]]) -> None:
         """Add this read's mark, ceiling and bookmarks to a batch's findings."""

@@ -256,6 +256,20 @@ def test_a_source_token_for_another_account_brings_its_rows_or_stops(project, sh
     assert project.run_to_any_end()["status"] == {"append": "failed", "upsert": "completed"}[mode]
 
 
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_sync_with_a_filter_follows_a_new_source_token(project, shop, mode):
+    def follow(token):
+        keys = {"mode": mode, "key": ["id"], "incremental": SINCE, "where": "id != `3`"}
+        project.define(shop.source(**bearer(token)), **keys)
+        project.run()
+        return ids(project)
+
+    shop.rows = dated(1, 2, 3)  # The only row at the mark is filtered out.
+    follow("old")
+    shop.rows = dated(1, 2, 3, 4)
+    assert follow("rotated") == [1, 2, 4]
+
+
 @pytest.mark.parametrize("keys", [{"mode": "mirror", "key": ["id"], "changes_only": True}, {"mode": "append"}])
 def test_a_run_that_is_resumed_under_another_token_does_not_mix_accounts(project_on, private_cluster, shop, keys):
     cluster = private_cluster(workers=0)
