@@ -105,6 +105,28 @@ def count_waiting(conn: Connection, memory: Memory, rivals: list[int]) -> int:
     return int(waiting)
 
 
+def set_unconfirmed(conn: Connection, memory: Memory, to: bool) -> None:
+    """Say whether the keys may have come from another account of the source."""
+    query = f"UPDATE sync_keys k SET is_unconfirmed = %(to)s WHERE {IN_THE_KEY_SET} AND is_unconfirmed <> %(to)s"
+    conn.execute(query, memory.values(to=to))
+
+
+def confirm_kept(conn: Connection, memory: Memory, run_id: int) -> int:
+    """Confirm the keys that the run's read kept, and return how many are still unconfirmed."""
+    unconfirmed = f"{IN_THE_KEY_SET} AND is_unconfirmed"
+    [(before,)] = conn.execute(f"SELECT count(*) FROM sync_keys k WHERE {unconfirmed}", memory.values())
+    if not before:
+        return 0
+    met = identities_with("sent", "unchanged")
+    with without(conn, "nestloop"):
+        query = f"UPDATE sync_keys k SET is_unconfirmed = false WHERE {unconfirmed} AND identity IN ({met})"
+        return int(before - conn.execute(query, memory.values(run=run_id)).rowcount)
+
+
+def remove_unconfirmed(conn: Connection, memory: Memory) -> None:
+    conn.execute(f"DELETE FROM sync_keys k WHERE {IN_THE_KEY_SET} AND is_unconfirmed", memory.values())
+
+
 def take_over(conn: Connection, memory: Memory, key_set: int) -> None:
     """Add another key set's waiting keys to this one, with no hashes."""
     conn.execute(
@@ -176,13 +198,16 @@ def note_delivered(conn: Connection, memory: Memory, run_id: int, *, rows: range
 
 
 def note_misses(conn: Connection, memory: Memory, run_id: int) -> None:
-    """Mark each key that the run did not keep, to be deleted. Its hash is cleared, in case the run stops halfway."""
+    """Mark each confirmed key that the run did not keep, to be deleted.
+
+    Its hash is cleared, in case the run stops halfway.
+    """
     with without(conn, "nestloop"):
         conn.execute(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
         conn.execute(
             f"""
             UPDATE sync_keys k SET missed_in = %(generation)s, content = NULL
-             WHERE {IN_THE_KEY_SET}
+             WHERE {IN_THE_KEY_SET} AND NOT is_unconfirmed
                AND NOT EXISTS (SELECT FROM ({identities_with("sent", "unchanged")}) met WHERE met.identity = k.identity)
             """,
             memory.values(run=run_id),

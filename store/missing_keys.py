@@ -32,7 +32,7 @@ def begin(conn: Connection, run: Run) -> None:
             f"""
             INSERT INTO sync_missing_keys
             SELECT %(run)s, identity, record
-              FROM (SELECT identity, record FROM sync_keys k WHERE {IN_THE_KEY_SET}
+              FROM (SELECT identity, record FROM sync_keys k WHERE {IN_THE_KEY_SET} AND NOT is_unconfirmed
                      UNION ALL
                     SELECT identity, record FROM sync_owed_rows
                      WHERE sync = %(sync)s AND scope = %(scope)s AND identity >= {LOWEST_KEYED}) known

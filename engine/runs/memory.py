@@ -168,14 +168,17 @@ def _forget_lost_keys(turn: Turn) -> None:
 
 
 def note_waiting_deletes(turn: Turn) -> None:
-    """Say how many keys a mirror cannot delete, since they were delivered under other credentials."""
+    """Say how many keys a mirror cannot delete, since they were read or delivered under other credentials."""
     recalled, name = turn.run.recalled, turn.sync.name
-    if not (recalled and recalled.rivals and turn.run.kind.reads_source):
+    if not (recalled and turn.sync.mode.mirrors and turn.run.kind.reads_source):
         return
     with turn.fenced() as (conn, run):
-        if waiting := keys.count_waiting(conn, turn.memory, recalled.rivals):
+        waiting = keys.confirm_kept(conn, turn.memory, run.id)
+        if recalled.rivals:
+            waiting += keys.count_waiting(conn, turn.memory, recalled.rivals)
+        if waiting:
             notice = (
-                f"Not deleted: {counted(waiting, 'key')} that went to the destination only under other credentials. "
+                f"Not deleted: {counted(waiting, 'key')} that the sync knows only from runs under other credentials. "
                 f"If it is the same account, use `rowcall state adopt {name}`, and the next run deletes those that "
                 f"have left the source. `rowcall state reset {name}` forgets them."
             )

@@ -365,6 +365,8 @@ class Recaller:
         is_here, is_same_account = self._source.has_address_of(earlier), self._source.has_account_of(earlier)
         if not (is_here or self._appends):
             self._send_everything("source", "The source's address changed")
+        if self._sync.tracks_keys and not self._execution.delivery.is_staged:
+            self._check_whose_the_keys_are(is_same_account=bool(is_same_account))
         if is_same_account is False:
             self._leave_the_account(earlier.account)
         if not self.has_marks or (is_here and is_same_account):
@@ -382,6 +384,16 @@ class Recaller:
         else:
             why += ", and the rows at the mark did not show that it is the same one"
             raise self._mismatch(why, adopt="it is the same", more=_NAME_THE_ACCOUNT if is_here else "")
+
+    def _check_whose_the_keys_are(self, *, is_same_account: bool) -> None:
+        """Keep a mirror from deleting a key that only another account of the source may have had."""
+        names = self._names(self._memory)
+        if self._answer == "adopt":
+            self.changes.append(partial(keys.set_unconfirmed, memory=names, to=False))
+        elif not is_same_account:
+            self.changes.append(partial(keys.set_unconfirmed, memory=names, to=True))
+        if self._answer == "reset":
+            self.changes.append(partial(keys.remove_unconfirmed, memory=names))
 
     def _leave_the_account(self, account: int | None) -> None:
         """Note a source account whose marks are about to be forgotten, since a return to it would double its rows."""

@@ -339,6 +339,17 @@ def test_a_rotated_token_keeps_the_deletes_that_are_pending(project, shop, conta
     assert (counts(receipt), receipt["notices"]) == ({"read": 4, "unchanged": 4, "deleted": 1}, [])
 
 
+@pytest.mark.parametrize(("action", "left"), [("adopt", [1, 2]), ("reset", [1, 2, 4])])
+def test_a_mirror_deletes_nothing_that_only_another_source_token_gave(project, shop, contacts, action, left):
+    for token, shop.rows in [("test", numbered_rows(4)), ("live", numbered_rows(3)), ("live", numbered_rows(2))]:
+        define(project, shop.source(**bearer(token)), contacts, mode="mirror", changes_only=True)
+        receipt = project.run()
+    assert sorted(contacts.held) == [1, 2, 4]
+    assert "Not deleted: 1 key" in receipt["notices"][-1]
+    answer(project, action)
+    assert (project.run()["notices"], sorted(contacts.held)) == ([], left)
+
+
 def test_a_new_query_parameter_does_not_lose_deletes(project, shop, contacts):
     shop.rows = numbered_rows(10)
     mirror(project, shop, contacts)
