@@ -26,13 +26,17 @@ SEEDS ?= 300
 FIRST ?= 1
 BROKER ?= redis
 START_METHOD ?= fork
+HISTORIES ?= 1-500
 
-# Given SEEDS or FIRST, it runs those schedules alone.
+# Given SEEDS or FIRST, it runs those schedules alone. Given HISTORIES, it runs those histories alone.
+CHAOS_TEST := $(if $(findstring command,$(origin SEEDS)$(origin FIRST)),::test_seeded_schedule)
+CHAOS_TEST := $(if $(findstring command,$(origin HISTORIES)),::test_seeded_history,$(CHAOS_TEST))
+
 chaos: $(VENV)/.dev servers
 	@[ $(BROKER) = redis ] || scripts/install-missing.sh services
 	CHAOS_SEEDS=$(SEEDS) CHAOS_FIRST=$(FIRST) CHAOS_BROKER=$(BROKER) CHAOS_START_METHOD=$(START_METHOD) \
-		$(BIN)/pytest -n $(TEST_PROCESSES) --maxschedchunk 1 \
-		tests/system/chaos/campaign.py$(if $(findstring command,$(origin SEEDS)$(origin FIRST)),::test_seeded_schedule)
+		CHAOS_HISTORIES=$(HISTORIES) $(BIN)/pytest -n $(TEST_PROCESSES) --maxschedchunk 1 \
+		tests/system/chaos/campaign.py$(CHAOS_TEST)
 
 lint: $(VENV)/.dev links
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from system.chaos.harness import disks
 from system.chaos.harness.rig import running_rig
 from system.chaos.harness.schedules import SIDES, Schedule, draw, fault
 from system.chaos.harness.stopping import stop_a_busy_worker
+from system.histories.history import DESTINATIONS, running_stage
 
 FIRST, SEEDS = int(os.environ.get("CHAOS_FIRST", 1)), int(os.environ.get("CHAOS_SEEDS", 300))
 VARIANT = {
@@ -19,6 +20,7 @@ VARIANT = {
     "start_method": os.environ.get("CHAOS_START_METHOD", "fork"),
     "hurries": False,
 }
+HISTORIES = [int(seed) for seed in os.environ.get("CHAOS_HISTORIES", "1-500").split("-")]  # One seed, or a range.
 PROMISED_SECONDS = 20
 BUSY_SEEDS_A_TEST = 500
 
@@ -46,6 +48,20 @@ def rig(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + SEEDS))
 def test_seeded_schedule(play, seed):
     play(draw(seed))
+
+
+@pytest.fixture(scope="module")
+def history_stage(postgres, tmp_path_factory):
+    with running_stage(postgres, tmp_path_factory.mktemp("cluster")) as shared:
+        yield shared
+
+
+@pytest.mark.parametrize("destination", DESTINATIONS)
+@pytest.mark.parametrize("seed", range(HISTORIES[0], HISTORIES[-1] + 1))
+def test_seeded_history(history_stage, tmp_path, request, seed, destination):
+    history = history_stage.play(destination, seed, tmp_path)
+
+    request.node.user_properties += [("Runs of histories", f"to {destination}, {end}") for end in history.ends]
 
 
 @pytest.mark.parametrize("name", PLACED)

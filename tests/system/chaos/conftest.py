@@ -76,7 +76,7 @@ def pytest_terminal_summary(terminalreporter):
     reports = [report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, [])]
     played = [(tuple(pair), report.nodeid) for report in reports for pair in report.user_properties]
     tally = Counter(pair for pair, test in played if "campaign" in test or pair[0] == _LOSSES)
-    for title in ("Schedules", "Modes", "Faults", "Recovery", "Verdicts", _LOSSES):
+    for title in ("Schedules", "Modes", "Faults", "Recovery", "Verdicts", "Runs of histories", _LOSSES):
         if lines := sorted((name, count) for (under, name), count in tally.items() if under == title):
             terminalreporter.section(title, "-")
             for name, count in lines:
