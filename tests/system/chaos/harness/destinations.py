@@ -36,7 +36,8 @@ class Postgres:
 
     def staging(self):
         tables = self._database.query("SELECT tablename FROM pg_tables WHERE schemaname = %s", [self._schema])
-        return [table["tablename"] for table in tables if table["tablename"] != "target"]
+        names = (table["tablename"] for table in tables)
+        return [name for name in names if name != "target" and not name.startswith("_rowcall_stamps_")]
 
 
 class File:
