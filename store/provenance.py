@@ -48,6 +48,7 @@ class Provenance(msgspec.Struct, kw_only=True, omit_defaults=True):
     changes_only: bool
     hashings: list[Hashing] = []  # The latest first. Only `append` keeps earlier ones.
     has_published: bool = False
+    read_under: int | None = None  # A hash of the shaping of the last read that was published, less `where`.
     table: Publication | None = None
     notices: dict[str, str] = {}  # By topic. Each run repeats them until one has published.
     is_overtaken: bool = False

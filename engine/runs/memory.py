@@ -190,11 +190,14 @@ def note_stamp(turn: Turn, table_id: str, home: str) -> str | None:
     recalled, sync = turn.run.recalled, turn.sync
     if recalled is None:
         return None
+    shaping = digest(sync.shaping.of_rows.text)
     stamped = Publication(table_id=table_id, home=home, store=turn.staging_id, generation=turn.run.generation)
     with turn.fenced() as (conn, run):
         runs.note_recall(conn, run, msgspec.structs.replace(recalled, stamped=stamped))
         if not (sync.mode.appends and sync.remembers) or (sync.changes_only and run.read > carried.MOST_ENTRIES):
             return None
+        if not run.kind.reads_source and recalled.provenance.read_under != shaping:
+            return None  # The copy would know its rows only as they were shaped before.
         with conn.transaction(force_rollback=True):  # To see the memory as it will be.
             owed.settle_published(conn, run)
             _advance(conn, run, was_staged=True)
@@ -206,7 +209,7 @@ def note_stamp(turn: Turn, table_id: str, home: str) -> str | None:
     copy = Carried(
         contents=contents,
         source=msgspec.structs.replace(memory.source, credentials="unknown" if memory.source.credentials else ""),
-        shaping=digest(sync.shaping.of_rows.text),
+        shaping=shaping,
         cursor=memory.cursor,
         salt=memory.hashings[0].salt if sync.changes_only else None,
         owed=owes[sync.name],
@@ -284,7 +287,7 @@ def _note_provenance(conn: Connection, run: Run, recalled: Recall) -> None:
     if run.snapshot.full_refresh:
         marks.forget_state(conn, state_by_hand(run.sync, parameters))
     if run.kind.reads_source:
-        memory.notices = {}
+        memory.notices, memory.read_under = {}, digest(run.snapshot.shaping.of_rows.text)
         if run.snapshot.mode.appends:  # Each row that the source has is now known by its values.
             memory.hashings = [msgspec.structs.replace(hashing, has_lines=False) for hashing in memory.hashings]
         provenance.set_answer(conn, run.sync, parameters, None)

@@ -94,6 +94,19 @@ def test_a_new_store_does_not_pass_over_owed_rows_unasked(project, shop, other_s
     assert counts(project.run()) == {"read": 1, "unchanged": 1}
 
 
+def test_a_retry_under_new_columns_does_not_have_a_new_store_double_rows(project, shop, other_store):
+    table, shop.rows = Table(project, "id bigint, name text, changed text"), dated(1, 2, 3)
+    define(project, shop.source(), table, mode="append", incremental=SINCE)
+    table.refuse(1)
+    project.run()
+    table.refuse()
+    define(project, shop.source(), table, mode="append", incremental=SINCE, columns={"id": "id"})
+    assert project.command("retry", "--sync", project.sync).returncode == 0
+    project.cluster = other_store
+    assert "another store" in mismatch(project)
+    assert ids(project) == [1, 2, 3]
+
+
 def test_a_restored_file_is_filled_from_its_own_stamp_once_adopted(project, shop):
     file = project.file.with_name("shop.db")
     project.define(shop.source(), destination={"type": "sql", "url": "duckdb:///shop.db"}, incremental=SINCE)
