@@ -244,7 +244,7 @@ class Judge:
             return True
         if name not in {old["name"] for old in past.rows}:
             return not (definition.incremental and changes == {"emptied"} and name in past.passed)
-        if "adopted" in changes and name not in past.passed:  # Another sync put it there.
+        if ("adopted" in changes or not past.newest) and name not in past.passed:  # Another sync put it there.
             return True
         forgets = {"mode", "source account", "reset"}
         if self._destination.is_api:

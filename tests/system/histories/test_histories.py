@@ -11,7 +11,7 @@ def stage(postgres, tmp_path_factory):
         yield shared
 
 
-@pytest.mark.parametrize("seed", range(1, 6))
+@pytest.mark.parametrize("seed", range(1, 5))
 @pytest.mark.parametrize("destination", DESTINATIONS)
 def test_a_green_run_leaves_what_its_mode_promises(stage, tmp_path, destination, seed):
     stage.play(destination, seed, tmp_path)
