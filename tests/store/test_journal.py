@@ -39,7 +39,7 @@ def test_a_turn_loads_no_more_fingerprints_however_long_the_read_has_been(conn, 
     conn.execute(entries, [run.id, 0, pages - 1])
     conn.execute(entries, [other.id, pages, pages])
     tracemalloc.start()
-    has_seen = opening._StoredHistory(SimpleNamespace(run=run)).seen()
+    has_seen = opening.StoredHistory(SimpleNamespace(run=run)).seen()
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 10 * pages

@@ -141,7 +141,8 @@ def test_each_row_arrives_once_when_the_worker_is_killed_mid_read(
 
 
 def test_memory_stays_flat_when_narrow_rows_are_followed_by_wide_ones(project_on, private_cluster, shop):
-    project = project_on(private_cluster(processes=1))
+    # With no spare, the one process that is watched does all the work and is never retired.
+    project = project_on(private_cluster(processes=1, variables={"ROWCALL_SPARE_PROCESSES": "0"}))
     query = "SELECT n, repeat('x', CASE WHEN n > 9000 THEN 250000 ELSE 1 END) AS f FROM generate_series(1, 10000) n"
     project.define({"type": "postgres", "url": shop.url, "query": query})
     processes = psutil.Process(project.cluster.workers[0].pid).children()

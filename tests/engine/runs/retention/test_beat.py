@@ -76,7 +76,7 @@ def test_with_two_beats_an_owed_row_and_the_counters_outlive_their_run(project, 
     set_settings(store, keep_runs="30d")
     with LoopbackServer(lambda _: Reply({})) as crm:
         define_to_http(project, api.source("link"), crm)
-        assert project.command("retry", "--sync", project.sync, "--json").receipt["owed"] == 0
+        assert project.command("retry", "--sync", project.sync, "--to-new-destination", "--json").receipt["owed"] == 0
     assert [request.json for request in crm.requests] == [api.rows[1]]
     assert all(beat.running for beat in beats)
     assert "ERROR" not in project.cluster.worker_logs() + "".join(beat.log() for beat in beats)
