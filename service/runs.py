@@ -62,6 +62,12 @@ def get(conn: Connection, job_run_id: str) -> Run:
     raise NotFound(f"There is no run {job_run_id}. `rowcall runs` lists them.")
 
 
+def ask_to_cancel(conn: Connection, run: Run) -> None:
+    """Cancel a run, and return at once. It stays live until its requests in flight have been answered."""
+    with conn.transaction():
+        lifecycle.cancel(conn, runs.lock(conn, run.id))
+
+
 def cancel(conn: Connection, run: Run) -> Run:
     return cancel_all(conn, [run])[0]
 
@@ -69,8 +75,7 @@ def cancel(conn: Connection, run: Run) -> Run:
 def cancel_all(conn: Connection, chosen: Sequence[Run]) -> list[Run]:
     """Cancel these runs, and wait until their requests in flight to a destination have been answered and counted."""
     for run in chosen:
-        with conn.transaction():
-            lifecycle.cancel(conn, runs.lock(conn, run.id))
+        ask_to_cancel(conn, run)
     while {run.id for run in chosen}.intersection(runs.stopping(conn)):
         time.sleep(_LOOK_EVERY_SECONDS)
         lifecycle.end_stopped_runs(conn)  # Their workers may have died, and left no sweep.

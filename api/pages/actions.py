@@ -37,7 +37,7 @@ def press_run(request: Request, pool: Pool, form: Form) -> Response:
 @router.post("/runs/{job_run_id}/cancel")
 def press_cancel(job_run_id: str, pool: Pool) -> Response:
     with pool.connection() as conn:
-        runs.cancel(conn, runs.get(conn, job_run_id))
+        runs.ask_to_cancel(conn, runs.get(conn, job_run_id))  # The run's page shows it stopping.
     return go_to(run_address(job_run_id))
 
 

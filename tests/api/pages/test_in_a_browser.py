@@ -128,8 +128,8 @@ def test_cancel_stops_a_run_and_resume_finishes_it(visit, held, sender):
     path, gate = held
     tab = visit(path)
     press(tab, "Cancel run")
+    gate.set()  # The run ends once its request in flight is answered.
     expect_status(tab, "Cancelled")
-    gate.set()
     press(tab, "Resume")
     expect_status(tab, "Completed")
     assert len(sender.receiver.latest) == 300
