@@ -232,6 +232,8 @@ class Judge:
             return False
         if not run.definition.remembers or run.kind == "full refresh":
             return len(run.views) == 1 or row["name"] not in past.in_doubt
+        if "adopted" in past.events and row in past.rows:  # To adopt a table is to say that its rows were delivered.
+            return False
         # One that is owed under another definition may stay owed, if it is behind the mark.
         waits = any(old["name"] == row["name"] and self._differences(d, run.definition) for old, d in past.owed)
         return row["name"] not in past.passed and not (waits and row["id"] in run.owed_ids)
