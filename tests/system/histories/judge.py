@@ -232,7 +232,9 @@ class Judge:
             return False
         if not run.definition.remembers or run.kind == "full refresh":
             return len(run.views) == 1 or row["name"] not in past.in_doubt
-        if "adopted" in past.events and row in past.rows:  # To adopt a table is to say that its rows were delivered.
+        # To adopt a table is to say that it holds what was delivered, to whichever account that went.
+        is_adopted = "adopted" in past.events and "reset" not in past.events
+        if is_adopted and any(row["name"] in each.passed for each in self.pasts.values() if each is not past):
             return False
         # One that is owed under another definition may stay owed, if it is behind the mark.
         waits = any(old["name"] == row["name"] and self._differences(d, run.definition) for old, d in past.owed)
