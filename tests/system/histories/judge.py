@@ -237,7 +237,8 @@ class Judge:
         if is_adopted and any(row["name"] in each.passed for each in self.pasts.values() if each is not past):
             return False
         # One that is owed under another definition may stay owed, if it is behind the mark.
-        waits = any(old["name"] == row["name"] and self._differences(d, run.definition) for old, d in past.owed)
+        owed = [entry for each in self.pasts.values() for entry in each.owed]
+        waits = any(old["name"] == row["name"] and self._differences(d, run.definition) for old, d in owed)
         return row["name"] not in past.passed and not (waits and row["id"] in run.owed_ids)
 
     def _may_append(self, run, past, changes, row):
