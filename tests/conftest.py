@@ -11,6 +11,7 @@ from rowcall.connectors.testing import PagedApi, numbered_rows  # noqa: E402
 from support.cluster import running_cluster  # noqa: E402
 from support.postgres import running_postgres  # noqa: E402
 from support.project import Project  # noqa: E402
+from support.receiver import sending_from  # noqa: E402
 from support.s3 import running_s3  # noqa: E402
 from support.shop import Contacts, Shop, destination_of_kind  # noqa: E402
 
@@ -107,3 +108,15 @@ def either_destination(request, project):
     """One that stages its rows, and one that takes them as they come."""
     with destination_of_kind(request.param, project) as destination:
         yield destination
+
+
+@pytest.fixture
+def sender(project):
+    """A sync to an HTTP API that records what it is sent."""
+    with sending_from(project) as sender:
+        yield sender
+
+
+@pytest.fixture
+def receiver(sender):
+    return sender.receiver

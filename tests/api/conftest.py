@@ -2,7 +2,6 @@ import pytest
 
 from rowcall.service import projects, stores
 from support.api import running_api
-from support.receiver import sending_from
 
 
 @pytest.fixture(scope="session")
@@ -15,12 +14,6 @@ def server(cluster, tmp_path_factory):
 def client(server):
     with server.client() as session:
         yield session
-
-
-@pytest.fixture
-def sender(project):
-    with sending_from(project) as started:
-        yield started
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.api import running_api
 from support.processes import PATIENCE_SECONDS
-from support.receiver import sending_from
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -14,12 +13,6 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 def site(cluster, tmp_path_factory):
     with running_api(cluster, tmp_path_factory.mktemp("site")) as server:
         yield server
-
-
-@pytest.fixture
-def sender(project):
-    with sending_from(project) as sender:
-        yield sender
 
 
 @pytest.fixture

@@ -9,16 +9,10 @@ from rowcall.connectors.registry import open_destination
 from rowcall.connectors.testing import numbered_rows
 from support.opened import context_of
 from support.paths import ROOT
-from support.receiver import sending_from, tally
+from support.receiver import tally
 
 TO = {"type": "python", "function": "shop:save", "batch_size": 4}
 NOTE = "def note(value):\n  with open('notes', 'a') as file: file.write(f'{value}\\n')\n"
-
-
-@pytest.fixture
-def sender(project):
-    with sending_from(project) as sender:
-        yield sender
 
 
 def notes(project):

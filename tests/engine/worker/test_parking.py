@@ -9,7 +9,6 @@ from rowcall.connectors.testing import PagedApi, Reply, numbered_rows
 from rowcall.service import reports, runs
 from support.cluster import running_cluster
 from support.processes import wait_until
-from support.receiver import sending_from
 from support.verdicts import assert_whole
 
 SPENT = Reply(status=429, headers=[("Retry-After", "86400")])
@@ -20,12 +19,6 @@ ONE_ATTEMPT = {"attempts": 1}
 def cluster(postgres, tmp_path_factory):
     with running_cluster(postgres, tmp_path_factory.mktemp("cluster"), processes=1) as cluster:
         yield cluster
-
-
-@pytest.fixture
-def sender(project):
-    with sending_from(project) as sender:
-        yield sender
 
 
 def waiting(sender, run):

@@ -12,17 +12,6 @@ from support.receiver import sending_from, tally
 from support.shop import counts
 
 
-@pytest.fixture
-def sender(project):
-    with sending_from(project) as sender:
-        yield sender
-
-
-@pytest.fixture
-def receiver(sender):
-    return sender.receiver
-
-
 def query(project, rows):
     return {"type": "postgres", "url": project.warehouse.url, "query": f"SELECT generate_series(1, {rows}) AS id"}
 
