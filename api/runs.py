@@ -8,7 +8,8 @@ from fastapi import APIRouter, Request
 from psycopg import Connection, OperationalError
 
 from ..engine.runs.receipts import receipt as receipt_of
-from ..records.receipt import LIVE, Receipt
+from ..records.errors import NotFound
+from ..records.receipt import LIVE, FailedStepReport, Receipt
 from ..service import failures, runs
 from .access import needs
 from .bodies import Patience, RetryOrder, SyncOrder, read_order
@@ -50,6 +51,19 @@ async def start_run(name: str, request: Request, pool: Pool) -> Reply:
 async def show_run(job_run_id: str, pool: Pool) -> Reply:
     """Needs `read`."""
     return Reply(await pool.call(_receipt, job_run_id))
+
+
+@router.get(
+    "/runs/{job_run_id}/failed-step",
+    dependencies=[needs("read")],
+    responses={200: answer(FailedStepReport, "The step's number, and its output if error text is kept.")},
+)
+async def show_failed_step(job_run_id: str, pool: Pool) -> Reply:
+    """Needs `read`. What the step of `then` that failed the run said. 404 if none said anything."""
+    output = await pool.call(lambda conn: failures.step_output(conn, failures.subject(conn, job_run_id, None)))
+    if output is None:
+        raise NotFound(f"The run {job_run_id} has no failed step that said anything.")
+    return Reply(failures.step_report(output))
 
 
 @router.post("/runs/{job_run_id}/cancel", dependencies=[needs("run")], responses=_RECEIPT)

@@ -35,7 +35,7 @@ _BODY_CHARACTERS_SHOWN = 60
 @options.json
 @click.option("--csv", is_flag=True, help="Print every record as CSV.")
 def failures(of_run: str | None, sync: str | None, file: Path, rows: bool, json: bool, csv: bool) -> None:
-    """List the rows that a destination refused."""
+    """List the rows that a destination refused, and what a failed step said."""
     from ..service import failures, runs, stores
 
     if json and csv:
@@ -43,9 +43,12 @@ def failures(of_run: str | None, sync: str | None, file: Path, rows: bool, json:
     with stores.open_store(file) as conn:
         about = failures.subject(conn, of_run, sync)
         groups, records = about.failures.groups(conn), failures.records(conn, about, with_rows=rows)
+        step = failures.step_output(conn, about)
         if json:
             for record in records:
                 print_json(record)
+            if step:
+                print_json(failures.step_report(step))
         elif csv:
             _print_csv(records, with_rows=rows)
         else:
@@ -54,7 +57,11 @@ def failures(of_run: str | None, sync: str | None, file: Path, rows: bool, json:
             if rows and groups:
                 print(f"\nThe rows, up to {_ROWS_SHOWN} of them:")
                 print_table(["record", "row"], [[r["record"], r.get("row")] for r in islice(records, _ROWS_SHOWN)])
+            if step and step.text:
+                print(f"\nStep {step.step} of `then` said:")
+                print("\n".join(f"  {printable(line.expandtabs())}" for line in step.text.splitlines()))
         switches = {switch for group in groups for switch in group.suppressed_by}
+        switches |= {step.suppressed_by} if step and step.suppressed_by else set()
         if "capture_error_detail" in switches:  # A record names only the first gate that was shut.
             definition = about.run.snapshot if about.run else runs.applied(conn, about.sync)
             switches |= set() if definition.capture_errors else {"capture_errors"}

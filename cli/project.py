@@ -35,18 +35,23 @@ def init(file: Path) -> None:
 def check(file: Path, json: bool) -> None:
     """Check the project file, and that its variables are set. Connects to nothing."""
     from ..config.environment import cluster_database_url
+    from ..config.ordering import in_order
     from ..service import projects
 
-    syncs = list(projects.load(file).syncs.values())
+    project = projects.load(file)
+    syncs = [project.usable[name] for name in in_order(project.syncs, project.after)]
     if not cluster_database_url():
         projects.require_variables(syncs)
     elif unset := projects.unset_variables(syncs):
         print(f"Not set here, so make sure that the workers have: {', '.join(unset)}", file=sys.stderr)
     for sync in syncs:
         if json:
-            print_json({"sync": sync.name, "connection": sync.connection, "mode": sync.mode})
+            after = {"after": sync.after} if sync.after else {}
+            print_json({"sync": sync.name, "connection": sync.connection, "mode": sync.mode} | after)
         else:
-            print(f"{sync.name}: {sync.source.type} to {sync.destination.type}, {sync.mode}")
+            order = f", after {' and '.join(sync.after)}" if sync.after else ""
+            steps = f", then {counted(len(sync.then), 'step')}" if sync.then else ""
+            print(f"{sync.name}: {sync.source.type} to {sync.destination.type}, {sync.mode}{order}{steps}")
     if not json:
         print(f"{file} is valid.")
 

@@ -95,18 +95,19 @@ def run(
     full_refresh: bool,
     json: bool,
 ) -> None:
-    """Run syncs, and print their receipts.
+    """Run syncs, in the order that `after` gives, and print their receipts.
 
     Exits with 0 when every row arrived, 3 when some failed, 1 when a run failed, and 2 when none was made.
     """
-    from ..engine.runs.orders import place_orders
+    from ..engine.runs.orders import in_sequence, place_orders
     from ..service import projects, waiting
 
     parameters = options.assignments(param)
-    chosen = projects.load(file).select(syncs)
+    project = projects.load(file)
     orders = place_orders(
-        chosen, parameters, job_run_id, allow_mass_delete=allow_mass_delete, full_refresh=full_refresh
+        project.select(syncs), parameters, job_run_id, allow_mass_delete=allow_mass_delete, full_refresh=full_refresh
     )
+    orders = in_sequence(orders, project.after)
     report_and_exit(lambda watch: waiting.run(file, orders, wait=not detach, watch=watch), json=json)
 
 

@@ -42,6 +42,7 @@ def assemble(
     check_shaping(sync)
     _check_loops(sync)
     _check_scope(sync, destination_settings)
+    _check_after_and_then(sync)
     return sync
 
 
@@ -67,6 +68,15 @@ def _check_scope(sync: Sync, destination: EndpointSettings) -> None:
         raise ValueError("cannot take ${NAME} in `within`; use a parameter")
     for name in filterfalse(sync.is_among_columns, sync.within) if sync.columns else ():
         raise ValueError(f"has `{name}` in `within`, but not among its `columns`, whose new names `within` uses")
+
+
+def _check_after_and_then(sync: Sync) -> None:
+    if sync.after and sync.ingests:
+        raise ValueError("cannot have `after`, since an `ingest` sync runs whenever rows arrive")
+    for step in sync.then:
+        if step.sql and sync.destination.type not in ("postgres", "sql"):
+            raise ValueError("can have `sql` in `then` only with a `postgres` or `sql` destination")
+        step.check_placeholders(sync.parameters)
 
 
 def stand_ins(sync: Sync) -> dict[str, Scalar]:

@@ -60,6 +60,7 @@ class _Masker:
             yield from self._in_settings(sync[side]["settings"], (*path, side, "settings"))
         if url := (sync.get("notify") or {}).get("url"):  # A webhook's whole address is its password.
             yield (*path, "notify", "url"), self._address(url) if names_in(url) else self._mask(url)
+        yield from self._in_value(sync.get("then", ()), (*path, "then"), has_addresses=True)
         if sync.get("parent"):
             yield from self.in_sync(sync["parent"], (*path, "parent"))
 

@@ -14,6 +14,7 @@ from ..records.errors import Side, UsageError
 from .assembly import assemble, check_end, stand_ins, with_cursor_field
 from .document import Node, Problem, read_document
 from .fields import Settings, Text
+from .ordering import After, circle_in
 from .reader import check_part, choose, entries, read, refuse_unknown, suggest
 from .scopes import may_be_apart
 from .sync import Endpoint, EndpointSettings, ForEach, Sync, SyncOptions
@@ -42,6 +43,10 @@ class Project:
     @property
     def syncs(self) -> dict[str, Sync]:
         return {sync.name: sync for sync in self.select(["*"])}
+
+    @property
+    def after(self) -> After:
+        return {name: sync.after for name, sync in self.usable.items()}
 
     def select(self, patterns: Sequence[str]) -> list[Sync]:
         """The syncs that these names or globs match, each once."""
@@ -112,6 +117,19 @@ class _Loader:
         for name, node in syncs.items():
             with self.noting_problems(name):
                 self.syncs[name] = self._sync(_valid_name(name, node))
+                self._check_after(name)
+        if circle := circle_in({name: sync.after for name, sync in self.syncs.items()}):
+            message = f"`syncs.{circle[0]}.after` makes a circle, so none could start: {' after '.join(circle)}"
+            raise Problem(self._line_of_after(circle[0]), message)
+
+    def _check_after(self, name: str) -> None:
+        for upstream in self.syncs[name].after:
+            if upstream not in self._sync_nodes:
+                hint = suggest(upstream, self._sync_nodes.keys() - {name})
+                raise Problem(self._line_of_after(name), f"`syncs.{name}.after` names no sync. {hint}")
+
+    def _line_of_after(self, name: str) -> int:
+        return (entries(self._defaults, "defaults") | entries(self._sync_nodes[name], name))["after"].line
 
     def _check_block(self, side: Side, name: str, block: Node) -> None:
         where = f"{side}s.{name}"

@@ -31,11 +31,16 @@ _WORD_LENGTH = 6  # Shorter secrets are masked only as whole words, or they woul
 def variables_of(sync: Sync) -> list[str]:
     accounts = [*(member.source.account for member in sync.lineage), sync.destination.account]
     expressions = [member.shaping.expressions for member in sync.lineage]
-    return names_in([*_ends(sync), *accounts, *expressions, sync.notify and sync.notify.url])
+    return names_in([*_ends(sync), *accounts, *expressions, *_steps(sync), sync.notify and sync.notify.url])
 
 
 def _ends(sync: Sync) -> list[dict[str, Any]]:
     return [*(member.source.settings for member in sync.lineage), sync.destination.settings]
+
+
+def _steps(sync: Sync) -> list[dict[str, Any]]:
+    """Each step in the form of a program's settings, whose `config` is searched for secrets."""
+    return [{"config": {"sql": step.sql, "command": step.words, "env": step.env}} for step in sync.then]
 
 
 class Secrets:
@@ -81,7 +86,7 @@ class Secrets:
 
     @cached_property
     def _written(self) -> list[str]:
-        ends = _ends(self._sync)
+        ends = _ends(self._sync) + _steps(self._sync)
         usable = [self.resolve(end) if self._values.keys() >= set(names_in(end)) else end for end in ends]
         webhooks = [self._sync.notify.url] if self._sync.notify and not names_in(self._sync.notify.url) else []
         return [secret for end in usable for secret in _written_secrets(end)] + webhooks

@@ -17,6 +17,7 @@ from .fields import Allowance, HttpUrl, RowExpression, Settings, Text, checked
 from .modes import Mode
 from .references import names_in, strings_in
 from .schedules import check_schedule, check_timezone
+from .steps import Step
 
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 INDEX = "_index"  # The field in which `unnest` numbers the elements of a list, from 0.
@@ -138,6 +139,8 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     schedule: Annotated[str, checked(check_schedule)] | None = None
     timezone: Annotated[str, checked(check_timezone)] = "UTC"
     notify: Notify | None = None
+    after: tuple[Text, ...] = ()
+    then: tuple[Step, ...] = ()
     incremental: Incremental | None = None
     changes_only: bool = False
     on_delete: Literal["delete", "clear"] = "delete"

@@ -49,13 +49,16 @@ def envelope(response: str, gave_up: str | None = None) -> str:
     return to_json({"response": response})
 
 
-def prepare(raw: str, redact: Callable[[str], str], max_bytes: int) -> ErrorText:
-    """Unwrap, redact, clip, sanitise. Redacting comes before clipping, or half a secret could survive the cut."""
+def prepare(raw: str, redact: Callable[[str], str], max_bytes: int, *, keeps_end: bool = False) -> ErrorText:
+    """Unwrap, redact, clip, sanitise. Redacting comes before clipping, or half a secret could survive the cut.
+
+    `keeps_end` is for a program's output, which says last what went wrong.
+    """
     text = _unwrap(raw)
     is_long = len(text) > _CHARACTERS_READ + _LONGEST_SECRET
     # Invalid text becomes "?", one byte, since U+FFFD would take three.
     data = (_redacted_head if is_long else redacted)(text, redact).encode("utf-8", "replace")
-    kept = data[:max_bytes].decode("utf-8", "ignore").replace("\0", "")
+    kept = (data[-max_bytes:] if keeps_end else data[:max_bytes]).decode("utf-8", "ignore").replace("\0", "")
     return ErrorText(kept, clipped=is_long or len(data) > max_bytes)
 
 

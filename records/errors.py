@@ -32,10 +32,12 @@ ErrorCode = Literal[
     "source_unavailable",
     "staging_lost",
     "state_mismatch",
+    "step_failed",
     "store_unavailable",
     "too_many_failed",
     "unconfirmed_rows",
     "unproven_end",
+    "upstream_failed",
     "worker_lost",
 ]
 Side = Literal["source", "destination"]
@@ -64,11 +66,12 @@ class Unavailable(RowcallError):
 
 
 class RunFailed(RowcallError):
-    """A run ended as `failed` or `cancelled`."""
+    """A run ended as `failed` or `cancelled`. Of several, `receipt` is the first that did, and `receipts` has all."""
 
-    def __init__(self, receipt: "Receipt") -> None:
+    def __init__(self, receipt: "Receipt", receipts: Sequence["Receipt"] = ()) -> None:
         super().__init__(receipt)
         self.receipt = receipt
+        self.receipts = list(receipts or [receipt])
 
     def __str__(self) -> str:
         receipt = self.receipt
@@ -114,6 +117,14 @@ class NothingArrives(PermanentError):
     def __init__(self, message: str, sample: Sequence["FailedRecord"]) -> None:
         super().__init__("destination_refused", message)
         self.sample = sample
+
+
+class StepFailed(PermanentError):
+    """A step of `then` failed. The message follows its name. `output` may hold data, so it must pass the gates."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__("step_failed", message)
+        self.output = output
 
 
 class TransientError(SyncError):

@@ -85,3 +85,9 @@ class FailedRecordReport(TypedDict):
     detail: NotRequired[str]
     error: NotRequired[str]
     row: NotRequired[Any]
+
+
+class FailedStepReport(TypedDict):
+    step: int  # From 1.
+    code: str
+    error: NotRequired[str]

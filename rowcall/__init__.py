@@ -1,7 +1,8 @@
 """Rowcall: a sync engine that accounts for every row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
+from typing import TypedDict, Unpack, overload
 
 from .records.errors import RowcallError, RunFailed, Unavailable, UsageError
 from .records.receipt import SUCCEEDED, Receipt
@@ -9,34 +10,55 @@ from .records.receipt import SUCCEEDED, Receipt
 __all__ = ["Receipt", "RowcallError", "RunFailed", "Unavailable", "UsageError", "retry", "run"]
 
 
+class _Options(TypedDict, total=False):
+    file: str | PathLike[str]
+    parameters: Mapping[str, object] | None
+    job_run_id: str | None
+    allow_mass_delete: bool
+    full_refresh: bool
+
+
+@overload
+def run(sync: str, **options: Unpack[_Options]) -> Receipt: ...
+@overload
+def run(sync: list[str] | tuple[str, ...], **options: Unpack[_Options]) -> list[Receipt]: ...
 def run(
-    sync: str,
+    sync: str | list[str] | tuple[str, ...],
     *,
     file: str | PathLike[str] = "rowcall.yaml",
     parameters: Mapping[str, object] | None = None,
     job_run_id: str | None = None,
     allow_mass_delete: bool = False,
     full_refresh: bool = False,
-) -> Receipt:
-    """Run one sync of a project file to its end, and return its receipt.
+) -> Receipt | list[Receipt]:
+    """Run a sync of a project file to its end, and return its receipt.
 
-    Raises RunFailed, which has the `receipt`, where the run fails or is cancelled, and UsageError where no run
+    A list of syncs runs in the order that `after` gives, and returns their receipts in the order of the list.
+
+    Raises RunFailed, which has the `receipt`, where a run fails or is cancelled, and UsageError where no run
     could be made. A run in which only some rows failed returns, with the status `completed_with_failures`.
     """
     # Imported here, so that `import rowcall` and `rowcall --help` stay quick.
     from pathlib import Path
 
-    from .engine.runs.orders import place_orders
+    from .engine.runs.orders import in_sequence, place_orders
     from .service import projects, waiting
 
-    syncs = projects.load(Path(file)).select([sync])
-    if len(syncs) > 1:
-        raise UsageError(f"`{sync}` matches {len(syncs)} syncs, but `rowcall.run` takes one.")
+    project = projects.load(Path(file))
+    syncs = project.select([sync] if isinstance(sync, str) else sync)
+    if not syncs:
+        raise UsageError("The list of syncs to run is empty.")
+    if isinstance(sync, str) and len(syncs) > 1:
+        raise UsageError(f"`{sync}` matches {len(syncs)} syncs, but `rowcall.run` takes one. To run all, give a list.")
     orders = place_orders(
         syncs, parameters or {}, job_run_id, allow_mass_delete=allow_mass_delete, full_refresh=full_refresh
     )
-    [report] = waiting.run(Path(file), orders)
-    return _if_succeeded(report.receipt)
+    reports = waiting.run(Path(file), in_sequence(orders, project.after))
+    ended = {report.receipt["sync"]: report.receipt for report in reports}
+    receipts = [ended[each.name] for each in syncs]
+    for receipt in ended.values():
+        _if_succeeded(receipt, receipts)
+    return receipts[0] if isinstance(sync, str) else receipts
 
 
 def retry(
@@ -65,7 +87,7 @@ def retry(
     return _if_succeeded(report.receipt)
 
 
-def _if_succeeded(receipt: Receipt) -> Receipt:
+def _if_succeeded(receipt: Receipt, among: Sequence[Receipt] = ()) -> Receipt:
     if receipt["status"] not in SUCCEEDED:
-        raise RunFailed(receipt)
+        raise RunFailed(receipt, among)
     return receipt

@@ -14,11 +14,12 @@ from ..engine.runs.lifecycle import may_have_published
 from ..engine.runs.orders import Order, Retry, place_orders, start
 from ..engine.runs.receipts import count_owed
 from ..records.errors import Conflict, UsageError
-from ..records.receipt import FailedRecordReport
+from ..records.receipt import FailedRecordReport, FailedStepReport
 from ..records.rows import parse_json, restored, source_of
-from ..store import dead_letters, definitions, owed
+from ..store import dead_letters, definitions, owed, step_outputs
 from ..store.failure_lists import Failure, FailureList
 from ..store.runs import Run, latest
+from ..store.step_outputs import StepOutput
 from . import projects, runs
 
 _PAGE_SIZE = 2000
@@ -65,6 +66,18 @@ def report(failure: Failure) -> FailedRecordReport:
         entry["error"] = failure.error
     if failure.row is not None:
         entry["row"] = source_of(restored(parse_json(failure.row)))
+    return entry
+
+
+def step_output(conn: Connection, about: Subject) -> StepOutput | None:
+    """What the step that failed the run said, or which gate withheld that."""
+    return step_outputs.find(conn, about.run.id) if about.run and about.run.error_code == "step_failed" else None
+
+
+def step_report(output: StepOutput) -> FailedStepReport:
+    entry = FailedStepReport(step=output.step, code="step_failed")
+    if output.text:
+        entry["error"] = output.text
     return entry
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from psycopg import Connection
 
+from ..config.ordering import in_order
 from ..store import overview, workers
 from ..store.failure_lists import Failure, FailureList, ReasonCount, SortKey, reason_counts
 from ..store.overview import AppliedSync, RunLine
@@ -91,9 +92,14 @@ class Page(Generic[Item]):
 
 
 def syncs(conn: Connection) -> list[SyncSummary]:
-    """Every sync's summary, those in trouble first. A pruned sync is shown only while it owes rows or runs."""
+    """Every sync's summary, those in trouble first, and then in the order that `after` gives.
+
+    A pruned sync is shown only while it owes rows or runs.
+    """
     shown = [s for s in _summaries(conn, only=None) if not s.is_pruned or s.owed or s.is_live]
-    return sorted(shown, key=lambda summary: summary.health)
+    by_name = {summary.sync.name: summary for summary in shown}
+    names = in_order(by_name, {name: summary.sync.after for name, summary in by_name.items()})
+    return sorted((by_name[name] for name in names), key=lambda summary: summary.health)
 
 
 def sync(conn: Connection, about: Subject) -> SyncSummary:

@@ -40,6 +40,8 @@ def _report(run: Run, its_receipt: Receipt) -> Report:
 def _doing(run: Run, its_receipt: Receipt) -> str | None:
     if waiting := its_receipt.get("waiting"):
         return f"waiting {waiting}"
+    if run.has_steps_left:
+        return f"taking step {run.steps_done + 1} of {len(run.snapshot.then)}"
     if run.phase != "reading":
         return "publishing"
     if run.looks:

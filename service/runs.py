@@ -11,7 +11,7 @@ from ..engine.runs import lifecycle
 from ..engine.runs.orders import Order, place_orders, start
 from ..records.errors import Conflict, NotFound
 from ..records.receipt import SUCCEEDED
-from ..store import definitions, runs
+from ..store import definitions, following, runs
 from ..store.runs import Run
 from .stores import apply
 
@@ -28,10 +28,10 @@ def enqueue(conn: Connection, orders: Sequence[Order]) -> list[Run]:
 def enqueue_applied(
     conn: Connection, sync: str, parameters: Mapping[str, object], job_run_id: str | None, *, full_refresh: bool = False
 ) -> Run:
-    """Queue a run of the definition that the store holds, which stays as it is."""
+    """Queue a run of the definition that the store holds, which stays as it is. It starts the syncs that follow it."""
     with conn.transaction():
         [order] = place_orders([in_service(conn, sync, lock=True)], parameters, job_run_id, full_refresh=full_refresh)
-        return start(conn, order)
+        return start(conn, order.leading(parameters))
 
 
 def applied(conn: Connection, name: str, *, lock: bool = False) -> Sync:
@@ -74,7 +74,7 @@ def cancel(conn: Connection, run: Run) -> Run:
 
 def cancel_all(conn: Connection, chosen: Sequence[Run]) -> list[Run]:
     """Cancel these runs, and wait until their requests in flight to a destination have been answered and counted."""
-    for run in chosen:
+    for run in reversed(chosen):  # A held run first, or it would fail for want of the other.
         ask_to_cancel(conn, run)
     while {run.id for run in chosen}.intersection(runs.stopping(conn)):
         time.sleep(_LOOK_EVERY_SECONDS)
@@ -83,9 +83,14 @@ def cancel_all(conn: Connection, chosen: Sequence[Run]) -> list[Run]:
 
 
 def resume(conn: Connection, run: Run, *, allow_mass_delete: bool = False) -> Run:
-    """Queue a failed or cancelled run again. One that is live or has succeeded is returned as it is."""
+    """Queue a failed or cancelled run again, with those that failed for want of it.
+
+    One that is live or has succeeded is returned as it is.
+    """
     with conn.transaction():
-        definitions.lock(conn, run.sync)
+        locked = sorted({each.sync for each in (run, *kept_from_starting(conn, run))})  # In the order of `apply`.
+        for name in locked:
+            definitions.lock(conn, name)
         run = runs.lock(conn, run.id)
         if run.is_live or run.status in SUCCEEDED:
             return run
@@ -93,4 +98,12 @@ def resume(conn: Connection, run: Run, *, allow_mass_delete: bool = False) -> Ru
         if latest.id != run.id:
             raise Conflict(f"{run.job_run_id} cannot be resumed: a later run, {latest.job_run_id}, has started.")
         lifecycle.resume(conn, run, mass_delete=allow_mass_delete)
+        for follower in kept_from_starting(conn, run):
+            if follower.sync in locked:
+                lifecycle.resume(conn, runs.lock(conn, follower.id), mass_delete=False)
         return runs.get(conn, run.id)
+
+
+def kept_from_starting(conn: Connection, run: Run) -> list[Run]:
+    """The runs that failed with `upstream_failed` because this one did not succeed."""
+    return [runs.get(conn, run_id) for run_id in following.failed_for_want_of(conn, run)] if run.error_code else []

@@ -8,9 +8,11 @@ from pathlib import Path
 from psycopg import Connection
 
 from ..config import environment
+from ..config.ordering import circle_in
 from ..config.sync import Sync
 from ..engine.runs.cleanup import clean_up
-from ..store import database, definitions, migrations, sealing, written_secrets
+from ..records.errors import Conflict
+from ..store import database, definitions, following, migrations, sealing, written_secrets
 from . import projects
 
 
@@ -87,6 +89,11 @@ def apply(conn: Connection, syncs: Sequence[Sync], *, from_workspace: str | None
             if from_workspace:
                 definitions.move(conn, sync, from_workspace=from_workspace)
             definitions.apply(conn, sync)
+        if any(sync.after for sync in syncs) and (circle := circle_in(following.after_of_all(conn))):
+            raise Conflict(
+                f"With the definitions in the store, `after` would make a circle: {' after '.join(circle)}. "
+                "Bring them all up to date with `rowcall apply --prune`."
+            )
 
 
 def apply_project(

@@ -46,9 +46,10 @@ def resume(
 ) -> list[Report]:
     with stores.open_store(file) as conn:
         found = runs.get(conn, job_run_id)
-        with stores.store_url(file, [found.snapshot]) as url:
+        syncs = {run.job_run_id: run.snapshot for run in (found, *runs.kept_from_starting(conn, found))}
+        with stores.store_url(file, list(syncs.values())) as url:
             start = partial(runs.resume, run=found, allow_mass_delete=allow_mass_delete)
-            return _see_through(url, {job_run_id: found.snapshot}, start, wait=wait, watch=watch)
+            return _see_through(url, syncs, start, wait=wait, watch=watch)
 
 
 def _see_through(

@@ -7,7 +7,7 @@ from psycopg import Connection
 
 from ..config.sync import Sync
 from ..records.errors import Conflict
-from . import schedules, written_secrets
+from . import following, schedules, written_secrets
 from .runs import IS_IDLE
 
 
@@ -29,6 +29,7 @@ def apply(conn: Connection, sync: Sync) -> None:
         [*written_secrets.stored_form(sync), sync.workspace, sync.ingests, sync.name],
     )
     schedules.follow(conn, sync)
+    following.follow(conn, sync.name, sync.after)
 
 
 def check_workspace(conn: Connection, sync: Sync) -> None:
@@ -65,7 +66,7 @@ def absent_from(conn: Connection, workspace: str, names: list[str]) -> list[str]
 
 
 def prune(conn: Connection, name: str) -> None:
-    """Stop the sync's schedule and ingestion, until it is applied again."""
+    """Stop the sync's schedule, ingestion and `after`, until it is applied again."""
     conn.execute(
         """
         UPDATE sync_definitions SET pruned_at = now(), ingests = false, schedule = NULL, next_tick_at = NULL
@@ -73,6 +74,7 @@ def prune(conn: Connection, name: str) -> None:
         """,
         [name],
     )
+    following.follow(conn, name, ())
     written_secrets.remove_unneeded(conn, name)
 
 

@@ -9,6 +9,7 @@ from psycopg import Connection
 
 from ..config.sync import Sync
 from ..records.receipt import LIVE, Status
+from .following import AWAITED
 from .runs import AFTER_EVERY_RUN
 
 
@@ -50,14 +51,15 @@ class AppliedSync:
     succeeded_at: datetime | None
     owed_rows: int
     dead_letters: int
+    awaited: list[str]  # Those of its `after` that must still succeed before it starts by itself.
 
 
 def applied_syncs(conn: Connection, *, only: str | None) -> list[AppliedSync]:
     found = conn.execute(
-        """
+        f"""
         SELECT definition, pruned_at IS NOT NULL, schedule, timezone, next_tick_at, succeeded_at,
-               coalesce(owed.rows, 0), coalesce(letters.rows, 0)
-          FROM sync_definitions
+               coalesce(owed.rows, 0), coalesce(letters.rows, 0), {AWAITED}
+          FROM sync_definitions d
           LEFT JOIN (SELECT sync, sum(copies) AS rows FROM sync_owed_rows
                       WHERE %(only)s::text IS NULL OR sync = %(only)s GROUP BY sync) owed ON owed.sync = name
           LEFT JOIN (SELECT sync, count(*) AS rows FROM sync_dead_letters

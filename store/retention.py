@@ -23,7 +23,8 @@ def delete_decisions(conn: Connection, age: timedelta) -> int:
 
 def blank_error_text(conn: Connection, age: timedelta) -> int:
     condition = "error_response <> '' AND created_at < now() - %s"
-    return _change_some(conn, "sync_failed_records", condition, "UPDATE {} SET error_response = ''", age)
+    tables = ("sync_failed_records", "sync_step_outputs")
+    return sum(_change_some(conn, table, condition, "UPDATE {} SET error_response = ''", age) for table in tables)
 
 
 def delete_runs(conn: Connection, age: timedelta) -> int:

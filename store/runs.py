@@ -94,6 +94,9 @@ class Run:
     poison: dict[str, int]
     reads_inbox: bool
     times_ended: int
+    steps_done: int
+    held_for: list[str]  # The syncs that must succeed before it is planned. See `following`.
+    passes_on: str | None  # Parameters for the syncs that it starts, as JSON. None where it starts none.
     metered: dict[str, int]
     proof: Proof | None
     notices: dict[str, str]  # By topic.
@@ -118,6 +121,11 @@ class Run:
     def resends(self) -> bool:
         """Whether it sends rows that were refused before, so that refusals alone are no sign of a wrong sync."""
         return self.reads_owed or self.unchanged > 0
+
+    @property
+    def has_steps_left(self) -> bool:
+        """Whether it is published, and has yet to get through its `then`."""
+        return self.phase == "published" and self.kind.reads_source and self.steps_done < len(self.snapshot.then)
 
     @property
     def scope_parameters(self) -> str:
@@ -301,7 +309,7 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
            SET generation = DEFAULT, restarts = %s, phase = DEFAULT, proof = NULL, expected_rows = NULL, notices = '{}',
                staged = 0, delivered = 0, unchanged = 0, filtered = 0, failed = 0, deleted = 0, resends_owed = false,
                reshapes_owed = false, source_types = '{}', looks = 0, first_slice = 0, deletes_wait = false,
-               poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
+               steps_done = 0, poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
                read = CASE WHEN reads_inbox THEN dead_lettered + dropped ELSE 0 END,
                dead_lettered = CASE WHEN reads_inbox THEN dead_lettered ELSE 0 END,
                dropped = CASE WHEN reads_inbox THEN dropped ELSE 0 END
@@ -344,6 +352,11 @@ def add_notice(conn: Connection, run_id: int, topic: str, sentence: str) -> None
     conn.execute("UPDATE sync_runs SET notices = %s WHERE id = %s", [json.dumps(notices), run_id])
 
 
+def remove_notice(conn: Connection, run_id: int, topic: str) -> None:
+    notices = {other: sentence for other, sentence in lock(conn, run_id).notices.items() if other != topic}
+    conn.execute("UPDATE sync_runs SET notices = %s WHERE id = %s", [json.dumps(notices), run_id])
+
+
 def begin_publishing(conn: Connection, run_id: int) -> None:
     conn.execute("UPDATE sync_runs SET phase = 'publishing' WHERE id = %s", [run_id])
 
@@ -357,6 +370,10 @@ def note_published(conn: Connection, run_id: int, *, delivered: int) -> None:
         "UPDATE sync_runs SET phase = 'published', delivered = delivered + %s WHERE id = %s AND phase = 'publishing'",
         [delivered, run_id],
     )
+
+
+def note_steps_done(conn: Connection, run_id: int, steps: int) -> None:
+    conn.execute("UPDATE sync_runs SET steps_done = %s WHERE id = %s", [steps, run_id])
 
 
 def request_cancel(conn: Connection, run_id: int) -> None:

@@ -128,8 +128,12 @@ def note_sending(conn: Connection, lease: Lease) -> None:
     _update_held(conn, lease, "is_sending = true")
 
 
+def note_progress(conn: Connection, lease: Lease) -> None:
+    _update_held(conn, lease, "silent_claims = 0, failures = 0")
+
+
 def any_sending(conn: Connection, run_id: int) -> bool:
-    """Whether a live holder of one of the run's slices may have requests in flight to a direct destination."""
+    """Whether a live holder of one of the run's slices may have requests in flight to a destination, or a step."""
     return bool(conn.execute(f"SELECT 1 FROM sync_slices WHERE run_id = %s AND {_SENDING}", [run_id]).fetchone())
 
 

@@ -48,7 +48,7 @@ class SyncSettingDelegate:
             raise
         threading.Thread(target=self._keep_fresh, name="settings", daemon=True).start()
 
-    def get_error_response(self, key: CaptureKey, raw: str) -> ErrorText:
+    def get_error_response(self, key: CaptureKey, raw: str, *, keeps_end: bool = False) -> ErrorText:
         """The text to store for a refusal. If a gate is shut, it is empty and names the first such gate."""
         if raw in error_text.EMPTY:
             return ErrorText()
@@ -61,7 +61,7 @@ class SyncSettingDelegate:
             return ErrorText(suppressed_by="blocked_connections")
         if key.workspace in settings.blocked_workspaces:
             return ErrorText(suppressed_by="blocked_workspaces")
-        return error_text.prepare(raw, key.redact, settings.max_error_length)
+        return error_text.prepare(raw, key.redact, settings.max_error_length, keeps_end=keeps_end)
 
     def refresh(self) -> None:
         # One at a time, or a slow answer could overwrite a newer one.

@@ -42,7 +42,7 @@ def for_notifying(sync: Sync) -> Sync:
     """The definition without its ends, whose secrets a notification does not need."""
     source, destination = (replace(end, settings={}) for end in (sync.source, sync.destination))
     kept = tuple(each for each in sync.masked if each.path[0] == "notify")
-    return replace(sync, source=source, destination=destination, parent=None, masked=kept)
+    return replace(sync, source=source, destination=destination, parent=None, then=(), masked=kept)
 
 
 def remove_unneeded(conn: Connection, sync: str | None = None) -> int:

@@ -55,6 +55,7 @@ def run_page(request: Request, pool: Pool) -> Response:
         assert about.run is not None
         summary, processes = overview.sync(conn, about), overview.worker_processes(conn)
         report = reports.report(conn, about.run, owed=summary.owed)
+        step = failures.step_output(conn, about)
         left_out = (
             failures.left_out_of(conn, about.run) if about.run.kind.sends_owed and not about.run.is_live else None
         )
@@ -66,6 +67,7 @@ def run_page(request: Request, pool: Pool) -> Response:
         processes=processes,
         report=report,
         left_out=left_out,
+        step=step,
         segments=charts.where_rows_went(report),
         every=_LIVE_SECONDS if about.run.is_live else None,
     )

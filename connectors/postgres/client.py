@@ -120,7 +120,7 @@ def read_only(url: str, interrupter: Interrupter) -> Iterator[Connection]:
     with (
         closing(connect(url, "source")) as conn,
         translated_errors("source"),
-        interrupter.armed(partial(_cancel, conn)),
+        interrupter.armed(partial(cancel, conn)),
     ):
         conn.cursor_factory = RawCursor
         conn.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
@@ -151,7 +151,7 @@ def in_utc(conn: Connection) -> Iterator[None]:
     configure(conn, {"TimeZone": zone})
 
 
-def _cancel(conn: Connection) -> None:
+def cancel(conn: Connection) -> None:
     """Cancels the statement and shuts the socket. A cancel alone misses a hung server, or a late statement."""
     with socket.socket(fileno=os.dup(conn.fileno())) as line:
         try:

@@ -44,3 +44,6 @@ class PostgresDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_o
     url: PostgresUrl
     table: TableName
     staging_schema: Annotated[str, checked(_check_schema)] | None = None
+
+    def syntaxes(self) -> tuple[Syntax, ...]:
+        return ("postgres",)

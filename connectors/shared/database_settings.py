@@ -29,6 +29,12 @@ def split_name(table: str) -> tuple[str | None, str]:
     return schema, name
 
 
+def syntaxes_of(url: str) -> tuple[Syntax, ...]:
+    """The syntaxes that SQL for this database may be in: all of them, while a variable hides its kind."""
+    scheme = re.match(r"\w+", url)
+    return (_SYNTAXES.get(scheme[0], "standard"),) if scheme else get_args(Syntax)
+
+
 def _filled_name(table: str, parameters: Mapping[str, Scalar]) -> str:
     """A table's name with its parameters filled in. A value stays inside its part, whatever dots or quotes it holds."""
 
@@ -53,6 +59,9 @@ class DatabaseSettings(EndpointSettings, frozen=True, kw_only=True):
     @property
     def _table(self) -> str:
         return getattr(self, "table", None) or ""
+
+    def syntaxes(self) -> tuple[Syntax, ...]:
+        return syntaxes_of(self.url)
 
     def parameters_used(self) -> set[str]:
         return set(PLACEHOLDER.findall(self._table))
@@ -82,11 +91,6 @@ class DatabaseSourceSettings(DatabaseSettings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if (self.table is None) == (self.query is None):
             raise ValueError("needs either `table` or `query`, and not both")
-
-    def syntaxes(self) -> tuple[Syntax, ...]:
-        """The syntaxes that the query may be in: all of them, while a variable hides the database's kind."""
-        scheme = re.match(r"\w+", self.url)
-        return (_SYNTAXES.get(scheme[0], "standard"),) if scheme else get_args(Syntax)
 
     def check_against(self, sync: SyncOptions) -> None:
         declared = set(sync.parameters)
@@ -126,5 +130,9 @@ class DatabaseDestinationSettings(DatabaseSettings, frozen=True, kw_only=True):
         check_declared(sorted(used := parameters_in_scope(sync)), sync)
         if sync.schedule and any(sync.parameters[name] is None for name in used):
             raise ValueError("runs on a schedule, so the parameters in `within` need defaults that are not null")
+        for sql in filter(None, (step.sql for step in sync.then)):
+            named = [set(parse_query(sql, syntax, sync.parameters).names) for syntax in self.syntaxes()]
+            if undeclared := set.intersection(*named) - sync.parameters.keys():
+                raise ValueError(f"is sent :{min(undeclared)} by `then`, which is not declared under `parameters`")
         if sync.on_delete == "clear":
             raise ValueError("deletes rows; `on_delete: clear` is for HTTP and SaaS destinations")

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from ...config.sync import EndpointSettings
-from ...records.errors import LeaseLost, Side, bad_configuration
+from ...records.errors import LeaseLost, Side, StepFailed, bad_configuration
 from ..context import Context
 from .database_settings import DatabaseSourceSettings
-from .queries import Query, parse_query
+from .queries import Query, Syntax, parse_query
 
 CHUNK_BYTES = 3_000_000
 
@@ -30,6 +30,14 @@ def checked_query(settings: DatabaseSourceSettings, context: Context) -> Query:
     [syntax] = settings.syntaxes()
     since = [context.sync.incremental.param or ""] if context.sync.incremental else []
     return parse_query(settings.query or "", syntax, [*context.parameters, *since])
+
+
+def step_query(sql: str, syntax: Syntax, context: Context) -> Query:
+    """A step's SQL, cut at its parameters. They are checked again, since a variable may have hidden one."""
+    query = parse_query(sql, syntax, context.parameters)
+    if undeclared := set(query.names) - context.parameters.keys():
+        raise StepFailed(f"uses :{min(undeclared)}, which is not declared under `parameters`")
+    return query
 
 
 def table_parts(table: str, split: Callable[[str], tuple[str | None, str]]) -> list[str]:

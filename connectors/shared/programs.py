@@ -1,7 +1,9 @@
 """Running a user's program so that it cannot outlive its worker, and reading rows from one."""
 
+import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -47,6 +49,12 @@ class Group:
         assert self._leader.stdin
         self._leader.stdin.close()
         self._leader.wait()
+
+
+def program_environment() -> dict[str, str]:
+    """The worker's environment less Rowcall's own variables, with the programs installed beside Rowcall on the PATH."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ROWCALL_")}
+    return environment | {"PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])}
 
 
 def masker(config: dict[str, Any], secrets: Secrets) -> Callable[[str], str]:

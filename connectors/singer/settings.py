@@ -1,15 +1,13 @@
 """The keys of `singer`."""
 
-import shlex
 from typing import Any
 
 from msgspec.structs import force_setattr
 
 from ...config.fields import Text
+from ...config.steps import words_of
 from ...config.sync import Incremental, SyncOptions
 from ..shared.program_settings import ProgramSettings
-
-_SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 
 
 class SingerSourceSettings(ProgramSettings, frozen=True, kw_only=True):
@@ -22,8 +20,7 @@ class SingerSourceSettings(ProgramSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if isinstance(self.command, str):
-            # Split before variables are filled in, so that a value stays one word whatever it holds.
-            force_setattr(self, "command", _words(self.command))
+            force_setattr(self, "command", words_of(self.command))
         if not self.command or not self.command[0]:
             raise ValueError("needs a `command` that names the tap")
         if self.config and self.has_option("--config"):
@@ -54,13 +51,3 @@ class SingerSourceSettings(ProgramSettings, frozen=True, kw_only=True):
                 "keeps its own state, so write `incremental: {}`; a field to follow goes in `source.replication_key`"
             )
         return None
-
-
-def _words(command: str) -> list[str]:
-    try:
-        words = shlex.split(command)
-    except ValueError:
-        raise ValueError("has an unclosed quote in its `command`") from None
-    if _SHELL_WORDS.intersection(words):
-        raise ValueError("has a pipe or redirection in its `command`, which no shell will read; put those in a script")
-    return words

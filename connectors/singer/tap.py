@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 import threading
 from collections.abc import Generator
 from contextlib import suppress
@@ -16,7 +15,7 @@ from ...records.limits import MAX_REPLY_BYTES, MB
 from ...records.redaction import redacted
 from ...records.rows import to_json
 from ..context import Context
-from ..shared.programs import Group, how_it_ended, masker, reap
+from ..shared.programs import Group, how_it_ended, masker, program_environment, reap
 from .settings import SingerSourceSettings
 
 _MAX_LOGGED_LINE_BYTES = 2**16
@@ -80,8 +79,7 @@ class Tap:
     def _start(self, options: tuple[str, ...]) -> subprocess.Popen[bytes]:
         settings = self._settings
         config = [] if settings.has_option("--config") else self.option("--config", self._config)
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("ROWCALL_")}
-        environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+        environment = program_environment()
         try:
             if self._log:
                 self._append_to_log("")

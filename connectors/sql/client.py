@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, CursorResult
+from sqlalchemy import URL, Connection, CursorResult, Engine
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
 
 from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncError, TransientError, bad_configuration
@@ -57,6 +57,17 @@ class Statement:
         )
         options = {"stream_results": True, "max_row_buffer": _ROWS_A_FETCH, "no_parameters": not values}
         return conn.exec_driver_sql(sql, values if style == "named" else tuple(values.values()), options)
+
+
+def cancel(engine: Engine, driver: Any) -> None:
+    """Cancels the running statement. It is called from another thread, with the driver's own connection."""
+    if engine.dialect.name in ("duckdb", "sqlite"):
+        driver.interrupt()
+    elif engine.dialect.name in ("mariadb", "mysql"):
+        with engine.connect() as conn:
+            conn.exec_driver_sql(f"KILL {int(driver.thread_id())}")
+    elif hasattr(driver, "cancel"):
+        driver.cancel()
 
 
 def file_of(url: URL, directory: str) -> Path:

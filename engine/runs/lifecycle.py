@@ -22,6 +22,7 @@ from ...store import (
     written_secrets,
 )
 from ...store.runs import Run
+from . import upstream
 from .receipts import receipt
 
 CANCELLED = "The run was cancelled. `rowcall resume` continues it."
@@ -84,6 +85,7 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
         labels = {"sync": run.sync, "outcome": outcome}
         metrics.increase(conn, "rowcall_rows_total", labels, rows - run.metered.get(outcome, 0))
     runs.note_end(conn, run.id, metered)
+    run = upstream.note_end(conn, run)
     if run.snapshot.notify and run.status in run.snapshot.notify.statuses:
         notifications.add(conn, run, msgspec.json.encode(receipt(conn, run)).decode())
     written_secrets.remove_unneeded(conn, run.sync)
@@ -108,7 +110,7 @@ def appends_changes(sync: Sync) -> bool:
 def cancel(conn: Connection, run: Run) -> None:
     if not run.is_live:
         return
-    if run.phase == "reading":
+    if run.phase == "reading" or run.has_steps_left:
         fail(conn, run, "cancelled", CANCELLED)
     else:
         # Only the publisher can tell whether its commit has happened, so it decides.
@@ -122,7 +124,7 @@ def resume(conn: Connection, run: Run, *, mass_delete: bool) -> None:
     failed_records.remove_sample(conn, run.id)
     slices.resume_all(conn, run.id)
     open_slices, _ = slices.load(conn, run.id)
-    if not open_slices:
+    if not (open_slices or run.held_for):
         begin_again(conn, run, restarts=0)
 
 

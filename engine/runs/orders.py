@@ -1,24 +1,25 @@
 """Starting a run: checking what was asked for as an order, then queueing it."""
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import msgspec
 from psycopg import Connection
 
 from ...config.assembly import stand_ins
+from ...config.ordering import After, in_order, upstream_of
 from ...config.parameters import bind_parameters, check_job_run_id
 from ...config.sync import Endpoint, EndpointSettings, Sync
 from ...connectors.registry import settings_of
 from ...connectors.shared.scope import bounds_of, parameters_in_scope
 from ...records.errors import Conflict, Side, UsageError
 from ...records.rows import Scalar
-from ...store import runs, slices, written_secrets
+from ...store import following, runs, slices, written_secrets
 from ...store.runs import Run, RunKind
-from . import lifecycle
+from . import lifecycle, upstream
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,6 +42,12 @@ class Order:
     allow_mass_delete: bool = False
     full_refresh: bool = False
     retry: Retry | None = None
+    held_for: tuple[str, ...] = ()  # The syncs that were ordered with it, and that must succeed first.
+    passes_on: dict[str, Scalar] | None = None  # Parameters for the syncs that it starts. None where it starts none.
+
+    def leading(self, given: Iterable[str]) -> "Order":
+        """The order for a run whose success starts the syncs that follow it, with the parameters that it was given."""
+        return replace(self, passes_on={name: self.parameters[name] for name in given})
 
 
 def place_orders(
@@ -64,6 +71,8 @@ def place_orders(
         used = _checked_settings("destination", sync.destination, bound).parameters_used() | parameters_in_scope(sync)
         with _as_usage_error():
             bounds_of(sync, bound)
+            for step in sync.then:
+                step.check_arguments(bound)
         if sync.mode.mirrors:  # Each set of parameters has keys of its own to answer for.
             used = set(bound)
         orders.append(
@@ -77,6 +86,14 @@ def place_orders(
             )
         )
     return orders
+
+
+def in_sequence(orders: Sequence[Order], after: After) -> list[Order]:
+    """The orders with each held for, and placed behind, those that it is after, directly or through other syncs."""
+    by_name = {order.sync.name: order for order in orders}
+    names = in_order(by_name, after)
+    held_for = {name: tuple(filter(upstream_of(name, after).__contains__, names)) for name in names}
+    return [replace(by_name[name], held_for=held_for[name]) for name in names]
 
 
 def _check_can_be_refreshed(sync: Sync) -> None:
@@ -121,7 +138,14 @@ def start(conn: Connection, order: Order) -> Run:
         retry_of=retry.of_run if retry else None,
     )
     if run_id is not None:
-        slices.add(conn, run_id, "plan")
+        if order.passes_on is not None:
+            following.pass_on(conn, run_id, order.passes_on)
+        if order.held_for:
+            following.hold(conn, run_id, order.held_for)
+        elif retry:
+            slices.add(conn, run_id, "plan")
+        else:
+            begin(conn, run_id, sync, order.parameters)
         written_secrets.remove_unneeded(conn, sync.name)  # The run before this one can no longer be resumed.
         if retry and retry.to_new_destination:
             runs.allow_new_destination(conn, run_id)
@@ -135,6 +159,12 @@ def start(conn: Connection, order: Order) -> Run:
     if run.sync != sync.name:
         raise Conflict(f"The job_run_id {run.job_run_id} belongs to a run of another sync, {run.sync}.")
     return run
+
+
+def begin(conn: Connection, run_id: int, sync: Sync, parameters: dict[str, Scalar]) -> None:
+    """Let a run that reads its source be planned. The caller has locked the sync's definition."""
+    upstream.note_beginning(conn, sync, parameters)
+    slices.add(conn, run_id, "plan")
 
 
 def _check_none_must_be_resumed(conn: Connection, sync: Sync) -> None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from psycopg import Connection
 
 from ...records.receipt import SUCCEEDED, Counts, Receipt
-from ...store import owed, slices, workers
+from ...store import following, owed, slices, workers
 from ...store.runs import Run
 
 _LONG_WAIT = timedelta(minutes=2)
@@ -57,6 +57,10 @@ def _waiting(conn: Connection, run: Run) -> str | None:
     """What keeps a live run from going on, in words that follow "waiting"."""
     if not (processes := workers.live_processes(conn)):
         return "for a worker"
+    if run.held_for:
+        return f"for {', '.join(following.unmet(conn, run) or run.held_for)} to succeed"
+    if run.stopping and run.has_steps_left:
+        return "for its step to stop"
     if run.stopping:
         return "for the answers to its last requests, before it stops"
     if parked := slices.waiting_for(conn, run.id):

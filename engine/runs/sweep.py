@@ -1,4 +1,6 @@
-"""The sweep: the one place where messages come from. It also ends stopping runs, and starts those of `ingest` syncs.
+"""The sweep: the one place where messages come from.
+
+It also ends stopping runs, and starts those that `after` or pushed rows call for.
 
 Every worker runs it. A commit that makes a slice due also notifies the sweeps, so work starts at once; and they
 look again every second, so nothing depends on a notification or a message arriving.
@@ -19,6 +21,7 @@ from ...records.errors import Unavailable
 from ...store import database, notifications, runs, slices, workers, written_secrets
 from ...store.slices import Kind
 from . import lifecycle
+from .followers import start_followers
 from .triggers import Intake
 
 Errand = Kind | Literal["notify"]
@@ -80,6 +83,7 @@ class Sweeper:
                 self._has_reported.set()
                 written_secrets.tidy(conn)  # A command may have had no key to seal them with.
             lifecycle.end_stopped_runs(conn)
+            start_followers(conn)
             next_start = self._intake.start_runs(conn)
             self._announce(conn)
             waits = [due.total_seconds() for due in (next_start, slices.next_due_in(conn)) if due is not None]

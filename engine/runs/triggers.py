@@ -1,13 +1,15 @@
-"""Starting the runs that nobody asks for: on a schedule's tick, and for rows pushed to an `ingest` sync."""
+"""Starting the runs that nobody asks for: on a schedule's tick, for pushed rows, and after other syncs."""
 
 import logging
 import time
+from collections.abc import Mapping
 from datetime import timedelta
 
 from psycopg import Connection, OperationalError
 
 from ...config.schedules import next_tick
 from ...records.errors import RowcallError
+from ...records.rows import Scalar
 from ...store import definitions, inbox, runs, schedules
 from . import lifecycle, orders
 
@@ -60,28 +62,29 @@ class Intake:
     def _start_or_wait(self, conn: Connection, sync: str) -> timedelta | None:
         if time.monotonic() < self._false_starts.get(sync, 0):
             return None
-        if wait := _wait_left(conn, sync):
+        if wait := wait_left(conn, sync):
             return wait
         with conn.transaction():
             # Asked again under the lock, since another worker's sweep may have come first.
             is_ours = definitions.try_lock(conn, sync) and sync in inbox.unattended_syncs(conn, only=sync)
-            if is_ours and not _wait_left(conn, sync) and not start(conn, sync, cause="ingest"):
+            if is_ours and not wait_left(conn, sync) and not start(conn, sync, cause="ingest"):
                 self._false_starts[sync] = time.monotonic() + _SECONDS_AFTER_A_FALSE_START
         return None
 
 
-def _wait_left(conn: Connection, sync: str) -> timedelta:
+def wait_left(conn: Connection, sync: str) -> timedelta:
+    """How long until the sync may be started unasked again."""
     past = runs.recent_past(conn, sync)
     if past is None:
         return timedelta()
     return max(timedelta(), _BETWEEN_STARTS - past.since_start, wait_after(past.failures) - past.since_end)
 
 
-def start(conn: Connection, name: str, *, cause: str) -> bool:
+def start(conn: Connection, name: str, *, cause: str, parameters: Mapping[str, Scalar] | None = None) -> bool:
     """Start or resume a run from the definition that the caller has locked. False, and logged, if it fails."""
     try:
         with conn.transaction():
-            job_run_id = _start(conn, name)
+            job_run_id = _start(conn, name, parameters or {})
     except OperationalError:
         raise  # The store's trouble and not the sync's, so the caller comes back to it.
     except Exception as error:
@@ -92,12 +95,12 @@ def start(conn: Connection, name: str, *, cause: str) -> bool:
     return True
 
 
-def _start(conn: Connection, name: str) -> str:
+def _start(conn: Connection, name: str, parameters: Mapping[str, Scalar]) -> str:
     sync = definitions.find(conn, name)
     assert sync
     for last in runs.latest(conn, sync=name, limit=1):
         if lifecycle.must_be_resumed(last, sync):
             lifecycle.resume(conn, runs.lock(conn, last.id), mass_delete=False)
             return last.job_run_id
-    [order] = orders.place_orders([sync], {}, None)
-    return orders.start(conn, order).job_run_id
+    [order] = orders.place_orders([sync], parameters, None)
+    return orders.start(conn, order.leading(parameters)).job_run_id

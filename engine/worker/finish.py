@@ -21,7 +21,7 @@ from ..read.owed_rows import OwedReading, note_what_is_left
 from ..runs import lifecycle, memory
 from ..transform.field_checks import FieldCheck
 from ..write import brakes, deletes, failures, lost_children, poison
-from . import looking, reshaping
+from . import looking, reshaping, steps
 from .turn import Turn
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,7 @@ def finish(turn: Turn) -> None:
                 _conclude(turn, destination)
     if turn.delivery.is_staged:
         _clean_up(turn)
+    steps.take_steps(turn)
     with turn.fenced(with_definition=True) as (conn, run):
         note_what_is_left(conn, run)
         lifecycle.succeed(conn, run)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from psycopg import Connection
 
@@ -12,7 +12,7 @@ from ...records.identity import identity, key_of
 from ...records.outcome import FailedRecord, Refusal
 from ...records.rows import Row, RowWithLiterals, ShapedRow, kept_json, restored, to_json
 from ...store import failed_records as stored_failures
-from ...store import metrics
+from ...store import metrics, step_outputs
 from ...store.runs import Run
 from ...store.sync_settings import delegate
 from ..worker.turn import Turn
@@ -68,8 +68,23 @@ def _as_shaped(row: Row) -> Row:
 
 
 def _error_texts(turn: Turn, refusals: Sequence[Refusal]) -> list[ErrorText]:
-    """The text to keep for each refusal. Waits while the store cannot decide, so that nothing rests on a guess."""
-    if not refusals:
+    replies = {(r.response, r.gave_up) for r in refusals}  # One reply, however long, may speak for a whole batch.
+    texts = dict(zip(replies, _through_the_gates(turn, [envelope(*reply) for reply in replies]), strict=True))
+    return [texts[r.response, r.gave_up] for r in refusals]
+
+
+def keep_step_output(turn: Turn, step: int, output: str, *, keeps_end: bool) -> None:
+    """Store what a failed step said, as far as a destination's reply would be stored."""
+    [text] = _through_the_gates(turn, [envelope(output)], keeps_end=keeps_end)
+    with turn.fenced() as (conn, run):
+        step_outputs.save(conn, run.id, step, text)
+        counts = {"captured": bool(text), "clipped": text.clipped, "suppressed": bool(text.suppressed_by)}
+        _count(conn, run, counts)
+
+
+def _through_the_gates(turn: Turn, envelopes: Sequence[str], *, keeps_end: bool = False) -> list[ErrorText]:
+    """The text to keep of each reply. Waits while the store cannot decide, so that nothing rests on a guess."""
+    if not envelopes:
         return []
     key = CaptureKey(
         job_run_id=turn.run.job_run_id,
@@ -78,15 +93,13 @@ def _error_texts(turn: Turn, refusals: Sequence[Refusal]) -> list[ErrorText]:
         workspace=turn.sync.workspace,
         redact=turn.secrets.redact,
     )
-    replies = {(r.response, r.gave_up) for r in refusals}  # One reply, however long, may speak for a whole batch.
     deadline = time.monotonic() + _DECIDING_PATIENCE_SECONDS
     while True:
         try:
             if not turn.has_fresh_settings:  # So that a setting made just before the turn holds for all of it.
                 delegate().refresh()
                 turn.has_fresh_settings = True
-            texts = {reply: delegate().get_error_response(key, envelope(*reply)) for reply in replies}
-            return [texts[r.response, r.gave_up] for r in refusals]
+            return [delegate().get_error_response(key, raw, keeps_end=keeps_end) for raw in envelopes]
         except Unavailable as error:
             if time.monotonic() > deadline:
                 raise PermanentError("store_unavailable", f"{error} Mend the store, then resume the run.") from None
@@ -99,8 +112,12 @@ def store(
     conn: Connection, run: Run, records: Sequence[FailedRecord], *, with_rows: bool, at_publishing: bool = False
 ) -> None:
     stored_failures.add(conn, run.id, records, with_rows=with_rows, at_publishing=at_publishing)
-    for name, count in _captures(records).items():
-        metrics.increase(conn, f"rowcall_failed_records_error_{name}_total", {"sync": run.sync}, count)
+    _count(conn, run, _captures(records))
+
+
+def _count(conn: Connection, run: Run, captures: Mapping[str, int]) -> None:
+    for name, count in captures.items():
+        metrics.increase(conn, f"rowcall_failed_records_error_{name}_total", {"sync": run.sync}, int(count))
 
 
 def log_captures(turn: Turn, records: Sequence[FailedRecord]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from ....records.destinations import Judge
 from ....records.outcome import Batch, Refusal
@@ -15,7 +16,26 @@ from .. import require
 from ..settings import SqlDestinationSettings
 from .pieces import Summary, cut
 
+if TYPE_CHECKING:
+    from .dialects import Dialect
+
 _DIALECTS = {"duckdb": "duckdb:Duckdb", "sqlite": "sqlite:Sqlite", "mysql": "mysql:Mysql", "mariadb": "mysql:Mysql"}
+
+
+def open_dialect(url: str, table: str, context: Context) -> "Dialect":
+    if url.startswith("duckdb"):
+        require("destination", "duckdb", "sqlalchemy", "duckdb", "duckdb_engine", "pyarrow")
+        prefer_system_allocator()
+    require("destination", "sql", "sqlalchemy")
+    from sqlalchemy import make_url
+
+    from ..client import url_errors
+
+    with url_errors("destination"):
+        parsed = make_url(url)
+        kind = resolve_name(f"{__name__}.dialects.{_DIALECTS.get(parsed.get_backend_name(), 'other:Other')}")
+        dialect: Dialect = kind(parsed, table, context)
+    return dialect
 
 
 class SqlDestination:
@@ -23,24 +43,13 @@ class SqlDestination:
 
     def __init__(self, settings: SqlDestinationSettings, context: Context) -> None:
         check_again("destination", settings, context)
-        if settings.backend == "duckdb":
-            require("destination", "duckdb", "sqlalchemy", "duckdb", "duckdb_engine", "pyarrow")
-            prefer_system_allocator()
-        require("destination", "sql", "sqlalchemy")
-        from sqlalchemy import make_url
-
-        from ..client import url_errors
-        from .dialects import Dialect
+        self._dialect = open_dialect(settings.url, settings.table, context)
         from .dialects.files import FileDialect
         from .planner import Planner
         from .publishing import Publisher
         from .staging import FileStaging, Staging
 
         self._sync = context.sync
-        with url_errors("destination"):
-            url = make_url(settings.url)
-            dialect = resolve_name(f"{__name__}.dialects.{_DIALECTS.get(url.get_backend_name(), 'other:Other')}")
-            self._dialect: Dialect = dialect(url, settings.table, context)
         self._staging = (FileStaging if isinstance(self._dialect, FileDialect) else Staging)(self._dialect)
         self._planner = Planner(self._dialect, context.sync, settings.new_columns)
         self._publisher = Publisher(self._dialect, self._staging, self._planner, context.sync)

@@ -16,7 +16,7 @@ from ...context import Context
 from ...shared.database_settings import split_name
 from ...shared.databases import Interrupter, check_column_names, checked_query, gathered, table_parts
 from ...shared.increments import Increment, bookmarks_for
-from ..client import Statement, bad_option, url_errors
+from ..client import Statement, bad_option, cancel, url_errors
 from ..settings import SqlSourceSettings
 from .dialect import Column, Dialect
 from .duckdb import Duckdb
@@ -108,8 +108,7 @@ class SqlSource:
         conn = None
         try:
             conn = self._engine.connect()
-            cancel = partial(self._dialect.cancel, self._engine, conn.connection.driver_connection)
-            with self._interrupter.armed(cancel):
+            with self._interrupter.armed(partial(cancel, self._engine, conn.connection.driver_connection)):
                 self._dialect.begin(conn)
                 yield conn
         except DBAPIError as error:

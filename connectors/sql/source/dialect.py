@@ -62,11 +62,6 @@ class Dialect:
         """When the oldest writer began: later than `now` if none is open, and None if they cannot be seen."""
         return None
 
-    def cancel(self, engine: Engine, driver: Any) -> None:
-        """Cancels the running statement. It is called from another thread, with the driver's own connection."""
-        if hasattr(driver, "cancel"):
-            driver.cancel()
-
     def abandon(self, cursor: Any) -> None:
         """Gets the cursor ready for its connection to be dropped, perhaps with rows unread."""
 

@@ -60,9 +60,6 @@ class Duckdb(Dialect):
                 )
         return {name: _COLUMNS[kind] for name, kind in types.items() if kind in _COLUMNS}
 
-    def cancel(self, engine: Engine, driver: Any) -> None:
-        driver.interrupt()
-
     def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
         if "Could not set lock" in str(error.orig):
             return TransientError("source_unavailable", "The source's DuckDB file is locked by a writer.")

@@ -5,7 +5,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from ....records.errors import SyncError
@@ -97,10 +97,6 @@ class Mysql(Dialect):
             if is_new:
                 return began.replace(tzinfo=UTC) if began else now + timedelta(microseconds=1)
         return None
-
-    def cancel(self, engine: Engine, driver: Any) -> None:
-        with engine.connect() as conn:
-            conn.exec_driver_sql(f"KILL {int(driver.thread_id())}")
 
     def abandon(self, cursor: Any) -> None:
         # PyMySQL would otherwise read every remaining row before letting go.

@@ -62,9 +62,6 @@ class Sqlite(Dialect):
         """Numbers sort before all text. What is no time must reach the engine, as must a number that is text."""
         return [f"{sql} < '{_LONG_AGO}'" if isinstance(bound, datetime) else f"{sql} >= ''"]
 
-    def cancel(self, engine: Engine, driver: Any) -> None:
-        driver.interrupt()
-
     def fault(self, error: DBAPIError, *, connected: bool) -> SyncError:
         if sqlite_is_locked(error.orig):
             return TransientError("source_unavailable", "The source's SQLite file is locked by a writer.")

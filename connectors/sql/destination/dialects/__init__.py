@@ -86,6 +86,10 @@ class Dialect(ABC):
     def show_progress(self) -> None:  # noqa: B027
         """Tell those who wait for the table that its publisher is alive."""
 
+    def showing_progress(self) -> AbstractContextManager[None]:
+        """Shows progress for as long as it is entered, during a statement that gives no chance to."""
+        return nullcontext()
+
     def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
         return driver_error("destination", error, connected=connected)
 

@@ -1,5 +1,6 @@
 """Databases that are one file, which one process at a time may write."""
 
+import threading
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -58,6 +59,23 @@ class FileDialect(Dialect):
 
     def show_progress(self) -> None:
         self.heartbeat.touch()
+
+    @contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        ended = threading.Event()
+
+        def beat() -> None:
+            while not ended.wait(self.patience / 4):
+                self.show_progress()
+            self.heartbeat.unlink(missing_ok=True)
+
+        heart = threading.Thread(target=beat, name="heartbeat", daemon=True)
+        heart.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            heart.join()
 
     def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
         if self.is_locked(error.orig):
