@@ -2,6 +2,7 @@
 # Install the system packages that the Makefile needs, where they are missing.
 #   install-missing.sh servers   Postgres and Redis. Rowcall starts private ones, so no service has to run.
 #   install-missing.sh services  The programs that the tests marked `services` need.
+#   install-missing.sh dbt       One of those: dbt, in build/dbt, so that its pins stay out of Rowcall's.
 #   install-missing.sh venv      Python's venv module, which Debian and Ubuntu package apart.
 set -eu
 
@@ -66,6 +67,16 @@ install_service() {
     fi
 }
 
+install_dbt() {
+    packages="dbt-core==1.11.17 dbt-postgres==1.11.0"
+    root="$(cd "$(dirname "$0")/.." && pwd)"
+    target="$root/build/dbt"
+    [ "$(cat "$target/installed" 2>/dev/null)" != "$packages" ] || return 0
+    "$root/.venv/bin/python" -m venv --clear "$target"
+    "$target/bin/python" -m pip install --quiet --disable-pip-version-check $packages
+    echo "$packages" >"$target/installed"
+}
+
 case "${1:-}" in
 services)
     has mariadbd || has /usr/sbin/mariadbd || install_service mariadb-server mariadb
@@ -76,6 +87,10 @@ services)
     has npm || install_service npm node
     has promtool || install_service prometheus prometheus
     has docker-compose || docker compose version >/dev/null 2>&1 || install_service docker-compose docker-compose
+    install_dbt
+    ;;
+dbt)
+    install_dbt
     ;;
 servers)
     # Without Redis the local stack still runs, on the file transport.
@@ -87,7 +102,7 @@ venv)
     fi
     ;;
 *)
-    echo "usage: $0 servers|services|venv" >&2
+    echo "usage: $0 servers|services|dbt|venv" >&2
     exit 2
     ;;
 esac

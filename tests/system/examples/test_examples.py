@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import pytest
 import yaml
+from psycopg.conninfo import conninfo_to_dict
 
 from support.cluster import running_cluster
 from support.hubspot import FakeHubspot
@@ -159,3 +160,21 @@ def test_from_python(project, warehouse):
     assert load("2026-06-02") == (3, "2026-06-02: 1 of 2 orders arrived.\n")
     assert load("2026-06-03") == (1, "")
     assert [row["total"] for row in warehouse.rows("daily_orders")] == [Decimal("19.90"), 250, Decimal("7.25")]
+
+
+@pytest.mark.services
+def test_dbt(project, warehouse):
+    subprocess.run([ROOT / "scripts/install-missing.sh", "dbt"], check=True)
+    address = conninfo_to_dict(warehouse.url)
+    folder = copy_example(
+        project,
+        "dbt",
+        ("[dbt,", f"[{json.dumps(str(ROOT / 'build/dbt/bin/dbt'))},"),
+        ("localhost", address["host"]),
+        ("analytics", address["user"]),
+        ("DB_NAME: warehouse", f"DB_NAME: {address['dbname']}\n          DO_NOT_TRACK: '1'"),
+        ("${WAREHOUSE_PASSWORD}", "unused"),
+    )
+    loaded, exported = project.run(["shop_orders", "revenue_report"])
+    assert (counts(loaded), counts(exported)) == ({"read": 3, "delivered": 3}, {"read": 2, "delivered": 2})
+    assert (folder / "revenue.csv").read_text().split() == ["customer,revenue", "ada,19.75", "grace,40.00"]

@@ -1,0 +1,5 @@
+sources:
+  - name: loaded
+    schema: public
+    tables:
+      - name: shop_orders
