@@ -97,7 +97,7 @@ def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool) -> Non
     from ..records.rows import to_json
     from ..records.spreadsheet import safe_cell
 
-    columns = ["record", "code", "reason", "error", *(["row"] if with_rows else [])]
+    columns = ["record", "code", "reason", "error", *(["row"] if with_rows else []), "field", "detail"]
     out = io.TextIOWrapper(sys.stdout.buffer, "utf-8", "backslashreplace", newline="")
     writer = csv.writer(out)
     writer.writerow(columns)

@@ -14,7 +14,7 @@ from ..records.errors import UsageError
 from ..records.wording import counted
 from . import options
 from .options import Group
-from .output import print_json, print_reports, print_table, tell_of_retries, watching
+from .output import print_json, print_reports, print_table, printable, tell_of_retries, watching
 
 if TYPE_CHECKING:
     from ..records.rows import Row
@@ -49,7 +49,7 @@ def preview(sync: str, rows: int, stop_after: int | None, param: Sequence[str], 
             if is_last:
                 break
     if json:
-        shown = {"rows": forecast.rows, "deletes": forecast.deletes}
+        shown = {"rows": forecast.rows, "deletes": forecast.deletes, "notices": forecast.notices}
         print_json({"sync": chosen.name, "whole": forecast.is_complete, "counts": forecast.counts} | shown)
     else:
         _print_forecast(chosen.name, forecast)
@@ -71,6 +71,8 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
     )
     so_far = "" if forecast.is_complete else " so far"
     print(f"{sync}: {read} read{so_far}: {', '.join(outcomes)}. Nothing was written.")
+    for notice in forecast.notices:
+        print(f"Notice: {printable(notice)}")
     if forecast.deletes:
         print("\nTo delete, unless a second look finds them:" if forecast.would_look_again else "\nTo delete:")
         _print_rows(forecast.deletes)

@@ -68,6 +68,8 @@ def choose(node: Node, choices: Collection[str], where: str) -> str:
             return choice
     close = get_close_matches(text, choices, n=1)
     hint = f" Did you mean `{close[0]}`?" if close else ""
+    if node.value is None and "null" in choices:
+        hint = ' Write "null" in quotes.'
     raise Problem(node.line, f"`{where}` must be one of: {', '.join(choices)}.{hint}")
 
 

@@ -12,6 +12,9 @@ def check_shaping(sync: Sync) -> None:
     for name in (*sync.key, *sync.within) if sync.names else ():
         if (final := sync.shaping.name_of(name)) != name:
             raise ValueError(f"has `names`, so `key` and `within` use the final names: write `{final}` for `{name}`")
+    for name in (*sync.key, *sync.within):
+        if sync.on_inexact.get(name, "fail") != "fail":
+            raise ValueError(f"has `{name}` in `on_inexact`, but a field of `key` or `within` must arrive exactly")
     if sync.on_delete == "clear" and (sync.flatten or sync.names):
         raise ValueError("cannot have `flatten` or `names` with `on_delete: clear`; name each field in `columns`")
     if sync.unnest and len(sync.unnest.parent) > 1 and not sync.key:

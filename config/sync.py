@@ -9,6 +9,7 @@ import msgspec
 
 from ..records.identity import digest
 from ..records.limits import MAX_DEPTH
+from ..records.losses import Rule
 from ..records.moments import Format, moment_of
 from ..records.names import SEPARATOR, snake_case
 from ..records.rows import Scalar, to_json
@@ -128,6 +129,8 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     mode: Mode
     key: tuple[Text, ...] = ()
     types: dict[str, Annotated[str, checked(_check_type_name)]] = {}
+    infer_types: bool = False
+    on_inexact: dict[str, Rule] = {}
     parameters: dict[str, Scalar] = {}
     concurrency: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
     retry: Retry = Retry()

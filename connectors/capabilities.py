@@ -11,6 +11,7 @@ from ..records.destinations import (
     Clearing,
     Deleting,
     DirectDestination,
+    HasColumns,
     Inspectable,
     Listing,
     StagedDestination,
@@ -78,6 +79,8 @@ class Destination:
         self.inspectable: Inspectable | None = _as(Inspectable, destination)
         self.stamped: Stamped | None = _as(Stamped, destination)
         self.typed: Typed | None = _as(Typed, destination)
+        has_types = getattr(destination, "has_types", True)  # Not every format of a file has.
+        self.with_columns: HasColumns | None = _as(HasColumns, destination) if has_types else None
 
 
 def existing_types(context: Context, fields: Sequence[str]) -> Mapping[str, str]:

@@ -11,9 +11,10 @@ from typing import Any
 
 from msgspec import UNSET
 
+from .column_types import Type, type_named
 from .columns import Columns, TextRows, decoded, into_columns
 from .copy_text import ABSENT, CopyCells
-from .rows import Row, RowWithLiterals, ShapedRow
+from .rows import Row, RowWithLiterals, ShapedRow, copy_of
 
 _LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
 _CELLS_IN_LINES = 500_000  # Each becomes an object, however short it is, should the lines have to be cut up.
@@ -119,6 +120,35 @@ def with_converted(rows: Sequence[Row], field: str, convert: Callable[[Any], Any
     elif cells := rows.columns.get(field):
         return Columns(rows.columns | {field: list(map(convert, decoded(cells)))}, len(rows))
     return rows
+
+
+def with_values(rows: Sequence[Row], changed: Mapping[str, list[Any]]) -> Sequence[Row]:
+    """Copies of the rows, with other values for these fields. A row that lacks one of them still does."""
+    if not changed:
+        return rows
+    if isinstance(rows, Columns):
+        columns = dict(rows.columns)
+        for field, values in changed.items():
+            absent = ABSENT if isinstance(columns[field], CopyCells) else UNSET
+            pairs = zip(columns[field], values, strict=True)
+            columns[field] = (
+                [UNSET if cell == absent else v for cell, v in pairs] if absent in columns[field] else values
+            )
+        return Columns(columns, len(rows))
+    made = list(map(copy_of, rows))
+    for field, values in changed.items():
+        for row, value in zip(made, values, strict=True):
+            if row.get(field, value) is not value:
+                row[field] = value
+                if isinstance(row, RowWithLiterals) and field in row.literals:
+                    row.literals = {name: text for name, text in row.literals.items() if name != field}
+    return made
+
+
+def is_all_of_type(rows: Sequence[Row], field: str, wanted: Type) -> bool:
+    """Whether it is plain without visiting them that all of a field's values have this type."""
+    forms = rows.forms if isinstance(rows, TextRows) else copy_columns(rows)
+    return field in forms and type_named(forms[field].type) == wanted
 
 
 def cells_of(rows: Sequence[Row], field: str, *, decode: bool = False, absent_is_null: bool = False) -> list[Any]:

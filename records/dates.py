@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, timezone
+from fractions import Fraction
 from zoneinfo import ZoneInfo
 
 from .column_types import MICROSECOND_PLACES, Type
@@ -81,6 +82,27 @@ def read(column: Type, text: str) -> date | time | str:
     except OverflowError:
         return text
     return text if is_beyond else moment.date() if column.family == "date" else moment
+
+
+def rounded(column: Type, text: str) -> str:
+    """A time in ISO, with its seconds rounded half-even to the places that the column keeps."""
+    whole, fraction = without_fraction(column, text)
+    places = min(column.scale or 0, MICROSECOND_PLACES)
+    seconds = round(whole.second + fraction, places) - whole.second
+    extra = timedelta(microseconds=int(seconds * 10**MICROSECOND_PLACES))
+    if isinstance(whole, datetime):
+        return (whole + extra).isoformat()
+    moment = datetime.combine(date.min, whole) + extra
+    return moment.timetz().isoformat() if moment.date() == date.min else f"24{moment.timetz().isoformat()[2:]}"
+
+
+def without_fraction(column: Type, text: str) -> tuple[datetime | time, Fraction]:
+    """A time to the whole second, and the rest of it, however many places that has."""
+    digits = _parts(column, text.strip())["fraction"]
+    whole = read(column, "".join(re.split(rf"[.,]{digits}(?!.*[.,]\d)", text)) if digits else text)
+    if not isinstance(whole, datetime | time):
+        raise BadValue("out_of_range", "it is out of the type's range")
+    return whole, Fraction(int(digits or 0), 10 ** len(digits))
 
 
 def spell_far(ticks: int, ticks_a_day: int) -> str:

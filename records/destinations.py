@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from .column_types import Type
 from .outcome import Batch, Fault, Refusal
 from .rows import Row
 from .sources import Quota
@@ -17,6 +18,14 @@ class Families(NamedTuple):
     children: Iterator[Sequence[Row]]
 
 
+class ExistingColumn(NamedTuple):
+    """A column that a destination already has, and whose type is decided."""
+
+    type: Type
+    is_own: bool  # Whether Rowcall made it.
+    widens: bool  # Whether its values chose its type, so that others would change it.
+
+
 class Judge(Protocol):
     """The engine's part in publishing. Any of these may raise, which must leave the destination's rows as they were."""
 
@@ -28,6 +37,12 @@ class Judge(Protocol):
 
     def stamping(self, table_id: str) -> str | None:
         """For a destination with stamps: the rows are in. Returns the copy of the sync's memory to keep there."""
+
+    def inferred_types(self) -> Mapping[str, str]:
+        """For a destination that `HasColumns`, with `infer_types`: the type that each of these new columns gets.
+
+        Every staged value of such a column has that type, or spells it.
+        """
 
     def refused(self, refusals: Sequence[Refusal]) -> None:
         """These staged rows will not arrive."""
@@ -76,6 +91,14 @@ class Typed(Protocol):
 
     def column_types(self, fields: Sequence[str]) -> Mapping[str, str]:
         """Postgres' name for the type of each field's column, where that is fixed."""
+
+
+@runtime_checkable
+class HasColumns(Protocol):
+    """A staged destination whose columns have types. It serves `infer_types`, and refuses a batch's `faults`."""
+
+    def existing_columns(self, fields: Sequence[str]) -> Mapping[str, ExistingColumn]:
+        """The column of each field that has one. Left out is one that has held only nulls, or that the run remakes."""
 
 
 @runtime_checkable

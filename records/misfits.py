@@ -13,6 +13,12 @@ _CODES: dict[Reason, str] = {
     "out_of_range": "22003",
     "too_large": "22001",
 }
+_BROKEN_RULES: dict[Reason, str] = {
+    "check_violation": "it fails a check of the table",
+    "duplicate_key": "another row has the same value",
+    "missing_reference": "the row that it refers to does not exist",
+    "null_value": "it cannot be null or missing",
+}
 
 
 class BadValue(ValueError):
@@ -28,6 +34,12 @@ class Unfit(Exception):
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
+
+
+def in_column(fault: Fault, column: str | None) -> Fault:
+    """A database's refusal, with the column whose rule the row broke. The name must be one from its catalog."""
+    detail = _BROKEN_RULES.get(fault.reason)
+    return fault._replace(field=column, detail=detail) if column and detail and not fault.field else fault
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A batch of rows, and what became of it."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -44,6 +45,8 @@ class Batch:
     rows: Sequence[Row]
     position: int  # Of the first row. Positions are unique in a run, and rise in source order.
     types: Mapping[str, str] = field(default_factory=dict)  # Postgres' names for the types that the source declares.
+    # By index, rows that the engine has already refused. Only a destination that `HasColumns` is given any.
+    faults: Mapping[int, "Fault"] = field(default_factory=dict)
 
     def refusals(self, faults: Mapping[int, "Fault"]) -> list["Refusal"]:
         """The refusals, in order, for faults that are given by the row's index."""
@@ -150,6 +153,28 @@ class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
         return type(self)(**{name: getattr(self, name) + getattr(later, name) for name in self.__struct_fields__})
 
 
+class Fit(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """By column: how many values `on_inexact` has changed, and the evidence for `infer_types`."""
+
+    rounded: dict[str, int] = {}
+    nulled: dict[str, int] = {}
+    evidence: dict[str, list[str]] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.rounded or self.nulled or self.evidence)
+
+    def then(self, later: "Fit") -> "Fit":
+        if later.is_empty:
+            return self
+        evidence = {name: sorted({*self.evidence.get(name, ()), *shown}) for name, shown in later.evidence.items()}
+        return Fit(
+            rounded=dict(Counter(self.rounded) + Counter(later.rounded)),
+            nulled=dict(Counter(self.nulled) + Counter(later.nulled)),
+            evidence=self.evidence | evidence,
+        )
+
+
 def merged_types(earlier: Mapping[str, str], later: Mapping[str, str]) -> Mapping[str, str]:
     """The types of two batches together. A field that they declare differently gets an empty one."""
     if earlier == later:
@@ -173,6 +198,7 @@ class Progress(msgspec.Struct, kw_only=True):
     expected_rows: int | None = None
     types: Mapping[str, str] = {}  # As the source declared them, before any shaping.
     findings: Findings | None = msgspec.field(default=None, name="sifted")  # Set where the sync is transformed.
+    fit: Fit = msgspec.field(default_factory=Fit)
 
     @property
     def identities_read(self) -> list[int]:
@@ -190,6 +216,7 @@ class Progress(msgspec.Struct, kw_only=True):
             new_slices=self.new_slices + later.new_slices,
             share=later.share or self.share,
             types=merged_types(self.types, later.types),
+            fit=self.fit.then(later.fit),
             findings=self.findings.then(later.findings)
             if self.findings and later.findings
             else self.findings or later.findings,

@@ -42,6 +42,17 @@ class ShapedRow(RowWithLiterals):
         self.source: Row | None = None
 
 
+def copy_of(row: Row) -> Row:
+    """A shallow copy of a row, with its literals and its source if it has them."""
+    if not isinstance(row, RowWithLiterals):
+        return dict(row)
+    made = type(row)(row)
+    made.literals = row.literals
+    if isinstance(made, ShapedRow) and isinstance(row, ShapedRow):
+        made.source = row.source
+    return made
+
+
 def kept_json(row: Row) -> str:
     """The form in which a row that may fail is stored."""
     return to_json(kept_form(row))

@@ -138,6 +138,20 @@ def shortest_single(value: float) -> float:
     return float(f"{value:.9g}")
 
 
+def nearest_float(exact: Decimal, bits: int) -> tuple[float, str]:
+    """The float of these bits that is nearest to a finite number, and how it prints."""
+    near = float(exact)
+    if bits < 64:
+        code = "<f" if bits == 32 else "<e"
+        try:
+            [near] = struct.unpack(code, struct.pack(code, near))
+        except OverflowError:
+            raise out_of_range() from None
+    if math.isinf(near):
+        raise out_of_range()
+    return near, repr(shortest_single(near) if bits < 64 else near)
+
+
 def inexact() -> BadValue:
     return BadValue("inexact_value", "it would be rounded or changed")
 
@@ -190,18 +204,10 @@ def _numeric(column: Type, value: Any) -> Decimal | str:
 def _float(column: Type, value: Any) -> float:
     """The value as a float of the column's bits. It is exact if the float is that number, or prints as it."""
     exact, bits = number(value), column.size or 64
-    near = float(exact)
     if not exact.is_finite():
-        return near
-    printed = repr(near)
-    if bits < 64:
-        code = "<f" if bits == 32 else "<e"
-        try:
-            [near] = struct.unpack(code, struct.pack(code, near))
-        except OverflowError:
-            raise out_of_range() from None
-        printed = repr(shortest_single(near))
-    if math.isinf(near) or (exact and not near):
+        return float(exact)
+    near, printed = nearest_float(exact, bits)
+    if exact and not near:
         raise out_of_range()
     if Decimal(printed) == exact:
         return near

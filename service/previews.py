@@ -22,6 +22,7 @@ class Forecast:
     )
     rows: list[Row] = field(default_factory=list)
     deletes: list[Row] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
     is_complete: bool = False
     would_look_again: bool = False  # For the keys in `deletes`, before it deleted them.
 
@@ -41,6 +42,7 @@ def forecasts(
             met |= {"unchanged": len(findings.unchanged), "filtered": len(findings.filtered)} if findings else {}
             counts.update({name: counts[name] + number for name, number in (met | {"read": sum(met.values())}).items()})
             forecast.rows += batch.rows[: shown - len(forecast.rows)]
+            forecast.notices = preview.notices()
             yield forecast
         for key in preview.absent_keys() if sync.mode.mirrors and not counts["unreadable"] else ():
             counts["delete"] += 1

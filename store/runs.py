@@ -15,7 +15,7 @@ from psycopg import Connection
 from psycopg.rows import class_row
 
 from ..config.sync import Sync
-from ..records.outcome import Progress, merged_types
+from ..records.outcome import Fit, Progress, merged_types
 from ..records.receipt import LIVE, Proof, Status
 from ..records.rows import Scalar
 from . import written_secrets
@@ -80,6 +80,7 @@ class Run:
     resends_owed: bool
     reshapes_owed: bool
     source_types: dict[str, str]
+    fit: str
     restarts: int
     expected_rows: int | None
     read: int
@@ -140,6 +141,11 @@ class Run:
     def recalled(self) -> Recall | None:
         """What its plan made of the sync's memory. None where the sync has no use for one."""
         return recall_in(self.recall) if self.recall else None
+
+    @property
+    def fitted(self) -> Fit:
+        """What `on_inexact` and `infer_types` have made of its rows so far."""
+        return Fit(**json.loads(self.fit))
 
     @cached_property
     def bound_parameters(self) -> dict[str, Scalar]:
@@ -260,6 +266,13 @@ def note_types(conn: Connection, run: Run, types: Mapping[str, str]) -> Run:
     return replace(run, source_types=merged)
 
 
+def note_fit(conn: Connection, run: Run, fit: Fit) -> Run:
+    merged = json.dumps(msgspec.structs.asdict(run.fitted.then(fit)))
+    if merged != run.fit:
+        conn.execute("UPDATE sync_runs SET fit = %s WHERE id = %s", [merged, run.id])
+    return replace(run, fit=merged)
+
+
 def count_batch(conn: Connection, run: Run, progress: Progress, *, failed: int, staged: bool) -> Run:
     """Add a batch to the run's counts. Rows that did not fail are staged, or else already delivered."""
     taken = progress.read - failed
@@ -309,7 +322,7 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
            SET generation = DEFAULT, restarts = %s, phase = DEFAULT, proof = NULL, expected_rows = NULL, notices = '{}',
                staged = 0, delivered = 0, unchanged = 0, filtered = 0, failed = 0, deleted = 0, resends_owed = false,
                reshapes_owed = false, source_types = '{}', looks = 0, first_slice = 0, deletes_wait = false,
-               steps_done = 0, poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
+               steps_done = 0, fit = '{}', poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
                read = CASE WHEN reads_inbox THEN dead_lettered + dropped ELSE 0 END,
                dead_lettered = CASE WHEN reads_inbox THEN dead_lettered ELSE 0 END,
                dropped = CASE WHEN reads_inbox THEN dropped ELSE 0 END

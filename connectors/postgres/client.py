@@ -10,10 +10,11 @@ from typing import Any
 import psycopg
 from psycopg import Connection, IsolationLevel, RawCursor, Transaction, capabilities, sql
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import Diagnostic
 from psycopg.pq import TransactionStatus
 
 from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
-from ...records.misfits import Unfit
+from ...records.misfits import Unfit, in_column
 from ...records.outcome import Fault, Reason
 from ...records.postgres import CONNECTION_DEFAULTS, connection_fault
 from ..shared.databases import Interrupter
@@ -201,5 +202,25 @@ def fault_of(conn: Connection, statement: Callable[[], object]) -> Fault | None:
             reason = "refused_by_policy"  # Any other lack of privilege is no row's fault.
         if reason is None:
             raise
-        return Fault(code, reason, " ".join(filter(None, [diag.message_primary, diag.message_detail])))
+        fault = Fault(code, reason, " ".join(filter(None, [diag.message_primary, diag.message_detail])))
+        # An error with a context came from inside a trigger, and may be about any table.
+        return fault if diag.context else in_column(fault, diag.column_name or _constrained_column(conn, diag))
     return None
+
+
+def _constrained_column(conn: Connection, diag: Diagnostic) -> str | None:
+    """The column of the constraint or unique index that an error names, if it has just one."""
+    if not (diag.constraint_name and diag.schema_name and diag.table_name):
+        return None
+    found = RawCursor(conn).execute(
+        """
+        SELECT attname FROM pg_attribute WHERE attrelid = to_regclass($1) AND ARRAY[attnum] IN (
+            SELECT conkey FROM pg_constraint WHERE conrelid = attrelid AND conname = $2
+             UNION ALL
+            SELECT ARRAY[indkey[0]] FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+             WHERE indrelid = attrelid AND relname = $2 AND indnkeyatts = 1
+        )
+        """,
+        [quoted(diag.schema_name, diag.table_name), diag.constraint_name],
+    )
+    return next((name for (name,) in found), None)

@@ -1,17 +1,21 @@
 """A preview: the whole read and its pipeline, in this process, with nothing delivered and nothing remembered."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from ...config.sync import Sync
 from ...connectors.capabilities import Destination
 from ...records.identity import identity, key_row, loose_identity
+from ...records.inference import inferred_types
+from ...records.outcome import Fit
 from ...records.rows import Row, Scalar
+from ...records.wording import counted
 from ...store import database, keys
 from ...store.memory import PREVIEW, Memory, parameter_set
 from ..runs.recall import Recaller
+from ..transform.fitting import Fitter, loss_notices
 from ..worker.execution import Execution
 from ..worker.pacing import Pacing
 from .batches import ReadBatch
@@ -33,6 +37,7 @@ class Preview:
         )
         self.redact = self._execution.secrets.redact
         self._present: set[int] = set()
+        self._fit, self._misfits = Fit(), 0
 
     def batches(self) -> Iterator[ReadBatch]:
         execution = self._execution
@@ -41,10 +46,29 @@ class Preview:
             memory = execution.memory.named(recaller.decide().provenance, execution.sync)
             # What a run would forget is still in the store. Forgotten hashes have a new salt, so they match nothing.
             execution.remember(memory if recaller.has_marks else replace(memory, state=0))
-        with closing(dry_read(execution, checks_fields=True)) as batches:
+        with closing(dry_read(execution, checks_fields=True)) as batches, self._fitter() as fitter:
             for batch in batches:
                 self._note_present(batch)
-                yield batch
+                fitted = fitter.apply(batch.rows, batch.types)
+                self._fit = self._fit.then(fitted.fit)
+                self._misfits += len(fitted.faults)
+                if fitted.faults:  # Such rows are shown as they came.
+                    fitted.rows = [batch.rows[i] if i in fitted.faults else row for i, row in enumerate(fitted.rows)]
+                shown = (
+                    [batch.rows[i] if i in fitted.faults else row for i, row in enumerate(fitted.rows)]
+                    if fitted.faults
+                    else fitted.rows
+                )
+                yield replace(batch, rows=shown)
+
+    def notices(self) -> list[str]:
+        """What `on_inexact` and `infer_types` would make of the rows so far."""
+        notices = [notice for _, notice in loss_notices(self._fit)]
+        if types := inferred_types(self._fit.evidence):
+            notices.append(f"`infer_types` would make {', '.join(f'`{name}` {kind}' for name, kind in types.items())}.")
+        if self._misfits:
+            notices.append(f"{counted(self._misfits, 'row')} would fail, for a value that its inferred type refuses.")
+        return notices
 
     def absent_keys(self) -> Iterator[Row]:
         """The keys that a mirror would delete. Call this after the last batch."""
@@ -62,6 +86,15 @@ class Preview:
     def would_look_again(self) -> bool:
         """Whether a run would ask the source again for the absent keys. A preview reads a table as one snapshot."""
         return calls_for_a_look(self._execution, [])
+
+    @contextmanager
+    def _fitter(self) -> Iterator[Fitter]:
+        sync = self._execution.sync
+        if (sync.infer_types or sync.on_inexact) and self._execution.delivery.is_staged:
+            with closing(Destination(self._execution.context)) as destination:
+                yield Fitter(sync, destination.with_columns)
+        else:
+            yield Fitter(sync, None)
 
     def _note_present(self, batch: ReadBatch) -> None:
         if self._execution.sync.mode.mirrors and batch.progress.findings:

@@ -120,11 +120,12 @@ def _inside_null(path: FieldPath) -> FieldPath:
 
 
 def check_declared_names(execution: Execution, rows: Sequence[Row]) -> None:
-    """Refuse a misspelt `key`, which would fail every row, or entry of `types`, which would do nothing."""
+    """Refuse a misspelt `key`, which would fail every row, or name in `types` or `on_inexact`."""
     sync, fields = execution.sync, set(fields_of(rows))
     for key, names, cutoff in (
         ("key", sync.key if sync.mode.upserts else (), 0.75),
         ("types", sync.types, _SURELY_A_SLIP),
+        ("on_inexact", sync.on_inexact, _SURELY_A_SLIP),
     ):
         for name in set(names) - fields:
             if close := _slip_for(name, fields - set(names), cutoff=cutoff):

@@ -1,7 +1,7 @@
 """Finishing: check the proof, publish, and set the status. Every part can be repeated after a crash."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 
 from psycopg import Connection
@@ -9,6 +9,7 @@ from psycopg import Connection
 from ...connectors.capabilities import Destination
 from ...records.destinations import Families, StagedDestination
 from ...records.errors import PermanentError, SyncError, TransientError
+from ...records.inference import inferred_types
 from ...records.outcome import Refusal
 from ...records.receipt import Proven
 from ...records.rows import Row
@@ -172,6 +173,9 @@ class _Judge:
 
     def stamping(self, table_id: str) -> str | None:
         return memory.note_stamp(self._turn, table_id, self._home)
+
+    def inferred_types(self) -> Mapping[str, str]:
+        return inferred_types(self._turn.run.fitted.evidence)
 
     def refused(self, refusals: Sequence[Refusal]) -> None:
         records = failures.failed_records(self._turn, refusals)

@@ -24,7 +24,7 @@ def pump(turn: Turn) -> None:
     with open_reading(turn) as reading, closing(Destination(turn.context)) as destination:
         committer = Committer(turn, staged=destination.staged is not None)
         if destination.staged:
-            stage(turn, reading, destination.staged, committer)
+            stage(turn, reading, destination, committer)
         else:
             send(turn, reading, destination, committer)
     if not committer.done:

@@ -9,6 +9,7 @@ from ...records.outcome import FailedRecord, Outcome, Progress
 from ...store import database, journal, missing_keys, owed, runs, slices, taken_rows
 from ...store.runs import Run
 from ..runs import memory
+from ..transform.fitting import loss_notices
 from ..worker.turn import Turn
 from . import failures, poison
 
@@ -43,6 +44,10 @@ class Committer:
         with self._turn.fenced() as (conn, run):
             slices.advance(conn, lease, progress)
             run = runs.note_types(conn, run, progress.types)
+            if not progress.fit.is_empty:
+                run = runs.note_fit(conn, run, progress.fit)
+                for topic, notice in loss_notices(run.fitted) if progress.fit.rounded or progress.fit.nulled else ():
+                    runs.add_notice(conn, run.id, topic, notice)
             self.run = runs.count_batch(conn, run, progress, failed=len(outcome.failed), staged=self._staged)
             failures.store(conn, run, outcome.failed, with_rows=self._staged)
             poison.store(conn, run, progress.poison)

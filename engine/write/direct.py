@@ -16,6 +16,7 @@ from ...store import database, owed, runs, slices, taken_rows
 from ..read.batches import BATCH_BYTES, BATCH_ROWS, BATCH_SECONDS, ReadAhead, ReadBatch
 from ..read.opening import OpenReading
 from ..runs import memory
+from ..transform.fitting import Fitter
 from ..worker.turn import TURN_SECONDS, Turn
 from . import brakes, failures
 from .commit import Committer
@@ -102,6 +103,7 @@ class _Delivery:
         self._sender = Sender(
             turn, direct, may_halve=not (sync.mode.appends and destination.keeps_part_of_refused_batches)
         )
+        self._fitter = Fitter(sync, None)
         self._uncommitted = Uncommitted(turn, self._sender.verdicts)
         self._share = 1 if turn.sync.has_one_writer else turn.pacing.share
         self._threads = ThreadPoolExecutor(self._share, thread_name_prefix="send")
@@ -133,6 +135,8 @@ class _Delivery:
             self._is_sending = True
         memory.before_sending(self._turn, progress)
         self._update_owed_versions(batch)
+        fitted = self._fitter.apply(batch.rows, batch.types)
+        batch.rows, progress.fit = fitted.rows, fitted.fit
         taken = self._uncommitted.add(batch, self._position)
         numbered, unsent = self._numbered(batch)
         size = len(numbered) if self._is_ordered and len(keys) < len(batch.rows) else self._batch_size

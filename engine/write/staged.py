@@ -1,9 +1,11 @@
 """Delivering to a destination that stages its rows: exactly once."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
+from ...connectors.capabilities import Destination
 from ...records.destinations import StagedDestination
 from ...records.errors import StartOver
 from ...records.identity import identities
@@ -11,17 +13,20 @@ from ...records.outcome import Batch, Outcome, Refusal
 from ..read.batches import BATCH_ROWS, ReadAhead, ReadBatch
 from ..read.opening import OpenReading
 from ..runs import memory
+from ..transform.fitting import Fitter
 from ..worker.turn import Turn
 from . import brakes, failures
 from .commit import Committer
 
 
-def stage(turn: Turn, reading: OpenReading, destination: StagedDestination, committer: Committer) -> None:
+def stage(turn: Turn, reading: OpenReading, opened: Destination, committer: Committer) -> None:
     """Read the slice and stage its rows, until it is done or the turn's time is up."""
+    destination, fitter = opened.staged, Fitter(turn.sync, opened.with_columns)
+    assert destination
     _catch_up(turn, destination, committer)
     if not committer.done:
         for batch in ReadAhead(reading.batches(committer.checkpoint, BATCH_ROWS), turn.pacing.over):
-            committer.commit(_write(turn, destination, committer, batch))
+            committer.commit(_write(turn, destination, fitter, committer, batch))
 
 
 def _catch_up(turn: Turn, destination: StagedDestination, committer: Committer) -> None:
@@ -35,15 +40,21 @@ def _catch_up(turn: Turn, destination: StagedDestination, committer: Committer) 
         raise StartOver("staging_lost", "The destination and the store disagree on which batches were written.")
 
 
-def _write(turn: Turn, destination: StagedDestination, committer: Committer, batch: ReadBatch) -> Outcome:
+def _write(
+    turn: Turn, destination: StagedDestination, fitter: Fitter, committer: Committer, batch: ReadBatch
+) -> Outcome:
     """Stage a batch together with its outcome, and return that outcome for the store."""
     # Identities tell which owed or failed rows these supersede. Any staged row may yet fail at publishing.
     if not batch.progress.identities and (committer.owed_before or turn.sync.key):
         batch.progress.identities = identities(batch.rows, turn.sync.key)
     memory.before_sending(turn, batch.progress)
+    fitted = fitter.apply(batch.rows, batch.types)
+    batch.progress.fit, first = fitted.fit, committer.position
     sealed: list[Outcome] = []
 
     def seal(refusals: Sequence[Refusal]) -> bytes:
+        if refusals and fitted.rows is not batch.rows:  # A row is owed as it was, so nothing of it is lost yet.
+            refusals = [replace(each, row=batch.rows[each.position - first]) for each in refusals]
         if refusals:
             accepted = committer.run.staged + len(batch.rows) - len(refusals)
             refused, sample = committer.run.failed + len(refusals), failures.sampler(turn, refusals)
@@ -51,5 +62,5 @@ def _write(turn: Turn, destination: StagedDestination, committer: Committer, bat
         sealed.append(committer.outcome(batch.progress, failures.failed_records(turn, refusals)))
         return msgspec.msgpack.encode(sealed[-1])
 
-    destination.write(Batch(rows=batch.rows, position=committer.position, types=batch.types), seal)
+    destination.write(Batch(rows=fitted.rows, position=first, types=fitted.types, faults=fitted.faults), seal)
     return sealed[-1]

@@ -85,7 +85,9 @@ class Csv:
     def count(self, old: IO[bytes]) -> int:
         return sum(cells > 0 for cells, _ in OldCsv(old, self._delimiter, strict=False).records())
 
-    def join(self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes) -> int:
+    def join(
+        self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
+    ) -> int:
         fields = dict.fromkeys(name for part in parts for name in part.header().columns)
         before = OldCsv(old, self._delimiter) if old else None
         before = before if before and before.names else None

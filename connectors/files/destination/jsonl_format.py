@@ -29,7 +29,9 @@ class JsonLines:
     def count(self, old: IO[bytes]) -> int:
         return sum(not line.isspace() for line in old)
 
-    def join(self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes) -> int:
+    def join(
+        self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
+    ) -> int:
         last = b"\n"
         while old and (chunk := old.read(_COPY_BYTES)):
             out.write(last := chunk)

@@ -1,7 +1,7 @@
 """Writing Parquet. Parts hold Arrow batches, which are brought to one schema and gathered into row groups."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from typing import IO, Any
@@ -14,9 +14,11 @@ import pyarrow.parquet as pq
 from ....records.batches import copy_columns, fields_of, text_of, values_of
 from ....records.copy_text import CopyCells
 from ....records.errors import StartOver
+from ....records.inference import MOMENTS, values_as
 from ....records.misfits import blaming
 from ....records.rows import Row
 from ...shared.arrow_text import column_of, columns_in
+from ..source.parquet import column_reader
 from .parquet_columns import Column, converted, digits_of, staged, staged_text, widened
 from .parquet_types import Declared, by_field, by_name, is_text
 from .parts import CannotAppend, Header, Part, check_some_column
@@ -38,7 +40,7 @@ class Parquet:
         columns, arrays = {}, []
         texts = _texts_in(rows)
         for name in fields_of(rows, types):
-            declared = _settled(notes).get(name) or (by_name(types[name]) if name in types else None)
+            declared = _settled(notes).get(name) or (by_name(types[name]) if types.get(name) else None)
             with blaming(name):
                 quick = staged_text(*texts[name], declared) if name in texts else None
                 columns[name], array = quick or staged(values_of(rows, name), declared)
@@ -52,26 +54,44 @@ class Parquet:
     def count(self, old: IO[bytes]) -> int:
         return int(_opened(old).metadata.num_rows)
 
-    def join(self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes) -> int:
+    def join(
+        self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
+    ) -> int:
         before = _opened(old) if old else None
         if (_notes_on(before) if before else b"") != notes:
             raise StartOver("staging_lost", "Something keeps changing the columns of the destination's file.")
         columns: dict[str, Column] = {}
         rows = 0
-        for header in map(Part.header, parts):
+        for part in parts:
+            header = part.header()
             rows += header.rows
-            for name, column in _columns_in(header).items():
+            for name, column in (_opened_part(part, inferred)[1] if inferred else _columns_in(header)).items():
                 columns[name] = columns.get(name, Column()).merged(column)
         for name, declared in self._types.items():
             if name not in columns:
                 columns[name] = staged([], _settled(notes).get(name) or by_name(declared))[0]
         schema = _schema(before, columns, _settled(notes))
         check_some_column(len(schema), rows)
-        batches = chain(_old_batches(before, schema) if before else (), (_batch(p, columns, schema) for p in parts))
+        batches = chain(
+            _old_batches(before, schema) if before else (), (_batch(p, inferred, columns, schema) for p in parts)
+        )
         with pq.ParquetWriter(out, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer:
             for group in _row_groups(batches):
                 writer.write_table(pa.Table.from_batches(group, schema))
         return rows
+
+
+def types_in(file: IO[bytes]) -> dict[str, str]:
+    """Postgres' name for the type of each column, but for those that have held only nulls."""
+    types = {}
+    for field in _opened(file).schema_arrow:
+        declared = by_field(field)
+        if declared and declared.arrow is None and not declared.name:
+            types[field.name] = "numeric"  # Its values decide its width.
+        elif declared:
+            with suppress(NotImplementedError):
+                types[field.name] = column_reader(field)[0] or "text"
+    return types
 
 
 def _texts_in(rows: Sequence[Row]) -> dict[str, tuple[Any, CopyCells]]:
@@ -152,10 +172,21 @@ def _old_batches(before: Any, schema: Any) -> Iterator[Any]:
         yield pa.record_batch(arrays, schema=schema)
 
 
-def _batch(part: Part, columns: Mapping[str, Column], schema: Any) -> Any:
+def _opened_part(part: Part, inferred: Mapping[str, str]) -> tuple[Header, dict[str, Column], dict[str, Any]]:
+    """A part's header, columns and arrays. Those with an inferred type are as if they had been staged with it."""
     header, _, payload = part.read()
     own = _columns_in(header)
     found = dict(zip(own, pa.ipc.open_stream(payload).read_next_batch().columns, strict=True))
+    for name in own.keys() & inferred.keys():
+        texts, kind = converted(found[name], own[name], Column("text"), pa.string()).to_pylist(), inferred[name]
+        own[name], found[name] = (
+            staged(texts, by_name(kind)) if kind in MOMENTS else staged(values_as(kind, texts), None)
+        )
+    return header, own, found
+
+
+def _batch(part: Part, inferred: Mapping[str, str], columns: Mapping[str, Column], schema: Any) -> Any:
+    header, own, found = _opened_part(part, inferred)
     arrays = [
         converted(found[name], own[name], columns[name], arrow) if name in own else pa.nulls(header.rows, arrow)
         for name, arrow in zip(schema.names, schema.types, strict=True)

@@ -69,8 +69,13 @@ class Format(Protocol):
 
     def count(self, old: IO[bytes]) -> int: ...
 
-    def join(self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes) -> int:
-        """Write the old file's rows and then the parts', and return how many the parts held."""
+    def join(
+        self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
+    ) -> int:
+        """Write the old file's rows and then the parts', and return how many the parts held.
+
+        A format that has types gives the `inferred` ones to those columns.
+        """
 
 
 def check_some_column(columns: int, rows: int) -> None:

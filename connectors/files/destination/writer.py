@@ -4,15 +4,17 @@ import csv
 import gzip
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import IO, Any, cast
 
 from ....records.batches import fields_of, surely_complete
-from ....records.destinations import Judge
+from ....records.column_types import TEXT, type_named
+from ....records.destinations import ExistingColumn, Judge
 from ....records.errors import PermanentError, bad_configuration
 from ....records.halving import halve
+from ....records.inference import MOMENTS
 from ....records.misfits import Unfit
 from ....records.outcome import Batch, Fault, Refusal
 from ...context import Context
@@ -39,7 +41,7 @@ class FileDestination:
         self._sync = context.sync
         self._appends = context.sync.mode.appends
         self._gzipped = is_gzipped(location.path)
-        self._is_parquet = name == "parquet"
+        self._is_parquet = self.has_types = name == "parquet"
         self._format = self._format_named(name, settings)
         self._storage: Storage = (
             LocalStorage(location.path) if location.is_local else S3Storage(location.fs, location.path, context)
@@ -58,18 +60,27 @@ class FileDestination:
             self._staging.drop(this_one_too=False)
             self._staging.create(notes)
 
+    def existing_columns(self, fields: Sequence[str]) -> dict[str, ExistingColumn]:
+        """The columns of the old Parquet file. Where it is to be replaced, only its inferred types hold."""
+        return {
+            field: ExistingColumn(type_named(name) or TEXT, is_own=True, widens=not (self._appends or name in MOMENTS))
+            for field, name in self._old_types.items()
+            if field in fields
+        }
+
     def take_over(self, slice_number: int, token: int) -> bytes | None:
         with self._errors():
             return self._staging.take_over(slice_number, token)
 
     def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
         with self._errors():
-            notes, types = self._notes, {**batch.types, **self._sync.types}
+            declared = {name: kind for name, kind in batch.types.items() if kind}
+            notes, types = self._notes, {**self._held_times, **declared, **self._sync.types}
         # Only where no row lacks a field is the order of the columns that of first appearance.
         rows = batch.rows if self._is_parquet and surely_complete(batch.rows) else list(batch.rows)
         # Fields that only the sync declares go last, however late the others first appear.
-        present = set(fields_of(rows)) if self._sync.types else set()
-        types = {name: declared for name, declared in types.items() if name in present or name in batch.types}
+        present = set(fields_of(rows)) if types.keys() - batch.types.keys() else set()
+        types = {name: types.get(name, "") for name in (*batch.types, *types) if name in present or name in batch.types}
 
         def fault_among(indexes: Sequence[int]) -> Fault | None:
             try:
@@ -78,15 +89,16 @@ class FileDestination:
                 return unfit.fault
             return None
 
-        refusals = []
-        try:
-            columns, payload = self._format.encode(rows, types, notes)
-        except Unfit:
+        encoded, refusals = None, []
+        with suppress(Unfit):
+            encoded = None if batch.faults else self._format.encode(rows, types, notes)
+        if encoded is None:
             given = list(rows)
-            faults = dict(halve(range(len(rows)), fault_among))
+            faults = dict(batch.faults)
+            faults.update(halve([index for index in range(len(rows)) if index not in faults], fault_among))
             refusals = replace(batch, rows=given).refusals(faults)
             rows = [row for index, row in enumerate(given) if index not in faults]
-            columns, payload = self._format.encode(rows, types, notes)
+        columns, payload = encoded or self._format.encode(rows, types, notes)
         outcome = seal(refusals)
         with self._errors():
             self._staging.add(packed(Header(len(rows), columns), outcome, payload))
@@ -96,9 +108,9 @@ class FileDestination:
             if draft is None:
                 return
             judge.begin()
-            version = self._storage.version()
+            version, inferred = self._storage.version(), judge.inferred_types() if self._sync.infer_types else {}
             with self._old_file() if self._appends else nullcontext() as old, self._compressing(draft.file) as out:
-                if self._format.join(out, old, self._staging.parts(), self._notes) != staged_rows:
+                if self._format.join(out, old, self._staging.parts(), self._notes, inferred) != staged_rows:
                     raise damaged()
             draft.complete()
             if self._appends:
@@ -117,6 +129,23 @@ class FileDestination:
     @cached_property
     def _notes(self) -> bytes:
         return self._staging.notes()
+
+    @cached_property
+    def _old_types(self) -> dict[str, str]:
+        """Postgres' name for the type of each column of the old Parquet file, where the new rows must keep to them."""
+        if not self._is_parquet or self._sync.full_refresh or not (self._appends or self._sync.infer_types):
+            return {}
+        from .parquet_format import types_in
+
+        with self._errors(), suppress(CannotAppend), self._old_file() as old:  # A damaged file may be replaced.
+            return types_in(old) if old else {}
+        return {}
+
+    @property
+    def _held_times(self) -> dict[str, str]:
+        """The dates and times of the file that is being replaced, which `infer_types` keeps."""
+        old = {} if self._appends else self._old_types
+        return {field: name for field, name in old.items() if name in MOMENTS}
 
     def _format_named(self, name: OutputFormat, settings: FileDestinationSettings) -> Format:
         if name == "jsonl":

@@ -1,26 +1,29 @@
 """The `postgres` destination. Rows are staged exactly once, then published in one transaction."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import cast
 
+import msgspec
 from psycopg import errors
 
 from ....config.sync import Sync as Sync
-from ....records.destinations import Judge
+from ....records.column_types import KINDS, TEXT, Type, type_named
+from ....records.destinations import ExistingColumn, Judge
 from ....records.errors import StartOver, bad_configuration
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row, parse_json
 from ....records.stamps import Sighting
 from ...context import Context
 from ...shared.stamps import Stamps
-from ...shared.tables import PUBLISHING
+from ...shared.tables import PUBLISHING, is_storable
 from ..client import connect, fetch_size, listed, quoted, translated_errors
 from ..settings import PostgresDestinationSettings, split_table
-from .catalog import Table, schema_of
+from .catalog import Table, base_type, schema_of
 from .encoding import Encoder
-from .layout import Layout, LayoutPlanner
+from .exactness import model_of
+from .layout import Column, Layout, LayoutPlanner
 from .publishing import Publisher
 from .scope import Scope
 from .staging import Staging, copy_lines, ddl
@@ -101,6 +104,17 @@ class PostgresDestination:
             planner = self._planner(self._target.find(), "ignore")
             return {field: column.type for field, column in planner.layout_of(fields).staged.items() if column.fixed}
 
+    def existing_columns(self, fields: Sequence[str]) -> dict[str, ExistingColumn]:
+        with self._errors():
+            table = self._target.find()
+            staged = self._planner(table, "ignore").layout_of(filter(is_storable, fields)).staged if table else {}
+        own = {name for name, column in table.columns.items() if column.tag} if table else set()
+        return {
+            field: ExistingColumn(_model(column), is_own=column.name in own, widens=not column.fixed)
+            for field, column in staged.items()
+            if column.fixed or column.kind
+        }
+
     def take_over(self, slice_number: int, token: int) -> bytes | None:
         self._line, self._token = slice_number, token
         with self._errors():
@@ -125,6 +139,8 @@ class PostgresDestination:
         if self.take_over(PUBLISHING, token):
             return
         with self._errors():
+            if self._sync.infer_types:
+                self._give_types(token, judge.inferred_types())
             self._conn.settings.pop("TimeZone", None)  # The table's own defaults and triggers expect the server's.
             Publisher(self._conn, self._sync, self._staging, self._target, judge).publish(token, staged_rows)
 
@@ -147,6 +163,21 @@ class PostgresDestination:
                 self._staging.change_layout(current, wider)
                 self._layout = wider
 
+    def _give_types(self, token: int, types: Mapping[str, str]) -> None:
+        """Converts staged columns of text to the types that were inferred for them."""
+        with ddl(self._conn, self._staging.rows):
+            self._staging.hold(PUBLISHING, token)
+            old = self._staging.layout()
+            typed = {
+                field: Column(name=column.name, kind=types[field])
+                if types[field] in KINDS
+                else Column(name=column.name, fixed=base_type(self._conn, types[field]))
+                for field, column in old.staged.items()
+                if field in types and column.kind == "text"
+            }
+            if typed:
+                self._staging.change_layout(old, msgspec.structs.replace(old, columns=old.columns | typed))
+
     def _planner(self, table: Table | None, new_columns: str | None = None) -> LayoutPlanner:
         if table and self._target.is_rebuilt(table):
             users = {name: column for name, column in table.columns.items() if not column.tag}
@@ -162,3 +193,8 @@ class PostgresDestination:
                 if self._staging.owns(error):
                     raise StartOver("staging_lost", "Something keeps dropping the run's `_rowcall_` tables.") from None
                 raise
+
+
+def _model(column: Column) -> Type:
+    """A column's type in the type model. One that only Postgres can judge takes any text."""
+    return (model_of(column.fixed) if column.fixed and not column.fixed.is_array else type_named(column.type)) or TEXT

@@ -79,8 +79,8 @@ class Encoder:
     def encode(self, layout: Layout) -> tuple[list[str], list[bytes], Sequence[int]]:
         """The columns' names, a line for every row, and the indexes of the rows that are fit to send."""
         rows, count = self._batch.rows, len(self._batch.rows)
-        self.faults.clear()
-        if self._text is not None and self._lines_pass(layout):
+        self.faults = dict(self._batch.faults)
+        if self._text is not None and not self.faults and self._lines_pass(layout):
             return *_as_they_are(self._text, layout), range(count)
         self._refuse_unfit_rows()
         cells = {}

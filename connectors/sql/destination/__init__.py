@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from ....records.destinations import Judge
+from ....records.destinations import ExistingColumn, Judge
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row
 from ....records.stamps import Sighting
@@ -66,6 +66,13 @@ class SqlDestination:
             return {}
         with self._dialect.transaction() as conn:
             return self._planner.fixed_types(conn, fields)
+
+    def existing_columns(self, fields: Sequence[str]) -> dict[str, ExistingColumn]:
+        if not self._dialect.exists():
+            return {}
+        with self._dialect.transaction() as conn:
+            columns = self._planner.columns_for(conn, fields)
+        return {field: found for field, column in columns.items() if column and (found := column.described)}
 
     def look_at_table(self) -> Sighting:
         from .stamps import SqlStamps

@@ -4,6 +4,7 @@ Where a row lacks a field, an insert gives the column its default. An update nul
 otherwise leaves it alone.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from sqlalchemy import Connection
 
 from ....records.batches import common_fields, values_of
 from ....records.halving import halve
-from ....records.misfits import Unfit
+from ....records.misfits import Unfit, in_column
 from ....records.outcome import Fault
 from ....records.rows import Row
 from .conversion import converted
@@ -22,6 +23,10 @@ from .scope import Scope
 
 _SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
 _NO_COLUMNS = Fault("22000", "invalid_value", "No field of the row has a column in the table.")
+# As SQLite and DuckDB name the column of a broken rule, and then as MariaDB and MySQL do.
+_NAMES_A_COLUMN = re.compile(
+    r"(?:NOT NULL|UNIQUE) constraint failed: [^.]*\.(?P<last>.*)$|^(?:Column|Field) '(?P<quoted>.*)' (?:cannot|doesn't)"
+)
 
 _FaultOf = Callable[[Connection, Callable[[], None]], Fault | None]
 _Gaps = frozenset[int]  # The numbers of the columns that a row lacks, among those where that differs from null.
@@ -61,7 +66,14 @@ class Loader:
         write = partial(self._write, cells, self._gaps(list(rows.values())))
         faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(write, part))))
         positions = list(rows)
-        return {positions[index]: fault for index, fault in faults.items()}
+        return {positions[index]: self._with_column(fault) for index, fault in faults.items()}
+
+    def _with_column(self, fault: Fault) -> Fault:
+        """The fault, with the column that the database's words name, if it is one of the table's."""
+        named = _NAMES_A_COLUMN.search(fault.response)
+        name = named and (named["last"] or named["quoted"])
+        columns = self._layout.table.columns if self._layout.table else self._columns
+        return in_column(fault, name) if any(column.name == name for column in columns) else fault
 
     def _gaps(self, rows: Sequence[Row]) -> list[_Gaps]:
         fields = list(self._layout.fields)

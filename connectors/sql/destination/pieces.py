@@ -1,6 +1,6 @@
 """Staged rows: pieces of JSON, and a summary of their fields from which the columns are chosen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import pairwise
@@ -10,7 +10,8 @@ import msgspec
 
 from ....config.sync import Sync
 from ....records.batches import fields_of, values_of
-from ....records.column_types import NUMERIC, kind_of, type_named, widest
+from ....records.column_types import KINDS, NUMERIC, kind_of, type_named, widest
+from ....records.inference import values_as
 from ....records.misfits import BadValue
 from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row, kept_json, parse_json, to_json
@@ -90,9 +91,20 @@ class Summary(msgspec.Struct, frozen=True):
         return cls({field: Shape.of(values_of(rows, field), as_numbers=field in numeric) for field in fields}, types)
 
 
+def with_inferred_types(summary: Summary, types: Mapping[str, str], chunks: Iterable[Sequence[Row]]) -> Summary:
+    """The summary that the rows would have had with these types. The rows are read only to measure their numbers."""
+    moments = {field: name for field, name in types.items() if name not in KINDS}
+    shapes = {field: Shape(name) for field, name in types.items() if name in KINDS and field in summary.shapes}
+    numbers = [field for field, shape in shapes.items() if shape.kind != "boolean"]
+    for rows in chunks if numbers else ():
+        for field in numbers:
+            shapes[field] |= Shape.of(values_as("numeric", values_of(rows, field)))
+    return Summary(summary.shapes | shapes, summary.source_types | moments)
+
+
 def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Refusal]]:
     """The batch as pieces, less the rows that no table could take."""
-    faults = dict(_unfit(batch.rows, sync.key if sync.mode.upserts else ()))
+    faults = dict(_unfit(batch.rows, sync.key if sync.mode.upserts else ())) | dict(batch.faults)
     pieces = []
     gaps = [-1, *sorted(faults), len(batch.rows)]
     spans = [(before + 1, end) for before, end in pairwise(gaps)]

@@ -50,8 +50,11 @@ class Planner:
         placed = self.layout(conn, Summary(dict.fromkeys(found, Shape()))).fields
         return {field: column for field, column in placed.items() if column.before}
 
+    def columns_for(self, conn: Connection, fields: Sequence[str]) -> dict[str, TableColumn | None]:
+        return _matches(self._table(conn), fields)
+
     def fixed_types(self, conn: Connection, fields: Sequence[str]) -> dict[str, str]:
-        matches = _matches(self._table(conn), fields)
+        matches = self.columns_for(conn, fields)
         return {field: name for field, column in matches.items() if column and (name := _fixed_name(column))}
 
     def layout(self, conn: Connection, summary: Summary) -> Layout:

@@ -16,7 +16,7 @@ from ...shared.scope import check_scope_fields
 from ...shared.tables import PUBLISHING
 from .dialects import Dialect, NeedsMemory
 from .loading import Loader, cells_of
-from .pieces import Summary
+from .pieces import Summary, with_inferred_types
 from .planner import Planner
 from .schema import Layout
 from .scope import Scope
@@ -41,6 +41,9 @@ class Publisher:
         if self._staging.take_over_publishing(token):
             return
         summary, self._positions = self._staging.contents(staged_rows)
+        if self._sync.infer_types:
+            chunks = (list(rows.values()) for rows in self._chunks())
+            summary = with_inferred_types(summary, judge.inferred_types(), chunks)
         with self._dialect.connected() as conn, self._dialect.exclusive(conn):
             attempt = partial(self._attempt, conn, token, staged_rows, summary, judge)
             if not self._dialect.has_transactional_ddl:

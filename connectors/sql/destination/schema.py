@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ....records.column_types import Type, type_named
+from ....records.column_types import TEXT, Type, type_named
+from ....records.destinations import ExistingColumn
+
+# The type model's family for each that only these databases have.
+_NEAREST = {"finite_float": "float", "sqlite_number": "numeric", "utc": "timestamptz"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +23,19 @@ class TableColumn:
     @property
     def may_hold_text(self) -> bool:
         return self.type is not None and (self.type.is_text or self.type.family in ("sqlite_any", "sqlite_affine"))
+
+    @property
+    def described(self) -> ExistingColumn | None:
+        """The column in the type model's terms. None for one of Rowcall's that has held only nulls."""
+        if self.tag == NO_KIND:
+            return None
+        if self.tag:
+            named = type_named(self.tag.removeprefix(FIXED))
+            return ExistingColumn(named or TEXT, is_own=True, widens=not self.tag.startswith(FIXED))
+        stored = self.type or TEXT
+        return ExistingColumn(
+            replace(stored, family=_NEAREST.get(stored.family, stored.family)), is_own=False, widens=False
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +91,7 @@ def postgres_name(column: Type) -> str | None:
         return f"numeric({column.size},{column.scale})"
     if type_named(column.family):
         return column.family
-    return {"sqlite_number": "numeric", "utc": "timestamptz"}.get(column.family)
+    return _NEAREST.get(column.family)
 
 
 def tag_in(comment: str | None) -> str | None:

@@ -1,0 +1,56 @@
+"""The losses that `on_inexact` allows: a value that its type refuses is rounded, or becomes null."""
+
+from decimal import MAX_PREC, ROUND_HALF_EVEN, Context, Decimal
+from typing import Any, Literal
+
+from . import dates
+from .column_types import Type
+from .values import as_text, fitter, nearest_float, number, out_of_range
+
+Rule = Literal["fail", "round", "null"]
+_MISFITS = (ValueError, ArithmeticError, TypeError, RecursionError)
+_HALF_EVEN = Context(prec=MAX_PREC, rounding=ROUND_HALF_EVEN)
+_MOST_DIGITS = 1000  # That a column with a limit can have.
+
+
+def with_loss(column: Type, rule: Rule, value: Any) -> Any:
+    """The value that a column of this type is given under this rule.
+
+    It is the very same object if it fits, and also if the rule cannot make it fit, so that its row still fails.
+    """
+    if value is None or not may_change(column, rule) or _fits(column, value):
+        return value
+    if rule == "null":
+        return None
+    try:
+        near = _rounded(column, value)
+    except _MISFITS:
+        return value
+    return near if _fits(column, near) else value
+
+
+def may_change(column: Type, rule: Rule) -> bool:
+    """Whether the rule does anything to values of this type. Only numbers and times of day are rounded."""
+    if rule != "round":
+        return rule == "null"
+    return column.scale is not None or (column.is_number and column.size is not None)
+
+
+def _fits(column: Type, value: Any) -> bool:
+    try:
+        fitter(column)(value)
+    except _MISFITS:
+        return False
+    return True
+
+
+def _rounded(column: Type, value: Any) -> int | Decimal | str:
+    if not column.is_number:
+        return dates.rounded(column, as_text(value))
+    exact = number(value)
+    if column.family == "float":
+        return Decimal(nearest_float(exact, column.size or 64)[1])
+    if exact.adjusted() > _MOST_DIGITS:
+        raise out_of_range()
+    near = exact.quantize(Decimal(1).scaleb(-(column.scale or 0)), context=_HALF_EVEN)
+    return (near or near.copy_abs()) if column.family == "numeric" else int(near)
