@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from ....records.column_types import MICROSECOND_PLACES, TEXT, kind_of, type_named, widest
 from ....records.copy_text import CopyCells
@@ -18,7 +19,16 @@ from ....records.rows import parse_json
 from ....records.values import FLOAT_DIGITS, as_json, as_text, inexact, json_lines
 from ...shared.arrow import TYPE_KEY
 from ...shared.arrow_text import is_in_the_calendar, mended, strings_of
-from .parquet_types import NARROW_DIGITS, WIDE_DIGITS, Declared, by_name, decimal_type, is_text
+from .parquet_types import (
+    NARROW_DIGITS,
+    WIDE_DIGITS,
+    Declared,
+    FineTime,
+    by_name,
+    decimal_type,
+    in_nanoseconds,
+    is_text,
+)
 
 _NUMBERS = {int, float, Decimal}
 _DIGITS = "0123456789"
@@ -33,6 +43,8 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
     scale: int = 0
     needs_text: bool = False  # It has a value that Parquet's own type cannot hold.
     is_json: bool = False  # Of a part only: its strings are JSON.
+    has_nanoseconds: bool = False
+    is_far: bool = False  # It has a time that nanoseconds since 1970 cannot count.
 
     def merged(self, other: "Column") -> "Column":
         """The column that holds the values of both. The order of merging does not matter."""
@@ -44,6 +56,8 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
             max(self.digits, other.digits),
             max(self.scale, other.scale),
             self.needs_text or other.needs_text,
+            has_nanoseconds=self.has_nanoseconds or other.has_nanoseconds,
+            is_far=self.is_far or other.is_far,
         )
 
     def field(self, name: str) -> Any:
@@ -54,10 +68,10 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
     def _arrow(self) -> Any:
         if self.kind is None:
             return pa.null()
-        if self.needs_text:
+        if self.needs_text or (self.has_nanoseconds and self.is_far):
             return pa.string()
         if self.declared and (arrow := by_name(self.declared).arrow):
-            return arrow
+            return in_nanoseconds(arrow) if self.has_nanoseconds else arrow
         if self.kind == "numeric" and (needed := self.digits + self.scale) <= WIDE_DIGITS:
             return decimal_type(NARROW_DIGITS if needed <= NARROW_DIGITS else WIDE_DIGITS, self.scale)
         return _PLAIN.get(self.kind, pa.string())
@@ -67,7 +81,7 @@ def staged_text(texts: Any, form: CopyCells, declared: Declared | None) -> tuple
     """The fast path of `staged`, for a column of COPY's text. None where its values must be parsed one by one."""
     if not (declared and declared.name and form.type) or (array := _parsed(texts, form, declared)) is None:
         return None
-    return _measured(array, declared.name) if declared.arrow is None else (_fixed(declared), array)
+    return _measured(array, declared.name) if declared.arrow is None else _with_reach(_fixed(declared), array)
 
 
 def staged(values: list[Any], declared: Declared | None) -> tuple[Column, Any]:
@@ -82,12 +96,14 @@ def staged(values: list[Any], declared: Declared | None) -> tuple[Column, Any]:
         # An undeclared column of integers stays one for as long as it can.
         return _numbers(values, declared.name) if declared.name else _inferred(values)
     column = _fixed(declared)
-    if not is_text(declared.arrow) and str in _types_of(values):
-        return msgspec.structs.replace(column, needs_text=True), pa.array(_each(as_text, values), pa.string())
+    if not is_text(declared.arrow) and (spelt := _types_of(values) & {str, FineTime}):
+        texts = pa.array(_each(as_text, values), pa.string())
+        is_far = pa.types.is_timestamp(declared.arrow) and str not in spelt and _is_far(texts, declared.arrow)
+        return replace(column, needs_text=str in spelt, has_nanoseconds=FineTime in spelt, is_far=is_far), texts
     array = pa.array(values, declared.arrow)
     if _may_alter(declared.arrow) and array.to_pylist() != values:
         raise inexact()
-    return column, array
+    return _with_reach(column, array)
 
 
 def converted(array: Any, part: Column, whole: Column, arrow: Any) -> Any:
@@ -106,6 +122,8 @@ def converted(array: Any, part: Column, whole: Column, arrow: Any) -> Any:
 def widened(array: Any, arrow: Any) -> Any:
     if array.type == arrow:
         return array
+    if pa.types.is_time(arrow) and is_text(array.type):
+        return _as_times(array, arrow)
     # Arrow casts an integer only to a decimal with room for every integer.
     return (array.cast(pa.string()) if pa.types.is_integer(array.type) else array).cast(arrow)
 
@@ -118,6 +136,22 @@ def _fixed(declared: Declared) -> Column:
     # A fixed type's digits are not measured, so numbers of two different types share a column only as text.
     digits = len(str(2**declared.arrow.bit_width)) if declared.kind == "bigint" else WIDE_DIGITS + 1
     return Column(declared.kind, declared.name, digits=digits, is_json=declared.kind == "jsonb")
+
+
+def _with_reach(column: Column, array: Any) -> tuple[Column, Any]:
+    return replace(column, is_far=pa.types.is_timestamp(array.type) and _is_far(array, array.type)), array
+
+
+def _is_far(moments: Any, arrow: Any) -> bool:
+    try:
+        moments.cast(in_nanoseconds(arrow))
+    except pa.ArrowInvalid:
+        return True
+    return False
+
+
+def _as_times(texts: Any, arrow: Any) -> Any:
+    return pc.binary_join_element_wise("1970-01-01", texts, " ").cast(pa.timestamp(arrow.unit)).cast(arrow)
 
 
 def _types_of(values: list[Any]) -> set[type]:
@@ -209,7 +243,7 @@ def _cast(texts: Any, form: CopyCells, declared: Declared) -> Any:
         truths = pc.equal(texts, "t")
         return truths if _all(pc.or_(truths, pc.equal(texts, "f"))) else None
     if pa.types.is_time(arrow):
-        return pc.binary_join_element_wise("1970-01-01", texts, " ").cast(pa.timestamp("us")).cast(arrow)
+        return _as_times(texts, arrow)
     array = texts.cast(arrow)
     if pa.types.is_floating(arrow) and not _are_short_decimals(texts, arrow):
         # A float that prints as its text is exact. Zero's sign is not kept by every source.

@@ -20,7 +20,7 @@ from ....records.rows import Row
 from ...shared.arrow_text import column_of, columns_in
 from ..source.parquet import column_reader
 from .parquet_columns import Column, converted, digits_of, staged, staged_text, widened
-from .parquet_types import Declared, by_field, by_name, is_text
+from .parquet_types import Declared, by_field, by_name, by_source, is_text
 from .parts import CannotAppend, Header, Part, check_some_column
 
 _ROW_GROUP_BYTES = 8 * 2**20
@@ -40,7 +40,8 @@ class Parquet:
         columns, arrays = {}, []
         texts = _texts_in(rows)
         for name in fields_of(rows, types):
-            declared = _settled(notes).get(name) or (by_name(types[name]) if types.get(name) else None)
+            named = by_name if name in self._types else by_source
+            declared = _settled(notes).get(name) or (named(types[name]) if types.get(name) else None)
             with blaming(name):
                 quick = staged_text(*texts[name], declared) if name in texts else None
                 columns[name], array = quick or staged(values_of(rows, name), declared)

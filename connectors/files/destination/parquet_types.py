@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
 
-from ....records.column_types import NUMERIC, TEXT, Type, type_named
+from ....records.column_types import MICROSECOND_PLACES, NUMERIC, TEXT, Type, type_named
+from ....records.dates import without_fraction
 from ....records.misfits import BadValue
-from ....records.values import as_json, as_text, fitter, inexact, number
+from ....records.values import as_json, as_text, fitter, inexact, number, out_of_range
 from ...shared.arrow import declared_type
 
 NARROW_DIGITS, WIDE_DIGITS = 38, 76
 _INT64_DIGITS = 19
+_EPOCH = datetime(1970, 1, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,10 @@ class Declared:
     kind: str  # What it counts as where it must share a column with another type.
     arrow: Any  # None for numbers, whose values decide their width.
     parse: Callable[[Any], Any]
+
+
+class FineTime(str):
+    """In ISO, a time that has nanoseconds, which Python's own types lack."""
 
 
 def decimal_type(precision: int, scale: int) -> Any:
@@ -59,6 +66,45 @@ def by_name(name: str) -> Declared:
     return Declared(name, model.kind, _ARROW.get(model.family, pa.string()), parse)
 
 
+@lru_cache(maxsize=1024)
+def by_source(name: str) -> Declared:
+    """The type for one that a source declares. A time then keeps its nanoseconds, if it has any."""
+    declared, model = by_name(name), type_named(name) or TEXT
+    if not (pa.types.is_temporal(declared.arrow or pa.null()) and model.scale == MICROSECOND_PLACES):
+        return declared
+    return replace(declared, parse=partial(_however_fine, model))
+
+
+def in_nanoseconds(arrow: Any) -> Any:
+    return pa.time64("ns") if pa.types.is_time(arrow) else pa.timestamp("ns", arrow.tz)
+
+
+def _however_fine(model: Type, value: Any) -> Any:
+    try:
+        return fitter(model)(value)
+    except BadValue:
+        whole, nanoseconds = _with_nanoseconds(model, value)
+    clock, plus, offset = whole.isoformat().partition("+")
+    return FineTime(f"{clock}.{nanoseconds:09}{plus}{offset}")
+
+
+def _with_nanoseconds(model: Type, value: Any) -> tuple[datetime | time, int]:
+    whole, fraction = without_fraction(model, as_text(value))
+    if (nanoseconds := fraction * 10**9).denominator > 1:
+        raise inexact()
+    return whole, int(nanoseconds)
+
+
+def _ticks(model: Type, value: Any) -> int:
+    """A time as Arrow counts it in nanoseconds."""
+    whole, nanoseconds = _with_nanoseconds(model, value)
+    moment = whole if isinstance(whole, datetime) else datetime.combine(_EPOCH, whole)
+    ticks = (moment.replace(tzinfo=None) - _EPOCH) // timedelta(seconds=1) * 10**9 + nanoseconds
+    if abs(ticks) >= 2**63:
+        raise out_of_range()
+    return ticks
+
+
 def by_field(field: Any) -> Declared | None:
     """The type of an old file's column, which takes only values that leave the old ones intact. None if all null."""
     arrow, name = field.type, declared_type(field) or None
@@ -88,7 +134,10 @@ def _parser_for(arrow: Any) -> Callable[[Any], Any]:
         (pa.types.is_timestamp, "timestamptz" if getattr(arrow, "tz", None) else "timestamp"),
         (lambda other: "binary" in str(other) and not pa.types.is_nested(other), "bytea"),
     ]
-    return next((by_name(family).parse for matches, family in families if matches(arrow)), lambda value: value)
+    family = next((family for matches, family in families if matches(arrow)), None)
+    if family and getattr(arrow, "unit", None) == "ns":
+        return partial(_ticks, Type(family))
+    return by_name(family).parse if family else lambda value: value
 
 
 def _native(parse: Callable[[Any], Any], value: Any) -> Any:

@@ -45,6 +45,12 @@ def mariadb_server():
         yield server
 
 
+def emptied_mariadb(request):
+    server = request.getfixturevalue("mariadb_server")
+    server.query("DROP DATABASE shop", "CREATE DATABASE shop", database=None)
+    return server
+
+
 @pytest.fixture(params=["postgres", "duckdb", "sqlite", pytest.param("mariadb", marks=pytest.mark.services)])
 def table(request, project):
     if request.param == "postgres":
@@ -56,8 +62,6 @@ def table(request, project):
                 return [tuple(row.values()) for row in cursor] if cursor.description else []
 
         return Table("postgres", project, {"table": f"{project.table}.t"}, query)
-    server = request.getfixturevalue("mariadb_server") if request.param == "mariadb" else None
-    if server:
-        server.query("DROP DATABASE shop", "CREATE DATABASE shop", database=None)
+    server = emptied_mariadb(request) if request.param == "mariadb" else None
     database = Database(request.param, project.file.parent, server)
     return Table(request.param, project, {"type": "sql", "url": database.url, "table": "t"}, database.query)

@@ -25,7 +25,9 @@ from rowcall.records.values import as_text, canonical
 from support.contexts import plain_context
 from support.sql_destination import Database, Judge
 
-SEEDS = range(int(os.environ.get("ROWCALL_TEST_SEEDS", "2")))
+from .conftest import emptied_mariadb
+
+SEEDS = range(int(os.environ.get("VALUE_SEEDS", "3")))
 ROWS, COLUMNS = 40, 14
 
 
@@ -121,10 +123,7 @@ class Place:
         if kind == "postgres":
             self._database = request.getfixturevalue("warehouse")
         elif kind in ("duckdb", "sqlite", "mariadb"):
-            server = request.getfixturevalue("mariadb_server") if kind == "mariadb" else None
-            if server:
-                server.query("CREATE DATABASE IF NOT EXISTS shop", database=None)
-            self._database = Database(kind, folder, server)
+            self._database = Database(kind, folder, emptied_mariadb(request) if kind == "mariadb" else None)
 
     def load(self, batches, declared, **keys):
         """Fills a new table. Returns each failed row's reason, by its id."""

@@ -29,7 +29,7 @@ FEATURES = [
 def types_of(table):
     """The class of each column's type, in the same words for every database."""
     query = {
-        "postgres": "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute WHERE attrelid = 't'::regclass AND attnum > 0",
+        "postgres": "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute WHERE attrelid = 't'::regclass",
         "sqlite": "SELECT name, type FROM pragma_table_info('t')",
     }.get(table.kind, "DESCRIBE t")
     words = {"tinyint": "boolean", "decimal": "numeric", "varchar": "text", "longtext": "text", "jsonb": "json"}

@@ -11,7 +11,7 @@ from rowcall.connectors.functions.values import row_from_object
 from rowcall.service import failures, stores
 from support.sql_destination import Database
 
-from .conftest import Table
+from .conftest import Table, emptied_mariadb
 
 TYPES = {"day": "date", "n": "integer", "code": "varchar(3)", "price": "numeric(4,2)", "u": "uuid", "at": "time(0)"}
 SAME_DAY = ["2026-03-25", "2026-03-25T00:00:00Z", "25.03.2026", "Wed, 25 Mar 2026", "2026-W13-3"]
@@ -64,6 +64,8 @@ def test_parquet_gives_the_same_verdicts(project):
     project.define = define  # The usual one adds a table's keys to the destination.
     check_verdicts(Table("parquet", project, {"type": "file", "path": "out.parquet"}, None))
 
+    assert "needs an integer; got text" in project.command("failures", "--sync", project.sync).out
+
     days = pq.read_table(project.file.with_name("out.parquet"))["day"].to_pylist()
     assert list(map(str, days)) == ["2026-03-25"] * len(SAME_DAY)
 
@@ -85,8 +87,9 @@ def test_epoch_milliseconds_are_not_read_as_the_year_1701(tmp_path):
     assert db.run([{"id": 1, "v": 1701011212345}]) == {0: "invalid_value"}
 
 
-def test_a_real_keeps_its_digits_in_a_wider_column(tmp_path):
-    db = Database("sqlite", tmp_path)
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("mariadb", marks=pytest.mark.services)])
+def test_a_real_keeps_its_digits_in_a_wider_column(request, tmp_path, kind):
+    db = Database(kind, tmp_path, emptied_mariadb(request) if kind == "mariadb" else None)
     db.run([{"id": 1, "v": Decimal("0.1")}], source_types={"v": "real"})
 
     assert db.rows("v") == [(0.1,)]
@@ -110,6 +113,17 @@ def test_a_parquet_time_in_a_far_year_is_that_time():
     read = [column_reader(pa.field("v", column.type))[1](column) for column in columns]
 
     assert read == [["290000-01-01T00:00:00Z"], ["290000-01-01"]]
+
+
+def test_an_int96_time_in_a_far_year_reaches_json_lines(project):
+    day = (290_000 - 2000) // 400 * 146_097 + 10_957
+    written = pa.table({"v": pa.array([day * 86_400], pa.timestamp("s"))})
+    pq.write_table(written, project.file.with_name("in.parquet"), use_deprecated_int96_timestamps=True)
+    ends = {"source": {"type": "file", "path": "in.parquet"}, "destination": {"type": "file", "path": "out.jsonl"}}
+    project.write({"syncs": {project.sync: ends | {"mode": "append"}}})
+    project.run()
+
+    assert project.file.with_name("out.jsonl").read_text() == '{"v":"290000-01-01T00:00:00"}\n'
 
 
 def test_the_missing_values_of_pandas_are_null():

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from rowcall.connectors.files.source.parquet import column_reader
 from rowcall.records.errors import PermanentError, StartOver
 
 from .direct import Judge, Target
@@ -133,6 +134,26 @@ def test_appending_widens_numbers_and_adds_columns_without_changing_old_values(t
     assert column(target) == (pa.decimal128(38, 2), "", [10**12, 2, Decimal("0.5"), Decimal("0.25")])
     assert [(row["later"], row["new"]) for row in target.rows()] == [(None, None)] * 3 + [(True, "x")]
     assert [refusal.reason for refusal in refused] == ["inexact_value", "invalid_value", *["out_of_range"] * 2]
+
+
+@pytest.mark.parametrize(
+    ("declared", "arrow"),
+    [("timestamptz", pa.timestamp("ns", "UTC")), ("timestamp", pa.timestamp("ns")), ("time", pa.time64("ns"))],
+)
+def test_a_sources_nanoseconds_are_kept_and_can_be_appended_to(target, declared, arrow):
+    ticks = [1_000, 36_000_123_456_789, None, 7]
+    rows = [{"v": value} for value in column_reader(pa.field("v", arrow))[1](pa.array(ticks, arrow))]
+
+    assert target.run(rows[:1], rows[1:3], types={"v": declared}) + target.run(rows[3:]) == []
+    assert pq.read_table(target.path)["v"].combine_chunks() == pa.array(ticks, arrow)
+
+
+@pytest.mark.parametrize("cut", [1, 2])
+def test_nanoseconds_beside_a_year_that_they_cannot_count_make_text(target, cut):
+    rows = [{"v": "1600-01-01T00:00:00"}, {"v": "2026-03-04T10:00:00.123456789"}]
+
+    assert target.run(rows[:cut], rows[cut:], types={"v": "timestamp"}) == []
+    assert target.rows() == rows
 
 
 def test_appending_keeps_the_types_that_another_program_chose(target):

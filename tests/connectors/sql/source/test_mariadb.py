@@ -60,13 +60,20 @@ def test_types_and_values_cross_exactly(project, mariadb, column_types):
     assert column_types() == {name: column[2] for name, column in columns.items()}
 
 
-@pytest.mark.parametrize(("types", "days"), [({}, [date(2026, 3, 4)]), ({"day": "text"}, ["2026-03-04", "0000-00-00"])])
-def test_a_zero_date_fails_its_row_unless_the_column_is_text(project, mariadb, types, days):
+@pytest.mark.parametrize(
+    ("keys", "days"),
+    [
+        ({}, [date(2026, 3, 4)]),
+        ({"types": {"day": "text"}}, ["2026-03-04", "0000-00-00"]),
+        ({"on_inexact": {"day": "null"}}, [date(2026, 3, 4), None]),
+    ],
+)
+def test_a_zero_date_fails_its_row_unless_it_is_text_or_made_null(project, mariadb, keys, days):
     mariadb.query(
         f"CREATE TABLE {project.table} (id int, day date)",
         f"INSERT INTO {project.table} VALUES (1, '2026-03-04'), (2, '0000-00-00')",
     )
-    project.define(source(mariadb, table=project.table), types=types)
+    project.define(source(mariadb, table=project.table), **keys)
 
     assert project.run()["counts"]["failed"] == 2 - len(days)
     assert [row["day"] for row in project.rows()] == days

@@ -35,8 +35,8 @@ def test_csv_makes_formulas_text(sender, receiver):
     receiver.refuse = lambda row: 400
     run = sender.send([{"id": "=1+1"}, {"id": -5}, {"id": 'a,"é"\nb'}])["job_run_id"]
     assert list(csv.reader(io.StringIO(sender.project.command("failures", run, "--csv").out))) == [
-        ["record", "code", "reason", "error"],
-        *([record, "400", "bad_request", ""] for record in ("'=1+1", "-5", 'a,"é"\nb')),
+        ["record", "code", "reason", "error", "field", "detail"],
+        *([record, "400", "bad_request", "", "", ""] for record in ("'=1+1", "-5", 'a,"é"\nb')),
     ]
 
 
