@@ -71,9 +71,9 @@ class Loader:
     def _with_column(self, fault: Fault) -> Fault:
         """The fault, with the column that the database's words name, if it is one of the table's."""
         named = _NAMES_A_COLUMN.search(fault.response)
-        name = named and (named["last"] or named["quoted"])
-        columns = self._layout.table.columns if self._layout.table else self._columns
-        return in_column(fault, name) if any(column.name == name for column in columns) else fault
+        spelt = named and (named["last"] or named["quoted"])
+        names = (column.name for column in (self._layout.table.columns if self._layout.table else self._columns))
+        return in_column(fault, next((name for name in names if spelt in (name, self._dialect.quote(name))), None))
 
     def _gaps(self, rows: Sequence[Row]) -> list[_Gaps]:
         fields = list(self._layout.fields)

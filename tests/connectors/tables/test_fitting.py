@@ -40,7 +40,7 @@ def types_of(table):
 def causes(project, receipt):
     with stores.connect(project.cluster.store.url) as conn:
         found = failures.records(conn, failures.subject(conn, receipt["job_run_id"], None), with_rows=True)
-        return [(record["field"], record["detail"], record["row"]) for record in found]
+        return [(record.get("field"), record.get("detail"), record["row"]) for record in found]
 
 
 def test_a_geojson_feed_becomes_a_typed_table_whose_types_then_hold(table):
@@ -138,7 +138,7 @@ def test_an_api_is_sent_the_rounded_value(project, shop, contacts):
 @pytest.mark.parametrize("mode", ["append", "replace"])
 def test_inferred_types_hold_in_parquet(project, mode):
     ends = {"source": {"type": "file", "path": "in.csv"}, "destination": {"type": "file", "path": "out.parquet"}}
-    project.write({"syncs": {project.sync: ends | {"mode": mode, "infer_types": True}}})
+    project.write({"syncs": {project.sync: ends | {"mode": mode, "infer_types": True, "max_failed": 2}}})
     for text, failed in (("1,2026-03-04,007,true\n", 0), ("2.5,2026-03-05,7,false\n007,,,\n3,soon,,\n", 2)):
         project.file.with_name("in.csv").write_text(f"n,day,code,ok\n{text}")
         assert project.run()["counts"]["failed"] == failed

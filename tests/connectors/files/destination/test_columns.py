@@ -66,7 +66,9 @@ def outcome(runs, type_name, override, name="out.parquet"):
         if not name.endswith(".parquet"):
             return repr(refused), target.data()
         found = pq.ParquetFile(target.path).read()
-        return repr(refused), found.schema.field("v").metadata, found.schema, repr(found.to_pylist())
+        has_nanoseconds = getattr(found["v"].type, "unit", None) == "ns"  # Which Python's own times lack.
+    values = found["v"].cast("int64") if has_nanoseconds else found
+    return repr(refused), found.schema.field("v").metadata, found.schema, repr(values.to_pylist())
 
 
 @pytest.mark.parametrize("type_name", CELLS)

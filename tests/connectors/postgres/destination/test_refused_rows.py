@@ -17,6 +17,12 @@ def trigger(action, kind="TRIGGER guard BEFORE INSERT ON t"):
         CREATE {kind} FOR EACH ROW EXECUTE FUNCTION guard()"""
 
 
+DETAILS = {
+    "check_violation": "it fails a check of the table",
+    "duplicate_key": "another row has the same value",
+    "missing_reference": "the row that it refers to does not exist",
+    "null_value": "it cannot be null or missing",
+}
 RULES = {
     "check": (TABLE.format("CHECK (v <> 2)"), 2, "23514", "check_violation"),
     "unique": (TABLE.format("UNIQUE"), 1, "23505", "duplicate_key"),
@@ -44,7 +50,8 @@ def test_a_row_that_the_table_refuses_fails_alone(loader, mode, table, bad, code
 
     receipt = loader.load([first, refused, last], mode=mode, key=["id"])
 
-    assert loader.failures(receipt) == [{"record": 2, "code": code, "reason": reason, "row": refused}]
+    cause = {"field": "v", "detail": DETAILS[reason]} if reason in DETAILS else {}
+    assert loader.failures(receipt) == [{"record": 2, "code": code, "reason": reason, "row": refused} | cause]
     assert (receipt["counts"]["delivered"], receipt["counts"]["failed"], receipt["owed"]) == (2, 1, 1)
     assert loader.rows() == [first, last]
     assert set(loader.tables()) <= {"t", "parents"}
