@@ -1,6 +1,6 @@
 """Outdated rows: owed rows that were kept under a shaping that is no longer their sync's.
 
-They are never sent, and nor are those that the source gave under other credentials, which may have opened another
+They are never sent, and nor are those from before a credential changed, since it may open another
 account. A run reads the source for both kinds, notes what it finds, and replaces them once that read is whole.
 """
 

@@ -1,13 +1,15 @@
 """Which source owed rows and dead letters came from, and which destination they are for.
 
-A **scope** is where rows are owed: a destination's id, then as JSON the parameters that the destination uses.
+A **scope** is where rows are owed: a destination's id, then as JSON the parameters that the destination uses. A
+**route** is a source and a destination, each under its credentials. `source_end` is the id of one.
 """
+
+from typing import NamedTuple
 
 import msgspec
 from psycopg import Connection
 
 from ..records.ends import End
-from ..records.errors import Side
 from ..records.identity import LOWEST_KEYED
 from . import dead_letters, owed
 from .journal import identities_with
@@ -17,27 +19,59 @@ from .runs import Run
 _KEPT_IN = ("sync_owed_rows", "sync_dead_letters")
 
 
+class Route(NamedTuple):
+    source: End
+    destination: End
+
+    @property
+    def credentials(self) -> tuple[str, str]:
+        return self.source.credentials, self.destination.credentials
+
+
 def scope_at(destination: int, run: Run) -> str:
     return f"{destination} {run.scope_parameters}"
 
 
-def known(conn: Connection, sync: str, side: Side) -> dict[int, End]:
-    """The sources or destinations that the sync has had, by id, newest first."""
-    found = conn.execute(
-        "SELECT id, identity FROM sync_ends WHERE sync = %s AND side = %s ORDER BY id DESC", [sync, side]
-    )
-    return {end_id: msgspec.json.decode(identity, type=End) for end_id, identity in found}
+def destinations(conn: Connection, sync: str) -> dict[int, End]:
+    """The destinations that the sync has had, by id, newest first."""
+    query = "SELECT id, identity FROM sync_ends WHERE sync = %s AND side = 'destination' ORDER BY id DESC"
+    return {end_id: _decoded(identity) for end_id, identity in conn.execute(query, [sync])}
 
 
-def add(conn: Connection, sync: str, side: Side, end: End) -> int:
-    query = "INSERT INTO sync_ends (sync, side, identity) VALUES (%s, %s, %s) RETURNING id"
-    [(end_id,)] = conn.execute(query, [sync, side, msgspec.json.encode(end).decode()])
+def add_destination(conn: Connection, sync: str, end: End) -> int:
+    query = "INSERT INTO sync_ends (sync, side, identity) VALUES (%s, 'destination', %s) RETURNING id"
+    [(end_id,)] = conn.execute(query, [sync, _encoded(end)])
     return int(end_id)
 
 
-def update(conn: Connection, end_id: int, end: End) -> None:
+def update_destination(conn: Connection, end_id: int, end: End) -> None:
     query = "UPDATE sync_ends SET identity = %(end)s WHERE id = %(id)s AND identity <> %(end)s"
-    conn.execute(query, {"id": end_id, "end": msgspec.json.encode(end).decode()})
+    conn.execute(query, {"id": end_id, "end": _encoded(end)})
+
+
+def routes(conn: Connection, sync: str) -> dict[int, Route]:
+    """The routes that the sync has had, by id, newest first."""
+    query = "SELECT id, identity, sent_to FROM sync_ends WHERE sync = %s AND side = 'source' ORDER BY id DESC"
+    return {route_id: Route(*map(_decoded, ends)) for route_id, *ends in conn.execute(query, [sync])}
+
+
+def save_route(conn: Connection, sync: str, route: Route, route_id: int | None) -> int:
+    """Add a route, or bring the one with this id up to date. Returns its id."""
+    if route_id:
+        query = "UPDATE sync_ends SET (identity, sent_to) = (%s, %s) WHERE id = %s"
+        conn.execute(query, [*map(_encoded, route), route_id])
+        return route_id
+    query = "INSERT INTO sync_ends (sync, side, identity, sent_to) VALUES (%s, 'source', %s, %s) RETURNING id"
+    [(added,)] = conn.execute(query, [sync, *map(_encoded, route)])
+    return int(added)
+
+
+def _encoded(end: End) -> str:
+    return msgspec.json.encode(end).decode()
+
+
+def _decoded(text: str) -> End:
+    return msgspec.json.decode(text, type=End)
 
 
 def note_run(conn: Connection, run: Run, *, source: int, destination: int, doubtful: list[int]) -> None:
@@ -80,9 +114,9 @@ def give_ends(conn: Connection, sync: str, run_ids: list[int] | None, *, source:
 def note_overtaken(conn: Connection, run: Run) -> None:
     """Note which rows that are owed to other destinations this run has sent to its own.
 
-    A row with no key is known by all that it holds, so it is the same row only if it came from the same source.
+    A row with no key is known by all that it holds, so it is the same row only if its source may be the same.
     """
-    values = owed.values_of(run)
+    values = owed.values_of(run) | {"routes": [run.source_end, *run.doubtful_sources]}
     elsewhere = f"o.sync = %(sync)s AND o.scope <> %(scope)s AND {owed.HAS_THE_PARAMETERS} AND o.key = %(key)s"
     if conn.execute(f"SELECT FROM sync_owed_rows o WHERE {elsewhere} LIMIT 1", values, prepare=False).rowcount:
         with without(conn, "nestloop"):
@@ -90,7 +124,7 @@ def note_overtaken(conn: Connection, run: Run) -> None:
                 f"""
                 UPDATE sync_owed_rows o SET overtaken_in = overtaken_in || %(scope)s::text
                  WHERE {elsewhere} AND %(scope)s <> ALL(overtaken_in)
-                   AND (o.identity >= {LOWEST_KEYED} OR o.source_end = %(source)s)
+                   AND (o.identity >= {LOWEST_KEYED} OR o.source_end = ANY(%(routes)s::bigint[]))
                    AND o.identity IN ({identities_with("sent")})
                 """,
                 values,

@@ -18,7 +18,6 @@ from ...records.wording import counted
 from ...store import database, dead_letters, owed, owed_ends, runs
 from ...store.dead_letters import DeadLetter
 from ...store.runs import Run
-from ..runs.owed_ends import check_unchanged
 from ..worker.turn import Turn
 from .batches import BATCH_BYTES, ReadBatch
 from .parents import split_reading
@@ -39,7 +38,6 @@ class OwedReading:
         return [msgspec.json.encode(_Checkpoint())]
 
     def batches(self, start: bytes, batch_rows: int) -> Generator[ReadBatch, None, None]:
-        check_unchanged(self._turn)
         checkpoint, done = msgspec.json.decode(start, type=_Checkpoint), False
         while not (done or self._turn.pacing.time_is_up):
             batch = (self._owed_rows if checkpoint.after_letter is None else self._dead_letters)(checkpoint, batch_rows)

@@ -14,7 +14,8 @@ from ...records.rows import Row, Scalar
 from ...records.wording import counted
 from ...store import database, keys
 from ...store.memory import PREVIEW, Memory, parameter_set
-from ..runs.recall import Recaller
+from ..runs.recall.decision import decide
+from ..runs.recall.review import Review
 from ..transform.fitting import Fitter, loss_notices
 from ..worker.execution import Execution
 from ..worker.pacing import Pacing
@@ -42,10 +43,10 @@ class Preview:
     def batches(self) -> Iterator[ReadBatch]:
         execution = self._execution
         if execution.sync.incremental or execution.sync.tracks_keys:
-            recaller = Recaller(execution, is_retry=False, commit=None)
-            memory = execution.memory.named(recaller.decide().provenance, execution.sync)
+            review = Review(execution, is_retry=False, commit=None)
+            memory = execution.memory.named(decide(review).provenance, execution.sync)
             # What a run would forget is still in the store. Forgotten hashes have a new salt, so they match nothing.
-            execution.remember(memory if recaller.has_marks else replace(memory, state=0))
+            execution.remember(memory if review.has_marks else replace(memory, state=0))
         with closing(dry_read(execution, checks_fields=True)) as batches, self._fitter() as fitter:
             for batch in batches:
                 self._note_present(batch)

@@ -10,13 +10,12 @@ import msgspec
 from psycopg import Connection
 
 from ...connectors.capabilities import Destination
-from ...connectors.registry import can_be_read_twice, settings_of
-from ...records.errors import PermanentError, StartOver
+from ...connectors.registry import settings_of
+from ...records.errors import StartOver
 from ...records.identity import digest, identity, key_row, loose_identity
 from ...records.outcome import Outcome, Progress
-from ...records.stamps import Sighting
 from ...records.wording import counted
-from ...store import carried, database, families, journal, keys, marks, owed, provenance, runs, seen_rows, taken_rows
+from ...store import carried, database, families, journal, keys, marks, owed, provenance, runs, seen_rows
 from ...store.carried import Carried
 from ...store.memory import Memory, add_known_fields, state_by_hand
 from ...store.missing_keys import Scratch
@@ -24,12 +23,10 @@ from ...store.owed_ends import note_overtaken
 from ...store.provenance import Publication, Recall
 from ...store.runs import Run
 from ..worker.turn import Turn
-from . import owed_ends, released
-from .ends import destination_of, source_of
-from .recall import Change, Recaller, discard, holds_at_publishing
+from .recall.decision import decide
+from .recall.review import Change, Review, discard
 
 _KEYS_A_PAGE = 20_000
-_ENDS_CHANGED = "An address or a credential changed while the run was stopped."
 
 
 def recall(turn: Turn) -> None:
@@ -40,14 +37,14 @@ def recall(turn: Turn) -> None:
         with turn.fenced() as (conn, _):
             change(conn)
 
-    recaller = Recaller(turn, is_retry=turn.run.kind.sends_owed, commit=commit) if _has_memory(turn) else None
-    recalled = recaller.decide() if recaller else None
+    review = Review(turn, is_retry=turn.run.kind.sends_owed, commit=commit) if sync.has_memory else None
+    recalled = decide(review) if review else None
     with turn.fenced() as (conn, run):
         runs.note_recall(conn, run, recalled)
         if not (sync.changes_only or sync.full_refresh):
             keys.doubt_all(conn, sync.name)
-        if recaller and recalled:
-            for change in recaller.changes:
+        if review and recalled:
+            for change in review.changes:
                 change(conn)
             for topic, notice in recalled.provenance.notices.items():
                 runs.add_notice(conn, run.id, f"memory.{topic}", notice)
@@ -59,75 +56,6 @@ def recall(turn: Turn) -> None:
     turn.remember(Memory.of(turn.run))
     if recalled and recalled.relies and turn.restarts and _restores_keys(turn):
         _forget_lost_keys(turn)
-
-
-def _has_memory(turn: Turn) -> bool:
-    return bool(turn.sync.incremental or turn.sync.tracks_keys or turn.sync.full_refresh)
-
-
-def check_ends(turn: Turn) -> None:
-    """Begin a resumed run again if its variables now lead elsewhere, so that its plan can judge the memory afresh."""
-    run, sync, salt = turn.run, turn.sync, turn.run.sync_uid.bytes
-    if run.is_resumed and not _has_memory(turn):
-        _check_ends_with_no_memory(turn)
-    if not (run.is_resumed and _has_memory(turn) and run.target):
-        return
-    recalled = run.recalled or _recall_of_the_release(turn)
-    memory = recalled.provenance
-    source, destination = source_of(sync, turn.secrets, salt), destination_of(sync, turn.secrets, salt)
-    ends = [(source, memory.source)] if run.phase == "reading" and run.kind.reads_source else []
-    if not turn.delivery.is_staged and run.phase != "published":
-        ends.append((destination, memory.destination))
-    if not all(now.has_address_of(then) and now.has_account_of(then) for now, then in ends):
-        raise StartOver("state_mismatch", _ENDS_CHANGED)
-    with turn.fenced() as (conn, run):
-        if not run.recalled:
-            provenance.save(conn, sync.name, turn.memory.parameters, run.generation, memory)
-        runs.note_recall(conn, run, recalled)
-        turn.run = runs.get(conn, run.id)
-    turn.remember(Memory.of(turn.run))
-
-
-def _check_ends_with_no_memory(turn: Turn) -> None:
-    """Begin again where that is harmless. With nothing to know its rows by, an `append` to an API would double them."""
-    run, sync, salt = turn.run, turn.sync, turn.run.sync_uid.bytes
-    if run.source_end is None or run.phase != "reading" or not (run.kind.reads_source and can_be_read_twice(sync)):
-        return
-    then_source, then_destination = owed_ends.as_planned(run)
-    source, destination = source_of(sync, turn.secrets, salt), destination_of(sync, turn.secrets, salt)
-    verdicts = [source.has_address_of(then_source) and source.has_account_of(then_source)]
-    if not turn.delivery.is_staged:
-        verdicts.append(destination.has_place_of(then_destination) and destination.has_account_of(then_destination))
-    if all(verdicts):
-        return
-    with turn.fenced() as (conn, run):
-        if turn.delivery.is_staged or sync.mode.upserts or not (run.delivered or taken_rows.exist(conn, run.id)):
-            raise StartOver("state_mismatch", _ENDS_CHANGED)
-        if False in verdicts:
-            raise PermanentError(
-                "state_mismatch",
-                "An address or an `account` changed while the run was stopped, and some rows are already appended. "
-                f"Change it back and resume, or use `rowcall run {sync.name}` to append every row.",
-            )
-        notice = (
-            "The credentials changed while the run was stopped, and it went on as if for the same account. "
-            f"If it is another, use `rowcall run {sync.name}` to append every row."
-        )
-        runs.add_notice(conn, run.id, "memory.resumed", notice)
-
-
-def _recall_of_the_release(turn: Turn) -> Recall:
-    memory = released.of_run(turn, turn.run, turn.run.sync_uid.bytes)
-    with database.connection() as conn:
-        has_hashes = keys.exist(conn, turn.sync.name, [turn.run.key_set], with_hashes=True)
-        return Recall(provenance=memory, relies=has_hashes or marks.exist(conn, memory.state, only_published=True))
-
-
-def check_table(turn: Turn, sighting: Sighting) -> None:
-    """Begin the run again if its table has changed since its plan in a way that matters."""
-    recalled = turn.run.recalled
-    if recalled and turn.sync.remembers and not holds_at_publishing(recalled, sighting, appends=turn.sync.mode.appends):
-        raise StartOver("state_mismatch", "The destination's table was dropped, emptied or replaced during the run.")
 
 
 def check_no_key_is_lost(turn: Turn, *, rows_kept: int) -> None:

@@ -1,13 +1,12 @@
 """Keeping owed rows and dead letters with the source that they came from and the destination that they were for.
 
-An API under other credentials may be the same account or another. As a destination it counts as the same, since it is
-sent this source's rows anyway. As a source it is doubtful: a row from it is sent only once it has been read again.
-What cannot be read again, such as a dead letter, waits for `--to-new-destination`.
+An API under other credentials may be the same account or another, at either end. An owed row is then sent only once it
+has been read again, since today's destination is sent today's source anyway. What cannot be read again, such as a dead
+letter, waits for `--to-new-destination`.
 """
 
 import os
 from contextlib import suppress
-from typing import NamedTuple
 
 import msgspec
 from psycopg import Connection
@@ -16,33 +15,27 @@ from ...config.masking import masked
 from ...config.secrets import Secrets
 from ...config.sync import Sync
 from ...records.ends import End
-from ...records.errors import PermanentError, RowcallError, StartOver
+from ...records.errors import PermanentError, RowcallError
 from ...records.wording import counted
-from ...store import database, owed_ends, runs
+from ...store import owed_ends, runs
+from ...store.owed_ends import Route
 from ...store.runs import Run
 from ..worker.turn import Turn
 from .ends import destination_of, source_of
 
-
-class _Ends(NamedTuple):
-    source: End
-    destination: End
-
-
-_UNKNOWN = _Ends(End(place=0), End(place=0))
+_UNKNOWN = Route(End(place=0), End(place=0))
 
 
 def settle(turn: Turn) -> None:
     """Work out the run's source and destination. A retry that was told to takes over what is owed between others."""
-    source, destination = _ends_of(turn.sync, turn.secrets, turn.run)
+    route = _route_of(turn.sync, turn.secrets, turn.run)
     with turn.fenced() as (conn, run):
-        source_id, doubtful = _among_sources(conn, turn.sync, source)
-        source_id = source_id or owed_ends.add(conn, run.sync, "source", source)
-        owed_ends.update(conn, source_id, source)
-        destination_id = _destination_id(conn, run.sync, destination, is_in_use=True)
-        owed_ends.note_run(conn, run, source=source_id, destination=destination_id, doubtful=doubtful)
+        destination_id = _destination_id(conn, run.sync, route.destination, is_in_use=True)
+        route_id, doubtful = _among_routes(conn, run.sync, route)
+        route_id = owed_ends.save_route(conn, run.sync, route, route_id)
+        owed_ends.note_run(conn, run, source=route_id, destination=destination_id, doubtful=doubtful)
         if owed_ends.any_without_ends(conn, run.sync):
-            _give_ends(conn, turn, source_id, destination_id)
+            _give_ends(conn, turn, route, route_id, destination_id)
         run = turn.run = runs.get(conn, run.id)
         if run.to_new_destination:
             _take_over(conn, run)
@@ -60,37 +53,23 @@ def _take_over(conn: Connection, retry: Run) -> None:
         runs.add_notice(conn, retry.id, "overtaken", notice)
 
 
-def check_unchanged(turn: Turn) -> None:
-    """Have the run planned afresh if a variable now leads elsewhere, as it may by the time that a run is resumed."""
-    run = turn.run
-    if run.source_end is None:  # Release 0.1.0 planned it.
-        return
-    destination = destination_of(turn.sync, turn.secrets, run.sync_uid.bytes)
-    with database.connection() as conn:
-        found = _among_destinations(owed_ends.known(conn, run.sync, "destination"), destination)
-    if found is None or owed_ends.scope_at(found, run) != run.scope:
-        raise StartOver("bad_configuration", "The destination's variables differ from one worker to another.")
+def _route_of(sync: Sync, secrets: Secrets, run: Run) -> Route:
+    return Route(source_of(sync, secrets, run.sync_uid.bytes), destination_of(sync, secrets, run.sync_uid.bytes))
 
 
-def as_planned(run: Run) -> tuple[End, End]:
-    """The source and destination that a live run's plan found. No later run can have changed their records."""
-    assert run.source_end is not None
-    with database.connection() as conn:
-        sources, destinations = (owed_ends.known(conn, run.sync, side) for side in ("source", "destination"))
-    [destination] = (end for end_id, end in destinations.items() if owed_ends.scope_at(end_id, run) == run.scope)
-    return sources[run.source_end], destination
-
-
-def _ends_of(sync: Sync, secrets: Secrets, run: Run) -> _Ends:
-    return _Ends(source_of(sync, secrets, run.sync_uid.bytes), destination_of(sync, secrets, run.sync_uid.bytes))
-
-
-def _among_sources(conn: Connection, sync: Sync, source: End) -> tuple[int | None, list[int]]:
-    """The id of this source if the sync has had it, and the ids of those that may or may not be the same account."""
-    known = owed_ends.known(conn, sync.name, "source")
-    verdicts = {end_id: source.has_account_of(end) for end_id, end in known.items() if source.has_address_of(end)}
-    same = [end_id for end_id, verdict in verdicts.items() if verdict]
-    doubtful = [end_id for end_id, verdict in verdicts.items() if verdict is None]
+def _among_routes(conn: Connection, sync: str, route: Route) -> tuple[int | None, list[int]]:
+    """The id of this route if the sync has had it, and the ids of the others that may have had the same source."""
+    source, destination = route
+    same, doubtful = [], []
+    known = owed_ends.routes(conn, sync).items()
+    # A new `account` fits any route that has none, so one with today's credentials comes first.
+    for route_id, then in sorted(known, key=lambda it: it[1].credentials != route.credentials):
+        is_same_source = source.has_address_of(then.source) and source.has_account_of(then.source)
+        is_same_place = destination.has_place_of(then.destination)
+        if is_same_source and is_same_place and destination.has_account_of(then.destination):
+            same.append(route_id)
+        elif is_same_source is not False:
+            doubtful.append(route_id)
     return next(iter(same), None), same[1:] + doubtful
 
 
@@ -102,17 +81,17 @@ def _among_destinations(known: dict[int, End], destination: End) -> int | None:
 
 
 def _destination_id(conn: Connection, sync: str, destination: End, *, is_in_use: bool) -> int:
-    known = owed_ends.known(conn, sync, "destination")
+    known = owed_ends.destinations(conn, sync)
     found = _among_destinations(known, destination)
     if found is None:
-        return owed_ends.add(conn, sync, "destination", destination)
+        return owed_ends.add_destination(conn, sync, destination)
     if is_in_use:  # A query parameter that was dropped is remembered, so that another value of it is another place.
         options = known[found].options | destination.options
-        owed_ends.update(conn, found, msgspec.structs.replace(destination, options=options))
+        owed_ends.update_destination(conn, found, msgspec.structs.replace(destination, options=options))
     return found
 
 
-def _give_ends(conn: Connection, turn: Turn, source_id: int, destination_id: int) -> None:
+def _give_ends(conn: Connection, turn: Turn, route: Route, source_id: int, destination_id: int) -> None:
     """Give what release 0.1.0 left owed the ends of the run that left it, or today's if that run is gone."""
     name, today = turn.run.sync, masked(turn.sync)[0]
     for definition, run_ids in owed_ends.runs_without_ends(conn, name).items():
@@ -121,9 +100,13 @@ def _give_ends(conn: Connection, turn: Turn, source_id: int, destination_id: int
         if (then.source, then.destination) != (today.source, today.destination):
             ends = _UNKNOWN
             with suppress(RowcallError):  # A variable or a plug-in that it named may be gone.
-                ends = _ends_of(then, Secrets(then, os.environ), turn.run)
-            if not ends.source.has_address_of(owed_ends.known(conn, name, "source")[source_id]):
-                source = owed_ends.add(conn, name, "source", ends.source)
+                ends = _route_of(then, Secrets(then, os.environ), turn.run)
+            # A stored definition has lost its written secrets, so an end at today's address is taken to be today's.
+            ends = Route(
+                route.source if ends.source.has_address_of(route.source) else ends.source,
+                route.destination if ends.destination.has_place_of(route.destination) else ends.destination,
+            )
+            source = _among_routes(conn, name, ends)[0] or owed_ends.save_route(conn, name, ends, None)
             destination = _destination_id(conn, name, ends.destination, is_in_use=False)
         owed_ends.give_ends(conn, name, run_ids, source=source, destination=destination)
     owed_ends.give_ends(conn, name, None, source=source_id, destination=destination_id)

@@ -20,6 +20,7 @@ from ...store.runs import Run
 from ..read.opening import open_reading
 from ..read.owed_rows import OwedReading, note_what_is_left
 from ..runs import lifecycle, memory
+from ..runs.recall import rechecks
 from ..transform.field_checks import FieldCheck
 from ..write import brakes, deletes, failures, lost_children, poison
 from . import looking, reshaping, steps
@@ -32,7 +33,7 @@ def finish(turn: Turn) -> None:
     if turn.run.reshapes_owed:
         reshaping.end(turn)
         return
-    memory.check_ends(turn)
+    rechecks.check_ends(turn)
     if turn.run.phase == "reading" and not _end_reading(turn):
         return
     if turn.run.phase != "published":
@@ -168,7 +169,7 @@ class _Judge:
                 runs.count_refused_at_publishing(conn, run.id, -taken_back)
 
     def check_table(self, sighting: Sighting) -> None:
-        memory.check_table(self._turn, sighting)
+        rechecks.check_table(self._turn, sighting)
         self._home = sighting.home
 
     def stamping(self, table_id: str) -> str | None:

@@ -6,7 +6,7 @@ from contextlib import closing
 from ...connectors.capabilities import Destination
 from ...store import slices
 from ..read.opening import open_reading
-from ..runs import memory
+from ..runs.recall import rechecks
 from ..write.commit import Committer
 from ..write.direct import send
 from ..write.staged import stage
@@ -17,10 +17,10 @@ log = logging.getLogger(__name__)
 
 
 def pump(turn: Turn) -> None:
+    rechecks.check_ends(turn)
     if turn.run.reshapes_owed:
         reshaping.pump(turn)
         return
-    memory.check_ends(turn)
     with open_reading(turn) as reading, closing(Destination(turn.context)) as destination:
         committer = Committer(turn, staged=destination.staged is not None)
         if destination.staged:

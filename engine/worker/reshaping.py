@@ -63,7 +63,7 @@ def end(turn: Turn) -> None:
         replaced, unwanted = outdated_rows.replace_found(conn, run)
         lifecycle.begin_again(conn, run, restarts=0)
         notice = (
-            "The shaping or the source's credentials have changed, so the source was read again for owed rows: "
+            "The shaping or a credential has changed, so the source was read again for owed rows: "
             f"{replaced + unwanted:,} found."
         )
         if unwanted:

@@ -1,0 +1,5 @@
+-- A source's row is now a route: it also has the destination that its rows were for, with that one's credentials.
+ALTER TABLE sync_ends ADD sent_to text;  -- An End, as JSON.
+UPDATE sync_ends s
+   SET sent_to = (SELECT identity FROM sync_ends d WHERE d.sync = s.sync AND d.side = 'destination' ORDER BY id DESC LIMIT 1)
+ WHERE side = 'source';
