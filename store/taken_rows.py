@@ -8,6 +8,31 @@ from .journal import array_literal
 from .runs import Run
 
 _IS_UNCOUNTED = "counted_in IS DISTINCT FROM %(generation)s"
+_BY_ANOTHER_RUN = 0  # In place of a generation.
+
+
+def outlast_the_read(run: Run) -> bool:
+    """Whether the run appends rows that must not be doubled, and knows them wherever a later read meets them."""
+    return run.snapshot.mode.appends and (run.snapshot.remembers or run.kind.sends_owed)
+
+
+def inherit(conn: Connection, run: Run, state: int) -> None:
+    """Give the run the rows that the sync's stopped runs sent under this memory."""
+    conn.execute(
+        f"""
+        WITH moved AS (DELETE FROM sync_taken_rows t USING sync_runs r
+                        WHERE r.id = t.run_id AND r.sync = %(sync)s AND r.state = %(state)s AND r.id < %(run)s
+                    RETURNING slot, content)
+        INSERT INTO sync_taken_rows SELECT %(run)s, slot, content, {_BY_ANOTHER_RUN} FROM moved ON CONFLICT DO NOTHING
+        """,
+        {"run": run.id, "sync": run.sync, "state": state},
+    )
+
+
+def exist_under(conn: Connection, sync: str, state: int) -> bool:
+    """Whether any run that used this memory has left some."""
+    query = "SELECT 1 FROM sync_taken_rows JOIN sync_runs r ON r.id = run_id WHERE sync = %s AND state = %s LIMIT 1"
+    return bool(conn.execute(query, [sync, state]).fetchone())
 
 
 def add(conn: Connection, run: Run, contents: Mapping[int, int], *, are_counted: bool) -> None:
@@ -45,8 +70,9 @@ def exist(conn: Connection, run_id: int) -> bool:
 
 
 def uncounted(conn: Connection, run: Run) -> int:
-    """How many of them the run's present read has yet to meet. None once it has been read to its end."""
-    query = f"SELECT count(*) FROM sync_taken_rows WHERE run_id = %(run)s AND {_IS_UNCOUNTED}"
+    """How many of its own the run's present read has yet to meet. None once it has been read to its end."""
+    query = f"""SELECT count(*) FROM sync_taken_rows
+                 WHERE run_id = %(run)s AND {_IS_UNCOUNTED} AND counted_in IS DISTINCT FROM {_BY_ANOTHER_RUN}"""
     [(rows,)] = conn.execute(query, {"run": run.id, "generation": run.generation})
     return int(rows) if run.phase == "reading" else 0
 

@@ -131,9 +131,10 @@ def resume(conn: Connection, run: Run, *, mass_delete: bool) -> None:
 def begin_again(conn: Connection, run: Run, *, restarts: int, was_interrupted: bool = False) -> None:
     """Discard what the run has read, and plan it afresh under a new generation.
 
-    A read that was only interrupted need not send again the rows that a direct destination has taken.
+    A read that was only interrupted need not send again the rows that a direct destination has taken. Nor must
+    an `append` that knows them by what they hold: its new plan decides whether the destination is still that one.
     """
-    if not was_interrupted:
+    if not (was_interrupted or taken_rows.outlast_the_read(run)):
         taken_rows.remove_all(conn, run.id)
     slices.remove_all(conn, run.id)
     journal.remove_all(conn, run.id)

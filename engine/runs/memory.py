@@ -15,7 +15,7 @@ from ...records.errors import StartOver
 from ...records.identity import digest, identity, key_row, loose_identity
 from ...records.outcome import Outcome, Progress
 from ...records.wording import counted
-from ...store import carried, database, families, journal, keys, marks, owed, provenance, runs, seen_rows
+from ...store import carried, database, families, journal, keys, marks, owed, provenance, runs, seen_rows, taken_rows
 from ...store.carried import Carried
 from ...store.memory import Memory, add_known_fields, state_by_hand
 from ...store.missing_keys import Scratch
@@ -40,6 +40,8 @@ def recall(turn: Turn) -> None:
     review = Review(turn, is_retry=turn.run.kind.sends_owed, commit=commit) if sync.has_memory else None
     recalled = decide(review) if review else None
     with turn.fenced() as (conn, run):
+        if review and taken_rows.outlast_the_read(run):
+            _settle_taken_rows(conn, run, review)
         runs.note_recall(conn, run, recalled)
         if not (sync.changes_only or sync.full_refresh):
             keys.doubt_all(conn, sync.name)
@@ -56,6 +58,17 @@ def recall(turn: Turn) -> None:
     turn.remember(Memory.of(turn.run))
     if recalled and recalled.relies and turn.restarts and _restores_keys(turn):
         _forget_lost_keys(turn)
+
+
+def _settle_taken_rows(conn: Connection, run: Run, review: Review) -> None:
+    """Keep the rows that stopped reads appended, unless the destination is another or is to get everything again."""
+    state = review.memory.state
+    if run.state != state:
+        taken_rows.remove_all(conn, run.id)
+    if run.kind.reads_source:
+        taken_rows.inherit(conn, run, state)
+    if review.is_refilled or review.answer == "reset":
+        taken_rows.remove_all(conn, run.id)
 
 
 def check_no_key_is_lost(turn: Turn, *, rows_kept: int) -> None:

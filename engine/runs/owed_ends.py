@@ -17,7 +17,7 @@ from ...config.sync import Sync
 from ...records.ends import End
 from ...records.errors import PermanentError, RowcallError
 from ...records.wording import counted
-from ...store import owed_ends, runs
+from ...store import owed_ends, runs, taken_rows
 from ...store.owed_ends import Route
 from ...store.runs import Run
 from ..worker.turn import Turn
@@ -33,6 +33,8 @@ def settle(turn: Turn) -> None:
         destination_id = _destination_id(conn, run.sync, route.destination, is_in_use=True)
         route_id, doubtful = _among_routes(conn, run.sync, route)
         route_id = owed_ends.save_route(conn, run.sync, route, route_id)
+        if run.scope != owed_ends.scope_at(destination_id, run):
+            taken_rows.remove_all(conn, run.id)  # Another destination took them.
         owed_ends.note_run(conn, run, source=route_id, destination=destination_id, doubtful=doubtful)
         if owed_ends.any_without_ends(conn, run.sync):
             _give_ends(conn, turn, route, route_id, destination_id)

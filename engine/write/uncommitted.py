@@ -31,7 +31,7 @@ class Uncommitted:
         sync = turn.sync
         # These hold back the rows that they have committed, so the others come at new positions when read again.
         self._holds_back = bool(sync.incremental or sync.changes_only)
-        self._goes_by_key = sync.mode.upserts or bool(sync.key and self._holds_back)
+        self._goes_by_identity = sync.mode.upserts or self._holds_back or turn.run.reads_owed
         with database.connection() as conn:
             self._has_taken_rows = taken_rows.exist(conn, turn.run.id)
 
@@ -66,7 +66,7 @@ class Uncommitted:
             batches.append(self._batches.popleft())
         self._withdraw_keys(batches)
         taken = {} if progress.checkpoint or self._holds_back else self._taken(batches)
-        self._has_taken_rows |= bool(taken) and self._goes_by_key  # A later version must remove its own.
+        self._has_taken_rows |= bool(taken) and self._goes_by_identity  # A later version must remove its own.
         for batch in batches:
             for position in batch.positions:
                 self._verdicts.pop(position, None)
@@ -96,7 +96,13 @@ class Uncommitted:
         return dict(entry for position, entry in hashed if self._verdicts.get(position) == "taken")
 
     def _slots(self, batch: _Batch) -> list[int]:
-        return batch.identities if self._goes_by_key else list(batch.positions)
+        """What each row is known by: its identity where positions shift, unless `append` has it twice in the batch."""
+        if not self._goes_by_identity:
+            return list(batch.positions)
+        if self._turn.sync.mode.upserts or self._turn.sync.changes_only:
+            return batch.identities
+        copies = Counter(batch.identities)
+        return [it if copies[it] == 1 else at for it, at in zip(batch.identities, batch.positions, strict=True)]
 
     def _hashed(self, batch: _Batch) -> dict[int, tuple[int, int]]:
         """Each row's slot and hash, by position. A key with several versions is left out, so that all are sent."""

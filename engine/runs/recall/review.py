@@ -7,7 +7,7 @@ from psycopg import Connection
 
 from ....records.errors import PermanentError
 from ....records.stamps import Sighting, Stamp
-from ....store import database, definitions, keys, marks, provenance
+from ....store import database, definitions, keys, marks, provenance, taken_rows
 from ....store.memory import Memory
 from ....store.provenance import Provenance, Publication
 from ...worker.execution import Execution
@@ -54,7 +54,10 @@ class Review:
             return has_marks, memory.changes_only and keys.exist(conn, self.sync.name, key_sets, with_hashes=True)
 
     def holds_any(self, memory: Provenance) -> bool:
-        return any(self.holdings(memory))
+        """Whether any row is known to have been delivered under the memory."""
+        with database.connection() as conn:
+            has_taken_rows = taken_rows.exist_under(conn, self.sync.name, memory.state)
+        return has_taken_rows or any(self.holdings(memory))
 
     @property
     def has_any(self) -> bool:

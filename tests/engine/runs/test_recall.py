@@ -320,6 +320,38 @@ def test_a_resumed_append_is_not_split_between_two_apis(project_on, private_clus
     assert "credentials changed" in receipt["notices"][0]
 
 
+def test_an_append_that_is_resumed_under_a_rotated_token_doubles_no_row(project_on, private_cluster, shop, contacts):
+    cluster = private_cluster(workers=0)
+    project = project_on(cluster)
+    keys = {"mode": "append", "key": [], "incremental": SINCE, "concurrency": 1}
+    define(project, shop.source(), Api(contacts, **bearer("${TOKEN}")), **keys)
+    shop.rows = dated(1, 2, 3, 4)
+    contacts.intercept = lambda request: Reply(status=401) if request.path.endswith("/3") else None
+    [worker] = cluster.start_workers(processes=1, variables={"TOKEN": "old-token"})
+    resume = ("resume", project.run_to_failure()["job_run_id"], "--json")
+    worker.stop()
+    contacts.intercept = lambda request: None
+    cluster.start_workers(processes=1, variables={"TOKEN": "new-token"})
+    assert "rowcall state adopt" in project.command(*resume).receipt["error"]["message"]
+    answer(project, "adopt")
+    assert counts(project.command(*resume).receipt) == {"read": 4, "delivered": 4}
+    assert [row["id"] for row in contacts.sent] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("action", "sent"), [("adopt", [1, 2, 3, 4]), ("reset", [1, 2, 1, 2, 3, 4])])
+def test_a_new_run_knows_the_rows_that_a_stopped_append_sent(project, shop, contacts, action, sent):
+    shop.rows, keys = dated(1, 2, 3, 4), {"mode": "append", "changes_only": True, "concurrency": 1}
+    contacts.intercept = lambda request: Reply(status=401) if request.path.endswith("/3") else None
+    define(project, shop.source(), Api(contacts, **bearer("old")), **keys)
+    project.run_to_failure()
+    contacts.intercept = lambda request: None
+    define(project, shop.source(), Api(contacts, **bearer("new")), **keys)
+    assert "`account`" in mismatch(project)
+    answer(project, action)
+    project.run()
+    assert [row["id"] for row in contacts.sent] == sent
+
+
 def mirror(project, shop, contacts, **keys):
     define(project, shop.source(), Api(contacts, **keys), mode="mirror", changes_only=True)
     return project.run()
