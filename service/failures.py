@@ -18,7 +18,7 @@ from ..records.receipt import FailedRecordReport, FailedStepReport
 from ..records.rows import parse_json, restored, source_of
 from ..store import dead_letters, definitions, owed, step_outputs
 from ..store.failure_lists import Failure, FailureList
-from ..store.runs import Run, latest
+from ..store.runs import Run, last, latest
 from ..store.step_outputs import StepOutput
 from . import projects, runs
 
@@ -146,12 +146,11 @@ def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
 
     That run may have delivered newer versions of rows that are still listed as owed.
     """
-    for run in latest(conn, sync=sync, limit=1):
-        if may_have_published(run):
-            raise Conflict(
-                f"{run.job_run_id} stopped while publishing, so a retry could undo rows that it delivered. "
-                f"Use `rowcall resume {run.job_run_id}`, or run the sync again."
-            )
+    if (run := last(conn, sync)) and may_have_published(run):
+        raise Conflict(
+            f"{run.job_run_id} stopped while publishing, so a retry could undo rows that it delivered. "
+            f"Use `rowcall resume {run.job_run_id}`, or run the sync again."
+        )
 
 
 def _for_retry(sync: Sync) -> Sync:

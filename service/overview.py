@@ -11,9 +11,10 @@ from psycopg import Connection
 
 from ..config.ordering import in_order
 from ..store import overview, workers
+from ..store import runs as stored_runs
 from ..store.failure_lists import Failure, FailureList, ReasonCount, SortKey, reason_counts
 from ..store.overview import AppliedSync, RunLine
-from ..store.runs import RunKind
+from ..store.runs import Run, RunKind
 from . import dead_letters
 from .failures import Subject
 
@@ -47,7 +48,8 @@ class SyncSummary(AppliedSync):
 
     @property
     def last(self) -> RunLine | None:
-        return self.recent[0] if self.recent else None
+        """The live run, which may be an older one that was resumed, or else the newest."""
+        return next((run for run in self.recent if run.is_live), self.recent[0] if self.recent else None)
 
     @property
     def is_live(self) -> bool:
@@ -113,6 +115,11 @@ def _summaries(conn: Connection, *, only: str | None) -> list[SyncSummary]:
     for run in overview.recent_runs(conn, [each.sync.name for each in applied], limit=RECENT_RUNS):
         recent[run.sync].append(run)
     return [SyncSummary(**vars(each), recent=recent[each.sync.name]) for each in applied]
+
+
+def successor(conn: Connection, run: Run) -> Run | None:
+    """The later run that keeps this one from being resumed, if any does."""
+    return stored_runs.successor(conn, run)
 
 
 def worker_processes(conn: Connection) -> int:

@@ -8,7 +8,7 @@ from psycopg import Connection
 from ..config.parameters import check_job_run_id
 from ..config.sync import Sync
 from ..engine.runs import lifecycle
-from ..engine.runs.orders import Order, place_orders, start
+from ..engine.runs.orders import Order, check_none_is_in_the_way, place_orders, start
 from ..records.errors import Conflict, NotFound
 from ..records.receipt import SUCCEEDED
 from ..store import definitions, following, runs
@@ -94,9 +94,9 @@ def resume(conn: Connection, run: Run, *, allow_mass_delete: bool = False) -> Ru
         run = runs.lock(conn, run.id)
         if run.is_live or run.status in SUCCEEDED:
             return run
-        [latest] = runs.latest(conn, sync=run.sync, limit=1)
-        if latest.id != run.id:
-            raise Conflict(f"{run.job_run_id} cannot be resumed: a later run, {latest.job_run_id}, has started.")
+        if later := runs.successor(conn, run):
+            raise Conflict(f"{run.job_run_id} cannot be resumed: a later run, {later.job_run_id}, has started.")
+        check_none_is_in_the_way(conn, run)
         lifecycle.resume(conn, run, mass_delete=allow_mass_delete)
         for follower in kept_from_starting(conn, run):
             if follower.sync in locked:

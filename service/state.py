@@ -92,7 +92,7 @@ def adopt(conn: Connection, sync: Sync, parameters: Mapping[str, object]) -> Non
 
 def _last_used(conn: Connection, sync: str) -> set[str]:
     """The parameters of the sync's last run, if it has had one."""
-    return {parameter_set(run.bound_parameters) for run in runs.latest(conn, sync=sync, limit=1)}
+    return {parameter_set(run.bound_parameters) for run in runs.in_play(conn, sync)[:1]}
 
 
 @contextmanager
@@ -100,7 +100,7 @@ def _between_runs(conn: Connection, sync: Sync) -> Iterator[None]:
     with conn.transaction():
         definitions.lock(conn, sync.name)
         definitions.check_workspace(conn, sync)
-        for last in runs.latest(conn, sync=sync.name, limit=1):
+        for last in runs.in_play(conn, sync.name):
             if last.is_live or lifecycle.may_have_published(last):
                 raise Conflict(f"Let {last.job_run_id} end first: `rowcall resume {last.job_run_id}`.")
             if last.phase != "published":  # It cannot go on from a checkpoint that was found under the old mark.

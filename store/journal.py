@@ -9,7 +9,7 @@ from psycopg import Connection
 from ..records.identity import LOWEST_KEYED, is_hashed
 from ..records.outcome import Outcome
 from .planner import without
-from .runs import Run
+from .runs import Run, in_play
 
 Fate = Literal["read", "sent", "unchanged", "filtered", "deleted"]
 
@@ -138,19 +138,21 @@ def last_fates(conn: Connection, sync: str, identity: int, limit: int) -> list[t
 
 
 def keep_for_tracing(conn: Connection, run: Run) -> None:
-    """After a success, drop the entries that `rowcall trace` no longer needs."""
+    """After a success, drop the entries that `rowcall trace` no longer needs. A run that can be resumed keeps all."""
     sync = run.snapshot
     reads_all = not (sync.incremental or run.reads_inbox or run.kind.sends_owed)
     outdated = ["unchanged", *["filtered"] * reads_all, *["sent"] * (reads_all and not sync.changes_only)]
+    stopped = [other.id for other in in_play(conn, run.sync) if other.error_code and other.kind.reads_source]
+    values = {"sync": run.sync, "run": run.id, "stopped": stopped}
     conn.execute(
         """
         DELETE FROM sync_journal
          USING (SELECT id, row_number() OVER (ORDER BY id DESC) AS age
                   FROM (SELECT id FROM sync_runs WHERE sync = %(sync)s ORDER BY id DESC LIMIT 10 * %(traced)s) recent) r
-         WHERE run_id = r.id AND (age > %(traced)s OR fate = 'read' OR NOT %(keyed)s
-                                  OR (age > 1 AND fate = ANY(%(outdated)s)))
+         WHERE run_id = r.id AND r.id <> ALL(%(stopped)s::bigint[])
+           AND (age > %(traced)s OR fate = 'read' OR NOT %(keyed)s OR (r.id <> %(run)s AND fate = ANY(%(outdated)s)))
         """,
-        {"sync": run.sync, "traced": RUNS_TRACED, "keyed": bool(sync.key), "outdated": outdated},
+        values | {"traced": RUNS_TRACED, "keyed": bool(sync.key), "outdated": outdated},
     )
 
 

@@ -182,6 +182,34 @@ def latest(conn: Connection, *, sync: str | None, limit: int, before: int = AFTE
     return _select(conn, "r.sync = %s AND r.id < %s ORDER BY r.id DESC LIMIT %s", [sync, before, limit])
 
 
+def in_play(conn: Connection, sync: str) -> list[Run]:
+    """The sync's newest run, and its newest that reads the source. No other can be live, or be resumed.
+
+    The one that was started or resumed last comes first.
+    """
+    newest = "SELECT id FROM sync_runs WHERE sync = %s AND {} ORDER BY id DESC LIMIT 1"
+    either = ", ".join(f"({newest.format(which)})" for which in ("true", "kind = 'sync'"))
+    return _select(conn, f"r.id IN ({either}) ORDER BY coalesce(r.resumed_after, r.id) DESC, r.id", [sync, sync])
+
+
+def last(conn: Connection, sync: str) -> Run | None:
+    """The run that was started or resumed last, which is the live one if there is one."""
+    return next(iter(in_play(conn, sync)), None)
+
+
+def successor(conn: Connection, run: Run) -> Run | None:
+    """The run that keeps this one from being resumed, if any does. A retry does so only to another retry."""
+    others = in_play(conn, run.sync)
+    [decisive, *_] = [other for other in others if other.kind.reads_source or run.kind.sends_owed]
+    return None if decisive.id == run.id else decisive
+
+
+def any_planned_since(conn: Connection, run: Run) -> bool:
+    """Whether a later run of the sync was begun after this one's present read was."""
+    query = "SELECT 1 FROM sync_runs WHERE sync = %s AND id > %s AND generation > %s LIMIT 1"
+    return bool(conn.execute(query, [run.sync, run.id, run.generation]).fetchone())
+
+
 def without_recall(conn: Connection, sync: str) -> list[Run]:
     """The latest reads under a memory that release 0.1.0 named: first those that published."""
     condition = """r.sync = %s AND r.recall IS NULL AND r.target <> 0 AND r.kind = 'sync'
@@ -442,9 +470,10 @@ def note_end(conn: Connection, run_id: int, metered: dict[str, int]) -> None:
 def reopen(conn: Connection, run_id: int, *, mass_delete: bool) -> None:
     conn.execute(
         """
-        UPDATE sync_runs
+        UPDATE sync_runs r
            SET status = 'queued', error_code = NULL, error_message = NULL, ended_at = NULL, cancel_requested = false,
-               allow_mass_delete = allow_mass_delete OR %s, is_resumed = true
+               allow_mass_delete = allow_mass_delete OR %s, is_resumed = true,
+               resumed_after = (SELECT max(id) FROM sync_runs WHERE sync = r.sync)
          WHERE id = %s AND status IN ('failed', 'cancelled')
         """,
         [mass_delete, run_id],

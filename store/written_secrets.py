@@ -19,8 +19,12 @@ from . import sealing
 Held = Literal["plain", "sealed"] | None
 
 _ROWS_AT_ONCE = 500
+# As `runs.successor` decides it.
 _CANNOT_BE_RESUMED = """(status IN ('completed', 'completed_with_failures')
-    OR EXISTS (SELECT FROM sync_runs later WHERE later.sync = t.sync AND later.id > t.id))"""
+    OR EXISTS (SELECT FROM sync_runs later
+                WHERE later.sync = t.sync AND later.id > t.id AND (later.kind = 'sync' OR t.kind = 'retry'))
+    OR kind = 'retry' AND EXISTS (
+           SELECT FROM sync_runs WHERE sync = t.sync AND id < t.id AND resumed_after >= t.id))"""
 
 
 def stored_form(sync: Sync) -> tuple[str, Held]:

@@ -56,6 +56,7 @@ def run_page(request: Request, pool: Pool) -> Response:
         summary, processes = overview.sync(conn, about), overview.worker_processes(conn)
         report = reports.report(conn, about.run, owed=summary.owed)
         step = failures.step_output(conn, about)
+        successor = overview.successor(conn, about.run)
         left_out = (
             failures.left_out_of(conn, about.run) if about.run.kind.sends_owed and not about.run.is_live else None
         )
@@ -68,6 +69,7 @@ def run_page(request: Request, pool: Pool) -> Response:
         report=report,
         left_out=left_out,
         step=step,
+        successor=successor,
         segments=charts.where_rows_went(report),
         every=_LIVE_SECONDS if about.run.is_live else None,
     )

@@ -37,7 +37,7 @@ def _settle(conn: Connection, run: Run) -> None:
 
 def _why_not(conn: Connection, run: Run, failed: str) -> str:
     how, both = "did not succeed", ""
-    for last in runs.latest(conn, sync=failed, limit=1):
+    for last in runs.in_play(conn, failed)[:1]:
         if last.error_code:
             how = "was cancelled" if last.status == "cancelled" else f"failed with `{last.error_code}`"
             both = f"`rowcall resume {last.job_run_id}` goes on with both. "
@@ -53,7 +53,7 @@ def _start_cued(conn: Connection, name: str) -> None:
         following.remove_cues(conn, [cue.id for cue in following.cues(conn, name)])
         return
     assert sync
-    is_in_doubt = any(lifecycle.must_be_resumed(last, sync) for last in runs.latest(conn, sync=name, limit=1))
+    is_in_doubt = any(lifecycle.must_be_resumed(last, sync) for last in runs.in_play(conn, name)[:1])
     if is_in_doubt and triggers.wait_left(conn, name):  # That run is resumed first, and may fail again and again.
         return
     parameters = upstream.next_parameters(conn, sync)

@@ -146,16 +146,12 @@ def start(conn: Connection, order: Order) -> Run:
             slices.add(conn, run_id, "plan")
         else:
             begin(conn, run_id, sync, order.parameters)
-        written_secrets.remove_unneeded(conn, sync.name)  # The run before this one can no longer be resumed.
+        written_secrets.remove_unneeded(conn, sync.name)  # An earlier run may no longer be resumable.
         if retry and retry.to_new_destination:
             runs.allow_new_destination(conn, run_id)
     run = runs.find(conn, order.job_run_id)
     if run is None:
-        [live] = runs.latest(conn, sync=sync.name, limit=1)
-        raise Conflict(
-            f"{sync.name} already has a live run. Wait for it with `rowcall resume {live.job_run_id}`, "
-            f"or stop it with `rowcall cancel {live.job_run_id}`."
-        )
+        raise _one_is_live(runs.in_play(conn, sync.name)[0])
     if run.sync != sync.name:
         raise Conflict(f"The job_run_id {run.job_run_id} belongs to a run of another sync, {run.sync}.")
     return run
@@ -167,10 +163,25 @@ def begin(conn: Connection, run_id: int, sync: Sync, parameters: dict[str, Scala
     slices.add(conn, run_id, "plan")
 
 
+def check_none_is_in_the_way(conn: Connection, stopped: Run) -> None:
+    """Refuse to resume a run while a later retry is live, or must be resumed first."""
+    last = runs.in_play(conn, stopped.sync)[0]
+    if last.is_live:
+        raise _one_is_live(last)
+    if last.id != stopped.id:
+        _check_none_must_be_resumed(conn, stopped.snapshot)
+
+
+def _one_is_live(live: Run) -> Conflict:
+    return Conflict(
+        f"{live.sync} already has a live run. Wait for it with `rowcall resume {live.job_run_id}`, "
+        f"or stop it with `rowcall cancel {live.job_run_id}`."
+    )
+
+
 def _check_none_must_be_resumed(conn: Connection, sync: Sync) -> None:
-    for last in runs.latest(conn, sync=sync.name, limit=1):
-        if lifecycle.must_be_resumed(last, sync):
-            raise Conflict(
-                f"{last.job_run_id} stopped while publishing, so a new run could deliver its rows twice. "
-                f"Use `rowcall resume {last.job_run_id}`."
-            )
+    if (last := runs.last(conn, sync.name)) and lifecycle.must_be_resumed(last, sync):
+        raise Conflict(
+            f"{last.job_run_id} stopped while publishing, so a new run could deliver its rows twice. "
+            f"Use `rowcall resume {last.job_run_id}`."
+        )

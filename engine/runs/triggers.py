@@ -98,9 +98,8 @@ def start(conn: Connection, name: str, *, cause: str, parameters: Mapping[str, S
 def _start(conn: Connection, name: str, parameters: Mapping[str, Scalar]) -> str:
     sync = definitions.find(conn, name)
     assert sync
-    for last in runs.latest(conn, sync=name, limit=1):
-        if lifecycle.must_be_resumed(last, sync):
-            lifecycle.resume(conn, runs.lock(conn, last.id), mass_delete=False)
-            return last.job_run_id
+    if (last := runs.last(conn, name)) and lifecycle.must_be_resumed(last, sync):
+        lifecycle.resume(conn, runs.lock(conn, last.id), mass_delete=False)
+        return last.job_run_id
     [order] = orders.place_orders([sync], parameters, None)
     return orders.start(conn, order.leading(parameters)).job_run_id

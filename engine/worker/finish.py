@@ -33,7 +33,7 @@ def finish(turn: Turn) -> None:
     if turn.run.reshapes_owed:
         reshaping.end(turn)
         return
-    rechecks.check_ends(turn)
+    rechecks.check_can_go_on(turn)
     if turn.run.phase == "reading" and not _end_reading(turn):
         return
     if turn.run.phase != "published":

@@ -9,6 +9,7 @@ from ...store import database, marks, runs, slices
 from ..read.opening import open_reading
 from ..read.owed_rows import follow_the_key
 from ..runs import memory, owed_ends
+from ..runs.recall import rechecks
 from . import reshaping
 from .turn import Turn
 
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def plan(turn: Turn) -> None:
+    rechecks.check_can_be_planned(turn)
     owed_ends.settle(turn)
     if reshaping.begin(turn):
         return

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def pump(turn: Turn) -> None:
-    rechecks.check_ends(turn)
+    rechecks.check_can_go_on(turn)
     if turn.run.reshapes_owed:
         reshaping.pump(turn)
         return

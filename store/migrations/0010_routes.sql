@@ -3,3 +3,6 @@ ALTER TABLE sync_ends ADD sent_to text;  -- An End, as JSON.
 UPDATE sync_ends s
    SET sent_to = (SELECT identity FROM sync_ends d WHERE d.sync = s.sync AND d.side = 'destination' ORDER BY id DESC LIMIT 1)
  WHERE side = 'source';
+
+-- The id of the sync's newest run when this one was last resumed. A run that reads the source outlives later retries.
+ALTER TABLE sync_runs ADD resumed_after bigint;

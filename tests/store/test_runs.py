@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from psycopg import errors
 
+from rowcall.engine.runs.orders import Order, Retry
 from rowcall.records.errors import Conflict
 from rowcall.service import runs, stores
 
@@ -35,6 +36,21 @@ def test_a_run_cannot_be_resumed_once_a_later_one_has_started(conn, enqueue):
     runs.cancel(conn, enqueue(conn, "second"))
     with pytest.raises(Conflict, match="a later run, second"):
         runs.resume(conn, first)
+
+
+def test_a_retry_and_the_run_before_it_take_turns(conn, enqueue):
+    first = runs.cancel(conn, enqueue(conn, "first"))
+    of_all = Retry(snapshot=first.snapshot, of_run=None)
+    [retry] = runs.enqueue(conn, [Order(sync=first.snapshot, job_run_id="retry", parameters={}, retry=of_all)])
+    with pytest.raises(Conflict, match="rowcall cancel retry"):
+        runs.resume(conn, first)
+    runs.cancel(conn, retry)
+    assert runs.resume(conn, first).is_live
+    with pytest.raises(Conflict, match="rowcall cancel first"):
+        enqueue(conn, "second")
+    runs.cancel(conn, first)
+    with pytest.raises(Conflict, match="a later run, first"):  # Its staged rows may be older than the run's.
+        runs.resume(conn, retry)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 Where it does not, the run starts over, so that its new plan judges the memory afresh.
 """
 
+from msgspec.structs import replace
+
 from ....records.ends import End
 from ....records.errors import PermanentError, StartOver
 from ....records.stamps import Sighting
@@ -13,9 +15,18 @@ from ...worker.turn import Turn
 from .. import released
 from ..ends import destination_of, source_of
 
+_AFTER_A_RETRY = "A retry has run since this run stopped."
 
-def check_ends(turn: Turn) -> None:
-    """Begin the run again if a variable now leads to another address or account.
+
+def check_can_be_planned(turn: Turn) -> None:
+    """Begin a resumed run again if a retry has run since. Its generation would be older than the retry's."""
+    with database.connection() as conn:
+        if turn.run.is_resumed and runs.any_planned_since(conn, turn.run):
+            raise StartOver("state_mismatch", _AFTER_A_RETRY)
+
+
+def check_can_go_on(turn: Turn) -> None:
+    """Begin the run again if a retry has undone its plan, or a variable now leads to another address or account.
 
     A resumed run checks this. So does each turn that sends owed rows, since a worker's variables are its own.
     """
@@ -23,6 +34,8 @@ def check_ends(turn: Turn) -> None:
     if not (run.is_resumed or run.reads_owed) or run.phase == "published":
         return
     recalled = run.recalled or _recall_of_the_release(turn)
+    if run.is_resumed and _is_undone_by_a_retry(turn, recalled):
+        raise StartOver("state_mismatch", _AFTER_A_RETRY)
     verdicts = _are_as_planned(turn, *ends) if (ends := _planned_ends(turn, recalled)) else []
     if not all(verdicts):
         _start_over_if_harmless(turn, is_in_doubt=False not in verdicts)
@@ -33,6 +46,18 @@ def check_ends(turn: Turn) -> None:
             runs.note_recall(conn, run, recalled)
             turn.run = runs.get(conn, run.id)
         turn.remember(Memory.of(turn.run))
+
+
+def _is_undone_by_a_retry(turn: Turn, recalled: Recall | None) -> bool:
+    """Whether a retry has since removed the run's staging, or judged its memory under another definition."""
+    with database.connection() as conn:
+        if not runs.any_planned_since(conn, turn.run):
+            return False
+        stored = provenance.of_sync(conn, turn.run.sync, turn.memory.parameters)
+    if turn.delivery.is_staged or turn.run.reshapes_owed:
+        return True
+    planned = recalled and recalled.provenance
+    return bool(planned and planned not in (replace(it, has_published=planned.has_published) for it in stored))
 
 
 def _recall_of_the_release(turn: Turn) -> Recall | None:

@@ -9,7 +9,7 @@ from rowcall.connectors.testing import Reply, numbered_rows
 from rowcall.service import runs
 from support.processes import wait_until
 from support.receiver import sending_from, tally
-from support.shop import counts
+from support.shop import counts, define
 
 
 def query(project, rows):
@@ -82,6 +82,39 @@ def test_a_version_that_was_taken_is_sent_again_after_an_earlier_one(sender, rec
     sender.rows, sender.page_size = [{"id": 1, "v": "first"}, {"id": 2}, {"id": 1, "v": "last"}], 2
     assert tally(sender.resume(failed)) == (3, 0, 0)
     assert receiver.latest[1]["v"] == "last"
+
+
+@pytest.mark.parametrize("keys", [{}, {"incremental": {"field": "id"}}], ids=["plain", "incremental"])
+def test_a_run_is_resumed_after_a_retry_of_its_refused_rows(sender, receiver, keys):
+    receiver.refuse = lambda row: 401 if row["id"] > 144 else 422 if 10 < row["id"] < 28 else None
+    to = {"auth": {"type": "bearer", "token": "written-in-the-file"}, "batch_size": 8}
+    sender.page_size = 72
+    stopped = sender.send(numbered_rows(1000), to=to, mode="append", concurrency=1, **keys)
+    assert counts(stopped) == {"read": 144, "delivered": 127, "failed": 17}
+    receiver.refuse_ids()
+    assert tally(sender.retry(stopped)) == (17, 0, 0)
+    assert tally(sender.resume(stopped)) == (983, 17, 0)
+    assert receiver.ids == list(range(1, 1001))
+
+
+@pytest.mark.parametrize("edit", [{}, {"types": {"id": "bigint"}}], ids=["as it was", "edited"])
+def test_a_mirror_resumed_after_a_retry_deletes_only_what_has_left(project, sender, shop, either_destination, edit):
+    keys = {"mode": "mirror", "changes_only": True, "max_failed": "50%"}
+    define(project, shop.source(), either_destination, **keys)
+    shop.rows, shop.page_size = numbered_rows(6), 3
+    either_destination.refuse(1)
+    project.run()
+    shop.remove(6)
+    shop.put(5, name="edited")
+    shop.intercept = lambda request: Reply(status=401) if "cursor" in request.query else None
+    stopped = project.run_to_failure()
+    either_destination.refuse()
+    shop.intercept = lambda request: None
+    define(project, shop.source(), either_destination, **keys | edit)
+    assert tally(sender.retry()) == (1, 0, 0)
+    resumed = sender.resume(stopped)
+    assert (resumed["counts"]["read"], resumed["counts"]["deleted"], resumed["owed"]) == (5, 1, 0)
+    assert either_destination.rows() == shop.rows
 
 
 def test_a_cancel_does_not_wait_for_ever_for_a_worker_that_died(private_cluster, project_on):
