@@ -273,9 +273,9 @@ class Judge:
         definition, rows = run.definition, []
         for row, failed_under in past.owed:
             edits = self._differences(failed_under, definition) if row["id"] == id else None
-            if edits is not None and "source account" not in edits:
+            if edits is not None and not edits & {"source account", "destination token"}:
                 rows.append(row)
-            if edits and edits & {"shaping", "source token"}:
+            if edits and edits & {"shaping", "source token", "destination token"}:
                 rows += [view.get(id) for view in run.views]
         return [shaped for shaped in map(definition.shape, rows) if shaped]
 
@@ -315,7 +315,7 @@ class Judge:
             past.events.add("retried")
         self._remember_owed(run, past, rows, new)
         if self._destination.is_api and not definition.names_accounts:
-            # A new token may be a rotated one, which keeps its owed rows. So they follow it, as all other rows do.
+            # A new token may be a rotated one, which keeps its owed rows. So they are read again for it.
             for each in self.pasts.values():
                 each.owed = past.owed
         if not run.is_green or run.kind == "retry":
@@ -334,6 +334,9 @@ class Judge:
         if run.is_green:
             settled |= {row["id"] for row, _ in past.owed} - run.owed_ids
         past.owed = [(row, under) for row, under in past.owed if row["id"] not in settled]
+        if not run.is_green:  # Under a new token an owed row is read again, and a failed run keeps that version.
+            doubted = {row["id"] for row, d in past.owed if "destination token" in self._differences(d, definition)}
+            past.owed += [(row, definition) for row in rows if row["id"] in doubted]
         if run.kind != "retry":
             failed = [row for row in rows if (shaped := definition.shape(row)) and self._was_refused(run, past, shaped)]
             past.owed += [(row, definition) for row in failed if definition.shape(row) not in new]

@@ -37,7 +37,7 @@ def sandbox(project, shop, contacts):
     contacts.refuse()
 
 
-@pytest.mark.parametrize("changed", ["source", "destination", "both", "token", "account"])
+@pytest.mark.parametrize("changed", ["source", "destination", "both", "token", "account", "destination token"])
 def test_a_sandbox_row_stays_owed_until_it_is_sent_on_purpose(project, shop, contacts, sandbox, changed):
     with Shop() as live, Contacts() as production:
         source = {"source": live, "both": live}.get(changed, shop).source(**bearer("test"))
@@ -49,7 +49,8 @@ def test_a_sandbox_row_stays_owed_until_it_is_sent_on_purpose(project, shop, con
             contacts.refuse()
         source |= {"token": bearer("live"), "account": {"account": "live"}}.get(changed, {})
         shop.rows = live.rows = [{"id": 3, "name": "live", "changed": at(hours=3)}]
-        define(project, source, destination, **INCREMENTAL)
+        block = destination.block() | (bearer("live") if changed == "destination token" else {})
+        define(project, source, mock.Mock(block=lambda: block), **INCREMENTAL)
         for receipt in (retry(project), project.run()):
             assert (receipt["owed"], asks_for_the_flag(receipt), 1 in destination.held) == (1, True, False)
         receipt = retry(project, "--to-new-destination")
@@ -63,6 +64,18 @@ def test_a_respelt_address_and_rotated_credentials_keep_them(project, shop, cont
     define(project, source, mock.Mock(block=lambda: block), **INCREMENTAL)
     receipt = project.run() if how == "run" else retry(project)
     assert (receipt["owed"], contacts.held[1]["name"]) == (0, "sandbox")
+
+
+def test_a_row_waits_for_the_token_or_the_account_that_it_was_meant_for(sender, receiver):
+    receiver.refuse_ids(1)
+    sender.send([{"id": 1}, {"id": 2}], to=bearer("test"))
+    sender.define([{"id": 2}], to=bearer("live"))
+    assert tally(sender.retry()) == (0, 0, 1)
+    sender.define([{"id": 2}], to=bearer("test") | {"account": "sandbox"})
+    assert tally(sender.retry()) == (0, 1, 1)
+    sender.define([{"id": 2}], to=bearer("rotated") | {"account": "sandbox"})
+    receiver.refuse_ids()
+    assert tally(sender.retry()) == (1, 0, 0)
 
 
 def test_they_go_again_once_the_sync_points_back(sender, receiver):
@@ -137,17 +150,22 @@ def test_what_no_read_can_confirm_waits_after_the_credentials_change(project, co
     assert (retry(project, "--to-new-destination")["owed"], set(contacts.held)) == (0, {1, 2, 3})
 
 
-def test_a_resumed_retry_does_not_follow_a_variable_elsewhere(private_cluster, project_on, shop, contacts):
-    cluster = private_cluster(workers=0)
-    project, [worker] = project_on(cluster), cluster.start_workers(processes=1, variables={"API": contacts.url})
+@pytest.mark.parametrize("changed", ["API", "TOKEN"])
+def test_a_resumed_retry_does_not_follow_a_variable_elsewhere(private_cluster, project_on, shop, contacts, changed):
+    cluster, variables = private_cluster(workers=0), {"API": contacts.url, "TOKEN": "test-token"}
+    project, [worker] = project_on(cluster), cluster.start_workers(processes=1, variables=variables)
     shop.rows = [{"id": 1}, {"id": 2}]
     contacts.refuse(1)
-    define(project, shop.source(), mock.Mock(block=lambda: contacts.block() | {"url": "${API}"}), mode="upsert")
+    block = contacts.block() | {"url": "${API}"} | bearer("${TOKEN}")
+    define(project, shop.source(), mock.Mock(block=lambda: block), mode="upsert")
     project.run()
     contacts.intercept = lambda request: Reply(status=401)
     stopped = retry(project)
     worker.stop()
+    contacts.intercept, contacts.refused = lambda request: None, set()
+    shop.remove(1)
     with Contacts() as production:
-        cluster.start_workers(processes=1, variables={"API": production.url})
+        variables[changed] = {"API": production.url, "TOKEN": "live-token"}[changed]
+        cluster.start_workers(processes=1, variables=variables)
         receipt = project.command("resume", stopped["job_run_id"], "--json").receipt
-        assert (stopped["status"], receipt["owed"], production.held) == ("failed", 1, {})
+        assert (stopped["status"], receipt["owed"], [*production.held, *contacts.held]) == ("failed", 1, [2])
