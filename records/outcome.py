@@ -137,6 +137,7 @@ class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
     unchanged: list[int] = []
     filtered: list[int] = []
     found: list[int] = []  # The missing keys that a look has met.
+    overtaken: list[int] = []  # Rows of dead letters, filtered since a later version has been sent.
     # One for each row that goes on, where the sync keeps track of the keys that it has delivered.
     contents: list[int] = []
     records: list[str] = []
@@ -205,12 +206,20 @@ class Progress(msgspec.Struct, kw_only=True):
         """Of the rows as paging knows them. Ask before the pipeline has seen the batch."""
         return self.findings.read if self.findings else self.identities
 
+    def placed_poison(self, *, after: int = 0) -> list[Poison]:
+        """Its poison, each with a `rows_before` that also counts this many earlier rows."""
+        counts = (self.read if it.rows_before is None else min(it.rows_before, self.read) for it in self.poison)
+        return [
+            it if it.rows_before == after + count else msgspec.structs.replace(it, rows_before=after + count)
+            for it, count in zip(self.poison, counts, strict=True)
+        ]
+
     def then(self, later: "Progress") -> "Progress":
         return msgspec.structs.replace(
             later,
             read=self.read + later.read,
             fingerprints=self.fingerprints + later.fingerprints,
-            poison=self.poison + later.poison,
+            poison=self.placed_poison() + later.placed_poison(after=self.read),
             consumed=self.consumed + later.consumed,
             identities=self.identities + later.identities,
             new_slices=self.new_slices + later.new_slices,

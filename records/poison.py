@@ -32,6 +32,7 @@ class Poison(msgspec.Struct, frozen=True, kw_only=True):
     position: dict[str, str | int]  # For a person to find it by, such as its file and line.
     body: bytes  # As it came.
     reading: bytes = b""  # What its source needs to read a corrected body, such as a CSV file's header.
+    rows_before: int | None = None  # At most this many of its batch's rows came before it. None if all may have.
 
 
 def row_from_json(data: bytes) -> Row:

@@ -9,6 +9,7 @@ from typing import Any
 from psycopg import Connection
 from psycopg.rows import class_row
 
+from ..records.identity import LOWEST_KEYED
 from ..records.poison import Poison, PoisonReason
 from ..records.rows import to_json
 from .planner import without
@@ -37,7 +38,10 @@ class DeadLetter:
 
 
 def park(conn: Connection, run: Run, poison: Sequence[Poison], destination: str) -> None:
-    """Store poison, and link it to the run. The same input at the same position is stored only once."""
+    """Store poison, and link it to the run. The same input at the same position is stored only once.
+
+    Each `rows_before` is a position in the run.
+    """
     positions = [to_json(p.position) for p in poison]
     digests = [
         blake2b(f"{at}\n".encode() + p.body, digest_size=16).digest() for at, p in zip(positions, poison, strict=True)
@@ -52,14 +56,18 @@ def park(conn: Connection, run: Run, poison: Sequence[Poison], destination: str)
                 ON CONFLICT (sync, scope, digest) DO UPDATE
                SET reason = excluded.reason, description = excluded.description, reading = excluded.reading,
                    source_end = excluded.source_end
-            RETURNING id
+            RETURNING id, digest
         )
-        INSERT INTO sync_run_letters (run_id, letter_id) SELECT %s, id FROM parked ON CONFLICT DO NOTHING
+        INSERT INTO sync_run_letters (run_id, letter_id, next_position)
+        SELECT %s, id, next
+          FROM parked JOIN unnest(%b::bytea[], %s::bigint[]) WITH ORDINALITY AS met (digest, next, nth) USING (digest)
+         ORDER BY nth ON CONFLICT DO NOTHING
         """,
         [
             *(run.sync, run.scope, run.source_end, destination, digests),
             *([p.reason for p in poison], [p.description for p in poison]),
-            *(positions, [p.body for p in poison], [p.reading for p in poison], run.id),
+            *(positions, [p.body for p in poison], [p.reading for p in poison]),
+            *(run.id, digests, [p.rows_before for p in poison]),
         ],
     )
 
@@ -112,6 +120,35 @@ def _first_that_fit(conn: Connection, letters: str, values: dict[str, Any], max_
          WHERE before < %(max_bytes)s ORDER BY ordinal"""
     cursor = conn.cursor(row_factory=class_row(DeadLetter))
     return cursor.execute(query, values | {"max_bytes": max_bytes}, binary=True).fetchall()
+
+
+def later_reads(conn: Connection, retry: Run, letters: list[int], identities: list[int]) -> list[tuple[int, int]]:
+    """Find the rows of letters whose keys were sent or deleted after the source last gave the letter.
+
+    Each row is given by its letter's id and its identity. Returns pairs of a row's index and such a run's id.
+    """
+    return conn.execute(
+        f"""
+        WITH asked AS MATERIALIZED (
+                 SELECT nth - 1 AS index, identity, coalesce(met.run_id, 0) AS met_in, met.next_position
+                   FROM unnest(%(letters)s::bigint[], %(ids)s::bigint[]) WITH ORDINALITY AS a (letter, identity, nth)
+                   LEFT JOIN LATERAL (
+                            SELECT run_id, next_position FROM sync_run_letters JOIN sync_runs r ON r.id = run_id
+                             WHERE letter_id = letter AND r.kind = 'sync' ORDER BY run_id DESC LIMIT 1) met ON true
+                  WHERE identity >= {LOWEST_KEYED}),
+             sent AS (
+                 SELECT run_id, fate, unnest(identities) AS identity,
+                        position + generate_subscripts(identities, 1) - 1 AS position
+                   FROM sync_journal JOIN sync_runs r ON r.id = run_id
+                  WHERE r.sync = %(sync)s AND r.scope = %(scope)s AND r.id >= (SELECT min(met_in) FROM asked)
+                    AND r.kind = 'sync' AND (r.phase = 'published' OR r.delivered > 0)
+                    AND fate IN ('sent', 'deleted') AND NOT is_resent)
+        SELECT DISTINCT index, run_id FROM asked JOIN sent USING (identity)
+         WHERE run_id > met_in OR (run_id = met_in AND fate = 'sent' AND position >= next_position)
+        """,
+        {"sync": retry.sync, "scope": retry.scope, "letters": letters, "ids": identities},
+        prepare=False,
+    ).fetchall()
 
 
 def correct(conn: Connection, sync: str, letter_id: int, body: bytes, *, of_run: int | None) -> bool:

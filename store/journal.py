@@ -37,7 +37,7 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
             """
             INSERT INTO sync_journal VALUES (%s, %s, %s::bigint[], %s::bigint[], 'sent', %s::bigint[],
                                            nullif(ARRAY(SELECT json_array_elements_text(%s::json)), '{}'),
-                                           %s::int8range)
+                                           %s::int8range, %s)
             """,
             [
                 run.id,
@@ -47,6 +47,7 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
                 contents,
                 records,
                 _span(identities),
+                run.reads_owed,
             ],
         )
     if findings:
@@ -138,19 +139,24 @@ def last_fates(conn: Connection, sync: str, identity: int, limit: int) -> list[t
 
 
 def keep_for_tracing(conn: Connection, run: Run) -> None:
-    """After a success, drop the entries that `rowcall trace` no longer needs. A run that can be resumed keeps all."""
+    """After a success, drop the entries that `rowcall trace` no longer needs.
+
+    A run that can be resumed keeps all of its own. While an upsert has dead letters, the keys that it sent do not age.
+    """
     sync = run.snapshot
     reads_all = not (sync.incremental or run.reads_inbox or run.kind.sends_owed)
     outdated = ["unchanged", *["filtered"] * reads_all, *["sent"] * (reads_all and not sync.changes_only)]
     stopped = [other.id for other in in_play(conn, run.sync) if other.error_code and other.kind.reads_source]
-    values = {"sync": run.sync, "run": run.id, "stopped": stopped}
+    values = {"sync": run.sync, "run": run.id, "stopped": stopped, "upserts": sync.mode.upserts}
     conn.execute(
         """
         DELETE FROM sync_journal
          USING (SELECT id, row_number() OVER (ORDER BY id DESC) AS age
                   FROM (SELECT id FROM sync_runs WHERE sync = %(sync)s ORDER BY id DESC LIMIT 10 * %(traced)s) recent) r
          WHERE run_id = r.id AND r.id <> ALL(%(stopped)s::bigint[])
-           AND (age > %(traced)s OR fate = 'read' OR NOT %(keyed)s OR (r.id <> %(run)s AND fate = ANY(%(outdated)s)))
+           AND (fate = 'read' OR NOT %(keyed)s OR (r.id <> %(run)s AND fate = ANY(%(outdated)s))
+                OR age > %(traced)s AND NOT (
+                       %(upserts)s AND fate = 'sent' AND EXISTS (SELECT FROM sync_dead_letters WHERE sync = %(sync)s)))
         """,
         values | {"traced": RUNS_TRACED, "keyed": bool(sync.key), "outdated": outdated},
     )

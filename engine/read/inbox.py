@@ -47,7 +47,7 @@ def _batch(turn: Turn, source: Rereading, stored: list[tuple[int, bytes]], check
             row = source.reread(body, b"")
             rows.append(turn.shaper.vetted(row) if vets else row)
         except Unreadable as fault:
-            poison.append(fault.at({"message": inbox_id}, body))
+            poison.append(msgspec.structs.replace(fault.at({"message": inbox_id}, body), rows_before=len(rows)))
     consumed = [inbox_id for inbox_id, _ in stored]
     progress = Progress(checkpoint=checkpoint, read=len(rows), done=not stored, poison=poison, consumed=consumed)
     return ReadBatch(rows, sum(len(body) for _, body in stored), progress)

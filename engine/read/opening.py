@@ -14,7 +14,7 @@ from .batches import ReadBatch
 from .for_each import ForEachReading
 from .inbox import IngestedReading, MessageReading
 from .looks import LookupReading, Search
-from .owed_rows import OwedReading
+from .owed_rows import OwedReading, overtaken_letters
 from .reading import Reading, reading_of
 
 MOST_FINGERPRINTS_LOADED = 20_000
@@ -53,7 +53,7 @@ def open_reading(turn: Turn, *, for_a_look: bool = False) -> Iterator[OpenReadin
     # Names are not checked for messages, where one wrong sender would then hold up all the others.
     pipeline = Pipeline(turn, checks_names=not (run.read or run.reads_inbox), search=search)
     if run.reads_owed:
-        yield OpenReading(OwedReading(turn), pipeline.apply_to_owed)
+        yield OpenReading(OwedReading(turn), partial(pipeline.apply_to_owed, overtaken=partial(overtaken_letters, run)))
         return
     if sync.for_each:
         yield OpenReading(ForEachReading(turn, pipeline, history, turn.lease.number), search=search)

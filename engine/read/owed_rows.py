@@ -103,6 +103,14 @@ def _reread(turn: Turn, source: Rereading | None, letter: DeadLetter, rows: list
         progress.poison.append(fault.at(parse_json(letter.position), letter.body, letter.reading))
 
 
+def overtaken_letters(run: Run, letters: list[int], identities: list[int]) -> set[int]:
+    """The indexes of the rows, among those of these dead letters, that would undo a later version if they were sent."""
+    with database.connection() as conn:
+        found = dead_letters.later_reads(conn, run, letters, identities)
+        keys = {run_id: runs.get(conn, run_id).snapshot.shaping.of_key for run_id in {run_id for _, run_id in found}}
+    return {index for index, run_id in found if keys[run_id] == run.snapshot.shaping.of_key}
+
+
 def follow_the_key(conn: Connection, run: Run, turn: Turn) -> None:
     """Give owed rows new identities after `key` has changed. Otherwise a retry could undo a later delivery."""
 

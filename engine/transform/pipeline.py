@@ -3,11 +3,13 @@
 It runs on the read-ahead thread, and stores nothing about the run. What it learns goes with the batch, as `Findings`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from operator import not_, or_
 from typing import Any
+
+from msgspec.structs import replace
 
 from ...records.batches import as_dicts, narrowed, rows_kept, text_of
 from ...records.identity import LOWEST_KEYED, identities, key_of
@@ -23,7 +25,7 @@ from .unnesting import families_in
 from .window import Window
 
 _MORE_THAN_CAN_BE_IN_FLIGHT = 100_000
-_CHILDLESS = LOWEST_KEYED - 1  # In place of an identity, for a parent that is counted since it gave no row.
+_NO_KEY = LOWEST_KEYED - 1  # In place of an identity, as for a parent that is counted since it gave no row.
 
 
 @dataclass(slots=True)
@@ -32,7 +34,7 @@ class _Rows:
 
     rows: Sequence[Row]
     identities: list[int]
-    beside: list[Any] = field(default_factory=list)  # Values of the cursor field, and later contents.
+    beside: list[Any] = field(default_factory=list)  # Cursor values or dead letters' ids, and later contents.
     as_read: Sequence[Row] = field(default_factory=list)
 
     def keep(self, verdicts: Sequence[bool]) -> list[int]:
@@ -87,20 +89,28 @@ class Pipeline:
             batch.rows = as_dicts(batch.rows)
         return batch
 
-    def apply_to_owed(self, batch: ReadBatch) -> ReadBatch:
-        """Shape the owed rows that were kept unshaped. All keep the identities that they are owed under."""
+    def apply_to_owed(self, batch: ReadBatch, overtaken: Callable[[list[int], list[int]], set[int]]) -> ReadBatch:
+        """Shape the owed rows that were kept unshaped. All keep the identities that they are owed under.
+
+        Given rows' dead letters and identities, `overtaken` says which must not be sent.
+        """
         batch.progress.types, batch.types = batch.types, self._shaper.types(batch.types)
-        if not self._sync.is_transformed:
+        findings, letters = Findings(), batch.progress.consumed
+        if not (self._sync.is_transformed or letters):
             batch.rows = self._shaper.shape(list(map(source_of, batch.rows)))
             return batch
-        findings = Findings()
-        kept = _Rows(list(map(source_of, batch.rows)), batch.progress.identities)
+        kept = _Rows(list(map(source_of, batch.rows)), batch.progress.identities, letters)
         if self._shaper.unnesting:
-            kept = self._unnest_owed(kept, findings, are_letters=bool(batch.progress.consumed))
+            kept = self._unnest_owed(kept, findings)
+        if letters and kept.rows and self._sync.mode.upserts:
+            late = overtaken(kept.beside, kept.identities)
+            findings.overtaken = kept.keep([index not in late for index in range(len(kept.rows))])
+            findings.filtered += [_NO_KEY] * len(late)  # Under its own key, it would settle a later row that is owed.
         # A row that is sent as it was read is kept without its parents or its file.
-        elif self._shaper.where and (self._makes_rows or not (self._sync.for_each or self._shaper.names_the_file)):
+        is_whole = self._makes_rows or not (self._sync.for_each or self._shaper.names_the_file)
+        if self._shaper.where and is_whole and not self._shaper.unnesting:
             verdicts = zip(kept.rows, self._shaper.wanted(kept.rows), strict=True)
-            findings.filtered = kept.keep([is_wanted or isinstance(row, ShapedRow) for row, is_wanted in verdicts])
+            findings.filtered += kept.keep([is_wanted or isinstance(row, ShapedRow) for row, is_wanted in verdicts])
         kept.rows = [row if isinstance(row, ShapedRow) else self._shaper.shape([row])[0] for row in kept.rows]
         return self._finish(batch, kept, findings, {})
 
@@ -158,6 +168,7 @@ class Pipeline:
     ) -> _Rows:
         """The children of the batch's rows that pass `where`, each with its parent's cursor value."""
         parents, batch.progress.expected_rows = self._views(batch, scope, findings), None
+        batch.progress.poison = [replace(it, rows_before=None) for it in batch.progress.poison]  # Those were parents.
         moments = window.moments(batch.rows, batch.clock) if window else [None] * len(parents)
         unnested = self._shaper.unnested(parents)
         if window:
@@ -169,7 +180,7 @@ class Pipeline:
         self._has_met_children |= bool(views)
         findings.fields += self._field_check.check(views, is_tabular=False, are_children=True)
         if not self._search:
-            findings.filtered += [_CHILDLESS for each in unnested if not each.children]
+            findings.filtered += [_NO_KEY for each in unnested if not each.children]
         elif children:
             picked, findings.found = self._search.pick(children, kept.identities, key)
             kept.keep(picked)
@@ -187,21 +198,24 @@ class Pipeline:
         findings.fields = self._field_check.check(views, is_tabular=bool(batch.types))
         return views
 
-    def _unnest_owed(self, kept: _Rows, findings: Findings, *, are_letters: bool) -> _Rows:
+    def _unnest_owed(self, kept: _Rows, findings: Findings) -> _Rows:
         """Unnest the parents among the rows of a retry: dead letters, and rows owed since before `unnest`."""
         rows, known_as, key = list[Row](), list[int](), self._execution.source_key
-        for row, owed_as in zip(kept.rows, kept.identities, strict=True):
+        are_letters, letters = bool(kept.beside), list[int]()
+        for index, (row, owed_as) in enumerate(zip(kept.rows, kept.identities, strict=True)):
             if isinstance(row, ShapedRow) or row.pop(CHILD_FIELD, False):
                 rows.append(row)
                 known_as.append(owed_as)
+                letters += kept.beside[index : index + 1]
                 continue
             children = self._shaper.unnested([row])[0].children
             scope = parents_in(row)
             rows += [self._shaper.view(child, scope) for child in children]
             known_as += identities(rows[len(known_as) :], key)
+            letters += kept.beside[index : index + 1] * len(children)
             if not (are_letters and children):
-                findings.filtered.append(_CHILDLESS if are_letters else owed_as)
-        return _Rows(rows, known_as)
+                findings.filtered.append(_NO_KEY if are_letters else owed_as)
+        return _Rows(rows, known_as, letters)
 
     def _shaped(self, rows: Sequence[Row]) -> Sequence[Row]:
         rows = self._shaper.shape(rows)

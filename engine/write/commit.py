@@ -50,7 +50,7 @@ class Committer:
                     runs.add_notice(conn, run.id, topic, notice)
             self.run = runs.count_batch(conn, run, progress, failed=len(outcome.failed), staged=self._staged)
             failures.store(conn, run, outcome.failed, with_rows=self._staged)
-            poison.store(conn, run, progress.poison)
+            poison.store(conn, run, outcome)
             poison.consume(conn, run, progress, at_once=not self._staged)
             if not self._staged and (self.owed_before or self.run.failed):
                 owed.settle_batch(conn, run, outcome)

@@ -6,13 +6,17 @@ from collections.abc import Sequence
 
 from psycopg import Connection
 
-from ...records.outcome import Progress
+from ...records.outcome import Outcome, Progress
 from ...records.poison import Poison
 from ...store import dead_letters, inbox, metrics, runs
 from ...store.runs import Run
 from ..worker.turn import Turn
 
 _LOGGED_SINGLY = 100
+_OVERTAKEN = (
+    "Some corrected dead letters were given up, since the source has given a later version of their rows or no longer "
+    "has them. They count as filtered."
+)
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +26,9 @@ def _disposition(run: Run) -> str:
     return "parked" if run.snapshot.dead_letters or run.kind.sends_owed else "dropped"
 
 
-def store(conn: Connection, run: Run, poison: Sequence[Poison]) -> None:
+def store(conn: Connection, run: Run, outcome: Outcome) -> None:
     """Park or drop a batch's poison, and count it."""
+    poison = outcome.progress.placed_poison(after=outcome.position)
     if not poison:
         return
     disposition, reasons = _disposition(run), Counter[str](p.reason for p in poison)
@@ -45,6 +50,8 @@ def log_each(turn: Turn, poison: Sequence[Poison]) -> None:
 
 def consume(conn: Connection, run: Run, progress: Progress, *, at_once: bool) -> None:
     """Remove the inbox messages or dead letters that a batch came from: at once, or when it is published."""
+    if progress.findings and progress.findings.overtaken:
+        runs.add_notice(conn, run.id, "overtaken_letters", _OVERTAKEN)
     if progress.consumed:
         origin = dead_letters if run.kind.sends_owed else inbox
         (origin.remove if at_once else origin.mark_consumed)(conn, run, progress.consumed)

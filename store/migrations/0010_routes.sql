@@ -6,3 +6,7 @@ UPDATE sync_ends s
 
 -- The id of the sync's newest run when this one was last resumed. A run that reads the source outlives later retries.
 ALTER TABLE sync_runs ADD resumed_after bigint;
+
+-- To tell whether a key was read after a dead letter was.
+ALTER TABLE sync_run_letters ADD next_position bigint;  -- Rows from here on came after it.
+ALTER TABLE sync_journal ADD is_resent boolean NOT NULL DEFAULT false;  -- Its rows were owed, and may be of any age.

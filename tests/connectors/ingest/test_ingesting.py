@@ -1,4 +1,5 @@
 import itertools
+import json
 import threading
 from datetime import timedelta
 from itertools import pairwise
@@ -32,6 +33,18 @@ def test_pushed_rows_and_envelopes_arrive_with_nobody_starting_a_run(ingest):
     assert receipt["poison"] == {"length_mismatch": 1, "malformed": 1}
     assert ingest.counter("rowcall_rows_total", "outcome") == {"delivered": 2, "dead_lettered": 2}
     assert ingest.counter("rowcall_runs_total", "status") == {"completed_with_failures": 1}
+
+
+def test_a_corrected_message_keeps_its_place_among_the_versions_of_its_row(ingest):
+    project = ingest.project
+    ingest.apply(mode="upsert", key=["id"])
+    ingest.push([{"id": 1, "v": "old"}, b'{"id": 1, "v": "mended"', b'{"id": 2, "v": "mended"', {"id": 2, "v": "new"}])
+    ingest.drained()
+    letters = map(json.loads, project.command("dead-letters", "--sync", project.sync, "--json").out.splitlines())
+    mended = "\n".join(json.dumps(letter | {"body": letter["body"] + "}"}) for letter in letters)
+    project.file.with_name("mended.jsonl").write_text(mended)
+    assert project.command("retry", "--sync", project.sync, "--corrected", "mended.jsonl").returncode == 0
+    assert project.rows() == [{"id": 1, "v": "mended"}, {"id": 2, "v": "new"}]
 
 
 @pytest.mark.parametrize("body", [b'{"format": "pdf"}', b'{"row": 7}', b'{"columns": ["a"]}', b"{}"])

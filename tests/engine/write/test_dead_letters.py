@@ -4,6 +4,7 @@ import json
 import pytest
 
 from support.receiver import Receiver
+from support.shop import counts, define
 
 CSV = b"id;name;price\n1;anvil;1,50\n2;rope\n3;kettle;2,25;extra\n4;lantern;3,75\n"
 
@@ -75,6 +76,38 @@ def test_a_letter_stays_owed_when_the_retry_fails(project):
         assert retry_with(project, run, [letter | {"body": '{"id": 2}'}]).receipt["owed"] == 1
         receiver.refuse_ids()
         assert (project.command("retry", run, "--json").receipt["owed"], receiver.ids) == (0, [1, 2])
+
+
+@pytest.mark.parametrize("keys", [{}, {"where": "id > `0`", "changes_only": True}], ids=["plain", "transformed"])
+def test_a_corrected_letter_does_not_undo_a_later_version(project, sender, either_destination, keys):
+    file = project.file.with_name("rows.jsonl")
+    define(project, {"type": "file", "path": file.name}, either_destination, mode="upsert", **keys)
+    file.write_text('{"id": 3, "name": "old"}\n')
+    project.run()
+    file.write_text("".join(f'{{"id": {id}, "name": "mended"\n' for id in (1, 2, 3, 4)) + '{"id": 5}\n')
+    run = project.run()["job_run_id"]
+    file.write_text('{"id": 1, "name": "later"}\n{"id": 2, "name": "later"}\n')
+    either_destination.refuse(2)
+    project.run()
+    either_destination.refuse()
+    receipt = retry_with(project, run, [it | {"body": it["body"] + "}"} for it in export(project, run)]).receipt
+    assert (counts(receipt), receipt["owed"]) == ({"read": 4, "delivered": 2, "filtered": 2}, 1)
+    assert "later version" in receipt["notices"][0]
+    sender.retry()
+    assert [row.get("name") for row in either_destination.rows()] == ["later", "later", "mended", "mended", None]
+
+
+def test_a_letter_is_older_than_the_next_page_but_not_than_a_row_that_was_owed(project, sender, receiver):
+    keys = {"incremental": {"field": "at"}, "concurrency": 1}
+    receiver.refuse_ids(1)
+    sender.send([{"id": 1, "at": 1, "v": "owed"}, {"id": 9, "at": 2}], **keys)
+    receiver.refuse_ids()
+    sender.page_size = 2
+    sender.define(["1", "2", {"id": 2, "at": 5, "v": "later"}], **keys)
+    run = project.run()["job_run_id"]
+    mended = [it | {"body": json.dumps({"id": id, "v": "mended"})} for id, it in enumerate(export(project, run), 1)]
+    assert retry_with(project, run, mended).receipt["owed"] == 0
+    assert [receiver.latest[id]["v"] for id in (1, 2)] == ["mended", "later"]
 
 
 def test_bytes_that_are_not_text_are_exported_whole(project):
