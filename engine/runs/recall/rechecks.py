@@ -128,7 +128,10 @@ def _still_holds(recall: Recall, now: Sighting, *, appends: bool) -> bool:
     is_same_table = then.table_id == now.table_id or (then.table_id == "" and now.table_id is not None)
     stamps = [stamp and (stamp.store, stamp.generation) for stamp in (then.stamp, now.stamp)]
     if not recall.relies:  # It has every row, so it can only double some.
-        is_unknown = not (is_same_table or now.is_empty or now.is_shared)
+        # Another writer's stamp explains a new table's rows, unless this sync's own stamp speaks of an earlier table.
+        is_explained = now.is_shared and (now.stamp is None or now.void == "dropped")
+        is_replaced = now.stamp is not None and now.void == "replaced" != then.void
+        is_unknown = not now.is_empty and (is_replaced or not (is_same_table or is_explained))
         return not appends or recall.replaces is not None or (stamps[0] == stamps[1] and not is_unknown)
     is_emptied = (now.is_empty and not then.is_empty) or now.void != then.void
     is_harmless = appends and now.void in (None, "emptied", then.void)

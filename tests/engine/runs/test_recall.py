@@ -239,6 +239,20 @@ def test_a_retry_does_not_hide_that_the_table_was_dropped(project, shop, mode):
     assert (project.run()["owed"], ids(project)) == (0, [1, 2, 3])
 
 
+def test_a_resumed_refill_does_not_append_to_a_table_that_another_sync_has_replaced(project, shop):
+    shop.rows, own = dated(1, 2), project.sync
+    project.define(shop.source(), incremental=SINCE)
+    project.run()
+    project.warehouse.query(f"DROP TABLE {project.table}")
+    shop.intercept = lambda request: Reply(status=401)
+    stopped = project.run_to_failure()
+    shop.intercept, project.sync = lambda request: None, f"{own}_rival"
+    project.define(shop.source(), mode="replace")
+    project.run()
+    error = project.command("resume", stopped["job_run_id"], "--json").receipt["error"]
+    assert (error["code"], ids(project)) == ("state_mismatch", [1, 2])
+
+
 # Accounts.
 
 
