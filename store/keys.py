@@ -1,12 +1,13 @@
 """Key sets: the keys that a sync has delivered, with a hash of each one's last version."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 from psycopg import Connection
 
-from ..records.identity import LOWEST_KEYED, digest
+from ..records.identity import LOWEST_KEYED, digest, identity, key_of, key_row
 from ..records.outcome import Rehashed
 from ..records.rows import to_json
 from .database import in_pages
@@ -137,6 +138,24 @@ def take_over(conn: Connection, memory: Memory, key_set: int) -> None:
         """,
         memory.values(other=key_set),
     )
+
+
+def narrow(conn: Connection, memory: Memory, key_set: int, before: Sequence[str], now: Sequence[str]) -> None:
+    """Add another key set's keys to this one, with no hashes. Their fields are `before`, which has all of `now`."""
+    for page in pages(conn, replace(memory, key_set=key_set, generation=0)):
+        rows = ((key.identity, key_row(key.record, before)) for key in page)
+        moves = [(old, identity(row, now), to_json(key_of(row, now))) for old, row in rows]
+        conn.execute(
+            """
+            INSERT INTO sync_keys (owner, identity, key_set, target, first_run, is_unconfirmed, record)
+            SELECT owner, (r -> 1)::bigint, %(key_set)s, %(target)s, first_run, is_unconfirmed, r ->> 2
+              FROM jsonb_array_elements(%(rows)s::jsonb) r, LATERAL (
+                       SELECT * FROM sync_keys
+                        WHERE owner = %(owner)s AND identity = (r -> 0)::bigint AND key_set = %(other)s LIMIT 1) old
+                ON CONFLICT DO NOTHING
+            """,
+            memory.values(other=key_set, rows=msgspec.json.encode(moves).decode()),
+        )
 
 
 def remove_superseded(conn: Connection, memory: Memory) -> bool:

@@ -4,10 +4,11 @@ from functools import partial
 
 import msgspec
 
+from ....config.sync import Shaping
 from ....connectors.registry import can_be_read_twice
 from ....records.identity import digest
 from ....records.stamps import Sighting
-from ....store import keys
+from ....store import database, keys
 from ....store.provenance import Hashing, Recall
 from ...read.dry_read import rows_at_the_mark_come_back
 from .choice import choose, new_memory
@@ -58,6 +59,8 @@ def _check_the_definition(review: Review) -> None:
     edited = [name for name, is_edited in edits.items() if is_edited]
     if edited or before.text != now.text:
         review.follow("definition", f"The sync's {' and '.join(edited) or 'shaping'} changed")
+    if before.key != now.key and sync.mode.mirrors and not review.execution.delivery.is_staged:
+        _follow_the_key(review, before)
     if memory.is_overtaken and not review.appends:
         review.send_everything("definition", OVERTAKEN)
     if memory.has_published and not (memory.appends or review.has_any):
@@ -75,6 +78,26 @@ def _check_the_definition(review: Review) -> None:
             review.must_not_double(why, adopt="its mark still holds" if has_same_field else None)
     if not keeps_marks:
         review.forget(hashes=False)
+
+
+def _follow_the_key(review: Review, before: Shaping) -> None:
+    """Keep a mirror to an API able to delete the records that it sent under an earlier `key`, or say that it is not.
+
+    It deletes by today's key, so it can name a record only if the earlier key had all of those fields.
+    """
+    now, names = review.sync.shaping, review.names(review.memory)
+    earlier = review.memory.key_set(before)
+    with database.connection() as conn:
+        if not keys.exist(conn, names.sync, [earlier]):
+            return
+    fields_then, fields_now = (set(zip(it.key, it.key_expressions, strict=True)) for it in (before, now))
+    if fields_now <= fields_then and before.folds_key == now.folds_key:
+        review.changes.append(partial(keys.narrow, memory=names, key_set=earlier, before=before.key, now=now.key))
+    else:
+        review.memory.notices["key"] = (
+            f"The records that were sent under the earlier `key` ({', '.join(before.key)}) are not deleted unless "
+            "today's key names them too. Remove any that the destination now has twice, or that have left the source."
+        )
 
 
 def _check_the_source(review: Review) -> None:

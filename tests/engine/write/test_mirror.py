@@ -38,6 +38,19 @@ def test_a_contact_that_was_never_delivered_is_never_deleted(project, shop, cont
     assert (ids(contacts), receipt["owed"]) == ([1, 2, 3, 9], 0)
 
 
+def test_records_that_were_sent_under_an_earlier_key_are_deleted_or_noticed(project, sender, receiver):
+    def mirror(key, *ids):
+        to = {"delete_path": "".join(f"/{{row.{name}}}" for name in key)}
+        receipt = sender.send([{"id": id, "shop": "a", "code": f"c{id}"} for id in ids], mode="mirror", key=key, to=to)
+        deleted = [request.path for request in receiver.requests if request.method == "DELETE"]
+        return deleted, "earlier `key`" in str(receipt["notices"])
+
+    receiver.intercept = lambda request: Reply(status=204) if request.method == "DELETE" else None
+    mirror(["shop", "id"], 1, 2, 3)
+    assert mirror(["id"], 1, 2) == (["/3"], False)
+    assert mirror(["code"], 1) == (["/3"], True)
+
+
 def test_a_table_loses_rows_that_others_put_there(project, shop):
     define(project, shop.source(), table := Table(project), mode="mirror")
     table.add_foreign(9)
