@@ -38,6 +38,7 @@ class Provenance(msgspec.Struct, kw_only=True, omit_defaults=True):
     state: int  # Names its marks.
     target: int  # Names where its rows go, which other sets of parameters share.
     released_key_sets: dict[str, int] = {}  # The names that release 0.1.0 gave to its key sets.
+    earlier_key_sets: list[int] = []  # A mirror's, under each earlier `key`. They serve again if that key returns.
     source: End
     left_accounts: list[int] = []  # The source's earlier `account`s.
     destination: End

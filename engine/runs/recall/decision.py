@@ -1,5 +1,6 @@
 """The decision while a run is planned: which memory it uses, and whether its definition and its source still hold."""
 
+import dataclasses
 from functools import partial
 
 import msgspec
@@ -90,6 +91,7 @@ def _follow_the_key(review: Review, before: Shaping) -> None:
     with database.connection() as conn:
         if not keys.exist(conn, names.sync, [earlier]):
             return
+    review.memory.earlier_key_sets = sorted({*review.memory.earlier_key_sets, earlier})
     fields_then, fields_now = (set(zip(it.key, it.key_expressions, strict=True)) for it in (before, now))
     if fields_now <= fields_then and before.folds_key == now.folds_key:
         review.changes.append(partial(keys.narrow, memory=names, key_set=earlier, before=before.key, now=now.key))
@@ -128,13 +130,15 @@ def _check_the_source(review: Review) -> None:
 
 def _check_whose_the_keys_are(review: Review, *, is_same_account: bool) -> None:
     """Keep a mirror from deleting a key that only another account of the source may have had."""
-    names = review.names(review.memory)
-    if review.answer == "adopt":
-        review.changes.append(partial(keys.set_unconfirmed, memory=names, to=False))
-    elif not is_same_account:
-        review.changes.append(partial(keys.set_unconfirmed, memory=names, to=True))
-    if review.answer == "reset":
-        review.changes.append(partial(keys.remove_unconfirmed, memory=names))
+    today = review.names(review.memory)
+    for key_set in {today.key_set, *review.memory.earlier_key_sets}:
+        names = dataclasses.replace(today, key_set=key_set)
+        if review.answer == "adopt":
+            review.changes.append(partial(keys.set_unconfirmed, memory=names, to=False))
+        elif not is_same_account:
+            review.changes.append(partial(keys.set_unconfirmed, memory=names, to=True))
+        if review.answer == "reset":
+            review.changes.append(partial(keys.remove_unconfirmed, memory=names))
 
 
 def _leave_the_account(review: Review, account: int | None) -> None:

@@ -122,7 +122,8 @@ class Review:
 def discard(conn: Connection, sync: str, memory: Provenance) -> None:
     """Remove a memory from the store, whole."""
     marks.forget_state(conn, memory.state)
-    keys.remove_sets(conn, sync, [memory.key_set(it) for it in (memory.shaping, *(h.shaping for h in memory.hashings))])
+    key_sets = [memory.key_set(it) for it in (memory.shaping, *(h.shaping for h in memory.hashings))]
+    keys.remove_sets(conn, sync, key_sets + memory.earlier_key_sets)
     provenance.remove(conn, memory.state)
 
 

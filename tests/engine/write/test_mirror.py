@@ -39,9 +39,11 @@ def test_a_contact_that_was_never_delivered_is_never_deleted(project, shop, cont
 
 
 def test_records_that_were_sent_under_an_earlier_key_are_deleted_or_noticed(project, sender, receiver):
-    def mirror(key, *ids):
+    def mirror(key, *ids, token="test"):
         to = {"delete_path": "".join(f"/{{row.{name}}}" for name in key)}
-        receipt = sender.send([{"id": id, "shop": "a", "code": f"c{id}"} for id in ids], mode="mirror", key=key, to=to)
+        rows = [{"id": id, "shop": "a", "code": f"c{id}"} for id in ids]
+        source = sender.source | {"auth": {"type": "bearer", "token": token}}
+        receipt = sender.send(rows, source=source, mode="mirror", key=key, to=to)
         deleted = [request.path for request in receiver.requests if request.method == "DELETE"]
         return deleted, "earlier `key`" in str(receipt["notices"])
 
@@ -49,6 +51,8 @@ def test_records_that_were_sent_under_an_earlier_key_are_deleted_or_noticed(proj
     mirror(["shop", "id"], 1, 2, 3)
     assert mirror(["id"], 1, 2) == (["/3"], False)
     assert mirror(["code"], 1) == (["/3"], True)
+    mirror(["code"], 1, token="live")
+    assert mirror(["id"], 1, token="live")[0] == ["/3"]  # Only the other account has had 2.
 
 
 def test_a_table_loses_rows_that_others_put_there(project, shop):
