@@ -49,7 +49,7 @@ def most_requests() -> int:
 
 def spare_processes() -> int:
     """How many processes a worker may add, in place of those that long tasks hold."""
-    text = os.environ.get("ROWCALL_SPARE_PROCESSES") or "8"
+    text = os.environ.get("ROWCALL_SPARE_PROCESSES") or "16"
     if not text.isdecimal():
         raise UsageError("ROWCALL_SPARE_PROCESSES must be a whole number, 0 or more.")
     return int(text)

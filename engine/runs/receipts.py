@@ -70,7 +70,9 @@ def _waiting(conn: Connection, run: Run) -> str | None:
         return f"{wait.total_seconds():.0f}s: {why}"
     if (slices.unclaimed_for(conn, run.id) or timedelta()) < _USUAL_DELAY:
         return None
-    return "for a free worker process" if slices.count_leased(conn) >= processes else "for a worker to take it up"
+    if (busy := slices.count_leased(conn)) < processes:
+        return "for a worker to take it up"
+    return f"for a free worker process ({busy:,} busy; if this lasts, add a worker or raise ROWCALL_SPARE_PROCESSES)"
 
 
 def count_owed(conn: Connection, sync: str) -> int:

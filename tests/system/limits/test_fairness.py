@@ -101,7 +101,8 @@ def test_reads_that_cannot_pause_get_spare_processes_up_to_a_bound(postgres, tmp
         long |= occupy("c", processes=3)
         queued = enqueue(project, "small")
         wait_until(lambda: "waiting for a free worker process" in project.command("show", queued["small"]).out, "why")
-        assert "free worker process" in project.command("show", queued["small"], "--json").receipt["waiting"]
+        waiting = project.command("show", queued["small"], "--json").receipt["waiting"]
+        assert "free worker process (3 busy" in waiting and "ROWCALL_SPARE_PROCESSES" in waiting
 
         for id in long.values():
             runs.cancel(conn, runs.get(conn, id))
