@@ -98,7 +98,7 @@ def may_have_published(run: Run) -> bool:
 
 def must_be_resumed(run: Run, sync: Sync) -> bool:
     """Whether a new run of `sync` would publish twice this one's messages, pushed rows, or appended changes."""
-    holds_messages = run.reads_inbox or (run.kind.sends_owed and sync.ingests)
+    holds_messages = run.reads_inbox or (run.kind.sends_owed and sync.is_pushed_to)
     is_in_doubt = may_have_published(run) and masked(run.snapshot)[0].destination == masked(sync)[0].destination
     return is_in_doubt and (holds_messages or (appends_changes(sync) and run.staged > 0))
 

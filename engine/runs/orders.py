@@ -125,7 +125,7 @@ def start(conn: Connection, order: Order) -> Run:
     """Queue the run, or return the one that has its id. The caller has locked the sync's definition."""
     sync = order.sync
     retry = order.retry
-    if (sync.ingests or lifecycle.appends_changes(sync)) and not runs.find(conn, order.job_run_id):
+    if (sync.is_pushed_to or lifecycle.appends_changes(sync)) and not runs.find(conn, order.job_run_id):
         _check_none_must_be_resumed(conn, sync)
     run_id = runs.create(
         conn,

@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from psycopg import errors
 
+from rowcall.config.sync import Endpoint, Sync
+from rowcall.engine.runs import lifecycle
 from rowcall.engine.runs.orders import Order, Retry
 from rowcall.records.errors import Conflict
 from rowcall.service import runs, stores
@@ -36,6 +38,16 @@ def test_a_run_cannot_be_resumed_once_a_later_one_has_started(conn, enqueue):
     runs.cancel(conn, enqueue(conn, "second"))
     with pytest.raises(Conflict, match="a later run, second"):
         runs.resume(conn, first)
+
+
+def test_a_queues_run_that_may_have_published_must_be_resumed(conn):
+    source, table = (Endpoint(id=kind, type=kind, settings={}) for kind in ("queue", "postgres"))
+    sync = Sync(name="events", workspace="default", source=source, destination=table, mode="append")
+    runs.enqueue(conn, [Order(sync=sync, job_run_id="first", parameters={})])
+    conn.execute("UPDATE sync_runs SET reads_inbox = true, phase = 'publishing'")
+    lifecycle.fail(conn, runs.get(conn, "first"), "destination_unavailable", "It hung up.")
+    with pytest.raises(Conflict, match="rowcall resume first"):
+        runs.enqueue(conn, [Order(sync=sync, job_run_id="second", parameters={})])
 
 
 def test_a_retry_and_the_run_before_it_take_turns(conn, enqueue):

@@ -138,6 +138,15 @@ def test_a_first_run_does_not_sweep_away_a_table_of_other_rows(project, shop):
     assert len(project.rows()) == 300
 
 
+def test_a_run_for_one_region_does_not_sweep_away_another(project, shop):
+    source = shop.source(params={"tier": "{region}"})
+    define(project, source, Table(project), mode="mirror", parameters={"region": "eu"})
+    shop.rows = [{"id": id, "tier": "eu" if id < 20 else "us"} for id in range(40)]
+    project.run()
+    assert project.run_to_failure(parameters={"region": "us"})["error"]["code"] == "mass_delete"
+    assert len(project.rows()) == 20
+
+
 def test_too_many_failures_stop_the_deletes(project, shop, either_destination):
     define(project, shop.source(), either_destination, mode="mirror")
     shop.rows = numbered_rows(5)
