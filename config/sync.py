@@ -157,11 +157,6 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     within: dict[str, str | int | float | bool | Range] = {}
 
     @property
-    def has_memory(self) -> bool:
-        """Whether its runs use or renew what the sync remembers."""
-        return bool(self.incremental or self.tracks_keys or self.full_refresh)
-
-    @property
     def tracks_keys(self) -> bool:
         return self.changes_only or self.mode.mirrors
 
@@ -389,6 +384,11 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     @property
     def ingests(self) -> bool:
         return self.source.type == "ingest"
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether its runs use or renew what the sync remembers."""
+        return bool(self.incremental or self.tracks_keys or self.full_refresh)
 
     @property
     def is_pushed_to(self) -> bool:

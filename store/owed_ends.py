@@ -23,9 +23,10 @@ class Route(NamedTuple):
     source: End
     destination: End
 
-    @property
-    def credentials(self) -> tuple[str, str]:
-        return self.source.credentials, self.destination.credentials
+    def distance_from(self, other: "Route") -> tuple[int, int]:
+        """At how many ends the `account` differs, and at how many the credentials do."""
+        ends = list(zip(self, other, strict=True))
+        return sum(a.account != b.account for a, b in ends), sum(a.credentials != b.credentials for a, b in ends)
 
 
 def scope_at(destination: int, run: Run) -> str:

@@ -64,8 +64,8 @@ def _among_routes(conn: Connection, sync: str, route: Route) -> tuple[int | None
     source, destination = route
     same, doubtful = [], []
     known = owed_ends.routes(conn, sync).items()
-    # A new `account` fits any route that has none, so one with today's credentials comes first.
-    for route_id, then in sorted(known, key=lambda it: it[1].credentials != route.credentials):
+    # An `account` also fits any route that has none, so the closest comes first.
+    for route_id, then in sorted(known, key=lambda it: route.distance_from(it[1])):
         is_same_source = source.has_address_of(then.source) and source.has_account_of(then.source)
         is_same_place = destination.has_place_of(then.destination)
         if is_same_source and is_same_place and destination.has_account_of(then.destination):
