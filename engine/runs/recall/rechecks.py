@@ -10,7 +10,7 @@ from ....records.errors import PermanentError, StartOver
 from ....records.stamps import Sighting
 from ....store import database, keys, marks, owed_ends, provenance, runs, taken_rows
 from ....store.memory import Memory
-from ....store.provenance import Recall
+from ....store.provenance import Provenance, Recall
 from ...worker.turn import Turn
 from .. import released
 from ..ends import destination_of, source_of
@@ -56,8 +56,12 @@ def _is_undone_by_a_retry(turn: Turn, recalled: Recall | None) -> bool:
         stored = provenance.of_sync(conn, turn.run.sync, turn.memory.parameters)
     if turn.delivery.is_staged or turn.run.reshapes_owed:
         return True
-    planned = recalled and recalled.provenance
-    return bool(planned and planned not in (replace(it, has_published=planned.has_published) for it in stored))
+    return recalled is not None and _facts(recalled.provenance) not in map(_facts, stored)
+
+
+def _facts(memory: Provenance) -> Provenance:
+    """A provenance, less what any retry changes. Without `changes_only`, each plan draws a salt that nothing uses."""
+    return replace(memory, has_published=False, hashings=memory.hashings if memory.changes_only else [])
 
 
 def _recall_of_the_release(turn: Turn) -> Recall | None:

@@ -102,8 +102,8 @@ def test_a_letter_is_older_than_the_next_page_but_not_than_a_row_that_was_owed(p
     receiver.refuse_ids(1)
     sender.send([{"id": 1, "at": 1, "v": "owed"}, {"id": 9, "at": 2}], **keys)
     receiver.refuse_ids()
-    sender.page_size = 2
-    sender.define(["1", "2", {"id": 2, "at": 5, "v": "later"}], **keys)
+    sender.page_size = 3
+    sender.define([{"id": 9, "at": 2}, "1", "2", {"id": 2, "at": 5, "v": "later"}], **keys)
     run = project.run()["job_run_id"]
     mended = [it | {"body": json.dumps({"id": id, "v": "mended"})} for id, it in enumerate(export(project, run), 1)]
     assert retry_with(project, run, mended).receipt["owed"] == 0
