@@ -91,9 +91,9 @@ def place_orders(
 def in_sequence(orders: Sequence[Order], after: After) -> list[Order]:
     """The orders with each held for, and placed behind, those that it is after, directly or through other syncs."""
     by_name = {order.sync.name: order for order in orders}
-    names = in_order(by_name, after)
-    held_for = {name: tuple(filter(upstream_of(name, after).__contains__, names)) for name in names}
-    return [replace(by_name[name], held_for=held_for[name]) for name in names]
+    places = {name: place for place, name in enumerate(in_order(by_name, after))}
+    held_for = {name: sorted(upstream_of(name, after) & places.keys(), key=places.__getitem__) for name in places}
+    return [replace(by_name[name], held_for=tuple(held_for[name])) for name in places]
 
 
 def _check_can_be_refreshed(sync: Sync) -> None:
