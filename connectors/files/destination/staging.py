@@ -18,7 +18,7 @@ from ....records.errors import LeaseLost, Unproven
 from ...context import Context
 from ..filesystems import Location
 from .parts import Part
-from .storage import Draft, Storage
+from .storage import STAGING_PREFIX, Draft, Storage
 
 _RUN = "run"
 _PUBLISHERS = "publishers"
@@ -32,7 +32,7 @@ class Staging:
         self._shown = location.shown
         self._storage = storage
         self._generation = context.generation
-        self._root = posixpath.join(posixpath.dirname(storage.target), f".rowcall-{context.staging_id}")
+        self._root = posixpath.join(posixpath.dirname(storage.target), f"{STAGING_PREFIX}{context.staging_id}")
         self._folder = f"{self._root}/{context.generation}"
         self._slice = self._token = self._batches = 0
 

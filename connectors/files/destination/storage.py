@@ -11,11 +11,13 @@ from typing import IO, Any, Protocol, cast
 
 from ....records.disk import sync_folder
 from ....records.errors import LeaseLost, TransientError, bad_configuration
+from ....records.identity import digest
 from ...context import Context
 
 _PART_BYTES = 8 * 2**20  # S3 allows 10,000 parts.
 _MOST_DELETIONS = 1000
 _WRITER_PREFIX = "rowcall-"
+STAGING_PREFIX = ".rowcall-"
 _MOST_WRITERS = 32  # S3 allows 2 KB of metadata.
 
 
@@ -58,10 +60,14 @@ class Storage(Protocol):
 
 def _check_version(storage: Storage, onto: str | None) -> None:
     if onto is not None and storage.version() != onto:
-        raise TransientError(
-            "destination_unavailable",
-            "The destination's file changed while rows were being appended to it. Stop whatever else writes to it.",
-        )
+        raise _changed()
+
+
+def _changed() -> TransientError:
+    return TransientError(
+        "destination_unavailable",
+        "The destination's file changed while rows were being written to it. Stop whatever else writes to it.",
+    )
 
 
 class LocalStorage:
@@ -112,7 +118,7 @@ class LocalStorage:
             Path(folder, handle).rename(revoked)
             os.truncate(revoked, 0)
         sync_folder(Path(self.target).parent)  # Its publisher may have died just after the rename.
-        return revoked.exists()
+        return revoked.exists() or Path(folder, f"{handle}.overtaken").exists()
 
 
 class _LocalDraft:
@@ -132,13 +138,34 @@ class _LocalDraft:
         _sync(self.file)
 
     def commit(self, *, onto: str | None) -> None:
-        if onto is not None and self._path.exists():
-            _check_version(self._storage, onto)
         try:
+            self._path.stat()  # A revoked draft must disturb no other.
+            self._overtake_rivals()
+            _check_version(self._storage, onto)
             target = self._path.replace(self._storage.target)
         except FileNotFoundError:
-            raise LeaseLost from None
+            raise _changed() if Path(f"{self._path}.overtaken").exists() else LeaseLost from None
         sync_folder(target.parent)
+
+    def _overtake_rivals(self) -> None:
+        """Keep other runs from committing between this draft's look at the target's version and its rename.
+
+        Each draft marks itself before it looks for marked ones. So of any two, one sees the other, and either finds
+        it committed or takes it away. A lock would do too, but a frozen worker would keep it.
+        """
+        target = Path(self._storage.target)
+        mark = f".next-{digest(ascii(target.name.casefold())):x}"
+        Path(f"{self._path}{mark}").touch()
+        for marked in target.parent.glob(f"{STAGING_PREFIX}*/*/*{mark}"):
+            if marked.parent != self._path.parent:
+                rival = marked.with_suffix("")
+                try:
+                    rival.rename(f"{rival}.overtaken")
+                except FileNotFoundError:
+                    pass
+                except PermissionError:  # It is another user's, so this one gives way.
+                    if rival.exists():
+                        raise _changed() from None
 
 
 def _status(path: str) -> os.stat_result | None:

@@ -1,6 +1,7 @@
 """Each row once, whoever dies or wakes, on a disk and in S3."""
 
 import os
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -152,6 +153,23 @@ def test_an_append_is_tried_again_when_the_file_changes_under_it(target):
         publish(target, 1, on_approve=lambda: target.run(with_ids(1), sync="other"))
     publish(target, 1, token=2)
     assert target.ids() == [1, 2]
+
+
+@pytest.mark.parametrize(("other_mode", "ids"), [("append", [0, 1, 2]), ("replace", [1, 2])])
+def test_a_run_that_publishes_just_before_anothers_rename_is_not_overwritten(tmp_path, other_mode, ids):
+    target, other, rename = Target(tmp_path, "out.csv"), Target(tmp_path, "out.csv", mode=other_mode), Path.replace
+    target.run(with_ids(0))
+    write(target.holder(generation=200), with_ids(2))
+
+    def frozen(draft, to):
+        if to == target.path and ".rowcall-sync/" in str(draft):
+            other.run(with_ids(1), sync="other")
+        return rename(draft, to)
+
+    with mock.patch.object(Path, "replace", frozen), pytest.raises(TransientError):
+        target.open(generation=200).publish(1, 1, Judge())
+    target.open(generation=200).publish(2, 1, Judge())
+    assert target.ids() == ids
 
 
 def test_a_writer_that_wakes_after_the_clean_up_leaves_nothing(target):
