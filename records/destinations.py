@@ -115,6 +115,12 @@ class Stamped(Protocol):
 
     def look_at_table(self) -> Sighting: ...
 
+    def count(self, at_most: int) -> int:
+        """How many rows it has `within` the sync's scope."""
+
+    def holds(self, keys: Sequence[Row]) -> set[int]:
+        """The indexes of those keys that it has a row for, `within` the sync's scope. Call `prepare` first."""
+
 
 @runtime_checkable
 class Listing(Protocol):

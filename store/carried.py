@@ -30,6 +30,7 @@ class Carried(msgspec.Struct, frozen=True, kw_only=True):
     cursor: tuple[str | None, str | None] | None
     salt: int | None  # With `changes_only`.
     owed: int
+    cell_kinds: dict[str, str] = {}
 
 
 def contents_of(conn: Connection, memory: Memory) -> Contents | None:

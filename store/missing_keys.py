@@ -133,13 +133,6 @@ class Scratch:
         for found in in_pages(self._conn, query, Memory.of(run).values(run=run.id)):
             yield list(map(Key._make, found))
 
-    def lacks_of(self, memory: Memory) -> Iterator[list[Key]]:
-        """Yield the keys of the key set that are not here."""
-        query = f"""SELECT identity, record FROM sync_keys k WHERE {IN_THE_KEY_SET}
-                       AND NOT EXISTS (SELECT FROM {self._name} WHERE identity = k.identity)"""
-        for found in in_pages(self._conn, query, memory.values()):
-            yield list(map(Key._make, found))
-
     def less(self, other: "Scratch") -> Iterator[list[Key]]:
         """Yield those that `other` lacks."""
         query = f"SELECT * FROM {self._name} s WHERE NOT EXISTS (SELECT FROM {other._name} WHERE identity = s.identity)"

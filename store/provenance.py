@@ -54,6 +54,7 @@ class Provenance(msgspec.Struct, kw_only=True, omit_defaults=True):
     notices: dict[str, str] = {}  # By topic. Each run repeats them until one has published.
     is_overtaken: bool = False
     variables: str = ""  # A fingerprint of the values of the variables in its expressions.
+    cell_kinds: dict[str, str] = {}  # What each field of a CSV file or sheet was read as, which decides its hash.
 
     def key_set(self, shaping: Shaping) -> int:
         key = to_json([shaping.key, shaping.folds_key])

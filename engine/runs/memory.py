@@ -3,22 +3,18 @@
 Whether it still holds is decided in `recall`.
 """
 
-from contextlib import closing
-from itertools import islice
-
 import msgspec
 from psycopg import Connection
 
-from ...connectors.capabilities import Destination
 from ...connectors.registry import settings_of
+from ...records.destinations import Stamped
 from ...records.errors import StartOver
-from ...records.identity import digest, identity, key_row, loose_identity
+from ...records.identity import digest, key_row
 from ...records.outcome import Outcome, Progress
 from ...records.wording import counted
 from ...store import carried, database, families, journal, keys, marks, owed, provenance, runs, seen_rows, taken_rows
 from ...store.carried import Carried
 from ...store.memory import Memory, add_known_fields, state_by_hand
-from ...store.missing_keys import Scratch
 from ...store.owed_ends import note_overtaken
 from ...store.provenance import Publication, Recall
 from ...store.runs import Run
@@ -26,6 +22,7 @@ from ..worker.turn import Turn
 from .recall.decision import decide
 from .recall.review import Change, Review, discard
 
+MOST_KEYS_ALWAYS_SOUGHT = 100_000  # Past this, a table with one row for each delivered key is taken to have them.
 _KEYS_A_PAGE = 20_000
 
 
@@ -56,8 +53,6 @@ def recall(turn: Turn) -> None:
             provenance.note_overtaken(conn, sync.name)
         turn.run = runs.get(conn, run.id)
     turn.remember(Memory.of(turn.run))
-    if recalled and recalled.relies and turn.restarts and _restores_keys(turn):
-        _forget_lost_keys(turn)
 
 
 def _settle_taken_rows(conn: Connection, run: Run, review: Review) -> None:
@@ -73,7 +68,7 @@ def _settle_taken_rows(conn: Connection, run: Run, review: Review) -> None:
 
 def check_no_key_is_lost(turn: Turn, *, rows_kept: int) -> None:
     """Begin a mirror again if its table kept fewer rows than were delivered. The new plan finds out which are lost."""
-    if turn.run.unchanged and not turn.restarts and _restores_keys(turn):
+    if turn.run.unchanged and not turn.restarts and turn.sync.mode.mirrors and _restores_keys(turn):
         with database.connection() as conn:
             census = keys.census(conn, turn.memory, turn.run.id)
         if rows_kept < census.now - census.doomed:
@@ -82,30 +77,30 @@ def check_no_key_is_lost(turn: Turn, *, rows_kept: int) -> None:
 
 def _restores_keys(turn: Turn) -> bool:
     sync = turn.sync
-    return sync.mode.mirrors and sync.changes_only and turn.delivery.is_stamped and turn.run.kind.reads_source
+    meets_every_row = turn.run.kind.reads_source and not sync.incremental
+    return sync.mode.upserts and sync.changes_only and turn.delivery.is_stamped and meets_every_row
 
 
-def _forget_lost_keys(turn: Turn) -> None:
-    """Take the keys that the table lacks out of the key set. It spells keys in its own way, so both ways are tried."""
-    key, lost = turn.sync.key, 0
-    with (
-        closing(Destination(turn.context)) as destination,
-        database.connection() as conn,
-        Scratch(conn, "held_keys") as held,
-        Scratch(conn, "unheld_keys") as unheld,
-    ):
-        assert destination.listing
-        rows = destination.listing.held_keys()
-        while page := list(islice(rows, _KEYS_A_PAGE)):
-            held.add((spelt, "") for row in page for spelt in {identity(row, key), loose_identity(row, key)})
-        for entries in held.lacks_of(turn.memory):
-            unheld.add((loose_identity(key_row(entry.record, key), key), str(entry.identity)) for entry in entries)
-        for entries in unheld.less(held):
-            lost += len(entries)
-            with turn.fenced() as (fenced, run):
-                keys.remove(fenced, turn.memory, [int(entry.record) for entry in entries])
-                notice = f"The destination's table had lost {counted(lost, 'row')}, which the run restores."
-                runs.add_notice(fenced, run.id, "memory.lost", notice)
+def forget_lost_keys(turn: Turn, table: Stamped) -> None:
+    """Take the keys that the table lacks out of the key set, so that their rows are sent again.
+
+    A mirror does so only once it has begun again, since its publishing shows at no cost whether any is lost.
+    """
+    recalled, lost = turn.run.recalled, 0
+    if not (recalled and recalled.relies and _restores_keys(turn)) or (turn.sync.mode.mirrors and not turn.restarts):
+        return
+    with database.connection() as conn:
+        delivered = keys.census(conn, turn.memory, turn.run.id).now
+        if delivered > MOST_KEYS_ALWAYS_SOUGHT and not turn.restarts and table.count(delivered + 1) == delivered:
+            return
+        for page in keys.pages(conn, turn.memory, size=_KEYS_A_PAGE):
+            held = table.holds([key_row(key.record, turn.sync.key) for key in page])
+            if gone := [key.identity for index, key in enumerate(page) if index not in held]:
+                lost += len(gone)
+                notice = f"The destination's table had lost {counted(lost, 'row')}. The run restores any that it reads."
+                with turn.fenced() as (fenced, run):
+                    keys.remove(fenced, turn.memory, gone)
+                    runs.add_notice(fenced, run.id, "memory.lost", notice)
 
 
 def note_waiting_deletes(turn: Turn) -> None:
@@ -154,6 +149,7 @@ def note_stamp(turn: Turn, table_id: str, home: str) -> str | None:
         cursor=memory.cursor,
         salt=memory.hashings[0].salt if sync.changes_only else None,
         owed=owes[sync.name],
+        cell_kinds={name: memory.cell_kinds[name] for name in turn.shaper.new_names(list(memory.cell_kinds))},
     )
     return msgspec.json.encode(copy).decode()
 
@@ -167,6 +163,8 @@ def before_sending(turn: Turn, progress: Progress) -> None:
     if progress.findings and progress.findings.fields:  # Other slices may lack them, and need to know at once.
         with database.connection() as conn:
             add_known_fields(conn, sync.name, progress.findings.fields)
+    while turn.told_kinds:
+        _note_cell_kinds(turn, turn.told_kinds.popleft())
     forgets_versions = sync.incremental and sync.mode.upserts and not (turn.delivery.is_staged or turn.run.reads_owed)
     if identities and (sync.changes_only or forgets_versions):
         with turn.fenced() as (conn, _):
@@ -174,6 +172,22 @@ def before_sending(turn: Turn, progress: Progress) -> None:
                 keys.doubt(conn, turn.memory, identities)
             if forgets_versions:
                 seen_rows.forget_versions(conn, turn.memory, identities)
+
+
+def _note_cell_kinds(turn: Turn, kinds: dict[str, str]) -> None:
+    """Add to the provenance what the source reads its cells as. Begin again if the plan judged by other kinds."""
+    planned = turn.run.recalled
+    if not (planned and turn.sync.remembers) or kinds.items() <= planned.provenance.cell_kinds.items():
+        return
+    with turn.fenced() as (conn, run):
+        recalled = run.recalled or planned
+        known = recalled.provenance.cell_kinds
+        if recalled.relies and turn.sync.mode.appends and any(known.get(name, it) != it for name, it in kinds.items()):
+            raise StartOver("state_mismatch", "A column of the destination changed its type during the run.")
+        memory = msgspec.structs.replace(recalled.provenance, cell_kinds=known | kinds)
+        runs.note_recall(conn, run, msgspec.structs.replace(recalled, provenance=memory))
+        if not recalled.replaces:
+            provenance.save(conn, run.sync, turn.memory.parameters, run.generation, memory)
 
 
 def note_batch(conn: Connection, run: Run, outcome: Outcome, *, has_arrived: bool) -> None:

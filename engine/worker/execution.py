@@ -1,6 +1,7 @@
 """An execution: a sync's definition at work in one process. A turn is one, as are a preview and a `for_each` read."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ from ...config.sync import Shaping, Sync
 from ...connectors.capabilities import Delivery, existing_types
 from ...connectors.context import Context
 from ...connectors.shared.http.templates import as_text
+from ...connectors.shared.tabular.columns import kind_of
 from ...records.expressions import Bindings
 from ...records.moments import iso
 from ...records.rows import Row, Scalar
@@ -42,6 +44,8 @@ class Execution:
     staging_id: str = ""
     scope: Row = field(default_factory=dict)  # The `for_each` parents, by name.
     log_fields: dict[str, Any] = field(default_factory=dict)
+    # How the source has been told to read the cells of each header that it has met, until the memory takes note.
+    told_kinds: deque[dict[str, str]] = field(default_factory=deque)
 
     @cached_property
     def delivery(self) -> Delivery:
@@ -109,7 +113,7 @@ class Execution:
             lease=lease_duration(),
             # Staged rows are put in order when they are published.
             keeps_order=sync.changes_only or (sync.mode.upserts and not delivery.is_staged),
-            column_types=self._column_types,
+            column_types=self._tell_column_types,
             requests=self.requests,
             takes_columns=(delivery.takes_columns and keeps_columns) or self._rehashes_lines,
             vault=StoredVault(),
@@ -151,8 +155,21 @@ class Execution:
         branch.context = replace(branch.context, column_types=column_types)
         return branch
 
+    def cell_kinds(self, fields: Sequence[str]) -> dict[str, str]:
+        """What a source of untyped text, such as a CSV file, reads each of these fields as: a number, a date."""
+        return _kinds(fields, self._column_types(fields))
+
+    def _tell_column_types(self, fields: Sequence[str]) -> dict[str, str]:
+        types = self._column_types(fields)
+        self.told_kinds.append(_kinds(fields, types))
+        return types
+
     def _column_types(self, fields: Sequence[str]) -> dict[str, str]:
         """The type that `types`, or else the destination, gives each of these source fields."""
         names = {name: new for name, new in self.shaper.new_names(fields).items() if new not in self.sync.epochs}
         types = {**existing_types(self.context, list(names.values())), **self.sync.types}
         return {name: types[new] for name, new in names.items() if new in types}
+
+
+def _kinds(fields: Sequence[str], types: Mapping[str, str]) -> dict[str, str]:
+    return {name: kind_of(types.get(name, "text")) for name in fields}

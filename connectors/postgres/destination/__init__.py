@@ -18,9 +18,10 @@ from ....records.stamps import Sighting
 from ...context import Context
 from ...shared.stamps import Stamps
 from ...shared.tables import PUBLISHING, is_storable
-from ..client import connect, fetch_size, listed, quoted, translated_errors
+from ..client import connect, count, fetch_size, listed, quoted, translated_errors
 from ..settings import PostgresDestinationSettings, split_table
 from .catalog import Table, base_type, schema_of
+from .deleting import held_among
 from .encoding import Encoder
 from .exactness import model_of
 from .layout import Column, Layout, LayoutPlanner
@@ -97,6 +98,21 @@ class PostgresDestination:
                 stream = self._conn.cursor().stream(query.encode(), size=fetch_size(_KEYS_A_FETCH))
                 with closing(cast("Generator[tuple[str], None, None]", stream)) as found:
                     yield from (dict(zip(self._sync.key, parse_json(values), strict=False)) for (values,) in found)
+
+    def count(self, at_most: int) -> int:
+        with self._errors(), self._conn.transaction():
+            if not (table := self._target.find()):
+                return 0
+            inside = Scope(self._conn, self._sync, self._target, table).holds("t")
+            return count(self._conn, f"(SELECT FROM {self._target.sql} t WHERE {inside} LIMIT {at_most:d}) first")
+
+    def holds(self, keys: Sequence[Row]) -> set[int]:
+        with self._errors(), self._conn.transaction(force_rollback=True):
+            if not (table := self._target.find()):
+                return set()
+            key = self._planner(table).layout_of(self._sync.key)
+            scope = Scope(self._conn, self._sync, self._target, table)
+            return held_among(self._conn, self._target, table, scope, key, keys, scratch=self._staging.keys)
 
     def column_types(self, fields: Sequence[str]) -> dict[str, str]:
         """The types that the table imposes on these fields. A column that can widen imposes none."""

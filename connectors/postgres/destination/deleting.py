@@ -1,6 +1,6 @@
-"""Deleting old rows for `replace` and `mirror`, and never a row of any other table."""
+"""Deleting old rows for `replace` and `mirror`, and never a row of any other table. Also finds lost keys."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from psycopg import Connection
 
@@ -112,10 +112,35 @@ def delete_lost_children(
     return _delete_where(conn, target, table, is_old)
 
 
+def held_among(
+    conn: Connection, target: Target, table: Table, scope: Scope, key: Layout, keys: Sequence[Row], *, scratch: str
+) -> set[int]:
+    """The indexes of the keys that the scope has a row for. It makes the table `scratch`, so roll this back.
+
+    That table is not a temporary one, since a user who only upserts may have no right to those.
+    """
+    names = [column.name for column in key.staged.values()]
+    if not table.columns.keys() >= set(names):
+        return set()
+    run(conn, f"CREATE UNLOGGED TABLE {scratch} ({_key_columns(table, key)})")
+    _fill(conn, scratch, key, [keys])
+    row = f"SELECT FROM {target.sql} t WHERE ({listed(names, 't')}) = ({listed(names, 'k')}) AND {scope.holds('t')}"
+    [(indexes,)] = run(conn, f"SELECT array_agg({POSITION}) FROM {scratch} k WHERE EXISTS ({row})")
+    return set(indexes or ())
+
+
 def _load(conn: Connection, into: str, table: Table, key: Layout, kept: Iterator[Sequence[Row]]) -> None:
     """Copies keys into a temporary table. One that the target could not hold matches no row, and is left out."""
-    columns = ", ".join(f"{quoted(c.name)} {table.columns[c.name].type}" for c in key.staged.values())
-    run(conn, f"CREATE TEMPORARY TABLE {into} ({POSITION} bigint, {columns}) ON COMMIT DROP")
+    run(conn, f"CREATE TEMPORARY TABLE {into} ({_key_columns(table, key)}) ON COMMIT DROP")
+    _fill(conn, into, key, kept)
+
+
+def _key_columns(table: Table, key: Layout) -> str:
+    columns = (f"{quoted(column.name)} {table.columns[column.name].type}" for column in key.staged.values())
+    return ", ".join([f"{POSITION} bigint", *columns])
+
+
+def _fill(conn: Connection, into: str, key: Layout, kept: Iterable[Sequence[Row]]) -> None:
     for keys in kept:
         names, lines, fit = Encoder(Batch(rows=keys, position=0), required=()).encode(key)
         copy_lines(conn, into, names, lines, 0, fit)

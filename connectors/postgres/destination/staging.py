@@ -71,6 +71,7 @@ class Staging:
         self._name = f"{staging_prefix(context)}{context.generation}"
         self.rows_name = f"{self._name}_rows"
         self.rows = quoted(schema, self.rows_name)
+        self.keys = quoted(schema, f"{self._name}_keys")  # Made only in a transaction that is rolled back.
         self.ledger = quoted(schema, f"{self._name}_ledger")
 
     def owns(self, error: errors.UndefinedTable) -> bool:

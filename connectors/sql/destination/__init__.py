@@ -92,6 +92,21 @@ class SqlDestination:
                 for values in self._dialect.each_row(conn, key, self._planner.scope(conn).holds("t")):
                     yield dict(zip(self._sync.key, map(plain, values), strict=True))
 
+    def count(self, at_most: int) -> int:
+        with self._dialect.transaction() as conn:
+            return self._planner.scope(conn).count(at_most) if self._dialect.read_table(conn) else 0
+
+    def holds(self, keys: Sequence[Row]) -> set[int]:
+        from .loading import cells_of
+
+        with self._dialect.transaction() as conn:
+            fields = self._planner.layout(conn, Summary()).fields
+            key = {field: fields[field] for field in self._sync.key}
+            if not all(placed.before for placed in key.values()):
+                return set()
+            columns = [placed.column for placed in key.values()]
+            return self._planner.scope(conn).held_among(columns, cells_of(key, keys)[0])
+
     def take_over(self, slice_number: int, token: int) -> bytes | None:
         self._line, self._token = slice_number, token
         return self._staging.take_over(slice_number, token)

@@ -41,8 +41,16 @@ class Scope:
             tests.append(f" {operator} ".join(map(dialect.exact, sides) if column.may_hold_text else sides))
         return "(1 = 0)" if self._is_empty else f"({' AND '.join(tests) or '1 = 1'})"
 
-    def count(self) -> int:
-        return self._dialect.number(self._conn, f"SELECT count(*) FROM {self.target} t WHERE {self.holds('t')}")
+    def count(self, at_most: int | None = None) -> int:
+        rows = f"{self.target} t WHERE {self.holds('t')}"
+        rows = rows if at_most is None else f"(SELECT 1 AS one FROM {rows} LIMIT {at_most:d}) f"
+        return self._dialect.number(self._conn, f"SELECT count(*) FROM {rows}")
+
+    def held_among(self, key: list[TableColumn], cells: Cells) -> set[int]:
+        """The indexes of those keys that the scope has a row for."""
+        same = " AND ".join(map(self._dialect.same_key, key))
+        rows = f"{self._numbered(key, cells)} s JOIN {self.target} t ON {same}"
+        return set(self._indexes(rows, self.holds("t")))
 
     def strays(self, layout: Layout, cells: Cells) -> dict[int, Fault]:
         """By index, the faults of rows that are outside the scope, or would by their key update a row that is."""
@@ -50,17 +58,23 @@ class Scope:
         if self._is_empty or not self._tests:
             return dict.fromkeys(range(count if self._is_empty else 0), ROW_IS_OUTSIDE)
         columns = list(dict.fromkeys([*layout.key, *(column for column, _, _ in self._tests)]))
-        values = [*(cells[layout.columns.index(column)] for column in columns), list(map(str, range(count)))]
         with nullcontext() if conn.in_transaction() else conn.begin():
-            rows = dialect.temporary(conn, "_rowcall_checked", self.target, columns, note=_INDEX_DIGITS)
-            dialect.insert(conn, rows, [*columns, NOTE], values, lenient=True)
+            rows = self._numbered(columns, [cells[layout.columns.index(column)] for column in columns])
             same = " AND ".join(map(dialect.same_key, layout.key))
-            taken = self._outside(f"{rows} s JOIN {self.target} t ON {same}", "t") if same else []
-            outside = self._outside(f"{rows} s", "s")
+            joined = f"{rows} s JOIN {self.target} t ON {same}"
+            taken = self._indexes(joined, f"{self.holds('t')} IS NOT TRUE") if same else []
+            outside = self._indexes(f"{rows} s", f"{self.holds('s')} IS NOT TRUE")
         return dict.fromkeys(taken, KEY_IS_OUTSIDE) | dict.fromkeys(outside, ROW_IS_OUTSIDE)
 
-    def _outside(self, rows: str, alias: str) -> list[int]:
-        query = f"SELECT s.{NOTE.name} FROM {rows} WHERE {self.holds(alias)} IS NOT TRUE"
+    def _numbered(self, columns: list[TableColumn], cells: Cells) -> str:
+        """A temporary table of these rows, each with its index."""
+        rows = self._dialect.temporary(self._conn, "_rowcall_checked", self.target, columns, note=_INDEX_DIGITS)
+        indexes = list(map(str, range(len(cells[0]))))
+        self._dialect.insert(self._conn, rows, [*columns, NOTE], [*cells, indexes], lenient=True)
+        return rows
+
+    def _indexes(self, rows: str, condition: str) -> list[int]:
+        query = f"SELECT s.{NOTE.name} FROM {rows} WHERE {condition}"
         return [int(index) for (index,) in self._dialect.rows(self._conn, query)]
 
     def _bind(self, bound: Bound, placed: FieldColumn) -> str | None:

@@ -9,7 +9,7 @@ from ....config.sync import Shaping
 from ....connectors.registry import can_be_read_twice
 from ....records.identity import digest
 from ....records.stamps import Sighting
-from ....store import database, keys
+from ....store import database, keys, taken_rows
 from ....store.provenance import Hashing, Recall
 from ...read.dry_read import rows_at_the_mark_come_back
 from .choice import choose, new_memory
@@ -36,6 +36,7 @@ def decide(review: Review) -> Recall:
     _check_the_definition(review)
     if not review.is_retry:
         _check_the_source(review)
+        _check_the_cells(review)
     _bring_up_to_date(review)
     rivals = [rival.key_set(review.sync.shaping) for rival in review.rivals]
     return Recall(provenance=review.memory, relies=review.has_any, sighting=_seen(review), rivals=rivals)
@@ -155,6 +156,31 @@ def _gives_the_rows_at_the_mark(review: Review) -> bool:
     if not (can_be_read_twice(sync) and sync.incremental and sync.incremental.field):
         return False
     return rows_at_the_mark_come_back(review.execution, review.names(review.memory))
+
+
+def _check_the_cells(review: Review) -> None:
+    """Stop an `append` that would read a cell as another value, and so take its row for a new one."""
+    memory = review.memory
+    if memory.cell_kinds and not _knows_rows_by_content(review):
+        memory.cell_kinds = {}
+    if not (review.appends and memory.cell_kinds):
+        return
+    before, memory.cell_kinds = memory.cell_kinds, review.execution.cell_kinds(list(memory.cell_kinds))
+    retyped = [name for name, kind in before.items() if kind != memory.cell_kinds[name]]
+    if retyped and review.answer != "adopt":
+        review.must_not_double(
+            f"The source's column `{retyped[0]}` would be read as another type than before, since `types`, the "
+            "shaping or the destination's column changed",
+            adopt="the rows whose values change by that may be appended again",
+        )
+
+
+def _knows_rows_by_content(review: Review) -> bool:
+    sync = review.sync
+    if review.has_hashes or (review.has_marks and sync.incremental and sync.incremental.field):
+        return True
+    with database.connection() as conn:
+        return taken_rows.exist_under(conn, sync.name, review.memory.state)
 
 
 def _bring_up_to_date(review: Review) -> None:

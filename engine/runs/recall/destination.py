@@ -114,6 +114,7 @@ def _go_on_from(review: Review, table: Sighting) -> bool:
         shaping=review.sync.shaping,
         types=review.sync.types_digest,
         cursor=copy.cursor,
+        cell_kinds=copy.cell_kinds,
         changes_only=copy.salt is not None,
         hashings=[] if copy.salt is None else [Hashing(shaping=review.sync.shaping.of_rows, salt=copy.salt)],
         has_published=True,

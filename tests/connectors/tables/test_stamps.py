@@ -1,8 +1,12 @@
 """A table's stamp tells a sync whether the table still holds what it delivered."""
 
+from contextlib import closing
+
 import pytest
 
+from rowcall.connectors.registry import open_destination
 from rowcall.service import projects, state, stores
+from support.opened import context_of
 from support.shop import counts
 
 INCREMENTAL, CHANGES = {"incremental": {"field": "id"}}, {"changes_only": True}
@@ -107,8 +111,21 @@ def test_a_mirror_restores_the_rows_that_were_deleted_by_hand(table):
     assert counts(receipt) == {"read": 10, "delivered": 3, "unchanged": 7, "deleted": 1}
     assert (table.ids(), receipt["notices"]) == (
         list(range(10)),
-        ["The destination's table had lost 3 rows, which the run restores."],
+        ["The destination's table had lost 3 rows. The run restores any that it reads."],
     )
+
+
+def test_an_upsert_restores_the_rows_that_were_deleted_by_hand(table):
+    keys = CHANGES | {"mode": "upsert", "key": ["id", "at"], "types": {"at": "timestamptz"}}
+    source = rows(*range(10), at="25 Mar 2026 10:00 +01:00")  # The table spells it otherwise.
+    table.load(source, **keys)
+    table.query("UPDATE t SET id = id + 50 WHERE id IN (3, 4)")
+    receipt = table.load(source, **keys)
+    assert counts(receipt) == {"read": 10, "delivered": 2, "unchanged": 8}
+    assert "had lost 2 rows" in receipt["notices"][0]
+    assert table.ids() == [*range(10), 53, 54]
+    with closing(open_destination(context_of(table.project))) as destination:
+        assert [destination.count(at_most) for at_most in (5, 13)] == [5, 12]
 
 
 def test_rowcall_still_widens_its_columns_once_their_comments_are_overwritten(table, request):

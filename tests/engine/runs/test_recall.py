@@ -196,6 +196,30 @@ def test_an_append_that_has_nothing_left_to_know_its_rows_by_stops(project, shop
     assert ids(project) == [1, 1, 2, 2]
 
 
+def test_an_append_stops_where_new_types_would_read_a_cell_as_another_value(project, contacts):
+    def follow(**types):
+        define(project, {"type": "file", "path": "rows.csv"}, contacts, mode="append", changes_only=True, types=types)
+
+    project.file.with_name("rows.csv").write_text("id,size\n1,7\n")
+    follow(id="integer")
+    project.run()
+    follow(id="integer", size="bigint")
+    assert "`size` would be read as another type" in mismatch(project)
+    follow(id="bigint", size="text")
+    assert counts(project.run()) == {"read": 1, "unchanged": 1}
+
+
+def test_an_append_stops_where_an_altered_column_would_do_so_even_with_a_new_store(project, other_store):
+    project.file.with_name("rows.csv").write_text("id,size\n1,7\n")
+    project.define({"type": "file", "path": "rows.csv"}, incremental={"field": "id"})
+    project.run()
+    project.warehouse.query(f"ALTER TABLE {project.table} ALTER size TYPE int USING size::int")
+    project.cluster = other_store
+    assert "`size` would be read as another type" in mismatch(project)
+    answer(project, "adopt")
+    assert [project.run()["counts"]["delivered"] for _ in range(2)] == [1, 0]
+
+
 def test_an_append_stops_after_a_failed_upsert_has_forgotten_the_mark(project, shop):
     shop.rows = dated(1, 2)
     for where in (None, "nothing == `1`"):
