@@ -437,6 +437,10 @@ class EndpointSettings(Settings, frozen=True):
         """`address`, in one spelling for all that mean the same. Call this once the variables are filled in."""
         return self.address()
 
+    def in_files(self, directory: str) -> dict[str, Any]:
+        """The settings that this block keeps in files. They count as part of its address and its credentials."""
+        return {}
+
     def takes_one_writer(self) -> bool:
         """Whether this destination must be given one batch at a time, across all workers."""
         return False

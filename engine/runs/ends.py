@@ -42,10 +42,11 @@ def _end(side: Side, blocks: list[Endpoint], directory: str, secrets: Secrets, s
     for level, block in enumerate(blocks):
         filled = secrets.resolve_for_comparing(block.settings)
         settings = settings_of(side, msgspec.structs.replace(block, settings=filled))
-        place, query = _split(without_credentials(settings.location(directory)))
+        in_files = settings.in_files(directory)
+        place, query = _split(without_credentials(settings.location(directory) | in_files))
         places.append([block.type, place])
         options |= {f"{level} {name}": digest(_text(value)) for name, value in query.items()}
-        if settings.has_accounts and (found := _credentials(filled)):
+        if settings.has_accounts and (found := _credentials(filled | in_files)):
             credentials.append(found)
     accounts = [secrets.resolve({"account": block.account})["account"] for block in blocks if block.account]
     return End(

@@ -81,3 +81,16 @@ def test_other_credentials_leave_the_account_in_doubt_unless_it_is_named(end, ch
 def test_a_fingerprint_is_salted_and_an_end_quotes_nothing(end):
     assert end(API).credentials != end(API, salt=b"pepper").credentials
     assert b"one" not in msgspec.json.encode(end(API | {"params": {"list": "one"}}))
+
+
+def test_a_taps_files_are_part_of_its_end(end, tmp_path):
+    def tap(selected=True, rows=1, **config):
+        metadata = [{"breadcrumb": [], "metadata": {"selected": selected, "row-count": rows}}]
+        (tmp_path / "catalog.json").write_text(json.dumps({"streams": [{"stream": "s", "metadata": metadata}]}))
+        (tmp_path / "config.json").write_text(json.dumps({"shop": "a", "api_key": "one"} | config))
+        return end({"type": "singer", "command": "tap --config config.json --catalog=catalog.json"}, "source")
+
+    assert tap(rows=2) == tap()
+    assert tap(refresh_token="old", expires_at=1) == tap(refresh_token="new", expires_at=2)
+    assert not any(edited.has_address_of(tap()) for edited in (tap(selected=False), tap(shop="b")))
+    assert (tap(api_key="two").has_address_of(tap()), tap(api_key="two").has_account_of(tap())) == (True, None)
