@@ -21,6 +21,19 @@ from ..context import Context
 
 PATIENCE_SECONDS = 1.0
 
+# For Postgres: each column that draws from a sequence with a cache, as a serial or identity or by its default, in the
+# tables that this transaction has read. Its locks show which those are, even behind a view.
+CACHED_COLUMNS = """
+    SELECT attrelid, attname FROM pg_attribute a, pg_sequence
+     WHERE attrelid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()) AND attnum > 0
+       AND seqcache > 1 AND seqrelid IN (
+               SELECT objid FROM pg_depend
+                WHERE classid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
+                UNION ALL
+               SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+                WHERE adrelid = attrelid AND adnum = attnum)
+"""
+
 _POLL_SECONDS = 0.15  # InnoDB renews its list of transactions only after a tenth of a second without a reader.
 _BOOKMARK = "unsettled"
 

@@ -11,7 +11,7 @@ from psycopg import Connection
 
 from ....records.moments import FURTHEST_ZONE, SETTLING, as_present_time
 from ....records.sources import Moment
-from ...shared.increments import Candidate, Increment, whole_below
+from ...shared.increments import CACHED_COLUMNS, Candidate, Increment, whole_below
 from .columns import Column
 
 _INSTANT = "timestamp with time zone"
@@ -36,15 +36,10 @@ _REPLAYED = """
            edge + greatest(age((edge % 4294967296)::text::xid), 0)
       FROM txid_snapshot_xmax(txid_current_snapshot()) AS edge
 """
-# The sequence of a serial or identity column, or any that the column's default names.
-_HAS_A_CACHE = """
-    SELECT FROM pg_attribute a, pg_sequence
-     WHERE attrelid = $1::text::regclass AND attname = $2 AND seqcache > 1 AND seqrelid IN (
-               SELECT objid FROM pg_depend
-                WHERE classid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum
-                UNION ALL
-               SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
-                WHERE adrelid = attrelid AND adnum = attnum)
+# A view or a query may make the cursor field from any column that it reads.
+_HAS_A_CACHE = f"""
+    SELECT FROM ({CACHED_COLUMNS}) cached
+     WHERE attname = $2 OR NOT EXISTS (SELECT FROM pg_class WHERE oid = $1::text::regclass AND relkind IN ('r', 'p'))
 """
 _SESSIONS = """
     SELECT pid FROM pg_stat_activity
@@ -81,7 +76,9 @@ class CursorField:
         if not is_time and greatest is None:
             return None
         # A session may use the numbers that it has cached at any time until it ends.
-        has_a_cache = not is_time and table and conn.execute(_HAS_A_CACHE, [table, self._increment.field]).rowcount
+        has_a_cache = not is_time and conn.execute(_HAS_A_CACHE, [table, self._increment.field]).rowcount
+        if has_a_cache and conn.execute("SELECT WHERE pg_is_in_recovery()").rowcount:
+            return None  # A standby cannot see the primary's sessions.
         sessions = _sessions(conn) if has_a_cache else []
         # Only now, since whoever drew a lower number did so before the greatest was committed.
         seen = _open_transactions(conn)

@@ -80,17 +80,23 @@ class SqlSource:
         if self._table:
             sql, special = self._dialect.table(conn, self._table_name(conn))
             statement = Statement.from_quoted(conn, sql)
-        elif increment and increment.since is not None and not increment.param and not self._needs_its_order():
-            statement, special = self._relation(conn).within("SELECT * FROM ", " s"), {}
         else:
-            return self._written_query().execute(conn), {}
+            outputs, special = self._dialect.outputs(conn, self._relation(conn))
+            # A subquery may lose its order, which decides which version of a key is the last.
+            has_order = re.search(r"(?i)\border\s+by\b", " ".join(self._query.texts))
+            if special and has_order:
+                raise bad_configuration(
+                    f"The source would round the `float` column `{min(special)}` of the `query` to six digits. "
+                    f"Select it as `{min(special)} * 1e0`, or leave out `order by`."
+                )
+            if not increment or increment.since is None or increment.param or (self._upserts and has_order):
+                increment = None
+            if not (increment or special):
+                return self._written_query().execute(conn), {}
+            statement = self._relation(conn).within(f"SELECT {outputs} FROM ", " s")
         if increment:
             statement = CursorField(conn, self._dialect, increment, self._relation(conn)).narrowed(statement)
         return statement.execute(conn), special
-
-    def _needs_its_order(self) -> bool:
-        """Whether the query's order decides which version of a key is the last. A subquery may lose it."""
-        return self._upserts and bool(re.search(r"(?i)\border\s+by\b", " ".join(self._query.texts)))
 
     def _relation(self, conn: Connection) -> Statement:
         if self._table:

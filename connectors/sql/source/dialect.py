@@ -12,7 +12,7 @@ from ....records.errors import SyncError
 from ....records.sources import Moment
 from ...shared.driver_values import plain
 from ...shared.increments import whole_below
-from ..client import driver_error
+from ..client import Statement, driver_error
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,10 @@ class Dialect:
     def table(self, conn: Connection, table: str) -> tuple[str, dict[str, Column]]:
         """The statement that reads a table, and the columns that need other treatment than `columns` gives."""
         return f"SELECT * FROM {table}", {}
+
+    def outputs(self, conn: Connection, query: Statement) -> tuple[str, dict[str, Column]]:
+        """What to select from a query in brackets to get its values whole, and the columns that this treats."""
+        return "*", {}
 
     def columns(self, cursor: Any) -> dict[str, Column]:
         """The columns whose type the driver's cursor is certain of."""

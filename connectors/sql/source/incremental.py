@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from ....records.moments import FURTHEST_ZONE, SETTLING, as_present_time
 from ....records.sources import Moment
-from ...shared.increments import PATIENCE_SECONDS, Candidate, Increment
+from ...shared.increments import CACHED_COLUMNS, PATIENCE_SECONDS, Candidate, Increment
 from ..client import Statement
 from .dialect import Column, Dialect
 
@@ -47,6 +47,8 @@ class CursorField:
             return clock
         if dialect.has_one_writer:
             return greatest
+        if conn.dialect.name == "postgresql" and conn.exec_driver_sql(CACHED_COLUMNS).first():
+            return None  # A session may use the numbers that it has cached at any time.
         candidate = Candidate.of(greatest, [] if oldest and oldest > now else [now.isoformat()])
         return increment.settle(candidate, self._still_open, PATIENCE_SECONDS if oldest else 0)
 

@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from ....records.errors import SyncError
 from ....records.sources import Moment
 from ...shared.driver_values import plain, single_precision
-from ..client import mysql_error, mysql_parts
+from ..client import Statement, mysql_error, mysql_parts
 from .dialect import Column, Dialect
 
 _YEAR_SECONDS = 31_536_000
@@ -59,13 +59,22 @@ class Mysql(Dialect):
         conn.exec_driver_sql("SET SESSION TRANSACTION READ ONLY")
 
     def table(self, conn: Connection, table: str) -> tuple[str, dict[str, Column]]:
+        outputs, floats = self.outputs(conn, Statement.from_quoted(conn, table))
+        return f"SELECT {outputs.replace('%', '%%')} FROM {table}", floats
+
+    def outputs(self, conn: Connection, query: Statement) -> tuple[str, dict[str, Column]]:
         """The server prints a FLOAT with only six digits, so it is asked for as a DOUBLE."""
-        with conn.exec_driver_sql(f"SELECT * FROM {table} LIMIT 0", ()) as result:
-            codes = {name: code for name, code, *_ in result.cursor.description}
-        quote = conn.dialect.identifier_preparer.quote_identifier
-        outputs = (f"{quote(n)} * 1e0 AS {quote(n)}" if code == _FLOAT else quote(n) for n, code in codes.items())
+        try:
+            with query.within("SELECT * FROM ", " s LIMIT 0").execute(conn) as result:
+                codes = {name: code for name, code, *_ in result.cursor.description}
+        except DBAPIError as error:
+            if error.connection_invalidated:
+                raise
+            return "*", {}  # It cannot be a subquery, or it has a fault that reading it will report.
+        quoted = {name: "`" + name.replace("`", "``") + "`" for name in codes}
+        outputs = (f"{sql} * 1e0 AS {sql}" if codes[name] == _FLOAT else sql for name, sql in quoted.items())
         floats = {name: Column("real", single_precision) for name, code in codes.items() if code == _FLOAT}
-        return f"SELECT {', '.join(outputs)} FROM {table}", floats
+        return ", ".join(outputs), floats
 
     def columns(self, cursor: Any) -> dict[str, Column]:
         # The standard description omits signs and character sets. PyMySQL keeps them here.

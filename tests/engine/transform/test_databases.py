@@ -15,6 +15,7 @@ import pytest
 from sqlalchemy import Connection
 
 from rowcall.connectors.registry import open_source
+from rowcall.connectors.shared.increments import Increment
 from rowcall.records.errors import UsageError
 from support import postgres as servers
 from support.mariadb import running_mariadb
@@ -43,7 +44,7 @@ def primary():
 
 @pytest.fixture
 def db(primary):
-    primary.query("DROP TABLE IF EXISTS orders")
+    primary.query("DROP TABLE IF EXISTS orders CASCADE")
     return primary
 
 
@@ -99,10 +100,13 @@ def test_postgres_gives_ties_nulls_and_the_next_value_and_no_older(project, db, 
     assert ids(project) == [1, 2, 3, 4, 5, 6]
 
 
-@pytest.mark.parametrize("column", ["serial", "int GENERATED ALWAYS AS IDENTITY"])
-def test_an_id_that_an_idle_session_had_cached_arrives(project, db, column):
+@pytest.mark.parametrize(
+    ("column", "query"),
+    [("serial", None), ("int GENERATED ALWAYS AS IDENTITY", None), ("serial", "select id + 0 as id from orders")],
+)
+def test_an_id_that_an_idle_session_had_cached_arrives(project, db, column, query):
     db.query(f"CREATE TABLE orders (id {column} PRIMARY KEY); ALTER SEQUENCE orders_id_seq CACHE 10")
-    follow(project, db.url.replace("rowcall@", "reader@"), incremental={"field": "id"})
+    follow(project, db.url.replace("rowcall@", "reader@"), incremental={"field": "id"}, query=query)
     insert = "INSERT INTO orders DEFAULT VALUES"
     with db.connect() as idle:
         idle.execute(insert)
@@ -112,6 +116,16 @@ def test_an_id_that_an_idle_session_had_cached_arrives(project, db, column):
     project.run()
     assert ids(project) == [1, 2, 11]
     assert read(project) == 1  # The mark has moved on, now that the session has ended.
+
+
+def test_the_sql_source_holds_its_mark_behind_a_view_of_cached_ids(project, db):
+    db.query("CREATE TABLE orders (id serial); INSERT INTO orders DEFAULT VALUES; CREATE VIEW latest AS TABLE orders")
+    source = {"type": "sql", "url": db.url.replace("postgresql:", "postgresql+psycopg:"), "table": "latest"}
+    project.define(source, incremental={"field": "id"})
+    with mock.patch.object(Increment, "settle", lambda self, latest, *_: latest.value):  # As five minutes later.
+        assert ceiling(project) == 1
+        db.query("ALTER SEQUENCE orders_id_seq CACHE 10")
+        assert ceiling(project) is None
 
 
 @pytest.mark.parametrize(
@@ -179,6 +193,10 @@ def test_a_standby_waits_for_the_transactions_of_its_primary(project, db):
         assert [read(project), read(project), ids(project)] == [2, 1, [1, 2]]
         follow(project, standby.url)
         assert ceiling(project) < datetime.now(UTC) - timedelta(minutes=5)
+        db.query("ALTER SEQUENCE orders_id_seq CACHE 10")
+        wait_until(lambda: standby.query("SELECT 1 FROM pg_sequence WHERE seqcache = 10"), "the standby to replay")
+        follow(project, standby.url, incremental={"field": "id"})
+        assert ceiling(project) is None
 
 
 @contextmanager

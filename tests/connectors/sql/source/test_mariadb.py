@@ -60,6 +60,16 @@ def test_types_and_values_cross_exactly(project, mariadb, column_types):
     assert column_types() == {name: column[2] for name, column in columns.items()}
 
 
+def test_a_float_in_a_query_keeps_its_digits_or_is_refused(project, mariadb):
+    mariadb.query(f"CREATE TABLE {project.table} (id int, f float)", f"INSERT INTO {project.table} VALUES (1, 1234567)")
+    query = f"SELECT id, f AS `100%` FROM {project.table} WHERE id = :id"
+    project.define(source(mariadb, query=query), parameters={"id": 1})
+    assert_whole(project, project.run(), [{"id": 1, "100%": 1234567}])
+
+    project.define(source(mariadb, query=f"{query} ORDER BY id"), parameters={"id": 1})
+    assert "* 1e0" in project.run_to_failure()["error"]["message"]
+
+
 @pytest.mark.parametrize(
     ("keys", "days"),
     [
