@@ -18,7 +18,12 @@ class Stamp(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     only_appended: bool = False  # Whether it has never done more than append all that it read.
     left_empty: bool = False
     scope: list[tuple[str, str, str | float]] = []  # The comparisons of its `within`.
+    removes: bool = False  # Whether its mode is `replace` or `mirror`.
     void: Void | None = None
+    # For writers whose stamps are kept elsewhere, and so cannot be voided: a name for its last run that voided stamps
+    # in each way, and those names of theirs that it had seen when it published.
+    voidings: dict[Void, str] = {}
+    voidings_seen: list[str] = []
     # In the table's own stamp: what Rowcall made. Each column has its destination's description of it.
     columns: dict[str, str] = {}
     is_own_table: bool = False
@@ -38,4 +43,5 @@ class Sighting(msgspec.Struct, frozen=True, kw_only=True):
     stamp: Stamp | None  # The writer's own.
     void: Void | None  # Its stamp's or, where it has none, the table's.
     is_shared: bool  # Whether another writer's rows are in it.
+    rival: str | None = None  # Another sync that also replaces or mirrors rows `within` the writer's scope.
     carried: str | None = None  # The copy of the sync's memory that is kept with its stamp.

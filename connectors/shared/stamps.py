@@ -2,11 +2,14 @@
 
 A table has a stamp for each writer, which is a sync with one set of parameters, and one for itself. A publisher checks
 its own before it changes a row. Before it commits, it renews that, and voids those of writers whose rows are gone.
+
+Another role, or another `staging_schema`, keeps its stamps elsewhere. Those are only read, so each writer works out for
+itself whether they void its own.
 """
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -15,11 +18,13 @@ from msgspec.structs import replace
 from ...records.destinations import Judge
 from ...records.errors import bad_configuration
 from ...records.identity import digest
+from ...records.moments import moment_of
 from ...records.stamps import Sighting, Stamp, Void
 from ..context import Context
 from .scope import bounds_of
 from .tables import table_label
 
+STAMPS_PREFIX = "_rowcall_stamps"
 _THE_TABLE = ""  # In place of a writer.
 _Scope = list[tuple[str, str, str | float]]
 
@@ -49,6 +54,9 @@ class StampTable(Protocol):
     def read(self, table_id: str | None, writer: str) -> Sequence[Entry]:
         """The entries with the target's name or, should it have been renamed, its id. Only `writer`'s has `carried`."""
 
+    def read_elsewhere(self, table_id: str) -> Mapping[str, Sequence[Entry] | None]:
+        """The target's entries in each other table of stamps that has any. None for one that this user may not read."""
+
     def lock(self) -> None:
         """Keep other publishers from the target's stamps until the transaction ends."""
 
@@ -57,7 +65,13 @@ class StampTable(Protocol):
 
 def stamp_table_name(role: str | None) -> str:
     """Each role has its own table of stamps, since it may have no right to another's."""
-    return f"_rowcall_stamps_{digest(role) % 2**32:08x}" if role else "_rowcall_stamps"
+    return f"{STAMPS_PREFIX}_{digest(role) % 2**32:08x}" if role else STAMPS_PREFIX
+
+
+class _Look(NamedTuple):
+    sighting: Sighting
+    entries: dict[str, Entry]
+    voidings: dict[str, Void]  # By name, those of writers elsewhere that bear on this one.
 
 
 class Stamps:
@@ -71,11 +85,11 @@ class Stamps:
         self._writer = sync.name + f" {parameters:x}" * bool(context.parameters)
         bounds = bounds_of(sync, context.parameters)
         self._scope: _Scope = [(f, op, value if isinstance(value, str) else float(value)) for f, op, value in bounds]
-        self._checked: tuple[Sighting, dict[str, Entry]] | None = None
+        self._checked: _Look | None = None
 
     def look(self) -> Sighting:
         """Find the table and the writer's stamp. Raises where a full refresh would delete the rows of others."""
-        return self._look()[0]
+        return self._look().sighting
 
     def of_the_table(self, table_id: str) -> Stamp | None:
         """The table's own stamp, which says what Rowcall made. It may be that of an earlier table of this name."""
@@ -98,7 +112,7 @@ class Stamps:
     def check(self, judge: Judge) -> None:
         """Show the judge the table. Call this in the publishing transaction, before it changes anything."""
         self._checked = self._look()
-        judge.check_table(self._checked[0])
+        judge.check_table(self._checked.sighting)
 
     def renew(
         self,
@@ -116,7 +130,11 @@ class Stamps:
         `key` has the columns by which the rows were upserted, if they were, and `made` those that this sync made.
         """
         assert self._checked
-        (before, seen), sync, table_id = self._checked, self._sync, self._table.table_id() or ""
+        (before, seen, voidings_seen), sync, table_id = self._checked, self._sync, self._table.table_id() or ""
+        voidings = dict(before.stamp.voidings) if before.stamp else {}
+        does: dict[Void, bool] = {"emptied": before.is_empty, "replaced": sync.clears or deleted > 0}
+        for void in filter(does.get, does):
+            voidings[void] = f"{self._context.staging_id} {self._context.generation} {void}"
         own = Stamp(
             table_id=table_id,
             store=self._context.staging_id,
@@ -125,6 +143,9 @@ class Stamps:
             only_appended=sync.mode.appends and not sync.remembers and _has_only_appended(before),
             left_empty=not rows and (before.is_empty or sync.clears),
             scope=self._scope,
+            removes=sync.mode.removes_rows,
+            voidings=voidings,
+            voidings_seen=sorted(voidings_seen),
         )
         carried = judge.stamping(table_id)
         self._table.lock()
@@ -158,35 +179,74 @@ class Stamps:
             void = "dropped"
         elif before.is_empty:
             void = void or "emptied"
-        if (self._sync.clears or deleted) and not _lie_apart(self._scope, stamp.scope):
+        if (self._sync.clears or deleted or self._contends_with(stamp)) and not _lie_apart(self._scope, stamp.scope):
             void = "replaced"
         # An empty table holds nobody's rows, so what is void now is known of this very table.
         return replace(stamp, void=void, table_id=table_id if before.is_empty and void == "dropped" else stamp.table_id)
 
-    def _look(self) -> tuple[Sighting, dict[str, Entry]]:
+    def _contends_with(self, stamp: Stamp) -> bool:
+        """Whether both writers delete rows that they do not bring, although one has a `within` to keep them apart."""
+        return self._sync.mode.removes_rows and stamp.removes and bool(self._scope or stamp.scope)
+
+    def _look(self) -> _Look:
         table_id = self._table.table_id()
         entries = self._entries(table_id, self._writer)
         stamps = {writer: stamp for writer, entry in entries.items() if (stamp := _stamp_in(entry))}
         own, table = stamps.pop(self._writer, None), stamps.pop(_THE_TABLE, None)
         is_empty = table_id is None or self._table.is_empty()
-        present = (writer for writer, stamp in stamps.items() if _may_have_rows(stamp))
-        others = [] if is_empty else sorted(present)
-        if others and self._sync.rebuilds:
-            raise bad_configuration(
-                f"A full refresh would delete the rows that {_described(others[0])} wrote to {table_label(self._sync)}"
-                ", so nothing was changed. Confine it with `within`, or drop the table and run each sync again."
-            )
+        elsewhere = {} if table_id is None else self._table.read_elsewhere(table_id)
+        afar = [
+            (entry.writer, stamp)
+            for entry in chain.from_iterable(filter(None, elsewhere.values()))
+            if entry.writer not in (self._writer, _THE_TABLE) and (stamp := _stamp_in(entry)) and stamp.is_of(table_id)
+        ]
+        others = [] if is_empty else [other for other in (*stamps.items(), *afar) if _may_have_rows(other[1])]
+        hidden = [] if is_empty else [home for home, found in elsewhere.items() if found is None]
+        if self._sync.rebuilds:
+            self._check_is_alone([writer for writer, _ in others], hidden)
+        voidings = {
+            name: void
+            for _, stamp in afar
+            for void, name in stamp.voidings.items()
+            if void == "emptied" or not _lie_apart(self._scope, stamp.scope)
+        }
+        unseen = [void for name, void in voidings.items() if own and name not in own.voidings_seen]
         latest = own or table
+        void = latest.void if latest and latest.is_of(table_id) else None
         sighting = Sighting(
             table_id=table_id,
             is_empty=is_empty,
             home=self._table.home,
             stamp=own,
-            void=latest.void if latest and latest.is_of(table_id) else None,
-            is_shared=bool(others),
+            void="replaced" if "replaced" in unseen else void or next(iter(unseen), None),
+            is_shared=bool(others or hidden),
+            rival=self._rival_among(others, table_id),
             carried=entries[self._writer].carried if own else None,
         )
-        return sighting, entries
+        return _Look(sighting, entries, voidings)
+
+    def _check_is_alone(self, writers: list[str], hidden: list[str]) -> None:
+        table = table_label(self._sync)
+        if writers:
+            raise bad_configuration(
+                f"A full refresh would delete the rows that {_described(min(writers))} wrote to {table}"
+                ", so nothing was changed. Confine it with `within`, or drop the table and run each sync again."
+            )
+        if hidden:
+            raise bad_configuration(
+                f"A full refresh would delete any rows that another role's syncs wrote to {table}, so nothing was "
+                f"changed. Confine it with `within`, or let the destination's user read their stamps in {hidden[0]}."
+            )
+
+    def _rival_among(self, others: list[tuple[str, Stamp]], table_id: str | None) -> str | None:
+        """Another sync whose rows this one would take. Runs of one sync may overlap, as a backfill does."""
+        rivals = {
+            writer.partition(" ")[0]
+            for writer, stamp in others
+            if stamp.is_of(table_id) and not stamp.void and self._contends_with(stamp)
+            if not _lie_apart(self._scope, stamp.scope)
+        }
+        return min(rivals - {self._sync.name}, default=None)
 
     def _entries(self, table_id: str | None, writer: str) -> dict[str, Entry]:
         """Each writer's entry: that with the table's id where there is one, and else that with its name."""
@@ -208,13 +268,22 @@ def _stamp_in(entry: Entry | None) -> Stamp | None:
 
 def _lie_apart(one: _Scope, other: _Scope) -> bool:
     """Whether no row can be in both scopes."""
-    for (field, first, a), (same, second, b) in [*product(one, other), *product(other, one)]:
-        if field == same and type(a) is type(b) and first != "<" and second != ">=":
-            # Rows of the one are at least `a`, and rows of the other are `b` or, for a range, below it.
-            lower: Any = a
-            if lower > b or (lower == b and second == "<"):
-                return True
+    for (field, first, lower), (same, second, upper) in [*product(one, other), *product(other, one)]:
+        a, b = _comparable(lower), _comparable(upper)
+        # Rows of the one are at least `a`, and rows of the other are `b` or, for a range, below it.
+        are_facing = field == same and type(a) is type(b) and first != "<" and second != ">="
+        if are_facing and (a > b or (a == b and second == "<")):
+            return True
     return False
+
+
+def _comparable(value: str | float) -> Any:
+    """A bound as the number or time that it stands for, since a parameter may spell either in its own way."""
+    try:
+        moment = moment_of(str(value), None)
+    except ValueError:
+        return value
+    return value if moment is None else moment
 
 
 def _has_only_appended(before: Sighting) -> bool:

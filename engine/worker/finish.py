@@ -170,6 +170,7 @@ class _Judge:
 
     def check_table(self, sighting: Sighting) -> None:
         rechecks.check_table(self._turn, sighting)
+        brakes.check_no_rival(self._turn.run, sighting.rival)
         self._home = sighting.home
 
     def stamping(self, table_id: str) -> str | None:

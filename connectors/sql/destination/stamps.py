@@ -1,13 +1,14 @@
 """The table of stamps in a `sql` database, beside the target. The target is known by a label that goes when it does."""
 
+import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGTEXT
 
-from ...shared.stamps import Entry, Stamps, stamp_table_name
+from ...shared.stamps import STAMPS_PREFIX, Entry, Stamps, stamp_table_name
 from .dialects import Dialect
 from .schema import Table
 
@@ -20,11 +21,7 @@ class SqlStamps:
         self._conn = conn
         self.home = stamp_table_name(dialect.engine.url.username)
         self.table_name = dialect.name
-        key = sa.Column("id", sa.String(16), primary_key=True)
-        columns = [key, *(sa.Column(name, _TEXT) for name in Entry._fields[1:])]
-        self._table = sa.Table(
-            self.home, sa.MetaData(schema=dialect.schema), *columns, mysql_engine="InnoDB", mariadb_engine="InnoDB"
-        )
+        self._table = self._stamp_table(self.home)
         self.stamps = Stamps(self, dialect.context)
 
     def read_target(self) -> Table | None:
@@ -57,18 +54,18 @@ class SqlStamps:
             self._dialect.set_label(self._conn, secrets.token_hex(8))
 
     def table_id(self) -> str | None:
-        return self._dialect.label(self._conn)
+        label = self._dialect.label(self._conn)
+        return "" if label and self._is_a_copy(label) else label
 
     def is_empty(self) -> bool:
         return not self._dialect.holds_rows(self._conn)
 
     def read(self, table_id: str | None, writer: str) -> Sequence[Entry]:
-        if not self._exists():
-            return []
-        columns = self._table.c
-        carried = sa.case((columns.writer == writer, columns.carried))
-        is_wanted = (columns.table_name == self.table_name) | (columns.table_id == (table_id or "none"))
-        return list(map(Entry._make, self._conn.execute(sa.select(*list(columns)[:-1], carried).where(is_wanted))))
+        return self._read(self._table, table_id, writer) if self._exists() else []
+
+    def read_elsewhere(self, table_id: str) -> Mapping[str, Sequence[Entry] | None]:
+        homes = [home for home in self._homes() if home != self.home] if self._dialect.has_labels else []
+        return {home: self._read(self._stamp_table(home), table_id or None, "") for home in homes}
 
     def lock(self) -> None:
         """The publisher already has the target to itself."""
@@ -84,5 +81,28 @@ class SqlStamps:
             change = table.update().where(table.c.id == key) if key in held else table.insert().values(id=key)
             self._conn.execute(change.values(values))
 
+    def _read(self, table: sa.Table, table_id: str | None, writer: str) -> list[Entry]:
+        columns = table.c
+        carried = sa.case((columns.writer == writer, columns.carried))
+        is_wanted = (columns.table_name == self.table_name) | (columns.table_id == (table_id or "none"))
+        return list(map(Entry._make, self._conn.execute(sa.select(*list(columns)[:-1], carried).where(is_wanted))))
+
+    def _is_a_copy(self, label: str) -> bool:
+        """Whether the target was made LIKE another table, which still bears the label and was stamped with it."""
+        twins = self._dialect.others_labelled(self._conn, label)
+        tables = map(self._stamp_table, self._homes()) if twins else ()
+        entries = (entry for table in tables for entry in self._read(table, label, ""))
+        return any(entry.table_id == label and entry.table_name in twins for entry in entries)
+
+    def _stamp_table(self, name: str) -> sa.Table:
+        key = sa.Column("id", sa.String(16), primary_key=True)
+        columns = [key, *(sa.Column(field, _TEXT) for field in Entry._fields[1:])]
+        schema = sa.MetaData(schema=self._dialect.schema)
+        return sa.Table(name, schema, *columns, mysql_engine="InnoDB", mariadb_engine="InnoDB")
+
+    def _homes(self) -> list[str]:
+        names = self._dialect.table_names(self._conn, self._dialect.schema)
+        return [name for name in names if re.fullmatch(f"{STAMPS_PREFIX}(_[0-9a-f]{{8}})?", name)]
+
     def _exists(self) -> bool:
-        return self.home in self._dialect.table_names(self._conn, self._dialect.schema)
+        return self.home in self._homes()

@@ -25,6 +25,15 @@ class Table:
         self.define(rows, **keys)
         return self.project.run_to_any_end(parameters=given or {})
 
+    def load_as_other(self, rows, given=None, **keys):
+        """Load the table by a second sync, which is alone in its project file."""
+        own = self.project.sync
+        self.project.sync = f"{own}_other"
+        try:
+            return self.load(rows, given, **keys)
+        finally:
+            self.project.sync = own
+
     def reasons(self, receipt):
         """Why each row failed, by its id."""
         assert receipt["error"] is None

@@ -1,6 +1,7 @@
 """A table's stamp tells a sync whether the table still holds what it delivered."""
 
 from contextlib import closing
+from copy import copy
 
 import pytest
 
@@ -11,6 +12,7 @@ from support.shop import counts
 
 INCREMENTAL, CHANGES = {"incremental": {"field": "id"}}, {"changes_only": True}
 REMEMBERING = pytest.mark.parametrize("keys", [INCREMENTAL, CHANGES], ids=["incremental", "changes_only"])
+ON_MARIADB = pytest.param("mariadb", marks=pytest.mark.services)
 SWAP = ("CREATE TABLE u AS SELECT * FROM t", "DROP TABLE t", "ALTER TABLE u RENAME TO t")
 
 
@@ -25,16 +27,6 @@ def adopt(project):
 
 def check_mismatch(receipt, command):
     assert receipt["error"]["code"] == "state_mismatch" and command in receipt["error"]["message"]
-
-
-def as_other(table, its_rows, **keys):
-    """Load the table by a second sync."""
-    project, own = table.project, table.project.sync
-    project.sync = f"{own}_other"
-    try:
-        return table.load(its_rows, **keys)
-    finally:
-        project.sync = own
 
 
 @REMEMBERING
@@ -56,7 +48,7 @@ def test_each_sync_that_shares_a_table_fills_it_again(table, mode, harm):
     keys = INCREMENTAL | {"mode": mode, "key": ["id"]}
     for _ in range(2):
         table.load(rows(1, 2), **keys)
-        as_other(table, rows(8, 9), **keys)
+        table.load_as_other(rows(8, 9), **keys)
         assert table.ids() == [1, 2, 8, 9]
         table.query(harm)
 
@@ -89,7 +81,7 @@ def test_an_upsert_fills_a_table_that_was_remade_with_some_rows(table):
 def test_a_replace_by_another_sync_voids_the_stamp(table):
     keys = CHANGES | {"mode": "upsert", "key": ["id"]}
     table.load(rows(1, 2), **keys)
-    as_other(table, rows(8, 9), mode="replace")
+    table.load_as_other(rows(8, 9), mode="replace")
     table.load(rows(1, 2), **keys)
     assert table.ids() == [1, 2, 8, 9]
 
@@ -97,9 +89,9 @@ def test_a_replace_by_another_sync_voids_the_stamp(table):
 def test_a_replace_of_other_rows_voids_nothing(table):
     keys = INCREMENTAL | {"within": {"id": {"to": 5}}}
     table.load(rows(1, 2), **keys)
-    as_other(table, rows(8, 9), mode="replace", within={"id": {"from": 5}})
+    table.load_as_other(rows(8, 9), mode="replace", within={"id": {"from": 5}})
     assert table.load(rows(1, 2, 3), **keys)["notices"] == []
-    as_other(table, rows(2, 8), mode="replace", within={"id": {"from": 2}})
+    table.load_as_other(rows(2, 8), mode="replace", within={"id": {"from": 2}})
     check_mismatch(table.load(rows(1, 2, 3), **keys), "rowcall state adopt")
 
 
@@ -176,7 +168,7 @@ def test_a_full_refresh_that_the_brakes_stop_leaves_the_table_and_the_memory(tab
 
 def test_a_full_refresh_spares_the_rows_of_other_writers(table):
     table.load(rows(1, 2))
-    as_other(table, rows(8, 9))
+    table.load_as_other(rows(8, 9))
     table.define(rows(2, 3))
     assert "_other wrote" in table.project.run_to_failure(full_refresh=True)["error"]["message"]
     table.define(rows(2, 3), within={"id": {"to": 5}})
@@ -192,3 +184,49 @@ def test_a_renamed_table_keeps_its_stamp(table):
     file.write_text(file.read_text().replace("table: t\n", "table: t2\n").replace(".t\n", ".t2\n"))
     table.project.run()
     assert table.query("SELECT id FROM t2 ORDER BY id") == [(1,), (2,), (3,)]
+
+
+def another_user(table):
+    """The table's block for a user whose stamps are kept elsewhere."""
+    user = f"u{table.project.table}"[-30:]
+    if table.kind == "mariadb":
+        table.query(f"CREATE USER {user}@localhost", f"GRANT ALL ON shop.* TO {user}@localhost")
+        return table.block | {"url": table.block["url"].replace("//root@", f"//{user}@")}
+    table.query(f"CREATE ROLE {user} LOGIN", f"CREATE SCHEMA {user} AUTHORIZATION {user}")
+    table.query(f"GRANT USAGE ON SCHEMA {table.project.table} TO {user}", f"GRANT ALL ON t TO {user}")
+    url = table.project.warehouse.url.replace("rowcall@", f"{user}@")
+    return table.block | {"url": url, "staging_schema": user}
+
+
+@pytest.mark.parametrize("table", ["postgres", ON_MARIADB], indirect=True)
+def test_a_sync_sees_what_another_users_sync_did_to_the_table(table):
+    keys = INCREMENTAL | {"mode": "upsert", "key": ["id"]}
+    table.load(rows(1, 2), **keys)
+    other = copy(table)
+    other.block = another_user(table)
+    table.query("DELETE FROM t")
+    for mode in ("append", "replace"):
+        other.load_as_other(rows(8), mode=mode)
+        assert (len(table.load(rows(1, 2), **keys)["notices"]), table.ids()) == (1, [1, 2, 8])
+    assert table.load(rows(1, 2), **keys)["notices"] == []
+    assert "_other wrote" in table.project.run_to_failure(full_refresh=True)["error"]["message"]
+
+
+@pytest.mark.parametrize("table", ["postgres"], indirect=True)
+def test_a_full_refresh_is_refused_beside_stamps_that_its_role_may_not_read(table):
+    table.load_as_other(rows(8))
+    table.block = another_user(table)
+    table.define(rows(1))
+    assert "_rowcall_stamps_" in table.project.run_to_failure(full_refresh=True)["error"]["message"]
+    assert table.ids() == [8]
+
+
+@pytest.mark.parametrize("table", [ON_MARIADB], indirect=True)
+def test_a_table_that_was_made_like_another_does_not_share_its_stamps(table):
+    table.load(rows(1, 2), **INCREMENTAL)
+    table.query("CREATE TABLE u LIKE t")
+    like = copy(table)
+    like.block = table.block | {"table": "u"}
+    for each, last in ((like, 3), (table, 4), (like, 4)):
+        assert each.load(rows(*range(1, last + 1)), **INCREMENTAL)["status"] == "completed"
+    assert table.query("SELECT id FROM u ORDER BY id") == table.rows("id") == [(1,), (2,), (3,), (4,)]

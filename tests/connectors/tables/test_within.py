@@ -1,5 +1,7 @@
 """`within` confines a sync to some of a table's rows."""
 
+import json
+
 import pytest
 
 from rowcall import UsageError
@@ -124,3 +126,39 @@ def test_a_delete_never_cascades_out_of_the_scope(table):
 def test_a_null_parameter_makes_no_run(table):
     with pytest.raises(UsageError, match="needs a value for the parameter 'region'"):
         table.load([], {"region": None}, mode="replace", **BY_REGION)
+
+
+@on_postgres
+@removing
+def test_a_sync_does_not_take_another_syncs_rows_unasked(table, mode):
+    keys = {"mode": mode, "key": ["id"], "parameters": {"a": 0, "b": 0}, "within": {"id": {"from": "{a}", "to": "{b}"}}}
+    table.load_as_other(rows("eu", 1, 2, 8), {"a": 1, "b": 9}, **keys)
+    assert table.load(rows("eu", 10), {"a": "9", "b": "20"}, **keys)["status"] == "completed"
+
+    stopped = table.load(rows("eu", 8, 10), {"a": 8, "b": 20}, **keys)
+    assert "_other also replaces" in stopped["error"]["message"]
+    assert table.project.command("resume", stopped["job_run_id"], "--allow-mass-delete").returncode == 0
+    assert table.load(rows("eu", 2, 10), {"a": 2, "b": 20}, **keys)["status"] == "completed"  # Over its own rows.
+    assert table.load_as_other(rows("eu", 1, 2), mode=mode, key=["id"])["error"]["code"] == "mass_delete"
+    assert table.ids() == [1, 2, 10]
+
+
+@on_postgres
+@removing
+def test_the_rows_of_every_for_each_parent_share_the_runs_scope(table, mode):
+    def load(region, **files):
+        for name, ids in files.items():
+            table.project.file.with_name(f"{name}.json").write_text(json.dumps(rows(region, *ids)))
+        source = {"type": "file", "path": "{shop}.json", "for_each": {"values": list(files), "as": "shop"}}
+        table.project.define(source, destination=table.block, mode=mode, **BY_REGION)
+        return table.project.run(parameters={"region": region})
+
+    load("eu", north=(1, 2), south=(3,))
+    load("us", north=(7,), south=(8,))
+    load("eu", north=(1,), south=(3, 4))
+    assert table.ids() == [1, 3, 4, 7, 8]
+
+    source = {"type": "file", "path": "{region}.json", "for_each": {"values": ["eu"], "as": "region"}}
+    table.project.define(source, destination=table.block, mode=mode, key=["id"], within={"region": "{region}"})
+    with pytest.raises(UsageError, match="parameters"):
+        table.project.run()

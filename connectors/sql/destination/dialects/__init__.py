@@ -197,7 +197,11 @@ class Dialect(ABC):
         return None if comment is None else "".join(_LABEL.findall(comment)[:1])
 
     def set_label(self, conn: Connection, label: str) -> None:
-        self.set_comment(conn, f"{self.comment(conn)} rowcall:{label}".lstrip())
+        self.set_comment(conn, f"{_LABEL.sub('', self.comment(conn) or '').rstrip()} rowcall:{label}".lstrip())
+
+    def others_labelled(self, conn: Connection, label: str) -> list[str]:
+        """The other tables beside the target that have this label, in a database that copies it with a table."""
+        return []
 
     def may_have_lost_label(self, conn: Connection) -> bool:
         """Whether someone has written a comment that lacks a label."""

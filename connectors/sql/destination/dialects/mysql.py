@@ -174,6 +174,12 @@ class Mysql(Dialect):
     def comment(self, conn: Connection) -> str | None:
         return next((comment for (comment,) in self._about(conn, "table_comment", "tables")), None)
 
+    def others_labelled(self, conn: Connection, label: str) -> list[str]:
+        query = """SELECT table_name FROM information_schema.tables
+                    WHERE table_schema = coalesce(%s, database()) AND locate(%s, table_comment)"""
+        names = [name for (name,) in self.rows(conn, query, self.schema, f"rowcall:{label}")]
+        return [name for name in names if name != self.name] if len(names) > 1 else []
+
     def set_comment(self, conn: Connection, comment: str) -> None:
         """A user who may not alter the table leaves it without a label."""
         try:
