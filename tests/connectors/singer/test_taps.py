@@ -227,15 +227,17 @@ def test_each_for_each_value_has_its_own_state(project, tap):
     assert sorted((row["id"], row["shop"]) for row in project.rows()) == [(1, 7), (1, 8), (2, 7), (2, 8)]
 
 
-def test_another_stream_of_a_catalog_file_starts_afresh(project, tap):
+def test_an_edited_catalog_stops_an_append_and_another_stream_starts_afresh_even_if_adopted(project, tap):
     tap(
         COUNTING.replace("record(", "record(given('--catalog')['streams'][0]['stream'], "),
         catalog="catalog.json",
         sync={"incremental": {}},
     )
-    for stream in ("orders", "users"):
+    for stream, code in (("orders", None), ("users", "state_mismatch")):
         project.file.with_name("catalog.json").write_text(json.dumps({"streams": [{"stream": stream}]}))
-        project.run()
+        assert (project.run_to_any_end()["error"] or {}).get("code") == code
+    assert project.command("state", "adopt", project.sync).returncode == 0
+    project.run()
     assert [row["id"] for row in project.rows()] == [1, 1]
 
 
