@@ -227,6 +227,7 @@ class Shaping(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     flatten: int = 0  # How many levels of objects.
     names: str | None = None
     unnest: tuple[str, tuple[tuple[str, str], ...]] | None = None  # Its path, and each field from the parent.
+    variables: str = ""  # With an owed row: a fingerprint of the values of the variables in its expressions.
 
     def name_of(self, *path: str) -> str:
         """The final name of a field, or of a nested one, unless another field has it first."""

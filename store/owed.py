@@ -68,7 +68,7 @@ class Unsendable(NamedTuple):
 def values_of(run: Run) -> dict[str, Any]:
     """The named values for a query on the run's owed rows."""
     sync, types = run.snapshot, {name: kind for name, kind in run.source_types.items() if kind}
-    shaping = sync.shaping.text
+    shaping = msgspec.structs.replace(sync.shaping, variables=run.shaping_variables).text
     return {
         "sync": run.sync,
         "scope": run.scope,

@@ -59,6 +59,7 @@ class Run:
     scope: str  # Where its failed rows are owed. See `owed_ends`.
     source_end: int | None
     doubtful_sources: list[int]
+    shaping_variables: str
     to_new_destination: bool
     kind: RunKind
     retry_of: int | None
@@ -279,6 +280,10 @@ def note_reads_inbox(conn: Connection, run_id: int) -> None:
 
 def allow_new_destination(conn: Connection, run_id: int) -> None:
     conn.execute("UPDATE sync_runs SET to_new_destination = true WHERE id = %s", [run_id])
+
+
+def note_shaping_variables(conn: Connection, run_id: int, fingerprint: str) -> None:
+    conn.execute("UPDATE sync_runs SET shaping_variables = %s WHERE id = %s", [fingerprint, run_id])
 
 
 def begin_reshaping(conn: Connection, run_id: int) -> None:

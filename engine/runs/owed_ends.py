@@ -21,7 +21,7 @@ from ...store import owed_ends, runs, taken_rows
 from ...store.owed_ends import Route
 from ...store.runs import Run
 from ..worker.turn import Turn
-from .ends import destination_of, source_of
+from .ends import destination_of, source_of, variables_in_shaping
 
 _UNKNOWN = Route(End(place=0), End(place=0))
 
@@ -29,7 +29,10 @@ _UNKNOWN = Route(End(place=0), End(place=0))
 def settle(turn: Turn) -> None:
     """Work out the run's source and destination. A retry that was told to takes over what is owed between others."""
     route = _route_of(turn.sync, turn.secrets, turn.run)
+    variables = variables_in_shaping(turn.sync, turn.secrets, turn.run.sync_uid.bytes)
     with turn.fenced() as (conn, run):
+        if variables:
+            runs.note_shaping_variables(conn, run.id, variables)
         destination_id = _destination_id(conn, run.sync, route.destination, is_in_use=True)
         route_id, doubtful = _among_routes(conn, run.sync, route)
         route_id = owed_ends.save_route(conn, run.sync, route, route_id)

@@ -135,6 +135,20 @@ def test_a_variable_is_filled_in_and_a_new_value_sends_everything_again(project_
         assert not any(salt in cluster.store.dump() for salt in salts)
 
 
+def test_an_owed_row_is_not_sent_with_a_hash_under_the_old_key(project_on, private_cluster, shop, contacts):
+    cluster = private_cluster(workers=0)
+    project = project_on(cluster)
+    shop.put(1, email="a", changed=at())
+    shop.put(2, email="b", changed=at(days=9))
+    define(project, shop.source(), contacts, mode="append", add={"email": "hmac(email, '${SALT}')"}, **INCREMENTAL)
+    for salt, refused in (("first-salt", [1]), ("second-salt", [])):
+        [worker] = cluster.start_workers(processes=1, variables={"SALT": salt})
+        contacts.refuse(*refused)
+        project.run()
+        worker.stop()
+    assert [row["email"] for row in contacts.sent] == [hashed("b", "first-salt"), hashed("a", "second-salt")]
+
+
 @pytest.mark.parametrize("kind", ["duckdb", "sqlite"])
 def test_a_field_that_is_replaced_by_its_hash_leaves_a_sql_table(project, shop, kind):
     shop.put(1, email="a@x.io")
