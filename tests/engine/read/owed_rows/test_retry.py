@@ -85,9 +85,9 @@ def test_retry_uses_todays_definition_and_does_not_read_the_source(sender, recei
     receiver.refuse_ids(2)
     receipt = sender.send(numbered_rows(3))
     receiver.refuse_ids()
-    sender.define([], to={"headers": {"X-Mended": "yes"}})
+    sender.define([], to={"headers": {"X-Api-Version": "2"}})
     assert tally(sender.retry(receipt)) == (1, 0, 0)
-    assert (receiver.requests[-1].headers["X-Mended"], len(sender.pages.requests)) == ("yes", 1)
+    assert (receiver.requests[-1].headers["X-Api-Version"], len(sender.pages.requests)) == ("2", 1)
 
 
 def test_retry_adds_to_what_a_replace_left(sender, table):
