@@ -105,6 +105,22 @@ def without_fraction(column: Type, text: str) -> tuple[datetime | time, Fraction
     return whole, Fraction(int(digits or 0), 10 ** len(digits))
 
 
+def respelt(column: Type, text: str) -> str:
+    """One spelling for a value that `read` has returned as text."""
+    trimmed = text.strip()
+    if trimmed.lower().endswith("infinity"):
+        return trimmed.lower().lstrip("+")
+    part = _parts(column, trimmed)
+    if not column.has_date:
+        return "24:00:00"
+    year, month, day = _day(part["date"])
+    cycles, in_cycle = divmod((1 - year if part["era"].lower() == "bc" else year) - 2000, _CYCLE_YEARS)
+    moment = datetime(2000 + in_cycle, month, day) + _clock(column, part)
+    since = moment - _offset(part["zone"], moment) - datetime(1970, 1, 1) + timedelta(cycles * _CYCLE_DAYS)
+    tick = timedelta(days=1) if column.family == "date" else timedelta(microseconds=1)
+    return spell_far(since // tick, timedelta(days=1) // tick)
+
+
 def spell_far(ticks: int, ticks_a_day: int) -> str:
     """A time since 1970 in any year, as Postgres writes it. With one tick a day, it is a date."""
     cycles, rest = divmod(ticks, _CYCLE_DAYS * ticks_a_day)

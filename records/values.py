@@ -52,6 +52,8 @@ def canonical(column: Type, value: Any) -> str | None:
         return _canonical_json(parse_json(fitted))
     if column.is_number:
         return _canonical_number(number(shortest_single(fitted) if column == Type("float", 32) else fitted))
+    if isinstance(fitted, str) and (column.has_date or column.family == "time"):
+        return dates.respelt(column, fitted)
     return fitted.isoformat() if isinstance(fitted, date | time) else as_text(fitted)
 
 

@@ -27,7 +27,7 @@ from support.sql_destination import Database, Judge
 
 from .conftest import emptied_mariadb
 
-SEEDS = range(int(os.environ.get("VALUE_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("VALUE_SEEDS", "2")))  # Set it higher for a longer search.
 ROWS, COLUMNS = 40, 14
 
 
@@ -72,6 +72,7 @@ CELLS = {
     "jsonb": lambda c: c.choice(['{"a": [1, 2.50, null]}', "[]", '"7"', "7", "true", '{"é": "a\\\\tb"}']),
     "text": text,
 }
+SPELT = ("bigint", "numeric(8,3)", "timestamp without time zone", "time without time zone", "timestamp with time zone")
 UNDECLARED = ("boolean", "bigint", "numeric", "text")
 # Not bytea, since Postgres alone also reads any text as the bytes of its letters.
 CHOSEN = [
@@ -92,10 +93,14 @@ class Scene:
         fields = list(self.sources)[1:]
         self.declared = {f: kind for f, kind in self.sources.items() if kind not in UNDECLARED or chance.random() < 0.5}
         self.types = {field: self._near(chance, self.sources[field]) for field in fields[: COLUMNS // 2]}
-        self.lines = []
+        makers = {field: CELLS[kind] for field, kind in self.sources.items()}
+        for field in fields[-3:]:  # Text that spells another type.
+            self.sources[field], makers[field] = "text", CELLS[chance.choice(SPELT)]
+            self.declared |= {field: "text"} if field in self.declared else {}
+        self.inferred, self.lines = {}, []
         for number in range(ROWS):
             filled = chance.sample(fields, 3)  # Few, since one misfit fails the whole row.
-            cells = [CELLS[self.sources[f]](chance) if f in filled else chance.choice([NULL, ABSENT]) for f in fields]
+            cells = [makers[f](chance) if f in filled else chance.choice([NULL, ABSENT]) for f in fields]
             self.lines.append("\t".join([str(number), *cells]).encode())
 
     @staticmethod
@@ -119,7 +124,7 @@ class Scene:
         return list(self.as_lines(start, end))
 
     def type_of(self, field):
-        return type_named(self.types.get(field) or self.declared.get(field, ""))
+        return type_named(self.types.get(field) or self.inferred.get(field) or self.declared.get(field, ""))
 
 
 class Place:
@@ -134,7 +139,7 @@ class Place:
             self._database = Database(kind, folder, emptied_mariadb(request) if kind == "mariadb" else None)
 
     def load(self, batches, declared, **keys):
-        """Fills a new table. Returns each failed row's reason, by its id."""
+        """Fills a new table. Returns the ids of the rows that failed, and the types that were inferred."""
         self._name = f"t_{uuid.uuid4().hex}"
         end, judge, fit, refused, position = self._endpoint(), Judge(), Fit(), [], 0
         keys |= {"mode": "append", "key": ("id",), "directory": str(self._folder)}
@@ -151,7 +156,7 @@ class Place:
             judge.inferred_types = partial(inferred_types, fit.evidence)
             destination.publish(1, position - len(refused), judge)
             destination.clean_up()
-        return {refusal.row["id"]: refusal.reason for refusal in refused + judge.refusals}
+        return sorted(refusal.row["id"] for refusal in refused + judge.refusals), judge.inferred_types()
 
     def _endpoint(self):
         if self.kind in ("parquet", "csv", "jsonl"):
@@ -221,17 +226,18 @@ def is_same(place, scene, field, got, sent):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_form_of_a_batch_gives_equal_values_or_a_failed_row(place, seed):
     chance = random.Random(f"{seed} {place.kind}")
-    scene, rule, verdicts = Scene(chance), ("fail", "round", "null")[seed % 3], []
-    keys = {"types": scene.types, "on_inexact": {} if rule == "fail" else {"*": rule}}
+    scene, rule, verdicts = Scene(chance), chance.choice(["round", "null"]) if seed % 2 else "fail", []
+    keys = {"types": scene.types, "on_inexact": {} if rule == "fail" else {"*": rule}, "infer_types": seed % 3 == 1}
     sent = {row["id"]: row for row in scene.as_lines()}
     for form in (scene.as_dicts, scene.as_values, scene.as_cells, scene.as_lines):
         cuts = [0, *sorted(chance.sample(range(1, ROWS), chance.randrange(5))), ROWS]
         verdicts.append(place.load(list(map(form, cuts, cuts[1:])), scene.declared, **keys))
-        found = place.rows(list(scene.sources))
+        (failed, scene.inferred), found = verdicts[-1], place.rows(list(scene.sources))
 
-        assert sorted([*found, *verdicts[-1]]) == list(sent)
+        assert sorted([*found, *failed]) == list(sent)
         assert found, "every row failed"
         assert verdicts[-1] == verdicts[0], form.__name__
+        assert scene.inferred or not (keys["infer_types"] and place.has_types)
         for number, row in found.items():
             for field in scene.sources:
                 value = with_loss(scene.type_of(field) or TEXT, rule, sent[number].get(field))

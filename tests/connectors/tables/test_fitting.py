@@ -63,6 +63,22 @@ def test_a_geojson_feed_becomes_a_typed_table_whose_types_then_hold(table):
     assert [felt for (felt,) in table.rows("properties__felt")] == [3, 12, Decimal("0.5"), None]
 
 
+def test_a_sources_text_is_typed_by_its_first_values_and_afresh_by_a_full_refresh(table):
+    project = table.project
+    project.define({"type": "file", "path": "in.parquet"}, destination=table.block, infer_types=True)
+
+    def load(id, n, ok, **options):
+        columns = {"id": [id], "n": pa.array([n], pa.string()), "ok": pa.array([ok], pa.string())}
+        pq.write_table(pa.table(columns), project.file.with_name("in.parquet"))
+        assert table.reasons(project.run(**options)) == {}
+        return list(table.rows("n, ok"))
+
+    load(1, "1", None)
+    assert load(2, "2", "true") == [(1, None), (2, True)]
+    if table.kind != "mariadb":  # Its full refresh keeps the columns.
+        assert load(3, "007", "false", full_refresh=True, allow_mass_delete=True) == [("007", False)]
+
+
 def test_losses_are_allowed_in_a_users_table_and_a_refusal_names_its_column(table):
     table.query("CREATE TABLE t (id int PRIMARY KEY, price decimal(4,2), n int, name text NOT NULL)")
     rows = [{"id": 1, "price": 1.015, "n": "several"}, {"id": 2, "n": 2.5}, {"id": 2.5}, {"id": 4, "name": None}]
