@@ -84,8 +84,14 @@ class Destination:
 
 
 def existing_types(context: Context, fields: Sequence[str]) -> Mapping[str, str]:
-    """The types of the destination's columns, for a source of untyped text. It may ask from any thread."""
+    """The types of the destination's columns, for a source of untyped text. It may ask from any thread.
+
+    With `infer_types` it is not told those of Rowcall's own columns, so that it reads a cell alike in every run.
+    """
     with closing(Destination(context)) as destination:
+        if context.sync.infer_types and destination.with_columns:
+            columns = destination.with_columns.existing_columns(fields)
+            fields = [field for field in fields if field in columns and not columns[field].is_own]
         return destination.typed.column_types(fields) if destination.typed else {}
 
 

@@ -142,6 +142,18 @@ def test_a_retry_rounds_what_failed_and_a_preview_shows_it(project, shop):
     assert counts(project.run()) == {"read": 2, "unchanged": 2}
 
 
+def test_an_append_of_cells_goes_on_once_their_types_are_inferred(project):
+    project.define({"type": "file", "path": "in.csv"}, key=["id"], changes_only=True, infer_types=True)
+    for text in ("1,2026-03-04,5\n", "1,2026-03-04,5\n2,2026-03-05,6\n"):
+        project.file.with_name("in.csv").write_text(f"id,day,n\n{text}")
+        assert project.run()["counts"]["delivered"] == 1
+
+    assert project.rows() == [
+        {"id": "1", "day": date(2026, 3, 4), "n": 5},
+        {"id": "2", "day": date(2026, 3, 5), "n": 6},
+    ]
+
+
 def test_an_api_is_sent_the_rounded_value(project, shop, contacts):
     shop.rows = [{"id": 1, "n": 2.5, "code": "7"}]
     keys = {"types": {"n": "integer"}, "on_inexact": {"*": "round"}, "infer_types": True}
