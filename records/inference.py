@@ -5,11 +5,13 @@ such as `007`, `+49` or `1e5`, may say more than its value does.
 """
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 from .column_types import kind_of, type_named
+from .columns import types_in
 from .misfits import BadValue
 from .values import fitter
 
@@ -67,7 +69,13 @@ def value_as(kind: str, value: Any) -> Any:
     return value
 
 
-def values_as(kind: str, values: Iterable[Any]) -> list[Any]:
+def values_as(kind: str, values: list[Any]) -> list[Any]:
+    """`value_as` for a column. One of whole numbers, the commonest, is checked all at once."""
+    types = types_in(values) - {NoneType}
+    if types <= {bool if kind == "boolean" else int}:
+        return values
+    if kind != "boolean" and types == {str} and _are_short_wholes([text for text in values if text is not None]):
+        return [None if text is None else int(text) for text in values]
     return [value_as(kind, value) for value in values]
 
 

@@ -18,7 +18,7 @@ def with_loss(column: Type, rule: Rule, value: Any) -> Any:
 
     It is the very same object if it fits, and also if the rule cannot make it fit, so that its row still fails.
     """
-    if value is None or not may_change(column, rule) or _fits(column, value):
+    if value is None or not may_change(column, rule) or fits(column, value):
         return value
     if rule == "null":
         return None
@@ -26,7 +26,7 @@ def with_loss(column: Type, rule: Rule, value: Any) -> Any:
         near = _rounded(column, value)
     except _MISFITS:
         return value
-    return near if _fits(column, near) else value
+    return near if fits(column, near) else value
 
 
 def may_change(column: Type, rule: Rule) -> bool:
@@ -36,7 +36,7 @@ def may_change(column: Type, rule: Rule) -> bool:
     return column.scale is not None or (column.is_number and column.size is not None)
 
 
-def _fits(column: Type, value: Any) -> bool:
+def fits(column: Type, value: Any) -> bool:
     try:
         fitter(column)(value)
     except _MISFITS:

@@ -14,10 +14,11 @@ from typing import Any
 
 from ...config.sync import Sync
 from ...records.batches import fields_of, is_all_of_type, values_of, with_values
-from ...records.column_types import Type, type_named
+from ...records.column_types import TEXT, Type, type_named
+from ...records.columns import types_in
 from ...records.destinations import ExistingColumn, HasColumns
 from ...records.inference import NO_TYPE, evidence_in, value_as, values_as
-from ...records.losses import Rule, may_change, with_loss
+from ...records.losses import Rule, fits, may_change, with_loss
 from ...records.misfits import BadValue, Unfit, blaming
 from ...records.outcome import Fault, Fit
 from ...records.rows import Row
@@ -133,9 +134,18 @@ def _held(name: str, kind: str, values: list[Any], faults: dict[int, Fault]) -> 
 
 
 def _with_losses(rule: Rule, values: list[Any], column: Type) -> list[Any]:
-    if rule == "round" and _need_no_rounding(column, [value for value in values if value is not None]):
+    present = [value for value in values if value is not None]
+    if _need_no_rounding(column, present) if rule == "round" else _all_fit(column, present):
         return values
     return [with_loss(column, rule, value) for value in values]
+
+
+def _all_fit(column: Type, values: list[Any]) -> bool:
+    """Whether a few of a column's values show it: its extremes, or all its text as one."""
+    types = types_in(values)
+    if types == {int} and column.family == "whole":
+        return fits(column, min(values)) and fits(column, max(values))
+    return types == {str} and column == TEXT and fits(column, "".join(values))
 
 
 def _need_no_rounding(column: Type, values: list[Any]) -> bool:
