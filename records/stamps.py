@@ -42,6 +42,7 @@ class Sighting(msgspec.Struct, frozen=True, kw_only=True):
     home: str  # Where the stamps are kept, which depends on the role.
     stamp: Stamp | None  # The writer's own.
     void: Void | None  # Its stamp's or, where it has none, the table's.
+    voids_elsewhere: dict[str, Void | None] = {}  # Those of its stamps from other roles or staging schemas, by home.
     is_shared: bool  # Whether another writer's rows are in it.
     rival: str | None = None  # Another sync that also replaces or mirrors rows `within` the writer's scope.
     carried: str | None = None  # The copy of the sync's memory that is kept with its stamp.

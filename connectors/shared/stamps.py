@@ -9,7 +9,7 @@ itself whether they void its own.
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from itertools import chain, product
+from itertools import product
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -195,35 +195,41 @@ class Stamps:
         own, table = stamps.pop(self._writer, None), stamps.pop(_THE_TABLE, None)
         is_empty = table_id is None or self._table.is_empty()
         elsewhere = {} if table_id is None else self._table.read_elsewhere(table_id)
-        afar = [
-            (entry.writer, stamp)
-            for entry in chain.from_iterable(filter(None, elsewhere.values()))
-            if entry.writer not in (self._writer, _THE_TABLE) and (stamp := _stamp_in(entry)) and stamp.is_of(table_id)
-        ]
+        homes = {home: _stamps_of(table_id, found or ()) for home, found in elsewhere.items()}
+        former = {home: found.pop(self._writer) for home, found in homes.items() if self._writer in found}
+        afar = [other for found in homes.values() for other in found.items()]
         others = [] if is_empty else [other for other in (*stamps.items(), *afar) if _may_have_rows(other[1])]
         hidden = [] if is_empty else [home for home, found in elsewhere.items() if found is None]
         if self._sync.rebuilds:
             self._check_is_alone([writer for writer, _ in others], hidden)
-        voidings = {
-            name: void
-            for _, stamp in afar
-            for void, name in stamp.voidings.items()
-            if void == "emptied" or not _lie_apart(self._scope, stamp.scope)
-        }
-        unseen = [void for name, void in voidings.items() if own and name not in own.voidings_seen]
+        homes[self._table.home] = stamps
         latest = own or table
         void = latest.void if latest and latest.is_of(table_id) else None
+        voidings = self._voidings_outside(self._table.home, homes)
         sighting = Sighting(
             table_id=table_id,
             is_empty=is_empty,
             home=self._table.home,
             stamp=own,
-            void="replaced" if "replaced" in unseen else void or next(iter(unseen), None),
+            void=_void_after(void, own, voidings),
+            voids_elsewhere={
+                home: _void_after(it.void, it, self._voidings_outside(home, homes)) for home, it in former.items()
+            },
             is_shared=bool(others or hidden),
             rival=self._rival_among(others, table_id),
             carried=entries[self._writer].carried if own else None,
         )
         return _Look(sighting, entries, voidings)
+
+    def _voidings_outside(self, home: str, homes: Mapping[str, Mapping[str, Stamp]]) -> dict[str, Void]:
+        """By name, the runs that would have voided this writer's stamp in `home`, had they kept their own there."""
+        stamps = (stamp for other, found in homes.items() if other != home for stamp in found.values())
+        return {
+            name: void
+            for stamp in stamps
+            for void, name in stamp.voidings.items()
+            if void == "emptied" or not _lie_apart(self._scope, stamp.scope)
+        }
 
     def _check_is_alone(self, writers: list[str], hidden: list[str]) -> None:
         table = table_label(self._sync)
@@ -264,6 +270,18 @@ def _stamp_in(entry: Entry | None) -> Stamp | None:
         return msgspec.json.decode(entry.stamp, type=Stamp) if entry else None
     except msgspec.DecodeError:
         return None
+
+
+def _stamps_of(table_id: str | None, entries: Sequence[Entry]) -> dict[str, Stamp]:
+    """The writers' stamps that speak of this very table."""
+    stamps = {entry.writer: _stamp_in(entry) for entry in entries if entry.writer != _THE_TABLE}
+    return {writer: stamp for writer, stamp in stamps.items() if stamp and stamp.is_of(table_id)}
+
+
+def _void_after(void: Void | None, stamp: Stamp | None, voidings: Mapping[str, Void]) -> Void | None:
+    """What has become of a stamp's rows, counting the voidings that have come since it was written."""
+    unseen = [it for name, it in voidings.items() if stamp and name not in stamp.voidings_seen]
+    return "replaced" if "replaced" in unseen else void or next(iter(unseen), None)
 
 
 def _lie_apart(one: _Scope, other: _Scope) -> bool:

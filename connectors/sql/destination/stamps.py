@@ -89,10 +89,12 @@ class SqlStamps:
 
     def _is_a_copy(self, label: str) -> bool:
         """Whether the target was made LIKE another table, which still bears the label and was stamped with it."""
-        twins = self._dialect.others_labelled(self._conn, label)
-        tables = map(self._stamp_table, self._homes()) if twins else ()
-        entries = (entry for table in tables for entry in self._read(table, label, ""))
-        return any(entry.table_id == label and entry.table_name in twins for entry in entries)
+        homes = self._homes() if self._dialect.copies_labels else []
+        entries = (entry for home in homes for entry in self._read(self._stamp_table(home), label, ""))
+        stamped = {entry.table_name for entry in entries if entry.table_id == label}
+        # Where names ignore letter case, another spelling is the target itself.
+        others = (name for name in stamped if name.casefold() != self.table_name.casefold())
+        return any(self._dialect.has_label(self._conn, name, label) for name in others)
 
     def _stamp_table(self, name: str) -> sa.Table:
         key = sa.Column("id", sa.String(16), primary_key=True)

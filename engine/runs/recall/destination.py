@@ -64,8 +64,9 @@ def _what_became_of(review: Review, table: Sighting) -> str | None:
     if table.table_id is None:
         return _DROPPED
     if left and left.home != table.home and left.table_id == table.table_id != "" and is_here:
-        # Another role wrote the last stamp, where this one cannot read it.
-        return _EMPTIED if table.is_empty else None
+        # The last stamp was written under another role or `staging_schema`, and may be out of sight.
+        void = table.voids_elsewhere.get(left.home)
+        return _VOID[void] if void else _EMPTIED if table.is_empty else None
     if stamp is None and (left or not is_here):
         return "The destination's table has no stamp of this sync, so it may be a copy or a new table"
     if stamp is None:  # The first run, or the first since release 0.1.0.

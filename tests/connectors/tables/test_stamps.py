@@ -213,6 +213,16 @@ def test_a_sync_sees_what_another_users_sync_did_to_the_table(table):
 
 
 @pytest.mark.parametrize("table", ["postgres"], indirect=True)
+def test_a_sync_that_moves_its_stamps_still_sees_that_its_rows_were_replaced(table):
+    keys = INCREMENTAL | {"mode": "upsert", "key": ["id"]}
+    table.load(rows(1, 2), **keys)
+    table.load_as_other(rows(8), mode="replace")
+    table.block |= {"staging_schema": f"{table.project.table}_staging"}
+    table.load(rows(1, 2), **keys)
+    assert table.ids() == [1, 2, 8]
+
+
+@pytest.mark.parametrize("table", ["postgres"], indirect=True)
 def test_a_full_refresh_is_refused_beside_stamps_that_its_role_may_not_read(table):
     table.load_as_other(rows(8))
     table.block = another_user(table)

@@ -39,6 +39,7 @@ class NeedsMemory(Exception):
 class Dialect(ABC):
     has_transactional_ddl = True
     has_labels = True  # Whether a table can be given something that is dropped with it.
+    copies_labels = False  # Whether a table that is made like another gets its label.
     needs_index = True  # On the key, to upsert.
     chunk_bytes = 1_000_000
     max_digits, max_scale = 38, 38
@@ -199,9 +200,9 @@ class Dialect(ABC):
     def set_label(self, conn: Connection, label: str) -> None:
         self.set_comment(conn, f"{_LABEL.sub('', self.comment(conn) or '').rstrip()} rowcall:{label}".lstrip())
 
-    def others_labelled(self, conn: Connection, label: str) -> list[str]:
-        """The other tables beside the target that have this label, in a database that copies it with a table."""
-        return []
+    def has_label(self, conn: Connection, table: str, label: str) -> bool:
+        """Whether this table beside the target has the label. Only a database that `copies_labels` is asked."""
+        raise NotImplementedError
 
     def may_have_lost_label(self, conn: Connection) -> bool:
         """Whether someone has written a comment that lacks a label."""

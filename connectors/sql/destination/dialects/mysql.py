@@ -57,6 +57,7 @@ _THIS_TABLE = "table_schema = coalesce(%s, database()) AND table_name = %s"
 
 class Mysql(Dialect):
     has_transactional_ddl = False
+    copies_labels = True
     max_digits, max_scale = 65, 30
     lenient_insert_into = "INSERT IGNORE INTO"
     placeholder = "%s"
@@ -174,11 +175,9 @@ class Mysql(Dialect):
     def comment(self, conn: Connection) -> str | None:
         return next((comment for (comment,) in self._about(conn, "table_comment", "tables")), None)
 
-    def others_labelled(self, conn: Connection, label: str) -> list[str]:
-        query = """SELECT table_name FROM information_schema.tables
-                    WHERE table_schema = coalesce(%s, database()) AND locate(%s, table_comment)"""
-        names = [name for (name,) in self.rows(conn, query, self.schema, f"rowcall:{label}")]
-        return [name for name in names if name != self.name] if len(names) > 1 else []
+    def has_label(self, conn: Connection, table: str, label: str) -> bool:
+        query = f"SELECT 1 FROM information_schema.tables WHERE {_THIS_TABLE} AND locate(%s, table_comment)"
+        return bool(self.rows(conn, query, self.schema, table, f"rowcall:{label}"))
 
     def set_comment(self, conn: Connection, comment: str) -> None:
         """A user who may not alter the table leaves it without a label."""
