@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..records.receipt import LIVE
+from ..records.schema_changes import sentences
 from ..records.wording import claims, counted
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def _describe(report: "Report") -> list[str]:
         lines.append(f"Now {report.doing}")
     if receipt["proof"]:
         lines.append(f"Proof: {'; '.join(claims(receipt['proof']))}")
+    lines += [f"Schema: {printable(sentence)}" for sentence in sentences(receipt["schema_changes"])]
     lines += [f"Notice: {printable(notice)}" for notice in receipt["notices"]]
     if receipt["error"]:
         lines.append(f"{receipt['error']['code']}: {receipt['error']['message']}")

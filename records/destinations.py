@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from .column_types import Type
 from .outcome import Batch, Fault, Refusal
 from .rows import Row
+from .schema_changes import SchemaChange
 from .sources import Quota
 from .stamps import Sighting
 
@@ -42,6 +43,12 @@ class Judge(Protocol):
         """For a destination that `HasColumns`, with `infer_types`: the type that each of these new columns gets.
 
         Every staged value of such a column has that type, or spells it.
+        """
+
+    def changing(self, changes: Sequence[SchemaChange]) -> None:
+        """These changes to the columns are about to commit. Telling one again, after a crash, does no harm.
+
+        Each call also lists as `gone` every column of the sync's own for which no staged row has a field.
         """
 
     def refused(self, refusals: Sequence[Refusal]) -> None:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Self
 
 import msgspec
 
+from .column_types import wider
 from .error_text import Switch
 from .poison import Poison
 from .rows import Row
@@ -177,10 +178,11 @@ class Fit(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def merged_types(earlier: Mapping[str, str], later: Mapping[str, str]) -> Mapping[str, str]:
-    """The types of two batches together. A field that they declare differently gets an empty one."""
+    """The types of two batches together. A field that they declare differently gets one that holds both, if any."""
     if earlier == later:
         return earlier
-    return {**earlier, **{name: kind if earlier.get(name, kind) == kind else "" for name, kind in later.items()}}
+    pairs = ((name, earlier.get(name, kind), kind) for name, kind in later.items())
+    return {**earlier, **{name: first and second and wider(first, second) for name, first, second in pairs}}
 
 
 class Progress(msgspec.Struct, kw_only=True):

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from .schema_changes import SchemaChange
+
 Status = Literal["queued", "running", "completed", "completed_with_failures", "failed", "cancelled"]
 LIVE: tuple[Status, ...] = ("queued", "running")
 SUCCEEDED: tuple[Status, ...] = ("completed", "completed_with_failures")
@@ -73,6 +75,7 @@ class Receipt(TypedDict):
     owed: int
     proof: Proof | None
     notices: list[str]
+    schema_changes: list[SchemaChange]
     error: RunError | None
     waiting: NotRequired[str]  # What a live run waits for.
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -18,6 +18,7 @@ from ..config.sync import Sync
 from ..records.outcome import Fit, Progress, merged_types
 from ..records.receipt import LIVE, Proof, Status
 from ..records.rows import Scalar
+from ..records.schema_changes import SchemaChange
 from . import written_secrets
 from .provenance import Recall, recall_in
 
@@ -102,6 +103,7 @@ class Run:
     metered: dict[str, int]
     proof: Proof | None
     notices: dict[str, str]  # By topic.
+    schema_changes: list[SchemaChange]  # They outlast a read that starts over, as the columns do.
     error_code: str | None
     error_message: str | None
     created_at: datetime
@@ -401,6 +403,18 @@ def add_notice(conn: Connection, run_id: int, topic: str, sentence: str) -> None
 def remove_notice(conn: Connection, run_id: int, topic: str) -> None:
     notices = {other: sentence for other, sentence in lock(conn, run_id).notices.items() if other != topic}
     conn.execute("UPDATE sync_runs SET notices = %s WHERE id = %s", [json.dumps(notices), run_id])
+
+
+def note_schema(conn: Connection, run_id: int, changes: Sequence[SchemaChange], *, gone_columns: Sequence[str]) -> None:
+    query = "UPDATE sync_runs SET schema_changes = %s, gone_columns = %s WHERE id = %s"
+    conn.execute(query, [json.dumps(changes), json.dumps(gone_columns), run_id])
+
+
+def gone_columns(conn: Connection, sync: str) -> list[str]:
+    """The columns that were known to be gone when the sync last published."""
+    query = "SELECT gone_columns FROM sync_runs WHERE sync = %s AND phase = 'published' ORDER BY id DESC LIMIT 1"
+    found = conn.execute(query, [sync]).fetchone()
+    return list(found[0] or ()) if found else []
 
 
 def begin_publishing(conn: Connection, run_id: int) -> None:

@@ -1,11 +1,9 @@
-"""Rules that the `postgres` and `sql` destinations share: rows that no table takes, new columns, and staging names."""
+"""Rules that the `postgres` and `sql` destinations share: rows that no table takes, and the names of things."""
 
 import re
 from hashlib import blake2b
 
 from ...config.sync import Sync
-from ...records.column_types import type_named
-from ...records.errors import PermanentError, bad_configuration
 from ...records.outcome import Fault
 from ..context import Context
 
@@ -38,31 +36,6 @@ def name_suffix(field: str) -> str:
 
 def table_label(sync: Sync) -> str:
     return f"the table {sync.destination.settings['table']}"
-
-
-def adds_column(sync: Sync, new_columns: str | None, field: str, *, made_by_rowcall: bool) -> bool:
-    """Whether an existing table gains a column for a new field. Raises where `new_columns` is `fail`."""
-    choice = new_columns or ("add" if made_by_rowcall else "fail")
-    if choice == "fail":
-        raise PermanentError(
-            "new_columns",
-            f"The rows have the field {field!r}, which {table_label(sync)} lacks. "
-            "Add the column and resume the run, or set `new_columns` to `add` or `ignore`.",
-        )
-    return choice == "add"
-
-
-def turns_to_text(column_type: str, in_source: str | None) -> bool:
-    """Whether Rowcall's own column of numbers must become text, as its source has. Otherwise '01067' would be 1067."""
-    old, new = type_named(column_type), type_named(in_source or "")
-    return bool(old and new and old.is_number and new.is_text)
-
-
-def type_conflict(sync: Sync, field: str, declared: str, found: str) -> PermanentError:
-    return bad_configuration(
-        f"`types` makes {field!r} {declared}, but it {found} in {table_label(sync)}. "
-        "Alter the column, drop the table, or change `types`."
-    )
 
 
 def staging_prefix(context: Context) -> str:

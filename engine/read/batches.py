@@ -11,7 +11,7 @@ from datetime import datetime
 from ...records.batches import batch_limit
 from ...records.columns import extended
 from ...records.errors import LeaseLost
-from ...records.outcome import Progress
+from ...records.outcome import Progress, merged_types
 from ...records.rows import Row
 
 BATCH_ROWS = 5000
@@ -34,10 +34,7 @@ class ReadBatch:
 
     def absorb(self, later: "ReadBatch") -> None:
         """Add a later batch to this one."""
-        if later.types != self.types:
-            # Two files may declare one field differently. Its values then speak for themselves.
-            clashing = {name for name, kind in later.types.items() if self.types.get(name, kind) != kind}
-            self.types = {name: kind for name, kind in {**self.types, **later.types}.items() if name not in clashing}
+        self.types = merged_types(self.types, later.types)
         self.rows = extended(self.rows, later.rows)
         self.size += later.size
         self.progress = self.progress.then(later.progress)
@@ -61,6 +58,7 @@ class ReadAhead:
         self._over = over
         self._changed = threading.Condition()
         self._batch: ReadBatch | None = None
+        self._is_closed = False  # The next rows have other types, so they start another batch.
         self._ended = False
         self._error: Exception | None = None
 
@@ -76,7 +74,7 @@ class ReadAhead:
         with self._changed:
             while not (self._ended or self._is_due() or (self._batch and time.monotonic() >= deadline)):
                 self._wait()
-            batch, self._batch = self._batch, None
+            batch, self._batch, self._is_closed = self._batch, None, False
             self._changed.notify_all()
             return batch
 
@@ -93,6 +91,11 @@ class ReadAhead:
 
     def _give(self, later: ReadBatch) -> None:
         with self._changed:
+            if self._batch and self._batch.rows and later.rows and self._batch.types != later.types:
+                self._is_closed = True
+                self._changed.notify_all()
+                while self._is_closed:
+                    self._wait()
             if self._batch:
                 self._batch.absorb(later)
             else:
@@ -103,12 +106,13 @@ class ReadAhead:
                 self._wait()
 
     def _is_due(self) -> bool:
-        """Whether the batch is full, or brings new slices, which other workers are waiting for."""
+        """Whether the batch is full or closed, or brings new slices, which other workers are waiting for."""
         batch = self._batch
         return bool(
             batch
             and (
-                len(batch.rows) >= batch_limit(batch.rows, self._rows)
+                self._is_closed
+                or len(batch.rows) >= batch_limit(batch.rows, self._rows)
                 or len(batch.progress.poison) >= BATCH_ROWS
                 or batch.size >= BATCH_BYTES
                 or batch.progress.new_slices

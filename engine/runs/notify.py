@@ -15,6 +15,7 @@ from ...config.sync import Sync
 from ...connectors.shared.http.webhook import post
 from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.receipt import Receipt
+from ...records.schema_changes import sentences
 from ...store import database, notifications, written_secrets
 from ...store.notifications import Notification
 from ..worker.pacing import retry_delay
@@ -52,7 +53,8 @@ def _attempt(notification: Notification) -> TransientError | None:
     """POST it once. Every failure counts as passing: a receiver may be mended, or another worker has the variable."""
     try:
         receipt = msgspec.json.decode(notification.receipt)
-        receipt.setdefault("notices", [])  # Release 0.1.0 queued its receipts without them.
+        for name in ("notices", "schema_changes"):
+            receipt.setdefault(name, [])  # Release 0.1.0 queued its receipts without them.
         body = msgspec.json.encode(receipt | {"text": summary(receipt)})
         sync = written_secrets.opened(msgspec.json.decode(notification.definition, type=Sync))
         post(_url(sync), body, timeout=_TIMEOUT)
@@ -80,4 +82,4 @@ def summary(receipt: Receipt) -> str:
     text += f" (run {receipt['job_run_id']})."
     if error := receipt["error"]:
         text += f" {error['code']}: {error['message'][:_ERROR_CHARACTERS]}"
-    return html.escape(" ".join([text, *receipt["notices"]]), quote=False)
+    return html.escape(" ".join([text, *receipt["notices"], *sentences(receipt["schema_changes"])]), quote=False)

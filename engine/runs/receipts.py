@@ -42,6 +42,7 @@ def receipt_owing(run: Run, rows_owed: int) -> Receipt:
         owed=rows_owed,
         proof=run.proof if run.status in SUCCEEDED else None,
         notices=list(run.notices.values()),
+        schema_changes=run.schema_changes,
         error={"code": run.error_code, "message": run.error_message or ""} if run.error_code else None,
     )
 

@@ -13,6 +13,7 @@ from ...records.inference import inferred_types
 from ...records.outcome import Refusal
 from ...records.receipt import Proven
 from ...records.rows import Row
+from ...records.schema_changes import SchemaChange
 from ...records.stamps import Sighting
 from ...records.wording import counted
 from ...store import database, failed_records, journal, missing_keys, owed, runs, slices
@@ -22,7 +23,7 @@ from ..read.owed_rows import OwedReading, note_what_is_left
 from ..runs import lifecycle, memory
 from ..runs.recall import rechecks
 from ..transform.field_checks import FieldCheck
-from ..write import brakes, deletes, failures, lost_children, poison
+from ..write import brakes, deletes, failures, lost_children, poison, schema_changes
 from . import looking, reshaping, steps
 from .turn import Turn
 
@@ -178,6 +179,11 @@ class _Judge:
 
     def inferred_types(self) -> Mapping[str, str]:
         return inferred_types(self._turn.run.fitted.evidence)
+
+    def changing(self, changes: Sequence[SchemaChange]) -> None:
+        if changes:
+            with self._turn.fenced() as (conn, run):
+                schema_changes.note(conn, run, changes)
 
     def refused(self, refusals: Sequence[Refusal]) -> None:
         records = failures.failed_records(self._turn, refusals)

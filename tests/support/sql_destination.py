@@ -27,6 +27,9 @@ class Judge:
     def stamping(self, table_id):
         return None
 
+    def changing(self, changes):
+        self.changes = changes
+
     def refused(self, refusals):
         self.refusals += refusals
 

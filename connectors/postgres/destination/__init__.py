@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from typing import cast
 
 import msgspec
@@ -20,7 +21,7 @@ from ...shared.stamps import Stamps
 from ...shared.tables import PUBLISHING, is_storable
 from ..client import connect, count, fetch_size, listed, quoted, translated_errors
 from ..settings import PostgresDestinationSettings, split_table
-from .catalog import Table, base_type, schema_of
+from .catalog import Table, base_type, declared_type, schema_of, source_type
 from .deleting import held_among
 from .encoding import Encoder
 from .exactness import model_of
@@ -59,16 +60,18 @@ class PostgresDestination:
         self._staging = Staging(conn, settings.staging_schema or schema, context)
         self._target = Target(conn, context.sync, schema, name, Stamps(self._stamps, context))
         self._layout = Layout()
+        self._source_type = cache(partial(source_type, conn))
         self._line = self._token = 0
 
     def prepare(self) -> None:
         with self._errors():
             table = self._target.find()
             planner = self._planner(table)
-            for field in self._sync.types:
-                planner.check_type(field)
+            for name in self._sync.types.values():
+                declared_type(self._conn, name)
             if table:
                 self._target.check_privileges(table)
+                self._target.check_conversions(table, self._planner(table, "ignore").layout_of(self._sync.types))
             else:
                 self._target.prepare_schema()
             if table and self._upsert_key:
@@ -168,14 +171,16 @@ class PostgresDestination:
         self._conn.close()
 
     def _make_room_for(self, encoder: Encoder) -> None:
-        if encoder.fits(self._layout):
+        known = {field: self._source_type(name) for field, name in encoder.source_types.items()}
+        declared = {field: found.sql for field, found in known.items() if found}
+        if encoder.fits(self._layout, declared):
             return
         with ddl(self._conn, self._staging.rows):
             self._staging.hold(self._line, self._token)
             current = self._layout = self._staging.layout()
-            if not current.holds(encoder.kinds):
+            if not current.holds(encoder.kinds, declared):
                 planner = self._planner(self._target.find())
-                wider = planner.extended(current, encoder.kinds, encoder.source_types)
+                wider = planner.extended(current, encoder.kinds, declared)
                 self._staging.change_layout(current, wider)
                 self._layout = wider
 

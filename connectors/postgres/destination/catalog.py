@@ -10,6 +10,7 @@ from psycopg import Connection, errors
 from ....records.column_types import KINDS
 from ....records.errors import PermanentError, bad_configuration
 from ....records.stamps import Stamp
+from ...shared.table_policy import ColumnSpec
 from ..client import quoted, run
 
 Origin = Literal["inferred", "undecided", "declared"]
@@ -38,15 +39,20 @@ class TableColumn:
 
     @property
     def widens(self) -> bool:
-        return self.tag is not None and self.tag.type != "declared" and self.type in KINDS
+        """Whether it widens for any value."""
+        return not self.spec.is_declared
 
     def is_made_by(self, sync: str) -> bool:
         return self.tag is not None and self.tag.rowcall_sync == sync
 
     @property
-    def kind(self) -> str | None:
-        """Its type, or None if it was made for a field that was always null. It may have been filled since."""
-        return None if self.tag and self.tag.type == "undecided" and self.type == "text" else self.type
+    def spec(self) -> ColumnSpec:
+        """It has no type if it was made for a field that was always null, though it may have been filled since."""
+        if self.tag and self.tag.type == "declared":
+            return ColumnSpec(self.type, "settled")
+        if self.tag is None or self.type not in KINDS:  # The user made it, or has altered it.
+            return ColumnSpec(self.type, "fixed")
+        return ColumnSpec(None if self.tag.type == "undecided" and self.type == "text" else self.type)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Encodes rows as lines for COPY. It works a column at a time, and value by value only in a column with a bad one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property, partial
@@ -69,8 +69,13 @@ class Encoder:
         fields = dict.fromkeys(chain(self.source_types, self._columns, self._required))
         return {field: self._kind(field) for field in fields if is_storable(field)}
 
-    def fits(self, layout: Layout) -> bool:
-        return self._lines_pass(layout) or layout.holds(self.kinds)
+    def fits(self, layout: Layout, declared: Mapping[str, str]) -> bool:
+        """Whether the layout needs no change. `declared` has the source's types that this Postgres knows."""
+        if self._text is not None and self._lines_pass(layout):
+            kinds = dict.fromkeys(declared) | {field: form.kind for field, form in self._text.forms.items()}
+            if layout.holds(kinds, declared):
+                return True
+        return layout.holds(self.kinds, declared)
 
     @property
     def refusals(self) -> list[Refusal]:

@@ -9,6 +9,7 @@ from ....records.destinations import Judge
 from ....records.errors import StartOver, TransientError, destination_refused
 from ....records.halving import halve
 from ....records.outcome import Fault, Reason, Refusal
+from ....records.schema_changes import SchemaChange
 from ...shared.scope import check_scope_fields
 from ...shared.tables import PUBLISHING
 from ..client import count, fault_of, quoted, run
@@ -35,6 +36,7 @@ class Publisher:
         self._layout = staging.layout()
         self._key = target.key_columns(self._layout)
         self._refused = 0
+        self._rebuilt: list[SchemaChange] = []
 
     def publish(self, token: int, staged_rows: int) -> None:
         conn, target = self._conn, self._target
@@ -55,7 +57,7 @@ class Publisher:
                 self._publish_as_new_table(staged_rows)
                 return
             if not target.is_rebuilt(table):
-                target.fit(table, self._layout)
+                self._judge.changing(target.fit(table, self._layout))
         with conn.transaction():
             self._staging.hold(PUBLISHING, token)
             self._publish_into_table(staged_rows)
@@ -96,7 +98,7 @@ class Publisher:
         if self._sync.clears:
             merge = clear(conn, target, table, scope, rows, self._key) or merge
         if target.is_rebuilt(table):
-            target.rebuild(table, self._layout)
+            self._rebuilt = target.rebuild(table, self._layout)
             table = target.read()
         # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
         deleted = 0 if table.refers_to_itself else self._delete_absent(table, scope)
@@ -130,6 +132,8 @@ class Publisher:
         self._target.stamp(
             self._judge, self._key if self._sync.mode.upserts else [], rows=staged_rows - self._refused, deleted=deleted
         )
+        if self._rebuilt:
+            self._judge.changing(self._rebuilt)
         self._staging.save(PUBLISHING, b"published")
 
     def _insert_in_parts(self, insertion: Insertion, scope: Scope) -> dict[int, Fault]:

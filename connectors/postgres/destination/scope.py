@@ -66,7 +66,7 @@ class Scope:
         """Binds a value. None where the column must yet widen to hold it, so that no row has it."""
         column_type, setting = base_type(self._conn, column.type), f"rowcall.within_{len(self._tests)}"
         is_text = column_type.name in _TEXTS and not column_type.is_array
-        bound.check_order(column_is_text=is_text and column.kind is not None)
+        bound.check_order(column_is_text=is_text and column.spec.type is not None)
         if self._bind(setting, bound, column_type):
             order = ' COLLATE "C"' if is_text and bound.is_range else ""  # The same for staged rows as for the table's.
             return f"{bound.operator} (SELECT current_setting('{setting}')::{column_type.sql}){order}"

@@ -147,7 +147,9 @@ class Staging:
             if before is None:
                 changes.append(f"ADD {name} {column.type}")
             elif before.type != column.type:
-                changes.append(f"ALTER {name} TYPE {column.type} USING {converted(name, before.kind, column.type)}")
+                changes.append(
+                    f"ALTER {name} TYPE {column.type} USING {converted(name, before.spec.type, column.type)}"
+                )
         # The lock also waits out writers that have read the old layout.
         run(self._conn, f"LOCK TABLE {self.rows}")
         if changes:

@@ -1,20 +1,24 @@
-"""Changes to the target table's shape: making it, adding columns and widening them."""
+"""Changes to the target table's shape: making it, and adding and altering its columns."""
 
-from contextlib import suppress
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
 
 from psycopg import Connection, errors, sql
 
 from ....config.sync import Sync
-from ....records.column_types import widest
 from ....records.destinations import Judge
-from ....records.errors import StartOver, bad_configuration, destination_refused
+from ....records.errors import PermanentError, StartOver, bad_configuration, destination_refused
+from ....records.schema_changes import SchemaChange, gone
 from ...shared.stamps import Stamps
-from ...shared.tables import table_label, turns_to_text, type_conflict
-from ..client import has_rows, listed, quoted, run
+from ...shared.table_policy import ColumnSpec, TablePolicy, holds_all_of
+from ...shared.tables import table_label
+from ..client import has_rows, in_utc, listed, quoted, run
 from .catalog import Table, TableColumn, Tag, base_type, read_table, stamped, unique_indexes
-from .layout import Column, Layout, converted
+from .layout import Column, Layout, column_name, converted
 from .staging import create_schema
+from .views import ViewInTheWay, views_remade
 
+_VALUES_A_FETCH = 10_000
 _PRIVILEGES = {
     "append": ["INSERT"],
     "upsert": ["INSERT", "SELECT", "UPDATE"],
@@ -31,6 +35,7 @@ class Target:
         self.sql = quoted(schema, name)
         self.where = table_label(sync)
         self.stamps = stamps
+        self._policy = TablePolicy(sync, sync.destination.settings["table"])
 
     def find(self) -> Table | None:
         """Reads the table's description, or None where it does not exist."""
@@ -88,40 +93,39 @@ class Target:
         comment = f"COMMENT ON TABLE {self.sql} IS {sql.quote(str(Tag(self._sync.name)), self._conn)}"
         run(self._conn, ";".join([comment, *map(self._comment, layout.staged.values())]))
 
-    def fit(self, table: Table, layout: Layout) -> None:
-        """Adds and widens columns, and adds the key's index, until the table can hold what is staged."""
+    def check_conversions(self, table: Table, layout: Layout) -> None:
+        """Raises if `types` changes a column in which some value would not survive."""
+        for field, column in () if self.is_rebuilt(table) else layout.staged.items():
+            old = table.columns.get(column.name)
+            if old and column.spec.origin == "fixed" and self._change(old, column):
+                before, after = (base_type(self._conn, each.type).sql for each in (old, column))
+                with self._conn.transaction(), in_utc(self._conn), closing(self._texts(old)) as texts:
+                    self._policy.check_conversion(field, before, after, texts)
+
+    def fit(self, table: Table, layout: Layout) -> list[SchemaChange]:
+        """Adds and alters columns, and adds the key's index, until the table can hold what is staged."""
+        changes = []
         if self.misfits(table, layout):
             # Under the lock, nobody can fill or alter a column between the look at it and the change.
             run(self._conn, f"LOCK TABLE {self.sql}")
             table = self.read()
-            self._alter(table, [self._change(table.columns.get(c.name), c) for c in self.misfits(table, layout)])
+            self.check_conversions(table, layout)
+            changes = self._alter(table, self.misfits(table, layout))
         if self._sync.mode.upserts:
             table = self._fit_key(table, layout)
         if table.made_by_rowcall and table.lacks_replica_identity and (self._sync.clears or self._sync.mode.upserts):
             run(self._conn, f"ALTER TABLE {self.sql} REPLICA IDENTITY FULL")
+        return changes + self._gone([old for old in _lacked(table, layout) if old.is_made_by(self._sync.name)])
 
-    def rebuild(self, table: Table, layout: Layout) -> None:
+    def rebuild(self, table: Table, layout: Layout) -> list[SchemaChange]:
         """Gives Rowcall's columns the staged types, and drops those that no row has. The old rows must be gone.
 
         It stays the same table, so its grants, views and indexes stay too.
         """
-        staged = {column.name: column for column in layout.staged.values()}
-        own = [column for column in table.columns.values() if column.tag]
-        clauses = [f"DROP {quoted(old.name)}" for old in own if old.name not in staged and staged]
-        kept = [(old, staged[old.name]) for old in own if old.name in staged]
-        for name, new in ((quoted(old.name), new) for old, new in kept if old.type != new.type):
-            clauses.append(f"ALTER {name} TYPE {new.type} USING {name}::text::{new.type}")
-        try:
-            if clauses:
-                run(self._conn, f"ALTER TABLE {self.sql} {', '.join(clauses)}")
-        except (errors.FeatureNotSupported, errors.DependentObjectsStillExist) as error:
-            raise destination_refused(
-                f"A full refresh must drop or retype a column of {self.where}, but Postgres will not: "
-                f"{error.diag.message_detail or error.diag.message_primary}. Drop that, then resume the run."
-            ) from None
-        if kept:
-            run(self._conn, ";".join(self._comment(new) for _, new in kept))
-        self.fit(self.read(), layout)
+        own = [new for new in layout.staged.values() if (old := table.columns.get(new.name)) and old.tag]
+        dropped = _lacked(table, layout) if layout.staged else []
+        changes = self._alter(table, own, dropped)
+        return changes + self.fit(self.read(), layout) + self._gone(dropped)
 
     def stamp(self, judge: Judge, key: list[str], *, rows: int, deleted: int) -> None:
         table = self.read()
@@ -137,46 +141,79 @@ class Target:
         return table
 
     def misfits(self, table: Table, layout: Layout) -> list[Column]:
-        return [column for column in layout.staged.values() if not self._holds(table.columns.get(column.name), column)]
+        """The columns that must be added or altered, each as it must become."""
+        return [new for c in layout.staged.values() if (new := self._change(table.columns.get(c.name), c))]
 
-    def _holds(self, existing: TableColumn | None, column: Column) -> bool:
-        if existing is None:
-            return False
-        if existing.widens and not column.fixed:
-            return widest(existing.kind, column.kind) == existing.kind
-        if existing.kind is None:
-            return False
-        return existing.type == column.type or base_type(self._conn, existing.type).sql == column.type
+    def _change(self, old: TableColumn | None, staged: Column) -> Column | None:
+        """What a column must become to hold the staged values. None where it does already."""
+        if old is None:
+            return staged
+        held, spec = old.spec, staged.spec
+        if held.type is None and spec.type and has_rows(self._conn, f"{self.sql} WHERE {quoted(old.name)} IS NOT NULL"):
+            held = ColumnSpec("text")
+            if not (spec.origin == "fixed" or spec.kind == "jsonb"):
+                return Column(name=old.name, kind="text")
+        if spec.type == held.type:
+            return None
+        if held.type is None or (old.tag and old.name in map(column_name, self._sync.types)):
+            return staged
+        held = ColumnSpec(base_type(self._conn, old.type).sql, held.origin)
+        if spec.type == held.type:
+            return None
+        # Another sync may have widened the column since the rows were staged.
+        needed = held.taking(spec.type if spec.is_declared else None, spec.kind)
+        if "fixed" in (held.origin, spec.origin) or not holds_all_of(needed.type or "text", spec.type or old.type):
+            raise StartOver("destination_refused", f"The column {old.name!r} of {self.where} changed its type.")
+        return None if needed == held else Column.of(self._conn, old.name, needed)
 
-    def _change(self, existing: TableColumn | None, column: Column) -> tuple[Column, str | None]:
-        """What the column must become, and the clause of ALTER TABLE for it where a new tag is not enough."""
-        name = quoted(column.name)
-        if existing is None:
-            return column, f"ADD {name} {column.type}"
-        if existing.tag and column.fixed and turns_to_text(existing.type, column.type):
-            return column, f"ALTER {name} TYPE {column.type} USING {name}::text"
-        kind = existing.kind or ("text" if has_rows(self._conn, f"{self.sql} WHERE {name} IS NOT NULL") else None)
-        if not existing.widens or (column.fixed and existing.kind):
-            raise StartOver("destination_refused", f"The column {column.name!r} of {self.where} changed its type.")
-        if column.fixed and kind and kind != column.type:
-            raise type_conflict(self._sync, column.name, column.type, "holds text")
-        wider = column if column.fixed else Column(name=column.name, kind=widest(kind, column.kind))
-        retype = f"ALTER {name} TYPE {wider.type} USING {converted(name, kind, wider.type)}"
-        return wider, retype if wider.type != existing.type else None
-
-    def _alter(self, table: Table, changes: list[tuple[Column, str | None]]) -> None:
+    def _alter(self, table: Table, columns: list[Column], dropped: Sequence[TableColumn] = ()) -> list[SchemaChange]:
         """Makes all the changes in one statement, so that the table is rewritten at most once."""
+        clauses, touched, changes = [f"DROP {quoted(old.name)}" for old in dropped], list(dropped), []
+        for new in columns:
+            name, old = quoted(new.name), table.columns.get(new.name)
+            changes += self._policy.changes(new.name, old and old.spec, new.spec)
+            if old is None:
+                clauses.append(f"ADD {name} {new.type}")
+            elif old.type != new.type:
+                # A rebuilt table is empty, and Postgres has no cast between some types.
+                source = "text" if self.is_rebuilt(table) else old.type
+                value = converted(f"{name}::{source}" if source != old.type else name, source, new.type)
+                clauses.append(f"ALTER {name} TYPE {new.type} USING {value}")
+                touched.append(old)
         try:
-            if clauses := ", ".join(clause for _, clause in changes if clause):
-                run(self._conn, f"ALTER TABLE {self.sql} {clauses}")
-        except errors.FeatureNotSupported as error:
-            obstacle = error.diag.message_detail or error.diag.message_primary
-            raise destination_refused(
-                f"A column of {self.where} must widen to hold the new values, but Postgres will not change it: "
-                f"{obstacle}. Drop that, resume the run, and make it again."
-            ) from None
-        makers = {name: column.tag.rowcall_sync for name, column in table.columns.items() if column.tag}
-        run(self._conn, ";".join(self._comment(column, makers.get(column.name)) for column, _ in changes))
+            with views_remade(self._conn, table.oid, [old.number for old in touched]), in_utc(self._conn):
+                if clauses:
+                    run(self._conn, f"ALTER TABLE {self.sql} {', '.join(clauses)}")
+        except (errors.NotSupportedError, errors.ProgrammingError, errors.DependentObjectsStillExist) as error:
+            if not touched:
+                raise
+            raise self._refused(touched, error.diag.message_detail or error.diag.message_primary) from None
+        except ViewInTheWay as error:
+            raise self._refused(touched, str(error)) from None
+        except (errors.DataError, errors.IntegrityError):  # Their text would quote a value.
+            raise self._refused(touched, "a value would break a key, a check or the new type's range") from None
+        tags = {} if self.is_rebuilt(table) else {name: column.tag for name, column in table.columns.items()}
+        makers = {name: tag.rowcall_sync for name, tag in tags.items() if tag}
+        run(self._conn, ";".join(self._comment(column, makers.get(column.name)) for column in columns))
+        return changes
+
+    def _refused(self, columns: list[TableColumn], obstacle: str | None) -> PermanentError:
+        return destination_refused(
+            f"Rowcall must change {', '.join(repr(column.name) for column in columns)} in {self.where}, but Postgres "
+            f"will not: {obstacle}. Nothing was changed. Remove that obstacle, resume the run, and put it back."
+        )
+
+    def _texts(self, column: TableColumn) -> Generator[str, None, None]:
+        """Streams a column's values as text, without its nulls."""
+        name = quoted(column.name)
+        run(self._conn, "SET LOCAL row_security = off")  # To fail, where a policy would hide some rows.
+        with self._conn.cursor("rowcall_values") as cursor:
+            cursor.itersize = _VALUES_A_FETCH
+            cursor.execute(f"SELECT {name}::text FROM {self.sql} WHERE {name} IS NOT NULL".encode())
+            yield from (text for (text,) in cursor)
+
+    def _gone(self, columns: list[TableColumn]) -> list[SchemaChange]:
+        return [gone(self._policy.table, column.name, column.type) for column in columns]
 
     def _fit_key(self, table: Table, layout: Layout) -> Table:
         """Adds the key's index, in place of that of the sync's former key. Returns the table as it then is."""
@@ -217,3 +254,9 @@ class Target:
     def _comment(self, column: Column, maker: str | None = None) -> str:
         tag = Tag(maker or self._sync.name, "declared" if column.fixed else "inferred" if column.kind else "undecided")
         return f"COMMENT ON COLUMN {self.sql}.{quoted(column.name)} IS {sql.quote(str(tag), self._conn)}"
+
+
+def _lacked(table: Table, layout: Layout) -> list[TableColumn]:
+    """Rowcall's columns for which no staged row has a field."""
+    staged = {column.name for column in layout.staged.values()}
+    return [column for column in table.columns.values() if column.tag and column.name not in staged]

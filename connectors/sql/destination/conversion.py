@@ -11,10 +11,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ....records import intervals
 from ....records.column_types import TEXT, Type
 from ....records.misfits import BadValue, Unfit, blaming
 from ....records.outcome import Fault
-from ....records.values import fitter, json_lines, number, out_of_range, shortest_single
+from ....records.values import as_text, fitter, json_lines, number, out_of_range, shortest_single
 
 _FLOAT_DIGITS = 400
 _REAL = Type("float", 32)
@@ -24,11 +25,11 @@ _LOOKS_NUMERIC = re.compile(r"(?ai)\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*")
 def converted(name: str, types: Sequence[Type], values: list[Any], faults: dict[int, Fault]) -> list[Any]:
     """Passes a column's values through each type. One that is unfit becomes null, and is noted in `faults`."""
     with suppress(Unfit):
-        return _through(name, types, values)
+        return passed(name, types, values)
     result = []
     for index, value in enumerate(values):
         try:
-            result += _through(name, types, [value])
+            result += passed(name, types, [value])
         except Unfit as unfit:
             faults.setdefault(index, unfit.fault)
             result.append(None)
@@ -42,7 +43,8 @@ def sqlite_number(value: Any) -> int | float:
     return _finite_float(Type("float", 64), exact)
 
 
-def _through(name: str, types: Sequence[Type], values: list[Any]) -> list[Any]:
+def passed(name: str, types: Sequence[Type], values: list[Any]) -> list[Any]:
+    """The values after each type in turn. Raises Unfit."""
     with blaming(name):
         for each in types:
             values = _all(each, values)
@@ -82,11 +84,21 @@ def _converter(column: Type) -> Callable[[Any], Any]:
             return partial(_never_text, fitter(column))
         case "finite_float":
             return partial(_finite_float, replace(column, family="float"))
+        case "list":
+            return partial(_list, column.element or TEXT)
+        case "duration":
+            return lambda value: "{} months {} days {} microseconds".format(*intervals.read(as_text(value)))
         case "sqlite_number":
             return sqlite_number
         case "sqlite_any" | "sqlite_affine":
             return partial(_sqlite_any, column)
     return fitter(column)
+
+
+def _list(element: Type, value: Any) -> list[Any]:
+    if not isinstance(value, list) or list in map(type, value):
+        raise BadValue("invalid_value", "needs a list with no lists in it")
+    return _all(element, value)
 
 
 def _spelt(fit: Callable[[Any], Any], value: Any) -> str:

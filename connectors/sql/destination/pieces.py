@@ -1,5 +1,6 @@
 """Staged rows: pieces of JSON, and a summary of their fields from which the columns are chosen."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -10,12 +11,13 @@ import msgspec
 
 from ....config.sync import Sync
 from ....records.batches import fields_of, values_of
-from ....records.column_types import KINDS, NUMERIC, kind_of, type_named, widest
+from ....records.column_types import KINDS, NUMERIC, Type, kind_of, type_named, widest
 from ....records.inference import values_as
 from ....records.misfits import BadValue
-from ....records.outcome import Batch, Fault, Refusal
+from ....records.outcome import Batch, Fault, Refusal, merged_types
 from ....records.rows import Row, kept_json, parse_json, to_json
 from ....records.values import number
+from ...shared.table_policy import ColumnSpec
 from ...shared.tables import BAD_FIELD_NAME, is_storable, null_key, too_many_fields
 from .conversion import sqlite_number
 
@@ -42,10 +44,18 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
     scale: int = 0
     are_doubles: bool = True  # Whether each number is a 64-bit integer, or survives as a 64-bit float.
     has_long_integers: bool = False  # Which a float might not keep.
+    are_flat_lists: bool = True
 
     @property
     def fits_floats(self) -> bool:
         return self.are_doubles and not self.has_long_integers
+
+    def fits(self, stored: Type) -> bool:
+        """Whether a column of numbers holds these as it is."""
+        if stored.family == "numeric":
+            places = stored.scale or 0
+            return self.kind == "numeric" and self.scale <= places and self.digits + places <= (stored.size or 0)
+        return self.kind == "numeric" and (self.fits_floats if stored.family == "float" else self.are_doubles)
 
     def __or__(self, other: "Shape") -> "Shape":
         return Shape(
@@ -54,6 +64,7 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
             max(self.scale, other.scale),
             self.are_doubles and other.are_doubles,
             self.has_long_integers or other.has_long_integers,
+            self.are_flat_lists and other.are_flat_lists,
         )
 
     @classmethod
@@ -63,7 +74,8 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
             present = list(_numbers_among(present))
         kind = kind_of(present, set(map(type, present)))
         if kind not in ("bigint", "numeric"):
-            return cls(kind)
+            is_flat = (type(value) is list and {list, dict}.isdisjoint(map(type, value)) for value in present)
+            return cls(kind, are_flat_lists=all(is_flat))
         numbers = list(map(number, (min(present), max(present)) if kind == "bigint" else present))
         if not all(map(Decimal.is_finite, numbers)):
             return cls("text")
@@ -76,10 +88,18 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
 class Summary(msgspec.Struct, frozen=True):
     shapes: dict[str, Shape] = {}
     source_types: dict[str, str] = {}
+    undeclared: set[str] = set()  # The fields for which some batch had values and no type.
 
     def __or__(self, other: "Summary") -> "Summary":
         shapes = {field: self.shapes.get(field, Shape()) | shape for field, shape in other.shapes.items()}
-        return Summary(self.shapes | shapes, self.source_types | other.source_types)
+        types = dict(merged_types(self.source_types, other.source_types))
+        return Summary(self.shapes | shapes, types, self.undeclared | other.undeclared)
+
+    def taken_by(self, column: ColumnSpec, field: str) -> ColumnSpec:
+        """The column once it has taken all of a field's values."""
+        declared, kind = self.source_types.get(field), self.shapes.get(field, Shape()).kind
+        column = column.taking(declared if declared and _is_known(declared) else None, kind)
+        return column.taking(None, kind) if field in self.undeclared else column
 
     @classmethod
     def of(cls, batch: Batch, refusals: Sequence[Refusal], sync: Sync) -> Self:
@@ -88,7 +108,9 @@ class Summary(msgspec.Struct, frozen=True):
         types = {field: name for field, name in batch.types.items() if is_storable(field)}
         numeric = {field for field, name in (types | sync.types).items() if type_named(name) == NUMERIC}
         fields = fields_of(rows, types)
-        return cls({field: Shape.of(values_of(rows, field), as_numbers=field in numeric) for field in fields}, types)
+        shapes = {field: Shape.of(values_of(rows, field), as_numbers=field in numeric) for field in fields}
+        known = {field: name for field, name in types.items() if _is_known(name)}
+        return cls(shapes, known, {field for field, shape in shapes.items() if shape.kind and field not in known})
 
 
 def with_inferred_types(summary: Summary, types: Mapping[str, str], chunks: Iterable[Sequence[Row]]) -> Summary:
@@ -99,7 +121,7 @@ def with_inferred_types(summary: Summary, types: Mapping[str, str], chunks: Iter
     for rows in chunks if numbers else ():
         for field in numbers:
             shapes[field] |= Shape.of(values_as("numeric", values_of(rows, field)))
-    return Summary(summary.shapes | shapes, summary.source_types | moments)
+    return Summary(summary.shapes | shapes, summary.source_types | moments, summary.undeclared - moments.keys())
 
 
 def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Refusal]]:
@@ -122,6 +144,11 @@ def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Ref
         else:
             faults[start] = Fault("54000", "too_large", f"The row is over the {max_bytes:,} bytes that can be sent.")
     return pieces, batch.refusals(faults)
+
+
+def _is_known(type_name: str) -> bool:
+    """Whether a source's type can be mapped, and its name is safe to write in a column's comment."""
+    return bool(type_named(type_name) and re.fullmatch(r"[\w (),.\[\]-]+", type_name))
 
 
 def _body(rows: Sequence[Row], *, with_sources: bool) -> bytes:

@@ -1,18 +1,23 @@
-"""Decides which field goes to which column, and how the table must change to hold a run's rows."""
+"""Finds each field's column, and maps the type that the table policy decides to one of the database's."""
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from decimal import Decimal
 from functools import reduce
+from itertools import chain
 from operator import or_
 
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
-from ....records.column_types import NUMERIC, TEXT, Type, type_named
+from ....records.column_types import NUMERIC, TEXT, Type, plain_name, type_named
 from ....records.errors import bad_configuration, destination_refused
-from ...shared.tables import adds_column, name_suffix, table_label, turns_to_text, type_conflict
+from ....records.schema_changes import SchemaChange, altered, gone
+from ....records.values import as_text
+from ...shared.table_policy import ColumnSpec, TablePolicy
+from ...shared.tables import name_suffix, table_label
 from .dialects import Dialect
 from .pieces import Shape, Summary
 from .schema import FIXED, NO_KIND, FieldColumn, Layout, Table, TableColumn, postgres_name
@@ -27,7 +32,7 @@ class Planner:
     def __init__(self, dialect: Dialect, sync: Sync, new_columns: str | None) -> None:
         self._dialect = dialect
         self._sync = sync
-        self._new_columns = new_columns
+        self._policy = TablePolicy(sync, sync.destination.settings["table"], new_columns)
         self._key = sync.key if sync.mode.upserts else ()
         self._where = table_label(sync)
 
@@ -36,8 +41,31 @@ class Planner:
         for name in self._sync.types.values():
             if type_named(name) is None:
                 raise bad_configuration(f"`types` names {name}, which is no Postgres type that `sql` can map.")
-        self._existing(conn, self._sync.types)
+        self.check_conversions(conn, self._existing(conn, self._sync.types))
         self.scope(conn)
+
+    def check_conversions(self, conn: Connection, fields: Mapping[str, FieldColumn]) -> None:
+        """Raises if `types` changes a column in which some value would not survive."""
+        for field, new in self._sync.types.items():
+            if field in fields and (old := fields[field].before) and old.tag:
+                with closing(self._dialect.values(conn, old)) as pages:
+                    values = chain.from_iterable(pages)
+                    texts = map(as_text, map(bool, values) if old.model.family == "boolean" else values)
+                    self._policy.check_conversion(field, old.spec.type or "text", new, texts)
+
+    def changes(self, conn: Connection, layout: Layout) -> list[SchemaChange]:
+        """How the table differs from this layout. Ask before it is fitted."""
+        table = layout.table or SqlStamps(self._dialect, conn).read_target()
+        old, changes = {column.name: column for column in table.columns} if table else {}, []
+        for new in layout.columns if table else ():
+            before = old.pop(new.name, None)
+            if before and before.tag == new.tag == "numeric":  # It may have gained places, or become a float.
+                was, now = (postgres_name(each.type or NUMERIC) or "numeric" for each in (before, new))
+                changes += altered(self._policy.table, new.name, was, now, is_wider=True)
+            else:
+                changes += self._policy.changes(new.name, before and before.spec, new.spec)
+        own = [column for column in old.values() if layout.table is None or column.name in layout.own]
+        return changes + [gone(self._policy.table, column.name, column.spec.type or "text") for column in own]
 
     def scope(self, conn: Connection, layout: Layout | None = None, target: str | None = None) -> Scope:
         """The run's scope in the table as it is, or in a table that has been fitted to `layout`."""
@@ -54,8 +82,8 @@ class Planner:
         return _matches(self._table(conn), fields)
 
     def fixed_types(self, conn: Connection, fields: Sequence[str]) -> dict[str, str]:
-        matches = self.columns_for(conn, fields)
-        return {field: name for field, column in matches.items() if column and (name := _fixed_name(column))}
+        specs = {field: column.spec for field, column in self.columns_for(conn, fields).items() if column}
+        return {field: spec.type for field, spec in specs.items() if spec.type and spec.is_declared}
 
     def layout(self, conn: Connection, summary: Summary) -> Layout:
         table = self._table(conn)
@@ -74,7 +102,11 @@ class Planner:
         taken = {_folded(column.name) for column in table.columns} if table else set()
         fields = {}
         for field, before in matches.items():
-            if before.generated if before else not self._adds(table, field):
+            if (
+                before.generated
+                if before
+                else table and not self._policy.adds(field, made_by_rowcall=table.made_by_rowcall)
+            ):
                 if field in self._key:
                     raise bad_configuration(f"The key {field!r} has no column in {self._where}.")
                 continue
@@ -97,97 +129,70 @@ class Planner:
         may_remake = self._sync.rebuilds and self._dialect.has_transactional_ddl
         return None if may_remake and table and not table.cascades and all(c.tag for c in table.columns) else table
 
-    def _adds(self, table: Table | None, field: str) -> bool:
-        return not table or adds_column(self._sync, self._new_columns, field, made_by_rowcall=table.made_by_rowcall)
-
     def _placed(
         self, conn: Connection, field: str, name: str, before: TableColumn | None, summary: Summary, new_index: bool
     ) -> FieldColumn:
-        declared = self._sync.types.get(field)
-        shape = summary.shapes.get(field, Shape())
-        key_parts = len(self._key) if field in self._key else 0
-        is_blank = before is None or (before.tag == NO_KIND and not self._dialect.holds_values(conn, name))
-        if is_blank:
-            declared = declared or summary.source_types.get(field)
-        elif before and before.tag and before.tag.startswith(FIXED):
-            if not declared and turns_to_text(before.tag.removeprefix(FIXED), summary.source_types.get(field)):
-                column = self._dialect.column(name, TEXT, f"{FIXED}text", key_parts)
-                return FieldColumn(column, before, (column.type or TEXT,))
-            declared = declared or before.tag.removeprefix(FIXED)
-        wanted = type_named(declared) if declared else None
-        if is_blank and wanted and wanted != NUMERIC:
-            column = self._dialect.column(name, wanted, f"{FIXED}{declared}", key_parts)
-        elif is_blank:
-            column = self._holding(name, shape | Shape("numeric" if wanted else None), key_parts)
+        if before and not before.tag:
+            column, wanted = before, type_named(self._sync.types.get(field, ""))
+            if wanted and before.type and not self._dialect.can_store(wanted, before.type):
+                raise self._policy.conflict(field, before.sql)
         else:
-            assert before
-            # A column that `types` names stops widening, except by the digits that its numbers need.
-            is_pinned = field in self._sync.types and wanted and wanted.family not in ("numeric", "float")
-            column = self._kept(conn, before, Shape() if is_pinned else shape, key_parts, new_index)
-            if wanted:
-                self._check_agrees(field, wanted, column)
+            held = before and before.spec
+            if held and held.type is None and self._dialect.holds_values(conn, name):  # Somebody has filled it.
+                held = ColumnSpec("text")
+            spec = summary.taken_by(self._policy.start(field, held), field)
+            shape, key_parts = summary.shapes.get(field, Shape()), len(self._key) if field in self._key else 0
+            column = self._stored(conn, name, spec, shape, before, key_parts)
+            if before and not (key_parts and new_index) and _is_enough(before, column, shape):
+                column = before
+            wanted = type_named(spec.type or "") if spec.is_declared else None
         if column.type is None:
             raise destination_refused(
                 f"Rowcall cannot write exactly to the column {name!r} of {self._where}, given its type. "
                 "Make it text or JSON, or leave the field out with `columns`."
             )
-        if wanted is None or wanted == column.type:
-            return FieldColumn(column, before, (column.type,))
-        is_json_twice = wanted.is_json and column.type.family == "jsonb"
-        return FieldColumn(column, before, (wanted,) if is_json_twice else (wanted, column.type))
+        return FieldColumn(column, before, column.passes(wanted))
 
-    def _kept(
-        self, conn: Connection, column: TableColumn, shape: Shape, key_parts: int, new_index: bool
+    def _stored(
+        self, conn: Connection, name: str, spec: ColumnSpec, shape: Shape, before: TableColumn | None, key_parts: int
     ) -> TableColumn:
-        if not column.tag or not column.type:
-            return column
-        if column.tag.startswith(FIXED):
-            fixed = type_named(column.tag.removeprefix(FIXED))
-            if fixed and key_parts and new_index:
-                return self._dialect.column(column.name, fixed, column.tag, key_parts)
-            return column
-        held = Shape("text" if column.tag == NO_KIND else column.tag, scale=column.type.scale or 0)
-        wider = self._holding(column.name, held | shape, key_parts)
-        if wider.tag == "numeric" and column.type.family == "float" and shape.fits_floats:
-            wider = column
-        elif wider.tag == "numeric" and wider.type != column.type:
-            if shape.scale <= held.scale and shape.digits + held.scale <= (column.type.size or 0) and held.scale:
-                wider = column  # Its decimals hold the new values as they are.
-            else:
-                wider = self._holding(column.name, held | shape | self._shape_held(conn, column, wider), key_parts)
-        changes = wider.tag != column.tag or (wider.tag == "numeric" and wider.type != column.type)
-        return wider if changes or (key_parts and new_index) else column
+        """The database's column for the policy's type. For numbers of no set width and for lists, values count too."""
+        wanted, tag = type_named(spec.type or "") or TEXT, FIXED * spec.is_declared + (spec.type or NO_KIND)
+        if wanted == NUMERIC:
+            number = self._number_for(conn, shape | Shape("numeric"), before)
+            wanted, tag = (number, "numeric") if number else (TEXT, "text")
+        elif wanted.element and not (shape.are_flat_lists and _may_become_a_list(before)):
+            wanted = Type("jsonb")
+        return self._dialect.column(name, wanted, tag, key_parts)
 
-    def _shape_held(self, conn: Connection, column: TableColumn, wider: TableColumn) -> Shape:
-        """What a column's numbers ask of another type. More places leave room for fewer digits."""
-        if not any(each.type and each.type.family == "float" for each in (column, wider)):
-            ends = [Decimal(str(end)) for end in self._dialect.extremes(conn, column.name) if end is not None]
-            return Shape(digits=Shape.of(ends).digits)
-        return reduce(or_, (Shape.of(some, as_numbers=True) for some in self._dialect.values(conn, column)), Shape())
-
-    def _holding(self, name: str, shape: Shape, key_parts: int) -> TableColumn:
-        number = self._dialect.number_for(shape) if shape.kind == "numeric" else None
-        if shape.kind == "numeric" and number is None:
-            shape = Shape("text")
-        wanted = number or type_named(shape.kind or "text")
-        assert wanted
-        return self._dialect.column(name, wanted, shape.kind or NO_KIND, key_parts)
-
-    def _check_agrees(self, field: str, wanted: Type, column: TableColumn) -> None:
-        tagged = type_named((column.tag or "").removeprefix(FIXED))
-        if tagged:
-            agrees = tagged.family == wanted.family or (tagged.is_number and wanted.is_number)
-            agrees = agrees or (wanted == NUMERIC and column.tag == "text")
-        else:
-            agrees = column.type is None or self._dialect.can_store(wanted, column.type)
-        if not agrees:
-            raise type_conflict(self._sync, field, self._sync.types[field], f"is {column.sql}")
+    def _number_for(self, conn: Connection, shape: Shape, before: TableColumn | None) -> Type | None:
+        """The type for new numbers and for those that a column holds, or None where only text holds them all."""
+        dialect, stored = self._dialect, before and before.type
+        if before and stored and before.tag == "numeric" and shape.fits(stored):
+            return stored
+        if not (before and stored):
+            return dialect.number_for(shape) if shape.kind == "numeric" else None
+        if stored.family in ("whole", "numeric", "sqlite_number"):
+            # More places leave room for fewer digits. Only a float asks for a look at each number.
+            ends = [Decimal(str(end)) for end in dialect.extremes(conn, before.name) if end is not None]
+            shape |= Shape(digits=Shape.of(ends).digits, scale=stored.scale or 0)
+            if (number := self._number_for(conn, shape, None)) is None or number.family != "float":
+                return number
+        held = (Shape.of(some, as_numbers=True) for some in dialect.values(conn, before))
+        return self._number_for(conn, reduce(or_, held, shape), None)
 
 
-def _fixed_name(column: TableColumn) -> str | None:
-    if column.tag:
-        return column.tag.removeprefix(FIXED) if column.tag.startswith(FIXED) else None
-    return postgres_name(column.type) if column.type else None
+def _is_enough(old: TableColumn, new: TableColumn, shape: Shape) -> bool:
+    """Whether a column can stay as it is. It does even where a new one would be stored in another way."""
+    if plain_name(old.spec.type or NO_KIND) != plain_name(new.spec.type or NO_KIND):
+        return False
+    if old.type and old.type.family == "list":
+        return shape.are_flat_lists
+    return new.tag != "numeric" or old.type == new.type
+
+
+def _may_become_a_list(column: TableColumn | None) -> bool:
+    return column is None or column.tag == NO_KIND or (column.type or TEXT).family == "list"
 
 
 def _matches(table: Table | None, fields: Sequence[str]) -> dict[str, TableColumn | None]:

@@ -49,7 +49,7 @@ class Publisher:
             if not self._dialect.has_transactional_ddl:
                 with conn.begin():
                     self._check_brakes(conn, token, staged_rows, judge)
-                    self._fit(conn, self._planner.layout(conn, summary))
+                    self._fit_for_good(conn, summary, judge)
             try:
                 attempt({})
             except Unfit:
@@ -60,6 +60,13 @@ class Publisher:
                         f"The destination refused the rows together ({refused.fault.reason}), and no single row is "
                         "the cause. Check the foreign keys that refer to the table, then resume the run."
                     ) from None
+
+    def _fit_for_good(self, conn: Connection, summary: Summary, judge: Judge) -> None:
+        """Fits the table where each change commits by itself. The judge hears of them first, in case of a crash."""
+        layout = self._planner.layout(conn, summary)
+        self._planner.check_conversions(conn, layout.fields)
+        judge.changing(self._planner.changes(conn, layout))
+        self._fit(conn, layout)
 
     def _fit(self, conn: Connection, layout: Layout) -> None:
         self._dialect.fit(conn, layout)
@@ -92,7 +99,9 @@ class Publisher:
             before = dialect.count(conn) if is_remade else None
             if is_remade and not layout.fields:  # With no row to lay it out by, it is only emptied.
                 dialect.run(conn, f"DELETE FROM {dialect.target}")
+            changes = self._planner.changes(conn, layout)
             if dialect.has_transactional_ddl:
+                self._planner.check_conversions(conn, layout.fields)
                 self._fit(conn, layout)
             if staged_rows:
                 check_scope_fields(self._sync, layout.fields)
@@ -102,6 +111,7 @@ class Publisher:
             deleted = self._load(conn, layout, scope, judge, known)
             after = staged_rows if before is None else scope.count()
             judge.approve(rows_before=before, rows_after=after, deleted=deleted)
+            judge.changing(changes)
             kept.stamps.renew(
                 judge,
                 rows=staged_rows,

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from ....records.column_types import TEXT, Type, type_named
 from ....records.destinations import ExistingColumn
+from ...shared.table_policy import ColumnSpec
 
 # The type model's family for each that only these databases have.
-_NEAREST = {"finite_float": "float", "sqlite_number": "numeric", "utc": "timestamptz"}
+_NEAREST = {"duration": "interval", "finite_float": "float", "list": "array", "sqlite_number": "numeric", "utc": "timestamptz"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,26 @@ class TableColumn:
     has_default: bool = False
 
     @property
+    def spec(self) -> ColumnSpec:
+        if self.tag and self.tag.startswith(FIXED):
+            return ColumnSpec(self.tag.removeprefix(FIXED), "settled")
+        if self.tag:
+            return ColumnSpec(None if self.tag == NO_KIND else self.tag)
+        return ColumnSpec(self.type and postgres_name(self.type), "fixed")
+
+    @property
+    def model(self) -> Type:
+        """The type of its values, of which `type` is only the way to store them."""
+        return type_named(self.spec.type or "") or TEXT
+
+    def passes(self, wanted: Type | None) -> tuple[Type, ...]:
+        """The types that a value passes through, to be checked as `wanted` and then stored here."""
+        stored = self.type or TEXT
+        if wanted and wanted.is_json and stored.family in ("jsonb", "list"):
+            return (wanted,) if stored.family == "jsonb" else (Type("list", element=wanted.element or TEXT), stored)
+        return (wanted, stored) if wanted and wanted != stored else (stored,)
+
+    @property
     def may_hold_text(self) -> bool:
         return self.type is not None and (self.type.is_text or self.type.family in ("sqlite_any", "sqlite_affine"))
 
@@ -30,8 +51,7 @@ class TableColumn:
         if self.tag == NO_KIND:
             return None
         if self.tag:
-            named = type_named(self.tag.removeprefix(FIXED))
-            return ExistingColumn(named or TEXT, is_own=True, widens=not self.tag.startswith(FIXED))
+            return ExistingColumn(self.model, is_own=True, widens=not self.spec.is_declared)
         stored = self.type or TEXT
         return ExistingColumn(
             replace(stored, family=_NEAREST.get(stored.family, stored.family)), is_own=False, widens=False
@@ -89,6 +109,8 @@ def postgres_name(column: Type) -> str | None:
         return "real" if column.size == 32 else "double precision"
     if column.family == "numeric" and column.size:
         return f"numeric({column.size},{column.scale})"
+    if column.element:
+        return f"{postgres_name(column.element)}[]"
     if type_named(column.family):
         return column.family
     return _NEAREST.get(column.family)

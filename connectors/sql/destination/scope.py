@@ -9,7 +9,7 @@ from ....records.outcome import Fault
 from ...shared.scope import KEY_IS_OUTSIDE, ROW_IS_OUTSIDE, Bound, bounds_of
 from .conversion import converted
 from .dialects import NOTE, Cells, Dialect
-from .schema import FIXED, NO_KIND, FieldColumn, Layout, TableColumn
+from .schema import NO_KIND, FieldColumn, Layout, TableColumn
 
 _INDEX_DIGITS = 10
 
@@ -83,7 +83,7 @@ class Scope:
         bound.check_order(column_is_text=column.type is not None and column.type.is_text and column.tag != NO_KIND)
         cells = converted(column.name, placed.types, [bound.value], faults)
         if faults:
-            if column.tag and not column.tag.startswith(FIXED) and not bound.is_range:
+            if not column.spec.is_declared and not bound.is_range:
                 return None
             raise bound.misfit(column.sql)
         table = dialect.temporary(self._conn, f"_rowcall_within_{len(self._tests)}", self.target, [column])

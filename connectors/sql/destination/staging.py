@@ -113,7 +113,7 @@ class Staging:
             for piece in pieces:
                 fields = {"position": piece.position, "row_count": piece.rows, "body": piece.body}
                 conn.execute(self._pieces.insert(), fields | {"summary": described})
-            if not pieces and summary.source_types:
+            if not pieces and summary.shapes:
                 # An empty source still gives the table its columns.
                 conn.execute(self._pieces.delete().where(self._pieces.c.position == -1 - line))
                 conn.execute(self._pieces.insert(), {"position": -1 - line, "row_count": 0, "summary": described})

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -167,7 +167,7 @@ class Dialect(ABC):
         name = self.quote(column)
         return tuple(self.rows(conn, f"SELECT min({name}), max({name}) FROM {self.target}")[0])
 
-    def values(self, conn: Connection, column: TableColumn) -> Iterator[list[Any]]:
+    def values(self, conn: Connection, column: TableColumn) -> Generator[list[Any], None, None]:
         """Streams a column's values, some at a time, without its nulls."""
         name = self.quote(column.name)
         query = f"SELECT {self.readable(name)} FROM {self.target} WHERE {name} IS NOT NULL"
@@ -241,7 +241,8 @@ class Dialect(ABC):
         """Whether an entry of `types` makes sense for a column that someone else made."""
         natural = self.column("", wanted, "", 0).type or TEXT
         families = {natural.family, actual.family}
-        is_alike = len(families) == 1 or families == {"timestamp", "utc"} or (wanted.is_number and actual.is_number)
+        is_alike = len(families) == 1 or families in ({"timestamp", "utc"}, {"list", "jsonb"})
+        is_alike = is_alike or (wanted.is_number and actual.is_number)
         return is_alike or ((actual.is_text or actual.family == "enum") and wanted.family != "bytea")
 
     def fit(self, conn: Connection, layout: Layout) -> None:
@@ -285,7 +286,8 @@ class Dialect(ABC):
         self.run(conn, f"ALTER TABLE {table} ADD COLUMN {self.definition(column)}")
 
     @abstractmethod
-    def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None: ...
+    def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
+        """Gives a column another type, in which each of its values is known to survive."""
 
     def index(self, conn: Connection, key: TableColumns) -> None:
         name = f"_rowcall_key_{digest(self.name + self.listed(key)) % 2**48:x}"

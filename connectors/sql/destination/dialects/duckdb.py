@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -28,6 +29,7 @@ _TYPES = {
     "DATE": Type("date"),
     "DOUBLE": Type("float", 64),
     "FLOAT": Type("float", 32),
+    "INTERVAL": Type("duration"),
     "JSON": Type("jsonb"),
     "TIME": Type("time", scale=6),
     "TIMESTAMP": Type("timestamp", scale=6),
@@ -180,12 +182,7 @@ class Duckdb(FileDialect):
         return Table(columns, [], has_unique_values=bool(unique), self_references=own)
 
     def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
-        if wanted.family == "numeric":
-            sql = f"DECIMAL({wanted.size},{wanted.scale})" if wanted.size and self.holds_digits(wanted) else "VARCHAR"
-        else:
-            plain = Type("jsonb") if wanted.family == "array" else wanted
-            plain = plain if plain.scale is None else replace(plain, scale=6)
-            sql = next((sql for sql, found in _TYPES.items() if found == plain), "VARCHAR")
+        sql = _sql_for(wanted) or "VARCHAR"
         return TableColumn(name, sql, _type_of(sql), tag)
 
     def number_for(self, shape: Shape) -> Type | None:
@@ -221,10 +218,16 @@ class Duckdb(FileDialect):
         self._comment(conn, table, column)
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
-        name = self.quote(old.name)
+        value = name = self.quote(old.name)
+        if old.sql == "BLOB":
+            value = f"'\\x' || lower(hex({name}))"
+        if new.sql == "JSON" or (old.sql.endswith("[]") and not new.sql.endswith("[]")):
+            value = f"to_json({value})"
         # Through text, a float and a decimal become the number that the other prints as.
-        value = f"to_json({name})" if new.sql == "JSON" else f"CAST({self.readable(name)} AS {new.sql})"
-        self.run(conn, f"ALTER TABLE {table} ALTER {name} TYPE {new.sql} USING {value}")
+        value = f"CAST(CAST({value} AS VARCHAR{'[]' * (old.sql[-2:] == new.sql[-2:] == '[]')}) AS {new.sql})"
+        if old.sql != new.sql:
+            self.run(conn, "SET TimeZone = 'UTC'")  # For times that have none.
+            self.run(conn, f"ALTER TABLE {table} ALTER {name} TYPE {new.sql} USING {value}; RESET TimeZone")
         self._comment(conn, table, new)
 
     def _comment(self, conn: Connection, table: str, column: TableColumn) -> None:
@@ -235,7 +238,7 @@ class Duckdb(FileDialect):
         self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
     ) -> int:
         driver: Any = conn.connection.driver_connection
-        arrays = {f"c{number}": _array(column, cells[number]) for number, column in enumerate(columns)}
+        arrays = {f"c{number}": _array(column.type or TEXT, cells[number]) for number, column in enumerate(columns)}
         rows = _Releasable(pa.table(arrays))
         driver.register("_rowcall_arrow", rows)
         cast = "TRY_CAST" if lenient else "CAST"
@@ -249,7 +252,22 @@ class Duckdb(FileDialect):
         return f"encode({text})"
 
 
+def _sql_for(wanted: Type) -> str | None:
+    """DuckDB's name for a type, where it has one that holds the same values."""
+    if wanted.family == "array":
+        element = _sql_for(wanted.element) if wanted.element else None
+        return f"{element}[]" if element and element != "JSON" else "JSON"
+    if wanted.family == "numeric":
+        return f"DECIMAL({wanted.size},{wanted.scale})" if 0 < (wanted.size or 0) <= Duckdb.max_digits else None
+    plain = wanted if wanted.scale is None else replace(wanted, scale=6)
+    plain = {"text": TEXT, "interval": Type("duration")}.get(wanted.family, plain)
+    return next((sql for sql, found in _TYPES.items() if found == plain), None)
+
+
 def _type_of(sql: str) -> Type | None:
+    if sql.endswith("[]"):
+        element = _type_of(sql.removesuffix("[]"))
+        return Type("list", element=element) if element and not element.element else None
     if re.fullmatch(r"DECIMAL\([\d, ]+\)", sql):
         return type_named(sql)
     if sql.startswith("ENUM(") and sql.endswith(")"):
@@ -257,8 +275,11 @@ def _type_of(sql: str) -> Type | None:
     return _TYPES.get(sql)
 
 
-def _array(column: TableColumn, values: list[Any]) -> Any:
-    stored = column.type or TEXT
+def _array(stored: Type, values: list[Any]) -> Any:
+    if stored.element:
+        ends = pa.array(accumulate((len(value or ()) for value in values), initial=0), pa.int64())
+        elements = _array(stored.element, [each for value in values for each in value or ()])
+        return pa.LargeListArray.from_arrays(ends, elements, mask=pa.array([v is None for v in values], pa.bool_()))
     if stored.family == "numeric":
         return pa.array(values, pa.decimal128(stored.size, stored.scale))
     if stored.family in ("whole", "unsigned"):

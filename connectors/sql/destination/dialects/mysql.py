@@ -225,11 +225,7 @@ class Mysql(Dialect):
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
         name = self.quote(old.name)
-        if old.tag == "boolean" and new.tag != old.tag:
-            value = f"CASE {name} WHEN 0 THEN 'false' WHEN 1 THEN 'true' END"
-        elif new.tag == "jsonb" and old.tag in ("text", "null"):
-            value = f"json_quote({name})"
-        else:
+        if (value := _converted(name, old.model, new.model)) == name:
             self.run(conn, f"ALTER TABLE {table} MODIFY {self.definition(new)}")
             return
         # A second column, so that a crash at any step neither loses a value nor converts one twice.
@@ -259,6 +255,24 @@ class Mysql(Dialect):
     def update(self, table: str, incoming: str, values: Mapping[str, str], same: str) -> str:
         changes = ", ".join(f"t.{name} = {value}" for name, value in values.items())
         return f"UPDATE {incoming} s STRAIGHT_JOIN {table} t ON {same} SET {changes}"
+
+
+def _converted(value: str, old: Type, new: Type) -> str:
+    """SQL for a value as another type. It is the value itself where the database converts it rightly."""
+    if old.family == new.family or (old.is_json and new.is_json):
+        return value
+    if old.family == "boolean":
+        return f"CASE {value} WHEN 0 THEN 'false' WHEN 1 THEN 'true' END"
+    if new.is_text or new.is_json:
+        texts = {"bytea": f"concat('\\\\x', lower(hex({value})))", "timestamptz": f"concat({value}, '+00:00')"}
+        text = texts.get(old.family, value)
+        return f"json_quote(CAST({text} AS CHAR))" if new.is_json and not old.is_number else text
+    if new.family in ("timestamp", "timestamptz") and not old.has_date:
+        zone = f"regexp_substr(substr({value}, 11), '[+-].*')"
+        minutes = f"concat('0', substr({zone}, 2, 2)) * 60 + concat('0', substr({zone}, 5))"
+        local = f"CAST(concat(left({value}, 10), regexp_replace(substr({value}, 11), '[Z+-].*', '')) AS datetime(6))"
+        return f"{local} - INTERVAL if({zone} LIKE '-%', -1, 1) * ({minutes}) MINUTE"
+    return {"boolean": f"CAST({value} AS CHAR) IN ('true', '1')", "uuid": f"lower({value})"}.get(new.family, value)
 
 
 def _escaped(text: str) -> str:

@@ -3,7 +3,8 @@
 import re
 import sqlite3
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
@@ -11,10 +12,10 @@ from sqlalchemy.exc import DBAPIError
 
 from .....records.column_types import TEXT, Type
 from .....records.outcome import Fault, Reason
-from .....records.values import as_json, as_text
 from ...client import sqlite_is_locked
+from ..conversion import passed
 from ..pieces import DOUBLE_DIGITS, Shape
-from ..schema import FIXED, TAG, Table, TableColumn
+from ..schema import TAG, Table, TableColumn
 from .files import FileDialect
 
 # SQLite's own rules of affinity, in their order, and then the names that say more.
@@ -57,7 +58,6 @@ class Sqlite(FileDialect):
             driver.close()
             raise
         driver.executescript(f"PRAGMA foreign_keys = on; PRAGMA busy_timeout = {self.patience * 1000:.0f}")
-        driver.create_function("rowcall_widened", 3, _widened)
         return driver
 
     def is_locked(self, error: BaseException | None) -> bool:
@@ -143,21 +143,26 @@ class Sqlite(FileDialect):
         return f"{self.quote(column.name)} /*{TAG}{column.tag}*/ {column.sql}"
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
-        """SQLite cannot change a column's type, so a new column takes its values and its name."""
-        name = self.quote(old.name)
-        own = {
-            index: columns
-            for index, columns in self._indexes(conn).items()
-            if index.startswith("_rowcall_key_") and old.name in columns
-        }
-        for index in own:
-            self.run(conn, f"DROP INDEX {self.quote(index)}")
+        """SQLite cannot change a column's type, so a new column takes its values and its name.
+
+        It drops no column that an index, view or trigger uses, so those go first, and are then made again.
+        """
+        name, driver = self.quote(old.name), cast(sqlite3.Connection, conn.connection.driver_connection)
+        driver.create_function("rowcall_widened", 1, partial(_widened, old, new))
+        dependents = self.rows(
+            conn,
+            "SELECT type, name, sql FROM sqlite_master WHERE type IN ('view', 'trigger')"
+            " OR type = 'index' AND tbl_name = ? COLLATE NOCASE AND sql IS NOT NULL ORDER BY type = 'trigger', rowid",
+            self.name,
+        )
+        for kind, dependent, _ in reversed(dependents):
+            self.run(conn, f"DROP {kind} {self.quote(dependent)}")
         self.add(conn, table, _column("_rowcall_wider", new.sql, new.tag))
-        self.run(conn, f"UPDATE {table} SET _rowcall_wider = rowcall_widened({name}, '{old.tag}', '{new.tag}')")
+        self.run(conn, f"UPDATE {table} SET _rowcall_wider = rowcall_widened({name})")
         self.run(conn, f"ALTER TABLE {table} DROP COLUMN {name}")
         self.run(conn, f"ALTER TABLE {table} RENAME COLUMN _rowcall_wider TO {name}")
-        for columns in own.values():
-            self.index(conn, [TableColumn(column, "", None) for column in sorted(columns)])
+        for _, _, sql in dependents:
+            self.run(conn, sql)
 
     def drop_index(self, conn: Connection, columns: set[str]) -> None:
         for index, indexed in self._indexes(conn).items():
@@ -176,8 +181,7 @@ def _column(name: str, sql: str, tag: str | None, **facts: bool) -> TableColumn:
     return TableColumn(name, sql, Type("jsonb") if tag == "jsonb" else stored, tag, **facts)
 
 
-def _widened(value: Any, old: str, new: str) -> Any:
-    if value is None or new.removeprefix(FIXED) not in ("text", "jsonb"):
+def _widened(old: TableColumn, new: TableColumn, value: Any) -> Any:
+    if old.model.is_json and new.model.is_json:
         return value
-    value = bool(value) if old == "boolean" else value
-    return as_json(value) if new == "jsonb" else as_text(value)
+    return passed(new.name, [TEXT if old.model.is_json else old.model, *new.passes(new.model)], [value])[0]

@@ -41,6 +41,9 @@ class Judge:
     def begin(self):
         self.calls.append("begin")
 
+    def changing(self, changes):
+        self.changes = changes
+
     def approve(self, *, rows_before, rows_after, deleted=0):
         self.calls.append((rows_before, rows_after))
         self._on_approve()
