@@ -272,11 +272,14 @@ def _uuid(column: Type, value: Any) -> str:
 
 
 def _array(column: Type, value: Any) -> str:
-    """The value as JSON, with NaN and infinity as text, which is how Postgres reads them."""
+    """The value as JSON, with NaN and infinity as text, which is how Postgres reads them. Each element must fit."""
+    check = fitter(column.element) if column.element and not column.element.is_json else None
 
     def spelt(item: Any) -> Any:
         if isinstance(item, list):
             return list(map(spelt, item))
+        if check and item is not None and item is not value:
+            check(item)
         return as_text(item) if isinstance(item, float | Decimal) and not Decimal(item).is_finite() else item
 
     return as_json(spelt(value))

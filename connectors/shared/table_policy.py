@@ -89,10 +89,12 @@ class TablePolicy:
         if all(after and is_modelled and _survives(text, before, after) for text in texts):
             return
         remedy = f"rebuild the table from today's source with `rowcall run {self._sync.name} --full-refresh`"
-        if self._sync.full_refresh:
+        if self._sync.destination.type == "file":
+            remedy = "move the file away, since a full refresh cannot append"
+        elif self._sync.full_refresh:
             remedy = "drop the column and run again, since this full refresh keeps the table's columns"
         raise bad_configuration(
-            f"`types` makes {field!r} {plain_name(new)}, but it is {plain_name(old)} in the table {self.table}, and "
+            f"`types` makes {field!r} {plain_name(new)}, but it is {plain_name(old)} in {self.table}, and "
             f"holds a value that converting could lose or respell. Nothing was changed. Change `types`, or {remedy}."
         )
 

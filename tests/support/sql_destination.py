@@ -16,7 +16,7 @@ from support.contexts import plain_context
 class Judge:
     def __init__(self, *, keep=(), veto=None):
         self.keep, self.veto = keep, veto
-        self.refusals, self.sizes = [], None
+        self.refusals, self.sizes, self.changes = [], None, []
 
     def begin(self):
         self.refusals = []
@@ -28,7 +28,7 @@ class Judge:
         return None
 
     def changing(self, changes):
-        self.changes = changes
+        self.changes += changes
 
     def refused(self, refusals):
         self.refusals += refusals

@@ -13,7 +13,8 @@ from ....records.misfits import blaming
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
 from ....records.values import as_json, as_text
-from .parts import CannotAppend, Part, check_some_column
+from ...shared.table_policy import ColumnSpec
+from .parts import CannotAppend, Joined, Part, check_some_column
 
 _CELL, _ROW = b"\xff", b"\xfe"
 # Every usual delimiter, so that no reader's guess cuts a cell in two, or finds a formula in the middle of one.
@@ -82,12 +83,15 @@ class Csv:
         lines = map(_CELL.join, zip(*columns.values(), strict=True)) if columns else [b""] * len(rows)
         return dict.fromkeys(columns), _ROW.join([*lines, b""])
 
+    def columns(self, old: IO[bytes]) -> Mapping[str, ColumnSpec]:
+        return dict.fromkeys(OldCsv(old, self._delimiter, strict=False).names, ColumnSpec())
+
     def count(self, old: IO[bytes]) -> int:
         return sum(cells > 0 for cells, _ in OldCsv(old, self._delimiter, strict=False).records())
 
     def join(
         self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
-    ) -> int:
+    ) -> Joined:
         fields = dict.fromkeys(name for part in parts for name in part.header().columns)
         before = OldCsv(old, self._delimiter) if old else None
         before = before if before and before.names else None
@@ -107,7 +111,7 @@ class Csv:
             payload = _arranged(payload, [indexes[headings[name]] for name in head.columns], len(indexes))
             out.write(payload.replace(_CELL, delimiter.encode()).replace(_ROW, ending.encode()))
             rows += head.rows
-        return rows
+        return Joined(rows, dict.fromkeys(headings.values(), ColumnSpec()))
 
     def _headings(self, fields: Iterable[str], kept: Sequence[str]) -> dict[str, str]:
         headings = {}

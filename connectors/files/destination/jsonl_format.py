@@ -7,7 +7,8 @@ from ....records.batches import fields_of, values_of
 from ....records.misfits import BadValue, blaming
 from ....records.rows import Row
 from ....records.values import json_lines
-from .parts import Part
+from ...shared.table_policy import ColumnSpec
+from .parts import Joined, Part
 
 _COPY_BYTES = 2**20
 
@@ -26,12 +27,15 @@ class JsonLines:
                     json_lines([{name: value} for value in values])
             raise
 
+    def columns(self, old: IO[bytes]) -> Mapping[str, ColumnSpec]:
+        return {}
+
     def count(self, old: IO[bytes]) -> int:
         return sum(not line.isspace() for line in old)
 
     def join(
         self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
-    ) -> int:
+    ) -> Joined:
         last = b"\n"
         while old and (chunk := old.read(_COPY_BYTES)):
             out.write(last := chunk)
@@ -42,4 +46,4 @@ class JsonLines:
             header, _, payload = part.read()
             out.write(payload)
             rows += header.rows
-        return rows
+        return Joined(rows, {})

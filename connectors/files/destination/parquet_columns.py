@@ -4,7 +4,7 @@ A part never decides what other parts may overrule. Numbers that are not whole, 
 own text, so the file is the same however the rows fall into batches.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from ....records.column_types import MICROSECOND_PLACES, TEXT, kind_of, type_named, widest
+from ....records.column_types import MICROSECOND_PLACES, TEXT, kind_of, plain_name, type_named, widest
 from ....records.copy_text import CopyCells
 from ....records.rows import parse_json
 from ....records.values import FLOAT_DIGITS, as_json, as_text, inexact, json_lines
@@ -52,7 +52,7 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
             return other if self.kind is None else self
         return Column(
             widest(self.kind, other.kind),
-            self.declared if self.declared == other.declared else None,
+            self.declared if plain_name(self.declared or "") == plain_name(other.declared or "") else None,
             max(self.digits, other.digits),
             max(self.scale, other.scale),
             self.needs_text or other.needs_text,
@@ -128,10 +128,6 @@ def widened(array: Any, arrow: Any) -> Any:
     return (array.cast(pa.string()) if pa.types.is_integer(array.type) else array).cast(arrow)
 
 
-def digits_of(numbers: Sequence[int | Decimal | None]) -> int:
-    return max([0, *(Decimal(number).adjusted() + 1 for number in numbers if number)])
-
-
 def _fixed(declared: Declared) -> Column:
     # A fixed type's digits are not measured, so numbers of two different types share a column only as text.
     digits = len(str(2**declared.arrow.bit_width)) if declared.kind == "bigint" else WIDE_DIGITS + 1
@@ -167,7 +163,7 @@ def _inferred(values: list[Any]) -> tuple[Column, Any]:
     if kind == "numeric":
         return _numbers(values, None)
     if kind in _PLAIN and types in ({bool}, {int}, {str}):
-        digits = digits_of([min(present), max(present)]) if kind == "bigint" else 0
+        digits = len(str(max(-min(present), max(present))).lstrip("0")) if kind == "bigint" else 0
         return Column(kind, digits=digits), pa.array(values, _PLAIN[kind])
     return Column(kind, is_json=True), pa.array(_each(_json_of_any, values), pa.string())
 

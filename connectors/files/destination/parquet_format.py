@@ -1,14 +1,11 @@
 """Writing Parquet. Parts hold Arrow batches, which are brought to one schema and gathered into row groups."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import lru_cache
 from itertools import chain
 from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ....records.batches import copy_columns, fields_of, text_of, values_of
@@ -18,30 +15,34 @@ from ....records.inference import MOMENTS, values_as
 from ....records.misfits import blaming
 from ....records.rows import Row
 from ...shared.arrow_text import column_of, columns_in
-from ..source.parquet import column_reader
-from .parquet_columns import Column, converted, digits_of, staged, staged_text, widened
-from .parquet_types import Declared, by_field, by_name, by_source, is_text
-from .parts import CannotAppend, Header, Part, check_some_column
+from ...shared.table_policy import ColumnSpec, TablePolicy
+from .parquet_appending import OldParquet, own_spec, restaged, settled_in, specs_in
+from .parquet_columns import Column, converted, staged, staged_text
+from .parquet_types import Declared, by_name, by_source
+from .parts import Header, Joined, Part, check_some_column
 
 _ROW_GROUP_BYTES = 8 * 2**20
 _DICTIONARY_BYTES = 2**16  # Of a column in a row group. A larger one doubles the time to write and saves little.
-_READ_BYTES = 2**20
-_MOST_ROWS_A_READ = 10_000
 
 
 class Parquet:
-    def __init__(self, types: Mapping[str, str]) -> None:
+    def __init__(self, types: Mapping[str, str], policy: TablePolicy) -> None:
         self._types = types
+        self._policy = policy
 
     def inspect(self, old: IO[bytes]) -> bytes:
-        return _notes_on(_opened(old))
+        before = OldParquet(old)
+        before.check_conversions(self._policy, self._types)
+        return before.notes
+
+    def columns(self, old: IO[bytes]) -> Mapping[str, ColumnSpec]:
+        return specs_in(OldParquet(old).notes)
 
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
         columns, arrays = {}, []
         texts = _texts_in(rows)
         for name in fields_of(rows, types):
-            named = by_name if name in self._types else by_source
-            declared = _settled(notes).get(name) or (named(types[name]) if types.get(name) else None)
+            declared = self._declared(name, types.get(name), notes)
             with blaming(name):
                 quick = staged_text(*texts[name], declared) if name in texts else None
                 columns[name], array = quick or staged(values_of(rows, name), declared)
@@ -53,46 +54,52 @@ class Parquet:
         return columns, sink.getvalue().to_pybytes()
 
     def count(self, old: IO[bytes]) -> int:
-        return int(_opened(old).metadata.num_rows)
+        return OldParquet(old).rows
 
     def join(
         self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
-    ) -> int:
-        before = _opened(old) if old else None
-        if (_notes_on(before) if before else b"") != notes:
+    ) -> Joined:
+        before = OldParquet(old) if old else None
+        if (before.notes if before else b"") != notes:
             raise StartOver("staging_lost", "Something keeps changing the columns of the destination's file.")
+        headers = list(map(Part.header, parts))
+        widest = _widest_declared(headers)
         columns: dict[str, Column] = {}
-        rows = 0
-        for part in parts:
-            header = part.header()
-            rows += header.rows
-            for name, column in (_opened_part(part, inferred)[1] if inferred else _columns_in(header)).items():
+        for part, header in zip(parts, headers, strict=True):
+            own = _opened_part(part, inferred, widest)[1] if inferred or widest else _columns_in(header)
+            for name, column in own.items():
                 columns[name] = columns.get(name, Column()).merged(column)
-        for name, declared in self._types.items():
-            if name not in columns:
-                columns[name] = staged([], _settled(notes).get(name) or by_name(declared))[0]
-        schema = _schema(before, columns, _settled(notes))
+        for name in self._types:
+            columns.setdefault(name, staged([], self._declared(name, None, notes))[0])
+        schema, rows = self._schema(before, columns), sum(header.rows for header in headers)
         check_some_column(len(schema), rows)
-        batches = chain(
-            _old_batches(before, schema) if before else (), (_batch(p, inferred, columns, schema) for p in parts)
-        )
+        new = (_batch(*_opened_part(part, inferred, widest), columns, schema) for part in parts)
         with pq.ParquetWriter(out, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer:
-            for group in _row_groups(batches):
+            for group in _row_groups(chain(before.batches(columns, schema) if before else (), new)):
                 writer.write_table(pa.Table.from_batches(group, schema))
-        return rows
+        held = {name: spec for name, spec in specs_in(notes).items() if spec.origin == "fixed" and spec.type}
+        return Joined(rows, {name: held.get(name) or own_spec(schema.field(name)) or ColumnSpec() for name in columns})
 
+    def _declared(self, name: str, in_source: str | None, notes: bytes) -> Declared | None:
+        """The type as which a batch's values are staged. None leaves it to them."""
+        if settled := settled_in(notes).get(name):
+            return settled
+        held = specs_in(notes).get(name)
+        spec = self._policy.start(name, held if held and held.type else None).taking(in_source, None)
+        return (by_name if name in self._types else by_source)(spec.type) if spec.is_declared and spec.type else None
 
-def types_in(file: IO[bytes]) -> dict[str, str]:
-    """Postgres' name for the type of each column, but for those that have held only nulls."""
-    types = {}
-    for field in _opened(file).schema_arrow:
-        declared = by_field(field)
-        if declared and declared.arrow is None and not declared.name:
-            types[field.name] = "numeric"  # Its values decide its width.
-        elif declared:
-            with suppress(NotImplementedError):
-                types[field.name] = column_reader(field)[0] or "text"
-    return types
+    def _schema(self, before: OldParquet | None, columns: dict[str, Column]) -> Any:
+        """The new file's schema. Each of `columns` that the old file has is widened for its old values."""
+        old = before.schema if before else pa.schema([])
+        if before:
+            before.check_conversions(self._policy, self._types)
+        fields = {field.name: field.with_nullable(True) for field in old}
+        for name, column in columns.items():
+            if before and name in fields:
+                columns[name], fields[name] = before.merged(name, column, is_named=name in self._types)
+            else:
+                fields[name] = column.field(name)
+        return pa.schema(fields.values(), old.metadata)
 
 
 def _texts_in(rows: Sequence[Row]) -> dict[str, tuple[Any, CopyCells]]:
@@ -102,82 +109,34 @@ def _texts_in(rows: Sequence[Row]) -> dict[str, tuple[Any, CopyCells]]:
     return {name: (column_of(cells), cells) for name, cells in copy_columns(rows).items()}
 
 
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise CannotAppend("it is not a whole Parquet file") from None
-
-
-def _opened(old: IO[bytes]) -> Any:
-    with _reading():
-        # Spark's timestamps reach beyond the years that nanoseconds can count.
-        return pq.ParquetFile(old, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
-
-
-def _notes_on(file: Any) -> bytes:
-    schema = file.schema_arrow
-    if len(set(schema.names)) < len(schema):
-        raise CannotAppend("it repeats a column's name")
-    return bytes(schema.remove_metadata().serialize())
-
-
-@lru_cache(maxsize=8)
-def _settled(notes: bytes) -> dict[str, Declared | None]:
-    return {field.name: by_field(field) for field in pa.ipc.read_schema(pa.py_buffer(notes))} if notes else {}
-
-
 def _columns_in(header: Header) -> dict[str, Column]:
     return msgspec.convert(header.columns, dict[str, Column])
 
 
-def _schema(before: Any, columns: Mapping[str, Column], settled: Mapping[str, Declared | None]) -> Any:
-    old = before.schema_arrow if before else pa.schema([])
-    fields = {field.name: field.with_nullable(True) for field in old}
-    for name, column in columns.items():
-        if (declared := settled.get(name)) is None:
-            fields[name] = column.field(name)
-        elif declared.arrow is None and column.kind and not is_text(fields[name].type):
-            fields[name] = _with_room(before, fields[name], column)
-    return pa.schema(fields.values(), old.metadata)
+def _widest_declared(headers: Sequence[Header]) -> dict[str, str]:
+    """The type of each column that parts declare differently, as do a file of int32 and one of int64."""
+    specs: dict[str, ColumnSpec] = {}
+    differing = set()
+    for header in headers:
+        for name, column in _columns_in(header).items():
+            before = specs.get(name, ColumnSpec())
+            specs[name] = before.taking(column.declared, column.kind)
+            if before.type and column.declared and column.declared != before.type:
+                differing.add(name)
+    return {name: spec.type for name in differing if (spec := specs[name]).type and spec.is_declared}
 
 
-def _with_room(before: Any, field: Any, new: Column) -> Any:
-    """An old column of numbers, widened only if the new ones need it."""
-    arrow = field.type
-    if pa.types.is_integer(arrow):
-        fits, scale = new.kind == "bigint", 0
-    else:
-        fits, scale = new.scale <= arrow.scale and new.digits <= arrow.precision - arrow.scale, arrow.scale
-    if fits:
-        return field
-    extremes = (pc.min_max(batch.column(field.name)).as_py() for batch in _read(before, [field.name]))
-    digits = max((digits_of(list(pair.values())) for pair in extremes), default=0)
-    return field.with_type(Column("numeric", new.declared, digits, scale).merged(new).field(field.name).type)
-
-
-def _read(file: Any, columns: list[str] | None = None) -> Iterator[Any]:
-    for index in range(file.num_row_groups):
-        group = file.metadata.row_group(index)
-        rows = min(_MOST_ROWS_A_READ, 1 + _READ_BYTES * group.num_rows // max(1, group.total_byte_size))
-        with _reading():
-            yield from file.iter_batches(rows, row_groups=[index], columns=columns, use_threads=False)
-
-
-def _old_batches(before: Any, schema: Any) -> Iterator[Any]:
-    for batch in _read(before):
-        # Old columns keep their order, and new ones follow.
-        arrays = [widened(array, field.type) for array, field in zip(batch.columns, schema, strict=False)]
-        arrays += [pa.nulls(batch.num_rows, arrow) for arrow in schema.types[len(arrays) :]]
-        yield pa.record_batch(arrays, schema=schema)
-
-
-def _opened_part(part: Part, inferred: Mapping[str, str]) -> tuple[Header, dict[str, Column], dict[str, Any]]:
-    """A part's header, columns and arrays. Those with an inferred type are as if they had been staged with it."""
+def _opened_part(
+    part: Part, inferred: Mapping[str, str], widest: Mapping[str, str]
+) -> tuple[Header, dict[str, Column], dict[str, Any]]:
+    """A part's header, columns and arrays. Those with an inferred or a wider type are as if they had been staged with it."""
     header, _, payload = part.read()
     own = _columns_in(header)
     found = dict(zip(own, pa.ipc.open_stream(payload).read_next_batch().columns, strict=True))
+    for name in own.keys() & widest.keys():
+        if own[name].declared not in (None, widest[name]):
+            field = own[name].field(name).with_type(found[name].type)
+            own[name], found[name] = restaged(found[name], field, by_source(widest[name]))
     for name in own.keys() & inferred.keys():
         texts, kind = converted(found[name], own[name], Column("text"), pa.string()).to_pylist(), inferred[name]
         own[name], found[name] = (
@@ -186,8 +145,9 @@ def _opened_part(part: Part, inferred: Mapping[str, str]) -> tuple[Header, dict[
     return header, own, found
 
 
-def _batch(part: Part, inferred: Mapping[str, str], columns: Mapping[str, Column], schema: Any) -> Any:
-    header, own, found = _opened_part(part, inferred)
+def _batch(
+    header: Header, own: Mapping[str, Column], found: Mapping[str, Any], columns: Mapping[str, Column], schema: Any
+) -> Any:
     arrays = [
         converted(found[name], own[name], columns[name], arrow) if name in own else pa.nulls(header.rows, arrow)
         for name, arrow in zip(schema.names, schema.types, strict=True)

@@ -3,13 +3,14 @@
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from ....records.errors import StartOver, destination_refused
 from ....records.rows import Row
+from ...shared.table_policy import ColumnSpec
 
 _SIZES = struct.Struct("<QQQ")  # Of the header and the outcome; then the checksum of all that follows.
 
@@ -56,6 +57,11 @@ class Part:
         return header, bytes(body[head : head + outcome]), bytes(body[head + outcome :])
 
 
+class Joined(NamedTuple):
+    rows: int  # Of the parts.
+    columns: Mapping[str, ColumnSpec]  # Those for which the parts have fields.
+
+
 class CannotAppend(Exception):
     """The existing file cannot be appended to. The text says why, and quotes none of it."""
 
@@ -67,12 +73,14 @@ class Format(Protocol):
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
         """Encode rows as a part's columns and payload. Raises Unfit if, and only if, some row would on its own."""
 
+    def columns(self, old: IO[bytes]) -> Mapping[str, ColumnSpec]: ...
+
     def count(self, old: IO[bytes]) -> int: ...
 
     def join(
         self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
-    ) -> int:
-        """Write the old file's rows and then the parts', and return how many the parts held.
+    ) -> Joined:
+        """Write the old file's rows and then the parts'.
 
         A format that has types gives the `inferred` ones to those columns.
         """

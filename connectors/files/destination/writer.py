@@ -9,15 +9,19 @@ from dataclasses import replace
 from functools import cached_property
 from typing import IO, Any, cast
 
-from ....records.batches import fields_of, surely_complete
+from ....records.batches import fields_of, surely_complete, values_of
 from ....records.column_types import TEXT, type_named
 from ....records.destinations import ExistingColumn, Judge
 from ....records.errors import PermanentError, bad_configuration
 from ....records.halving import halve
 from ....records.inference import MOMENTS
-from ....records.misfits import Unfit
+from ....records.misfits import Unfit, blaming
 from ....records.outcome import Batch, Fault, Refusal
+from ....records.rows import Row
+from ....records.schema_changes import SchemaChange, added, altered, gone
+from ....records.values import fitter
 from ...context import Context
+from ...shared.table_policy import ColumnSpec, TablePolicy
 from ..filesystems import locate, require_extra, translated_errors
 from ..settings import FileDestinationSettings, OutputFormat, check_scheme, extension_of, is_gzipped
 from .csv_format import Csv
@@ -42,6 +46,7 @@ class FileDestination:
         self._appends = context.sync.mode.appends
         self._gzipped = is_gzipped(location.path)
         self._is_parquet = self.has_types = name == "parquet"
+        self._policy = TablePolicy(context.sync, location.shown)
         self._format = self._format_named(name, settings)
         self._storage: Storage = (
             LocalStorage(location.path) if location.is_local else S3Storage(location.fs, location.path, context)
@@ -63,9 +68,13 @@ class FileDestination:
     def existing_columns(self, fields: Sequence[str]) -> dict[str, ExistingColumn]:
         """The columns of the old Parquet file. Where it is to be replaced, only its inferred types hold."""
         return {
-            field: ExistingColumn(type_named(name) or TEXT, is_own=True, widens=not (self._appends or name in MOMENTS))
-            for field, name in self._old_types.items()
-            if field in fields
+            field: ExistingColumn(
+                type_named(spec.type) or TEXT,
+                is_own=True,
+                widens=not (spec.is_declared if self._appends else spec.type in MOMENTS),
+            )
+            for field, spec in self._kept_columns.items()
+            if field in fields and spec.type
         }
 
     def take_over(self, slice_number: int, token: int) -> bytes | None:
@@ -84,21 +93,21 @@ class FileDestination:
 
         def fault_among(indexes: Sequence[int]) -> Fault | None:
             try:
-                self._format.encode([given[index] for index in indexes], types, notes)
+                self._encode([given[index] for index in indexes], types, notes)
             except Unfit as unfit:
                 return unfit.fault
             return None
 
         encoded, refusals = None, []
         with suppress(Unfit):
-            encoded = None if batch.faults else self._format.encode(rows, types, notes)
+            encoded = None if batch.faults else self._encode(rows, types, notes)
         if encoded is None:
             given = list(rows)
             faults = dict(batch.faults)
             faults.update(halve([index for index in range(len(rows)) if index not in faults], fault_among))
             refusals = replace(batch, rows=given).refusals(faults)
             rows = [row for index, row in enumerate(given) if index not in faults]
-        columns, payload = encoded or self._format.encode(rows, types, notes)
+        columns, payload = encoded or self._encode(rows, types, notes)
         outcome = seal(refusals)
         with self._errors():
             self._staging.add(packed(Header(len(rows), columns), outcome, payload))
@@ -110,13 +119,15 @@ class FileDestination:
             judge.begin()
             version, inferred = self._storage.version(), judge.inferred_types() if self._sync.infer_types else {}
             with self._old_file() if self._appends else nullcontext() as old, self._compressing(draft.file) as out:
-                if self._format.join(out, old, self._staging.parts(), self._notes, inferred) != staged_rows:
+                joined = self._format.join(out, old, self._staging.parts(), self._notes, inferred)
+                if joined.rows != staged_rows:
                     raise damaged()
             draft.complete()
             if self._appends:
                 judge.approve(rows_before=None, rows_after=None)
             else:
                 judge.approve(rows_before=self._rows_before(), rows_after=staged_rows)
+            judge.changing(self._changes(self._old_columns(), joined.columns))
             draft.commit(onto=version if self._appends else None)
 
     def clean_up(self) -> None:
@@ -131,21 +142,44 @@ class FileDestination:
         return self._staging.notes()
 
     @cached_property
-    def _old_types(self) -> dict[str, str]:
-        """Postgres' name for the type of each column of the old Parquet file, where the new rows must keep to them."""
+    def _kept_columns(self) -> Mapping[str, ColumnSpec]:
+        """The columns of the old Parquet file, where the new rows must keep to them."""
         if not self._is_parquet or self._sync.full_refresh or not (self._appends or self._sync.infer_types):
             return {}
-        from .parquet_format import types_in
-
-        with self._errors(), suppress(CannotAppend), self._old_file() as old:  # A damaged file may be replaced.
-            return types_in(old) if old else {}
-        return {}
+        with self._errors():
+            return self._old_columns()
 
     @property
     def _held_times(self) -> dict[str, str]:
         """The dates and times of the file that is being replaced, which `infer_types` keeps."""
-        old = {} if self._appends else self._old_types
-        return {field: name for field, name in old.items() if name in MOMENTS}
+        old = {} if self._appends else self._kept_columns
+        return {field: spec.type for field, spec in old.items() if spec.type in MOMENTS}
+
+    def _old_columns(self) -> Mapping[str, ColumnSpec]:
+        with suppress(CannotAppend), self._old_file() as old:  # A damaged file may be replaced.
+            return self._format.columns(old) if old else {}
+        return {}
+
+    def _changes(self, old: Mapping[str, ColumnSpec], new: Mapping[str, ColumnSpec]) -> list[SchemaChange]:
+        """A new file has none. Nor has a column that is of no type, before or after."""
+        table, changes = self._policy.table, []
+        for name, spec in new.items() if old else ():
+            if name not in old:
+                changes.append(added(table, name, spec.type))
+            elif spec.type and (before := old[name].type):
+                changes += altered(table, name, before, spec.type)
+        return changes + [gone(table, name, spec.type) for name, spec in old.items() if name not in new]
+
+    def _encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
+        """A text format keeps a value's spelling, but refuses what a table of the sync's `types` would."""
+        for name, type_name in () if self._is_parquet else self._sync.types.items():
+            if (column := type_named(type_name)) and column != TEXT and column.family != "jsonb":
+                fit = fitter(column)
+                with blaming(name):
+                    for value in values_of(rows, name):
+                        if value is not None:
+                            fit(value)
+        return self._format.encode(rows, types, notes)
 
     def _format_named(self, name: OutputFormat, settings: FileDestinationSettings) -> Format:
         if name == "jsonl":
@@ -156,7 +190,7 @@ class FileDestination:
         require_extra("parquet")
         from .parquet_format import Parquet
 
-        return Parquet(self._sync.types)
+        return Parquet(self._sync.types, self._policy)
 
     def _rows_before(self) -> int:
         try:

@@ -102,11 +102,7 @@ class Planner:
         taken = {_folded(column.name) for column in table.columns} if table else set()
         fields = {}
         for field, before in matches.items():
-            if (
-                before.generated
-                if before
-                else table and not self._policy.adds(field, made_by_rowcall=table.made_by_rowcall)
-            ):
+            if before.generated if before else not self._adds(table, field):
                 if field in self._key:
                     raise bad_configuration(f"The key {field!r} has no column in {self._where}.")
                 continue
@@ -128,6 +124,9 @@ class Planner:
         table = SqlStamps(self._dialect, conn).read_target()
         may_remake = self._sync.rebuilds and self._dialect.has_transactional_ddl
         return None if may_remake and table and not table.cascades and all(c.tag for c in table.columns) else table
+
+    def _adds(self, table: Table | None, field: str) -> bool:
+        return not table or self._policy.adds(field, made_by_rowcall=table.made_by_rowcall)
 
     def _placed(
         self, conn: Connection, field: str, name: str, before: TableColumn | None, summary: Summary, new_index: bool

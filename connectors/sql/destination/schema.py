@@ -9,7 +9,13 @@ from ....records.destinations import ExistingColumn
 from ...shared.table_policy import ColumnSpec
 
 # The type model's family for each that only these databases have.
-_NEAREST = {"duration": "interval", "finite_float": "float", "list": "array", "sqlite_number": "numeric", "utc": "timestamptz"}
+_NEAREST = {
+    "duration": "interval",
+    "finite_float": "float",
+    "list": "array",
+    "sqlite_number": "numeric",
+    "utc": "timestamptz",
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -55,7 +55,8 @@ def test_the_receipt_is_posted_with_a_line_of_text(project, api, hook):
 
 
 def test_the_text_cannot_call_a_slack_channel():
-    receipt = {"sync": "s", "job_run_id": "r", "status": "failed", "counts": {"read": 0}, "owed": 1200, "notices": []}
+    receipt = {"sync": "s", "job_run_id": "r", "status": "failed", "counts": {"read": 0}, "owed": 1200}
+    receipt |= {"notices": [], "schema_changes": []}
     text = summary(receipt | {"error": {"code": "bad_reply", "message": '<!channel> & "co"'}})
     assert text == 's failed: 0 read, 1,200 owed (run r). bad_reply: &lt;!channel&gt; &amp; "co"'
 
