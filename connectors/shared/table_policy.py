@@ -31,6 +31,7 @@ _PLAIN = {"boolean": "true|false|0|1", "uuid": r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3
 class ColumnSpec(msgspec.Struct, frozen=True):
     type: str | None = None  # None while it has held only nulls.
     origin: Origin = "values"
+    has_json: bool = False  # Whether it is text because the source declared JSON in some batches, and not in others.
 
     @property
     def is_declared(self) -> bool:
@@ -39,7 +40,7 @@ class ColumnSpec(msgspec.Struct, frozen=True):
 
     @property
     def kind(self) -> str | None:
-        return (type_named(self.type) or TEXT).kind if self.type else None
+        return "jsonb" if self.has_json else (type_named(self.type) or TEXT).kind if self.type else None
 
     def taking(self, declared: str | None, kind: str | None) -> "ColumnSpec":
         """The column once it has also taken a batch, in which the source declares this type and values have this kind.
@@ -51,7 +52,9 @@ class ColumnSpec(msgspec.Struct, frozen=True):
         if declared and self.type is None:
             return ColumnSpec(declared, "source")
         if declared and self.type and self.is_declared:
-            return ColumnSpec(wider(self.type, declared), self.origin)
+            both = ColumnSpec(wider(self.type, declared), self.origin)
+            has_json = self.origin == "source" and "jsonb" in (self.kind, ColumnSpec(declared).kind)
+            return ColumnSpec(both.type, both.origin, has_json and both.kind != "jsonb")
         return ColumnSpec(widest(self.kind, widest(ColumnSpec(declared).kind, kind)))
 
 

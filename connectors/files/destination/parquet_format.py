@@ -129,7 +129,7 @@ def _widest_declared(headers: Sequence[Header]) -> dict[str, str]:
 def _opened_part(
     part: Part, inferred: Mapping[str, str], widest: Mapping[str, str]
 ) -> tuple[Header, dict[str, Column], dict[str, Any]]:
-    """A part's header, columns and arrays. Those with an inferred or a wider type are as if they had been staged with it."""
+    """A part's header, columns and arrays. Those with an inferred or a wider type are staged anew as that."""
     header, _, payload = part.read()
     own = _columns_in(header)
     found = dict(zip(own, pa.ipc.open_stream(payload).read_next_batch().columns, strict=True))

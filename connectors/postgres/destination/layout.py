@@ -26,12 +26,13 @@ class Column(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     fixed: ColumnType | None = None  # Set where `types`, the user's table or the source decides the type.
     kind: str | None = None  # Otherwise, the widest kind of value so far.
-    origin: Origin = "fixed"  # Of `fixed`.
+    origin: Origin = "fixed"  # This and the next complete the spec of a `fixed` column.
+    has_json: bool = False
 
     @classmethod
     def of(cls, conn: Connection, name: str, spec: ColumnSpec) -> Self:
         if spec.type and spec.is_declared:
-            return cls(name=name, fixed=declared_type(conn, spec.type), origin=spec.origin)
+            return cls(name=name, fixed=declared_type(conn, spec.type), origin=spec.origin, has_json=spec.has_json)
         return cls(name=name, kind=spec.type)
 
     @property
@@ -40,7 +41,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def spec(self) -> ColumnSpec:
-        return ColumnSpec(self.fixed.sql, self.origin) if self.fixed else ColumnSpec(self.kind)
+        return ColumnSpec(self.fixed.sql, self.origin, self.has_json) if self.fixed else ColumnSpec(self.kind)
 
     def value_for(self, table: Table) -> str:
         """SQL for its value in the staged row `s`, converted if another sync has widened the table's column."""

@@ -130,9 +130,15 @@ def test_appending_widens_numbers_and_adds_columns_without_changing_old_values(t
     target.run(rows(2))
     assert column(target) == (pa.int64(), "", [10**12, 2])
     target.run(rows(Decimal("0.5")))
-    refused = target.run([{"v": Decimal("0.25"), "later": True, "new": "x"}], rows("007", "x", HUGE, Decimal("NaN")))
+    assert target.run([{"v": Decimal("0.25"), "later": True, "new": "x"}]) == []
     assert column(target) == (pa.decimal128(38, 2), "", [10**12, 2, Decimal("0.5"), Decimal("0.25")])
     assert [(row["later"], row["new"]) for row in target.rows()] == [(None, None)] * 3 + [(True, "x")]
+
+
+def test_another_programs_column_of_numbers_widens_but_never_to_text(target):
+    pq.write_table(pa.table({"v": [10**12]}, metadata={"written by": "another"}), target.path)
+    refused = target.run(rows(Decimal("0.25")), rows("007", "x", HUGE, Decimal("NaN")))
+    assert column(target) == (pa.decimal128(38, 2), "", [10**12, Decimal("0.25")])
     assert [refusal.reason for refusal in refused] == ["inexact_value", "invalid_value", *["out_of_range"] * 2]
 
 

@@ -52,6 +52,19 @@ def test_an_ordinary_user_makes_and_widens_a_table(loader, user):
     assert loader.rows() == valued("one", "two")
 
 
+def test_a_view_that_the_user_does_not_own_stops_its_column_from_widening(loader, user):
+    loader.sql(f"GRANT CREATE ON SCHEMA {loader.schema} TO {user}")
+    loader.load(valued(1), destination=as_user(loader, user))
+    loader.sql("CREATE VIEW report AS SELECT * FROM t")
+
+    error = loader.fail(valued("one"), destination=as_user(loader, user))
+
+    assert_says(loader, error, "destination_refused", "report uses it, and the destination's user does not own")
+    loader.sql(f"ALTER VIEW report OWNER TO {user}")
+    assert [change["change"] for change in loader.resume()["schema_changes"]] == ["widened"]
+    assert loader.column("v", "report") == ["1", "one"]
+
+
 def test_a_user_who_cannot_stage_is_told_what_to_grant(loader, user):
     error = loader.fail(valued(1), destination=as_user(loader, user))
 

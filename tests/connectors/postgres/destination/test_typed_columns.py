@@ -115,8 +115,8 @@ def test_what_is_no_column_type_stops_the_run_before_reading(loader, name):
     assert name in error["message"]
 
 
-def test_types_that_contradict_the_table_stop_the_run(loader):
-    loader.load(valued("2026-03-04"))
+def test_types_that_contradict_a_users_column_stop_the_run(loader):
+    loader.sql("CREATE TABLE t (id int, v text)")
 
     assert "is text in the table" in loader.fail(valued("2026-03-04"), types={"v": "date"})["message"]
 

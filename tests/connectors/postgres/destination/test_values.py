@@ -132,14 +132,6 @@ def test_an_all_null_column_keeps_what_somebody_has_put_there(loader):
     assert loader.column("v") == ["007", "7"]
 
 
-def test_a_view_that_blocks_widening_is_named_and_nothing_is_lost(loader):
-    loader.load(valued(1))
-    loader.sql("CREATE VIEW report AS SELECT v FROM t")
-
-    assert "report" in loader.fail([{"id": 2, "v": "x"}])["message"]
-    assert loader.rows() == valued(1)
-
-
 @pytest.mark.parametrize("bad", ["a\0b", "a\ud800b"], ids=["NUL", "half a surrogate pair"])
 def test_unstorable_text_fails_its_row_alone_and_the_row_can_be_shown(loader, bad):
     good = [{"id": "first", "v": "x", "nested": {}}, {"id": "last", "v": "\\u0000", "nested": ["\\u0000"]}]

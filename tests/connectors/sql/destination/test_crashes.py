@@ -35,9 +35,9 @@ def test_each_row_arrives_once_and_is_counted_once(db, project, point, fault):
     folder = project.file.parent
     db = Database(db.kind, folder, db.server)
     db.query("CREATE TABLE t (id int CHECK (id <> 2))")
-    (folder / "rows.jsonl").write_text('{"id": 1}\n{"id": 2}\n{"id": 3}\n')
+    (folder / "rows.jsonl").write_text('{"id": 1}\n{"id": 2}\n{"id": 3, "new": 7}\n')
     (folder / point).write_text(str(signal.Signals[fault].value))
-    destination = {"type": "sql", "url": db.url, "table": "t"}
+    destination = {"type": "sql", "url": db.url, "table": "t", "new_columns": "add"}
     retry = {"attempts": 1000, "max_wait": "100ms"}
     project.define({"type": "file", "path": "rows.jsonl"}, destination=destination, retry=retry)
 
@@ -49,7 +49,10 @@ def test_each_row_arrives_once_and_is_counted_once(db, project, point, fault):
         receipt = running.result()
 
     assert (counts(receipt), receipt["owed"]) == ({"read": 3, "delivered": 2, "failed": 1}, 1)
-    assert (db.rows(), db.leftovers()) == ([(1,), (3,)], [])
+    assert (db.rows(), db.leftovers()) == ([(1, None), (3, 7)], [])
+    assert receipt["schema_changes"] == [
+        {"table": "t", "column": "new", "change": "added", "from": None, "to": "bigint"}
+    ]
 
 
 def freeze_until_replaced(process, project, running):

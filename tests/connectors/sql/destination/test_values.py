@@ -53,7 +53,8 @@ def test_types_use_postgres_names(db):
         refused = db.run(batch, types=types, mode="upsert", source_types={"list": "int[]", "day": "date", "f": "real"})
         assert refused == {1: "inexact_value", 2: "invalid_value", 3: "inexact_value"}
     [(moment, n, data, free, items, day, single)] = db.rows("v, n, b, free, list, day, f")
-    assert db.rows("id") == [(0,)] and (n, data, free, items, str(day)) == (1.5, b"\0\xff", 12.125, "[1]", "2026-03-04")
+    assert db.rows("id") == [(0,)] and (n, data, free, str(day)) == (1.5, b"\0\xff", 12.125, "2026-03-04")
+    assert items == ([1] if db.kind == "duckdb" else "[1]")
     assert single == pytest.approx(0.1)
     if db.kind == "duckdb":
         assert stored(db, "v = TIMESTAMPTZ '2026-03-04 04:30:00.000001+00'") == [True]
@@ -79,6 +80,8 @@ SILENT_CHANGES = {
         ("decimal(4,1)", Decimal("1.5"), [Decimal("1.55"), "NaN"]),
         ("float", Decimal("0.5"), [2**24 + 1]),
         ("timestamp_s", None, ["2026-01-01T00:00:00.5", "2026-01-01T00:00:00+01:00"]),
+        ("int[]", [1, None], [[Decimal("1.5")], [[1]], "[1]"]),
+        ("interval", None, ["0.5 months", "PT0.0000001S", "soon", "P", "9999999999 days"]),
         ("enum('a', 'b''c')", "b'c", ["A"]),
     ],
     "sqlite": [
@@ -110,9 +113,50 @@ def test_what_a_users_column_would_change_in_silence_fails_its_row(db):
 
 def test_a_column_that_cannot_be_checked_stops_the_run(tmp_path):
     db = Database("duckdb", tmp_path)
-    db.query("CREATE TABLE t (id int, v int[])")
+    db.query("CREATE TABLE t (id int, v struct(a int))")
     with pytest.raises(PermanentError, match="cannot write exactly to the column 'v'"):
-        db.run(column([Decimal("1.5")]))
+        db.run(column({"a": Decimal("1.5")}))
+
+
+def test_duckdb_gets_lists_and_intervals(tmp_path):
+    db, types = Database("duckdb", tmp_path), {"v": "interval", "tags": "text[]", "days": "date[]", "xs": "real[]"}
+    spans = ["P1Y-2M3DT-4H-0.000001S", "10 mons 3 days -04:00:00.000001", "1.5 days", "90.5 seconds", "-838:59:59"]
+    batch = column(*spans)
+    batch[0] |= {"tags": ["a, b", None, "NULL"], "days": ["2026-03-04"], "xs": [Decimal("0.5")]}
+    batch[1] |= {"tags": []}
+
+    assert db.run(batch, source_types=types) == {}
+
+    assert db.rows("typeof(v), typeof(tags), typeof(days), typeof(xs)")[0] == (
+        "INTERVAL",
+        "VARCHAR[]",
+        "DATE[]",
+        "FLOAT[]",
+    )
+    assert stored(db, "v::text") == [
+        *["10 months 3 days -04:00:00.000001"] * 2,
+        "1 day 12:00:00",
+        "00:01:30.5",
+        spans[4],
+    ]
+    assert stored(db, "tags")[:3] == [["a, b", None, "NULL"], [], None]
+    assert db.run([{"id": 9, "tags": [["a"], ["b"]]}], source_types=types) == {}  # Postgres' arrays may be deeper.
+    assert stored(db, "tags") == ['["a, b",null,"NULL"]', "[]", None, None, None, '[["a"],["b"]]']
+
+
+def test_sqlite_keeps_the_indexes_views_and_triggers_of_a_column_that_widens(tmp_path):
+    db = Database("sqlite", tmp_path)
+    db.run(column(7))
+    db.query(
+        "CREATE INDEX by_v ON t (v)",
+        "CREATE VIEW report AS SELECT v FROM t",
+        "CREATE TRIGGER quiet INSTEAD OF INSERT ON report BEGIN SELECT new.v; END",
+    )
+    listing = "SELECT sql FROM sqlite_master WHERE type <> 'table' ORDER BY name"
+    before = db.query(listing)
+
+    assert db.run([{"id": 1, "v": "007"}]) == {}
+    assert (db.query(listing), db.query("SELECT v FROM report ORDER BY v")) == (before, [("007",), ("7",)])
 
 
 def test_a_row_that_sqlite_would_skip_fails(tmp_path):
