@@ -49,7 +49,7 @@ class Place:
         self._path = self._folder / f"{self.name}.{self.kind}"
 
     def run(self, *batches, **keys):
-        """Takes pairs of rows and their source's types. Returns failed rows' reasons by id, and sets `changes`."""
+        """Takes pairs of rows and their source's types. Returns failed rows' reasons by id, and notes the rest."""
         end, judge, fit, refused, position = self._endpoint(), Judge(), Fit(), [], 0
         keys = {"mode": "append", "key": ("id",), "directory": str(self._folder)} | keys
         sync = Sync(name=self.name, workspace="default", source=end, destination=end, **keys)
@@ -66,6 +66,7 @@ class Place:
             judge.inferred_types = partial(inferred_types, fit.evidence)
             destination.publish(1, position - len(refused), judge)
             destination.clean_up()
+        self.inferred = judge.inferred_types()
         self.changes = {each["column"]: (each["change"], each["from"], each["to"]) for each in judge.changes}
         return {refusal.row["id"]: refusal.reason for refusal in refused + judge.refusals}
 

@@ -56,17 +56,16 @@ class OldParquet:
         field, spec = self.schema.field(name).with_nullable(True), specs_in(self.notes)[name]
         if spec.type is None:
             return new, new.field(name)
-        whole = _described(field, spec).merged(new)
+        whole, takes_type = _described(field, spec).merged(new), new.declared and (is_named or spec.is_declared)
         if spec.origin == "fixed":
             # Of another program's columns, only numbers with no declared width change.
             settled = settled_in(self.notes)[name]
             if not settled or settled.arrow is not None or is_text(field.type) or _has_room(field.type, new):
                 return new, field
         else:
-            is_converted = is_named and plain_name(new.declared or "") != plain_name(spec.type)
+            is_converted = takes_type and plain_name(new.declared or "") != plain_name(spec.type)
             if not is_converted and whole.field(name).equals(field, check_metadata=True):
                 return whole, field
-        takes_type = new.declared and (is_named or spec.is_declared)
         self._restaged[name] = by_source(new.declared or "") if takes_type else None
         for array in self._arrays(name):
             new = new.merged(restaged(array, field, self._restaged[name])[0])

@@ -171,7 +171,7 @@ class Target:
         clauses, touched, changes = [f"DROP {quoted(old.name)}" for old in dropped], list(dropped), []
         for new in columns:
             name, old = quoted(new.name), table.columns.get(new.name)
-            changes += self._policy.changes(new.name, old and old.spec, new.spec)
+            changes += self._policy.changes(new.name, old.spec if old else None, new.spec)
             if old is None:
                 clauses.append(f"ADD {name} {new.type}")
             elif old.type != new.type:

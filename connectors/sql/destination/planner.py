@@ -63,7 +63,7 @@ class Planner:
                 was, now = (postgres_name(each.type or NUMERIC) or "numeric" for each in (before, new))
                 changes += altered(self._policy.table, new.name, was, now, is_wider=True)
             else:
-                changes += self._policy.changes(new.name, before and before.spec, new.spec)
+                changes += self._policy.changes(new.name, before.spec if before else None, new.spec)
         own = [column for column in old.values() if layout.table is None or column.name in layout.own]
         return changes + [gone(self._policy.table, column.name, column.spec.type or "text") for column in own]
 
@@ -136,7 +136,7 @@ class Planner:
             if wanted and before.type and not self._dialect.can_store(wanted, before.type):
                 raise self._policy.conflict(field, before.sql)
         else:
-            held = before and before.spec
+            held = before.spec if before else None
             if held and held.type is None and self._dialect.holds_values(conn, name):  # Somebody has filled it.
                 held = ColumnSpec("text")
             spec = summary.taken_by(self._policy.start(field, held), field)

@@ -33,7 +33,7 @@ class TableColumn:
             return ColumnSpec(self.tag.removeprefix(FIXED), "settled")
         if self.tag:
             return ColumnSpec(None if self.tag == NO_KIND else self.tag)
-        return ColumnSpec(self.type and postgres_name(self.type), "fixed")
+        return ColumnSpec(postgres_name(self.type) if self.type else None, "fixed")
 
     @property
     def model(self) -> Type:

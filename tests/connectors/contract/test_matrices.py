@@ -72,6 +72,7 @@ SOURCE_CHANGES = [
     ("numeric(4,2)", D("1.50"), "text", "+49", "numeric(4,2)", "text"),
     ("boolean", True, "integer", 2, "boolean", "text"),
     ("date", "2026-03-04", "text", "soon", "date", "text"),
+    ("jsonb", [1], "text", "plain", "jsonb", "text"),
     ("uuid", UUID, "text", "none", "uuid", "text"),
     ("bytea", "\\x00ff", "text", "plain", "bytea", "text"),
     ("bigint", 2**40, "smallint", 7, "bigint", "bigint"),
@@ -220,3 +221,15 @@ def test_types_makes_no_change_that_would_lose_data(place):
             place.run(batch(2, {name: (None, None)}), types={name: new})
 
     assert (place.rows(["id", *cells]), place.stored_types()) == before
+
+
+@pytest.mark.parametrize("place", KINDS[:4], indirect=True)
+@pytest.mark.parametrize("mode", ["upsert", "mirror"])
+def test_a_key_still_matches_its_rows_as_its_type_changes(place, mode):
+    steps = [("integer", 7, {}), ("bigint", 7, {}), ("text", "7", {}), (None, "7", {"part": "smallint"})]
+    for number, (declared, value, types) in enumerate(steps):
+        rows = batch(1, {"part": (declared, value), "v": (None, number)})
+        assert place.run(rows, mode=mode, key=("id", "part"), types=types) == {}
+
+        found = place.database.query(f"SELECT v FROM {place.name}")
+        assert found == [{"v": number} if place.kind == "postgres" else (number,)]

@@ -1,29 +1,17 @@
 """Random rows, in random batches of each internal form, read back equal from every table and file, or fail."""
 
-import csv
-import json
 import os
 import random
 import uuid
-from contextlib import closing
-from decimal import Decimal
-from functools import partial
 
-import pyarrow.parquet as pq
 import pytest
 
-from rowcall.config.sync import Endpoint, Sync
-from rowcall.connectors.capabilities import Destination
-from rowcall.engine.transform.fitting import Fitter
 from rowcall.records.column_types import TEXT, type_named
 from rowcall.records.columns import Columns, TextRows
 from rowcall.records.copy_text import ABSENT, NULL, CopyCells
-from rowcall.records.inference import inferred_types
 from rowcall.records.losses import with_loss
-from rowcall.records.outcome import Batch, Fit
 from rowcall.records.values import as_text, canonical
-from support.contexts import plain_context
-from support.sql_destination import Database, Judge
+from support.places import KINDS, Place, parsed
 
 from .conftest import emptied_mariadb
 
@@ -127,85 +115,11 @@ class Scene:
         return type_named(self.types.get(field) or self.inferred.get(field) or self.declared.get(field, ""))
 
 
-class Place:
-    """A table or a file, written without workers and read by its own driver."""
-
-    def __init__(self, kind, request, folder):
-        self.kind, self._folder, self._name = kind, folder, ""
-        self.has_types = kind not in ("csv", "jsonl")
-        if kind == "postgres":
-            self._database = request.getfixturevalue("warehouse")
-        elif kind in ("duckdb", "sqlite", "mariadb"):
-            self._database = Database(kind, folder, emptied_mariadb(request) if kind == "mariadb" else None)
-
-    def load(self, batches, declared, **keys):
-        """Fills a new table. Returns the ids of the rows that failed, and the types that were inferred."""
-        self._name = f"t_{uuid.uuid4().hex}"
-        end, judge, fit, refused, position = self._endpoint(), Judge(), Fit(), [], 0
-        keys |= {"mode": "append", "key": ("id",), "directory": str(self._folder)}
-        sync = Sync(name=self._name, workspace="default", source=end, destination=end, **keys)
-        with closing(Destination(plain_context(sync, staging_id=self._name[-12:], generation=1))) as opened:
-            destination, fitter = opened.staged, Fitter(sync, opened.with_columns)
-            destination.prepare()
-            destination.take_over(0, 1)
-            for rows in batches:
-                fitted = fitter.apply(rows, declared)
-                batch = Batch(rows=fitted.rows, position=position, types=fitted.types, faults=fitted.faults)
-                destination.write(batch, lambda refusals: refused.extend(refusals) or b"saved")
-                fit, position = fit.then(fitted.fit), position + len(rows)
-            judge.inferred_types = partial(inferred_types, fit.evidence)
-            destination.publish(1, position - len(refused), judge)
-            destination.clean_up()
-        return sorted(refusal.row["id"] for refusal in refused + judge.refusals), judge.inferred_types()
-
-    def _endpoint(self):
-        if self.kind in ("parquet", "csv", "jsonl"):
-            return Endpoint(id="end", type="file", settings={"path": self._path.name, "spreadsheet_safe": False})
-        settings = {"url": self._database.url, "table": self._name}
-        return Endpoint(id="end", type="postgres" if self.kind == "postgres" else "sql", settings=settings)
-
-    @property
-    def _path(self):
-        return self._folder / f"{self._name}.{self.kind}"
-
-    def rows(self, fields):
-        """Each row by its id, with JSON as its text."""
-        if self.kind == "parquet":
-            rows = pq.read_table(self._path).to_pylist()
-        elif self.kind == "jsonl":
-            rows = list(map(parsed, self._path.read_bytes().splitlines()))
-        elif self.kind == "csv":
-            with self._path.open(newline="") as file:
-                rows = list(csv.DictReader(file))
-        elif self.kind == "postgres":
-            rows = self._database.query(f"SELECT {', '.join(f'{f}::text' for f in fields)} FROM {self._name}")
-        else:
-            shown = {"duckdb": "CASE WHEN typeof({0}) = 'BLOB' THEN '\\x' || hex({0}::text::blob) ELSE {0}::text END"}
-            columns = ", ".join(map(shown.get(self.kind, "{0}").format, fields))
-            rows = [
-                dict(zip(fields, row, strict=True))
-                for row in self._database.query(f"SELECT {columns} FROM {self._name}")
-            ]
-        return {int(row["id"]): row for row in rows}
-
-
-@pytest.fixture(
-    params=[
-        "postgres",
-        "duckdb",
-        "sqlite",
-        pytest.param("mariadb", marks=pytest.mark.services),
-        "parquet",
-        "csv",
-        "jsonl",
-    ]
-)
+@pytest.fixture(params=KINDS)
 def place(request, tmp_path):
-    return Place(request.param, request, tmp_path)
-
-
-def parsed(document):
-    return json.loads(document, parse_float=Decimal)
+    kind = request.param
+    server = request.getfixturevalue("warehouse") if kind == "postgres" else None
+    return Place(kind, tmp_path, emptied_mariadb(request) if kind == "mariadb" else server)
 
 
 def is_same(place, scene, field, got, sent):
@@ -231,8 +145,10 @@ def test_each_form_of_a_batch_gives_equal_values_or_a_failed_row(place, seed):
     sent = {row["id"]: row for row in scene.as_lines()}
     for form in (scene.as_dicts, scene.as_values, scene.as_cells, scene.as_lines):
         cuts = [0, *sorted(chance.sample(range(1, ROWS), chance.randrange(5))), ROWS]
-        verdicts.append(place.load(list(map(form, cuts, cuts[1:])), scene.declared, **keys))
-        (failed, scene.inferred), found = verdicts[-1], place.rows(list(scene.sources))
+        place.renew()
+        failed = sorted(place.run(*((rows, scene.declared) for rows in map(form, cuts, cuts[1:])), **keys))
+        scene.inferred, found = place.inferred, place.rows(list(scene.sources))
+        verdicts.append((failed, place.inferred))
 
         assert sorted([*found, *failed]) == list(sent)
         assert found, "every row failed"

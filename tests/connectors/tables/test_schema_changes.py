@@ -107,3 +107,15 @@ def test_a_resumed_run_shows_everywhere_what_it_changed_before_it_failed(table, 
     assert receipt["schema_changes"] == [change]
     assert "<code>&lt;b&gt;</code>" in page and "bigint → text" in page
     assert summary(receipt).endswith(sentence.replace("<b>", "&lt;b&gt;"))
+
+
+@pytest.mark.parametrize("table", ["postgres", "duckdb"], indirect=True)
+def test_a_retry_converts_the_column_that_refused_its_rows_and_finds_none_gone(table):
+    rows = [{"id": 1, "v": 7, "note": "a"}, {"id": 2, "v": 2**40}]
+    assert table.load(rows, types={"v": "integer"}, **UPSERT)["owed"] == 1
+    table.define(rows, types={"v": "bigint"}, **UPSERT)
+
+    receipt = table.project.command("retry", "--sync", table.project.sync, "--json").receipt
+
+    assert (changes(receipt), receipt["owed"]) == ([("v", "widened", "integer", "bigint")], 0)
+    assert table.rows() == [(1, 7, "a"), (2, 2**40, None)]
