@@ -21,6 +21,7 @@ from .settings import QueueSourceSettings
 _ASKED_AT_ONCE = 50
 _HEARTBEATS_A_LEASE = 3
 _HEARTBEATS_UNTIL_DROPPED = 5  # RabbitMQ takes two or three.
+_REQUEUE_SECONDS = 1  # RabbitMQ takes milliseconds.
 _GET_REPLIES = [spec.Basic.GetOk, spec.Basic.GetEmpty]
 _FAULTS = (exceptions.AMQPError, OSError)
 
@@ -29,10 +30,13 @@ class RabbitQueue(Queue):
     def __init__(self, settings: QueueSourceSettings, context: Context) -> None:
         super().__init__(settings, context)
         self._lock_queue = f"rowcall.reader.{context.staging_id}"
+        self._flag_queue = f"{self._lock_queue}.taking"
         self._heartbeat = max(1, int(context.lease.total_seconds() / _HEARTBEATS_A_LEASE))
         self._connection: Any = None
         self._channel: Any = None
         self._last_tag = 0
+        self._has_flag = False
+        self._may_hold_messages = False
         self._socket_lock = threading.Lock()
         self._closed = threading.Event()
 
@@ -41,25 +45,51 @@ class RabbitQueue(Queue):
             return int(channel.queue_declare(self._settings.queue, passive=True).message_count)
 
     def take(self, limit: int, max_bytes: int) -> list[Message]:
+        if not self._has_flag:
+            self._raise_flag()
+        held_before, self._may_hold_messages = self._may_hold_messages, True
         messages: list[Message] = []
         asked = 1  # Until a message's size is known.
         while asked > 0 and (bodies := self._fetch(asked)):
             messages += (Message(body, None) for body in bodies)
             max_bytes -= sum(map(len, bodies))
             asked = min(_ASKED_AT_ONCE, limit - len(messages), max_bytes // max(1, *map(len, bodies)))
+        self._may_hold_messages = held_before or bool(messages)
         return messages
 
     def acknowledge(self) -> None:
         with self._locked_channel() as channel:
             channel.basic_ack(self._last_tag, multiple=True)
+        self._may_hold_messages = False
 
     def close(self) -> None:
         self._closed.set()
         if self._connection:
             with self._socket_lock:
                 with suppress(*_FAULTS):
+                    if self._has_flag and not self._may_hold_messages and self._connection.connected:
+                        self._channel.queue_delete(self._flag_queue)
                     self._connection.close()
                 self._connection.collect()
+
+    def _raise_flag(self) -> None:
+        """Declare a queue that stays if this reader is lost. If a lost reader's is there, wait for its messages.
+
+        RabbitMQ frees a dropped connection's lock first, and requeues its messages a moment later without saying so.
+        A reader that fetched in between would take later messages first, or find the queue empty.
+        """
+        with self._locked_channel() as channel:
+            try:
+                channel.queue_declare(self._flag_queue, passive=True)
+            except exceptions.NotFound:
+                classic = {"x-queue-type": "classic"}  # Whatever the virtual host's default is.
+                channel.queue_declare(self._flag_queue, durable=True, auto_delete=False, arguments=classic)
+                follows_a_lost_reader = False
+            else:
+                follows_a_lost_reader = True
+        if follows_a_lost_reader:
+            time.sleep(_REQUEUE_SECONDS)
+        self._has_flag = True
 
     def _fetch(self, count: int) -> list[bytes]:
         """Get up to `count` bodies. All the requests go out before a reply is read, so they take one round trip."""

@@ -2,11 +2,17 @@
 
 import json
 import re
+import threading
+from contextlib import closing
 
 import amqp
 import pytest
 
+from rowcall.config.sync import Endpoint, Sync
+from rowcall.connectors.queue.rabbitmq import RabbitQueue
+from rowcall.connectors.queue.settings import QueueSourceSettings
 from rowcall.connectors.testing import numbered_rows
+from support.contexts import plain_context
 from support.queues import envelopes
 from support.rabbitmq import PASSWORD
 from support.verdicts import assert_failed, assert_whole
@@ -17,6 +23,28 @@ pytestmark = pytest.mark.services
 @pytest.fixture
 def broker(rabbitmq):
     return rabbitmq
+
+
+def reader_of(queue):
+    end = Endpoint(id="end", type="queue", settings={"url": queue.source["url"], "queue": queue.name})
+    sync = Sync(name="sync", workspace="default", source=end, destination=end, mode="append")
+    return RabbitQueue(QueueSourceSettings(**end.settings), plain_context(sync, staging_id=queue.name))
+
+
+@pytest.mark.parametrize("held", [2, 4], ids=["some", "all"])
+def test_messages_that_come_back_after_their_readers_lock_has_gone_are_still_taken_first(queue, held):
+    bodies = envelopes(numbered_rows(4))
+    queue.send(bodies)
+    lost = reader_of(queue)
+    lost.take(held, 1000)
+    # The two steps in which RabbitMQ drops a connection, drawn apart.
+    lost._channel.queue_delete(f"rowcall.reader.{queue.name}")
+    threading.Timer(0.2, lost._connection.collect).start()
+    with closing(reader_of(queue)) as reader:
+        assert [message.body for message in reader.take(4, 1000)] == bodies
+        reader.acknowledge()
+    with pytest.raises(amqp.NotFound):
+        queue.channel.queue_declare(f"rowcall.reader.{queue.name}.taking", passive=True)
 
 
 @pytest.mark.parametrize(
