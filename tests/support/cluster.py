@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from unittest import mock
 
 from .broker import running_redis
+from .forks import ROWCALL
 from .paths import ROOT
 from .processes import Process
-
-ROWCALL = [sys.executable, "-m", "rowcall"]
 
 
 class Worker(Process):

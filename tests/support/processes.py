@@ -6,15 +6,28 @@ import subprocess
 import time
 from contextlib import suppress
 
+import psutil
+
+from .forks import ForkedPopen
+
 PATIENCE_SECONDS = 60
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    """It looks less often as time passes, since a look may cost a new connection to Postgres."""
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
-        time.sleep(0.01)
+        waited = time.monotonic() - started
+        assert waited < PATIENCE_SECONDS, f"Gave up waiting for {what}."
+        time.sleep(min(0.01 + waited / 20, 0.05))
     return result
+
+
+def wait_until_still(pid):
+    """SIGSTOP takes hold only once one thread is given the processor, and until then the others run on."""
+    with suppress(psutil.NoSuchProcess):
+        still = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+        wait_until(lambda: psutil.Process(pid).status() in still, "a process to freeze")
 
 
 def child_environment(variables=None):
@@ -47,7 +60,7 @@ class Process:
     def start(self):
         with self._log_file.open("ab") as log:
             self._log_start = log.tell()
-            self._popen = subprocess.Popen(
+            self._popen = ForkedPopen(
                 self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True, **self._options
             )
         return self
@@ -75,8 +88,14 @@ class Process:
         self.wait_until(lambda: text in self.log(), f"{text!r} was logged")
 
     def signal_group(self, number):
+        """After a SIGSTOP, it returns once the group is frozen."""
         with suppress(ProcessLookupError):
             os.killpg(self.pid, number)
+        if number == signal.SIGSTOP:
+            for pid in psutil.pids():
+                with suppress(ProcessLookupError, PermissionError):
+                    if os.getpgid(pid) == self.pid:
+                        wait_until_still(pid)
 
     def stop(self, number=signal.SIGKILL):
         if self._popen is not None:

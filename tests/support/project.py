@@ -12,6 +12,7 @@ import yaml
 import rowcall
 
 from .cluster import ROWCALL
+from .forks import ForkedPopen
 from .processes import PATIENCE_SECONDS, child_environment
 
 QUICK_RETRY = {"attempts": 3, "max_wait": "50ms"}
@@ -77,7 +78,7 @@ class Project:
                 command.kill()
 
 
-class Command(subprocess.Popen):
+class Command(ForkedPopen):
     """After `finish`, it has `returncode`, `out`, `err` and, if it was given `--json`, `receipt`."""
 
     def __init__(self, arguments, directory, variables):

@@ -13,7 +13,7 @@ import psycopg
 
 from rowcall import Unavailable
 from rowcall.service import runs
-from support.processes import wait_until
+from support.processes import wait_until_still
 
 from . import disks, garbage
 
@@ -61,16 +61,9 @@ def _revived(workers):
             worker.restart()
 
 
-def _wait_until_still(pid):
-    """SIGSTOP takes hold only once one thread is given the processor, and until then the others run on."""
-    with suppress(psutil.NoSuchProcess):
-        still = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
-        wait_until(lambda: psutil.Process(pid).status() in still, "a process to freeze")
-
-
 def _frozen(node, pid):
     node.kill("SIGSTOP")
-    _wait_until_still(pid)
+    wait_until_still(pid)
     yield
     node.kill("SIGCONT")
 
@@ -145,7 +138,7 @@ def freeze_children(scene, hit):
     children = scene.rig.children(scene.worker(hit.node).container.process)
     _signal(children, signal.SIGSTOP)
     for child in children:
-        _wait_until_still(child.pid)
+        wait_until_still(child.pid)
     yield
     _signal(children, signal.SIGCONT)
 
