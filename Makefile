@@ -16,7 +16,7 @@ demo: $(VENV)/.base servers
 	$(BIN)/rowcall demo
 
 test: $(VENV)/.dev servers
-	$(BIN)/pytest -n $(TEST_PROCESSES) -m "not services"
+	$(BIN)/pytest -n $(TEST_PROCESSES) --dist loadfile --no-loadscope-reorder -m "not services"
 
 test-services: $(VENV)/.dev servers
 	@scripts/install-missing.sh services

@@ -1,5 +1,6 @@
 """Fixtures for every test. Each pytest process starts its own servers, when a test first needs them."""
 
+import gc
 import signal
 from contextlib import ExitStack, closing
 
@@ -15,10 +16,22 @@ from support.receiver import sending_from  # noqa: E402
 from support.s3 import running_s3  # noqa: E402
 from support.shop import Contacts, Shop, destination_of_kind  # noqa: E402
 
+SLOW_FOLDERS = ("tests/system/", "tests/service/", "tests/connectors/tables/")
+
 
 def pytest_configure():
     # A terminated test run then tears its fixtures down, as an interrupted one does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_modifyitems(items):
+    # The longest files go first, so that no process is left to run one alone at the end.
+    items.sort(key=lambda item: not item.nodeid.startswith(SLOW_FOLDERS))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The tests and all that they import stay to the end, so no collection need look at them again.
 
 
 @pytest.fixture(scope="session")

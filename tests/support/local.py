@@ -96,8 +96,8 @@ class LocalProject:
             with suppress(psutil.Error, OSError):
                 if (
                     process.pid not in commands
-                    and any(file.path.startswith(stack) for file in process.open_files())
                     and word in " ".join(process.cmdline())
+                    and any(file.path.startswith(stack) for file in process.open_files())
                 ):
                     found.append(process)
         return found

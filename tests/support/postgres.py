@@ -45,7 +45,8 @@ class Database:
         """Every row of every table, as text."""
         tables = self.query("SELECT schemaname, relname FROM pg_stat_user_tables")
         statements = [sql.SQL("SELECT t::text FROM {} t").format(sql.Identifier(*table.values())) for table in tables]
-        return "\n".join(row["t"] for statement in statements for row in self.query(statement))
+        with self.connect() as connection:
+            return "\n".join(row["t"] for statement in statements for row in connection.execute(statement))
 
 
 class Postgres:
