@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 PACKAGES = ("cli", "config", "records", "store", "engine", "service")
 MODULES = (
@@ -87,7 +88,7 @@ def run(request, streams):
     os.chdir(request["directory"])
     os.environ.clear()
     os.environ.update(request["environment"])
-    sys.path.insert(0, os.getcwd())
+    sys.path.insert(0, str(Path.cwd()))
     sys.argv[1:] = request["arguments"]
     runpy.run_module("rowcall", run_name="__main__", alter_sys=True)
 

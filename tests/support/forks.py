@@ -27,7 +27,7 @@ class ForkedPopen(subprocess.Popen):
         if _can_fork(command, env, options):
             self._request = {
                 "arguments": command[len(ROWCALL) :],
-                "directory": os.path.abspath(cwd),
+                "directory": str(Path(cwd).absolute()),
                 "environment": {name: os.fspath(value) for name, value in env.items()},
                 "new_session": start_new_session,
             }
