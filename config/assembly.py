@@ -38,12 +38,19 @@ def assemble(
         **identity,
         **asdict(options),
     )
+    _check_key(sync)
     _check_types_are_columns(sync)
     check_shaping(sync)
     _check_loops(sync)
     _check_scope(sync, destination_settings)
     _check_after_and_then(sync)
     return sync
+
+
+def _check_key(sync: Sync) -> None:
+    if not (sync.key or sync.has_tables) and (sync.mode.upserts or sync.changes_only):
+        wish = f"mode: {sync.mode}" if sync.mode.upserts else "changes_only"
+        raise ValueError(f"needs a `key` for `{wish}`, such as `key: [id]`")
 
 
 def _check_types_are_columns(sync: Sync) -> None:

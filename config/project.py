@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,9 +15,10 @@ from .assembly import assemble, check_end, stand_ins, with_cursor_field
 from .document import Node, Problem, read_document
 from .fields import Settings, Text
 from .ordering import After, circle_in
-from .reader import check_part, choose, entries, read, refuse_unknown, suggest
+from .reader import choose, entries, read, read_part, refuse_unknown, suggest
 from .scopes import may_be_apart
 from .sync import Endpoint, EndpointSettings, ForEach, Sync, SyncOptions
+from .tables import TABLE_KEYS, check_tables
 
 Types = Mapping[Side, Mapping[str, type[EndpointSettings]]]
 
@@ -110,7 +111,7 @@ class _Loader:
                 with self.noting_problems():
                     self._check_block(side, _valid_name(name, block), block)
         defaults = self._defaults = top.get("defaults", Node(None, 1))
-        check_part(SyncOptions, defaults, "defaults", also=_SIDES)
+        read_part(SyncOptions, defaults, "defaults", also=_SIDES)
         syncs = self._sync_nodes = entries(top.get("syncs"), "syncs")
         if not syncs:
             raise Problem(top.get("syncs", root).line, "the file defines no sync; add one under `syncs`")
@@ -135,13 +136,14 @@ class _Loader:
         where = f"{side}s.{name}"
         if kind := entries(block, where).get("type"):
             shape = self._types[side][choose(kind, self._types[side], f"{where}.type")]
-            check_part(shape, block, where, also=_OWN_KEYS[side])
+            read_part(shape, block, where, also=_OWN_KEYS[side])
 
     def _sync(self, name: str, children: tuple[str, ...] = ()) -> Sync:
         where, node = f"syncs.{name}", self._sync_nodes[name]
         own, shared = entries(node, where), entries(self._defaults, "defaults")
         keys = _merge(shared, own, ("retry", "types", "parameters", "incremental"))
         options = read(SyncOptions, Node(keys, node.line), where, also=_SIDES)
+        options = msgspec.structs.replace(options, per_table=_per_table(keys.get("per_table"), f"{where}.per_table"))
         blocks = {}
         for side in _SIDES:
             if side not in keys:
@@ -163,7 +165,13 @@ class _Loader:
                 destination_settings=destination.settings,
                 for_each=for_each,
                 parent=parent,
+                has_tables=bool(source.settings.table_patterns()[0]),
             )
+            if sync.has_tables:
+                check_tables(sync, source.settings, destination.settings)
+                return sync
+            if sync.per_table:
+                raise ValueError("has `per_table`, which needs a source with `tables`")
         with _at(destination.line, f"{where}.destination"):
             check_end(destination.settings, options, {})
             self._check_table_is_its_own(sync, destination.settings)
@@ -194,7 +202,10 @@ class _Loader:
             raise Problem(node.line, f"`{where}.sync` names no sync. {suggest(loop.sync, self._sync_nodes)}")
         if loop.sync in children:
             raise Problem(node.line, f"`{where}.sync` makes `{loop.sync}` a parent of itself")
-        return loop, self._sync(loop.sync, children)
+        parent = self._sync(loop.sync, children)
+        if parent.has_tables:
+            raise Problem(node.line, f"`{where}.sync` names a sync of many `tables`; name one that reads one")
+        return loop, parent
 
     def _block(self, side: Side, sync_name: str, node: Node) -> "_Block":
         where = f"syncs.{sync_name}.{side}"
@@ -236,6 +247,15 @@ def _at(line: int, where: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise Problem(line, f"`{where}` {error}") from None
+
+
+def _per_table(node: Node | None, where: str) -> dict[str, dict[str, Any]]:
+    """Each pattern's keys, read as a sync's own are."""
+    found = {}
+    for pattern, own in entries(node, where).items():
+        refuse_unknown(entries(own, f"{where}.{pattern}"), TABLE_KEYS, f"{where}.{pattern}")
+        found[pattern] = msgspec.to_builtins(read_part(SyncOptions, own, f"{where}.{pattern}"))
+    return found
 
 
 def _as_block(node: Node | None, where: str) -> dict[str, Node]:

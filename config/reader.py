@@ -24,9 +24,9 @@ def read(shape: type[Shape], node: Node, where: str, *, also: Collection[str] = 
     return settings
 
 
-def check_part(shape: type, node: Node, where: str, *, also: Collection[str] = ()) -> None:
-    """Check the keys of a block that others will complete."""
-    _read_fields(struct_info(shape), node, where, also)
+def read_part(shape: type, node: Node, where: str, *, also: Collection[str] = ()) -> dict[str, Any]:
+    """Read the keys of a block that others will complete."""
+    return _read_fields(struct_info(shape), node, where, also)
 
 
 def struct_info(shape: type) -> types.StructType:

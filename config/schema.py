@@ -11,6 +11,7 @@ from ..records.errors import Side
 from .project import Types, Unusable
 from .reader import choices_in, one_of, struct_info
 from .sync import EndpointSettings, ForEach, SyncOptions
+from .tables import TABLE_KEYS
 from .units import format_duration
 
 Schema = dict[str, Any]
@@ -21,6 +22,7 @@ def project_schema(settings_types: Types) -> Schema:
     writer = _Writer()
     ends = {side: writer.end(side, shapes) for side, shapes in settings_types.items()}
     options = writer.fields(struct_info(SyncOptions))
+    options["per_table"] = _mapping(_closed({name: options[name] for name in TABLE_KEYS}))
     partial_ends = {side: _ref(side) for side in ends}
     top = {
         "workspace": _ref("text"),

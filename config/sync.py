@@ -1,6 +1,7 @@
 """A sync's definition: what the project file says, and what a run keeps as its snapshot."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
@@ -14,6 +15,7 @@ from ..records.moments import Format, moment_of
 from ..records.names import SEPARATOR, snake_case
 from ..records.rows import Scalar, to_json
 from ..records.sources import Moment
+from ..records.tables import Table
 from .fields import Allowance, HttpUrl, RowExpression, Settings, Text, checked
 from .modes import Mode
 from .references import names_in, strings_in
@@ -21,6 +23,7 @@ from .schedules import check_schedule, check_timezone
 from .steps import Step
 
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+TABLE_MARK = "/"  # Between the name of a sync of many tables and a table's, in the name of that table's sync.
 INDEX = "_index"  # The field in which `unnest` numbers the elements of a list, from 0.
 
 EndedStatus = Literal["completed", "completed_with_failures", "failed", "cancelled"]
@@ -155,6 +158,7 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     names: Literal["snake_case"] | None = None
     where: RowExpression | None = None
     within: dict[str, str | int | float | bool | Range] = {}
+    per_table: dict[str, dict[str, Any]] = {}  # By pattern, the keys that differ for some of the source's `tables`.
 
     @property
     def tracks_keys(self) -> bool:
@@ -183,8 +187,6 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
         self._check_changes()
         if self.columns and (self.drop or self.add):
             raise ValueError("cannot have `drop` or `add` with `columns`, which already names all that is sent")
-        if self.mode.upserts and not self.key:
-            raise ValueError(f"needs a `key` for `mode: {self.mode}`, such as `key: [id]`")
         if len(set(self.key)) < len(self.key):
             raise ValueError("names a field twice in `key`")
         for name in self.parameters:
@@ -199,8 +201,6 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
             )
         if self.changes_only and self.mode.replaces:
             raise ValueError("cannot have `changes_only` with `mode: replace`; use `mode: mirror`")
-        if self.changes_only and not self.key:
-            raise ValueError("needs a `key` for `changes_only`, such as `key: [id]`")
         if self.on_delete == "clear" and not (self.mode.mirrors and self.columns.keys() - set(self.key)):
             raise ValueError("needs `mode: mirror`, and `columns` to name the fields to blank, for `on_delete: clear`")
         for name in self.key if self.columns else ():
@@ -299,6 +299,23 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     epochs: dict[str, str] = {}  # The unit of each field that `types` says is an epoch time.
     masked: tuple[Masked, ...] = ()  # Only a stored definition has any.
     full_refresh: bool = False  # Set only in the snapshot of a run that was started with it.
+    has_tables: bool = False  # Its source names many. A run of it makes a sync and a run for each.
+    only_tables: tuple[str, ...] = ()  # The patterns of `--table`. Set only in a run's snapshot.
+    table: Table | None = None  # Set where this is the sync of one table among many.
+
+    @property
+    def own_name(self) -> str:
+        """The name in the project file. For the sync of one table among many, it is that of the whole."""
+        return self.name.partition(TABLE_MARK)[0]
+
+    @property
+    def arguments(self) -> str:
+        """How a command names it."""
+        return f"{self.own_name} --table {shlex.quote(self.table.label)}" if self.table else self.name
+
+    def for_retry(self) -> "Sync":
+        """The definition for a retry, whose few rows are added to what a `replace` left, and may all fail again."""
+        return msgspec.structs.replace(self, mode=Mode.APPEND if self.mode.replaces else self.mode, max_failed=None)
 
     @property
     def clears(self) -> bool:
@@ -441,6 +458,18 @@ class EndpointSettings(Settings, frozen=True):
     def in_files(self, directory: str) -> dict[str, Any]:
         """The settings that this block keeps in files. They count as part of its address and its credentials."""
         return {}
+
+    def table_patterns(self) -> tuple[Sequence[str], Sequence[str]]:
+        """The patterns of the tables that this source reads, if it reads many, and of those that it leaves out."""
+        return (), ()
+
+    def of_table(self, table: Table) -> Self:
+        """These settings for one table of a sync of many. Raise ValueError where they cannot serve one."""
+        raise ValueError("can send many `tables` only to a database or to files")
+
+    def keeps_schemas(self) -> bool:
+        """Whether one of many tables goes by default to a schema of the same name. Needs the variables filled in."""
+        return True
 
     def takes_one_writer(self) -> bool:
         """Whether this destination must be given one batch at a time, across all workers."""

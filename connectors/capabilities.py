@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from ..config.project import Unusable
 from ..config.sync import Endpoint
@@ -13,12 +14,24 @@ from ..records.destinations import (
     DirectDestination,
     HasColumns,
     Inspectable,
+    Judge,
     Listing,
     StagedDestination,
     Stamped,
     Typed,
 )
-from ..records.sources import Bounded, MessageSource, PagedSource, Parted, Rereading, Searchable, Seeking, StreamSource
+from ..records.sources import (
+    Bounded,
+    Catalogued,
+    MessageSource,
+    PagedSource,
+    Parted,
+    Rereading,
+    Searchable,
+    Seeking,
+    Snapshotting,
+    StreamSource,
+)
 from .context import Context
 from .registry import factory_of, open_destination, open_source
 
@@ -30,6 +43,7 @@ class Delivery:
     is_staged: bool = False
     takes_columns: bool = False
     is_stamped: bool = False
+    is_joint: bool = False
 
     @classmethod
     def to(cls, destination: Endpoint, context: Callable[[], Context]) -> Self:
@@ -43,7 +57,25 @@ class Delivery:
                 factory = type(made)
         takes = getattr(factory, "takes_columns", False)  # True, or a static method that is given the settings.
         takes_columns = bool(takes(destination.settings) if callable(takes) else takes)
-        return cls(hasattr(factory, "publish"), takes_columns, hasattr(factory, "look_at_table"))
+        can = partial(hasattr, factory)
+        return cls(can("publish"), takes_columns, can("look_at_table"), can("publish_together"))
+
+
+class Member(NamedTuple):
+    """One table of a group that is published together."""
+
+    settings: Any  # Of its destination, as a connector is given them.
+    context: Context
+    staged_rows: int
+    judge: Judge
+
+
+@runtime_checkable
+class Joint(Protocol):
+    """A staged destination that can publish several tables of its database in one transaction."""
+
+    def publish_together(self, token: int, members: Sequence[Member]) -> None:
+        """As `publish`, for all of these or none, in an order that their foreign keys allow."""
 
 
 class Source:
@@ -61,6 +93,8 @@ class Source:
         self.bounded: Bounded | None = _as(Bounded, source)
         self.searchable: Searchable | None = _as(Searchable, source)
         self.rereading: Rereading | None = _as(Rereading, source)
+        self.catalog: Catalogued | None = _as(Catalogued, source)
+        self.snapshotting: Snapshotting | None = _as(Snapshotting, source)
 
 
 class Destination:
@@ -81,6 +115,8 @@ class Destination:
         self.typed: Typed | None = _as(Typed, destination)
         has_types = getattr(destination, "has_types", True)  # Not every format of a file has.
         self.with_columns: HasColumns | None = _as(HasColumns, destination) if has_types else None
+        self.joint: Joint | None = _as(Joint, destination)
+        self.catalog: Catalogued | None = _as(Catalogued, destination)
 
 
 def existing_types(context: Context, fields: Sequence[str]) -> Mapping[str, str]:

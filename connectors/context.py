@@ -28,4 +28,5 @@ class Context:
     since: Moment | None = None
     # With `incremental`: what the chunks of earlier runs left.
     bookmarks: Callable[[], Mapping[str, str]] = dict
+    snapshot: str | None = None  # For one table of many: the name of the snapshot that all are read in.
     takes_columns: bool = False  # Rows given as `Columns` will reach the destination so, and save it work.

@@ -13,9 +13,11 @@ from typing import Any
 import msgspec
 
 from ..config.project import Types, Unusable
+from ..config.secrets import Secrets
 from ..config.sync import Endpoint, EndpointSettings, Sync
 from ..records.destinations import DirectDestination, StagedDestination
 from ..records.errors import Side, bad_configuration
+from ..records.rows import Scalar
 from ..records.sources import MessageSource, PagedSource, StreamSource
 from .context import Context
 
@@ -144,17 +146,23 @@ def open_destination(context: Context) -> StagedDestination | DirectDestination:
 
 def _open(side: Side, endpoint: Endpoint, context: Context) -> Any:
     try:
-        factory, connector = factory_of(side, endpoint.type), _connector(side, endpoint.type)
+        factory = factory_of(side, endpoint.type)
     except Unusable as error:
         raise bad_configuration(str(error)) from None
+    return factory(filled_settings(side, endpoint, context.secrets, context.parameters), context)
+
+
+def filled_settings(
+    side: Side, endpoint: Endpoint, secrets: Secrets, parameters: Mapping[str, Scalar]
+) -> EndpointSettings:
+    """As a connector is given them, with their variables and parameters filled in."""
     try:
-        settings = msgspec.convert(context.secrets.resolve(endpoint.settings), connector.settings)
+        settings = msgspec.convert(secrets.resolve(endpoint.settings), _connector(side, endpoint.type).settings)
     except msgspec.ValidationError as error:
         raise bad_configuration(
             f"The {side}'s settings are not valid once its variables are filled in: {error}."
         ) from None
     try:
-        settings = settings.with_parameters(context.parameters)
+        return settings.with_parameters(parameters)
     except ValueError as error:
         raise bad_configuration(f"The {side} {error}.") from None
-    return factory(settings, context)

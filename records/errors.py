@@ -21,6 +21,7 @@ ErrorCode = Literal[
     "foreign_origin",
     "internal_error",
     "limit_exceeded",
+    "linked_table_failed",
     "mass_delete",
     "missing_variable",
     "new_columns",

@@ -66,6 +66,12 @@ class RunError(TypedDict):
     message: str
 
 
+class TableReceipt(TypedDict):
+    status: Status
+    counts: Counts
+    error: RunError | None
+
+
 class Receipt(TypedDict):
     job_run_id: str
     sync: str
@@ -77,6 +83,7 @@ class Receipt(TypedDict):
     notices: list[str]
     schema_changes: list[SchemaChange]
     error: RunError | None
+    tables: NotRequired[dict[str, TableReceipt]]  # For a sync of many, by `schema.name`.
     waiting: NotRequired[str]  # What a live run waits for.
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar, runtime_ch
 
 from .poison import Poison
 from .rows import Row
+from .tables import Table
 
 Reply = TypeVar("Reply")
 Moment = datetime | Decimal  # A value of `incremental.field`: a time with a zone, or a number that is no time.
@@ -190,6 +191,32 @@ class Searchable(Protocol):
 
         The keys all have the same fields. With no fields, every row agrees. The chunks need no checkpoints.
         """
+
+
+@runtime_checkable
+class Catalogued(Protocol):
+    """A database, at either end, that can list its tables."""
+
+    def list_tables(self) -> list[Table]:
+        """All but the system's and Rowcall's own, whether or not they can be read."""
+
+
+class Snapshot(Protocol):
+    """One moment of a source, which lasts until this is closed."""
+
+    name: str  # What `Context.snapshot` holds for the reads that are to see it.
+
+    def is_alive(self) -> bool:
+        """Called often, from another thread."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Snapshotting(Protocol):
+    """A database that can show one moment to many connections."""
+
+    def hold_snapshot(self) -> Snapshot: ...
 
 
 @runtime_checkable

@@ -1,5 +1,7 @@
 """The words in which the commands and the web pages describe proofs, counts and missing error text."""
 
+from collections.abc import Sequence
+
 from .receipt import Proof
 
 SWITCHES = {
@@ -30,8 +32,16 @@ def claims(proof: Proof) -> list[str]:
         said.append(f"reached the source's total of {proof['source_total']:,}")
     if "seams" in proof["checks"]:
         said.append("each page joined the one before")
+    if "snapshot" in proof["checks"]:
+        said.append("all tables in one snapshot")
     return said
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(names: Sequence[str], *, most: int = 10) -> str:
+    """The names as words in a sentence, such as "a, b and 3 more"."""
+    *others, last = names if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"]
+    return f"{', '.join(others)} and {last}" if others else last

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 
-import msgspec
 from psycopg import Connection
 
-from ..config.modes import Mode
 from ..config.sync import Sync
 from ..engine.runs.lifecycle import may_have_published
 from ..engine.runs.orders import Order, Retry, place_orders, start
@@ -113,7 +111,7 @@ def order_retry(
     given = {name: value for name, value in inherited.items() if name in sync.parameters} | dict(parameters)
     [order] = place_orders([sync], given, job_run_id)
     return replace(
-        order, retry=Retry(snapshot=_for_retry(sync), of_run=about.run_id, to_new_destination=to_new_destination)
+        order, retry=Retry(snapshot=sync.for_retry(), of_run=about.run_id, to_new_destination=to_new_destination)
     )
 
 
@@ -146,16 +144,11 @@ def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
 
     That run may have delivered newer versions of rows that are still listed as owed.
     """
-    if (run := last(conn, sync)) and may_have_published(run):
+    if (run := last(conn, sync)) and may_have_published(conn, run):
         raise Conflict(
             f"{run.job_run_id} stopped while publishing, so a retry could undo rows that it delivered. "
             f"Use `rowcall resume {run.job_run_id}`, or run the sync again."
         )
-
-
-def _for_retry(sync: Sync) -> Sync:
-    """The definition for a retry, whose few rows are added to what a `replace` left, and may well all fail again."""
-    return msgspec.structs.replace(sync, mode=Mode.APPEND if sync.mode.replaces else sync.mode, max_failed=None)
 
 
 def left_out_of(conn: Connection, retry: Run) -> owed.Unsendable:

@@ -101,7 +101,7 @@ def _between_runs(conn: Connection, sync: Sync) -> Iterator[None]:
         definitions.lock(conn, sync.name)
         definitions.check_workspace(conn, sync)
         for last in runs.in_play(conn, sync.name):
-            if last.is_live or lifecycle.may_have_published(last):
+            if last.is_live or lifecycle.may_have_published(conn, last):
                 raise Conflict(f"Let {last.job_run_id} end first: `rowcall resume {last.job_run_id}`.")
             if last.phase != "published":  # It cannot go on from a checkpoint that was found under the old mark.
                 slices.remove_all(conn, last.id)

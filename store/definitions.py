@@ -61,7 +61,7 @@ def move(conn: Connection, sync: Sync, *, from_workspace: str) -> None:
 def absent_from(conn: Connection, workspace: str, names: list[str]) -> list[str]:
     """The workspace's syncs that are not among `names`, and have not been pruned."""
     query = """SELECT name FROM sync_definitions
-                WHERE workspace = %s AND name <> ALL(%s) AND pruned_at IS NULL ORDER BY name"""
+                WHERE workspace = %s AND name <> ALL(%s) AND pruned_at IS NULL AND whole IS NULL ORDER BY name"""
     return [name for (name,) in conn.execute(query, [workspace, names])]
 
 

@@ -84,11 +84,13 @@ def values_of(run: Run) -> dict[str, Any]:
 
 
 def count_with_letters(conn: Connection, syncs: list[str]) -> Counter[str]:
-    """Each sync's owed rows and dead letters together."""
+    """Each sync's owed rows and dead letters together. Those of a sync of many tables are its tables'."""
     query = """
-        SELECT sync, sum(copies) FROM sync_owed_rows WHERE sync = ANY(%(syncs)s::text[]) GROUP BY sync
-         UNION ALL
-        SELECT sync, count(*) FROM sync_dead_letters WHERE sync = ANY(%(syncs)s::text[]) GROUP BY sync"""
+        WITH asked (sync, name) AS (
+            SELECT name, name FROM unnest(%(syncs)s::text[]) AS name
+             UNION SELECT name, whole FROM sync_definitions WHERE whole = ANY(%(syncs)s::text[]))
+        SELECT name, (SELECT coalesce(sum(copies), 0) FROM sync_owed_rows WHERE sync = asked.sync)
+                     + (SELECT count(*) FROM sync_dead_letters WHERE sync = asked.sync) FROM asked"""
     counts = Counter[str]()
     # One plan for all syncs might read every owed row to count those of a sync that has none.
     for sync, rows in conn.execute(query, {"syncs": syncs}, prepare=False):

@@ -30,8 +30,11 @@ def blank_error_text(conn: Connection, age: timedelta) -> int:
 def delete_runs(conn: Connection, age: timedelta) -> int:
     """Delete aged runs, oldest first. One with many failed records takes several calls, and goes with the last."""
     with conn.transaction():
-        aged = "SELECT id FROM sync_runs WHERE ended_at < now() - %s ORDER BY ended_at LIMIT %s FOR UPDATE SKIP LOCKED"
-        ids = [run_id for (run_id,) in conn.execute(aged, [age, MAX_RUNS])]
+        # A table's run stays as long as its whole, which would send the table again if it were resumed without.
+        aged = """SELECT id FROM sync_runs r WHERE ended_at < now() - %(age)s AND (whole_id IS NULL OR (
+                         SELECT ended_at FROM sync_runs WHERE id = r.whole_id) < now() - %(age)s)
+                   ORDER BY ended_at LIMIT %(most)s FOR UPDATE SKIP LOCKED"""
+        ids = [run_id for (run_id,) in conn.execute(aged, {"age": age, "most": MAX_RUNS})]
         if not ids:
             return 0
         # All or none: resumed with no slices a run begins again, but with only some it would end early.

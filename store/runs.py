@@ -29,6 +29,9 @@ IS_IDLE = "NOT EXISTS (SELECT FROM sync_runs WHERE sync = d.name AND status IN (
 
 _RUNS_LOOKED_BACK_ON = 20
 
+# Only the run of one table among many is ever `staged`: its read is proven, and it waits for the others.
+Phase = Literal["reading", "staged", "publishing", "published"]
+
 
 class RunKind(StrEnum):
     """What a run is for."""
@@ -64,10 +67,12 @@ class Run:
     to_new_destination: bool
     kind: RunKind
     retry_of: int | None
+    whole_id: int | None  # For the run of one table among many, that of them all.
+    source_snapshot: str | None
     concurrency: int
     allow_mass_delete: bool
     status: Status
-    phase: Literal["reading", "publishing", "published"]
+    phase: Phase
     cancel_requested: bool
     stopping: list[str] | None  # The error code and message that it ends with, once its requests are answered.
     generation: int
@@ -168,7 +173,7 @@ def _select(conn: Connection, condition: str, values: list[Any]) -> list[Run]:
 
 
 def find(conn: Connection, job_run_id: str) -> Run | None:
-    return next(iter(_select(conn, "r.job_run_id = %s", [job_run_id])), None)
+    return next(iter(_select(conn, "r.job_run_id = %s AND r.whole_id IS NULL", [job_run_id])), None)
 
 
 def get(conn: Connection, run_id: int) -> Run:
@@ -181,7 +186,7 @@ def lock(conn: Connection, run_id: int) -> Run:
 
 def latest(conn: Connection, *, sync: str | None, limit: int, before: int = AFTER_EVERY_RUN) -> list[Run]:
     if sync is None:
-        return _select(conn, "r.id < %s ORDER BY r.id DESC LIMIT %s", [before, limit])
+        return _select(conn, "r.id < %s AND r.whole_id IS NULL ORDER BY r.id DESC LIMIT %s", [before, limit])
     return _select(conn, "r.sync = %s AND r.id < %s ORDER BY r.id DESC LIMIT %s", [sync, before, limit])
 
 
@@ -213,6 +218,11 @@ def any_planned_since(conn: Connection, run: Run) -> bool:
     return bool(conn.execute(query, [run.sync, run.id, run.generation]).fetchone())
 
 
+def of_tables(conn: Connection, whole_id: int, *, only_failed: bool = False) -> list[Run]:
+    """The runs of a whole's tables."""
+    return _select(conn, f"r.whole_id = %s {'AND r.error_code IS NOT NULL' * only_failed} ORDER BY r.id", [whole_id])
+
+
 def without_recall(conn: Connection, sync: str) -> list[Run]:
     """The latest reads under a memory that release 0.1.0 named: first those that published."""
     condition = """r.sync = %s AND r.recall IS NULL AND r.target <> 0 AND r.kind = 'sync'
@@ -223,7 +233,8 @@ def without_recall(conn: Connection, sync: str) -> list[Run]:
 def any_live(conn: Connection, job_run_ids: list[str] | None = None) -> bool:
     """Among these runs, or among all."""
     query = """SELECT 1 FROM sync_runs
-                WHERE status IN ('queued', 'running') AND coalesce(job_run_id = ANY(%s::text[]), true) LIMIT 1"""
+                WHERE status IN ('queued', 'running') AND whole_id IS NULL
+                  AND coalesce(job_run_id = ANY(%s::text[]), true) LIMIT 1"""
     return conn.execute(query, [job_run_ids]).fetchone() is not None
 
 
@@ -357,7 +368,8 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
            SET generation = DEFAULT, restarts = %s, phase = DEFAULT, proof = NULL, expected_rows = NULL, notices = '{}',
                staged = 0, delivered = 0, unchanged = 0, filtered = 0, failed = 0, deleted = 0, resends_owed = false,
                reshapes_owed = false, source_types = '{}', looks = 0, first_slice = 0, deletes_wait = false,
-               steps_done = 0, fit = '{}', poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
+               steps_done = 0, fit = '{}', source_snapshot = NULL,
+               poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
                read = CASE WHEN reads_inbox THEN dead_lettered + dropped ELSE 0 END,
                dead_lettered = CASE WHEN reads_inbox THEN dead_lettered ELSE 0 END,
                dropped = CASE WHEN reads_inbox THEN dropped ELSE 0 END
@@ -437,7 +449,7 @@ def note_steps_done(conn: Connection, run_id: int, steps: int) -> None:
 
 
 def request_cancel(conn: Connection, run_id: int) -> None:
-    conn.execute("UPDATE sync_runs SET cancel_requested = true WHERE id = %s", [run_id])
+    conn.execute("UPDATE sync_runs SET cancel_requested = true WHERE id = %(id)s OR whole_id = %(id)s", {"id": run_id})
 
 
 def note_stopping(conn: Connection, run_id: int, code: str, message: str) -> None:

@@ -1,9 +1,9 @@
 """Slices and their leases. Time is the database's, and every write by a holder checks its token."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from psycopg import Connection
 from psycopg.rows import class_row
@@ -23,6 +23,7 @@ _SENDING = "state = 'leased' AND is_sending AND not_before > clock_timestamp()"
 class Lease:
     id: int
     run_id: int
+    pool: int  # The run whose `concurrency` admitted it.
     number: int
     token: int
     checkpoint: bytes
@@ -33,6 +34,12 @@ class Lease:
     failures: int
 
 
+class Due(NamedTuple):
+    id: int
+    kind: Kind
+    token: int
+
+
 def _ids(lease: Lease) -> dict[str, int]:
     return {"id": lease.id, "token": lease.token}
 
@@ -41,17 +48,65 @@ def wake_workers(conn: Connection) -> None:
     conn.execute(f"NOTIFY {WORK_CHANNEL}")
 
 
-def add(conn: Connection, run_id: int, kind: Kind, checkpoints: Sequence[bytes] = (b"",)) -> None:
-    """Add slices to a run, numbered in source order."""
+def add(
+    conn: Connection, run_id: int, kind: Kind, checkpoints: Sequence[bytes] = (b"",), *, is_held: bool = False
+) -> None:
+    """Add slices to a run, numbered in source order. Those that are held wait for `open_held`."""
+    [(pool,), *_] = conn.execute(
+        """
+        INSERT INTO sync_slices (run_id, pool, kind, state, number, checkpoint)
+        SELECT id, coalesce(whole_id, id), %(kind)s, %(state)s, nth + (
+                   SELECT coalesce(max(number), -1) FROM sync_slices WHERE run_id = %(run)s AND kind = %(kind)s
+               ), checkpoint
+          FROM sync_runs, unnest(%(checkpoints)s::bytea[]) WITH ORDINALITY AS new (checkpoint, nth)
+         WHERE id = %(run)s RETURNING pool
+        """,
+        {"run": run_id, "kind": kind, "state": "held" if is_held else "waiting", "checkpoints": list(checkpoints)},
+    ).fetchall() or [(run_id,)]
+    admit(conn, pool)
+    if pool == run_id or len(checkpoints) > 1:  # A table's one next slice is taken by the process that added it.
+        wake_workers(conn)
+
+
+def add_plans(conn: Connection, whole_id: int, run_ids: list[int], *, held: list[int]) -> None:
+    """Add the first slice of each of these tables' runs."""
     conn.execute(
         """
-        INSERT INTO sync_slices (run_id, kind, state, number, checkpoint)
-        SELECT %(run)s, %(kind)s, 'waiting', %(first)s + nth - 1, checkpoint
-          FROM unnest(%(checkpoints)s::bytea[]) WITH ORDINALITY AS new (checkpoint, nth)
+        INSERT INTO sync_slices (run_id, pool, kind, state)
+        SELECT id, %s, 'plan', CASE WHEN id = ANY(%s::bigint[]) THEN 'held' ELSE 'waiting' END
+          FROM unnest(%s::bigint[]) AS id
         """,
-        {"run": run_id, "kind": kind, "first": next_number(conn, run_id, kind), "checkpoints": list(checkpoints)},
+        [whole_id, held, run_ids],
     )
-    _admit(conn, run_id)
+    admit(conn, whole_id)
+    wake_workers(conn)
+
+
+def add_publishing(conn: Connection, whole_id: int, checkpoints: Mapping[int, bytes]) -> None:
+    """Add the slice that publishes each of these tables' runs, in place of those that it has.
+
+    Its tokens begin above those of any earlier slice, since a staging area remembers the last to publish it.
+    """
+    conn.execute("DELETE FROM sync_slices WHERE run_id = ANY(%s)", [list(checkpoints)])
+    conn.execute(
+        """
+        INSERT INTO sync_slices (run_id, pool, kind, state, checkpoint, token)
+        SELECT id, %s, 'finish', 'waiting', checkpoint, (SELECT nextval('sync_generations') << 20)
+          FROM unnest(%s::bigint[], %s::bytea[]) AS new (id, checkpoint)
+        """,
+        [whole_id, list(checkpoints), list(checkpoints.values())],
+    )
+    admit(conn, whole_id)
+    wake_workers(conn)
+
+
+def any_held(conn: Connection, pool: int) -> bool:
+    return bool(conn.execute("SELECT 1 FROM sync_slices WHERE pool = %s AND state = 'held' LIMIT 1", [pool]).fetchone())
+
+
+def open_held(conn: Connection, pool: int) -> None:
+    conn.execute("UPDATE sync_slices SET state = 'waiting' WHERE pool = %s AND state = 'held'", [pool])
+    admit(conn, pool)
     wake_workers(conn)
 
 
@@ -61,17 +116,50 @@ def next_number(conn: Connection, run_id: int, kind: Kind) -> int:
     return int(number)
 
 
-def _admit(conn: Connection, run_id: int) -> None:
-    """Open waiting slices up to the run's `concurrency`, so that a run of thousands does not fill the broker."""
+def admit(conn: Connection, pool: int) -> None:
+    """Open waiting slices up to the `concurrency` of the pool's run, so that thousands do not fill the broker.
+
+    The tables of a whole share its pool, and do not lock it. So each passes over the slices that another is opening.
+    """
     conn.execute(
         """
         UPDATE sync_slices SET state = 'ready', not_before = now() WHERE id = ANY(ARRAY(
-            SELECT id FROM sync_slices WHERE run_id = %(run)s AND state = 'waiting' ORDER BY number
-             LIMIT greatest(0, (SELECT concurrency FROM sync_runs WHERE id = %(run)s) - (
-                 SELECT count(*) FROM sync_slices WHERE run_id = %(run)s AND state IN ('ready', 'leased')))))
+            SELECT id FROM sync_slices WHERE pool = %(pool)s AND state = 'waiting' ORDER BY run_id, number
+             LIMIT greatest(0, (SELECT concurrency FROM sync_runs WHERE id = %(pool)s) - (
+                 SELECT count(*) FROM sync_slices WHERE pool = %(pool)s AND state IN ('ready', 'leased')))
+               FOR UPDATE SKIP LOCKED))
         """,
-        {"run": run_id},
+        {"pool": pool},
     )
+
+
+def next_in_pool(conn: Connection, whole_id: int, *, after_run: int) -> Due | None:
+    """A due slice of one of the whole's tables: of this run if it has one, and else any, so that takers seldom meet."""
+    found = conn.execute(
+        f"""
+        SELECT id, kind, token FROM sync_slices WHERE pool = %s AND run_id <> pool AND {_DUE}
+         ORDER BY run_id <> %s, random() LIMIT 1
+        """,
+        [whole_id, after_run],
+    ).fetchone()
+    return Due(*found) if found else None
+
+
+def any_in_pool(conn: Connection, whole_id: int) -> bool:
+    """Whether any of the whole's tables has a slice that is open, or waits to be."""
+    query = """SELECT EXISTS (SELECT FROM sync_slices WHERE pool = %(id)s AND run_id <> pool
+                                 AND state IN ('ready', 'leased'))
+                      OR EXISTS (SELECT FROM sync_slices WHERE pool = %(id)s AND state = 'waiting')"""
+    [(found,)] = conn.execute(query, {"id": whole_id})
+    return bool(found)
+
+
+def are_all_done(conn: Connection, run_id: int) -> bool:
+    query = """SELECT NOT EXISTS (SELECT FROM sync_slices WHERE run_id = %(id)s AND state IN ('ready', 'leased'))
+                  AND NOT EXISTS (SELECT FROM sync_slices WHERE pool = (SELECT coalesce(whole_id, id) FROM sync_runs
+                                   WHERE id = %(id)s) AND run_id = %(id)s AND state = 'waiting')"""
+    [(found,)] = conn.execute(query, {"id": run_id})
+    return bool(found)
 
 
 def run_if_due(conn: Connection, slice_id: int, kind: Kind, token: int) -> int | None:
@@ -149,6 +237,10 @@ def advance(conn: Connection, lease: Lease, progress: Progress) -> None:
     )
 
 
+def note_checkpoint(conn: Connection, lease: Lease, checkpoint: bytes) -> None:
+    _update_held(conn, lease, "checkpoint = %(checkpoint)s", checkpoint=checkpoint)
+
+
 def hand_back(
     conn: Connection, lease: Lease, *, wait: timedelta = timedelta(), failures: int = 0, why: str | None = None
 ) -> None:
@@ -166,8 +258,9 @@ def hand_back(
 
 def complete(conn: Connection, lease: Lease) -> None:
     _update_held(conn, lease, "state = 'done'")
-    _admit(conn, lease.run_id)
-    _free_share(conn, lease)
+    admit(conn, lease.pool)
+    if lease.pool == lease.run_id:  # The holder of a table's slice goes on to the next itself.
+        _free_share(conn, lease)
 
 
 def _free_share(conn: Connection, lease: Lease) -> None:
@@ -214,7 +307,7 @@ def waiting_for(conn: Connection, run_id: int) -> tuple[str, timedelta] | None:
     return conn.execute(
         """
         SELECT waiting_for, not_before - now() FROM sync_slices
-         WHERE run_id = %s AND state = 'ready' AND waiting_for IS NOT NULL AND not_before > now()
+         WHERE pool = %s AND state = 'ready' AND waiting_for IS NOT NULL AND not_before > now()
          ORDER BY not_before DESC LIMIT 1
         """,
         [run_id],

@@ -8,10 +8,7 @@ from kombu.exceptions import OperationalError
 
 from ..engine.runs.notify import notify
 from ..engine.runs.sweep import Errand, Sweeper
-from ..engine.worker.finish import finish
-from ..engine.worker.plan import plan
-from ..engine.worker.pump import pump
-from ..engine.worker.turn import take_turn
+from ..engine.worker.dispatch import work_on
 from ..records.errors import Unavailable
 from ..store import database
 from .app import app
@@ -20,17 +17,17 @@ from .logs import logging_outages
 
 @app.task(name="rowcall.plan")
 def plan_run(slice_id: int, token: int) -> None:
-    take_turn(slice_id, token, "plan", plan)
+    work_on(slice_id, token, "plan")
 
 
 @app.task(name="rowcall.pump")
 def pump_slice(slice_id: int, token: int) -> None:
-    take_turn(slice_id, token, "read", pump)
+    work_on(slice_id, token, "read")
 
 
 @app.task(name="rowcall.finish")
 def finish_run(slice_id: int, token: int) -> None:
-    take_turn(slice_id, token, "finish", finish)
+    work_on(slice_id, token, "finish")
 
 
 @app.task(name="rowcall.notify")

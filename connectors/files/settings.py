@@ -4,7 +4,7 @@ import io
 import re
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -12,6 +12,7 @@ from ...config.addresses import file_address
 from ...config.fields import Text, checked
 from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from ...records.rows import Scalar
+from ...records.tables import Table
 from ..shared.settings import PLACEHOLDER, check_declared
 
 Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "envelopes"]
@@ -27,6 +28,12 @@ _OUTPUT_FORMATS: dict[str, OutputFormat] = {
 _OUTPUT_SCHEMES = ("file", "s3", "s3a")
 # Separators, glob characters, fsspec's `::` between chained URLs, and what starts a URL's query or its host.
 _STEERS_A_PATH = re.compile(r"[/\\*?\[\]#@\x00-\x1f]|::|^:|:$|^\.*$")
+_UNSAFE_IN_A_NAME = re.compile(r"[/\\*?\[\]#@:{}%\x00-\x1f]|^\.")
+
+
+def _as_file_name(name: str) -> str:
+    """A table's name, with each character that could steer a path written as in a URL."""
+    return _UNSAFE_IN_A_NAME.sub(lambda match: f"%{ord(match[0]):02X}", name)
 
 
 def extension_of(path: str) -> str:
@@ -120,6 +127,10 @@ class FileDestinationSettings(FileSettings, frozen=True, kw_only=True):
     format: OutputFormat | None = None
     spreadsheet_safe: bool = True
     address_keys = ("path",)
+
+    def of_table(self, table: Table) -> Self:
+        names = {"schema": _as_file_name(table.schema), "table": _as_file_name(table.name)}
+        return msgspec.structs.replace(self, path=PLACEHOLDER.sub(lambda it: names.get(it[1], it[0]), self.path))
 
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)

@@ -2,10 +2,10 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import Connection, IsolationLevel, RawCursor, Transaction, capabilities, sql
@@ -17,6 +17,7 @@ from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, Transi
 from ...records.misfits import Unfit, in_column
 from ...records.outcome import Fault, Reason
 from ...records.postgres import CONNECTION_DEFAULTS, connection_fault
+from ..shared import connections
 from ..shared.databases import Interrupter
 
 # Lost connections, deadlocks, lack of resources, shutdowns, and lock and idle timeouts.
@@ -68,6 +69,25 @@ def run(conn: Connection, statement: str) -> psycopg.Cursor[Any]:
     return conn.execute(statement.encode())
 
 
+class Statement(NamedTuple):
+    """SQL that changes rows, and what to do with their number afterwards."""
+
+    sql: str
+    then: Callable[[int], None]
+
+
+def run_together(conn: Connection, statements: Sequence[Statement]) -> None:
+    """Runs these in their order as one statement, so that foreign keys are checked only after all."""
+    if len(statements) < 2:  # A table with rules cannot be written in a WITH.
+        counts = [run(conn, statement.sql).rowcount for statement in statements]
+    else:
+        parts = ", ".join(f"_rowcall_{nth} AS ({it.sql} RETURNING 1)" for nth, it in enumerate(statements))
+        in_order = ", ".join(f"(SELECT count(*) FROM _rowcall_{nth})" for nth in range(len(statements)))
+        [(counts,)] = run(conn, f"WITH {parts} SELECT ARRAY[{in_order}]")
+    for statement, rows in zip(statements, counts, strict=True):
+        statement.then(rows)
+
+
 def has_rows(conn: Connection, rows: str) -> bool:
     """Whether anything is found in `rows`, which is the SQL that follows a FROM."""
     return run(conn, f"SELECT 1 FROM {rows} LIMIT 1").fetchone() is not None
@@ -90,6 +110,14 @@ class ConfiguredConnection(Connection):
     """
 
     settings: dict[str, str]
+    url: str
+
+    def give_back(self) -> None:
+        """Ends the use of it. One that is idle may be kept for the next slice."""
+        if not self.closed and self.info.transaction_status == TransactionStatus.IDLE:
+            connections.give_back(self.url, self)
+        else:
+            self.close()
 
     @contextmanager
     def transaction(self, savepoint_name: str | None = None, force_rollback: bool = False) -> Iterator[Transaction]:
@@ -101,6 +129,12 @@ class ConfiguredConnection(Connection):
 
 
 def connect(url: str, side: Side, **settings: str) -> ConfiguredConnection:
+    conn: ConfiguredConnection = connections.take(url) or _new_connection(url, side)
+    conn.url, conn.settings, conn.cursor_factory = url, settings, psycopg.Cursor
+    return conn
+
+
+def _new_connection(url: str, side: Side) -> ConfiguredConnection:
     try:
         options: dict[str, Any] = CONNECTION_DEFAULTS | {"application_name": "rowcall"} | conninfo_to_dict(url)
         options["client_encoding"] = "utf8"
@@ -108,30 +142,34 @@ def connect(url: str, side: Side, **settings: str) -> ConfiguredConnection:
             conn = ConfiguredConnection.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.ProgrammingError:
         raise bad_configuration(f"The {side}'s `url` is not a valid postgresql:// URL.") from None
-    conn.settings, conn.isolation_level = settings, IsolationLevel.READ_COMMITTED
+    conn.isolation_level = IsolationLevel.READ_COMMITTED
     return conn
 
 
 @contextmanager
-def read_only(url: str, interrupter: Interrupter) -> Iterator[Connection]:
-    """Opens a read-only transaction whose output does not depend on the server's settings.
+def read_only(
+    url: str, interrupter: Interrupter, first: Callable[[Connection], None] | None = None, **settings: str
+) -> Iterator[Connection]:
+    """Opens a read-only transaction whose output does not depend on the server's settings, and calls `first` in it.
 
     Its statements write their parameters as $1, so a % is just a character.
     """
-    with (
-        closing(connect(url, "source")) as conn,
-        translated_errors("source"),
-        interrupter.armed(partial(cancel, conn)),
-    ):
-        conn.cursor_factory = RawCursor
-        conn.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
-        configure(conn, _READ_SETTINGS)
-        try:
-            yield conn
-        finally:
-            if conn.info.transaction_status == TransactionStatus.INTRANS:  # A pooler would close the session.
-                with suppress(psycopg.Error):
-                    conn.rollback()
+    conn = connect(url, "source")
+    try:
+        with translated_errors("source"), interrupter.armed(partial(cancel, conn)):
+            conn.cursor_factory = RawCursor
+            conn.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
+            try:
+                if first:
+                    first(conn)
+                configure(conn, _READ_SETTINGS | settings)
+                yield conn
+            finally:
+                if conn.info.transaction_status == TransactionStatus.INTRANS:  # A pooler would close the session.
+                    with suppress(psycopg.Error):
+                        conn.rollback()
+    finally:
+        (conn.close if interrupter.has_interrupted else conn.give_back)()
 
 
 def configure(conn: Connection, settings: dict[str, str]) -> None:

@@ -1,11 +1,13 @@
 """The keys of `postgres`."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from ...config.fields import checked
-from ..shared.database_settings import DatabaseDestinationSettings, DatabaseSourceSettings, split_name
+from ...records.tables import Table, split_name
+from ..shared.database_settings import DatabaseDestinationSettings, DatabaseSourceSettings
 from ..shared.queries import Syntax
+from ..shared.settings import PLACEHOLDER
 
 MAX_NAME_BYTES = 63
 
@@ -42,8 +44,17 @@ class PostgresSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
 
 class PostgresDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=True):
     url: PostgresUrl
-    table: TableName
+    table: TableName | None = None
     staging_schema: Annotated[str, checked(_check_schema)] | None = None
 
     def syntaxes(self) -> tuple[Syntax, ...]:
         return ("postgres",)
+
+    def of_table(self, table: Table) -> Self:
+        settings = super().of_table(table)
+        if not PLACEHOLDER.search(name := settings.table or "") and "${" not in name:
+            try:
+                split_table(name)
+            except ValueError as error:
+                raise ValueError(f"gets a name in the destination that {error}") from None
+        return settings

@@ -1,7 +1,7 @@
 """The keys that the `postgres` and `sql` connectors share."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, Self, get_args
 
@@ -11,22 +11,13 @@ from ...config.addresses import database_address
 from ...config.fields import Text
 from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from ...records.rows import Scalar
+from ...records.tables import Table, quoted, split_name
 from .queries import Syntax, parse_query
 from .scope import parameters_in_scope
 from .settings import PLACEHOLDER, check_declared
 
-_PART = r'"(?:[^"\0]|"")+"|[^."\0][^.\0]*'
 _USUAL_SCHEMAS = ("public", "main")
 _SYNTAXES: dict[str, Syntax] = {"postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
-
-
-def split_name(table: str) -> tuple[str | None, str]:
-    """The schema and name in `orders`, `sales.orders` or `"v1.2".orders`. Letter case is kept."""
-    match = re.fullmatch(rf"(?:({_PART})\.)?({_PART})", table)
-    if not match:
-        raise ValueError("must be `name` or `schema.name`; put double quotes around a part that holds a dot")
-    schema, name = (part[1:-1].replace('""', '"') if part and part[0] == '"' else part for part in match.groups())
-    return schema, name
 
 
 def syntaxes_of(url: str) -> tuple[Syntax, ...]:
@@ -48,8 +39,17 @@ def _filled_name(table: str, parameters: Mapping[str, Scalar]) -> str:
         return table
     # The dot in `{tenant.name}` does not end a schema's name.
     parts = split_name(PLACEHOLDER.sub(lambda match: match[0].replace(".", "\1"), table))
-    quoted = (part.replace("\1", ".").replace('"', '""') for part in parts if part)
-    return ".".join(f'"{PLACEHOLDER.sub(value_of, part)}"' for part in quoted)
+    return ".".join(PLACEHOLDER.sub(value_of, quoted(part.replace("\1", "."))) for part in parts if part)
+
+
+def _name(*parts: str | None) -> str:
+    """A `table` of these parts, with quotes only where `split_name` needs them."""
+    return ".".join(quoted(part) if "." in part or part[0] == '"' else part for part in parts if part)
+
+
+def _literal(name: str) -> str:
+    """A name from a catalog, written so that no variable is filled into it."""
+    return name.replace("${", "$${")
 
 
 class DatabaseSettings(EndpointSettings, frozen=True, kw_only=True):
@@ -62,6 +62,9 @@ class DatabaseSettings(EndpointSettings, frozen=True, kw_only=True):
 
     def syntaxes(self) -> tuple[Syntax, ...]:
         return syntaxes_of(self.url)
+
+    def table_parts(self) -> tuple[str | None, str]:
+        return split_name(self._table)
 
     def parameters_used(self) -> set[str]:
         return set(PLACEHOLDER.findall(self._table))
@@ -86,11 +89,22 @@ class DatabaseSettings(EndpointSettings, frozen=True, kw_only=True):
 class DatabaseSourceSettings(DatabaseSettings, frozen=True, kw_only=True):
     table: str | None = None
     query: Text | None = None
+    tables: tuple[Text, ...] = ()
+    exclude: tuple[Text, ...] = ()
     address_keys = ("url", "table", "query")
 
     def __post_init__(self) -> None:
-        if (self.table is None) == (self.query is None):
-            raise ValueError("needs either `table` or `query`, and not both")
+        if [self.table, self.query, self.tables or None].count(None) != 2:
+            raise ValueError("needs either `table` or `query`, and not both; or `tables` alone, for many")
+        if self.exclude and not self.tables:
+            raise ValueError("has `exclude`, which needs `tables`")
+
+    def table_patterns(self) -> tuple[Sequence[str], Sequence[str]]:
+        return self.tables, self.exclude
+
+    def of_table(self, table: Table) -> Self:
+        name = _name(_literal(table.schema), _literal(table.name))
+        return msgspec.structs.replace(self, table=name, tables=(), exclude=())
 
     def check_against(self, sync: SyncOptions) -> None:
         declared = set(sync.parameters)
@@ -121,12 +135,26 @@ class DatabaseSourceSettings(DatabaseSettings, frozen=True, kw_only=True):
 
 
 class DatabaseDestinationSettings(DatabaseSettings, frozen=True, kw_only=True):
-    table: str
+    table: str | None = None
+    schema: Text | None = None
     new_columns: Literal["add", "fail", "ignore"] | None = None
     address_keys = ("url", "table")
     is_table = True
 
+    def of_table(self, table: Table) -> Self:
+        names = {"schema": _literal(table.schema), "table": _literal(table.name)}
+        schema, name = split_name(self.table or "{table}")
+        if schema and self.schema:
+            raise ValueError("names the destination's schema twice, in `schema` and in `table`")
+        schema = schema or self.schema or ("{schema}" if table.has_schema else "")
+        filled = (PLACEHOLDER.sub(lambda match: names.get(match[1], match[0]), part) for part in (schema, name))
+        return msgspec.structs.replace(self, table=_name(*filled), schema=None)
+
     def check_against(self, sync: SyncOptions) -> None:
+        if self.table is None:
+            raise ValueError("needs the key `table`")
+        if self.schema:
+            raise ValueError("takes `schema` only from a source with `tables`; write `table: schema.name`")
         check_declared(sorted(used := parameters_in_scope(sync)), sync)
         if sync.schedule and any(sync.parameters[name] is None for name in used):
             raise ValueError("runs on a schedule, so the parameters in `within` need defaults that are not null")

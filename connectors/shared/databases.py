@@ -83,12 +83,12 @@ class Interrupter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._cancel: Callable[[], object] | None = None
-        self._interrupted = False
+        self.has_interrupted = False
 
     @contextmanager
     def armed(self, cancel: Callable[[], object]) -> Iterator[None]:
         with self._lock:
-            if self._interrupted:
+            if self.has_interrupted:
                 raise LeaseLost
             self._cancel = cancel
         try:
@@ -100,6 +100,6 @@ class Interrupter:
     def interrupt(self) -> None:
         # A server that cannot be told will notice that its client has gone.
         with self._lock, suppress(Exception):
-            self._interrupted = True
+            self.has_interrupted = True
             if self._cancel:
                 self._cancel()

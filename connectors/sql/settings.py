@@ -6,7 +6,8 @@ from urllib.parse import parse_qs
 
 from ...config.fields import checked
 from ...config.sync import SyncOptions
-from ..shared.database_settings import DatabaseDestinationSettings, DatabaseSourceSettings, split_name
+from ...records.tables import split_name
+from ..shared.database_settings import DatabaseDestinationSettings, DatabaseSourceSettings
 
 _FILES = ("duckdb", "sqlite")
 _SERVERS = ("mariadb", "mysql")
@@ -27,13 +28,16 @@ class SqlSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
 
 class SqlDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=True):
     url: SqlUrl
-    table: Annotated[str, checked(split_name)]
+    table: Annotated[str, checked(split_name)] | None = None
 
     @property
     def backend(self) -> str | None:
         """The database's kind, or None while a variable hides it."""
         scheme = re.match(r"\w+", self.url)
         return scheme[0] if scheme else None
+
+    def keeps_schemas(self) -> bool:
+        return self.backend == "duckdb"  # SQLite has none, and in MariaDB each is a database.
 
     def takes_one_writer(self) -> bool:
         return self.backend in _FILES
@@ -61,5 +65,5 @@ class SqlDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=T
             raise ValueError(
                 f"needs a file in its `url`, as in {self.backend}:///shop.db; rows kept in memory would be lost"
             )
-        if self.backend == "sqlite" and "${" not in self.table and split_name(self.table)[0] not in (None, "main"):
+        if self.backend == "sqlite" and "${" not in self._table and self.table_parts()[0] not in (None, "main"):
             raise ValueError("names a schema in `table`, and SQLite has none; put double quotes around a dotted name")

@@ -124,12 +124,12 @@ def follow_the_key(conn: Connection, run: Run, turn: Turn) -> None:
 
 def note_what_is_left(conn: Connection, run: Run) -> None:
     """Say in the receipt why some owed rows were not sent, and what would send them."""
-    left = owed.count_unsendable(conn, run)
+    left, sync = owed.count_unsendable(conn, run), run.snapshot.arguments
     if left.outdated:
         advice = (
             "`rowcall run` reads such rows again, where the source still has them."
             if run.kind.sends_owed
-            else f"They were not found again. Undo the change and retry, or `rowcall discard --sync {run.sync}`."
+            else f"They were not found again. Undo the change and retry, or `rowcall discard --sync {sync}`."
         )
         notice = f"Not sent, since the shaping has changed: {counted(left.outdated, 'owed row')}. {advice}"
         runs.add_notice(conn, run.id, "outdated", notice)
@@ -137,7 +137,7 @@ def note_what_is_left(conn: Connection, run: Run) -> None:
         same_parameters = "" if run.scope_parameters == "{}" else " with this run's parameters"
         notice = (
             f"Still owed from another source or to another destination: {counted(others, 'row')}. To send such rows "
-            f"here, use `rowcall retry --sync {run.sync} --to-new-destination`{same_parameters}. "
+            f"here, use `rowcall retry --sync {sync} --to-new-destination`{same_parameters}. "
             "`rowcall discard` gives them up."
         )
         runs.add_notice(conn, run.id, "other_ends", notice)

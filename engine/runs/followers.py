@@ -53,7 +53,7 @@ def _start_cued(conn: Connection, name: str) -> None:
         following.remove_cues(conn, [cue.id for cue in following.cues(conn, name)])
         return
     assert sync
-    is_in_doubt = any(lifecycle.must_be_resumed(last, sync) for last in runs.in_play(conn, name)[:1])
+    is_in_doubt = any(lifecycle.must_be_resumed(conn, last, sync) for last in runs.in_play(conn, name)[:1])
     if is_in_doubt and triggers.wait_left(conn, name):  # That run is resumed first, and may fail again and again.
         return
     parameters = upstream.next_parameters(conn, sync)

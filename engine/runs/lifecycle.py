@@ -18,6 +18,7 @@ from ...store import (
     owed_ends,
     runs,
     slices,
+    table_runs,
     taken_rows,
     written_secrets,
 )
@@ -27,6 +28,7 @@ from .receipts import receipt
 
 CANCELLED = "The run was cancelled. `rowcall resume` continues it."
 
+_ENDED_IN_DOUBT = "The run ended while this table was published, so resume it to learn whether the rows arrived."
 _OUT_OF_TOUCH = ("destination_unavailable", "worker_lost", "auth_failed", "missing_variable", "store_unavailable")
 _OUTCOMES = ("delivered", "unchanged", "filtered", "failed", "dead_lettered", "dropped", "deleted")
 
@@ -45,12 +47,26 @@ def fail(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
 
     While any of them is sending, the run is only marked as stopping, so that the answers are counted first.
     """
+    if run.whole_id or (run.snapshot.has_tables and run.phase != "published"):
+        _fail_with_no_slices(conn, run, code, message)  # `resume` needs a new snapshot.
+        return
     is_sending = slices.any_sending(conn, run.id)
     slices.pause_all(conn, run.id, but_sending=is_sending)
     if is_sending:
         runs.note_stopping(conn, run.id, code, message)
     else:
         _end(conn, run, cast(tuple[ErrorCode, str], run.stopping or (code, message)))
+
+
+def _fail_with_no_slices(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
+    """End a run, and those of its tables if it has any."""
+    for table in table_runs.of_whole(conn, run.id, lock=True) if run.snapshot.has_tables else ():
+        if table.is_live and table.phase == "publishing":
+            fail(conn, runs.get(conn, table.id), "worker_lost", _ENDED_IN_DOUBT)
+        elif table.is_live:
+            fail(conn, runs.get(conn, table.id), "cancelled", "The run ended before this table was done.")
+    slices.remove_all(conn, run.id)
+    _end(conn, run, (code, message))
 
 
 def end_stopped_runs(conn: Connection) -> None:
@@ -64,12 +80,15 @@ def end_stopped_runs(conn: Connection) -> None:
 
 def fail_for_good(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
     """End the run as failed, dropping its slices: what it read cannot be trusted, so `resume` begins again."""
-    slices.remove_all(conn, run.id)
-    _end(conn, run, (code, message))
+    if run.whole_id:
+        table_runs.set_phase(conn, [run.id], "reading")
+    _fail_with_no_slices(conn, run, code, message)
 
 
 def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> None:
     """Set the final status, add to the metrics and queue the notification. Every run ends here."""
+    if run.snapshot.has_tables:
+        table_runs.add_up(conn, run.id)
     if error:
         runs.count_taken(conn, run.id, taken_rows.uncounted(conn, run))
         runs.fail(conn, run.id, *error)
@@ -78,6 +97,8 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
     run = runs.get(conn, run.id)
     if run.delivered:
         owed_ends.note_overtaken(conn, run)
+    if run.whole_id:  # The rest is done once for all tables.
+        return
     metrics.increase(conn, "rowcall_runs_total", {"sync": run.sync, "status": run.status}, 1)
     # A resumed run ends more than once, and may have begun again in between: only what is above its best is new.
     metered = {outcome: max(getattr(run, outcome), run.metered.get(outcome, 0)) for outcome in _OUTCOMES}
@@ -91,16 +112,25 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
     written_secrets.remove_unneeded(conn, run.sync)
 
 
-def may_have_published(run: Run) -> bool:
+def may_have_published(conn: Connection, run: Run) -> bool:
     """Whether it failed while publishing, for a reason that leaves open whether the destination committed."""
-    return run.phase == "publishing" and run.error_code in _OUT_OF_TOUCH
+    return bool(_in_doubt(conn, run))
 
 
-def must_be_resumed(run: Run, sync: Sync) -> bool:
+def _in_doubt(conn: Connection, run: Run) -> list[Run]:
+    """The run if it may have published, or for a whole those of its tables that may."""
+    failed = runs.of_tables(conn, run.id, only_failed=True) if run.snapshot.has_tables else [run]
+    return [each for each in failed if each.phase == "publishing" and each.error_code in _OUT_OF_TOUCH]
+
+
+def must_be_resumed(conn: Connection, run: Run, sync: Sync) -> bool:
     """Whether a new run of `sync` would publish twice this one's messages, pushed rows, or appended changes."""
     holds_messages = run.reads_inbox or (run.kind.sends_owed and sync.is_pushed_to)
-    is_in_doubt = may_have_published(run) and masked(run.snapshot)[0].destination == masked(sync)[0].destination
-    return is_in_doubt and (holds_messages or (appends_changes(sync) and run.staged > 0))
+    would_double = (
+        holds_messages or (appends_changes(each.snapshot if each.whole_id else sync) and each.staged > 0)
+        for each in _in_doubt(conn, run)
+    )
+    return any(would_double) and masked(run.snapshot)[0].destination == masked(sync)[0].destination
 
 
 def appends_changes(sync: Sync) -> bool:
@@ -137,9 +167,14 @@ def begin_again(conn: Connection, run: Run, *, restarts: int, was_interrupted: b
     if not (was_interrupted or taken_rows.outlast_the_read(run)):
         taken_rows.remove_all(conn, run.id)
     slices.remove_all(conn, run.id)
+    discard_read(conn, run, restarts=restarts)
+    slices.add(conn, run.id, "plan")
+
+
+def discard_read(conn: Connection, run: Run, *, restarts: int) -> None:
+    """Forget all that a run with no slices has read, and give it a new generation."""
     journal.remove_all(conn, run.id)
     failed_records.remove_all(conn, run.id)
     if not run.reads_inbox:  # Its poison has left the inbox, and stays in its counts.
         dead_letters.unlink(conn, run.id)
     runs.begin_again(conn, run.id, restarts=restarts)
-    slices.add(conn, run.id, "plan")

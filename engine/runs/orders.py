@@ -41,6 +41,7 @@ class Order:
     scope: dict[str, Scalar] = field(default_factory=dict)  # The parameters that the destination uses.
     allow_mass_delete: bool = False
     full_refresh: bool = False
+    tables: tuple[str, ...] = ()  # The patterns of `--table`.
     retry: Retry | None = None
     held_for: tuple[str, ...] = ()  # The syncs that were ordered with it, and that must succeed first.
     passes_on: dict[str, Scalar] | None = None  # Parameters for the syncs that it starts. None where it starts none.
@@ -57,6 +58,7 @@ def place_orders(
     *,
     allow_mass_delete: bool = False,
     full_refresh: bool = False,
+    tables: Sequence[str] = (),
 ) -> list[Order]:
     """Check the parameters and the id against each sync. Nothing is stored yet."""
     if job_run_id is not None:
@@ -65,8 +67,10 @@ def place_orders(
             raise UsageError(f"A job_run_id names one run, but {len(syncs)} syncs were asked for.")
     orders = []
     for sync, bound in zip(syncs, bind_parameters(syncs, parameters), strict=True):
-        if full_refresh:
+        if full_refresh and not sync.has_tables:
             _check_can_be_refreshed(sync)
+        if tables and not sync.has_tables:
+            raise UsageError(f"--table needs a source with `tables`, and that of {sync.name} has none.")
         _checked_settings("source", sync.source, stand_ins(sync) | bound)
         used = _checked_settings("destination", sync.destination, bound).parameters_used() | parameters_in_scope(sync)
         with _as_usage_error():
@@ -83,6 +87,7 @@ def place_orders(
                 scope={name: value for name, value in bound.items() if name in used},
                 allow_mass_delete=allow_mass_delete,
                 full_refresh=full_refresh,
+                tables=tuple(tables),
             )
         )
     return orders
@@ -101,8 +106,8 @@ def _check_can_be_refreshed(sync: Sync) -> None:
         raise UsageError(f"{sync.name} cannot have a full refresh: its source gives each row only once.")
     if sync.mode.appends and not settings_of("destination", sync.destination).is_table:
         raise UsageError(
-            f"{sync.name} cannot have a full refresh: it appends, and only a table can be rebuilt. "
-            f"Clear its destination yourself, then use `rowcall state reset {sync.name}`."
+            f"{sync.arguments} cannot have a full refresh: it appends, and only a table can be rebuilt. "
+            f"Clear its destination yourself, then use `rowcall state reset {sync.arguments}`."
         )
 
 
@@ -125,11 +130,15 @@ def start(conn: Connection, order: Order) -> Run:
     """Queue the run, or return the one that has its id. The caller has locked the sync's definition."""
     sync = order.sync
     retry = order.retry
-    if (sync.is_pushed_to or lifecycle.appends_changes(sync)) and not runs.find(conn, order.job_run_id):
+    if (sync.is_pushed_to or sync.has_tables or lifecycle.appends_changes(sync)) and not runs.find(
+        conn, order.job_run_id
+    ):
         _check_none_must_be_resumed(conn, sync)
     run_id = runs.create(
         conn,
-        retry.snapshot if retry else msgspec.structs.replace(sync, full_refresh=order.full_refresh),
+        msgspec.structs.replace(
+            retry.snapshot if retry else sync, full_refresh=order.full_refresh, only_tables=order.tables
+        ),
         order.job_run_id,
         parameters=order.parameters,
         scope=order.scope,
@@ -180,7 +189,7 @@ def _one_is_live(live: Run) -> Conflict:
 
 
 def _check_none_must_be_resumed(conn: Connection, sync: Sync) -> None:
-    if (last := runs.last(conn, sync.name)) and lifecycle.must_be_resumed(last, sync):
+    if (last := runs.last(conn, sync.name)) and lifecycle.must_be_resumed(conn, last, sync):
         raise Conflict(
             f"{last.job_run_id} stopped while publishing, so a new run could deliver its rows twice. "
             f"Use `rowcall resume {last.job_run_id}`."

@@ -51,7 +51,7 @@ def _take_over(conn: Connection, retry: Run) -> None:
         raise PermanentError(
             "state_mismatch",
             "The sync's first run to this destination appends every row, and would double those that a retry sent. "
-            f"Nothing was changed. Use `rowcall run {retry.sync}`, then retry.",
+            f"Nothing was changed. Use `rowcall run {retry.snapshot.arguments}`, then retry.",
         )
     if needless := owed_ends.take_over(conn, retry):
         notice = f"Given up, since this destination has been sent a version as new: {counted(needless, 'owed row')}."

@@ -1,12 +1,14 @@
 """A run's receipt."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from psycopg import Connection
 
-from ...records.receipt import SUCCEEDED, Counts, Receipt
-from ...store import following, owed, slices, workers
+from ...records.receipt import SUCCEEDED, Counts, Receipt, RunError, TableReceipt
+from ...records.wording import listing
+from ...store import following, owed, slices, table_runs, workers
 from ...store.runs import Run
 
 _LONG_WAIT = timedelta(minutes=2)
@@ -14,7 +16,7 @@ _USUAL_DELAY = timedelta(seconds=1)  # Between a slice becoming due and its clai
 
 
 def receipt(conn: Connection, run: Run) -> Receipt:
-    return with_waiting(conn, run, receipt_owing(run, count_owed(conn, run.sync)))
+    return with_tables(conn, run, with_waiting(conn, run, receipt_owing(run, count_owed(conn, run.sync))))
 
 
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:
@@ -45,6 +47,20 @@ def receipt_owing(run: Run, rows_owed: int) -> Receipt:
         schema_changes=run.schema_changes,
         error={"code": run.error_code, "message": run.error_message or ""} if run.error_code else None,
     )
+
+
+def with_tables(conn: Connection, run: Run, made: Receipt) -> Receipt:
+    """Add to the receipt of a whole how each of its tables stands, and what their runs have to say."""
+    if not run.snapshot.has_tables:
+        return made
+    made["tables"], noticed = {}, defaultdict[str, list[str]](list)
+    for table in table_runs.of_whole(conn, run.id):
+        error = RunError(code=table.error_code, message=table.error_message or "") if table.error_code else None
+        made["tables"][table.label] = TableReceipt(status=table.status, counts=table.named_counts, error=error)
+        for notice in table.notices.values():
+            noticed[notice].append(table.label)
+    made["notices"] += [f"{listing(labels)}: {notice}" for notice, labels in noticed.items()]
+    return made
 
 
 def with_waiting(conn: Connection, run: Run, made: Receipt) -> Receipt:

@@ -98,7 +98,7 @@ def start(conn: Connection, name: str, *, cause: str, parameters: Mapping[str, S
 def _start(conn: Connection, name: str, parameters: Mapping[str, Scalar]) -> str:
     sync = definitions.find(conn, name)
     assert sync
-    if (last := runs.last(conn, name)) and lifecycle.must_be_resumed(last, sync):
+    if (last := runs.last(conn, name)) and lifecycle.must_be_resumed(conn, last, sync):
         lifecycle.resume(conn, runs.lock(conn, last.id), mass_delete=False)
         return last.job_run_id
     [order] = orders.place_orders([sync], parameters, None)

@@ -42,6 +42,7 @@ class Execution:
     job_run_id: str = "preview"
     restarts: int = 0
     staging_id: str = ""
+    snapshot: str | None = None
     scope: Row = field(default_factory=dict)  # The `for_each` parents, by name.
     log_fields: dict[str, Any] = field(default_factory=dict)
     # How the source has been told to read the cells of each header that it has met, until the memory takes note.
@@ -117,6 +118,7 @@ class Execution:
             requests=self.requests,
             takes_columns=(delivery.takes_columns and keeps_columns) or self._rehashes_lines,
             vault=StoredVault(),
+            snapshot=self.snapshot,
         )
 
     @property
@@ -132,6 +134,13 @@ class Execution:
     def requests(self, quota: Quota) -> Requests:
         """The way to make requests under this quota, with retries and within its rate limit."""
         return Requests(self.pacing, quota, self.sync.retry, self.secrets.redact, self.log_fields)
+
+    def for_table(self, sync: Sync) -> "Execution":
+        """An execution that can open the ends of one of this sync's tables, to ask about their databases."""
+        memory = replace(self.memory, sync=sync.name)
+        return Execution(
+            sync=sync, parameters=self.parameters, memory=memory, began_at=self.began_at, pacing=self.pacing
+        )
 
     def branch(
         self, sync: Sync, scope: Row, parameters: Mapping[str, Scalar], *, share: int, failures: int

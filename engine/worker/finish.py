@@ -4,11 +4,13 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 
+import msgspec
 from psycopg import Connection
 
-from ...connectors.capabilities import Destination
-from ...records.destinations import Families, StagedDestination
-from ...records.errors import PermanentError, SyncError, TransientError
+from ...connectors.capabilities import Destination, Member
+from ...connectors.registry import filled_settings
+from ...records.destinations import Families
+from ...records.errors import PermanentError, StartOver, SyncError, TransientError
 from ...records.inference import inferred_types
 from ...records.outcome import Refusal
 from ...records.receipt import Proven
@@ -16,7 +18,7 @@ from ...records.rows import Row
 from ...records.schema_changes import SchemaChange
 from ...records.stamps import Sighting
 from ...records.wording import counted
-from ...store import database, failed_records, journal, missing_keys, owed, runs, slices
+from ...store import database, failed_records, journal, missing_keys, owed, runs, slices, table_runs
 from ...store.runs import Run
 from ..read.opening import open_reading
 from ..read.owed_rows import OwedReading, note_what_is_left
@@ -34,16 +36,49 @@ def finish(turn: Turn) -> None:
     if turn.run.reshapes_owed:
         reshaping.end(turn)
         return
-    rechecks.check_can_go_on(turn)
+    group = [*_linked(turn), turn]  # The slice is the last one's, and ends with it.
+    try:
+        if not _see_published(group):
+            return
+    except StartOver:
+        if others := [each.run.id for each in group[:-1] if each.run.phase != "published"]:
+            with turn.fenced() as (conn, _):  # None was published, so all are read again, at one moment.
+                table_runs.start_over(conn, others)
+        raise
+    for each in group:
+        _succeed(each)
+
+
+def _see_published(group: list[Turn]) -> bool:
+    """Take the runs from where they stand to the end of publishing. False where something must come first."""
+    turn = group[-1]
+    for each in group:
+        rechecks.check_can_go_on(each)
     if turn.run.phase == "reading" and not _end_reading(turn):
-        return
-    if turn.run.phase != "published":
+        return False
+    if due := [each for each in group if each.run.phase != "published"]:
         with closing(Destination(turn.context)) as destination:
             if destination.staged:
-                _publish(turn, destination.staged)
+                _publish(due, destination)
             else:
                 _conclude(turn, destination)
-    if turn.delivery.is_staged:
+    return True
+
+
+def _linked(turn: Turn) -> list[Turn]:
+    """A turn, under this one's lease, for each other live run of a table that is to be published with it."""
+    run_ids = msgspec.json.decode(turn.lease.checkpoint or b"[]", type=list[int])
+    if not run_ids:
+        return []
+    with database.connection() as conn:
+        others = [runs.get(conn, run_id) for run_id in run_ids]
+    if any(run.is_live and run.phase == "reading" for run in others):
+        raise StartOver("source_shifted", "A table of its group must be read again.")
+    return [turn.shared_with(run) for run in others if run.is_live]
+
+
+def _succeed(turn: Turn) -> None:
+    if turn.delivery.is_staged and not turn.sync.has_tables:
         _clean_up(turn)
     steps.take_steps(turn)
     with turn.fenced(with_definition=True) as (conn, run):
@@ -57,7 +92,7 @@ def _end_reading(turn: Turn) -> bool:
     """Prove the read and move the run to publishing.
 
     Returns False where there is more to read first: the rows that an incremental run owes, since it will not meet them
-    again, or a mirror's look for missing keys.
+    again, or a mirror's look for missing keys. Also for one table of many, which must wait for the others.
     """
     proven = None if turn.run.resends_owed or turn.run.looks else _prove(turn)
     look = looking.plan_look(turn)
@@ -87,7 +122,10 @@ def _end_reading(turn: Turn) -> bool:
         deletes.note_absences(conn, turn.run)
         if run.snapshot.mode.mirrors:
             missing_keys.remove_all(conn, run.id)
-    return True
+        if run.whole_id:
+            table_runs.set_phase(conn, [run.id], "staged")
+            slices.complete(conn, turn.lease)
+    return not run.whole_id
 
 
 def _prove(turn: Turn) -> Proven:
@@ -133,8 +171,33 @@ def _conclude(turn: Turn, destination: Destination) -> None:
         memory.note_published(conn, run, was_staged=False)
 
 
-def _publish(turn: Turn, destination: StagedDestination) -> None:
-    destination.publish(turn.lease.token, turn.run.staged, _Judge(turn))
+def _publish(turns: list[Turn], destination: Destination) -> None:
+    """Publish the staged rows of one run, or of a group's tables, and then tell the store."""
+    assert destination.staged
+    *others, turn = turns
+    if others or turn.lease.run_id != turn.run.id:
+        _publish_together(turns, destination)
+    else:
+        destination.staged.publish(turn.lease.token, turn.run.staged, _Judge(turn))
+    for each in turns:
+        _note_published(each)
+
+
+def _publish_together(turns: list[Turn], destination: Destination) -> None:
+    assert destination.joint
+    members = [
+        Member(
+            filled_settings("destination", it.sync.destination, it.secrets, it.parameters),
+            it.context,
+            it.run.staged,
+            _Judge(it, is_linked=True),
+        )
+        for it in turns
+    ]
+    destination.joint.publish_together(turns[0].lease.token, members)
+
+
+def _note_published(turn: Turn) -> None:
     with turn.fenced() as (conn, run):
         runs.note_published(conn, run.id, delivered=run.staged - failed_records.count_at_publishing(conn, run.id))
         owed.settle_published(conn, run)
@@ -159,8 +222,9 @@ def _clean_up(turn: Turn) -> None:
 class _Judge:
     """Records the refusals of a staged destination while it publishes, and applies the brakes before it commits."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, *, is_linked: bool = False) -> None:
         self._turn = turn
+        self._is_linked = is_linked
         self._last_refusal: Refusal | None = None
         self._home = ""
 
@@ -200,6 +264,14 @@ class _Judge:
         return lost_children.families_of(self._turn)
 
     def approve(self, *, rows_before: int | None, rows_after: int | None, deleted: int = 0) -> None:
+        try:
+            self._approve(rows_before, rows_after, deleted)
+        except PermanentError as error:
+            if self._is_linked and self._turn.sync.table:  # Its whole group fails with this.
+                error.message = f"{self._turn.sync.table.label}: {error.message}"
+            raise
+
+    def _approve(self, rows_before: int | None, rows_after: int | None, deleted: int) -> None:
         with self._turn.fenced() as (_, run):
             if run.cancel_requested:
                 raise PermanentError("cancelled", lifecycle.CANCELLED)

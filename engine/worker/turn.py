@@ -11,9 +11,12 @@ from concurrent import futures
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+from msgspec.structs import replace
 from psycopg import Connection
 
 from ...config.environment import lease_duration, most_requests
+from ...config.tables import ends_of_table
+from ...connectors.registry import settings_of
 from ...records.errors import (
     GaveUp,
     LeaseLost,
@@ -79,7 +82,9 @@ class Turn(Execution):
             ),
             restarts=run.restarts,
             staging_id=run.sync_uid.hex[:16],
-            log_fields={"job_run_id": run.job_run_id, "sync": run.sync, "slice": lease.id},
+            snapshot=run.source_snapshot if run.whole_id else None,
+            log_fields={"job_run_id": run.job_run_id, "sync": run.snapshot.own_name, "slice": lease.id}
+            | ({"table": run.snapshot.table.label} if run.snapshot.table else {}),
         )
         self.run = run
         self.lease = lease
@@ -87,6 +92,24 @@ class Turn(Execution):
         self.is_stopping = False  # The run is to end as soon as this turn's requests are answered.
         self.has_ended = threading.Event()  # Also set when the lease is lost.
         self._since_renewal = since_claim
+
+    def open_secrets(self) -> None:
+        """Put back the secrets that are written out in the definition. A table's run has them from its whole."""
+        table = self.sync.table
+        if self.run.whole_id and table and self.sync.masked:
+            with database.connection() as conn:
+                whole = written_secrets.opened(runs.get(conn, self.run.whole_id).snapshot)
+            settings = settings_of("source", whole.source), settings_of("destination", whole.destination)
+            self.sync = replace(self.sync, masked=(), **ends_of_table(whole, table, *settings))
+        else:
+            self.sync = written_secrets.opened(self.sync)
+
+    def shared_with(self, run: Run) -> "Turn":
+        """A turn under the same lease, for the run of a table that is published together with this one."""
+        other = Turn(run, self.lease, self.pacing.lanes, self._since_renewal)
+        other.pacing = self.pacing
+        other.open_secrets()
+        return other
 
     def end(self) -> None:
         self.has_ended.set()
@@ -134,8 +157,9 @@ class Turn(Execution):
                 self.end()
 
 
-def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None]) -> None:
-    """Claim the slice and do `work` on it. Does nothing if it is not due: messages may come late or twice."""
+def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None]) -> Run | None:
+    """Claim the slice, do `work` on it and return its run. None if it is not due: messages may come late or twice."""
+    turn = None
     try:
         if _leave_by == math.inf and (turn := _claim(slice_id, token, kind)):
             threading.Thread(target=turn.keep_lease, name="lease", daemon=True).start()
@@ -147,6 +171,7 @@ def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None
         log.info("slice.lease_lost", extra={"slice": slice_id})
     except Unavailable as error:
         log.warning("store.unavailable", extra={"slice": slice_id, "detail": str(error)})
+    return turn.run if turn else None
 
 
 def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
@@ -168,7 +193,7 @@ def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
         if lease is None:
             return None
         if was_leased:
-            metrics.increase(conn, "rowcall_expired_leases_total", {"sync": run.sync}, 1)
+            metrics.increase(conn, "rowcall_expired_leases_total", {"sync": run.snapshot.own_name}, 1)
         if run.status == "queued":
             runs.start(conn, run.id)
     return Turn(run, lease, lanes, since_claim)
@@ -216,7 +241,7 @@ def _work_and_settle(turn: Turn, work: Callable[[Turn], None]) -> None:
                 f"{MAX_SILENT_CLAIMS} workers in turn died or froze at the same place in this run. "
                 "Look in their logs for a lack of memory, then resume the run.",
             )
-        turn.sync = written_secrets.opened(turn.sync)
+        turn.open_secrets()
         work(turn)
     except LeaseLost:
         if not turn.is_stopping:
@@ -269,7 +294,8 @@ def _start_over(turn: Turn, error: StartOver) -> None:
 def _fail(turn: Turn, error: SyncError) -> None:
     message = turn.secrets.redact(error.message).encode("utf-8", "backslashreplace").decode().replace("\0", "\\0")
     with turn.fenced() as (conn, run):
-        if run.phase == "publishing" and error.code in ("destination_unavailable", "worker_lost"):
+        is_publishing = run.phase == "publishing" and not run.snapshot.has_tables
+        if is_publishing and error.code in ("destination_unavailable", "worker_lost"):
             message += " It stopped while publishing, so resume it to learn whether its rows arrived."
         if isinstance(error, NothingArrives) and not run.stopping:
             failed_records.add_sample(conn, run.id, error.sample)

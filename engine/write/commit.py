@@ -74,6 +74,5 @@ class Committer:
             slices.add(conn, run.id, "read", progress.new_slices)
         if progress.done:
             slices.complete(conn, self._turn.lease)
-            open_slices, _ = slices.load(conn, run.id)
-            if not open_slices:
+            if slices.are_all_done(conn, run.id):
                 slices.add(conn, run.id, "finish")

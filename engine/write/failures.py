@@ -88,7 +88,7 @@ def _through_the_gates(turn: Turn, envelopes: Sequence[str], *, keeps_end: bool 
         return []
     key = CaptureKey(
         job_run_id=turn.run.job_run_id,
-        sync=turn.sync.name,
+        sync=turn.sync.own_name,
         connection=turn.sync.connection,
         workspace=turn.sync.workspace,
         redact=turn.secrets.redact,
@@ -117,7 +117,9 @@ def store(
 
 def _count(conn: Connection, run: Run, captures: Mapping[str, int]) -> None:
     for name, count in captures.items():
-        metrics.increase(conn, f"rowcall_failed_records_error_{name}_total", {"sync": run.sync}, int(count))
+        metrics.increase(
+            conn, f"rowcall_failed_records_error_{name}_total", {"sync": run.snapshot.own_name}, int(count)
+        )
 
 
 def log_captures(turn: Turn, records: Sequence[FailedRecord]) -> None:

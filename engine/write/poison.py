@@ -36,7 +36,7 @@ def store(conn: Connection, run: Run, outcome: Outcome) -> None:
         dead_letters.park(conn, run, poison, str(run.snapshot.destination.settings.get("table", run.sync)))
     runs.count_poison(conn, run, reasons, parked=disposition == "parked")
     for reason, count in sorted(reasons.items()):
-        labels = {"sync": run.sync, "reason": reason, "disposition": disposition}
+        labels = {"sync": run.snapshot.own_name, "reason": reason, "disposition": disposition}
         metrics.increase(conn, "rowcall_ingest_poison_total", labels, count)
 
 

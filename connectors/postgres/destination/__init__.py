@@ -10,17 +10,21 @@ import msgspec
 from psycopg import errors
 
 from ....config.sync import Sync as Sync
+from ....records import tables
 from ....records.column_types import KINDS, TEXT, Type, type_named
 from ....records.destinations import ExistingColumn, Judge
 from ....records.errors import StartOver, bad_configuration
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row, parse_json
 from ....records.stamps import Sighting
+from ...capabilities import Member
 from ...context import Context
 from ...shared.stamps import Stamps
 from ...shared.tables import PUBLISHING, is_storable
-from ..client import connect, count, fetch_size, listed, quoted, translated_errors
+from ..catalog import list_tables
+from ..client import ConfiguredConnection, connect, count, fetch_size, listed, quoted, translated_errors
 from ..settings import PostgresDestinationSettings, split_table
+from . import linking
 from .catalog import Table, base_type, declared_type, schema_of, source_type
 from .deleting import held_among
 from .encoding import Encoder
@@ -38,15 +42,17 @@ _KEYS_A_FETCH = 1000
 class PostgresDestination:
     takes_columns = True
 
-    def __init__(self, settings: PostgresDestinationSettings, context: Context) -> None:
+    def __init__(
+        self, settings: PostgresDestinationSettings, context: Context, conn: ConfiguredConnection | None = None
+    ) -> None:
         try:
-            schema, name = split_table(settings.table)
+            schema, name = split_table(settings.table or "")
         except ValueError as error:
             raise bad_configuration(f"The destination's `table` {error}.") from None
         self._sync = context.sync
         self._new_columns = settings.new_columns
         self._upsert_key = list(context.sync.key) if context.sync.mode.upserts else []
-        self._conn = conn = connect(
+        self._conn = conn = conn or connect(
             settings.url,
             "destination",
             # A frozen worker must lose its locks before its lease passes to another.
@@ -85,6 +91,10 @@ class PostgresDestination:
             keeps_notes = table and may_update and not table.nulls_what_is_lacking(self._sync.name)
             self._staging.create(Layout(keeps_source_rows=bool(may_refuse), usual_fields=0 if keeps_notes else None))
             self._stamps.create()
+
+    def list_tables(self) -> list[tables.Table]:
+        with self._errors():
+            return list_tables(self._conn)
 
     def look_at_table(self) -> Sighting:
         with self._errors(), self._conn.transaction():
@@ -155,20 +165,36 @@ class PostgresDestination:
                         return
 
     def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
-        if self.take_over(PUBLISHING, token):
-            return
-        with self._errors():
-            if self._sync.infer_types:
-                self._give_types(token, judge.inferred_types())
+        self._publish(token, [(self, staged_rows, judge)])
+
+    def publish_together(self, token: int, members: Sequence[Member]) -> None:
+        opened = [
+            (PostgresDestination(it.settings, it.context, self._conn), it.staged_rows, it.judge) for it in members
+        ]
+        self._publish(token, opened)
+
+    def _publish(self, token: int, members: Sequence[tuple["PostgresDestination", int, Judge]]) -> None:
+        due, name = [], None
+        for member in members:
+            due += [] if member[0].take_over(PUBLISHING, token) else [member]
+            name = name or self._conn.settings["application_name"]
+        self._conn.settings["application_name"] = name or ""  # The first that a later holder will look for.
+        with self._errors(*(destination._staging for destination, *_ in members)):
+            publishers = [destination._publisher(token, staged_rows, judge) for destination, staged_rows, judge in due]
             self._conn.settings.pop("TimeZone", None)  # The table's own defaults and triggers expect the server's.
-            Publisher(self._conn, self._sync, self._staging, self._target, judge).publish(token, staged_rows)
+            linking.publish(self._conn, publishers)
+
+    def _publisher(self, token: int, staged_rows: int, judge: Judge) -> Publisher:
+        if self._sync.infer_types:
+            self._give_types(token, judge.inferred_types())
+        return Publisher(self._conn, self._sync, self._staging, self._target, judge, token, staged_rows)
 
     def clean_up(self) -> None:
         with self._errors():
             self._staging.drop(this_one_too=True)
 
     def close(self) -> None:
-        self._conn.close()
+        self._conn.give_back()
 
     def _make_room_for(self, encoder: Encoder) -> None:
         known = {field: self._source_type(name) for field, name in encoder.source_types.items()}
@@ -206,12 +232,12 @@ class PostgresDestination:
         return LayoutPlanner(self._conn, self._sync, table, new_columns or self._new_columns)
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, *others: Staging) -> Iterator[None]:
         with translated_errors("destination"):
             try:
                 yield
             except errors.UndefinedTable as error:
-                if self._staging.owns(error):
+                if any(staging.owns(error) for staging in (self._staging, *others)):
                     raise StartOver("staging_lost", "Something keeps dropping the run's `_rowcall_` tables.") from None
                 raise
 

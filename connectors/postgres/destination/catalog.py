@@ -193,6 +193,8 @@ class Reference:
     target: str
     target_columns: list[str]
     is_internal: bool  # Rows of the target refer to each other.
+    referrer: int  # The OID of the table that has the key, or of the one that it is a partition of.
+    cascades: bool  # Deleting a row changes those that refer to it.
 
 
 def references_to(conn: Connection, oid: int) -> list[Reference]:
@@ -204,10 +206,12 @@ def references_to(conn: Connection, oid: int) -> list[Reference]:
             SELECT %s::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
         )
         SELECT conrelid::regclass::text, {names.format("conkey", "conrelid")},
-               confrelid::regclass::text, {names.format("confkey", "confrelid")}, conrelid IN (TABLE family)
+               confrelid::regclass::text, {names.format("confkey", "confrelid")}, conrelid IN (TABLE family),
+               CASE WHEN conrelid IN (TABLE family) THEN %s
+                    ELSE coalesce(pg_partition_root(conrelid), conrelid)::oid END, confdeltype NOT IN ('a', 'r')
           FROM pg_constraint WHERE contype = 'f' AND confrelid IN (TABLE family)
         """,
-        [oid],
+        [oid, oid],
     )
     return [Reference(*values) for values in found]
 

@@ -1,6 +1,8 @@
 """Deleting old rows for `replace` and `mirror`, and never a row of any other table. Also finds lost keys."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from psycopg import Connection
 
@@ -8,7 +10,7 @@ from ....records.destinations import Families
 from ....records.errors import destination_refused
 from ....records.outcome import Batch
 from ....records.rows import Row
-from ..client import has_rows, in_utc, listed, quoted, run
+from ..client import Statement, has_rows, in_utc, listed, quoted, run
 from .catalog import Reference, Table, references_to
 from .encoding import Encoder
 from .layout import POSITION, Layout
@@ -20,41 +22,62 @@ _KEPT = "pg_temp._rowcall_kept"
 _PARENTS = "pg_temp._rowcall_parents"
 
 
-def clear(conn: Connection, target: Target, table: Table, scope: Scope, staged_rows: str, key: list[str]) -> bool:
-    """Empties the scope, with DELETE, which unlike TRUNCATE lets readers go on and never shows them an empty table.
+class Doomed(NamedTuple):
+    """The rows of a table that are to go. `is_old` gives their condition for the table under an alias."""
 
-    Returns whether rows whose key is staged were kept, to be updated in place because other tables refer to them.
-    """
-    references = references_to(conn, table.oid)
-    referred_to = [set(reference.target_columns) for reference in references if not reference.is_internal]
-    keeps = bool(referred_to) and set(key) in table.unique_keys and all(columns == set(key) for columns in referred_to)
+    target: Target
+    table: Table
+    is_old: Callable[[str], str]
+    note: Callable[[int], None] = lambda deleted: None  # Is told how many went.
+
+    @property
+    def rows(self) -> str:
+        return f"{self.target.sql} t WHERE {self.is_old('t')}"
+
+
+def keeps_in_place(conn: Connection, table: Table, key: list[str]) -> bool:
+    """Whether a table that is cleared keeps the rows whose key is staged, because other tables refer to them."""
+    referred_to = [set(it.target_columns) for it in references_to(conn, table.oid) if not it.is_internal]
+    return bool(referred_to) and set(key) in table.unique_keys and all(columns == set(key) for columns in referred_to)
+
+
+def cleared(target: Target, table: Table, scope: Scope, staged_rows: str, kept_by: list[str]) -> Doomed:
+    """The scope's rows, but for those that a staged row matches in the columns `kept_by`, if there are any."""
 
     def is_old(alias: str) -> str:
-        staged = f"SELECT FROM {staged_rows} s WHERE ({listed(key, 's')}) = ({listed(key, alias)})"
-        return f"({scope.holds(alias)} AND NOT EXISTS ({staged}))" if keeps else scope.holds(alias)
+        staged = f"SELECT FROM {staged_rows} s WHERE ({listed(kept_by, 's')}) = ({listed(kept_by, alias)})"
+        return f"({scope.holds(alias)} AND NOT EXISTS ({staged}))" if kept_by else scope.holds(alias)
 
-    _delete_where(conn, target, table, is_old)
-    return keeps
+    return Doomed(target, table, is_old)
 
 
-def _delete_where(conn: Connection, target: Target, table: Table, is_old: Callable[[str], str]) -> int:
-    """Deletes the rows that match, and counts them. `is_old` gives the condition for the table under an alias."""
-    for reference in references_to(conn, table.oid):
-        # A cascade into a row that is kept would go on from there into other tables.
-        survives = f"{is_old('r')} IS NOT TRUE" if reference.is_internal else "true"
-        if _refers(conn, reference, f"{is_old('t')} AND {survives}"):
-            raise destination_refused(
-                f"This run would delete rows of {target.where} that {reference.table} refers to, so nothing was "
-                "changed. Set `key` to the columns that it refers to, remove those references, or use `mode: upsert`."
-            )
-    old_rows = f"{target.sql} t WHERE {is_old('t')}"
-    deleted = run(conn, f"DELETE FROM {old_rows}").rowcount
-    if (table.has_triggers or table.has_policies) and has_rows(conn, old_rows):
+def deletions(conn: Connection, doomed: Sequence[Doomed], *, with_updates: bool = False) -> list[Statement]:
+    """What deletes these rows, to be run together. Raises if a row that stays refers to one of them.
+
+    `with_updates` says that the same statement may end such references, so only those that cascade are looked for.
+    Unlike TRUNCATE, DELETE lets readers go on, and never shows them an empty table.
+    """
+    conditions = {each.table.oid: each.is_old for each in doomed}
+    for target, table, is_old, _ in doomed:
+        for reference in (it for it in references_to(conn, table.oid) if it.cascades or not with_updates):
+            # A cascade into a row that is kept would go on from there into other tables.
+            goes_too = conditions.get(reference.referrer)
+            if _refers(conn, reference, f"{is_old('t')} AND {goes_too('r') if goes_too else 'false'} IS NOT TRUE"):
+                raise destination_refused(
+                    f"This run would delete rows of {target.where} that {reference.table} refers to, so nothing was "
+                    "changed. Set `key` to the columns that it refers to, remove those references, or use "
+                    "`mode: upsert`."
+                )
+    return [Statement(f"DELETE FROM {each.rows}", partial(_check_are_gone, conn, each)) for each in doomed]
+
+
+def _check_are_gone(conn: Connection, doomed: Doomed, deleted: int) -> None:
+    if (doomed.table.has_triggers or doomed.table.has_policies) and has_rows(conn, doomed.rows):
         raise destination_refused(
-            f"A trigger, a rule or row security keeps old rows in {target.where}, so nothing was changed. "
+            f"A trigger, a rule or row security keeps old rows in {doomed.target.where}, so nothing was changed. "
             "Let the destination's user delete them, or use `mode: upsert`."
         )
-    return deleted
+    doomed.note(deleted)
 
 
 def _refers(conn: Connection, reference: Reference, condition: str) -> bool:
@@ -66,7 +89,7 @@ def _refers(conn: Connection, reference: Reference, condition: str) -> bool:
         return has_rows(conn, f"{reference.table} r JOIN {reference.target} t ON {joined} WHERE {condition}")
 
 
-def delete_absent(
+def absent(
     conn: Connection,
     target: Target,
     table: Table,
@@ -74,42 +97,43 @@ def delete_absent(
     staged_rows: str,
     key: Layout,
     kept: Iterator[Sequence[Row]],
-) -> int:
-    """Deletes the scope's rows whose key is neither staged nor `kept`, and counts them. `key` lays out just the key."""
+) -> Doomed:
+    """The scope's rows whose key is neither staged nor `kept`. `key` lays out just the key."""
+    keys = f"{_KEPT}_{table.oid}"
     names = [column.name for column in key.staged.values()]
     with in_utc(conn):
-        _load(conn, _KEPT, table, key, kept)
+        _load(conn, keys, table, key, kept)
     staged = ", ".join(column.value_for(table) for column in key.staged.values())
 
     def is_old(alias: str) -> str:
         own = listed(names, alias)
         return (
             f"({scope.holds(alias)} AND NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({own}))"
-            f" AND NOT EXISTS (SELECT FROM {_KEPT} k WHERE ({listed(names, 'k')}) = ({own})))"
+            f" AND NOT EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({own})))"
         )
 
-    return _delete_where(conn, target, table, is_old)
+    return Doomed(target, table, is_old)
 
 
-def delete_lost_children(
+def lost_children(
     conn: Connection, target: Target, table: Table, scope: Scope, key: Layout, families: Families
-) -> int:
-    """Deletes the scope's rows that have one of these parents and are not among its children, and counts them."""
+) -> Doomed:
+    """The scope's rows that have one of these parents and are not among its children."""
     parent_key = Layout(columns={field: key.columns[field] for field in families.parent_key})
+    parents, children = f"{_PARENTS}_{table.oid}", f"{_KEPT}_{table.oid}"
     with in_utc(conn):
-        _load(conn, _PARENTS, table, parent_key, families.parents)
-        _load(conn, _KEPT, table, key, families.children)
+        _load(conn, parents, table, parent_key, families.parents)
+        _load(conn, children, table, key, families.children)
 
     def is_among(keys: str, layout: Layout, alias: str) -> str:
         names = [column.name for column in layout.staged.values()]
         return f"EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({listed(names, alias)}))"
 
     def is_old(alias: str) -> str:
-        return (
-            f"({scope.holds(alias)} AND {is_among(_PARENTS, parent_key, alias)} AND NOT {is_among(_KEPT, key, alias)})"
-        )
+        is_lost = f"{is_among(parents, parent_key, alias)} AND NOT {is_among(children, key, alias)}"
+        return f"({scope.holds(alias)} AND {is_lost})"
 
-    return _delete_where(conn, target, table, is_old)
+    return Doomed(target, table, is_old)
 
 
 def held_among(

@@ -8,7 +8,7 @@ from psycopg import Connection
 
 from ....records.misfits import Unfit
 from ....records.outcome import Fault
-from ..client import count, fault_of, has_rows, listed, quoted, run
+from ..client import Statement, count, fault_of, has_rows, listed, quoted, run_together
 from . import source_rows, sparse
 from .catalog import Table
 from .layout import POSITION, Layout
@@ -90,6 +90,12 @@ class Insertion:
         )
 
     def _insert(self, condition: str, completions: dict[str, str]) -> None:
+        run_together(self.conn, [self._statement(condition, completions)])
+
+    def of_rows(self, condition: str) -> Statement:
+        return self._statement(condition, self._completions)
+
+    def _statement(self, condition: str, completions: dict[str, str]) -> Statement:
         by_name = dict(zip(self._names, map(self._value, self.layout.staged), strict=True)) | completions
         columns, values = f"({listed(by_name)})" if by_name else "", ", ".join(by_name.values())
         rows = f"{self.rows} s WHERE {condition}"
@@ -98,9 +104,12 @@ class Insertion:
             self._refuse_new_identities(condition)
             rows, conflict = self._last_versions(condition), f"ON CONFLICT ({listed(self.key)}) {self._update()}"
         statement = f"INSERT INTO {self.target} AS t {columns} OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows}"
-        written = run(self.conn, f"{statement} {self._old_rows() if completions else ''} {conflict}").rowcount
-        if self.table.has_triggers and not conflict.endswith("DO NOTHING") and written < count(self.conn, rows):
-            raise Unfit(Fault("09000", "refused_by_trigger", "A trigger or rule skipped the row."))
+
+        def check(written: int) -> None:
+            if self.table.has_triggers and not conflict.endswith("DO NOTHING") and written < count(self.conn, rows):
+                raise Unfit(Fault("09000", "refused_by_trigger", "A trigger or rule skipped the row."))
+
+        return Statement(f"{statement} {self._old_rows() if completions else ''} {conflict}", check)
 
     def _last_versions(self, condition: str) -> str:
         """SQL for the last staged row of each key. Rows with a null in their key, as in `replace`, are all kept."""

@@ -1,6 +1,7 @@
-"""Publishing: one transaction that moves the staged rows into the target."""
+"""One table's steps in publishing, which moves its staged rows into the target. `linking` takes them in order."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from psycopg import Connection
 
@@ -12,14 +13,14 @@ from ....records.outcome import Fault, Reason, Refusal
 from ....records.schema_changes import SchemaChange
 from ...shared.scope import check_scope_fields
 from ...shared.tables import PUBLISHING
-from ..client import count, fault_of, quoted, run
+from ..client import Statement, count, fault_of, quoted, run, run_together
 from . import source_rows
 from .catalog import Table
-from .deleting import clear, delete_absent, delete_lost_children
+from .deleting import Doomed, absent, cleared, deletions, keeps_in_place, lost_children
 from .inserting import Insertion, among
 from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
-from .staging import Staging, ddl
+from .staging import Staging, begin_ddl, ddl
 from .target import Target
 
 _CHUNK_ROWS = 2000
@@ -27,48 +28,74 @@ _WORK_MEMORY = "64MB"
 
 
 class Publisher:
-    def __init__(self, conn: Connection, sync: Sync, staging: Staging, target: Target, judge: Judge) -> None:
+    """From `take_name` on, all its steps are in one transaction."""
+
+    # Known once it is locked.
+    table: Table
+    merges: bool  # Whether staged rows update those that have their keys.
+    _scope: Scope
+    _insertion: Insertion
+
+    def __init__(
+        self, conn: Connection, sync: Sync, staging: Staging, target: Target, judge: Judge, token: int, staged_rows: int
+    ) -> None:
         self._conn = conn
         self._sync = sync
         self._staging = staging
         self._target = target
         self._judge = judge
+        self._token, self._staged_rows = token, staged_rows
         self._layout = staging.layout()
         self._key = target.key_columns(self._layout)
-        self._refused = 0
+        self.where = target.where
+        self._refused = self._deleted = 0
+        self._is_new = self._holds_back = False
+        self._held_back: dict[int, Fault] = {}
         self._rebuilt: list[SchemaChange] = []
 
-    def publish(self, token: int, staged_rows: int) -> None:
-        conn, target = self._conn, self._target
+    def check_staging(self) -> None:
         self._judge.begin()
-        with conn.transaction():
-            if count(conn, self._staging.rows) != staged_rows:
+        with self._conn.transaction():
+            if count(self._conn, self._staging.rows) != self._staged_rows:
                 raise StartOver("staging_lost", "The staging table does not hold the rows that were written to it.")
-        if staged_rows:
+        if self._staged_rows:
             check_scope_fields(self._sync, self._layout.staged)
-        with ddl(conn, target.sql):
-            self._staging.hold(PUBLISHING, token)
-            table = target.find()
-            # A run that its stamp or the brakes will stop must not change the table's shape either.
-            target.stamps.check(self._judge)
-            rows_before = Scope(conn, self._sync, target, table).count() if table and self._sync.clears else None
-            self._judge.approve(rows_before=rows_before, rows_after=staged_rows)
-            if table is None:
-                self._publish_as_new_table(staged_rows)
-                return
-            if not target.is_rebuilt(table):
-                self._judge.changing(target.fit(table, self._layout))
-        with conn.transaction():
-            self._staging.hold(PUBLISHING, token)
-            self._publish_into_table(staged_rows)
 
-    def _publish_as_new_table(self, staged_rows: int) -> None:
-        """Renames the staging table to be the target. If some rows may not go in, all are inserted instead."""
+    def fit(self) -> None:
+        """Changes the table's columns in a transaction of its own, so that readers are kept out only that long."""
+        conn, target = self._conn, self._target
+        self._is_new = not target.exists()
+        if self._is_new:
+            return
+        with ddl(conn, target.sql):
+            self._staging.hold(PUBLISHING, self._token)
+            if table := target.find():
+                # A run that its stamp or the brakes will stop must not change the table's shape either.
+                self._check(Scope(conn, self._sync, target, table).count() if self._sync.clears else None)
+                if not target.is_rebuilt(table):
+                    self._judge.changing(target.fit(table, self._layout))
+
+    def _check(self, rows_before: int | None) -> None:
+        self._target.stamps.check(self._judge)
+        self._judge.approve(rows_before=rows_before, rows_after=self._staged_rows)
+
+    def take_name(self) -> bool:
+        """Returns whether the table still exists, or is still missing, as `fit` found it."""
+        if self._is_new:
+            begin_ddl(self._conn, self._target.sql)
+        self._staging.hold(PUBLISHING, self._token)
+        return self._target.exists() != self._is_new
+
+    def publish_by_renaming(self) -> bool:
+        """Makes a missing table, and returns whether that was all. If some rows may not go in, it is made empty."""
+        if not self._is_new:
+            return False
+        self._check(None)
         if self._sync.within or self._sync.removes_children or fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)
-            self._publish_into_table(staged_rows, is_new=True)
-        else:
-            self._commit(staged_rows, None, staged_rows)
+            return False
+        self._commit(None, self._staged_rows)
+        return True
 
     def _rename_staging(self) -> None:
         rows = self._staging.rows
@@ -79,75 +106,106 @@ class Publisher:
         run(self._conn, f"ALTER TABLE {moved} RENAME TO {quoted(self._target.name)}")
         self._target.finish_new(self._layout)
 
-    def _publish_into_table(self, staged_rows: int, *, is_new: bool = False) -> None:
-        conn, target, rows = self._conn, self._target, self._staging.rows
+    def lock(self) -> None:
+        conn, target = self._conn, self._target
         # Deferred constraints would otherwise speak only at the commit, too late to find their rows.
         run(conn, f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{_WORK_MEMORY}'; SET LOCAL jit = off")
-        families = self._judge.families() if self._sync.removes_children else None
-        removes = self._sync.removes_rows or families is not None
+        self._families = self._judge.families() if self._sync.removes_children else None
+        removes = self._sync.removes_rows or self._families is not None
         lock = "EXCLUSIVE" if removes else "ROW EXCLUSIVE"
         # A wait for a table or a row ends, so that the worker is freed and a cancel is noticed. The engine retries.
         run(conn, f"SET LOCAL lock_timeout = '10s'; LOCK TABLE {target.sql} IN {lock} MODE")
-        table = target.read()
-        if not is_new:
+        self.table = table = target.read()
+        if not self._is_new:
             target.stamps.check(self._judge)
         if not target.is_rebuilt(table) and target.misfits(table, self._layout):
             raise TransientError("destination_unavailable", f"The columns of {target.where} keep changing.")
-        scope = Scope(conn, self._sync, target, table)
-        rows_before, merge = scope.count() if removes else None, self._sync.mode.upserts
+        self._scope = Scope(conn, self._sync, target, table)
+        self._rows_before = self._scope.count() if removes else None
+        self._keeps = self._sync.clears and keeps_in_place(conn, table, self._key)
+        self.merges = self._keeps or self._sync.mode.upserts
+
+    @property
+    def can_delete_late(self) -> bool:
+        """Whether its old rows can be told from the new ones once those are in."""
+        return self._keeps or not self._sync.clears
+
+    def doomed(self) -> Doomed | None:
+        """The rows that the mode does not keep."""
+        target, rows = self._target, self._staging.rows
         if self._sync.clears:
-            merge = clear(conn, target, table, scope, rows, self._key) or merge
-        if target.is_rebuilt(table):
-            self._rebuilt = target.rebuild(table, self._layout)
-            table = target.read()
-        # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
-        deleted = 0 if table.refers_to_itself else self._delete_absent(table, scope)
-        insertion = Insertion(conn, rows, self._layout, target.sql, table, self._key if merge else [], self._sync.name)
-        needs_care = insertion.sparse_fields or scope.strays(rows, self._layout, insertion.key, "true", limit=1)
-        held_back = self._insert_in_parts(insertion, scope) if needs_care or insertion.attempt_all(staged_rows) else {}
-        if table.refers_to_itself and (deleted := self._delete_absent(table, scope)):
-            held_back = _retry(insertion, held_back, "duplicate_key", "missing_reference")
-        self._report(held_back)
-        if families:
-            deleted = delete_lost_children(conn, target, table, scope, self._key_layout(), families)
-        rows_after = scope.count() if removes else staged_rows
-        if self._sync.clears and table.has_policies and not merge and rows_after < staged_rows - self._refused:
+            return cleared(target, self.table, self._scope, rows, self._key if self._keeps else [])
+        kept = self._judge.keys_to_keep() if self._sync.mode.mirrors else None
+        if kept is None:
+            return None
+        return self._counted(absent(self._conn, target, self.table, self._scope, rows, self._key_layout(), kept))
+
+    def _counted(self, doomed: Doomed) -> Doomed:
+        return doomed._replace(note=partial(setattr, self, "_deleted"))
+
+    def make_ready(self, *, holds_back: bool) -> None:
+        """With `holds_back`, refused rows wait for `finish`, since rows that come or go later may let them in."""
+        target, key = self._target, self._key if self.merges else []
+        if target.is_rebuilt(self.table):
+            self._rebuilt = target.rebuild(self.table, self._layout)
+            self.table = target.read()
+        self._holds_back = holds_back
+        self._insertion = Insertion(
+            self._conn, self._staging.rows, self._layout, target.sql, self.table, key, self._sync.name
+        )
+
+    def insert(self) -> None:
+        insertion = self._insertion
+        if insertion.sparse_fields or self._strays("true", limit=1) or insertion.attempt_all(self._staged_rows):
+            self._insert_in_parts()
+
+    def rows_in_scope(self) -> Statement:
+        """What inserts all the rows that `within` allows, in place of `insert`."""
+        self._held_back = self._strays("true", limit=self._staged_rows)
+        return self._insertion.of_rows(f"NOT {among(self._held_back)}")
+
+    def finish(self) -> None:
+        conn, target, table, scope = self._conn, self._target, self.table, self._scope
+        self._report(_retry(self._insertion, self._held_back, "duplicate_key", "missing_reference"))
+        if self._families:
+            lost = lost_children(conn, target, table, scope, self._key_layout(), self._families)
+            run_together(conn, deletions(conn, [self._counted(lost)]))
+        rows_after = self._staged_rows if self._rows_before is None else scope.count()
+        is_hidden = rows_after < self._staged_rows - self._refused
+        if self._sync.clears and table.has_policies and not self.merges and is_hidden:
             raise destination_refused(
                 f"The row security of {target.where} hides the new rows from the destination's user, so no later run "
                 "could replace them, and nothing was changed. Add policies for SELECT and DELETE, then resume the run."
             )
-        self._commit(staged_rows, rows_before, rows_after, deleted)
+        self._commit(self._rows_before, rows_after)
 
-    def _delete_absent(self, table: Table, scope: Scope) -> int:
-        kept = self._judge.keys_to_keep() if self._sync.mode.mirrors else None
-        if kept is None:
-            return 0
-        return delete_absent(self._conn, self._target, table, scope, self._staging.rows, self._key_layout(), kept)
+    def _strays(self, condition: str, limit: int) -> dict[int, Fault]:
+        return self._scope.strays(self._staging.rows, self._layout, self._insertion.key, condition, limit)
 
     def _key_layout(self) -> Layout:
         return Layout(columns={field: self._layout.columns[field] for field in self._sync.key})
 
-    def _commit(self, staged_rows: int, rows_before: int | None, rows_after: int, deleted: int = 0) -> None:
-        self._judge.approve(rows_before=rows_before, rows_after=rows_after, deleted=deleted)
-        self._target.stamp(
-            self._judge, self._key if self._sync.mode.upserts else [], rows=staged_rows - self._refused, deleted=deleted
-        )
+    def _commit(self, rows_before: int | None, rows_after: int) -> None:
+        self._judge.approve(rows_before=rows_before, rows_after=rows_after, deleted=self._deleted)
+        key, rows = self._key if self._sync.mode.upserts else [], self._staged_rows - self._refused
+        self._target.stamp(self._judge, key, rows=rows, deleted=self._deleted)
         if self._rebuilt:
             self._judge.changing(self._rebuilt)
         self._staging.save(PUBLISHING, b"published")
 
-    def _insert_in_parts(self, insertion: Insertion, scope: Scope) -> dict[int, Fault]:
-        """Inserts the rows that can go in, and reports the others. Returns the faults that a delete may yet mend."""
+    def _insert_in_parts(self) -> None:
+        """Inserts the rows that can go in, and reports or holds back the others."""
+        insertion = self._insertion
         run(self._conn, f"CREATE INDEX ON {insertion.rows} ({POSITION}); ANALYZE {insertion.rows} ({POSITION})")
-        held_back: dict[int, Fault] = {}
         for positions in self._chunks():
-            faults = scope.strays(insertion.rows, self._layout, insertion.key, among(positions), limit=len(positions))
+            faults = self._strays(among(positions), limit=len(positions))
             faults |= halve([position for position in positions if position not in faults], insertion.attempt)
-            if insertion.table.refers_to_itself:
-                held_back |= faults
+            if self._holds_back:
+                self._held_back |= faults
             else:
                 self._report(faults)
-        return _retry(insertion, held_back, "missing_reference")
+        if self.table.refers_to_itself:  # Before any delete, since these rows may be what frees an old one.
+            self._held_back = _retry(insertion, self._held_back, "missing_reference")
 
     def _chunks(self) -> Iterator[list[int]]:
         after, query = -1, f"SELECT {POSITION} FROM {self._staging.rows} WHERE {POSITION} >"

@@ -33,11 +33,15 @@ def take_turn_at(conn: Connection, name: str) -> None:
 
 @contextmanager
 def ddl(conn: Connection, name: str) -> Iterator[None]:
-    """A transaction for DDL on `name`, one at a time. It waits only briefly for locks; the engine retries a timeout."""
     with conn.transaction():
-        take_turn_at(conn, name)
-        conn.execute(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
+        begin_ddl(conn, name)
         yield
+
+
+def begin_ddl(conn: Connection, name: str) -> None:
+    """Takes this transaction's turn at DDL on `name`. It then waits only briefly for locks; the engine tries again."""
+    take_turn_at(conn, name)
+    conn.execute(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
 
 
 def create_schema(conn: Connection, name: str) -> None:

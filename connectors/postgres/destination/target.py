@@ -45,6 +45,11 @@ class Target:
         stamp = self.stamps.of_the_table(str(table.oid))
         return stamped(table, stamp) if stamp and stamp.table_id == str(table.oid) else table
 
+    def exists(self) -> bool:
+        query = """SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                    WHERE nspname = %s AND relname = %s"""
+        return self._conn.execute(query, [self.schema, self.name]).fetchone() is not None
+
     def is_rebuilt(self, table: Table | None) -> bool:
         """Whether this run lays out Rowcall's columns afresh, as for a new table."""
         return self._sync.rebuilds and table is not None and table.made_by_rowcall

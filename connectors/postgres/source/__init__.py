@@ -2,19 +2,23 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, cast
 
 import msgspec
 from psycopg import Connection, errors
 
+from ....records import tables
 from ....records.errors import PermanentError, StartOver
 from ....records.rows import Row
 from ....records.sources import Chunk, Moment
 from ...context import Context
 from ...shared.databases import Interrupter, checked_query, gathered, table_parts
 from ...shared.increments import Increment, bookmarks_for
+from ..catalog import list_tables
 from ..client import configure, fetch_size, quoted, read_only
 from ..settings import PostgresSourceSettings, split_table
+from . import snapshots
 from .columns import Column, bind, describe, rows_of, selection
 from .copying import can_copy, copy_range
 from .incremental import CursorField, as_parameter
@@ -38,6 +42,14 @@ class PostgresSource:
         self._parameters = {**context.parameters, **since}
         self._takes_columns = context.takes_columns or context.sync.only_compares
         self._interrupter = Interrupter()
+        self._snapshot, self._lease = context.snapshot, context.lease
+
+    def list_tables(self) -> list[tables.Table]:
+        with self._connected() as conn:
+            return list_tables(conn)
+
+    def hold_snapshot(self) -> snapshots.HeldSnapshot:
+        return snapshots.HeldSnapshot(self._url, self._lease)
 
     def ceiling(self) -> Moment | None:
         assert self._increment
@@ -63,6 +75,8 @@ class PostgresSource:
         bounds = msgspec.structs.replace(bounds, is_whole=bounds.after is None and bounds.through is None)
         with self._connected() as conn:
             relation, values, columns = self._relation(conn)  # Its lock keeps a table's shape until the end.
+            if self._snapshot and self._table:
+                snapshots.check_is_unspoilt(conn, self._table)
             table = read_table(conn, self._table, columns) if self._table else None
             if table and not table.is_view:
                 configure(conn, {"TimeZone": "UTC"})  # In a view or a query, that would change what `::date` means.
@@ -91,6 +105,8 @@ class PostgresSource:
                     )
 
     def was_snapshot(self, checkpoints: Sequence[bytes]) -> bool:
+        if self._snapshot:
+            return True
         # A read that is one statement leaves no checkpoint.
         return all(not last or msgspec.json.decode(last, type=Range).is_whole for last in checkpoints)
 
@@ -111,9 +127,9 @@ class PostgresSource:
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
         """A read-only transaction. Unless the settings allow row security, it fails where that could hide a row."""
-        with read_only(self._url, self._interrupter) as conn:
-            if not self._allows_row_security:
-                configure(conn, {"row_security": "off"})
+        first = partial(snapshots.enter, name=self._snapshot) if self._snapshot else None
+        settings = {} if self._allows_row_security else {"row_security": "off"}
+        with read_only(self._url, self._interrupter, first, **settings) as conn:
             try:
                 yield conn
             except errors.InsufficientPrivilege as error:

@@ -43,7 +43,7 @@ class SqlDestination:
 
     def __init__(self, settings: SqlDestinationSettings, context: Context) -> None:
         check_again("destination", settings, context)
-        self._dialect = open_dialect(settings.url, settings.table, context)
+        self._dialect = open_dialect(settings.url, settings.table or "", context)
         from .dialects.files import FileDialect
         from .planner import Planner
         from .publishing import Publisher

@@ -12,8 +12,8 @@ from sqlalchemy.exc import DBAPIError
 from ....records.errors import bad_configuration
 from ....records.rows import Row
 from ....records.sources import Chunk, Moment
+from ....records.tables import split_name
 from ...context import Context
-from ...shared.database_settings import split_name
 from ...shared.databases import Interrupter, check_column_names, checked_query, gathered, table_parts
 from ...shared.increments import Increment, bookmarks_for
 from ..client import Statement, bad_option, cancel, url_errors

@@ -75,7 +75,7 @@ class Review:
             raise PermanentError(
                 "state_mismatch",
                 f"{why}, so the next run appends every row, and a retry would double those that it sent. "
-                f"Nothing was changed. Use `rowcall run {self.sync.name}`.",
+                f"Nothing was changed. Use `rowcall run {self.sync.arguments}`.",
             )
         if self.has_any:
             self.memory.notices[topic] = f"{why}, so everything is sent again."
@@ -105,7 +105,7 @@ class Review:
             raise self.mismatch(why, adopt=adopt)
 
     def mismatch(self, why: str, *, adopt: str | None, more: str = "") -> PermanentError:
-        name = self.sync.name
+        name = self.sync.arguments
         ways = [f"If {adopt}, use `rowcall state adopt {name}`."] if adopt else []
         if self.sighting and not self.sighting.is_shared:
             ways.append(f"To rebuild the table, use `rowcall run {name} --full-refresh`.")

@@ -16,8 +16,8 @@ from .....records.errors import SyncError, destination_refused
 from .....records.identity import digest
 from .....records.misfits import Unfit
 from .....records.outcome import Fault
+from .....records.tables import split_name
 from ....context import Context
-from ....shared.database_settings import split_name
 from ....shared.driver_values import plain
 from ...client import bad_option, driver_error
 from ..pieces import Shape
