@@ -37,7 +37,7 @@ def test_replace_keeps_indexes_grants_and_views(loader):
         (PARTITIONED + CHILD.format("part"), valued(5), ["id"]),
         (
             PLAIN + "ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES t ON DELETE CASCADE;" + CHILD.format("t"),
-            [{"id": 2, "v": None}],
+            [{"id": 2, "v": 1}],
             ["id"],
         ),
     ],
@@ -50,6 +50,14 @@ def test_replace_never_cascades_into_another_table(loader, tables, rows, key):
 
     assert (error["code"], "refers to" in error["message"]) == ("destination_refused", True)
     assert (loader.rows(), loader.rows("child")) == (valued(None, 1), [{"id": 2}])
+
+
+def test_replace_deletes_a_row_once_an_update_has_freed_it(loader):
+    loader.sql(PLAIN + "ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES t ON DELETE CASCADE;" + CHILD.format("t"))
+
+    loader.load([{"id": 2, "v": None}], **KEYED)
+
+    assert (loader.rows(), loader.rows("child")) == ([{"id": 2, "v": None}], [{"id": 2}])
 
 
 @pytest.mark.parametrize("table", [PLAIN, PARTITIONED], ids=["plain", "partitioned"])
