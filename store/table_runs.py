@@ -11,6 +11,7 @@ from ..config.masking import masked
 from ..config.sync import TABLE_MARK, Masked, Sync
 from ..records.receipt import LIVE, Counts, Status
 from ..records.rows import Scalar
+from ..records.schema_changes import SchemaChange
 from ..records.tables import Table
 from .runs import Phase, Run
 
@@ -38,6 +39,7 @@ class TableRun(NamedTuple):
     error_code: str | None
     error_message: str | None
     notices: dict[str, str]
+    schema_changes: list[SchemaChange]
     counts: list[int]
 
     @property

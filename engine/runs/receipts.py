@@ -57,6 +57,7 @@ def with_tables(conn: Connection, run: Run, made: Receipt) -> Receipt:
     for table in table_runs.of_whole(conn, run.id):
         error = RunError(code=table.error_code, message=table.error_message or "") if table.error_code else None
         made["tables"][table.label] = TableReceipt(status=table.status, counts=table.named_counts, error=error)
+        made["schema_changes"] = [*made["schema_changes"], *table.schema_changes]
         for notice in table.notices.values():
             noticed[notice].append(table.label)
     made["notices"] += [f"{listing(labels)}: {notice}" for notice, labels in noticed.items()]
