@@ -51,7 +51,8 @@ class Cluster:
 def running_cluster(postgres, directory, *, workers=1, processes=2, variables=None):
     """An empty store and a broker of its own. `variables` reach its workers and the commands run against it."""
     with running_redis() as broker:
-        cluster = Cluster(postgres.create_database("store"), broker, directory, variables or {})
+        store = postgres.create_store() if workers else postgres.create_database("store")  # Workers would migrate it.
+        cluster = Cluster(store, broker, directory, variables or {})
         try:
             cluster.start_workers(workers, processes=processes)
             yield cluster

@@ -9,15 +9,27 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import psutil
 import psycopg
 from psycopg import sql
-from psycopg.rows import dict_row
+from psycopg.rows import dict_row, tuple_row
+
+from rowcall.store import migrations
 
 from .processes import Process
 
-SETTINGS = ("listen_addresses=", "fsync=off", "full_page_writes=off", "max_connections=300", "timezone=UTC")
+SETTINGS = (
+    "listen_addresses=",
+    "fsync=off",
+    "full_page_writes=off",
+    "max_connections=300",
+    "max_wal_size=256MB",
+    "timezone=UTC",
+)
+ROOM_IN_MEMORY = 8 * 2**30
 
 
 @dataclass(frozen=True)
@@ -66,17 +78,28 @@ class Postgres:
     def database(self, name):
         return Database(f"postgresql://rowcall@/{name}?host={self._socket_directory}")
 
-    def create_database(self, prefix="test"):
+    def create_database(self, prefix="test", *, template="template1"):
         name = f"{prefix}_{next(self._numbers)}"
-        self.database("postgres").query(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+        statement = sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(sql.Identifier(name), sql.Identifier(template))
+        self.database("postgres").query(statement)
         return self.database(name)
+
+    def create_store(self):
+        """A migrated store with no rows. Copying one is quicker than migrating."""
+        return self.create_database("store", template=self._store_template)
+
+    @cached_property
+    def _store_template(self):
+        with self.create_database("template").connect(row_factory=tuple_row) as connection:
+            migrations.migrate(connection)
+            return connection.info.dbname
 
 
 @contextmanager
 def running_postgres():
     programs = _programs()
     # Not under pytest's own directory: that is closed to other users, and too deep for a socket's path.
-    with tempfile.TemporaryDirectory(prefix="rowcall-pg-") as name:
+    with tempfile.TemporaryDirectory(prefix="rowcall-pg-", dir=_folder_in_memory()) as name:
         directory = Path(name)
         owner = _hand_to_an_unprivileged_user(directory) if os.geteuid() == 0 else {}
         data = directory / "data"
@@ -89,6 +112,13 @@ def running_postgres():
             yield server
         finally:
             server.crash()
+
+
+def _folder_in_memory():
+    """Where there is room. Each database is hundreds of files, which are slow to make and remove on a disk."""
+    folder = "/dev/shm"
+    room = min(shutil.disk_usage(folder).free, psutil.virtual_memory().available) if os.access(folder, os.W_OK) else 0
+    return folder if room > ROOM_IN_MEMORY else None
 
 
 def _programs():
