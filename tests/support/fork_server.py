@@ -26,6 +26,8 @@ MODULES = (
     "celery.worker.components",
     "celery.worker.consumer",
     "celery.worker.strategy",
+    "cffi.cparser",
+    "encodings.idna",
     "kombu.transport.redis",
     "psycopg_pool",
 )
