@@ -20,6 +20,7 @@ from .parts import CannotAppend
 _READ_BYTES = 2**20
 _MOST_ROWS_A_READ = 10_000
 _KINDS = {pa.null(): None, pa.bool_(): "boolean", pa.int64(): "bigint", pa.string(): "text"}
+_RELEASED_BOOLEANS = Column("text", digits=WIDE_DIGITS + 1)  # How 0.1.0 described those that it staged to append.
 _OWN_WRITER = "parquet-cpp-arrow"
 
 
@@ -56,6 +57,8 @@ class OldParquet:
         field, spec = self.schema.field(name).with_nullable(True), specs_in(self.notes)[name]
         if spec.type is None:
             return new, new.field(name)
+        if spec == ColumnSpec("boolean") and new == _RELEASED_BOOLEANS:
+            return new, field
         whole, takes_type = _described(field, spec).merged(new), new.declared and (is_named or spec.is_declared)
         if spec.origin == "fixed":
             # Of another program's columns, only numbers with no declared width change.

@@ -4,15 +4,18 @@ import sys
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from itertools import permutations
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from rowcall.connectors.files.destination.parquet_format import Parquet
+from rowcall.connectors.files.destination.parquet_types import by_field
 from rowcall.connectors.files.source.parquet import column_reader
 from rowcall.records.errors import PermanentError, StartOver
 
-from .direct import Judge, Target
+from .direct import Judge, Target, write
 
 THIRTY_PLACES = Decimal("12345." + "123456789" * 3 + "001")
 HUGE = 10**77 + 1
@@ -172,6 +175,15 @@ def test_appending_keeps_the_types_that_another_program_chose(target):
     refused = target.run([given, *(given | change for change in bad)])
     assert [refusal.position for refusal in refused] == [1, 2, 3, 4]
     assert (target.rows(), pq.read_schema(target.path)) == ([good, good], before)
+
+
+def test_booleans_that_the_release_staged_to_append_stay_booleans(target):
+    target.run(rows(True))
+    holder = target.holder()
+    with mock.patch.object(Parquet, "_declared", return_value=by_field(pa.field("v", pa.bool_()))):  # As 0.1.0 did.
+        write(holder, rows(False))
+    holder.publish(1, 1, Judge())
+    assert column(target) == (pa.bool_(), "", [True, False])
 
 
 def test_an_append_starts_over_when_the_schema_changes_under_it(target):
