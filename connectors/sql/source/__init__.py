@@ -12,10 +12,11 @@ from sqlalchemy.exc import DBAPIError
 from ....records.errors import bad_configuration
 from ....records.rows import Row
 from ....records.sources import Chunk, Moment
-from ....records.tables import split_name
+from ....records.tables import Table, split_name
 from ...context import Context
 from ...shared.databases import Interrupter, check_column_names, checked_query, gathered, table_parts
 from ...shared.increments import Increment, bookmarks_for
+from ..catalog import list_tables
 from ..client import Statement, bad_option, cancel, url_errors
 from ..settings import SqlSourceSettings
 from .dialect import Column, Dialect
@@ -44,6 +45,10 @@ class SqlSource:
             self._parameters[increment.param] = None if bound is None else self._dialect.parameter(bound)
         self._upserts = context.sync.mode.upserts
         self._interrupter = Interrupter()
+
+    def list_tables(self) -> list[Table]:
+        with self._connected() as conn:
+            return list_tables(conn)
 
     def ceiling(self) -> Moment | None:
         assert self._increment
@@ -104,7 +109,7 @@ class SqlSource:
         return self._written_query().within("(", "\n)")
 
     def _table_name(self, conn: Connection) -> str:
-        return ".".join(map(conn.dialect.identifier_preparer.quote, self._table or ()))
+        return self._dialect.name_of(conn, self._table or [])
 
     def _written_query(self) -> Statement:
         return Statement(self._query.texts, [self._parameters[name] for name in self._query.names])

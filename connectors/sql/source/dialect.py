@@ -39,6 +39,10 @@ class Dialect:
         if conn.dialect.name in ("postgresql", "oracle"):
             conn.exec_driver_sql("SET TRANSACTION READ ONLY")
 
+    def name_of(self, conn: Connection, parts: list[str]) -> str:
+        """A table's name in SQL, from its schema, if that is given, and its own name."""
+        return ".".join(map(conn.dialect.identifier_preparer.quote, parts))
+
     def table(self, conn: Connection, table: str) -> tuple[str, dict[str, Column]]:
         """The statement that reads a table, and the columns that need other treatment than `columns` gives."""
         return f"SELECT * FROM {table}", {}

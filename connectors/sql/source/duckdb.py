@@ -51,6 +51,13 @@ class Duckdb(Dialect):
     def begin(self, conn: Connection) -> None:
         conn.exec_driver_sql("SET TimeZone = 'UTC'")
 
+    def name_of(self, conn: Connection, parts: list[str]) -> str:
+        """Puts the file's name before a schema that is named like the file, which would be ambiguous."""
+        query = "SELECT database_name FROM duckdb_schemas() WHERE lower(?) = lower(schema_name)"
+        query += " AND database_name = current_database() AND lower(database_name) = lower(schema_name)"
+        files = conn.exec_driver_sql(query, (parts[0],)).scalars().all() if len(parts) > 1 else []
+        return ".".join(map(conn.dialect.identifier_preparer.quote_identifier, [*files, *parts]))
+
     def columns(self, cursor: Any) -> dict[str, Column]:
         types = {name: str(kind) for name, kind, *_ in cursor.description}
         for name, kind in types.items():
