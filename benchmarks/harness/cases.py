@@ -19,6 +19,13 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Schema:
+    """In Postgres: so many tables, each with the case's rows."""
+
+    tables: int = 2
+
+
+@dataclass(frozen=True)
 class SearchIndex:
     """In OpenSearch, with one shard."""
 
@@ -50,9 +57,9 @@ class Receiver:
 class Case:
     name: str
     rows: int
-    source: PagedApi | Table | CsvFile | ParquetFile | SearchIndex
+    source: PagedApi | Table | Schema | CsvFile | ParquetFile | SearchIndex
     destination: Table | Receiver | DuckdbFile | ParquetFile = Table()
-    mode: Literal["append", "upsert"] = "append"
+    mode: Literal["append", "upsert", "replace", "mirror"] = "append"
     # Whether the table already holds an earlier edition of every row. Otherwise there is no table.
     prefilled: bool = False
     # With `changes_only`, the earlier edition differs only in rows whose id is a multiple of this.
@@ -78,7 +85,7 @@ class Case:
 
     @property
     def all_rows(self) -> int:
-        return self.rows * self.copies
+        return self.rows * self.copies * (self.source.tables if isinstance(self.source, Schema) else 1)
 
     @property
     def refused_rows(self) -> int:
@@ -118,6 +125,12 @@ GROUPS = {
         replace(_LIKE_OFFSET, name="users-table", has_users_table=True),
         replace(_LIKE_OFFSET, name="no-key", sync_keys=(("key", ()),)),
         replace(_LIKE_OFFSET, name="where", sync_keys=(("where", "status != 'lost'"),)),
+    ),
+    "databases": (
+        Case("tables", 1000, Schema(100), mode="replace", title="100 tables, Postgres to Postgres", goal=5),
+        Case("tables-mirror", 1000, Schema(100), mode="mirror", only=_WARM, beside="tables"),
+        Case("tables-200", 1000, Schema(200), mode="replace", only=_WARM, is_run_once=True),
+        Case("tables-2000", 1000, Schema(2000), mode="replace", only=_WARM, is_run_once=True, beside="tables-200"),
     ),
     "cluster": (Case("scaling", 200_000, _SLOW_API, concurrency=64, only=("rowcall-1-worker", "rowcall-4-workers")),),
     "million": (

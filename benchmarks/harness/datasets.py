@@ -27,6 +27,7 @@ class Dataset:
         self._postgres = postgres
         self._shape, self._rows, self._edition = shape, rows, edition
         self._name = f"{shape.name}-{rows}-{edition}"
+        self._schemas: dict[int, Database] = {}
 
     @property
     def file(self) -> Path:
@@ -58,6 +59,18 @@ class Dataset:
         database.query(f"VACUUM (FREEZE, ANALYZE) {TABLE}")  # Or autovacuum does so during a trial.
         return database
 
+    def schema_of(self, tables: int) -> Database:
+        """Holds the rows in each of so many tables, with primary keys."""
+        if tables not in self._schemas:
+            database = self._schemas[tables] = self._postgres.create_database("source")
+            load_csv(database, self.csv_file, self._shape.columns)
+            with database.connect() as connection:
+                for name in table_names(tables):
+                    connection.execute(f"CREATE TABLE {name} AS TABLE {TABLE}; ALTER TABLE {name} ADD PRIMARY KEY (id)")
+                connection.execute(f"DROP TABLE {TABLE}")
+                connection.execute("VACUUM (FREEZE, ANALYZE)")
+        return self._schemas[tables]
+
     @cached_property
     def _one_copy(self) -> Database:
         database = self._postgres.create_database("scratch")
@@ -71,6 +84,10 @@ class Dataset:
         others = ", ".join(name for name in self._shape.columns if name != "id")
         prefixes = range(FIRST_PREFIX, FIRST_PREFIX + self.copies)
         return " UNION ALL ".join(f"SELECT ('{n}' || id)::bigint AS id, {others} FROM {TABLE}" for n in prefixes)
+
+
+def table_names(tables: int) -> list[str]:
+    return [f"{TABLE}_{number}" for number in range(tables)]
 
 
 def _kept(name: str, make: Callable[[Path], object]) -> Path:

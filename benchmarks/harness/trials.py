@@ -9,10 +9,10 @@ from pathlib import Path
 
 from support.postgres import Database
 
-from .cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, SearchIndex
+from .cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, Schema, SearchIndex
 from .checksums import table_contents
 from .contenders import Contender, Job
-from .datasets import Dataset
+from .datasets import Dataset, table_names
 from .duckdb_files import save_rows
 from .lab import Lab
 from .measuring import Measurement, measure
@@ -64,6 +64,8 @@ def _source(lab: Lab, case: Case, dataset: Dataset, directory: Path) -> Abstract
         return nullcontext(str(dataset.parquet_file))
     if isinstance(case.source, SearchIndex):
         return nullcontext(lab.indices.url_of(dataset.file))
+    if isinstance(case.source, Schema):
+        return nullcontext(dataset.schema_of(case.source.tables).url)
     return nullcontext(dataset.database.url)
 
 
@@ -105,7 +107,8 @@ def _run_and_check(lab: Lab, job: Job, contender: Contender) -> Measurement:
     if isinstance(job.case.destination, ParquetFile):
         load_parquet(job.database, Path(job.destination_url).parent, job.case.columns)
     expected = job.dataset.contents
-    if (found := table_contents(job.database, job.case.columns)) != expected:
-        raise BenchmarkError(f"The destination has {found}, but the source has {expected}.")
+    for table in table_names(job.case.source.tables) if isinstance(job.case.source, Schema) else [TABLE]:
+        if (found := table_contents(job.database, job.case.columns, table)) != expected:
+            raise BenchmarkError(f"The destination's {table} has {found}, but the source's has {expected}.")
     contender.check(lab, job)
     return measurement

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from ..cases import Case, CsvFile, PagedApi, ParquetFile, Table
+from ..cases import Case, CsvFile, PagedApi, ParquetFile, Schema, Table
 from ..lab import Lab
 from ..measuring import Command
 from ..paths import PROGRAMS
@@ -20,7 +20,7 @@ class Floor(Contender):
     is_peer = False
 
     def takes(self, case: Case) -> bool:
-        from_known = isinstance(case.source, PagedApi | Table | CsvFile | ParquetFile)
+        from_known = isinstance(case.source, PagedApi | Table | Schema | CsvFile | ParquetFile)
         return from_known and isinstance(case.destination, Table | ParquetFile)
 
     def version(self) -> str:
@@ -65,6 +65,9 @@ def _script(job: Job, psql: Path) -> str:
             "DROP TABLE staging",
         )
         return f"{before} && {fetch} {line('staging', columns)} && {after}"
+    if isinstance(source, Schema):
+        dump = line(psql.with_name("pg_dump"), "--section=pre-data", "--section=data", job.source_url)
+        return f"{dump} | {sql(job.destination_url)} --file=-"
     if isinstance(source, CsvFile):
         return f"{write('csv, HEADER')} < {line(job.source_url)}"
     if isinstance(source, ParquetFile):

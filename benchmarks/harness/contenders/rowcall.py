@@ -13,7 +13,7 @@ import yaml
 from support.cluster import Cluster
 from support.processes import child_environment
 
-from ..cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, SearchIndex
+from ..cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, Schema, SearchIndex
 from ..lab import Lab
 from ..measuring import Command
 from ..scripts import BenchmarkError
@@ -131,6 +131,8 @@ def _reading(job: Job) -> dict[str, Any]:
     if isinstance(api, SearchIndex):
         url, _, index = job.source_url.rpartition("/")
         return {"source": {"type": "elasticsearch", "url": url, "index": index}, "types": {"created_at": "timestamptz"}}
+    if isinstance(api, Schema):
+        return {"source": {"type": "postgres", "url": job.source_url, "tables": "public.*"}}
     if not isinstance(api, PagedApi):
         return {"source": {"type": "postgres", "url": job.source_url, "table": TABLE}}
     paging = {
@@ -147,6 +149,8 @@ def _writing(job: Job) -> dict[str, Any]:
         return {"destination": {"type": "sql", "url": f"duckdb:///{job.destination_url}", "table": TABLE}}
     if isinstance(receiver, ParquetFile):
         return {"destination": {"type": "file", "path": job.destination_url}}
+    if isinstance(job.case.source, Schema):
+        return {"destination": {"type": "postgres", "url": job.destination_url}}
     if not isinstance(receiver, Receiver):
         return {"destination": {"type": "postgres", "url": job.destination_url, "table": TABLE}}
     destination = {"type": "http", "url": job.destination_url, "batch_size": receiver.batch_size}

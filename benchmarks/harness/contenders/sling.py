@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from .. import peers
-from ..cases import Case, CsvFile, ParquetFile, Table
+from ..cases import Case, CsvFile, ParquetFile, Schema, Table
 from ..lab import Lab
 from ..measuring import Command
 from ..scripts import BenchmarkError
@@ -24,7 +24,9 @@ class Sling(Contender):
 
     def takes(self, case: Case) -> bool:
         ends = {case.source, case.destination}
-        return ends <= {Table(), CsvFile(), ParquetFile()} and case.mode == "append"
+        return isinstance(case.source, Schema) or (
+            ends <= {Table(), CsvFile(), ParquetFile()} and case.mode == "append"
+        )
 
     def version(self) -> str:
         return f"Sling {peers.version(_PACKAGE)}"
@@ -36,6 +38,8 @@ class Sling(Contender):
         if isinstance(job.case.source, CsvFile):
             reading = ["--src-stream", f"file://{job.source_url}", "--src-options", '{"empty_as_null": true}']
         writing = ["--tgt-conn", _connection(job.destination_url), "--tgt-object", f"public.{TABLE}"]
+        if isinstance(job.case.source, Schema):
+            reading[-1], writing[-1] = "public.*", "public.{stream_table}"
         if isinstance(job.case.source, ParquetFile):
             reading = ["--src-stream", f"file://{job.source_url}"]
         if isinstance(job.case.destination, ParquetFile):

@@ -1,5 +1,7 @@
 """A schema with every awkward kind of table, copied and then followed."""
 
+import json
+
 import pytest
 
 from support.databases import ODD_NAME, SHOP, SHOP_ROWS, SHOP_TABLES, statuses
@@ -105,5 +107,8 @@ def test_it_is_copied_to_duckdb_and_to_files(project, shop):
             file = folder / "out/public" / f"{name.replace('{', '%7B').replace('}', '%7D')}.parquet"
             for found in (copy.sql(f"FROM public.{quoted}"), copy.read_parquet(str(file))):
                 rows = found.to_arrow_table().to_pylist()
+                rows = [
+                    row | {"tags": json.loads(row["tags"])} if isinstance(row.get("tags"), str) else row for row in rows
+                ]
                 assert len(rows) == len(wanted), name
-                assert [row for row in wanted if rows.count(row) != wanted.count(row)] == [], (name, rows[:1])
+                assert [row for row in wanted if rows.count(row) != wanted.count(row)] == [], name
