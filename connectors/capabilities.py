@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from ..config.project import Unusable
@@ -132,4 +132,10 @@ def existing_types(context: Context, fields: Sequence[str]) -> Mapping[str, str]
 
 
 def _as(protocol: type, connector: object) -> Any:
-    return connector if isinstance(connector, protocol) else None
+    return connector if all(getattr(connector, name, None) is not None for name in _members(protocol)) else None
+
+
+@cache
+def _members(protocol: type) -> list[str]:
+    """`isinstance` would work these out each time, which takes longer than opening most connectors."""
+    return [name for name in dir(protocol) if not name.startswith("_")]

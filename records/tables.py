@@ -19,6 +19,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_default: bool = False  # Its name alone would find it.
     key: tuple[str, ...] = ()  # Its primary key.
     refers_to: tuple[tuple[str, str], ...] = ()  # The schema and name of each table that its foreign keys point at.
+    is_small: bool = False  # A plain table that is not worth cutting into ranges, nor resuming.
     is_view: bool = False
     is_unfilled: bool = False  # A materialised view that has never been refreshed, and so cannot be read.
 

@@ -1,10 +1,14 @@
 """Connections to the store. Failures to reach it surface as Unavailable."""
 
+import math
 import os
+import select
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg import Connection
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     from psycopg_pool import ConnectionPool
 
 POOL_SIZE = 3
+_TRUSTED_SECONDS = 0.1
 _ROWS_A_PAGE = 5000
 _OUTAGES = (
     psycopg.OperationalError,
@@ -82,9 +87,15 @@ def _pool(process_id: int) -> "ConnectionPool":
 def new_pool(url: str, size: int, *, patience_seconds: float = 10) -> "ConnectionPool":
     from psycopg_pool import ConnectionPool
 
+    used_at: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
+
     def check(conn: Connection) -> None:
+        # A server that ends a session says so first. So one that answered a moment ago is not asked again.
+        if time.monotonic() - used_at.get(conn, -math.inf) < _TRUSTED_SECONDS and not _has_spoken(conn):
+            return
         try:
             ConnectionPool.check_connection(conn)
+            used_at[conn] = time.monotonic()
         except psycopg.Error:
             # After a restart of the store all are broken, and the pool would pause longer after finding each one.
             pool.check()
@@ -103,6 +114,12 @@ def new_pool(url: str, size: int, *, patience_seconds: float = 10) -> "Connectio
         open=True,
     )
     return pool
+
+
+def _has_spoken(conn: Connection) -> bool:
+    socket = select.poll()
+    socket.register(conn.fileno(), select.POLLIN)
+    return bool(socket.poll(0))
 
 
 def _options(url: str) -> dict[str, Any]:

@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
 from psycopg import Connection
-from psycopg.rows import class_row
 
 from ..config.sync import Sync
 from ..records.outcome import Fit, Progress, merged_types
@@ -143,7 +142,7 @@ class Run:
 
     @cached_property
     def snapshot(self) -> Sync:
-        return msgspec.json.decode(self.definition, type=Sync)
+        return _decoded(self.definition)
 
     @property
     def recalled(self) -> Recall | None:
@@ -160,16 +159,30 @@ class Run:
         return dict(json.loads(self.parameters))
 
 
+@lru_cache(maxsize=32)
+def _decoded(definition: str) -> Sync:
+    return msgspec.json.decode(definition, type=Sync)
+
+
 class RecentPast(NamedTuple):
     since_start: timedelta  # Of the latest run.
     since_end: timedelta
     failures: int  # Failed and cancelled ends, since the sync last succeeded or was applied.
 
 
+# One column of JSON is read several times quicker than sixty columns, and every step of a run reads its row.
+_SELECT = (
+    "SELECT to_json(r)::text, d.uid, created_at, ended_at FROM sync_runs r JOIN sync_definitions d ON d.name = r.sync"
+)
+
+
 def _select(conn: Connection, condition: str, values: list[Any]) -> list[Run]:
-    columns = ", ".join(f"r.{name}" for name in Run.__dataclass_fields__ if name != "sync_uid")
-    query = f"SELECT {columns}, d.uid AS sync_uid FROM sync_runs r JOIN sync_definitions d ON d.name = r.sync WHERE "
-    return conn.cursor(row_factory=class_row(Run)).execute(query + condition, values).fetchall()
+    return [_run(*row) for row in conn.execute(f"{_SELECT} WHERE {condition}", values)]
+
+
+def _run(columns: str, sync_uid: UUID, created_at: datetime, ended_at: datetime | None) -> Run:
+    values = json.loads(columns) | {"sync_uid": sync_uid, "created_at": created_at, "ended_at": ended_at}
+    return Run(**{name: values[name] for name in Run.__dataclass_fields__})
 
 
 def find(conn: Connection, job_run_id: str) -> Run | None:

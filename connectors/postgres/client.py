@@ -4,8 +4,9 @@ import os
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, wraps
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg import Connection, IsolationLevel, RawCursor, Transaction, capabilities, sql
@@ -24,6 +25,11 @@ from ..shared.databases import Interrupter
 _TRANSIENT = ("08", "40", "53", "57", "58", "55P03", "25P03")
 _READ_ONLY = "25006"  # A destination is a standby after a failover; a source's query tried to write.
 _CANCEL_SECONDS = 3
+_SINCE = {
+    "jit": 11_00_00,
+    "tcp_user_timeout": 12_00_00,
+    "transaction_timeout": 17_00_00,
+}  # Versions of Postgres.
 _READ_SETTINGS = {
     "DateStyle": "ISO",  # The order of day and month stays, so the dates written in a query keep their meaning.
     "IntervalStyle": "iso_8601",
@@ -54,6 +60,8 @@ _REASONS: dict[str, Reason] = {
     "54001": "too_large",
     "P0": "refused_by_trigger",
 }
+
+Answer = TypeVar("Answer")
 
 
 def quoted(*parts: str) -> str:
@@ -174,11 +182,23 @@ def read_only(
 
 def configure(conn: Connection, settings: dict[str, str]) -> None:
     """Changes settings for this transaction. One that the server's version lacks is left out."""
-    RawCursor(conn).execute(
-        "SELECT set_config(name, value, true) FROM unnest($1::text[], $2::text[]) AS s (name, value)"
-        " WHERE current_setting(name, true) IS NOT NULL",
-        [list(settings), list(settings.values())],
-    )
+    version = conn.info.server_version
+    known = ((name, value) for name, value in settings.items() if version >= _SINCE.get(name, 0))
+    run(conn, ";".join(f"SET LOCAL {name} = {sql.quote(value, conn)}" for name, value in known))
+
+
+def once_a_connection(ask: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Keeps what a function of a connection and some arguments has found, where that is not None."""
+    answers: WeakKeyDictionary[Connection, dict[tuple[Any, ...], Answer]] = WeakKeyDictionary()
+
+    @wraps(ask)
+    def remembered(conn: Connection, *arguments: Any) -> Answer:
+        known = answers.setdefault(conn, {})
+        if known.get(arguments) is None:
+            known[arguments] = ask(conn, *arguments)
+        return known[arguments]
+
+    return remembered
 
 
 @contextmanager

@@ -229,6 +229,8 @@ class _Judge:
         self._home = ""
 
     def begin(self) -> None:
+        if not (self._turn.run.failed or self._last_refusal):
+            return
         with self._turn.fenced() as (conn, run):
             if taken_back := failed_records.remove_at_publishing(conn, run.id):
                 runs.count_refused_at_publishing(conn, run.id, -taken_back)

@@ -184,7 +184,8 @@ def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
         run = runs.lock(conn, run_id)
         if run.stopping:
             return None
-        lanes = 1 if run.snapshot.has_one_writer else min(run.concurrency, max(1, workers.live_processes(conn)))
+        is_alone = run.snapshot.has_one_writer or (run.snapshot.table and run.snapshot.table.is_small)
+        lanes = 1 if is_alone else min(run.concurrency, max(1, workers.live_processes(conn)))
         open_slices, shares_taken = slices.load(conn, run.id)
         share = min(math.ceil(run.concurrency / max(1, min(lanes, open_slices))), run.concurrency - shares_taken)
         share = min(share, most_requests())

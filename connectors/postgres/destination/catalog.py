@@ -11,7 +11,7 @@ from ....records.column_types import KINDS
 from ....records.errors import PermanentError, bad_configuration
 from ....records.stamps import Stamp
 from ...shared.table_policy import ColumnSpec
-from ..client import quoted, run
+from ..client import once_a_connection, quoted, run
 
 Origin = Literal["inferred", "undecided", "declared"]
 
@@ -91,6 +91,8 @@ def schema_of(conn: Connection, name: str) -> str:
 
 
 def read_table(conn: Connection, table: str) -> Table | None:
+    if not conn.execute("SELECT 1 WHERE to_regclass(%s) IS NOT NULL", [table]).rowcount:  # Far quicker to plan.
+        return None
     found = conn.execute(
         """
         SELECT c.oid, relkind IN ('r', 'p'), obj_description(c.oid, 'pg_class'),
@@ -101,8 +103,7 @@ def read_table(conn: Connection, table: str) -> Table | None:
                OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indisprimary),
                row_security_active(c.oid),
                relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
-               AND EXISTS (SELECT FROM pg_publication_tables
-                            WHERE tablename = relname AND quote_ident(schemaname) = relnamespace::regnamespace::text)
+               AND EXISTS (SELECT FROM pg_publication)
           FROM pg_class c WHERE c.oid = to_regclass(%s)
         """,
         [table],
@@ -121,9 +122,22 @@ def read_table(conn: Connection, table: str) -> Table | None:
         has_triggers=has_triggers,
         refers_to_itself=refers_to_itself,
         has_policies=has_policies,
-        lacks_replica_identity=lacks_identity,
+        lacks_replica_identity=lacks_identity and _is_published(conn, oid),
         has_own_rules=not ours or has_triggers or has_constraints or any(c.default for c in columns.values()),
     )
+
+
+def _is_published(conn: Connection, oid: int) -> bool:
+    query = """SELECT 1 FROM pg_class, pg_publication_tables
+                WHERE oid = %s AND tablename = relname AND quote_ident(schemaname) = relnamespace::regnamespace::text"""
+    return bool(conn.execute(query, [oid]).rowcount)
+
+
+def has_relation(conn: Connection, schema: str, name: str) -> bool:
+    """Whether it exists, whatever the user may do there."""
+    query = """SELECT 1 FROM pg_class
+                WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = %s)"""
+    return bool(conn.execute(query, [name, schema]).rowcount)
 
 
 def stamped(table: Table, stamp: Stamp) -> Table:
@@ -223,6 +237,7 @@ class ColumnType(msgspec.Struct, frozen=True):
     is_array: bool = False
 
 
+@once_a_connection
 def base_type(conn: Connection, type_sql: str) -> ColumnType:
     """The type under any domain. `type_sql` must come from the catalog, or have been proven to be a type."""
     result = run(conn, f"SELECT NULL::{type_sql} WHERE false").pgresult
@@ -241,6 +256,7 @@ def base_type(conn: Connection, type_sql: str) -> ColumnType:
     return msgspec.structs.replace(base_type(conn, element_sql), sql=sql, is_array=True)
 
 
+@once_a_connection
 def source_type(conn: Connection, type_name: str) -> ColumnType | None:
     """The type that a source declares. None where the source does not know it, or this Postgres lacks it."""
     try:
@@ -250,6 +266,7 @@ def source_type(conn: Connection, type_name: str) -> ColumnType | None:
         return None
 
 
+@once_a_connection
 def declared_type(conn: Connection, type_name: str) -> ColumnType:
     """The type that an entry of `types` names. A domain stays one, so that its checks hold."""
     try:

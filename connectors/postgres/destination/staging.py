@@ -28,7 +28,11 @@ _LOCK_TIMEOUT = "3s"
 
 def take_turn_at(conn: Connection, name: str) -> None:
     """Locks a name until the transaction ends."""
-    conn.execute("SELECT pg_advisory_xact_lock(%s, %s)", [_LOCK_CLASS, digest(name) % 2**31])
+    run(conn, _turn_at(name))
+
+
+def _turn_at(name: str) -> str:
+    return f"SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {digest(name) % 2**31})"
 
 
 @contextmanager
@@ -40,8 +44,7 @@ def ddl(conn: Connection, name: str) -> Iterator[None]:
 
 def begin_ddl(conn: Connection, name: str) -> None:
     """Takes this transaction's turn at DDL on `name`. It then waits only briefly for locks; the engine tries again."""
-    take_turn_at(conn, name)
-    conn.execute(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
+    run(conn, f"{_turn_at(name)}; SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
 
 
 def create_schema(conn: Connection, name: str) -> None:
@@ -105,8 +108,9 @@ class Staging:
     def drop(self, *, this_one_too: bool) -> None:
         """Drops the staging of earlier generations, in any schema. A locked table is left for the next run."""
         found = self._conn.execute(
-            "SELECT schemaname, tablename FROM pg_tables WHERE starts_with(tablename, %s)",
-            [staging_prefix(self._context)],
+            """SELECT (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname FROM pg_class
+                WHERE relname > %(start)s::name AND relname < (%(start)s || '~')::name AND relkind = 'r'""",
+            {"start": staging_prefix(self._context)},
         )
         for schema, name in found.fetchall():
             if is_spent(name, self._context, this_one_too):

@@ -8,25 +8,34 @@ from collections.abc import Mapping, Sequence
 from psycopg import Connection, RawCursor
 
 from ...shared.stamps import STAMPS_PREFIX, Entry, stamp_table_name
-from ..client import has_rows, quoted, run
+from ..client import has_rows, once_a_connection, quoted, run
+from .catalog import has_relation
 from .staging import ddl, take_turn_at
 
+_COMMENT = "Stamps of Rowcall for the tables with these OIDs:"
+_BETWEEN_TIDYINGS = 64  # Listing them afresh each time would take quadratic time over thousands of new tables.
 _LISTING = """
     SELECT nspname, relname,
            has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AND NOT relrowsecurity
       FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
       JOIN pg_description d ON (objoid, classoid, objsubid) = (c.oid, 'pg_class'::regclass, 0)
-     WHERE relname LIKE %s AND relkind = 'r' AND %s = ANY(string_to_array(description, ' '))
+     WHERE relname LIKE %s AND relkind = 'r' AND strpos(description || ' ', ' ' || %s || ' ') > 0
 """
+
+
+@once_a_connection
+def _role(conn: Connection) -> str:
+    [(role,)] = conn.execute("SELECT current_user")
+    return str(role)
 
 
 class PostgresStamps:
     def __init__(self, conn: Connection, schema: str, target: str) -> None:
         self._conn = conn
-        [(role,)] = conn.execute("SELECT current_user")
-        self._schema, self._name = schema, stamp_table_name(role)
+        self._schema, self._name = schema, stamp_table_name(_role(conn))
         self.home = quoted(schema, self._name)
         self.table_name = target
+        self._is_there = False
 
     def create(self) -> None:
         if not self._exists():
@@ -34,7 +43,8 @@ class PostgresStamps:
                 run(
                     self._conn,
                     f"CREATE TABLE IF NOT EXISTS {self.home} (id text PRIMARY KEY, table_name text NOT NULL,"
-                    " table_id text NOT NULL, writer text NOT NULL, stamp text NOT NULL, carried text)",
+                    " table_id text NOT NULL, writer text NOT NULL, stamp text NOT NULL, carried text,"
+                    " UNIQUE (table_name, id), UNIQUE (table_id, id))",  # For their indexes.
                 )
 
     def table_id(self) -> str | None:
@@ -62,10 +72,13 @@ class PostgresStamps:
     def write(self, removed: Sequence[str], added: Sequence[Entry]) -> None:
         cursor = RawCursor(self._conn)
         cursor.execute(f"DELETE FROM {self.home} WHERE id = ANY($1)".encode(), [list(removed)])
-        for entry in added:
-            cursor.execute(f"INSERT INTO {self.home} VALUES ($1, $2, $3, $4, $5, $6)".encode(), entry)
+        columns = ", ".join(f"${number}::text[]" for number in range(1, len(Entry._fields) + 1))
+        cursor.execute(
+            f"INSERT INTO {self.home} SELECT * FROM unnest({columns})".encode(),
+            list(map(list, zip(*added, strict=True))),
+        )
         if self.home not in self._homes_listing(added[-1].table_id):
-            self._list_tables()
+            self._list_table(added[-1].table_id)
 
     def _read(self, home: str, table_name: str | None, table_id: str | None, writer: str | None) -> list[Entry]:
         query = f"""SELECT id, table_name, table_id, writer, stamp, CASE WHEN writer = $1 THEN carried END
@@ -77,15 +90,17 @@ class PostgresStamps:
         found = self._conn.execute(_LISTING, [STAMPS_PREFIX.replace("_", r"\_") + "%", table_id])
         return {quoted(schema, name): may_read for schema, name, may_read in found}
 
-    def _list_tables(self) -> None:
+    def _list_table(self, table_id: str) -> None:
         run(self._conn, f"LOCK TABLE {self.home} IN SHARE UPDATE EXCLUSIVE MODE")  # So that no other's OID is missed.
-        found = run(self._conn, f"SELECT DISTINCT table_id FROM {self.home} ORDER BY 1")
-        oids = " ".join(oid for (oid,) in found if oid.isdecimal())
-        run(self._conn, f"COMMENT ON TABLE {self.home} IS 'Stamps of Rowcall for the tables with these OIDs: {oids}'")
+        [(comment,)] = self._conn.execute("SELECT obj_description(%s::regclass, 'pg_class')", [self.home])
+        oids = [*(comment or "").partition(_COMMENT)[2].split(), table_id]
+        if len(oids) == 1 or not len(oids) % _BETWEEN_TIDYINGS:
+            oids = [oid for (oid,) in run(self._conn, f"SELECT DISTINCT table_id FROM {self.home} ORDER BY 1")]
+        run(self._conn, f"COMMENT ON TABLE {self.home} IS '{_COMMENT} {' '.join(filter(str.isdecimal, oids))}'")
 
     def _exists(self) -> bool:
-        query = "SELECT 1 FROM pg_tables WHERE schemaname = %s AND tablename = %s"
-        return self._conn.execute(query, [self._schema, self._name]).fetchone() is not None
+        self._is_there = self._is_there or has_relation(self._conn, self._schema, self._name)
+        return self._is_there
 
     def _only_inserts(self) -> bool:
         """Whether the table's row security has no policy by which anyone could see a row."""

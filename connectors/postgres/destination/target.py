@@ -13,7 +13,7 @@ from ...shared.stamps import Stamps
 from ...shared.table_policy import ColumnSpec, TablePolicy, holds_all_of
 from ...shared.tables import table_label
 from ..client import has_rows, in_utc, listed, quoted, run
-from .catalog import Table, TableColumn, Tag, base_type, read_table, stamped, unique_indexes
+from .catalog import Table, TableColumn, Tag, base_type, has_relation, read_table, stamped, unique_indexes
 from .layout import Column, Layout, column_name, converted
 from .staging import create_schema
 from .views import ViewInTheWay, views_remade
@@ -46,9 +46,7 @@ class Target:
         return stamped(table, stamp) if stamp and stamp.table_id == str(table.oid) else table
 
     def exists(self) -> bool:
-        query = """SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-                    WHERE nspname = %s AND relname = %s"""
-        return self._conn.execute(query, [self.schema, self.name]).fetchone() is not None
+        return has_relation(self._conn, self.schema, self.name)
 
     def is_rebuilt(self, table: Table | None) -> bool:
         """Whether this run lays out Rowcall's columns afresh, as for a new table."""

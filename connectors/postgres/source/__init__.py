@@ -43,6 +43,8 @@ class PostgresSource:
         self._takes_columns = context.takes_columns or context.sync.only_compares
         self._interrupter = Interrupter()
         self._snapshot, self._lease = context.snapshot, context.lease
+        # Asking how to cut it would take longer than reading it.
+        self._is_small = bool(context.sync.table and context.sync.table.is_small and not increment)
 
     def list_tables(self) -> list[tables.Table]:
         with self._connected() as conn:
@@ -58,6 +60,8 @@ class PostgresSource:
             return CursorField(self._increment, columns).ceiling(conn, relation, values, self._table)
 
     def plan(self, lanes: int) -> list[bytes]:
+        if self._is_small:
+            return [msgspec.json.encode(Range())]
         with self._connected() as conn:
             _, values, columns = self._relation(conn)
             condition, values = self._wanted(columns, values)
@@ -77,7 +81,9 @@ class PostgresSource:
             relation, values, columns = self._relation(conn)  # Its lock keeps a table's shape until the end.
             if self._snapshot and self._table:
                 snapshots.check_is_unspoilt(conn, self._table)
-            table = read_table(conn, self._table, columns) if self._table else None
+            table = None
+            if self._table:
+                table = Table(sql=self._table) if self._is_small else read_table(conn, self._table, columns)
             if table and not table.is_view:
                 configure(conn, {"TimeZone": "UTC"})  # In a view or a query, that would change what `::date` means.
             condition, values = self._wanted(columns, values)

@@ -13,7 +13,7 @@ from ....records.copy_text import parse_from_postgres
 from ....records.rows import Row, RowWithLiterals
 from ...shared.databases import check_column_names
 from ...shared.queries import Query
-from ..client import quoted
+from ..client import once_a_connection, quoted
 
 # Peels domains and one array off each type. What is left is kept if any Postgres can read it back, else it is text.
 _TYPES = """
@@ -71,12 +71,19 @@ def describe(conn: Connection, relation: str, values: Sequence[object] = ()) -> 
     result, names = cursor.pgresult, [column.name for column in cursor.description or ()]
     assert result is not None
     check_column_names(names)
-    indexes = range(len(names))
-    types = conn.execute(_TYPES, [list(map(result.ftype, indexes)), list(map(result.fmod, indexes))])
+    types, known = [(result.ftype(index), result.fmod(index)) for index in range(len(names))], _known_types(conn)
+    if new := list(set(types) - known.keys()):
+        known.update(zip(new, conn.execute(_TYPES, list(map(list, zip(*new, strict=True)))), strict=True))
     return [
         Column(name=name, type=(base or "text") + "[]" * is_array, own_type=own_type, is_built_in=bool(base))
-        for name, (base, is_array, own_type) in zip(names, types, strict=True)
+        for name, (base, is_array, own_type) in zip(names, map(known.__getitem__, types), strict=True)
     ]
+
+
+@once_a_connection
+def _known_types(conn: Connection) -> dict[tuple[int, int], tuple[Any, ...]]:
+    """What `_TYPES` has said of each type and modifier."""
+    return {}
 
 
 def selection(columns: list[Column], relation: str, extras: Sequence[str] = ()) -> str:

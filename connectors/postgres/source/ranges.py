@@ -1,14 +1,15 @@
 """Cutting a table into ranges of its primary key. Only Postgres compares keys, so any collation will do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import msgspec
 from psycopg import Connection
 
+from ..catalog import SMALL_BYTES
 from .columns import Column
 
-_MIN_SLICE_BYTES = 2_000_000
 _SAMPLE_BYTES = 2_000_000
 
 # A key cannot be ranged over if a child table lets it be null, or if its operators are off the search path.
@@ -47,12 +48,12 @@ class Range(msgspec.Struct, frozen=True, kw_only=True):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Table:
     sql: str
-    key: list[Column]
-    is_view: bool
-    repeats_keys: bool  # A primary key does not reach child tables.
-    heap_bytes: int
-    all_bytes: int
-    expected_rows: int | None
+    key: Sequence[Column] = ()
+    is_view: bool = False
+    repeats_keys: bool = False  # A primary key does not reach child tables.
+    heap_bytes: int = 0
+    all_bytes: int = 0
+    expected_rows: int | None = None
 
     @property
     def signature(self) -> list[tuple[str, str]]:
@@ -98,7 +99,7 @@ def read_table(conn: Connection, sql: str, columns: list[Column]) -> Table:
 
 def cut(conn: Connection, table: Table, lanes: int) -> list[Range]:
     """Cuts the table by a sample of its keys. The ranges always cover every key; the sample only evens them."""
-    slices = min(lanes, table.all_bytes // _MIN_SLICE_BYTES) if table.key else 1
+    slices = min(lanes, table.all_bytes // SMALL_BYTES) if table.key else 1
     bounds = _sampled_bounds(conn, table, slices) if slices > 1 else []
     return [Range(key=table.signature, after=low, through=high) for low, high in pairwise([None, *bounds, None])]
 
