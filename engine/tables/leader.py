@@ -83,6 +83,9 @@ class _Leader:
                 self._snapshot = snapshot
                 self.help_until_all_rest()
                 self._snapshot = None
+                # Tables may have given up on a lost snapshot before the watch noticed.
+                if not snapshot.is_alive() and any(run.phase == "reading" for run in self._tables()):
+                    raise StartOver("worker_lost", _SNAPSHOT_LOST)
 
     def help_until_all_rest(self) -> bool:
         """Work on the tables' slices until none is open. False if the turn's time is up first, and it may end."""

@@ -91,14 +91,14 @@ def test_nothing_is_published_until_all_are_staged_and_all_show_one_moment(proje
     ids=["truncated", "swapped", "holder_ended"],
 )
 def test_all_start_over_in_a_new_snapshot(project, both, change):
-    both.fill("a", "z")
+    both.fill("a", "m", "z")
     both.fill("y", rows=5)
-    both.define(["a", "z"], concurrency=1 if "terminate" not in change else 2)
-    with held_at(both, "z") as (command, gate):
+    both.define(["a", "m", "z"], concurrency=1)
+    with held_at(both, "m") as (command, gate):
         gate.execute(f"{change}; UPDATE a SET name = 'edited'")
     assert command.finish().receipt["proof"]["checks"] == ["snapshot"]
-    both.assert_equal("a", "z")
-    assert both.made() == ["public.a", "public.z"]
+    both.assert_equal("a", "m", "z")
+    assert both.made() == ["public.a", "public.m", "public.z"]
 
 
 def test_cancel_publishes_nothing_and_resume_goes_on(project, both):
