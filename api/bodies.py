@@ -43,6 +43,9 @@ class RunOrder(Patience, kw_only=True):
     job_run_id: Annotated[str, msgspec.Meta(description="Names the run. If it exists, no new one is made.")] | None = (
         None
     )
+    tables: (
+        Annotated[list[str], msgspec.Meta(description="For a sync of many tables: patterns that pick some.")] | None
+    ) = None
 
     def __post_init__(self) -> None:
         for name, value in (self.parameters or {}).items():

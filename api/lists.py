@@ -13,6 +13,7 @@ router = APIRouter(prefix="/v1", tags=["lists"], dependencies=[needs("read")])
 
 PageSize = Annotated[int, Query(ge=1, le=10_000)]
 PageToken = Annotated[str, Query(description="The `next` of the page before.")]
+Tables = Annotated[tuple[str, ...], Query(description="For a sync of many tables: only those that match a pattern.")]
 Follow = Annotated[bool, Query(description="Give a `next` for as long as the run is live, even with no more to list.")]
 
 
@@ -29,17 +30,33 @@ async def list_runs(
 
 @router.get("/runs/{job_run_id}/failed-records", responses={200: answer(listings.FailedRecordPage, "A page.")})
 async def list_failed_records(
-    job_run_id: str, pool: Pool, page_size: PageSize = 100, page_token: PageToken = "", follow: Follow = False
+    job_run_id: str,
+    pool: Pool,
+    page_size: PageSize = 100,
+    page_token: PageToken = "",
+    follow: Follow = False,
+    table: Tables = (),
 ) -> Reply:
     """Needs `read`. The rows that the destination refused, in the order the run recorded them."""
     return Reply(
-        await pool.call(listings.of_failed_records, job_run_id, size=page_size, token=page_token, follow=follow)
+        await pool.call(
+            listings.of_failed_records, job_run_id, size=page_size, token=page_token, follow=follow, tables=table
+        )
     )
 
 
 @router.get("/runs/{job_run_id}/dead-letters", responses={200: answer(listings.DeadLetterPage, "A page.")})
 async def list_dead_letters(
-    job_run_id: str, pool: Pool, page_size: PageSize = 100, page_token: PageToken = "", follow: Follow = False
+    job_run_id: str,
+    pool: Pool,
+    page_size: PageSize = 100,
+    page_token: PageToken = "",
+    follow: Follow = False,
+    table: Tables = (),
 ) -> Reply:
     """Needs `read`. The input that this run could not read as rows, and that is still parked."""
-    return Reply(await pool.call(listings.of_dead_letters, job_run_id, size=page_size, token=page_token, follow=follow))
+    return Reply(
+        await pool.call(
+            listings.of_dead_letters, job_run_id, size=page_size, token=page_token, follow=follow, tables=table
+        )
+    )

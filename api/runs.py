@@ -42,7 +42,10 @@ async def start_run(name: str, request: Request, pool: Pool) -> Reply:
 
     def start(conn: Connection) -> Receipt:
         parameters, refreshes = order.parameters or {}, bool(order.full_refresh)
-        return receipt_of(conn, runs.enqueue_applied(conn, name, parameters, order.job_run_id, full_refresh=refreshes))
+        run = runs.enqueue_applied(
+            conn, name, parameters, order.job_run_id, full_refresh=refreshes, tables=order.tables or ()
+        )
+        return receipt_of(conn, run)
 
     return await _accepted(request, pool, await pool.call(start), order)
 
@@ -86,7 +89,7 @@ async def retry_run(job_run_id: str, request: Request, pool: Pool) -> Reply:
     order = await read_order(request, RetryOrder)
 
     def start(conn: Connection) -> Receipt:
-        about = failures.subject(conn, job_run_id, None)
+        about = failures.subject(conn, job_run_id, None, order.tables or ())
         run = failures.retry_applied(
             conn, about, order.parameters or {}, order.job_run_id, to_new_destination=bool(order.to_new_destination)
         )

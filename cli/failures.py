@@ -4,19 +4,20 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..records.errors import UsageError
 from ..records.receipt import FailedRecordReport
-from ..records.wording import SWITCHES, counted
+from ..records.wording import SWITCHES, counted, listing
 from . import options
 from .options import Group
 from .output import print_json, print_table, printable
 from .running import report_and_exit
 
 if TYPE_CHECKING:
+    from ..service.failures import Holder, Subject
     from ..store.failure_lists import FailureGroup
 
 commands = Group()
@@ -30,37 +31,40 @@ _BODY_CHARACTERS_SHOWN = 60
 @commands.command()
 @options.optional_run
 @options.owing_sync
+@options.table
 @options.file
 @click.option("--rows", is_flag=True, help="Include each row that is still kept.")
 @options.json
 @click.option("--csv", is_flag=True, help="Print every record as CSV.")
-def failures(of_run: str | None, sync: str | None, file: Path, rows: bool, json: bool, csv: bool) -> None:
+def failures(
+    of_run: str | None, sync: str | None, tables: Sequence[str], file: Path, rows: bool, json: bool, csv: bool
+) -> None:
     """List the rows that a destination refused, and what a failed step said."""
     from ..service import failures, runs, stores
 
     if json and csv:
         raise UsageError("Choose --json or --csv, not both.")
     with stores.open_store(file) as conn:
-        about = failures.subject(conn, of_run, sync)
-        groups, records = about.failures.groups(conn), failures.records(conn, about, with_rows=rows)
-        step = failures.step_output(conn, about)
+        about = failures.subject(conn, of_run, sync, tables)
+        groups, records = failures.groups(conn, about), failures.records(conn, about, with_rows=rows)
+        step, has_tables = failures.step_output(conn, about), failures.has_tables(conn, about)
         if json:
             for record in records:
                 print_json(record)
             if step:
                 print_json(failures.step_report(step))
         elif csv:
-            _print_csv(records, with_rows=rows)
+            _print_csv(records, with_rows=rows, with_tables=has_tables)
         else:
-            is_sample = about.run is not None and sum(group.rows for group in groups) > about.run.failed
-            _print_groups(groups, of_run or f"--sync {sync}", is_sample=is_sample)
+            _print_failures(groups, about)
             if rows and groups:
                 print(f"\nThe rows, up to {_ROWS_SHOWN} of them:")
-                print_table(["record", "row"], [[r["record"], r.get("row")] for r in islice(records, _ROWS_SHOWN)])
+                columns = [*["table"] * has_tables, "record", "row"]
+                print_table(columns, [[r.get(name) for name in columns] for r in islice(records, _ROWS_SHOWN)])
             if step and step.text:
                 print(f"\nStep {step.step} of `then` said:")
                 print("\n".join(f"  {printable(line.expandtabs())}" for line in step.text.splitlines()))
-        switches = {switch for group in groups for switch in group.suppressed_by}
+        switches = {switch for _, found in groups for group in found for switch in group.suppressed_by}
         switches |= {step.suppressed_by} if step and step.suppressed_by else set()
         if "capture_error_detail" in switches:  # A record names only the first gate that was shut.
             definition = about.run.snapshot if about.run else runs.applied(conn, about.sync)
@@ -69,13 +73,27 @@ def failures(of_run: str | None, sync: str | None, file: Path, rows: bool, json:
         print(f"Error text was not kept: {SWITCHES[switch]}", file=sys.stderr if json or csv else sys.stdout)
 
 
-def _print_groups(groups: list["FailureGroup"], subject: str, *, is_sample: bool) -> None:
+def _print_failures(groups: list[tuple["Holder", list["FailureGroup"]]], about: "Subject") -> None:
     if not groups:
         print("No failed rows.")
-        return
+    samples = []
+    for holder, found in groups:
+        _print_groups(found, f"{printable(holder.table)}: " if holder.table else "")
+        if holder.run and sum(group.rows for group in found) > holder.run.failed:
+            samples.append(holder.table or "")
+    if samples and about.run:
+        which = f"Those of {printable(listing(samples))}" if any(samples) else "These"
+        print(f"\n{which} are a sample, and are not owed. Mend the cause, then: rowcall resume {about.run.job_run_id}")
+    if len(groups) > len(samples):
+        retry = f"rowcall retry {about.arguments}"
+        print(f"\nList each one with --json or --csv. Send those still owed again, as they were: {retry}")
+        print("If you have mended them in the source, use `rowcall run` instead.")
+
+
+def _print_groups(groups: list["FailureGroup"], lead: str) -> None:
     for group in groups:
         cause = f" in {printable(group.field or '')}: {group.detail}" if group.detail else ""
-        print(f"{counted(group.rows, 'row')}: {group.code} {group.reason}{cause}")
+        print(f"{lead}{counted(group.rows, 'row')}: {group.code} {group.reason}{cause}")
         if examples := [record for record in group.examples if record != "null"]:
             print(f"  {printable(', '.join(examples))}{', …' if group.rows > len(examples) else ''}")
         if group.error:
@@ -83,14 +101,9 @@ def _print_groups(groups: list["FailureGroup"], subject: str, *, is_sample: bool
             cut = "…" if len(text) > _ERROR_CHARACTERS_SHOWN else ""
             others = f" (and {counted(group.errors - 1, 'other text')})" if group.errors > 1 else ""
             print(f"  {text[:_ERROR_CHARACTERS_SHOWN]}{cut}{others}")
-    if is_sample:
-        print(f"\nThese are a sample, and are not owed. Mend the cause, then: rowcall resume {subject}")
-        return
-    print(f"\nList each one with --json or --csv. Send those still owed again, as they were: rowcall retry {subject}")
-    print("If you have mended them in the source, use `rowcall run` instead.")
 
 
-def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool) -> None:
+def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool, with_tables: bool) -> None:
     import csv
     import io
 
@@ -98,6 +111,7 @@ def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool) -> Non
     from ..records.spreadsheet import safe_cell
 
     columns = ["record", "code", "reason", "error", *(["row"] if with_rows else []), "field", "detail"]
+    columns += ["table"] * with_tables
     out = io.TextIOWrapper(sys.stdout.buffer, "utf-8", "backslashreplace", newline="")
     writer = csv.writer(out)
     writer.writerow(columns)
@@ -110,6 +124,7 @@ def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool) -> Non
 @commands.command()
 @options.optional_run
 @options.owing_sync
+@options.table
 @options.file
 @click.option(
     "--corrected",
@@ -127,6 +142,7 @@ def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool) -> Non
 def retry(
     of_run: str | None,
     sync: str | None,
+    tables: Sequence[str],
     file: Path,
     corrected: Path | None,
     to_new_destination: bool,
@@ -142,7 +158,7 @@ def retry(
     from ..service import dead_letters, failures, runs, stores, waiting
 
     with stores.open_store(file) as conn:
-        about = failures.subject(conn, of_run, sync)
+        about = failures.subject(conn, of_run, sync, tables)
         order = failures.order_retry(
             conn, file, about, options.assignments(param), job_run_id, to_new_destination=to_new_destination
         )
@@ -166,14 +182,15 @@ def retry(
 @commands.command()
 @options.optional_run
 @options.owing_sync
+@options.table
 @options.file
 @options.json
-def discard(of_run: str | None, sync: str | None, file: Path, json: bool) -> None:
+def discard(of_run: str | None, sync: str | None, tables: Sequence[str], file: Path, json: bool) -> None:
     """Give up owed rows and dead letters."""
     from ..service import failures, stores
 
     with stores.open_store(file) as conn:
-        about = failures.subject(conn, of_run, sync)
+        about = failures.subject(conn, of_run, sync, tables)
         discarded, owed = failures.discard(conn, about, file)
     if json:
         print_json({"sync": about.sync, "discarded": discarded, "owed": owed})
@@ -184,14 +201,16 @@ def discard(of_run: str | None, sync: str | None, file: Path, json: bool) -> Non
 @commands.command()
 @options.optional_run
 @options.owing_sync
+@options.table
 @options.file
 @options.json
-def dead_letters(of_run: str | None, sync: str | None, file: Path, json: bool) -> None:
+def dead_letters(of_run: str | None, sync: str | None, tables: Sequence[str], file: Path, json: bool) -> None:
     """List input that could not be read as rows."""
     from ..service import dead_letters, failures, stores
 
     with stores.open_store(file) as conn:
-        letters = dead_letters.letters(conn, failures.subject(conn, of_run, sync))
+        about = failures.subject(conn, of_run, sync, tables)
+        letters = dead_letters.letters(conn, about)
         if json:
             for letter in letters:
                 print_json(letter)
@@ -204,7 +223,7 @@ def dead_letters(of_run: str | None, sync: str | None, file: Path, json: bool) -
         ["where", "reason", "why", "begins"],
         [
             [
-                " ".join(f"{name} {value}" for name, value in letter["position"].items()).removeprefix("file "),
+                _where(letter),
                 letter["reason"],
                 letter["headers"]["X-DLQ-Error"],
                 letter.get("body", "(not text)")[:_BODY_CHARACTERS_SHOWN],
@@ -212,7 +231,12 @@ def dead_letters(of_run: str | None, sync: str | None, file: Path, json: bool) -
             for letter in shown[:_LETTERS_SHOWN]
         ],
     )
-    subject = of_run or f"--sync {sync}"
+    subject = about.arguments
     print(f"\n{'There are more. ' if len(shown) > _LETTERS_SHOWN else ''}To send them again, corrected:\n")
     print(f"  rowcall dead-letters {subject} --json > letters.jsonl    # then edit each `body`")
     print(f"  rowcall retry {subject} --corrected letters.jsonl")
+
+
+def _where(letter: dict[str, Any]) -> str:
+    position = " ".join(f"{name} {value}" for name, value in letter["position"].items()).removeprefix("file ")
+    return f"{letter['table']} {position}" if "table" in letter else position

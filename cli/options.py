@@ -21,6 +21,9 @@ allow_mass_delete = click.option(
     "--allow-mass-delete", is_flag=True, help="Let this run empty its destination, or shrink it by over half."
 )
 owing_sync = click.option("--sync", help="In place of a run: all that this sync owes.")
+table = click.option(
+    "--table", "tables", multiple=True, metavar="PATTERN", help="For a sync of many tables: only those that match."
+)
 param = click.option("--param", multiple=True, metavar="NAME=VALUE", help="Set a run parameter.")
 job_run_id = click.option("--job-run-id", help="Name the run. If it exists, no new one is made.")
 log_level = click.option(

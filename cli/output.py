@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..records.receipt import LIVE
+from ..records.receipt import LIVE, Counts, Receipt
 from ..records.schema_changes import sentences
 from ..records.wording import claims, counted
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _COLOURS = {"completed": "green", "completed_with_failures": "yellow", "failed": "red", "cancelled": "red"}
 _QUIET_FOR = timedelta(seconds=10)
+_TABLES_SHOWN = 40
 
 
 def print_json(value: Any) -> None:
@@ -36,12 +37,10 @@ def print_reports(reports: Sequence["Report"], *, json: bool) -> None:
 
 def _describe(report: "Report") -> list[str]:
     receipt = report.receipt
-    run, status, counts = receipt["job_run_id"], receipt["status"], dict(receipt["counts"])
-    state = click.style(status.replace("_", " "), fg=_COLOURS.get(status), bold=True)
+    run, status, counts = receipt["job_run_id"], receipt["status"], receipt["counts"]
+    state = _styled(status)
     took = f"for {duration(report.duration)}" if status in LIVE else f"after {duration(report.duration)}"
-    read = counts.pop("read")
-    outcomes = [f"{n:,} {name.replace('_', '-')}" for name, n in counts.items() if n or name == "delivered"]
-    lines = [f"{receipt['sync']}: {state} {took} (run {run})", f"{read:,} read: {', '.join(outcomes)}"]
+    lines = [f"{receipt['sync']}: {state} {took} (run {run})", _in_words(counts), *_of_tables(receipt)]
     if receipt["poison"]:
         lines.append("Unreadable: " + ", ".join(f"{n:,} {reason}" for reason, n in receipt["poison"].items()))
     if report.doing:
@@ -59,6 +58,32 @@ def _describe(report: "Report") -> list[str]:
     if counts["dead_lettered"]:
         lines.append(f"See what could not be read: rowcall dead-letters {run}")
     return lines
+
+
+def _styled(status: str) -> str:
+    return click.style(status.replace("_", " "), fg=_COLOURS.get(status), bold=True)
+
+
+def _in_words(counts: Counts) -> str:
+    numbers = {name: n for name, n in counts.items() if name != "read" and (n or name == "delivered")}
+    outcomes = (f"{n:,} {name.replace('_', '-')}" for name, n in numbers.items())
+    return f"{counts['read']:,} read: {', '.join(outcomes)}"
+
+
+def _of_tables(receipt: Receipt) -> list[str]:
+    """A line for each table, as far as they fit on a screen."""
+    from ..service.reports import tables_to_show
+
+    shown, rest = tables_to_show(receipt, _TABLES_SHOWN)
+    width = max((len(printable(label)) for label in shown), default=0)
+    lines = []
+    for label, table in shown.items():
+        if error := table["error"]:
+            summary = f"{_styled(table['status'])}, {error['code']}: {printable(error['message'])}"
+        else:
+            summary = _in_words(table["counts"]) + f", {table['status']}" * (table["status"] in LIVE)
+        lines.append(f"  {printable(label):{width}}  {summary}")
+    return lines + [f"  {rest}. --json lists all."] * bool(rest)
 
 
 def print_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
@@ -140,7 +165,10 @@ def _bars() -> Iterator["Watcher"]:
                 sync, read, expected = report.receipt["sync"], report.receipt["counts"]["read"], report.expected_rows
                 if sync not in tasks:
                     tasks[sync] = bars.add_task(sync, total=None, completed=read, note="")
-                bars.update(tasks[sync], completed=read, total=expected)
+                # Each of many tables is read and then published, and nobody has counted their rows.
+                tally = report.tally
+                done, total = (tally.read + tally.ended, 2 * tally.total) if tally else (read, expected)
+                bars.update(tasks[sync], completed=done, total=total)
                 bars.update(tasks[sync], note=_note(report, bars.tasks[tasks[sync]].speed))
 
         yield draw

@@ -2,11 +2,11 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -17,6 +17,7 @@ from .options import Group
 from .output import print_json, print_reports, print_table, printable, tell_of_retries, watching
 
 if TYPE_CHECKING:
+    from ..config.sync import Sync
     from ..records.rows import Row
     from ..service.previews import Forecast
     from ..service.reports import Report
@@ -31,16 +32,48 @@ _FORECAST_WORDS = {"send": "to send", "delete": "to delete"}
 @options.sync
 @click.option("--rows", type=click.IntRange(min=0), default=10, help="How many rows to show.")
 @click.option("--stop-after", type=click.IntRange(min=1), help="Stop once this many rows are read.")
+@options.table
 @options.param
 @options.file
 @options.json
-def preview(sync: str, rows: int, stop_after: int | None, param: Sequence[str], file: Path, json: bool) -> None:
-    """Show the rows as they would be sent, and count what would be sent, filtered and deleted. Writes nothing."""
+def preview(
+    sync: str, rows: int, stop_after: int | None, tables: Sequence[str], param: Sequence[str], file: Path, json: bool
+) -> None:
+    """Show the rows as they would be sent, and count what would be sent, filtered and deleted. Writes nothing.
+
+    For a sync of many tables, it lists them, unless --table picks some.
+    """
     from ..service import previews, projects
 
     tell_of_retries()
-    chosen, has_shown_rows = projects.one_sync(file, sync), False
-    with closing(previews.forecasts(file, chosen, options.assignments(param), shown=rows)) as forecasts:
+    chosen, parameters = projects.one_sync(file, sync), options.assignments(param)
+    syncs, notices = (
+        previews.tables(file, chosen, parameters, tables) if tables or chosen.has_tables else ([chosen], [])
+    )
+    if chosen.has_tables and not tables:
+        _print_tables(chosen.name, list(map(previews.outline, syncs)), notices, json=json)
+        return
+    for each in syncs:
+        _show_forecasts(each, previews.forecasts(file, each, parameters, shown=rows), rows, stop_after, json=json)
+    for notice in notices:
+        print(f"Notice: {printable(notice)}", file=sys.stderr if json else sys.stdout)
+
+
+def _print_tables(sync: str, outlines: list[dict[str, Any]], notices: list[str], *, json: bool) -> None:
+    if json:
+        print_json({"sync": sync, "tables": outlines, "notices": notices})
+        return
+    _print_rows([outline | {"key": ", ".join(outline["key"])} for outline in outlines])
+    print(f"{sync}: {counted(len(outlines), 'table')}. To see the rows of one: rowcall preview {sync} --table NAME")
+    for notice in notices:
+        print(f"Notice: {printable(notice)}")
+
+
+def _show_forecasts(
+    sync: "Sync", forecasts: Generator["Forecast", None, None], rows: int, stop_after: int | None, *, json: bool
+) -> None:
+    has_shown_rows = False
+    with closing(forecasts):
         for forecast in forecasts:
             is_last = forecast.is_complete or (stop_after is not None and forecast.counts["read"] >= stop_after)
             if not (json or has_shown_rows) and (is_last or len(forecast.rows) == rows):
@@ -50,9 +83,10 @@ def preview(sync: str, rows: int, stop_after: int | None, param: Sequence[str], 
                 break
     if json:
         shown = {"rows": forecast.rows, "deletes": forecast.deletes, "notices": forecast.notices}
-        print_json({"sync": chosen.name, "whole": forecast.is_complete, "counts": forecast.counts} | shown)
+        named = {"sync": sync.own_name} | ({"table": sync.table.label} if sync.table else {})
+        print_json(named | {"whole": forecast.is_complete, "counts": forecast.counts} | shown)
     else:
-        _print_forecast(chosen.name, forecast)
+        _print_forecast(printable(sync.table.label) if sync.table else sync.name, forecast)
 
 
 def _print_rows(rows: list["Row"]) -> None:
@@ -80,6 +114,7 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
 
 @commands.command()
 @click.argument("syncs", nargs=-1, required=True, metavar="SYNC...", help="Names, or globs such as 'shop_*'.")
+@options.table
 @options.file
 @options.param
 @options.job_run_id
@@ -89,6 +124,7 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
 @options.json
 def run(
     syncs: Sequence[str],
+    tables: Sequence[str],
     file: Path,
     param: Sequence[str],
     job_run_id: str | None,
@@ -107,7 +143,12 @@ def run(
     parameters = options.assignments(param)
     project = projects.load(file)
     orders = place_orders(
-        project.select(syncs), parameters, job_run_id, allow_mass_delete=allow_mass_delete, full_refresh=full_refresh
+        project.select(syncs),
+        parameters,
+        job_run_id,
+        allow_mass_delete=allow_mass_delete,
+        full_refresh=full_refresh,
+        tables=tables,
     )
     orders = in_sequence(orders, project.after)
     report_and_exit(lambda watch: waiting.run(file, orders, wait=not detach, watch=watch), json=json)

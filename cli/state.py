@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from ..records.errors import UsageError
-from ..records.wording import counted
+from ..records.wording import counted, listing
 from . import options
 from .options import Group
 from .output import print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from psycopg import Connection
+    from ..service.state import KeyCount, Mark, Owner
 
 commands = Group()
 
@@ -24,10 +24,11 @@ _OUTCOMES = {"not_published": "read, but its run did not publish"}
 
 @commands.command()
 @click.argument("words", nargs=-1, metavar="[SYNC | set SYNC MARK | reset SYNC | adopt SYNC]")
+@options.table
 @options.param
 @options.file
 @options.json
-def state(words: Sequence[str], param: Sequence[str], file: Path, json: bool) -> None:
+def state(words: Sequence[str], tables: Sequence[str], param: Sequence[str], file: Path, json: bool) -> None:
     """Show where incremental syncs have got to.
 
     `set` moves a mark, `reset` has every row sent again, and `adopt` goes on after a `state_mismatch`.
@@ -38,32 +39,31 @@ def state(words: Sequence[str], param: Sequence[str], file: Path, json: bool) ->
     action, names = (words[0], words[1:]) if words and words[0] in ("set", "reset", "adopt") else ("show", words)
     if len(names) not in {"set": [2], "reset": [1], "adopt": [1], "show": [0, 1]}[action]:
         raise UsageError(_USAGE)
+    if tables and not names:
+        raise UsageError("Name the sync whose tables --table picks.")
     syncs = [projects.one_sync(file, names[0])] if names else list(projects.load(file).syncs.values())
     with stores.open_store(file) as conn:
         if action == "set":
-            states.set_mark(conn, syncs[0], names[1], options.assignments(param))
+            states.set_mark(conn, syncs[0], names[1], options.assignments(param), tables)
         elif action == "reset":
-            states.reset(conn, syncs[0], options.assignments(param))
+            states.reset(conn, syncs[0], options.assignments(param), tables)
         elif action == "adopt":
-            states.adopt(conn, syncs[0], options.assignments(param))
+            states.adopt(conn, syncs[0], options.assignments(param), tables)
         if action in _NEXT_RUN and not json:
-            print(f"The next run of {syncs[0].name} {_NEXT_RUN[action]}.")
+            only = f", for {listing(tables)}" if tables else ""
+            print(f"The next run of {syncs[0].name} {_NEXT_RUN[action]}{only}.")
         else:
-            _print_state(conn, [sync.name for sync in syncs], json=json)
+            _print_state(*states.remembered(conn, syncs, tables), json=json)
 
 
-def _print_state(conn: "Connection", syncs: list[str], *, json: bool) -> None:
-    from ..service import state as states
-
-    marks = [mark for sync in syncs for mark in states.list_marks(conn, sync)]
-    known = {sync: keys for sync in syncs if (keys := states.delivered_keys(conn, sync))}
+def _print_state(marks: list["Mark"], known: list["KeyCount"], *, json: bool) -> None:
     if json:
-        for entry in [*marks, *({"sync": sync, "delivered_keys": keys} for sync, keys in known.items())]:
+        for entry in [*marks, *known]:
             print_json(entry)
         return
     lines = [
         [
-            mark["sync"],
+            _owner(mark),
             ", ".join(filter(None, [*(f"{k}={v}" for k, v in mark["parameters"].items()), mark.get("for_each")])),
             counted(len(mark["bookmarks"]), "bookmark") if "bookmarks" in mark else mark["mark"],
             f"{mark['set_at'][:19]}Z by {mark['set_by']}",
@@ -72,30 +72,36 @@ def _print_state(conn: "Connection", syncs: list[str], *, json: bool) -> None:
     ]
     if lines:
         print_table(["sync", "for", "mark", "set"], lines)
-    for sync, keys in known.items():
-        print(f"{sync} knows {counted(keys, 'key')} that it has delivered.")
+    for count in known:
+        print(f"{_owner(count)} knows {counted(count['delivered_keys'], 'key')} that it has delivered.")
     if not (lines or known):
         print("Nothing is remembered yet.")
+
+
+def _owner(entry: "Owner") -> str:
+    return printable(f"{entry['sync']} {entry.get('table', '')}".rstrip())
 
 
 @commands.command()
 @options.sync
 @click.argument("key", nargs=-1, required=True, metavar="KEY...", help="One value for each field of the sync's key.")
+@options.table
 @options.file
 @options.json
-def trace(sync: str, key: Sequence[str], file: Path, json: bool) -> None:
+def trace(sync: str, key: Sequence[str], tables: Sequence[str], file: Path, json: bool) -> None:
     """Say what last happened to one key."""
     from ..service import runs, stores, tracing
 
     with stores.open_store(file) as conn:
-        found = tracing.trace(conn, runs.applied(conn, sync), key)
+        traced = tracing.sync_to_trace(conn, runs.applied(conn, sync), tables)
+        found = tracing.trace(conn, traced, key)
     if json:
         print_json(found)
         return
     outcome = found["outcome"] or "not met by any run that is still on record"
-    print(printable(f"{sync} {' '.join(key)}: {_OUTCOMES.get(outcome, outcome)}"))
+    print(printable(f"{_owner(found)} {' '.join(key)}: {_OUTCOMES.get(outcome, outcome)}"))
     for event in found["events"]:
         why = " ".join(str(event.get(name, "")) for name in ("code", "reason", "error")).strip()
         print(printable(f"  {event['at'][:19]}Z  {event['job_run_id']}  {event['outcome']}  {why}".rstrip()))
     if found["owed"]:
-        print(f"It is owed: rowcall retry --sync {sync}")
+        print(printable(f"It is owed: rowcall retry --sync {traced.arguments}"))

@@ -88,6 +88,7 @@ class Receipt(TypedDict):
 
 
 class FailedRecordReport(TypedDict):
+    table: NotRequired[str]  # For a sync of many.
     record: Any
     code: int | str
     reason: str

@@ -57,7 +57,12 @@ def matcher(pattern: str, parameters: Mapping[str, str], *, in_any_schema: bool)
         wildcards = {} if _unquoted(part) != part else _WILDCARDS
         pieces = re.findall(r"(?s)\{\w+\}|.", _unquoted(part))
         literals = {f"{{{name}}}": value for name, value in parameters.items()}
-        return re.compile("".join(wildcards.get(it) or re.escape(literals.get(it, it)) for it in pieces), re.DOTALL)
+        stretches = [""]
+        for piece in (wildcards.get(it) or re.escape(literals.get(it, it)) for it in pieces):
+            stretches += [""] if piece == ".*" else [stretches.pop() + piece]
+        # Each stretch between two stars is taken where it first fits, so that many stars cost no more than one.
+        middle = "".join(f"(?>.*?{it})" for it in stretches[1:-1])
+        return re.compile(stretches[0] + middle + f".*{stretches[-1]}" * (len(stretches) > 1), re.DOTALL)
 
     name = compiled(parts[2])
     if parts[1] is None:

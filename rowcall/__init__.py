@@ -16,6 +16,7 @@ class _Options(TypedDict, total=False):
     job_run_id: str | None
     allow_mass_delete: bool
     full_refresh: bool
+    tables: str | Sequence[str]
 
 
 @overload
@@ -30,10 +31,12 @@ def run(
     job_run_id: str | None = None,
     allow_mass_delete: bool = False,
     full_refresh: bool = False,
+    tables: str | Sequence[str] = (),
 ) -> Receipt | list[Receipt]:
     """Run a sync of a project file to its end, and return its receipt.
 
     A list of syncs runs in the order that `after` gives, and returns their receipts in the order of the list.
+    For a sync of many tables, `tables` takes patterns that pick some of them.
 
     Raises RunFailed, which has the `receipt`, where a run fails or is cancelled, and UsageError where no run
     could be made. A run in which only some rows failed returns, with the status `completed_with_failures`.
@@ -51,7 +54,12 @@ def run(
     if isinstance(sync, str) and len(syncs) > 1:
         raise UsageError(f"`{sync}` matches {len(syncs)} syncs, but `rowcall.run` takes one. To run all, give a list.")
     orders = place_orders(
-        syncs, parameters or {}, job_run_id, allow_mass_delete=allow_mass_delete, full_refresh=full_refresh
+        syncs,
+        parameters or {},
+        job_run_id,
+        allow_mass_delete=allow_mass_delete,
+        full_refresh=full_refresh,
+        tables=_patterns(tables),
     )
     reports = waiting.run(Path(file), in_sequence(orders, project.after))
     ended = {report.receipt["sync"]: report.receipt for report in reports}
@@ -69,6 +77,7 @@ def retry(
     parameters: Mapping[str, object] | None = None,
     job_run_id: str | None = None,
     to_new_destination: bool = False,
+    tables: str | Sequence[str] = (),
 ) -> Receipt:
     """Send again what one run left owed, or all that a sync owes. Returns and raises as `run` does.
 
@@ -79,12 +88,16 @@ def retry(
     from .service import failures, stores, waiting
 
     with stores.open_store(Path(file)) as conn:
-        about = failures.subject(conn, run, sync)
+        about = failures.subject(conn, run, sync, _patterns(tables))
         order = failures.order_retry(
             conn, Path(file), about, parameters or {}, job_run_id, to_new_destination=to_new_destination
         )
         [report] = waiting.run(Path(file), [order])
     return _if_succeeded(report.receipt)
+
+
+def _patterns(tables: str | Sequence[str]) -> Sequence[str]:
+    return [tables] if isinstance(tables, str) else tables
 
 
 def _if_succeeded(receipt: Receipt, among: Sequence[Receipt] = ()) -> Receipt:

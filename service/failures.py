@@ -1,8 +1,9 @@
 """Rows that did not arrive: listing them, sending them again, and giving them up."""
 
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import product, repeat
 from pathlib import Path
 
 from psycopg import Connection
@@ -14,50 +15,112 @@ from ..engine.runs.receipts import count_owed
 from ..records.errors import Conflict, UsageError
 from ..records.receipt import FailedRecordReport, FailedStepReport
 from ..records.rows import parse_json, restored, source_of
-from ..store import dead_letters, definitions, owed, step_outputs
-from ..store.failure_lists import Failure, FailureList
+from ..store import dead_letters, definitions, owed, step_outputs, table_runs
+from ..store import runs as stored_runs
+from ..store.failure_lists import Failure, FailureGroup, FailureList
 from ..store.runs import Run, last, latest
 from ..store.step_outputs import StepOutput
+from ..store.table_runs import Standing
 from . import projects, runs
+from .tables import pick
 
 _PAGE_SIZE = 2000
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """What a command is about: one run's failures, or all that a sync owes."""
+    """What a command is about: one run's failures, or all that a sync owes. For a sync of many, in some `tables`."""
 
     sync: str
     run: Run | None
+    tables: tuple[str, ...] = ()  # Patterns. With none, it is about all.
 
     @property
     def run_id(self) -> int | None:
         return self.run.id if self.run else None
 
     @property
-    def failures(self) -> FailureList:
-        return FailureList.of_run(self.run) if self.run else FailureList.of_sync(self.sync)
+    def arguments(self) -> str:
+        """How a command names it."""
+        named = [self.run.job_run_id] if self.run else ["--sync", self.sync]
+        return shlex.join([*named, *(word for pattern in self.tables for word in ("--table", pattern))])
 
 
-def subject(conn: Connection, job_run_id: str | None, sync: str | None) -> Subject:
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """A sync or run under which the store keeps some of a subject's failures: its own, or one of its tables'."""
+
+    sync: str
+    run: Run | None
+    table: str | None = None
+
+    @property
+    def run_id(self) -> int | None:
+        return self.run.id if self.run else None
+
+    def failures(self, *, as_added: bool = False) -> FailureList:
+        return FailureList.of_run(self.run, as_added=as_added) if self.run else FailureList.of_sync(self.sync)
+
+
+def subject(conn: Connection, job_run_id: str | None, sync: str | None, tables: Sequence[str] = ()) -> Subject:
     if job_run_id is not None and sync is None:
         run = runs.get(conn, job_run_id)
-        return Subject(run.sync, run)
-    if sync is None or job_run_id is not None:
+        about = Subject(run.sync, run, tuple(tables))
+    elif sync is None or job_run_id is not None:
         raise UsageError("Name either a run, or a sync with --sync.")
-    return Subject(runs.applied(conn, sync).name, None)
+    else:
+        about = Subject(runs.applied(conn, sync).name, None, tuple(tables))
+    if tables:
+        _standings(conn, about)  # Refuses a pattern that picks nothing.
+    return about
+
+
+def _standings(conn: Connection, about: Subject) -> list[Standing]:
+    found = table_runs.standings(conn, about.sync, about.run_id)
+    picked = pick([table.label for table in found], about.tables, about.run.job_run_id if about.run else about.sync)
+    return [table for table in found if table.label in picked]
+
+
+def holders(conn: Connection, about: Subject, *, in_step: bool = False) -> list[Holder]:
+    """Where the subject's failures are, in the order of the tables' names. Tables that have none are left out.
+
+    `in_step` is for following a run. It gives the tables in the order that they were begun and, while the run is live,
+    stops at the first whose list may yet change, so that nothing is added behind a reader.
+    """
+    tables = _standings(conn, about)
+    if in_step and about.run:
+        tables.sort(key=lambda table: table.run_id or 0)
+        unsettled = (nth for nth, table in enumerate(tables, 1) if not table.has_succeeded)
+        tables = tables[: next(unsettled, None)] if about.run.is_live else tables
+    return [Holder(about.sync, about.run)] * (not about.tables) + [
+        Holder(table.sync, stored_runs.get(conn, table.run_id) if table.run_id else None, table.label)
+        for table in tables
+        if table.has_failures
+    ]
+
+
+def has_tables(conn: Connection, about: Subject) -> bool:
+    return (about.run.snapshot if about.run else runs.applied(conn, about.sync)).has_tables
+
+
+def groups(conn: Connection, about: Subject) -> list[tuple[Holder, list[FailureGroup]]]:
+    """The failures of each holder that has any, by their cause."""
+    return [(holder, found) for holder in holders(conn, about) if (found := holder.failures().groups(conn))]
 
 
 def records(conn: Connection, about: Subject, *, with_rows: bool) -> Iterator[FailedRecordReport]:
-    after = None
-    while page := about.failures.page(conn, after=after, limit=_PAGE_SIZE, with_rows=with_rows):
-        for failure in page:
-            yield from repeat(report(failure), failure.copies)
-        after = page[-1].scope, page[-1].ordinal
+    for holder in holders(conn, about):
+        after = None
+        while page := holder.failures().page(conn, after=after, limit=_PAGE_SIZE, with_rows=with_rows):
+            for failure in page:
+                yield from repeat(report(failure, holder.table), failure.copies)
+            after = page[-1].scope, page[-1].ordinal
 
 
-def report(failure: Failure) -> FailedRecordReport:
+def report(failure: Failure, table: str | None) -> FailedRecordReport:
     entry = FailedRecordReport(record=parse_json(failure.record), code=failure.code, reason=failure.reason)
+    if table:
+        entry["table"] = table
     if failure.field is not None and failure.detail:
         entry["field"], entry["detail"] = failure.field, failure.detail
     if failure.error:
@@ -91,7 +154,8 @@ def discard(conn: Connection, about: Subject, file: Path | None = None) -> tuple
     """How many rows and dead letters were given up, and how many the sync still owes."""
     _in_file(conn, file, about)
     with conn.transaction():
-        discarded = sum(kept.discard(conn, about.sync, of_run=about.run_id) for kept in (owed, dead_letters))
+        places = product(holders(conn, about), (owed, dead_letters))
+        discarded = sum(kept.discard(conn, holder.sync, of_run=holder.run_id) for holder, kept in places)
         return discarded, count_owed(conn, about.sync)
 
 
@@ -109,7 +173,7 @@ def order_retry(
     _check_nothing_is_in_doubt(conn, about.sync)
     inherited = about.run.bound_parameters if about.run else {}
     given = {name: value for name, value in inherited.items() if name in sync.parameters} | dict(parameters)
-    [order] = place_orders([sync], given, job_run_id)
+    [order] = place_orders([sync], given, job_run_id, tables=about.tables)
     return replace(
         order, retry=Retry(snapshot=sync.for_retry(), of_run=about.run_id, to_new_destination=to_new_destination)
     )
@@ -136,7 +200,8 @@ def retry_to_new_destination(conn: Connection, run: Run) -> Run:
     origin = run.retry_of and next(iter(latest(conn, sync=run.sync, limit=1, before=run.retry_of + 1)), None)
     if run.retry_of and not (origin and origin.id == run.retry_of):
         raise Conflict(f"The run that {run.job_run_id} retried is gone. Retry the whole sync.")
-    return retry_applied(conn, Subject(run.sync, origin or None), run.bound_parameters, None, to_new_destination=True)
+    about = Subject(run.sync, origin or None, run.snapshot.only_tables)
+    return retry_applied(conn, about, run.bound_parameters, None, to_new_destination=True)
 
 
 def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
@@ -153,4 +218,10 @@ def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
 
 def left_out_of(conn: Connection, retry: Run) -> owed.Unsendable:
     """The owed rows that a retry cannot send, by why not."""
-    return owed.count_unsendable(conn, retry)
+    each = (owed.count_unsendable(conn, it.run) for it in holders(conn, Subject(retry.sync, retry)) if it.run)
+    return owed.Unsendable(*map(sum, zip(*each, strict=True)))
+
+
+def owes_between_other_ends(conn: Connection, run: Run) -> bool:
+    """Whether the run found rows owed from another source, or to another destination."""
+    return "other_ends" in run.notices or any("other_ends" in it.notices for it in table_runs.of_whole(conn, run.id))

@@ -2,7 +2,9 @@
 
 import struct
 from base64 import b64decode, urlsafe_b64encode
-from typing import Any, TypedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypedDict, TypeVar
 from zlib import crc32
 
 from psycopg import Connection
@@ -12,11 +14,14 @@ from ..records.errors import Conflict, UsageError
 from ..records.receipt import FailedRecordReport, Receipt
 from ..store import runs as stored_runs
 from ..store.dead_letters import by_ids, ordinals_in_run
-from ..store.failure_lists import FailureList
+from ..store.failure_lists import Failure
 from ..store.runs import Run
 from . import dead_letters, failures, runs
+from .failures import Holder, Subject
 
 _CHECKSUM_BYTES = 4
+
+_Item = TypeVar("_Item")
 
 
 class RunPage(TypedDict):
@@ -48,43 +53,84 @@ def of_runs(conn: Connection, sync: str | None, *, size: int, token: str | None)
 
 
 def of_failed_records(
-    conn: Connection, job_run_id: str, *, size: int, token: str | None, follow: bool
+    conn: Connection, job_run_id: str, *, size: int, token: str | None, follow: bool, tables: Sequence[str] = ()
 ) -> FailedRecordPage:
     """A page of failed records, in the order they were added. With `follow`, a live run's last page has a `next`."""
-    run = runs.get(conn, job_run_id)
-    listing = f"failed records of {run.id}"
-    generation, after = read_token(listing, token, 2) if token else (run.generation, 0)
-    found = FailureList.of_run(run, as_added=True).page(conn, after=("", after), limit=size + 1, with_rows=False)
+
+    def read(holder: Holder, after: int, limit: int) -> list[tuple[int, Failure]]:
+        found = holder.failures(as_added=True).page(conn, after=("", after), limit=limit, with_rows=False)
+        return [(failure.ordinal, failure) for failure in found]
+
+    walk = _Walk(conn, "failed records", job_run_id, tables, token)
+    found = walk.entries(read, size + 1)
     page = found[:size]
-    if after:
-        _check_same_read(conn, run, generation)
-    else:
-        generation = run.generation
-    after = page[-1].ordinal if page else after
-    goes_on = len(found) > size or (follow and run.is_live)
+    if walk.has_begun:
+        _check_same_read(conn, walk.run, walk.generation)
+    goes_on = len(found) > size or (follow and walk.run.is_live)
     return FailedRecordPage(
-        records=[failures.report(failure) for failure in page],
-        next=write_token(listing, generation, after) if goes_on else None,
+        records=[failures.report(entry.item, entry.holder.table) for entry in page],
+        next=walk.token_after(page) if goes_on else None,
     )
 
 
-def of_dead_letters(conn: Connection, job_run_id: str, *, size: int, token: str | None, follow: bool) -> DeadLetterPage:
+def of_dead_letters(
+    conn: Connection, job_run_id: str, *, size: int, token: str | None, follow: bool, tables: Sequence[str] = ()
+) -> DeadLetterPage:
     """A page of dead letters, in the order the run met them. A page of large ones is cut short."""
-    run = runs.get(conn, job_run_id)
-    listing = f"dead letters of {run.id}"
-    generation, after = read_token(listing, token, 2) if token else (run.generation, 0)
-    ordinals = ordinals_in_run(conn, run.id, after=after, limit=size + 1)
-    ids = list(ordinals)[:size]
+
+    def read(holder: Holder, after: int, limit: int) -> list[tuple[int, int]]:
+        ordinals = ordinals_in_run(conn, holder.run_id or 0, after=after, limit=limit)
+        return [(ordinal, id_) for id_, ordinal in ordinals.items()]
+
+    walk = _Walk(conn, "dead letters", job_run_id, tables, token)
+    found = walk.entries(read, size + 1)
+    ids = [entry.item for entry in found[:size]]
     page = by_ids(conn, ids, max_bytes=dead_letters.PAGE_BYTES)
-    if after and not run.reads_inbox:  # An inbox's letters stay listed when its read begins again.
-        _check_same_read(conn, run, generation)
-    if ids:
-        after = ordinals[page[-1].id if page else ids[-1]]
-    goes_on = max(ordinals.values(), default=after) > after or (follow and run.is_live)
+    if walk.has_begun and not walk.run.reads_inbox:  # An inbox's letters stay listed when its read begins again.
+        _check_same_read(conn, walk.run, walk.generation)
+    passed = found[: ids.index(page[-1].id) + 1 if page else len(ids)]
+    labels = {entry.item: entry.holder.table for entry in passed}
+    goes_on = len(found) > len(passed) or (follow and walk.run.is_live)
     return DeadLetterPage(
-        records=[dead_letters.report(letter) for letter in page],
-        next=write_token(listing, run.generation, after) if goes_on else None,
+        records=[dead_letters.report(letter, labels[letter.id]) for letter in page],
+        next=walk.token_after(passed) if goes_on else None,
     )
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry(Generic[_Item]):
+    holder: Holder
+    ordinal: int
+    item: _Item
+
+
+class _Walk:
+    """A place in one of a run's lists. For a sync of many, the list goes through its tables one after another."""
+
+    def __init__(self, conn: Connection, what: str, job_run_id: str, tables: Sequence[str], token: str | None) -> None:
+        self.run = run = runs.get(conn, job_run_id)
+        self._holders = failures.holders(conn, Subject(run.sync, run, tuple(tables)), in_step=True)
+        self._listing = f"{what} of {run.id}" + f" in {sorted(tables)!a}" * bool(tables)
+        self._length = 3 if run.snapshot.has_tables else 2  # A run's own list need not say whose it is.
+        place = read_token(self._listing, token, self._length) if token else (run.generation, 0)
+        self.generation, self._after, self._run_id = (*place, run.id)[:3]
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._after)
+
+    def entries(self, read: Callable[[Holder, int, int], list[tuple[int, _Item]]], limit: int) -> list[_Entry[_Item]]:
+        """What follows this place. `read` gives so many of a holder's ordinals and items, after an ordinal."""
+        found: list[_Entry[_Item]] = []
+        for holder in self._holders:
+            if (holder.run_id or 0) >= self._run_id and len(found) < limit:
+                after = self._after if holder.run_id == self._run_id else 0
+                found += (_Entry(holder, *each) for each in read(holder, after, limit - len(found)))
+        return found
+
+    def token_after(self, passed: Sequence[_Entry[Any]]) -> str:
+        place = (passed[-1].ordinal, passed[-1].holder.run_id or 0) if passed else (self._after, self._run_id)
+        return write_token(self._listing, *(self.run.generation, *place)[: self._length])
 
 
 def _check_same_read(conn: Connection, run: Run, generation: int) -> None:

@@ -1,6 +1,6 @@
 """What a person looks at: how each sync stands, and pages of its runs, failed records and dead letters."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import IntEnum
@@ -12,11 +12,11 @@ from psycopg import Connection
 from ..config.ordering import in_order
 from ..store import overview, workers
 from ..store import runs as stored_runs
-from ..store.failure_lists import Failure, FailureList, ReasonCount, SortKey, reason_counts
+from ..store.failure_lists import Failure, ReasonCount, SortKey, reason_counts
 from ..store.overview import AppliedSync, RunLine
 from ..store.runs import Run, RunKind
 from . import dead_letters
-from .failures import Subject
+from .failures import Subject, holders
 
 RECENT_RUNS = 20
 PAGE_SIZE = 50
@@ -131,14 +131,28 @@ def runs(conn: Connection, name: str, *, before: int | None) -> Page[RunLine]:
 
 
 def reasons(conn: Connection, about: Subject) -> list[ReasonCount]:
-    return reason_counts(conn, about.sync, about.run)
+    rows = Counter[str]()
+    for holder in holders(conn, about):
+        rows.update(dict(reason_counts(conn, holder.sync, holder.run)))
+    return sorted(map(ReasonCount._make, rows.items()), key=lambda count: (-count.rows, count.reason))
 
 
-def failures(conn: Connection, about: Subject, *, reason: str | None, after: SortKey | None) -> Page[Failure]:
-    """A page of failures. A key or a row longer than LONGEST_TEXT is cut just past it."""
-    listed = FailureList.of_run(about.run, as_added=True) if about.run else about.failures
-    limit, characters = PAGE_SIZE + 1, LONGEST_TEXT + 1
-    return _page(listed.page(conn, after=after, limit=limit, with_rows=True, reason=reason, characters=characters))
+def failures(
+    conn: Connection, about: Subject, *, reason: str | None, after: SortKey | None, of_table: str = ""
+) -> Page[tuple[str, Failure]]:
+    """A page of failures, each with its table or "". `after` is a place among those `of_table`.
+
+    A key or a row longer than LONGEST_TEXT is cut just past it.
+    """
+    found: list[tuple[str, Failure]] = []
+    for holder in holders(conn, about):
+        if (table := holder.table or "") >= of_table and (limit := PAGE_SIZE + 1 - len(found)):
+            start = after if table == of_table else None
+            page = holder.failures(as_added=True).page(
+                conn, after=start, limit=limit, with_rows=True, reason=reason, characters=LONGEST_TEXT + 1
+            )
+            found += ((table, failure) for failure in page)
+    return _page(found)
 
 
 def letters(conn: Connection, about: Subject, *, after: int) -> Page[dict[str, Any]]:

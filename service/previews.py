@@ -1,15 +1,20 @@
 """What a run of a sync would do."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from ..config.sync import Sync
 from ..engine.read.preview import Preview
 from ..engine.runs.orders import place_orders
+from ..engine.tables.choosing import Choice
 from ..records.errors import RowcallError, SyncError, UsageError
 from ..records.rows import Row
+from ..store import database, table_runs
 from . import projects, stores
 
 
@@ -25,6 +30,27 @@ class Forecast:
     notices: list[str] = field(default_factory=list)
     is_complete: bool = False
     would_look_again: bool = False  # For the keys in `deletes`, before it deleted them.
+
+
+def tables(
+    file: Path, sync: Sync, parameters: Mapping[str, object], patterns: Sequence[str]
+) -> tuple[list[Sync], list[str]]:
+    """The sync of each table that a run would take now, and the notices that its choice would give."""
+    [order] = place_orders([sync], parameters, None, tables=patterns)
+    projects.require_variables([sync])
+    whole = msgspec.structs.replace(sync, only_tables=order.tables)
+    with stores.as_a_worker(file), _reported(preview := Preview(whole, order.parameters)):
+        with database.connection() as conn:
+            choice = Choice(preview.execution, table_runs.known_tables(conn, sync.name).values())
+        return choice.of_the_source(), list(choice.notices.values())
+
+
+def outline(sync: Sync) -> dict[str, Any]:
+    """What the sync of one table does, in brief."""
+    assert sync.table
+    settings = sync.destination.settings
+    place = settings.get("table") or settings.get("path")
+    return {"table": sync.table.label, "mode": sync.mode, "key": sync.key, "destination": place}
 
 
 def forecasts(

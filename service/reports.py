@@ -1,14 +1,20 @@
 """What the store can tell about runs."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from psycopg import Connection
 
-from ..engine.runs.receipts import receipt, receipt_owing, receipts, with_waiting
-from ..records.receipt import Receipt
-from ..store import runs
+from ..engine.runs.receipts import receipt, receipt_owing, receipts, with_tables, with_waiting
+from ..records.receipt import LIVE, Receipt, TableReceipt
+from ..records.wording import counted
+from ..store import runs, table_runs
 from ..store.runs import Run
+from ..store.table_runs import Tally
+
+# What there may be to say of a table, in the order that it deserves attention.
+_NEWS = ("failed", "held back", "with failed rows", "cancelled", "running", "queued", "changed", "unchanged")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,28 +26,42 @@ class Report:
     duration: timedelta
     expected_rows: int | None
     doing: str | None  # What a live run is at, where that is not simply reading.
+    tally: Tally | None  # For a live run of many tables, once it has chosen them.
 
 
 def report(conn: Connection, run: Run, *, owed: int | None = None) -> Report:
     """The run's report. Counting what the sync owes is slow, so a caller that has the number gives it as `owed`."""
-    return _report(run, receipt(conn, run) if owed is None else with_waiting(conn, run, receipt_owing(run, owed)))
+    if owed is None:
+        return _report(conn, run, receipt(conn, run))
+    return _report(conn, run, with_tables(conn, run, with_waiting(conn, run, receipt_owing(run, owed))))
 
 
-def _report(run: Run, its_receipt: Receipt) -> Report:
+def progress(conn: Connection, run: Run) -> Report:
+    """A report that is cheap enough to ask for many times a second. Its receipt has no `tables`, and 0 as `owed`."""
+    return _report(conn, run, with_waiting(conn, run, receipt_owing(run, 0)))
+
+
+def _report(conn: Connection, run: Run, its_receipt: Receipt) -> Report:
+    tally = table_runs.tally(conn, run.id) if run.is_live and run.snapshot.has_tables else None
+    tally = tally if tally and tally.total else None
     return Report(
         receipt=its_receipt,
         started_at=run.created_at,
         duration=(run.ended_at or datetime.now(UTC)) - run.created_at,
         expected_rows=run.expected_rows,
-        doing=_doing(run, its_receipt) if run.is_live else None,
+        doing=_doing(run, its_receipt, tally) if run.is_live else None,
+        tally=tally,
     )
 
 
-def _doing(run: Run, its_receipt: Receipt) -> str | None:
+def _doing(run: Run, its_receipt: Receipt, tally: Tally | None) -> str | None:
     if waiting := its_receipt.get("waiting"):
         return f"waiting {waiting}"
     if run.has_steps_left:
         return f"taking step {run.steps_done + 1} of {len(run.snapshot.then)}"
+    if tally:
+        verb, done = ("reading", tally.read) if run.phase == "reading" else ("publishing", tally.ended)
+        return f"{verb} tables: {done:,} of {tally.total:,} done"
     if run.phase != "reading":
         return "publishing"
     if run.looks:
@@ -51,4 +71,25 @@ def _doing(run: Run, its_receipt: Receipt) -> str | None:
 
 def latest(conn: Connection, *, sync: str | None, limit: int) -> list[Report]:
     found = runs.latest(conn, sync=sync, limit=limit)
-    return [_report(run, with_waiting(conn, run, made)) for run, made in zip(found, receipts(conn, found), strict=True)]
+    made = zip(found, receipts(conn, found), strict=True)
+    return [_report(conn, run, with_waiting(conn, run, its_receipt)) for run, its_receipt in made]
+
+
+def tables_to_show(its_receipt: Receipt, most: int | None) -> tuple[dict[str, TableReceipt], str]:
+    """Up to `most` of a receipt's tables, those that failed or changed first, and a count of the rest in words."""
+    tables = sorted(its_receipt.get("tables", {}).items(), key=lambda it: (_NEWS.index(_news(it[1])), it[0]))
+    shown = dict(tables[:most])
+    rest = Counter(_news(table) for _, table in tables[len(shown) :])
+    kinds = ", ".join(f"{number:,} {news}" for news, number in rest.items())
+    return shown, f"{counted(rest.total(), 'more table')}: {kinds}" if rest else ""
+
+
+def _news(table: TableReceipt) -> str:
+    counts, code = table["counts"], table["error"] and table["error"]["code"]
+    if code:
+        return {"cancelled": "cancelled", "linked_table_failed": "held back"}.get(code, "failed")
+    if counts["failed"] or counts["dead_lettered"] or counts["dropped"]:
+        return "with failed rows"
+    if table["status"] in LIVE:
+        return table["status"]
+    return "changed" if counts["delivered"] or counts["deleted"] else "unchanged"

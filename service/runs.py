@@ -26,11 +26,18 @@ def enqueue(conn: Connection, orders: Sequence[Order]) -> list[Run]:
 
 
 def enqueue_applied(
-    conn: Connection, sync: str, parameters: Mapping[str, object], job_run_id: str | None, *, full_refresh: bool = False
+    conn: Connection,
+    sync: str,
+    parameters: Mapping[str, object],
+    job_run_id: str | None,
+    *,
+    full_refresh: bool = False,
+    tables: Sequence[str] = (),
 ) -> Run:
     """Queue a run of the definition that the store holds, which stays as it is. It starts the syncs that follow it."""
     with conn.transaction():
-        [order] = place_orders([in_service(conn, sync, lock=True)], parameters, job_run_id, full_refresh=full_refresh)
+        definition = in_service(conn, sync, lock=True)
+        [order] = place_orders([definition], parameters, job_run_id, full_refresh=full_refresh, tables=tables)
         return start(conn, order.leading(parameters))
 
 
@@ -38,7 +45,7 @@ def applied(conn: Connection, name: str, *, lock: bool = False) -> Sync:
     if name.isprintable():  # Postgres would refuse even to look for some names.
         if lock:
             definitions.lock(conn, name)
-        if sync := definitions.find(conn, name):
+        if (sync := definitions.find(conn, name)) and not sync.table:
             return sync
     raise NotFound(f"The store has no sync named {name!r}: it has never been run or applied.")
 

@@ -11,8 +11,9 @@ from ..engine.transform.shaping import Shaper
 from ..records.errors import UsageError
 from ..records.identity import identity
 from ..records.moments import iso
-from ..store import failed_records, journal, keys, owed, runs
+from ..store import definitions, failed_records, journal, keys, owed, runs
 from ..store.runs import Run
+from . import tables
 
 Outcome = Literal["delivered", "unchanged", "filtered", "failed", "deleted", "not_published"]
 
@@ -30,16 +31,27 @@ class Event(TypedDict):
 
 class Trace(TypedDict):
     sync: str
+    table: NotRequired[str]
     record: Any
     outcome: Outcome | None  # None where no run that is still on record met it.
     owed: bool
     events: list[Event]  # Latest first.
 
 
+def sync_to_trace(conn: Connection, sync: Sync, patterns: Sequence[str]) -> Sync:
+    """The sync itself or, for a sync of many, that of the one table that the patterns pick, as it last ran."""
+    names = list(tables.known(conn, sync, patterns))
+    if not sync.has_tables:
+        return sync
+    if len(names) == 1 and (of_table := definitions.find(conn, names[0])):
+        return of_table
+    raise UsageError(f"A key belongs to one table of {sync.name}. Name just one with --table.")
+
+
 def trace(conn: Connection, sync: Sync, values: Sequence[str]) -> Trace:
     if len(values) != len(sync.key):
         wanted = f"one value for each of: {', '.join(sync.key)}" if sync.key else "a `key`, and it has none"
-        raise UsageError(f"To trace a row, {sync.name} needs {wanted}.")
+        raise UsageError(f"To trace a row, {sync.arguments} needs {wanted}.")
     parts = list(map(plain_scalar, values))
     key = identity(Shaper(sync.shaping).fold_key(dict(zip(sync.key, parts, strict=True))), sync.key)
     events = [
@@ -49,13 +61,16 @@ def trace(conn: Connection, sync: Sync, values: Sequence[str]) -> Trace:
     is_owed = owed.has(conn, sync.name, key)
     # These two outlive the runs that they come from.
     lasting: Outcome | None = "failed" if is_owed else "delivered" if keys.has(conn, sync.name, key) else None
-    return Trace(
-        sync=sync.name,
+    found = Trace(
+        sync=sync.own_name,
         record=parts[0] if len(parts) == 1 else parts,
         outcome=events[0]["outcome"] if events else lasting,
         owed=is_owed,
         events=events,
     )
+    if sync.table:
+        found["table"] = sync.table.label
+    return found
 
 
 def _event(conn: Connection, run: Run, fate: journal.Fate, key: int) -> Event:

@@ -82,7 +82,7 @@ def _wait(url: str, job_run_ids: list[str], watch: Watcher | None) -> list[Repor
                 while stored_runs.any_live(conn, job_run_ids):
                     last_seen = time.monotonic()
                     if watch:
-                        watch(_reports(conn, job_run_ids))
+                        watch([reports.progress(conn, runs.get(conn, job_run_id)) for job_run_id in job_run_ids])
                     list(conn.notifies(timeout=_LOOK_EVERY_SECONDS, stop_after=1))
                 return _reports(conn, job_run_ids)
         except Unavailable:

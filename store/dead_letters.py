@@ -97,6 +97,11 @@ def page(
     return _first_that_fit(conn, query, values, max_bytes)
 
 
+def ids(conn: Connection, sync: str, *, of_run: int | None, after: int, limit: int) -> list[int]:
+    query = f"SELECT id FROM sync_dead_letters WHERE {CHOSEN} AND id > %(after)s ORDER BY id LIMIT %(limit)s"
+    return [id_ for (id_,) in conn.execute(query, {"sync": sync, "of_run": of_run, "after": after, "limit": limit})]
+
+
 def ordinals_in_run(conn: Connection, run_id: int, *, after: int, limit: int) -> dict[int, int]:
     """A page of the run's letters, in the order that it met them: each one's ordinal, by its id."""
     query = "SELECT letter_id, place FROM sync_run_letters WHERE run_id = %s AND place > %s ORDER BY place LIMIT %s"

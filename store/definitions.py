@@ -10,6 +10,8 @@ from ..records.errors import Conflict
 from . import following, schedules, written_secrets
 from .runs import IS_IDLE
 
+_WITH_ITS_TABLES = "ANY(ARRAY(SELECT name FROM sync_definitions WHERE whole = d.name) || d.name)"
+
 
 def apply(conn: Connection, sync: Sync) -> None:
     """Store the definition. This locks the sync until the transaction ends, so its runs start one at a time."""
@@ -39,8 +41,8 @@ def check_workspace(conn: Connection, sync: Sync) -> None:
         SELECT workspace FROM sync_definitions d
          WHERE name = %(name)s AND workspace <> %(workspace)s AND (
                    pruned_at IS NULL OR NOT {IS_IDLE}
-                   OR EXISTS (SELECT FROM sync_owed_rows WHERE sync = %(name)s)
-                   OR EXISTS (SELECT FROM sync_dead_letters WHERE sync = %(name)s)
+                   OR EXISTS (SELECT FROM sync_owed_rows WHERE sync = {_WITH_ITS_TABLES})
+                   OR EXISTS (SELECT FROM sync_dead_letters WHERE sync = {_WITH_ITS_TABLES})
                    OR EXISTS (SELECT FROM sync_inbox WHERE sync = %(name)s))
         """,
         {"name": sync.name, "workspace": sync.workspace},
@@ -54,7 +56,7 @@ def check_workspace(conn: Connection, sync: Sync) -> None:
 
 def move(conn: Connection, sync: Sync, *, from_workspace: str) -> None:
     """Give the sync's name, with all that it remembers and owes, to its new workspace."""
-    query = "UPDATE sync_definitions SET workspace = %s WHERE name = %s AND workspace = %s"
+    query = "UPDATE sync_definitions SET workspace = %s WHERE %s IN (name, whole) AND workspace = %s"
     conn.execute(query, [sync.workspace, sync.name, from_workspace])
 
 

@@ -131,4 +131,4 @@ def reason_counts(conn: Connection, sync: str, run: Run | None) -> list[ReasonCo
             [run.id if run else sync],
             prepare=False,
         )
-    return sorted(map(ReasonCount._make, found), key=lambda count: (-count.rows, count.reason))
+    return list(map(ReasonCount._make, found))

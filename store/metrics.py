@@ -7,6 +7,8 @@ from psycopg import Connection
 from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
+from .table_runs import summed_by_whole
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Count:
@@ -31,7 +33,9 @@ def counts(conn: Connection) -> list[Count]:
 
 
 def sync_states(conn: Connection) -> list[SyncState]:
-    query = """
+    owed = summed_by_whole("SELECT sync, sum(copies) AS total FROM sync_owed_rows GROUP BY sync")
+    letters = summed_by_whole("SELECT sync, count(*) AS total FROM sync_dead_letters GROUP BY sync")
+    query = f"""
         SELECT d.name AS sync,
                coalesce(owed.total, 0) AS owed_rows,
                coalesce(letters.total, 0) AS dead_letters,
@@ -41,12 +45,11 @@ def sync_states(conn: Connection) -> list[SyncState]:
                CASE WHEN d.pruned_at IS NULL THEN coalesce(date_part('epoch', now() - d.succeeded_at), 'infinity')
                END AS seconds_since_success
           FROM sync_definitions d
-          LEFT JOIN (SELECT sync, sum(copies) AS total FROM sync_owed_rows GROUP BY sync) owed ON owed.sync = d.name
-          LEFT JOIN (SELECT sync, count(*) AS total FROM sync_dead_letters GROUP BY sync) letters
-                 ON letters.sync = d.name
+          LEFT JOIN ({owed}) owed ON owed.sync = d.name
+          LEFT JOIN ({letters}) letters ON letters.sync = d.name
           LEFT JOIN (SELECT sync, count(*) AS total FROM sync_inbox GROUP BY sync) inbox ON inbox.sync = d.name
           LEFT JOIN sync_runs live ON live.sync = d.name AND live.status IN ('queued', 'running')
-         ORDER BY d.name"""
+         WHERE d.whole IS NULL ORDER BY d.name"""
     return conn.cursor(row_factory=class_row(SyncState)).execute(query).fetchall()
 
 

@@ -11,6 +11,7 @@ from ..config.sync import Sync
 from ..records.receipt import LIVE, Status
 from .following import AWAITED
 from .runs import AFTER_EVERY_RUN
+from .table_runs import summed_by_whole, syncs_of
 
 
 class RunLine(NamedTuple):
@@ -55,18 +56,19 @@ class AppliedSync:
 
 
 def applied_syncs(conn: Connection, *, only: str | None) -> list[AppliedSync]:
+    chosen = "WHERE %(only)s::text IS NULL OR sync = ANY(%(with_tables)s::text[]) GROUP BY sync"
+    owed = summed_by_whole(f"SELECT sync, sum(copies) AS total FROM sync_owed_rows {chosen}")
+    letters = summed_by_whole(f"SELECT sync, count(*) AS total FROM sync_dead_letters {chosen}")
     found = conn.execute(
         f"""
         SELECT definition, pruned_at IS NOT NULL, schedule, timezone, next_tick_at, succeeded_at,
-               coalesce(owed.rows, 0), coalesce(letters.rows, 0), {AWAITED}
+               coalesce(owed.total, 0), coalesce(letters.total, 0), {AWAITED}
           FROM sync_definitions d
-          LEFT JOIN (SELECT sync, sum(copies) AS rows FROM sync_owed_rows
-                      WHERE %(only)s::text IS NULL OR sync = %(only)s GROUP BY sync) owed ON owed.sync = name
-          LEFT JOIN (SELECT sync, count(*) AS rows FROM sync_dead_letters
-                      WHERE %(only)s::text IS NULL OR sync = %(only)s GROUP BY sync) letters ON letters.sync = name
-         WHERE %(only)s::text IS NULL OR name = %(only)s ORDER BY name
+          LEFT JOIN ({owed}) owed ON owed.sync = name
+          LEFT JOIN ({letters}) letters ON letters.sync = name
+         WHERE whole IS NULL AND (%(only)s::text IS NULL OR name = %(only)s) ORDER BY name
         """,
-        {"only": only},
+        {"only": only, "with_tables": [only, *syncs_of(conn, only)] if only else []},
         prepare=False,  # One plan for both cases would read every owed row to count one sync's.
     )
     return [AppliedSync(msgspec.json.decode(definition, type=Sync), *rest) for definition, *rest in found]

@@ -200,7 +200,9 @@ def lock(conn: Connection, run_id: int) -> Run:
 def latest(conn: Connection, *, sync: str | None, limit: int, before: int = AFTER_EVERY_RUN) -> list[Run]:
     if sync is None:
         return _select(conn, "r.id < %s AND r.whole_id IS NULL ORDER BY r.id DESC LIMIT %s", [before, limit])
-    return _select(conn, "r.sync = %s AND r.id < %s ORDER BY r.id DESC LIMIT %s", [sync, before, limit])
+    return _select(
+        conn, "r.sync = %s AND r.id < %s AND d.whole IS NULL ORDER BY r.id DESC LIMIT %s", [sync, before, limit]
+    )
 
 
 def in_play(conn: Connection, sync: str) -> list[Run]:

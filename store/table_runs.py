@@ -55,10 +55,63 @@ class TableRun(NamedTuple):
         return cast(Counts, dict(zip(_COUNTS, self.counts, strict=True)))
 
 
+class Standing(NamedTuple):
+    """One table of a sync, or of one run of it, as the lists of failures need to know it."""
+
+    sync: str
+    run_id: int | None
+    has_succeeded: bool
+    has_failures: bool  # Whether it may have failed records, owed rows or dead letters.
+
+    @property
+    def label(self) -> str:
+        return self.sync.partition(TABLE_MARK)[2]
+
+
+class Tally(NamedTuple):
+    """How far a whole's tables have got. One that has ended counts as read too."""
+
+    total: int
+    read: int
+    ended: int
+
+
+def tally(conn: Connection, whole_id: int) -> Tally:
+    query = f"""SELECT count(*), count(*) FILTER (WHERE phase <> 'reading' OR NOT {_IS_LIVE}),
+                       count(*) FILTER (WHERE NOT {_IS_LIVE}) FROM sync_runs WHERE whole_id = %s"""
+    [counts] = conn.execute(query, [whole_id])
+    return Tally(*counts)
+
+
+def standings(conn: Connection, whole: str, whole_id: int | None) -> list[Standing]:
+    """The tables of this run or, with none, all that the sync has ever had."""
+    # Unlike EXISTS, LIMIT is never turned into a hash of all failures.
+    of_run = """
+        SELECT sync, id, status IN ('completed', 'completed_with_failures'), coalesce(
+                   (SELECT true FROM sync_failed_records WHERE run_id = r.id ORDER BY position LIMIT 1),
+                   (SELECT true FROM sync_owed_rows WHERE sync = r.sync ORDER BY scope, identity LIMIT 1),
+                   (SELECT true FROM sync_run_letters WHERE run_id = r.id ORDER BY place LIMIT 1), false)
+          FROM sync_runs r WHERE whole_id = %s"""
+    of_sync = """
+        SELECT name, NULL, true, coalesce(
+                   (SELECT true FROM sync_owed_rows WHERE sync = d.name ORDER BY scope, identity LIMIT 1),
+                   (SELECT true FROM sync_dead_letters WHERE sync = d.name ORDER BY id LIMIT 1),
+                   (SELECT true FROM sync_runs WHERE sync = d.name AND failed > 0 AND error_code IS NOT NULL LIMIT 1),
+                   false)
+          FROM sync_definitions d WHERE whole = %s"""
+    return sorted(map(Standing._make, conn.execute(of_run if whole_id else of_sync, [whole_id or whole])))
+
+
 def of_whole(conn: Connection, whole_id: int, *, lock: bool = False) -> list[TableRun]:
     columns = ", ".join([*TableRun._fields[:-1], f"ARRAY[{', '.join(_COUNTS)}]"])
     query = f"SELECT {columns} FROM sync_runs WHERE whole_id = %s ORDER BY id {'FOR NO KEY UPDATE' * lock}"
     return list(map(TableRun._make, conn.execute(query, [whole_id])))
+
+
+def summed_by_whole(totals: str) -> str:
+    """A query of `sync` and `total`, from one of the same in which each table still counts for itself."""
+    return f"""SELECT coalesce(whole, name) AS sync, sum(total)::bigint AS total
+                 FROM ({totals}) totals JOIN sync_definitions ON name = sync GROUP BY 1"""
 
 
 def syncs_of(conn: Connection, whole: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Where the pages are, and what an address names."""
 
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from fastapi import Request
 from psycopg import Connection
@@ -17,10 +17,14 @@ def run_address(job_run_id: str) -> str:
     return f"/runs/{quote(job_run_id, safe='')}"
 
 
-def subject_address(about: Subject) -> str:
-    return run_address(about.run.job_run_id) if about.run else sync_address(about.sync)
+def subject_address(about: Subject, page: str = "", **query: str | int) -> str:
+    """The address of the run or sync, or of one of its pages. Those keep to the subject's tables, and omit a blank."""
+    base = run_address(about.run.job_run_id) if about.run else sync_address(about.sync)
+    given = {name: value for name, value in {"table": about.tables * bool(page), **query}.items() if value != ""}
+    return f"{base}{page}?{urlencode(given, doseq=True)}".removesuffix("?")
 
 
 def subject_of(conn: Connection, request: Request) -> Subject:
-    """The run or the sync in the path."""
-    return failures.subject(conn, request.path_params.get("job_run_id"), request.path_params.get("name"))
+    """The run or the sync in the path, and the tables in the query."""
+    path = request.path_params
+    return failures.subject(conn, path.get("job_run_id"), path.get("name"), request.query_params.getlist("table"))

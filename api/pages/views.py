@@ -14,6 +14,7 @@ from .rendering import page
 
 _LIVE_SECONDS = 1
 _CALM_SECONDS = 10
+_TABLES_SHOWN = 100
 
 _Number = Annotated[int | None, Query(ge=-(2**63), lt=2**63)]
 _Text = Annotated[str, Query(pattern=r"^[^\x00]*$")]
@@ -49,17 +50,19 @@ def sync_page(request: Request, pool: Pool, before: _Number = None, discarded: _
 
 
 @router.get("/runs/{job_run_id}")
-def run_page(request: Request, pool: Pool) -> Response:
+def run_page(request: Request, pool: Pool, all_tables: bool = False) -> Response:
     with pool.connection() as conn:
         about = subject_of(conn, request)
         assert about.run is not None
         summary, processes = overview.sync(conn, about), overview.worker_processes(conn)
         report = reports.report(conn, about.run, owed=summary.owed)
+        has_other_ends = failures.owes_between_other_ends(conn, about.run)
         step = failures.step_output(conn, about)
         successor = overview.successor(conn, about.run)
         left_out = (
             failures.left_out_of(conn, about.run) if about.run.kind.sends_owed and not about.run.is_live else None
         )
+    tables, other_tables = reports.tables_to_show(report.receipt, None if all_tables else _TABLES_SHOWN)
     return page(
         request,
         "run.html",
@@ -67,6 +70,9 @@ def run_page(request: Request, pool: Pool) -> Response:
         summary=summary,
         processes=processes,
         report=report,
+        tables=tables,
+        other_tables=other_tables,
+        has_other_ends=has_other_ends,
         left_out=left_out,
         step=step,
         successor=successor,
@@ -78,13 +84,16 @@ def run_page(request: Request, pool: Pool) -> Response:
 @router.get("/runs/{job_run_id}/failed-records")
 @router.get("/syncs/{name}/failed-records")
 def failed_records_page(
-    request: Request, pool: Pool, reason: _Text = "", scope: _Text = "", after: _Number = None
+    request: Request, pool: Pool, reason: _Text = "", of: _Text = "", scope: _Text = "", after: _Number = None
 ) -> Response:
     with pool.connection() as conn:
         about = subject_of(conn, request)
         # Counting reads every record, so only the first page does it.
         summary, reasons = (overview.sync(conn, about), overview.reasons(conn, about)) if after is None else (None, [])
-        found = overview.failures(conn, about, reason=reason, after=None if after is None else (scope, after))
+        found = overview.failures(
+            conn, about, reason=reason, after=None if after is None else (scope, after), of_table=of
+        )
+    table, last = found.items[-1] if found.has_more else ("", None)
     return page(
         request,
         "failed_records.html",
@@ -94,8 +103,7 @@ def failed_records_page(
         reason=reason,
         page=found,
         first=after is not None and _list_address(request, reason=reason),
-        next=found.has_more
-        and _list_address(request, reason=reason, scope=found.items[-1].scope, after=found.items[-1].ordinal),
+        next=last and _list_address(request, reason=reason, of=table, scope=last.scope, after=last.ordinal),
     )
 
 
@@ -118,4 +126,5 @@ def dead_letters_page(request: Request, pool: Pool, after: _Number = None) -> Re
 
 def _list_address(request: Request, **query: str | int) -> str:
     """The address of another page of the same list."""
-    return f"{quote(request.scope['path'])}?{urlencode({name: v for name, v in query.items() if v != ''})}"
+    given = {"table": request.query_params.getlist("table")} | {name: v for name, v in query.items() if v != ""}
+    return f"{quote(request.scope['path'])}?{urlencode(given, doseq=True)}"

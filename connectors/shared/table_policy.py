@@ -91,7 +91,7 @@ class TablePolicy:
         is_modelled = after is not None and plain_name(new) in (name_of(after), f"char({after.size})")
         if all(after and is_modelled and _survives(text, before, after) for text in texts):
             return
-        remedy = f"rebuild the table from today's source with `rowcall run {self._sync.name} --full-refresh`"
+        remedy = f"rebuild the table from today's source with `rowcall run {self._sync.arguments} --full-refresh`"
         if self._sync.destination.type == "file":
             remedy = "move the file away, since a full refresh cannot append"
         elif self._sync.full_refresh:

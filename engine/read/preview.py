@@ -28,7 +28,7 @@ class Preview:
     def __init__(self, sync: Sync, parameters: dict[str, Scalar]) -> None:
         unnamed = Memory(sync=sync.name, parameters=parameter_set(parameters), generation=PREVIEW)
         # Reading as a restarted run does follows rows that shift, where a run would begin again.
-        self._execution = Execution(
+        self.execution = Execution(
             sync=sync,
             parameters=parameters,
             memory=unnamed,
@@ -36,12 +36,12 @@ class Preview:
             pacing=Pacing(share=sync.concurrency),
             restarts=1,
         )
-        self.redact = self._execution.secrets.redact
+        self.redact = self.execution.secrets.redact
         self._present: set[int] = set()
         self._fit, self._misfits = Fit(), 0
 
     def batches(self) -> Iterator[ReadBatch]:
-        execution = self._execution
+        execution = self.execution
         if execution.sync.incremental or execution.sync.tracks_keys:
             review = Review(execution, is_retry=False, commit=None)
             memory = execution.memory.named(decide(review).provenance, execution.sync)
@@ -73,36 +73,36 @@ class Preview:
 
     def absent_keys(self) -> Iterator[Row]:
         """The keys that a mirror would delete. Call this after the last batch."""
-        key = self._execution.sync.key
+        key = self.execution.sync.key
         # A table gives its keys back in its own spelling, and only the key set has those of the unchanged rows.
-        for entry in self._delivered() if self._execution.sync.changes_only else ():
+        for entry in self._delivered() if self.execution.sync.changes_only else ():
             if entry.identity in self._present:
                 self._present.add(loose_identity(key_row(entry.record, key), key))
         delivered = (key_row(entry.record, key) for entry in self._delivered())
-        with closing(Destination(self._execution.context)) as destination:
+        with closing(Destination(self.execution.context)) as destination:
             for row in destination.listing.held_keys() if destination.listing else delivered:
                 if identity(row, key) not in self._present and loose_identity(row, key) not in self._present:
                     yield row
 
     def would_look_again(self) -> bool:
         """Whether a run would ask the source again for the absent keys. A preview reads a table as one snapshot."""
-        return calls_for_a_look(self._execution, [])
+        return calls_for_a_look(self.execution, [])
 
     @contextmanager
     def _fitter(self) -> Iterator[Fitter]:
-        sync = self._execution.sync
-        if (sync.infer_types or sync.on_inexact) and self._execution.delivery.is_staged:
-            with closing(Destination(self._execution.context)) as destination:
+        sync = self.execution.sync
+        if (sync.infer_types or sync.on_inexact) and self.execution.delivery.is_staged:
+            with closing(Destination(self.execution.context)) as destination:
                 yield Fitter(sync, destination.with_columns)
         else:
             yield Fitter(sync, None)
 
     def _note_present(self, batch: ReadBatch) -> None:
-        if self._execution.sync.mode.mirrors and batch.progress.findings:
+        if self.execution.sync.mode.mirrors and batch.progress.findings:
             self._present.update(batch.progress.identities, batch.progress.findings.unchanged)
-            self._present.update(loose_identity(row, self._execution.sync.key) for row in batch.rows)
+            self._present.update(loose_identity(row, self.execution.sync.key) for row in batch.rows)
 
     def _delivered(self) -> Iterator[keys.Key]:
         with database.connection() as conn:
-            for page in keys.pages(conn, self._execution.memory):
+            for page in keys.pages(conn, self.execution.memory):
                 yield from page

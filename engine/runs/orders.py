@@ -65,6 +65,8 @@ def place_orders(
         check_job_run_id(job_run_id)
         if len(syncs) > 1:
             raise UsageError(f"A job_run_id names one run, but {len(syncs)} syncs were asked for.")
+    if not all(pattern and pattern.isprintable() for pattern in tables):
+        raise UsageError("--table takes a name such as `public.users`, or a pattern with `*` and `?`.")
     orders = []
     for sync, bound in zip(syncs, bind_parameters(syncs, parameters), strict=True):
         if full_refresh and not sync.has_tables:

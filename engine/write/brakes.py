@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ...config.sync import TABLE_MARK
 from ...config.units import parse_allowance
 from ...records.errors import NothingArrives, PermanentError
 from ...records.outcome import FailedRecord, Refusal
@@ -44,9 +45,10 @@ def check_failed_share(run: Run) -> None:
 def check_no_rival(run: Run, rival: str | None) -> None:
     """Fail a run that would take another sync's rows. `check` cannot see that through parameters or other files."""
     if rival and run.kind.reads_source and not (run.allow_mass_delete or run.snapshot.allow_mass_delete):
+        name = rival.partition(TABLE_MARK)[0]
         raise PermanentError(
             "mass_delete",
-            f"The sync {rival} also replaces or mirrors rows of this table, and `within` does not keep them apart, "
+            f"The sync {name} also replaces or mirrors rows of this table, and `within` does not keep them apart, "
             "so nothing was changed. Check `within` and the run's parameters. If this sync is to take those rows over, "
             f"use `rowcall resume {run.job_run_id} --allow-mass-delete`, or set `allow_mass_delete: true`.",
         )

@@ -1,7 +1,10 @@
 """A sync of many tables between two Postgres databases of its own, and a schema with all the awkward kinds of table."""
 
+from contextlib import contextmanager
+
 from psycopg import sql
 
+from .processes import wait_until
 from .project import QUICK_RETRY
 
 SHOP = """
@@ -60,6 +63,25 @@ class Databases:
                 f"CREATE TABLE {name} (id integer PRIMARY KEY, name text);"
                 f"INSERT INTO {name} SELECT n, 'row ' || n FROM generate_series(1, {rows}) n"
             )
+
+    def refuse(self, *names, ids):
+        """Make tables like those of `fill` in the destination, which refuse these ids until `relent`."""
+        check = f"CONSTRAINT picky CHECK (id <> ALL(ARRAY{list(ids)}))"
+        for name in names:
+            self.destination.query(f"CREATE TABLE {name} (id integer PRIMARY KEY {check}, name text)")
+
+    def relent(self, name):
+        self.destination.query(f"ALTER TABLE {name} DROP CONSTRAINT picky")
+
+    @contextmanager
+    def held_at(self, table):
+        """Starts a run, and keeps it from reading this table."""
+        with self.source.connect(autocommit=False) as gate:
+            gate.execute(f"LOCK TABLE {table}")
+            command = self.project.start_command("run", self.project.sync, "--json")
+            waiting = "SELECT 1 FROM pg_locks WHERE relation = %s::regclass AND NOT granted"
+            wait_until(lambda: self.source.query(waiting, [table]), f"a read of {table}")
+            yield command, gate
 
     def made(self):
         """The destination's tables. Staging would be among them."""

@@ -107,11 +107,11 @@ def _start_over_if_harmless(turn: Turn, *, is_in_doubt: bool) -> None:
             raise PermanentError(
                 "state_mismatch",
                 "An address or an `account` changed while the run was stopped, and some rows are already appended. "
-                f"Change it back and resume, or use `rowcall run {sync.name}` to append every row.",
+                f"Change it back and resume, or use `rowcall run {sync.arguments}` to append every row.",
             )
         notice = (
             "The credentials changed while the run was stopped, and it went on as if for the same account. "
-            f"If it is another, use `rowcall run {sync.name}` to append every row."
+            f"If it is another, use `rowcall run {sync.arguments}` to append every row."
         )
         runs.add_notice(conn, run.id, "memory.resumed", notice)
 

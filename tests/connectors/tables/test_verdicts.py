@@ -47,7 +47,9 @@ def check_verdicts(table):
             found = sorted(failures.records(conn, about, with_rows=True), key=lambda record: record["row"]["id"])
             assert [record["field"] for record in found] == [field for field, *_ in REFUSED]
             assert found[4]["detail"] == "needs an integer; got text"
-            groups = {(group.field, group.detail): group.rows for group in about.failures.groups(conn)}
+            groups = {
+                (group.field, group.detail): group.rows for _, found in failures.groups(conn, about) for group in found
+            }
             assert groups["n", "needs an integer; got text"] == 2
 
 

@@ -29,6 +29,12 @@ def test_patterns(pattern, picked):
         assert list(filter(matcher(table.label, {}, in_any_schema=False), tables)) == [table]
 
 
+def test_a_pattern_of_many_stars_is_as_quick_as_any():
+    table = Table(schema="public", name="a" * 60 + "b")
+    assert matcher("*a" * 30 + "*b", {}, in_any_schema=True)(table)
+    assert not matcher("*a" * 30 + "*c", {}, in_any_schema=True)(table)
+
+
 def test_only_the_destinations_links_make_a_group_past_the_limit():
     names = [str(number) for number in range(MOST_IN_A_GROUP + 2)]
     star = [(name, "0") for name in names]

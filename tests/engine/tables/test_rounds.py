@@ -2,7 +2,6 @@
 
 import subprocess
 import uuid
-from contextlib import contextmanager
 
 import pytest
 
@@ -12,17 +11,6 @@ from support.processes import wait_until
 BALANCES = """
     SELECT (SELECT sum(abalance) FROM pgbench_accounts) AS a, (SELECT sum(tbalance) FROM pgbench_tellers) AS t,
            (SELECT sum(bbalance) FROM pgbench_branches) AS b, (SELECT sum(delta) FROM pgbench_history) AS h"""
-
-
-@contextmanager
-def held_at(both, table):
-    """Starts a run, and keeps it from reading this table."""
-    with both.source.connect(autocommit=False) as gate:
-        gate.execute(f"LOCK TABLE {table}")
-        command = both.project.start_command("run", both.project.sync, "--json")
-        waiting = "SELECT 1 FROM pg_locks WHERE relation = %s::regclass AND NOT granted"
-        wait_until(lambda: both.source.query(waiting, [table]), f"a read of {table}")
-        yield command, gate
 
 
 def test_a_table_that_cannot_be_read_fails_by_name_with_its_group_and_resume_does_only_those(project, both):
@@ -72,7 +60,7 @@ def test_a_brake_on_one_table_holds_back_its_group_until_it_is_allowed(project, 
 def test_nothing_is_published_until_all_are_staged_and_all_show_one_moment(project, both):
     both.fill("a", "b", "z")
     both.define(per_table={"b": {"mode": "append", "incremental": {"field": "id"}}})
-    with held_at(both, "z") as (command, gate):
+    with both.held_at("z") as (command, gate):
         gate.execute("INSERT INTO z VALUES (4, 'late'); INSERT INTO b VALUES (4, 'late')")
         assert not {"public.a", "public.b"} & set(both.made())
     assert command.finish().receipt["counts"]["delivered"] == 9
@@ -94,7 +82,7 @@ def test_all_start_over_in_a_new_snapshot(project, both, change):
     both.fill("a", "m", "z")
     both.fill("y", rows=5)
     both.define(["a", "m", "z"], concurrency=1)
-    with held_at(both, "m") as (command, gate):
+    with both.held_at("m") as (command, gate):
         gate.execute(f"{change}; UPDATE a SET name = 'edited'")
     assert command.finish().receipt["proof"]["checks"] == ["snapshot"]
     both.assert_equal("a", "m", "z")
@@ -104,7 +92,7 @@ def test_all_start_over_in_a_new_snapshot(project, both, change):
 def test_cancel_publishes_nothing_and_resume_goes_on(project, both):
     both.fill("a", "z")
     both.define(mode="append")
-    with held_at(both, "z") as (command, _):
+    with both.held_at("z") as (command, _):
         [run] = project.cluster.store.query("SELECT job_run_id FROM sync_runs WHERE sync = %s", [project.sync])
         cancelled = project.command("cancel", run["job_run_id"], "--json").receipt
         assert (cancelled["status"], set(statuses(cancelled).values())) == ("cancelled", {"cancelled"})
