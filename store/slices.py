@@ -64,8 +64,21 @@ def add(
         {"run": run_id, "kind": kind, "state": "held" if is_held else "waiting", "checkpoints": list(checkpoints)},
     ).fetchall() or [(run_id,)]
     admit(conn, pool)
-    if pool == run_id or len(checkpoints) > 1:  # A table's one next slice is taken by the process that added it.
+    if pool == run_id:
         wake_workers(conn)
+    elif len(checkpoints) > 1:  # A table's one next slice is taken by the process that added it.
+        call_for_help(conn, pool)
+
+
+def call_for_help(conn: Connection, whole_id: int) -> None:
+    """Have messages sent for the ready slices of a whole's tables. Without this they get none for a while."""
+    conn.execute(
+        f"""
+        UPDATE sync_slices SET announced_at = NULL WHERE id = ANY(ARRAY(
+            SELECT id FROM sync_slices WHERE pool = {whole_id:d} AND state = 'ready' FOR UPDATE SKIP LOCKED));
+        NOTIFY {WORK_CHANNEL}
+        """
+    )
 
 
 def add_plans(conn: Connection, whole_id: int, run_ids: list[int], *, held: list[int]) -> None:
@@ -79,7 +92,7 @@ def add_plans(conn: Connection, whole_id: int, run_ids: list[int], *, held: list
         [whole_id, held, run_ids],
     )
     admit(conn, whole_id)
-    wake_workers(conn)
+    call_for_help(conn, whole_id)
 
 
 def add_publishing(conn: Connection, whole_id: int, checkpoints: Mapping[int, bytes]) -> None:
@@ -97,7 +110,7 @@ def add_publishing(conn: Connection, whole_id: int, checkpoints: Mapping[int, by
         [whole_id, list(checkpoints), list(checkpoints.values())],
     )
     admit(conn, whole_id)
-    wake_workers(conn)
+    call_for_help(conn, whole_id)
 
 
 def any_held(conn: Connection, pool: int) -> bool:
@@ -107,7 +120,7 @@ def any_held(conn: Connection, pool: int) -> bool:
 def open_held(conn: Connection, pool: int) -> None:
     conn.execute("UPDATE sync_slices SET state = 'waiting' WHERE pool = %s AND state = 'held'", [pool])
     admit(conn, pool)
-    wake_workers(conn)
+    call_for_help(conn, pool)
 
 
 def next_number(conn: Connection, run_id: int, kind: Kind) -> int:
@@ -123,7 +136,9 @@ def admit(conn: Connection, pool: int) -> None:
     """
     conn.execute(
         """
-        UPDATE sync_slices SET state = 'ready', not_before = now() WHERE id = ANY(ARRAY(
+        UPDATE sync_slices
+           SET state = 'ready', not_before = now(), announced_at = CASE WHEN run_id <> pool THEN now() END
+         WHERE id = ANY(ARRAY(
             SELECT id FROM sync_slices WHERE pool = %(pool)s AND state = 'waiting' ORDER BY run_id, number
              LIMIT greatest(0, (SELECT concurrency FROM sync_runs WHERE id = %(pool)s) - (
                  SELECT count(*) FROM sync_slices WHERE pool = %(pool)s AND state IN ('ready', 'leased')))
@@ -162,15 +177,13 @@ def are_all_done(conn: Connection, run_id: int) -> bool:
     return bool(found)
 
 
-def run_if_due(conn: Connection, slice_id: int, kind: Kind, token: int) -> int | None:
-    """The slice's run, if the slice is due and no claim has been made since this message was sent.
+def run_if_due(conn: Connection, slice_id: int, kind: Kind, token: int) -> tuple[int, bool] | None:
+    """The slice's run and whether a lease on it has expired, if it is due and unclaimed since this message was sent.
 
     Otherwise spare messages would each buy a turn, ahead of other runs.
     """
-    found = conn.execute(
-        f"SELECT run_id FROM sync_slices WHERE id = %s AND kind = %s AND token = %s AND {_DUE}", [slice_id, kind, token]
-    ).fetchone()
-    return found[0] if found else None
+    query = f"SELECT run_id, state = 'leased' FROM sync_slices WHERE id = %s AND kind = %s AND token = %s AND {_DUE}"
+    return conn.execute(query, [slice_id, kind, token]).fetchone()
 
 
 def load(conn: Connection, run_id: int) -> tuple[int, int]:
@@ -183,10 +196,6 @@ def load(conn: Connection, run_id: int) -> tuple[int, int]:
         [run_id],
     )
     return open_slices, shares
-
-
-def is_leased(conn: Connection, slice_id: int) -> bool:
-    return bool(conn.execute("SELECT 1 FROM sync_slices WHERE id = %s AND state = 'leased'", [slice_id]).fetchone())
 
 
 def claim(conn: Connection, slice_id: int, *, share: int, duration: timedelta) -> Lease | None:
@@ -256,8 +265,19 @@ def hand_back(
     _free_share(conn, lease)
 
 
-def complete(conn: Connection, lease: Lease) -> None:
+def complete(
+    conn: Connection,
+    lease: Lease,
+    then: Kind | None = None,
+    checkpoints: Sequence[bytes] = (b"",),
+    *,
+    is_held: bool = False,
+) -> None:
+    """End a slice. With `then`, it was its run's only open one, and slices of that kind follow it."""
     _update_held(conn, lease, "state = 'done'")
+    if then:
+        add(conn, lease.run_id, then, checkpoints, is_held=is_held)
+        return
     admit(conn, lease.pool)
     if lease.pool == lease.run_id:  # The holder of a table's slice goes on to the next itself.
         _free_share(conn, lease)

@@ -1,5 +1,7 @@
 """The servers, worker and datasets that all trials share."""
 
+import math
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -66,6 +68,8 @@ def running_lab() -> Iterator[Lab]:
     with (
         tempfile.TemporaryDirectory(prefix="rowcall-bench-") as name,
         mock.patch("support.postgres.SETTINGS", POSTGRES_SETTINGS),
+        mock.patch("support.postgres.ROOM_IN_MEMORY", math.inf),  # So that its files are on a disk.
+        mock.patch.dict(os.environ, FRESH_PROCESSES="1"),
         running_postgres() as postgres,
         running_cluster(postgres, Path(name), processes=WORKER_PROCESSES) as cluster,
         ExitStack() as stack,

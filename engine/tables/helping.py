@@ -48,4 +48,4 @@ class Helper:
         while time.monotonic() < ends_at and (rest := self.take_a_slice()) < _PATIENCE:
             time.sleep(rest.total_seconds())
         with database.connection() as conn:
-            slices.wake_workers(conn)
+            slices.call_for_help(conn, self._whole_id)

@@ -14,7 +14,7 @@ from ...records.errors import ErrorCode, LeaseLost, PermanentError, StartOver, U
 from ...records.receipt import Proven
 from ...records.sources import Snapshot
 from ...records.wording import counted, listing
-from ...store import database, runs, slices, table_runs
+from ...store import database, runs, slices, table_runs, workers
 from ...store.table_runs import TableRun
 from ..runs import lifecycle
 from ..worker.turn import MAX_RESTARTS, Turn
@@ -99,7 +99,7 @@ class _Leader:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Keep the whole's counts up to date and its snapshot alive, however long a table's slice takes."""
+        """Keep the whole's counts up to date, its snapshot alive and idle processes told, during any table's slice."""
         stopped = threading.Event()
 
         def watch() -> None:
@@ -108,6 +108,8 @@ class _Leader:
                     self._is_lost = True
                 with suppress(LeaseLost, Unavailable), self._turn.fenced() as (conn, run):
                     table_runs.add_up(conn, run.id)
+                    if slices.count_leased(conn) <= workers.live_processes(conn):  # This turn has two.
+                        slices.call_for_help(conn, run.id)
 
         threading.Thread(target=watch, name="watch", daemon=True).start()
         try:
@@ -133,8 +135,7 @@ class _Leader:
                 proof["checks"] += ["snapshot"] * bool(run.source_snapshot and "tables.round" not in run.notices)
                 runs.note_proof(conn, run.id, proof, resends_owed=False)
                 runs.note_published(conn, run.id, delivered=0)
-                slices.complete(conn, turn.lease)
-                slices.add(conn, run.id, "finish")
+                slices.complete(conn, turn.lease, "finish")
                 return
         raise _failure_of(tables)
 

@@ -109,8 +109,7 @@ def _end_reading(turn: Turn) -> bool:
             )
             runs.note_proof(conn, run.id, proven.proof, resends_owed=resends)
             if resends:
-                slices.complete(conn, turn.lease)
-                slices.add(conn, run.id, "read", OwedReading(turn).plan())
+                slices.complete(conn, turn.lease, "read", OwedReading(turn).plan())
                 return False
         if look:
             slices.complete(conn, turn.lease)

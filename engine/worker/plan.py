@@ -40,10 +40,9 @@ def plan(turn: Turn) -> None:
         follow_the_key(conn, run, turn)
         if opened.reads_inbox:
             runs.note_reads_inbox(conn, run.id)
-        slices.complete(conn, turn.lease)
         # Rows may be missed by a snapshot that is older than the ceiling, so such a table waits for a new one.
         is_held = bool(run.whole_id and turn.sync.incremental and run.kind.reads_source)
-        slices.add(conn, run.id, "read", checkpoints, is_held=is_held)
+        slices.complete(conn, turn.lease, "read", checkpoints, is_held=is_held)
     log.info("run.planned", extra=turn.log_fields | {"slices": len(checkpoints), "restarts": run.restarts})
 
 

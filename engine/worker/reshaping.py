@@ -41,8 +41,7 @@ def begin(turn: Turn) -> bool:
     with turn.fenced() as (conn, run):
         outdated_rows.forget_found(conn, run)
         runs.begin_reshaping(conn, run.id)
-        slices.complete(conn, turn.lease)
-        slices.add(conn, run.id, "read", checkpoints)
+        slices.complete(conn, turn.lease, "read", checkpoints)
     return True
 
 

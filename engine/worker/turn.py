@@ -178,18 +178,16 @@ def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
     """Lease the slice with a share of the run's `concurrency`. None if it is not due, or no share is free."""
     since_claim = Stopwatch()
     with database.transaction() as conn:
-        run_id = slices.run_if_due(conn, slice_id, kind, token)
-        if run_id is None:
+        if not (due := slices.run_if_due(conn, slice_id, kind, token)):
             return None
-        run = runs.lock(conn, run_id)
+        run, was_leased = runs.lock(conn, due[0]), due[1]
         if run.stopping:
             return None
         is_alone = run.snapshot.has_one_writer or (run.snapshot.table and run.snapshot.table.is_small)
         lanes = 1 if is_alone else min(run.concurrency, max(1, workers.live_processes(conn)))
-        open_slices, shares_taken = slices.load(conn, run.id)
+        open_slices, shares_taken = slices.load(conn, run.id) if kind == "read" else (1, 0)  # Else it has no other.
         share = min(math.ceil(run.concurrency / max(1, min(lanes, open_slices))), run.concurrency - shares_taken)
         share = min(share, most_requests())
-        was_leased = slices.is_leased(conn, slice_id)
         lease = slices.claim(conn, slice_id, share=share, duration=lease_duration()) if share > 0 else None
         if lease is None:
             return None

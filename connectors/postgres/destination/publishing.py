@@ -100,10 +100,13 @@ class Publisher:
     def _rename_staging(self) -> None:
         rows = self._staging.rows
         dropped = ", ".join(f"DROP IF EXISTS {name}" for name in (POSITION, SOURCE_ROW, FIELDS))
-        run(self._conn, f"ALTER TABLE {rows} {dropped}, RESET (autovacuum_enabled)")
-        run(self._conn, f"ALTER TABLE {rows} SET SCHEMA {quoted(self._target.schema)}")
         moved = quoted(self._target.schema, self._staging.rows_name)
-        run(self._conn, f"ALTER TABLE {moved} RENAME TO {quoted(self._target.name)}")
+        run(
+            self._conn,
+            f"ALTER TABLE {rows} {dropped}, RESET (autovacuum_enabled);"
+            f"ALTER TABLE {rows} SET SCHEMA {quoted(self._target.schema)};"
+            f"ALTER TABLE {moved} RENAME TO {quoted(self._target.name)}",
+        )
         self._target.finish_new(self._layout)
 
     def lock(self) -> None:

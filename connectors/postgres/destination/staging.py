@@ -138,8 +138,9 @@ class Staging:
 
     def hold(self, line: int, token: int) -> None:
         """Locks a line until the transaction ends, so that nobody can take it over or change the layout."""
-        self._saved(f"SELECT saved FROM {self.ledger} WHERE line = {line} AND token = {token} FOR UPDATE")
-        run(self._conn, f"LOCK TABLE {self.rows} IN ROW EXCLUSIVE MODE")
+        held = f"SELECT 1 FROM {self.ledger} WHERE line = {line} AND token = {token} FOR UPDATE"
+        if not run(self._conn, f"{held}; LOCK TABLE {self.rows} IN ROW EXCLUSIVE MODE").rowcount:
+            raise LeaseLost
 
     def save(self, line: int, saved: bytes) -> None:
         self._conn.execute(f"UPDATE {self.ledger.replace('%', '%%')} SET saved = %b WHERE line = %s", [saved, line])

@@ -68,9 +68,11 @@ class Target:
 
     def prepare_schema(self) -> None:
         """Makes sure that the table, which does not exist yet, can be made when the rows are published."""
+        allowed = "SELECT 1 FROM pg_namespace WHERE nspname = %s AND has_schema_privilege(oid, 'CREATE')"
+        if self._conn.execute(allowed, [self.schema]).fetchone():
+            return
         with suppress(errors.InsufficientPrivilege):
             create_schema(self._conn, self.schema)
-        allowed = "SELECT 1 FROM pg_namespace WHERE nspname = %s AND has_schema_privilege(oid, 'CREATE')"
         if not self._conn.execute(allowed, [self.schema]).fetchone():
             raise destination_refused(
                 f"Rowcall must make {self.where}, and the destination's user may not create it in the schema "

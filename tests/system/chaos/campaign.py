@@ -12,6 +12,7 @@ from system.chaos.harness import disks
 from system.chaos.harness.rig import running_rig
 from system.chaos.harness.schedules import SIDES, Schedule, draw, fault
 from system.chaos.harness.stopping import stop_a_busy_worker
+from system.chaos.harness.tables import draw_for_tables
 from system.histories.history import DESTINATIONS, running_stage
 
 FIRST, SEEDS = int(os.environ.get("CHAOS_FIRST", 1)), int(os.environ.get("CHAOS_SEEDS", 300))
@@ -48,6 +49,11 @@ def rig(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + SEEDS))
 def test_seeded_schedule(play, seed):
     play(draw(seed))
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + max(1, SEEDS // 3)))
+def test_seeded_schedule_of_many_tables(play, seed):
+    play(draw_for_tables(seed))
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from system.chaos.harness.containers import LocalContainer
 from system.chaos.harness.judge import Objection
 from system.chaos.harness.rig import running_rig
 from system.chaos.harness.scene import Scene
+from system.chaos.harness.tables import TablesScene
 
 pytest.register_assert_rewrite("system.chaos.harness.stopping")
 
@@ -50,7 +51,10 @@ def play(rig, celery_setup, request):
 
     def play(schedule, **options):
         assert celery_setup.ready()
-        scene, verdict = Scene(rig, celery_setup, schedule, **options), "harness error"
+        scene, verdict = (
+            (TablesScene if schedule.source == "tables" else Scene)(rig, celery_setup, schedule, **options),
+            "harness error",
+        )
         try:
             scene.play()
             verdict = f"whole, once resumed after {scene.stops[0]}" if scene.stops else "whole"

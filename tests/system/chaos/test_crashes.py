@@ -5,6 +5,7 @@ import pytest
 from system.chaos.harness.faults import KINDS
 from system.chaos.harness.modes import MODES, SOURCES
 from system.chaos.harness.schedules import Schedule, draw, fault
+from system.chaos.harness.tables import placed
 
 SCHEDULES = {
     "every worker, and a file's last rename": Schedule(
@@ -108,3 +109,12 @@ def test_seeds_repeat_and_draw_everything():
     assert {schedule.source for schedule in schedules} == set(SOURCES)
     pairs = {(name, destination) for name, mode in MODES.items() for destination in mode.destinations}
     assert {(schedule.mode, schedule.destination) for schedule in schedules} == pairs
+
+
+def test_many_tables_end_whole_after_kills_in_reading_and_in_publishing(play):
+    faults = [
+        fault("kill_all_workers", "tables", "destination", "after", 6),
+        fault("kill_child", "tables", "destination", "after", 27),
+    ]
+
+    assert set(play(placed(*faults)).struck) == set(faults)

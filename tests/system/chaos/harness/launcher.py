@@ -92,7 +92,10 @@ def _statement(real, conn, query, *args, **options):
 @wrap(turn, "_claim")
 def _claim(real, *args):
     """Only a slice's holder gets here, whereas one that loses the race for it commits too."""
+    global _stage
     if claimed := real(*args):
+        if claimed.run.whole_id or claimed.sync.has_tables:  # One task takes slices of every kind.
+            _stage = "tables"
         ask("claim", "after")
     return claimed
 

@@ -4,6 +4,8 @@ from rowcall.records.errors import LeaseLost
 from rowcall.records.sources import Paging
 from rowcall.store import slices
 
+_IS_LEASED = "SELECT 1 FROM sync_slices WHERE id = %s AND state = 'leased'"
+
 
 def install(wrap, is_removed):
     @wrap(slices, "_update_held")
@@ -19,7 +21,7 @@ def install(wrap, is_removed):
     def sweep(real, conn, **options):
         """New slices are announced, and those of dead workers are not."""
         due = real(conn, **options)
-        return [each for each in due if not (slices.is_leased(conn, each[0]) and is_removed("sweep"))]
+        return [each for each in due if not (conn.execute(_IS_LEASED, each[:1]).rowcount and is_removed("sweep"))]
 
     @wrap(Paging, "__init__")
     def count_check(real, paging, **fields):
