@@ -95,6 +95,12 @@ def test_a_reply_that_is_nested_too_deeply_is_refused(project, depth):
         assert error_of(project, server.url)["code"] == "limit_exceeded"
 
 
+def test_numbered_pages_that_have_more_for_ever_fail(project, api):
+    api.on_request(lambda request: with_meta(api.page(request), has_more=True))
+    project.define(api.source("page", size=10, has_more="meta.has_more"))
+    assert_failed(project, project.run_to_failure(), "no_progress")
+
+
 def test_empty_pages_with_ever_new_tokens_end_the_run(project):
     with LoopbackServer(lambda request: Reply({"data": [], "next": f"token-{request.number}"})) as server:
         error = error_of(project, server.url, {"type": "cursor", "next": "next"})

@@ -153,12 +153,6 @@ def test_an_empty_numbered_page_that_has_more_is_not_the_end(project, api):
     assert_whole(project, project.run(), api.rows)
 
 
-def test_numbered_pages_that_have_more_for_ever_fail(project, api):
-    api.on_request(lambda request: with_meta(api.page(request), has_more=True))
-    project.define(api.source("page", size=10, has_more="meta.has_more"))
-    assert_failed(project, project.run_to_failure(), "no_progress")
-
-
 @pytest.mark.parametrize("paginator", ["offset", "keyset", *CHAINS, "none"])
 def test_has_more_true_with_no_way_on_fails(project, api, paginator):
     api.gives_total = False
