@@ -10,6 +10,8 @@ from itertools import chain, repeat
 import pytest
 
 from rowcall.connectors.testing import LoopbackServer, Reply
+from support.mischief import with_meta
+from support.verdicts import assert_failed
 
 OK = b"HTTP/1.1 200 OK\r\n"
 GZIP = OK + b"Content-Encoding: gzip\r\n\r\n"
