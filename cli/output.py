@@ -76,12 +76,13 @@ def _of_tables(receipt: Receipt) -> list[str]:
 
     shown, rest = tables_to_show(receipt, _TABLES_SHOWN)
     width = max((len(printable(label)) for label in shown), default=0)
-    lines = []
+    lines, told = [], receipt["error"]["message"] if receipt["error"] else ""
     for label, table in shown.items():
+        summary = _in_words(table["counts"]) + f", {table['status']}" * (table["status"] in LIVE)
         if error := table["error"]:
-            summary = f"{_styled(table['status'])}, {error['code']}: {printable(error['message'])}"
-        else:
-            summary = _in_words(table["counts"]) + f", {table['status']}" * (table["status"] in LIVE)
+            # A whole group can fail with one message, which the run's own error may give too.
+            news = "" if error["message"] in told else f": {printable(error['message'])}"
+            summary, told = f"{_styled(table['status'])} ({error['code']}){news}", told + error["message"]
         lines.append(f"  {printable(label):{width}}  {summary}")
     return lines + [f"  {rest}. --json lists all."] * bool(rest)
 

@@ -92,11 +92,10 @@ def holders(conn: Connection, about: Subject, *, in_step: bool = False) -> list[
         tables.sort(key=lambda table: table.run_id or 0)
         unsettled = (nth for nth, table in enumerate(tables, 1) if not table.has_succeeded)
         tables = tables[: next(unsettled, None)] if about.run.is_live else tables
-    return [Holder(about.sync, about.run)] * (not about.tables) + [
-        Holder(table.sync, stored_runs.get(conn, table.run_id) if table.run_id else None, table.label)
-        for table in tables
-        if table.has_failures
-    ]
+    tables = [table for table in tables if table.has_failures]
+    its_runs = stored_runs.by_ids(conn, [table.run_id for table in tables if table.run_id])
+    own = [] if about.tables else [Holder(about.sync, about.run)]
+    return own + [Holder(table.sync, its_runs.get(table.run_id or 0), table.label) for table in tables]
 
 
 def has_tables(conn: Connection, about: Subject) -> bool:
@@ -170,7 +169,9 @@ def order_retry(
 ) -> Order:
     """Order a retry under today's definition: the file's where it has one, else the one applied last."""
     sync = _in_file(conn, file, about) or runs.applied(conn, about.sync)
-    _check_nothing_is_in_doubt(conn, about.sync)
+    # After a run with `--table`, the last run of another table is not part of the sync's last.
+    for name in dict.fromkeys([about.sync, *(holder.sync for holder in holders(conn, about))]):
+        _check_nothing_is_in_doubt(conn, name)
     inherited = about.run.bound_parameters if about.run else {}
     given = {name: value for name, value in inherited.items() if name in sync.parameters} | dict(parameters)
     [order] = place_orders([sync], given, job_run_id, tables=about.tables)

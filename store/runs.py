@@ -193,6 +193,10 @@ def get(conn: Connection, run_id: int) -> Run:
     return _select(conn, "r.id = %s", [run_id])[0]
 
 
+def by_ids(conn: Connection, run_ids: list[int]) -> dict[int, Run]:
+    return {run.id: run for run in _select(conn, "r.id = ANY(%s)", [run_ids])} if run_ids else {}
+
+
 def lock(conn: Connection, run_id: int) -> Run:
     return _select(conn, "r.id = %s FOR NO KEY UPDATE OF r", [run_id])[0]
 

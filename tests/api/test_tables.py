@@ -3,6 +3,9 @@
 import html
 import re
 
+from rowcall.records.poison import Poison
+from rowcall.service import stores
+from rowcall.store import dead_letters, runs
 from support.api import refusal
 from support.databases import Databases
 
@@ -58,3 +61,21 @@ def test_its_failures_are_paged_and_settled_by_table_and_only_the_whole_is_ever_
     )
     assert [(it["table"], it["record"]) for it in client.records(records)] == expected[:30]
     store.query("DELETE FROM sync_runs WHERE job_run_id = %s", [run])
+
+
+def test_dead_letters_are_listed_and_discarded_by_table(project, postgres, client):
+    both = Databases(project, postgres)
+    both.fill("a", "b")
+    both.define()
+    run = project.run()["job_run_id"]
+    with stores.connect(project.cluster.store.url) as conn:
+        for table_run in runs.of_tables(conn, runs.find(conn, run).id):
+            poison = [Poison(reason="malformed", description="", position={"row": n}, body=b"?") for n in (1, 2, 3)]
+            dead_letters.park(conn, table_run, poison, "")
+    letters = client.records(f"/v1/runs/{run}/dead-letters", page_size=2)
+    assert [(it["table"], it["position"]["row"]) for it in letters] == [
+        (f"public.{t}", n) for t in "ab" for n in (1, 2, 3)
+    ]
+    assert client.get(f"/syncs/{project.sync}/dead-letters").text.count("public.b · row") == 3
+    assert "now owes 3 rows" in project.command("discard", "--sync", project.sync, "--table", "a").out
+    assert project.command("dead-letters", run).out.count("public.b row") == 3

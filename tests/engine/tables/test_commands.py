@@ -60,6 +60,19 @@ def test_failed_rows_are_listed_traced_retried_and_discarded_by_table(project, b
     both.assert_equal("a", "b")
 
 
+def test_a_run_of_another_table_does_not_end_the_doubt_that_refuses_a_retry(project, both):
+    both.fill("a", "b")
+    both.refuse("a", ids=[2])
+    both.define(mode="upsert")
+    project.run()
+    project.cluster.store.query(
+        "UPDATE sync_runs SET (status, phase, error_code) = ('failed', 'publishing', 'worker_lost') WHERE sync = %s",
+        [f"{project.sync}/public.a"],
+    )
+    project.run(tables="b")
+    assert "stopped while publishing" in project.command("retry", "--sync", project.sync).err
+
+
 def test_preview_state_and_a_full_refresh_take_one_table(project, both):
     both.fill("events", "users")
     both.define(
