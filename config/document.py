@@ -29,7 +29,10 @@ class Problem(Exception):
 
 def read_document(path: Path) -> Node:
     with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
+        return parse_document(file.read(MAX_BYTES + 1))
+
+
+def parse_document(content: bytes) -> Node:
     if len(content) > MAX_BYTES:
         raise Problem(1, f"the file is larger than the limit of {MAX_BYTES // 10**6} MB")
     try:

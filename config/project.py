@@ -12,7 +12,7 @@ import msgspec
 
 from ..records.errors import Side, UsageError
 from .assembly import assemble, check_end, stand_ins, with_cursor_field
-from .document import Node, Problem, read_document
+from .document import Node, Problem, parse_document, read_document
 from .fields import Settings, Text
 from .ordering import After, circle_in
 from .reader import choose, entries, read, read_part, refuse_unknown, suggest
@@ -63,12 +63,15 @@ class Project:
         return list(chosen.values())
 
 
-def load_project(path: Path, types: Types) -> Project:
-    """Raises UsageError with a `file:line: problem` line for each block that is wrong."""
+def load_project(path: Path, types: Types, content: bytes | None = None) -> Project:
+    """Raises UsageError with a `file:line: problem` line for each block that is wrong.
+
+    `content` is read in place of the file, as if it were there.
+    """
     loader = _Loader(types, path.absolute().parent)
     try:
         with loader.noting_problems():
-            loader.load(read_document(path))
+            loader.load(read_document(path) if content is None else parse_document(content))
     except FileNotFoundError:
         raise UsageError(f"There is no {path}. Write one with `rowcall init`, or name yours with -f.") from None
     except OSError as error:

@@ -299,6 +299,8 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     epochs: dict[str, str] = {}  # The unit of each field that `types` says is an epoch time.
     masked: tuple[Masked, ...] = ()  # Only a stored definition has any.
     full_refresh: bool = False  # Set only in the snapshot of a run that was started with it.
+    is_copy: bool = False  # `rowcall copy` defined it, so what it makes is noted as a copy.
+    writes_only_copies: bool = False  # It refuses a table or file that no copy made.
     has_tables: bool = False  # Its source names many. A run of it makes a sync and a run for each.
     only_tables: tuple[str, ...] = ()  # The patterns of `--table`. Set only in a run's snapshot.
     table: Table | None = None  # Set where this is the sync of one table among many.

@@ -69,6 +69,8 @@ def _derived(
         name=f"{whole.name}{TABLE_MARK}{table.label}",
         workspace=whole.workspace,
         directory=whole.directory,
+        is_copy=whole.is_copy,
+        writes_only_copies=whole.writes_only_copies,
         table=replace(table, refers_to=()),
         masked=tuple(replace(secret, sealed=b"") for secret in whole.masked),
         destination_settings=destination,

@@ -93,6 +93,13 @@ class PermanentError(SyncError):
     """Trying again cannot help, so the run fails."""
 
 
+def not_a_copy(what: str) -> PermanentError:
+    return destination_refused(
+        f"`rowcall copy` did not make {what}, or something else has written to it since, so it was left as it is. "
+        "Choose another destination, or say what to do with `--mode replace` or `--mode append`."
+    )
+
+
 def bad_configuration(message: str) -> PermanentError:
     """The error for a fault in a sync's settings that shows only once it runs."""
     return PermanentError("bad_configuration", message)

@@ -27,6 +27,7 @@ class Stamp(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     # In the table's own stamp: what Rowcall made. Each column has its destination's description of it.
     columns: dict[str, str] = {}
     is_own_table: bool = False
+    is_copy: bool = False  # `rowcall copy` made the table, and no other sync has written to it.
     makers: dict[str, str] = {}  # The sync that made each column, where its description does not say.
     keys: dict[str, list[str]] = {}  # The columns by which each sync last upserted.
 

@@ -45,13 +45,19 @@ def split_name(table: str) -> tuple[str | None, str]:
     return match[1] and _unquoted(match[1]), _unquoted(match[2])
 
 
+def split_pattern(pattern: str) -> tuple[str | None, str]:
+    """The parts of a pattern for the schema, if it has one, and for the name. They keep their quotes."""
+    parts = re.fullmatch(rf"(?s)(?:({_PART})\.(?=.))?(.*)", pattern)
+    assert parts
+    return parts[1], parts[2]
+
+
 def matcher(pattern: str, parameters: Mapping[str, str], *, in_any_schema: bool) -> Callable[[Table], bool]:
     """A test for the tables that a pattern such as `sales.order_*` picks. Quoted parts and parameters are literal.
 
     A pattern with no schema looks in all of them if `in_any_schema`, and else only where the name alone would be found.
     """
-    parts = re.fullmatch(rf"(?s)(?:({_PART})\.(?=.))?(.*)", pattern)
-    assert parts
+    of_schema, of_name = split_pattern(pattern)
 
     def compiled(part: str) -> re.Pattern[str]:
         wildcards = {} if _unquoted(part) != part else _WILDCARDS
@@ -64,8 +70,8 @@ def matcher(pattern: str, parameters: Mapping[str, str], *, in_any_schema: bool)
         middle = "".join(f"(?>.*?{it})" for it in stretches[1:-1])
         return re.compile(stretches[0] + middle + f".*{stretches[-1]}" * (len(stretches) > 1), re.DOTALL)
 
-    name = compiled(parts[2])
-    if parts[1] is None:
+    name = compiled(of_name)
+    if of_schema is None:
         return lambda table: (in_any_schema or table.is_default) and bool(name.fullmatch(table.name))
-    schema = compiled(parts[1])
+    schema = compiled(of_schema)
     return lambda table: bool(schema.fullmatch(table.schema) and name.fullmatch(table.name))

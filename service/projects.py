@@ -14,8 +14,8 @@ from ..connectors.registry import settings_types
 from ..records.errors import UsageError
 
 
-def load(file: Path) -> Project:
-    return load_project(file, settings_types())
+def load(file: Path, content: bytes | None = None) -> Project:
+    return load_project(file, settings_types(), content)
 
 
 def one_sync(file: Path, name: str) -> Sync:

@@ -31,7 +31,7 @@ _STEERS_A_PATH = re.compile(r"[/\\*?\[\]#@\x00-\x1f]|::|^:|:$|^\.*$")
 _UNSAFE_IN_A_NAME = re.compile(r"[/\\*?\[\]#@:{}%\x00-\x1f]|^\.")
 
 
-def _as_file_name(name: str) -> str:
+def as_file_name(name: str) -> str:
     """A table's name, with each character that could steer a path written as in a URL."""
     return _UNSAFE_IN_A_NAME.sub(lambda match: f"%{ord(match[0]):02X}", name)
 
@@ -129,7 +129,7 @@ class FileDestinationSettings(FileSettings, frozen=True, kw_only=True):
     address_keys = ("path",)
 
     def of_table(self, table: Table) -> Self:
-        names = {"schema": _as_file_name(table.schema), "table": _as_file_name(table.name)}
+        names = {"schema": as_file_name(table.schema), "table": as_file_name(table.name)}
         return msgspec.structs.replace(self, path=PLACEHOLDER.sub(lambda it: names.get(it[1], it[0]), self.path))
 
     def check_against(self, sync: SyncOptions) -> None:

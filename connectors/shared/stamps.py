@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...records.destinations import Judge
-from ...records.errors import bad_configuration
+from ...records.errors import bad_configuration, not_a_copy
 from ...records.identity import digest
 from ...records.moments import moment_of
 from ...records.stamps import Sighting, Stamp, Void
@@ -51,6 +51,9 @@ class StampTable(Protocol):
 
     def is_empty(self) -> bool: ...
 
+    def is_made_ahead(self) -> bool:
+        """Whether Rowcall made the target where DDL commits by itself, so that it exists before its first stamp."""
+
     def read(self, table_id: str | None, writer: str) -> Sequence[Entry]:
         """The entries with the target's name or, should it have been renamed, its id. Only `writer`'s has `carried`."""
 
@@ -72,6 +75,7 @@ class _Look(NamedTuple):
     sighting: Sighting
     entries: dict[str, Entry]
     voidings: dict[str, Void]  # By name, those of writers elsewhere that bear on this one.
+    stays_a_copy: bool  # Whether this is a copy, and the table is one too or is yet to be made.
 
 
 class Stamps:
@@ -88,7 +92,7 @@ class Stamps:
         self._checked: _Look | None = None
 
     def look(self) -> Sighting:
-        """Find the table and the writer's stamp. Raises where a full refresh would delete the rows of others."""
+        """Find the table and the writer's stamp. Raises where a full refresh or a copy would delete others' rows."""
         return self._look().sighting
 
     def of_the_table(self, table_id: str) -> Stamp | None:
@@ -130,7 +134,7 @@ class Stamps:
         `key` has the columns by which the rows were upserted, if they were, and `made` those that this sync made.
         """
         assert self._checked
-        (before, seen, voidings_seen), sync, table_id = self._checked, self._sync, self._table.table_id() or ""
+        (before, seen, voidings_seen, is_copy), sync, table_id = self._checked, self._sync, self._table.table_id() or ""
         voidings = dict(before.stamp.voidings) if before.stamp else {}
         does: dict[Void, bool] = {"emptied": before.is_empty, "replaced": sync.clears or deleted > 0}
         for void in filter(does.get, does):
@@ -164,7 +168,8 @@ class Stamps:
         makers = {name: maker for name, maker in history.makers.items() if name in columns} | dict.fromkeys(
             made, sync.name
         )
-        table = replace(table, makers=makers, keys=history.keys | ({sync.name: list(key)} if key else {}))
+        keys = history.keys | ({sync.name: list(key)} if key else {})
+        table = replace(table, makers=makers, keys=keys, is_copy=is_copy)
         stamps[_THE_TABLE] = replace(table, table_id=table_id, columns=dict(columns), is_own_table=is_own_table)
         changed = {writer: new for writer, new in stamps.items() if new != _stamp_in(entries.get(writer))}
         added = [self._entry(writer, stamp, None) for writer, stamp in changed.items() if stamp]
@@ -194,6 +199,9 @@ class Stamps:
         stamps = {writer: stamp for writer, entry in entries.items() if (stamp := _stamp_in(entry))}
         own, table = stamps.pop(self._writer, None), stamps.pop(_THE_TABLE, None)
         is_empty = table_id is None or self._table.is_empty()
+        stays_a_copy = self._sync.is_copy and self._is_a_copy(table_id, table, is_empty=is_empty)
+        if self._sync.writes_only_copies and not stays_a_copy:
+            raise not_a_copy(table_label(self._sync))
         elsewhere = {} if table_id is None else self._table.read_elsewhere(table_id)
         homes = {home: _stamps_of(table_id, found or ()) for home, found in elsewhere.items()}
         former = {home: found.pop(self._writer) for home, found in homes.items() if self._writer in found}
@@ -219,7 +227,13 @@ class Stamps:
             rival=self._rival_among(others, table_id),
             carried=entries[self._writer].carried if own else None,
         )
-        return _Look(sighting, entries, voidings)
+        return _Look(sighting, entries, voidings, stays_a_copy)
+
+    def _is_a_copy(self, table_id: str | None, stamp: Stamp | None, *, is_empty: bool) -> bool:
+        """Whether a copy made the table, or is about to. `stamp` is the table's own, or an earlier table's."""
+        if stamp and table_id and stamp.table_id == table_id:
+            return stamp.is_copy
+        return table_id is None or (is_empty and self._table.is_made_ahead())
 
     def _voidings_outside(self, home: str, homes: Mapping[str, Mapping[str, Stamp]]) -> dict[str, Void]:
         """By name, the runs that would have voided this writer's stamp in `home`, had they kept their own there."""

@@ -77,7 +77,7 @@ class Staging:
         return [part for number in slices for part in self._valid_parts(number)[1]]
 
     @contextmanager
-    def sole_draft(self, token: int) -> Iterator[Draft | None]:
+    def sole_draft(self, token: int, *, is_copy: bool) -> Iterator[Draft | None]:
         """Start the one draft that can still be committed. Yields None if an earlier one already was.
 
         A publisher signs in before it looks for others. So of any two, the later revokes the earlier's draft, or the
@@ -85,7 +85,7 @@ class Staging:
         """
         own = f"{token}-{uuid.uuid4().hex}"
         with self._expecting_the_folder():
-            draft = self._storage.start_draft(self._folder)
+            draft = self._storage.start_draft(self._folder, is_copy=is_copy)
         try:
             with closing(draft.file):
                 self._put(f"{_PUBLISHERS}/{own}", draft.handle.encode())

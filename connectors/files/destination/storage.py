@@ -19,6 +19,7 @@ _MOST_DELETIONS = 1000
 _WRITER_PREFIX = "rowcall-"
 STAGING_PREFIX = ".rowcall-"
 _MOST_WRITERS = 32  # S3 allows 2 KB of metadata.
+_COPY = "made-by-rowcall-copy"
 
 
 class Draft(Protocol):
@@ -33,7 +34,7 @@ class Draft(Protocol):
         """Make all that was written durable."""
 
     def commit(self, *, onto: str | None) -> None:
-        """Become the target in one step. `onto` is the version that an append began from, which must still stand."""
+        """Become the target in one step. `onto` is the version that must still stand, as for an append."""
 
 
 class Storage(Protocol):
@@ -44,6 +45,9 @@ class Storage(Protocol):
     def version(self) -> str:
         """A text that changes whenever the target does, and is empty while there is none."""
 
+    def is_copy(self) -> bool:
+        """Whether `rowcall copy` made the target, and nothing else has written to it since."""
+
     def make_folder(self, folder: str) -> None: ...
 
     def put(self, path: str, data: bytes) -> None:
@@ -52,7 +56,7 @@ class Storage(Protocol):
     def remove_folder(self, folder: str) -> None:
         """Remove it, and its parent if that is then empty."""
 
-    def start_draft(self, folder: str) -> Draft: ...
+    def start_draft(self, folder: str, *, is_copy: bool) -> Draft: ...
 
     def revoke(self, folder: str, handle: str) -> bool:
         """See that a draft can never be committed. False if it is too late: this run has been published."""
@@ -75,12 +79,24 @@ class LocalStorage:
 
     def __init__(self, path: str) -> None:
         self.target = os.path.realpath(path)  # A symbolic link stays one.
+        self._copies = Path(self.target).with_name(f".{Path(self.target).name}.rowcall")
 
     def version(self) -> str:
         found = _status(self.target)
         if found and not stat.S_ISREG(found.st_mode):
             raise bad_configuration("The destination's `path` names a folder or device, not a file.")
         return f"{found.st_ino} {found.st_size} {found.st_mtime_ns}" if found else ""
+
+    def is_copy(self) -> bool:
+        found = _status(self.target)
+        return bool(found and _status(str(self._copies)) and _size_and_time(found) in self._copies.read_bytes().split())
+
+    def note_copy(self, draft: Path) -> None:
+        """Note beside the target that this draft is a copy. An old copy stays one, in case the draft is revoked."""
+        files = [draft, Path(self.target)] if self.is_copy() else [draft]
+        note = Path(f"{draft}.note")
+        self.put(str(note), b"\n".join(_size_and_time(file.stat()) for file in files))
+        note.replace(self._copies)
 
     def make_folder(self, folder: str) -> None:
         """Make a folder that is closed to those who may not read the target, since it will hold the same rows."""
@@ -109,8 +125,8 @@ class LocalStorage:
         with suppress(OSError):
             Path(folder).parent.rmdir()
 
-    def start_draft(self, folder: str) -> "_LocalDraft":
-        return _LocalDraft(self, Path(folder, f"{uuid.uuid4().hex}.draft"))
+    def start_draft(self, folder: str, *, is_copy: bool) -> "_LocalDraft":
+        return _LocalDraft(self, Path(folder, f"{uuid.uuid4().hex}.draft"), is_copy=is_copy)
 
     def revoke(self, folder: str, handle: str) -> bool:
         revoked = Path(folder, f"{handle}.revoked")
@@ -122,7 +138,8 @@ class LocalStorage:
 
 
 class _LocalDraft:
-    def __init__(self, storage: LocalStorage, path: Path) -> None:
+    def __init__(self, storage: LocalStorage, path: Path, *, is_copy: bool) -> None:
+        self._is_copy = is_copy
         self._storage = storage
         self._path = path
         self.handle = path.name
@@ -142,6 +159,8 @@ class _LocalDraft:
             self._path.stat()  # A revoked draft must disturb no other.
             self._overtake_rivals()
             _check_version(self._storage, onto)
+            if self._is_copy:
+                self._storage.note_copy(self._path)
             target = self._path.replace(self._storage.target)
         except FileNotFoundError:
             raise _changed() if Path(f"{self._path}.overtaken").exists() else LeaseLost from None
@@ -175,6 +194,10 @@ def _status(path: str) -> os.stat_result | None:
         return None
 
 
+def _size_and_time(status: os.stat_result) -> bytes:
+    return f"{status.st_size}@{status.st_mtime_ns}".encode()
+
+
 def _sync(file: IO[bytes]) -> None:
     file.flush()
     os.fsync(file.fileno())
@@ -200,6 +223,9 @@ class S3Storage:
     def version(self) -> str:
         return str(self._head().get("ETag", ""))
 
+    def is_copy(self) -> bool:
+        return _COPY in map(str.lower, self._head().get("Metadata", {}))
+
     def make_folder(self, folder: str) -> None:
         """Does nothing: S3 has no folders, and a bucket is never made."""
 
@@ -213,9 +239,10 @@ class S3Storage:
             doomed = {"Objects": keys[start : start + _MOST_DELETIONS], "Quiet": True}
             self._fs.call_s3("delete_objects", Bucket=self._bucket, Delete=doomed)
 
-    def start_draft(self, folder: str) -> "_S3Draft":
+    def start_draft(self, folder: str, *, is_copy: bool) -> "_S3Draft":
         writers = sorted(self._writers().items(), key=lambda writer: writer[1].zfill(20))[-_MOST_WRITERS:]
-        upload = self.call("create_multipart_upload", Metadata={**dict(writers), self._writer: self._generation})
+        metadata = {**dict(writers), self._writer: self._generation} | ({_COPY: "true"} if is_copy else {})
+        upload = self.call("create_multipart_upload", Metadata=metadata)
         return _S3Draft(self, upload["UploadId"])
 
     def revoke(self, folder: str, handle: str) -> bool:

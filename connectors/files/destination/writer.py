@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 from ....records.batches import fields_of, surely_complete, values_of
 from ....records.column_types import TEXT, type_named
 from ....records.destinations import ExistingColumn, Judge
-from ....records.errors import PermanentError, bad_configuration
+from ....records.errors import PermanentError, bad_configuration, not_a_copy
 from ....records.halving import halve
 from ....records.inference import MOMENTS
 from ....records.misfits import Unfit, blaming
@@ -60,6 +60,7 @@ class FileDestination:
 
     def prepare(self) -> None:
         with self._errors():
+            self._check_may_write()
             with self._old_file() as old:
                 notes = self._format.inspect(old) if old and self._appends else b""
             self._staging.drop(this_one_too=False)
@@ -113,11 +114,12 @@ class FileDestination:
             self._staging.add(packed(Header(len(rows), columns), outcome, payload))
 
     def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
-        with self._errors(), self._staging.sole_draft(token) as draft:
+        with self._errors(), self._staging.sole_draft(token, is_copy=self._makes_a_copy()) as draft:
             if draft is None:
                 return
             judge.begin()
             version, inferred = self._storage.version(), judge.inferred_types() if self._sync.infer_types else {}
+            self._check_may_write()
             with self._old_file() if self._appends else nullcontext() as old, self._compressing(draft.file) as out:
                 joined = self._format.join(out, old, self._staging.parts(), self._notes, inferred)
                 if joined.rows != staged_rows:
@@ -128,7 +130,7 @@ class FileDestination:
             else:
                 judge.approve(rows_before=self._rows_before(), rows_after=staged_rows)
             judge.changing(self._changes(self._old_columns(), joined.columns))
-            draft.commit(onto=version if self._appends else None)
+            draft.commit(onto=version if self._appends or self._sync.writes_only_copies else None)
 
     def clean_up(self) -> None:
         with self._errors():
@@ -136,6 +138,16 @@ class FileDestination:
 
     def close(self) -> None:
         """Does nothing, since nothing stays open between calls."""
+
+    def _check_may_write(self) -> None:
+        if self._sync.writes_only_copies and self._is_anothers():
+            raise not_a_copy(f"the file {self._location.shown}")
+
+    def _makes_a_copy(self) -> bool:
+        return self._sync.is_copy and not (self._appends and self._is_anothers())
+
+    def _is_anothers(self) -> bool:
+        return bool(self._storage.version()) and not self._storage.is_copy()
 
     @cached_property
     def _notes(self) -> bytes:

@@ -26,6 +26,11 @@ _BY_EXTENSION: dict[str, Format] = {
 }
 
 
+def is_readable(name: str) -> bool:
+    """Whether a file's name shows a format that Rowcall reads."""
+    return extension_of(name) in _BY_EXTENSION
+
+
 def format_of(name: str, stated: Format | None) -> Format:
     """The stated format, or else the one that the file's name shows. Raises if this worker cannot read it."""
     found = stated or _BY_EXTENSION.get(extension_of(name))

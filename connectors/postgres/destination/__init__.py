@@ -70,6 +70,8 @@ class PostgresDestination:
         self._line = self._token = 0
 
     def prepare(self) -> None:
+        if self._sync.writes_only_copies:
+            self.look_at_table()  # Publishing would refuse too, but only after all was read.
         with self._errors():
             table = self._target.find()
             planner = self._planner(table)

@@ -57,6 +57,9 @@ class PostgresStamps:
         [(may_read, is_filtered)] = self._conn.execute(query, {"table": self.table_name})
         return may_read and not (is_filtered and self._only_inserts()) and not has_rows(self._conn, self.table_name)
 
+    def is_made_ahead(self) -> bool:
+        return False
+
     def read(self, table_id: str | None, writer: str) -> Sequence[Entry]:
         return self._read(self.home, self.table_name, table_id, writer) if self._exists() else []
 

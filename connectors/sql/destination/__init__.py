@@ -56,6 +56,8 @@ class SqlDestination:
         self._line = self._token = 0
 
     def prepare(self) -> None:
+        if self._sync.writes_only_copies:
+            self.look_at_table()  # Publishing would refuse too, but only after all was read.
         with self._dialect.transaction() as conn:
             self._planner.check(conn)
         self._staging.drop(this_one_too=False)

@@ -60,6 +60,10 @@ class SqlStamps:
     def is_empty(self) -> bool:
         return not self._dialect.holds_rows(self._conn)
 
+    def is_made_ahead(self) -> bool:
+        table = None if self._dialect.has_transactional_ddl else self._dialect.read_table(self._conn)
+        return table is not None and table.made_by_rowcall
+
     def read(self, table_id: str | None, writer: str) -> Sequence[Entry]:
         return self._read(self._table, table_id, writer) if self._exists() else []
 

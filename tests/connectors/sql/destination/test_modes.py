@@ -144,3 +144,26 @@ def test_a_publisher_that_wakes_after_the_end_leaves_nothing(db):
     with pytest.raises(StartOver):
         late.publish(1, staged, Judge())
     assert (db.rows(), db.leftovers()) == ([(1, "a")], [])
+
+
+def test_a_copy_replaces_only_a_table_that_a_copy_made(db):
+    def copy(row_id, **keys):
+        return db.run([{"id": row_id}], **{"mode": "replace", "is_copy": True, "writes_only_copies": True} | keys)
+
+    copy(1)
+    copy(2)
+    destination, staged, _ = db.stage([{"id": 3}], mode="replace", is_copy=True, writes_only_copies=True)
+    db.query("DROP TABLE t", "CREATE TABLE t (id integer)", "INSERT INTO t VALUES (9)")
+    with pytest.raises(PermanentError, match="did not make the table t"):
+        destination.publish(1, staged, Judge())
+    assert db.rows() == [(9,)]
+    copy(4, writes_only_copies=False)
+    with pytest.raises(PermanentError, match="did not make"):
+        copy(5)
+
+    db.query("DROP TABLE t")
+    copy(6)
+    db.run([{"id": 7}])
+    with pytest.raises(PermanentError, match="did not make"):
+        copy(8)
+    assert db.rows() == [(6,), (7,)]
