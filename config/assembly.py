@@ -38,6 +38,7 @@ def assemble(
         **identity,
         **asdict(options),
     )
+    _check_lifetimes(sync, destination_settings)
     _check_key(sync)
     _check_types_are_columns(sync)
     check_shaping(sync)
@@ -45,6 +46,11 @@ def assemble(
     _check_scope(sync, destination_settings)
     _check_after_and_then(sync)
     return sync
+
+
+def _check_lifetimes(sync: Sync, destination: EndpointSettings) -> None:
+    if sync.lifetime_setting and not destination.is_table:
+        raise ValueError(f"can have {sync.lifetime_setting} only with a `postgres` or `sql` destination")
 
 
 def _check_key(sync: Sync) -> None:

@@ -10,6 +10,7 @@ class Mode(StrEnum):
     UPSERT = "upsert"
     REPLACE = "replace"
     MIRROR = "mirror"
+    HISTORY = "history"
 
     @property
     def appends(self) -> bool:
@@ -19,7 +20,12 @@ class Mode(StrEnum):
     @property
     def upserts(self) -> bool:
         """Whether a row takes the place of the one that has its key."""
-        return self in (Mode.UPSERT, Mode.MIRROR)
+        return self in (Mode.UPSERT, Mode.MIRROR, Mode.HISTORY)
+
+    @property
+    def keeps_versions(self) -> bool:
+        """Whether a row that is superseded or deleted stays in the table, as a closed version."""
+        return self is Mode.HISTORY
 
     @property
     def replaces(self) -> bool:
@@ -28,10 +34,10 @@ class Mode(StrEnum):
 
     @property
     def mirrors(self) -> bool:
-        """Whether the keys that the source no longer has are deleted."""
+        """Whether the keys that the source no longer has are always deleted. A sync's `mirrors` covers `history`."""
         return self is Mode.MIRROR
 
     @property
     def removes_rows(self) -> bool:
-        """Whether rows that were not read can go. Such a mode must read everything, and has the brakes."""
+        """Whether rows that were not read can always go, so that a sync in this mode must read everything."""
         return self.replaces or self.mirrors

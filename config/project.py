@@ -183,7 +183,7 @@ class _Loader:
             return with_cursor_field(sync, source.settings)
 
     def _check_table_is_its_own(self, sync: Sync, destination: EndpointSettings) -> None:
-        if not (destination.is_table and sync.mode.removes_rows):
+        if not (destination.is_table and sync.always_removes_rows):
             return
         sharing = self._clearing.setdefault(repr(destination.location(sync.directory)), {})
         for other in sharing.values():

@@ -149,7 +149,7 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     then: tuple[Step, ...] = ()
     incremental: Incremental | None = None
     changes_only: bool = False
-    on_delete: Literal["delete", "clear"] = "delete"
+    on_delete: Literal["delete", "clear", "mark"] = "delete"
     columns: dict[str, RowExpression] = {}
     unnest: Unnest | None = None
     drop: tuple[Text, ...] = ()
@@ -161,8 +161,13 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     per_table: dict[str, dict[str, Any]] = {}  # By pattern, the keys that differ for some of the source's `tables`.
 
     @property
-    def tracks_keys(self) -> bool:
-        return self.changes_only or self.mode.mirrors
+    def marks_deletes(self) -> bool:
+        return self.on_delete == "mark"
+
+    @property
+    def lifetime_setting(self) -> str | None:
+        """The setting by which it keeps rows that have ended, for messages. None where it keeps none."""
+        return "`mode: history`" if self.mode.keeps_versions else "`on_delete: mark`" if self.marks_deletes else None
 
     @property
     def remembers(self) -> bool:
@@ -203,6 +208,8 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
             raise ValueError("cannot have `changes_only` with `mode: replace`; use `mode: mirror`")
         if self.on_delete == "clear" and not (self.mode.mirrors and self.columns.keys() - set(self.key)):
             raise ValueError("needs `mode: mirror`, and `columns` to name the fields to blank, for `on_delete: clear`")
+        if self.marks_deletes and not self.mode.mirrors:
+            raise ValueError("needs `mode: mirror` for `on_delete: mark`")
         for name in self.key if self.columns else ():
             if not self.is_among_columns(name):
                 raise ValueError(f"has `{name}` in `key`, but not among its `columns`, whose new names `key` uses")
@@ -330,8 +337,23 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
         return self.full_refresh and not self.within
 
     @property
+    def mirrors(self) -> bool:
+        """Whether the keys that a read lacks are deleted, marked or closed. `history` must see every row for that."""
+        return self.mode.mirrors or (self.mode.keeps_versions and not (self.incremental or self.is_pushed_to))
+
+    @property
+    def tracks_keys(self) -> bool:
+        return self.changes_only or self.mirrors
+
+    @property
+    def always_removes_rows(self) -> bool:
+        """Whether rows that were not read can go in any run, and not only in a full refresh."""
+        return self.mode.replaces or self.mirrors
+
+    @property
     def removes_rows(self) -> bool:
-        return self.mode.removes_rows or self.full_refresh
+        """Whether rows that were not read can go in this run, which then has the brakes."""
+        return self.always_removes_rows or self.full_refresh
 
     @property
     def removes_children(self) -> bool:

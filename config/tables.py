@@ -93,6 +93,8 @@ def _options(whole: Sync, own: list[dict[str, Any]]) -> SyncOptions:
         if name in _ADDED_TO:
             value = keys[name] | value if isinstance(value, dict) else list(dict.fromkeys([*keys[name], *value]))
         keys[name] = value
+    if whole.marks_deletes and not Mode(keys["mode"]).mirrors and not any("on_delete" in each for each in own):
+        del keys["on_delete"]  # A table with a mode of its own has no deletes to mark.
     try:
         return msgspec.convert(keys, SyncOptions)
     except msgspec.ValidationError as error:
@@ -106,6 +108,11 @@ def _keyed(options: SyncOptions, whole: Sync, table: Table) -> SyncOptions:
     if table.key:
         shaping = replace(whole.shaping, names=options.names)
         return replace(options, key=tuple(map(shaping.name_of, table.key)))
+    if options.lifetime_setting:  # Replacing it would lose the very rows that are to be kept.
+        raise ValueError(
+            f"needs a `key` for {options.lifetime_setting}, and the table has no primary key. Give it a `key` or "
+            "another `mode` under `per_table`, or `exclude` it"
+        )
     if options.mode.upserts:
         return replace(options, mode=Mode.REPLACE, incremental=None, changes_only=False)
     return options

@@ -45,6 +45,9 @@ class Judge(Protocol):
         Every staged value of such a column has that type, or spells it.
         """
 
+    def varying(self, fields: Sequence[str]) -> set[str]:
+        """For `history`: those of these fields that differ from run to run, and so never make a new version."""
+
     def changing(self, changes: Sequence[SchemaChange]) -> None:
         """These changes to the columns are about to commit. Telling one again, after a crash, does no harm.
 

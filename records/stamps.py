@@ -18,7 +18,7 @@ class Stamp(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     only_appended: bool = False  # Whether it has never done more than append all that it read.
     left_empty: bool = False
     scope: list[tuple[str, str, str | float]] = []  # The comparisons of its `within`.
-    removes: bool = False  # Whether its mode is `replace` or `mirror`.
+    removes: bool = False  # Whether each of its runs removes the rows that it does not bring.
     void: Void | None = None
     # For writers whose stamps are kept elsewhere, and so cannot be voided: a name for its last run that voided stamps
     # in each way, and those names of theirs that it had seen when it published.
@@ -30,6 +30,7 @@ class Stamp(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_copy: bool = False  # `rowcall copy` made the table, and no other sync has written to it.
     makers: dict[str, str] = {}  # The sync that made each column, where its description does not say.
     keys: dict[str, list[str]] = {}  # The columns by which each sync last upserted.
+    lifetime: list[str] = []  # The columns in which some sync has noted when rows began or ended.
 
     def is_of(self, table_id: str | None) -> bool:
         return table_id is not None and self.table_id in ("", table_id)

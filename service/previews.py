@@ -70,7 +70,7 @@ def forecasts(
             forecast.rows += batch.rows[: shown - len(forecast.rows)]
             forecast.notices = preview.notices()
             yield forecast
-        for key in preview.absent_keys() if sync.mode.mirrors and not counts["unreadable"] else ():
+        for key in preview.absent_keys() if sync.mirrors and not counts["unreadable"] else ():
             counts["delete"] += 1
             forecast.deletes += [key][: shown - len(forecast.deletes)]
         forecast.is_complete, forecast.would_look_again = True, bool(counts["delete"]) and preview.would_look_again()

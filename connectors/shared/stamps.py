@@ -22,6 +22,7 @@ from ...records.moments import moment_of
 from ...records.stamps import Sighting, Stamp, Void
 from ..context import Context
 from .scope import bounds_of
+from .table_policy import Lifetime
 from .tables import table_label
 
 STAMPS_PREFIX = "_rowcall_stamps"
@@ -102,6 +103,9 @@ class Stamps:
     def makers(self) -> Mapping[str, str]:
         return self._history(self._entries(self._table.table_id(), _THE_TABLE)).makers
 
+    def lifetime(self) -> list[str]:
+        return self._history(self._entries(self._table.table_id(), _THE_TABLE)).lifetime
+
     def former_key(self, key: Collection[str]) -> set[str]:
         """The columns by which this sync upserted before its `key` changed, unless another sync still does."""
         keys = dict(self._history(self._entries(self._table.table_id(), _THE_TABLE)).keys)
@@ -147,7 +151,7 @@ class Stamps:
             only_appended=sync.mode.appends and not sync.remembers and _has_only_appended(before),
             left_empty=not rows and (before.is_empty or sync.clears),
             scope=self._scope,
-            removes=sync.mode.removes_rows,
+            removes=sync.always_removes_rows,
             voidings=voidings,
             voidings_seen=sorted(voidings_seen),
         )
@@ -169,7 +173,8 @@ class Stamps:
             made, sync.name
         )
         keys = history.keys | ({sync.name: list(key)} if key else {})
-        table = replace(table, makers=makers, keys=keys, is_copy=is_copy)
+        lifetime = sorted({*history.lifetime, *Lifetime(sync).columns})
+        table = replace(table, makers=makers, keys=keys, is_copy=is_copy, lifetime=lifetime)
         stamps[_THE_TABLE] = replace(table, table_id=table_id, columns=dict(columns), is_own_table=is_own_table)
         changed = {writer: new for writer, new in stamps.items() if new != _stamp_in(entries.get(writer))}
         added = [self._entry(writer, stamp, None) for writer, stamp in changed.items() if stamp]
@@ -191,7 +196,7 @@ class Stamps:
 
     def _contends_with(self, stamp: Stamp) -> bool:
         """Whether both writers delete rows that they do not bring, although one has a `within` to keep them apart."""
-        return self._sync.mode.removes_rows and stamp.removes and bool(self._scope or stamp.scope)
+        return self._sync.always_removes_rows and stamp.removes and bool(self._scope or stamp.scope)
 
     def _look(self) -> _Look:
         table_id = self._table.table_id()

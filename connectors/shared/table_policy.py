@@ -1,11 +1,13 @@
 """The table policy: which columns are added, widened or retyped, and which changes are refused.
 
+It also owns the columns that say when a row began and ended, for `mode: history` and `on_delete: mark`.
+
 It speaks in Postgres' type names. A destination describes its columns, and maps the answers to its own types.
 """
 
 import re
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -16,6 +18,7 @@ from ...records.errors import PermanentError, bad_configuration
 from ...records.misfits import BadValue
 from ...records.schema_changes import SchemaChange, added, altered
 from ...records.values import fitter
+from .tables import table_label
 
 # What decides a column's type, and so what may change it:
 #   values   the rows' values. It widens for any value.
@@ -23,6 +26,9 @@ from ...records.values import fitter
 #   settled  an earlier run's `types` or source. It widens for the source's type, and a value that does not fit fails.
 #   fixed    `types`, or the user who made the column. It never widens.
 Origin = Literal["values", "source", "settled", "fixed"]
+
+DELETED_AT, VALID_FROM, VALID_TO = LIFETIME_COLUMNS = ("_deleted_at", "_valid_from", "_valid_to")
+LIFETIME_TYPE = "timestamptz"
 
 _PLAIN_NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?|NaN|-?Infinity"
 _PLAIN = {"boolean": "true|false|0|1", "uuid": r"[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"}
@@ -94,6 +100,8 @@ class TablePolicy:
         remedy = f"rebuild the table from today's source with `rowcall run {self._sync.arguments} --full-refresh`"
         if self._sync.destination.type == "file":
             remedy = "move the file away, since a full refresh cannot append"
+        elif self._sync.mode.keeps_versions:
+            remedy = "name a new table, since old versions cannot be read again"
         elif self._sync.full_refresh:
             remedy = "drop the column and run again, since this full refresh keeps the table's columns"
         raise bad_configuration(
@@ -113,6 +121,83 @@ class TablePolicy:
         if old is None:
             return [added(self.table, column, new.type or "text")]
         return altered(self.table, column, old.type or "text", new.type or "text")
+
+
+class HeldTable(NamedTuple):
+    """What `Lifetime` needs to know of an existing table."""
+
+    made_by_rowcall: bool
+    of_fields: Collection[str]  # The columns that Rowcall made for fields.
+    others: Mapping[str, bool]  # The other columns, and whether each could be a lifetime column.
+    unique_keys: Collection[set[str]]
+    stamped: Callable[[], Collection[str]]  # The lifetime columns that its stamp lists.
+    has_rows: Callable[[], bool]
+
+
+class Lifetime:
+    """The columns in which a sync notes when each row began and ended, in place of overwriting or deleting it.
+
+    They belong to no field, so they are never widened, nulled or dropped as a field's column may be.
+    """
+
+    def __init__(self, sync: Sync, new_columns: str | None = None) -> None:
+        self._sync = sync
+        self._new_columns = new_columns
+        self.columns = [VALID_FROM, VALID_TO] if sync.mode.keeps_versions else [DELETED_AT] * sync.marks_deletes
+        self.end = self.columns[-1] if self.columns else None  # It is null in a live row.
+
+    def check_fields(self, fields: Iterable[str]) -> None:
+        for field in fields if self.columns else ():
+            if field.strip().casefold() in LIFETIME_COLUMNS:
+                raise bad_configuration(
+                    f"The rows have the field {field!r}, and with {self._sync.lifetime_setting} that name is "
+                    "Rowcall's own. Rename the field with `columns` or `add`, or leave it out with `drop`."
+                )
+
+    def missing(self, table: HeldTable, key: Collection[str]) -> list[str]:
+        """The columns that the table must gain. Raises where this sync would spoil it, or cannot use it."""
+        sync, where = self._sync, table_label(self._sync)
+        if not sync.mode.keeps_versions and _keeps_versions(table):
+            raise bad_configuration(
+                f"`mode: {sync.mode}` would spoil the old versions that `mode: history` keeps in {where}, so nothing "
+                f"was changed. Name another table, or delete the closed versions and drop {VALID_FROM} and {VALID_TO}."
+            )
+        for name in self.columns:
+            if name in table.of_fields or not table.others.get(name, True):
+                raise bad_configuration(
+                    f"{sync.lifetime_setting} needs the column {name} of {where} for itself, as a {LIFETIME_TYPE} "
+                    f"with microseconds{' that may be null' * (name == self.end)}. Rename or alter that column."
+                )
+        missing = [name for name in self.columns if name not in table.others]
+        if sync.mode.keeps_versions:
+            self._check_takes_versions(table, key, is_new_to_it=bool(missing))
+        if missing and (self._new_columns or ("add" if table.made_by_rowcall else "fail")) != "add":
+            raise PermanentError(
+                "new_columns",
+                f"{sync.lifetime_setting} needs {' and '.join(missing)} in {where}, as {LIFETIME_TYPE}. "
+                "Add that and resume the run, or set `new_columns` to `add`.",
+            )
+        return missing
+
+    def _check_takes_versions(self, table: HeldTable, key: Collection[str], *, is_new_to_it: bool) -> None:
+        is_unique = any(columns and columns <= set(key) for columns in table.unique_keys)
+        if is_unique or (is_new_to_it and table.has_rows()):
+            steps = [f"add {VALID_FROM} and {VALID_TO} as {LIFETIME_TYPE}, with a start for each row"] * is_new_to_it
+            steps += [f"drop its primary key or unique index on ({', '.join(self._sync.key)})"] * is_unique
+            raise bad_configuration(
+                f"`mode: history` cannot keep versions in {table_label(self._sync)} as it is, so nothing was changed. "
+                f"Name a new table, or prepare this one: {', and '.join(steps)}."
+            )
+
+    def cleared(self, table: HeldTable) -> list[str]:
+        """The columns that turn null in a row that is upserted: a mark, even if the sync no longer sets any."""
+        has_marks = DELETED_AT in table.others and (self._sync.marks_deletes or DELETED_AT in table.stamped())
+        return [DELETED_AT] * has_marks
+
+
+def _keeps_versions(table: HeldTable) -> bool:
+    """A user's table may have columns of these names for ends of its own, so there only the stamp can tell."""
+    return {VALID_FROM, VALID_TO} <= table.others.keys() and (table.made_by_rowcall or VALID_TO in table.stamped())
 
 
 def holds_all_of(new: str, old: str) -> bool:

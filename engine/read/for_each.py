@@ -119,7 +119,7 @@ class ForEachReading:
         once = (
             n for n, sync in enumerate(self._lineage, 1) if not settings_of("source", sync.source).can_be_read_twice
         )
-        self._look_level = max(once, default=0) if execution.sync.mode.mirrors else 0
+        self._look_level = max(once, default=0) if execution.sync.mirrors else 0
 
     def plan(self) -> list[bytes]:
         loop = self._lineage[0].for_each

@@ -98,7 +98,7 @@ class Preview:
             yield Fitter(sync, None)
 
     def _note_present(self, batch: ReadBatch) -> None:
-        if self.execution.sync.mode.mirrors and batch.progress.findings:
+        if self.execution.sync.mirrors and batch.progress.findings:
             self._present.update(batch.progress.identities, batch.progress.findings.unchanged)
             self._present.update(loose_identity(row, self.execution.sync.key) for row in batch.rows)
 

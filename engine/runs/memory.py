@@ -68,7 +68,7 @@ def _settle_taken_rows(conn: Connection, run: Run, review: Review) -> None:
 
 def check_no_key_is_lost(turn: Turn, *, rows_kept: int) -> None:
     """Begin a mirror again if its table kept fewer rows than were delivered. The new plan finds out which are lost."""
-    if turn.run.unchanged and not turn.restarts and turn.sync.mode.mirrors and _restores_keys(turn):
+    if turn.run.unchanged and not turn.restarts and turn.sync.mirrors and _restores_keys(turn):
         with database.connection() as conn:
             census = keys.census(conn, turn.memory, turn.run.id)
         if rows_kept < census.now - census.doomed:
@@ -87,7 +87,7 @@ def forget_lost_keys(turn: Turn, table: Stamped) -> None:
     A mirror does so only once it has begun again, since its publishing shows at no cost whether any is lost.
     """
     recalled, lost = turn.run.recalled, 0
-    if not (recalled and recalled.relies and _restores_keys(turn)) or (turn.sync.mode.mirrors and not turn.restarts):
+    if not (recalled and recalled.relies and _restores_keys(turn)) or (turn.sync.mirrors and not turn.restarts):
         return
     with database.connection() as conn:
         delivered = keys.census(conn, turn.memory, turn.run.id).now
@@ -106,7 +106,7 @@ def forget_lost_keys(turn: Turn, table: Stamped) -> None:
 def note_waiting_deletes(turn: Turn) -> None:
     """Say how many keys a mirror cannot delete, since they were read or delivered under other credentials."""
     recalled, name = turn.run.recalled, turn.sync.name
-    if not (recalled and turn.sync.mode.mirrors and turn.run.kind.reads_source):
+    if not (recalled and turn.sync.mirrors and turn.run.kind.reads_source):
         return
     with turn.fenced() as (conn, run):
         waiting = keys.confirm_kept(conn, turn.memory, run.id)

@@ -69,7 +69,7 @@ def place_orders(
         raise UsageError("--table takes a name such as `public.users`, or a pattern with `*` and `?`.")
     orders = []
     for sync, bound in zip(syncs, bind_parameters(syncs, parameters), strict=True):
-        if full_refresh and not sync.has_tables:
+        if full_refresh and (not sync.has_tables or (sync.mode.keeps_versions and not sync.per_table)):
             _check_can_be_refreshed(sync)
         if tables and not sync.has_tables:
             raise UsageError(f"--table needs a source with `tables`, and that of {sync.name} has none.")
@@ -79,7 +79,7 @@ def place_orders(
             bounds_of(sync, bound)
             for step in sync.then:
                 step.check_arguments(bound)
-        if sync.mode.mirrors:  # Each set of parameters has keys of its own to answer for.
+        if sync.mirrors:  # Each set of parameters has keys of its own to answer for.
             used = set(bound)
         orders.append(
             Order(
@@ -104,6 +104,11 @@ def in_sequence(orders: Sequence[Order], after: After) -> list[Order]:
 
 
 def _check_can_be_refreshed(sync: Sync) -> None:
+    if sync.mode.keeps_versions:
+        raise UsageError(
+            f"{sync.arguments} cannot have a full refresh: with `mode: history`, that would delete every old version. "
+            f"To compare all rows with the table again, use `rowcall state reset {sync.arguments}`."
+        )
     if sync.is_pushed_to:
         raise UsageError(f"{sync.name} cannot have a full refresh: its source gives each row only once.")
     if sync.mode.appends and not settings_of("destination", sync.destination).is_table:

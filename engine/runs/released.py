@@ -44,7 +44,7 @@ def names(execution: Execution, sync: Sync) -> Names:
     target = to_json([sync.name, steering, address("destination", sync.destination)])
     sources = to_json([address("source", member.source) for member in sync.lineage])
     cursor = sync.incremental and [sync.incremental.field, sync.incremental.format]
-    shared = sync.mode.mirrors and execution.delivery.is_staged
+    shared = sync.mirrors and execution.delivery.is_staged
     return Names(
         state=digest(target + parameters + sources + to_json(cursor)),
         key_set=digest(target + ("" if shared else parameters) + to_json([sync.key, sync.folds_key])),

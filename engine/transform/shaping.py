@@ -3,7 +3,7 @@
 The steps are `columns` or `drop` and `add`, and then `flatten` and `names`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property, partial, reduce
@@ -165,12 +165,16 @@ class Shaper:
         """
         if not self.hashes_less:
             return shaped
-        field_of, flattens = self._naming.field_of if self._naming else str, self._flattens
-        varying = {name for name in fields_of(shaped) if field_of(name) in self._of_the_run}
+        varying, flattens = self.varying(fields_of(shaped)), self._flattens
         return [
             {name: value for name, value in row.items() if not (name in varying or (flattens and value is None))}
             for row in shaped
         ]
+
+    def varying(self, names: Iterable[str]) -> set[str]:
+        """Those of these final names whose values come from run_id() or loaded_at()."""
+        field_of = self._naming.field_of if self._naming else str
+        return {name for name in names if field_of(name) in self._of_the_run}
 
     def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
         declared = self.unnesting.types(declared) if self.unnesting else declared

@@ -119,7 +119,7 @@ def _end_reading(turn: Turn) -> bool:
         runs.begin_publishing(conn, run.id)
         turn.run = runs.get(conn, run.id)
         deletes.note_absences(conn, turn.run)
-        if run.snapshot.mode.mirrors:
+        if run.snapshot.mirrors:
             missing_keys.remove_all(conn, run.id)
         if run.whole_id:
             table_runs.set_phase(conn, [run.id], "staged")
@@ -244,6 +244,9 @@ class _Judge:
 
     def inferred_types(self) -> Mapping[str, str]:
         return inferred_types(self._turn.run.fitted.evidence)
+
+    def varying(self, fields: Sequence[str]) -> set[str]:
+        return self._turn.shaper.varying(fields)
 
     def changing(self, changes: Sequence[SchemaChange]) -> None:
         if changes:

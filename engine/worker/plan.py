@@ -32,7 +32,7 @@ def plan(turn: Turn) -> None:
                 destination.staged.clean_up()
             elif destination.stamped:
                 memory.forget_lost_keys(turn, destination.stamped)
-        elif turn.sync.mode.mirrors and turn.sync.on_delete == "delete" and not destination.deleting:
+        elif turn.sync.mirrors and turn.sync.on_delete == "delete" and not destination.deleting:
             raise bad_configuration("The destination cannot delete rows, so it cannot be a mirror.")
     with turn.fenced() as (conn, run):
         if opened.window:

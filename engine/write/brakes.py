@@ -32,7 +32,7 @@ def check_failed_share(run: Run) -> None:
     sync = run.snapshot
     allowance = sync.max_failed or (DEFAULT_MAX_FAILED if sync.removes_rows and run.kind.reads_source else None)
     lost = run.failed + run.dead_lettered + run.dropped
-    spared = ", so nothing was published" if run.staged else ", so nothing was deleted" * (sync.mode.mirrors)
+    spared = ", so nothing was published" if run.staged else ", so nothing was deleted" * sync.mirrors
     if allowance and lost > parse_allowance(allowance, run.read):
         raise PermanentError(
             "too_many_failed",

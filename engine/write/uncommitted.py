@@ -42,7 +42,7 @@ class Uncommitted:
         """
         turn, progress = self._turn, read.progress
         batch = _Batch(read.rows, range(first, first + len(read.rows)), progress.identities)
-        records = progress.findings.records if progress.findings and turn.sync.mode.mirrors else []
+        records = progress.findings.records if progress.findings and turn.sync.mirrors else []
         earlier: dict[int, int] = {}
         if batch.rows and (records or self._has_taken_rows):
             with turn.fenced() as (conn, run):

@@ -33,6 +33,9 @@ class Judge:
     def refused(self, refusals):
         self.refusals += refusals
 
+    def varying(self, fields):
+        return set()
+
     def keys_to_keep(self):
         return None if self.keep is None else iter([self.keep])
 

@@ -64,7 +64,7 @@ class PostgresDestination:
             schema = schema or schema_of(conn, name)
             self._stamps = PostgresStamps(conn, settings.staging_schema or schema, quoted(schema, name))
         self._staging = Staging(conn, settings.staging_schema or schema, context)
-        self._target = Target(conn, context.sync, schema, name, Stamps(self._stamps, context))
+        self._target = Target(conn, context.sync, schema, name, Stamps(self._stamps, context), self._new_columns)
         self._layout = Layout()
         self._source_type = cache(partial(source_type, conn))
         self._line = self._token = 0
@@ -79,6 +79,7 @@ class PostgresDestination:
                 declared_type(self._conn, name)
             if table:
                 self._target.check_privileges(table)
+                self._target.check_lifetime(table, planner.layout_of(self._upsert_key))
                 self._target.check_conversions(table, self._planner(table, "ignore").layout_of(self._sync.types))
             else:
                 self._target.prepare_schema()
@@ -108,7 +109,7 @@ class PostgresDestination:
             self._conn.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # The caller sets the pace.
             if table := self._target.find():
                 key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
-                inside = Scope(self._conn, self._sync, self._target, table).holds("t")
+                inside = Scope(self._conn, self._sync, self._target, table).has_live("t")
                 query = f"SELECT json_build_array({listed(key)})::text FROM {self._target.sql} t WHERE {inside}"
                 stream = self._conn.cursor().stream(query.encode(), size=fetch_size(_KEYS_A_FETCH))
                 with closing(cast("Generator[tuple[str], None, None]", stream)) as found:
@@ -118,7 +119,7 @@ class PostgresDestination:
         with self._errors(), self._conn.transaction():
             if not (table := self._target.find()):
                 return 0
-            inside = Scope(self._conn, self._sync, self._target, table).holds("t")
+            inside = Scope(self._conn, self._sync, self._target, table).has_live("t")
             return count(self._conn, f"(SELECT FROM {self._target.sql} t WHERE {inside} LIMIT {at_most:d}) first")
 
     def holds(self, keys: Sequence[Row]) -> set[int]:

@@ -10,10 +10,11 @@ from psycopg import Connection, errors
 from ....records.column_types import KINDS
 from ....records.errors import PermanentError, bad_configuration
 from ....records.stamps import Stamp
-from ...shared.table_policy import ColumnSpec
+from ...shared.table_policy import VALID_TO, ColumnSpec
 from ..client import once_a_connection, quoted, run
 
 Origin = Literal["inferred", "undecided", "declared"]
+IS_CURRENT = f"({VALID_TO} IS NULL)"  # As Postgres prints the condition of an index.
 
 
 class Tag(msgspec.Struct, frozen=True):
@@ -100,13 +101,14 @@ def read_table(conn: Connection, table: str) -> Table | None:
                OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal),
                EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = c.oid),
                EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype NOT IN ('p', 'n'))
-               OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indisprimary),
+               OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indisprimary
+                                                 AND pg_get_expr(indpred, indrelid) IS DISTINCT FROM %s),
                row_security_active(c.oid),
                relreplident = 'd' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
                AND EXISTS (SELECT FROM pg_publication)
           FROM pg_class c WHERE c.oid = to_regclass(%s)
         """,
-        [table],
+        [IS_CURRENT, table],
     ).fetchone()
     if found is None:
         return None
@@ -175,18 +177,19 @@ class UniqueIndex(NamedTuple):
     columns: set[str]
 
 
-def unique_indexes(conn: Connection, oid: int) -> list[UniqueIndex]:
-    """Those that ON CONFLICT can use. The primary key comes first."""
+def unique_indexes(conn: Connection, oid: int, condition: str | None = None) -> list[UniqueIndex]:
+    """Those that ON CONFLICT can use, or the partial ones with this condition. The primary key comes first."""
     found = conn.execute(
         """
         SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid), indisprimary,
                ARRAY(SELECT attname::text FROM pg_attribute
                       WHERE attrelid = indrelid AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1]))
           FROM pg_index
-         WHERE indrelid = %s AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
+         WHERE indrelid = %s AND indisunique AND indisvalid AND indimmediate AND indexprs IS NULL
+           AND pg_get_expr(indpred, indrelid) IS NOT DISTINCT FROM %s
          ORDER BY indisprimary DESC, indexrelid
         """,
-        [oid],
+        [oid, condition],
     )
     return [UniqueIndex(name, is_primary, set(columns)) for name, is_primary, columns in found]
 

@@ -1,4 +1,7 @@
-"""Deleting old rows for `replace` and `mirror`, and never a row of any other table. Also finds lost keys."""
+"""Deleting old rows for `replace` and `mirror`, and never a row of any other table. Also finds lost keys.
+
+With `mode: history` or `on_delete: mark`, a row is given an end in place of being deleted.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -10,6 +13,7 @@ from ....records.destinations import Families
 from ....records.errors import destination_refused
 from ....records.outcome import Batch
 from ....records.rows import Row
+from ...shared.table_policy import VALID_FROM, VALID_TO
 from ..client import Statement, has_rows, in_utc, listed, quoted, run
 from .catalog import Reference, Table, references_to
 from .encoding import Encoder
@@ -17,6 +21,7 @@ from .layout import POSITION, Layout
 from .scope import Scope
 from .staging import copy_lines
 from .target import Target
+from .versions import PUBLISHED_AT
 
 _KEPT = "pg_temp._rowcall_kept"
 _PARENTS = "pg_temp._rowcall_parents"
@@ -29,10 +34,18 @@ class Doomed(NamedTuple):
     table: Table
     is_old: Callable[[str], str]
     note: Callable[[int], None] = lambda deleted: None  # Is told how many went.
+    end: str | None = None  # The column that gets the time, where they stay in the table.
 
     @property
     def rows(self) -> str:
         return f"{self.target.sql} t WHERE {self.is_old('t')}"
+
+    @property
+    def sql(self) -> str:
+        if self.end is None:
+            return f"DELETE FROM {self.rows}"
+        time = f"greatest({PUBLISHED_AT}, t.{VALID_FROM})" if self.end == VALID_TO else PUBLISHED_AT
+        return f"UPDATE {self.target.sql} t SET {self.end} = {time} WHERE {self.is_old('t')}"
 
 
 def keeps_in_place(conn: Connection, table: Table, key: list[str]) -> bool:
@@ -57,8 +70,9 @@ def deletions(conn: Connection, doomed: Sequence[Doomed], *, with_updates: bool 
     `with_updates` says that the same statement may end such references, so only those that cascade are looked for.
     Unlike TRUNCATE, DELETE lets readers go on, and never shows them an empty table.
     """
-    conditions = {each.table.oid: each.is_old for each in doomed}
-    for target, table, is_old, _ in doomed:
+    deleted = [each for each in doomed if each.end is None]
+    conditions = {each.table.oid: each.is_old for each in deleted}
+    for target, table, is_old, *_ in deleted:
         for reference in (it for it in references_to(conn, table.oid) if it.cascades or not with_updates):
             # A cascade into a row that is kept would go on from there into other tables.
             goes_too = conditions.get(reference.referrer)
@@ -68,7 +82,7 @@ def deletions(conn: Connection, doomed: Sequence[Doomed], *, with_updates: bool 
                     "changed. Set `key` to the columns that it refers to, remove those references, or use "
                     "`mode: upsert`."
                 )
-    return [Statement(f"DELETE FROM {each.rows}", partial(_check_are_gone, conn, each)) for each in doomed]
+    return [Statement(each.sql, partial(_check_are_gone, conn, each)) for each in doomed]
 
 
 def _check_are_gone(conn: Connection, doomed: Doomed, deleted: int) -> None:
@@ -108,11 +122,11 @@ def absent(
     def is_old(alias: str) -> str:
         own = listed(names, alias)
         return (
-            f"({scope.holds(alias)} AND NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({own}))"
+            f"({scope.has_live(alias)} AND NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({own}))"
             f" AND NOT EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({own})))"
         )
 
-    return Doomed(target, table, is_old)
+    return Doomed(target, table, is_old, end=target.lifetime.end)
 
 
 def lost_children(
@@ -131,9 +145,9 @@ def lost_children(
 
     def is_old(alias: str) -> str:
         is_lost = f"{is_among(parents, parent_key, alias)} AND NOT {is_among(children, key, alias)}"
-        return f"({scope.holds(alias)} AND {is_lost})"
+        return f"({scope.has_live(alias)} AND {is_lost})"
 
-    return Doomed(target, table, is_old)
+    return Doomed(target, table, is_old, end=target.lifetime.end)
 
 
 def held_among(
@@ -148,7 +162,7 @@ def held_among(
         return set()
     run(conn, f"CREATE UNLOGGED TABLE {scratch} ({_key_columns(table, key)})")
     _fill(conn, scratch, key, [keys])
-    row = f"SELECT FROM {target.sql} t WHERE ({listed(names, 't')}) = ({listed(names, 'k')}) AND {scope.holds('t')}"
+    row = f"SELECT FROM {target.sql} t WHERE ({listed(names, 't')}) = ({listed(names, 'k')}) AND {scope.has_live('t')}"
     [(indexes,)] = run(conn, f"SELECT array_agg({POSITION}) FROM {scratch} k WHERE EXISTS ({row})")
     return set(indexes or ())
 

@@ -1,6 +1,6 @@
 """The statement that moves staged rows into the target: all that it is given, or none."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -16,7 +16,8 @@ from .layout import POSITION, Layout
 _FIRST_WITH_MERGE = 15_00_00
 _HASHED_BYTES = 2**20
 _LATEST = "_rowcall_latest"  # For each sparse field, the position of the key's last version that has it.
-_FOUND = "_rowcall_found"
+FOUND = "_rowcall_found"
+SKIPPED = Fault("09000", "refused_by_trigger", "A trigger or rule skipped the row.")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Insertion:
     table: Table
     key: list[str]
     sync: str
+    cleared: Sequence[str] = ()  # More columns that an update nulls, unless a field fills them.
+
+    def _nulls(self, name: str) -> bool:
+        """Whether an update nulls this column where the row lacks its field."""
+        return self.table.columns[name].is_made_by(self.sync) or name in self.cleared
 
     @property
     def _names(self) -> list[str]:
@@ -43,7 +49,7 @@ class Insertion:
         """The fields that some rows lack, and for which an update must not write what an insert would."""
         lacked = sparse.lacked_fields(self.conn, self.rows, self.layout) if self.key else []
         columns = {field: self.table.columns[column.name] for field, column in self.layout.staged.items()}
-        return [field for field in lacked if columns[field].default or not columns[field].is_made_by(self.sync)]
+        return [field for field in lacked if columns[field].default or not self._nulls(columns[field].name)]
 
     def attempt_all(self, staged_rows: int) -> Fault | None:
         """The quick way, which is only for rows with no `sparse_fields`."""
@@ -107,7 +113,7 @@ class Insertion:
 
         def check(written: int) -> None:
             if self.table.has_triggers and not conflict.endswith("DO NOTHING") and written < count(self.conn, rows):
-                raise Unfit(Fault("09000", "refused_by_trigger", "A trigger or rule skipped the row."))
+                raise Unfit(SKIPPED)
 
         return Statement(f"{statement} {self._old_rows() if completions else ''} {conflict}", check)
 
@@ -116,16 +122,19 @@ class Insertion:
         key = listed(self.key, "s")
         group = f"{key}, CASE WHEN num_nulls({key}) > 0 THEN s.{POSITION} END"
         ordered = f"{self.rows} s WHERE {condition} ORDER BY {group}, s.{POSITION} DESC"
+        return f"(SELECT DISTINCT ON ({group}) *, {self._latest(f'PARTITION BY {group}')} FROM {ordered}) s"
+
+    def _latest(self, window: str) -> str:
         latest = (
-            f"max(s.{POSITION}) FILTER (WHERE {sparse.has(field, self.layout)}) OVER (PARTITION BY {group})"
+            f"max(s.{POSITION}) FILTER (WHERE {sparse.has(field, self.layout)}) OVER ({window})"
             for field in self.sparse_fields
         )
-        return f"(SELECT DISTINCT ON ({group}) *, ARRAY[{', '.join(latest)}]::bigint[] AS {_LATEST} FROM {ordered}) s"
+        return f"ARRAY[{', '.join(latest)}]::bigint[] AS {_LATEST}"
 
     def _old_rows(self) -> str:
         """SQL that joins the target's row as `o`. The lock keeps it as it is until it has been written back."""
         same_key = f"({listed(self.key, 's')}) = ({listed(self.key, 'o')})"
-        old = f"SELECT *, true AS {_FOUND} FROM {self.target} o WHERE {same_key} FOR NO KEY UPDATE"
+        old = f"SELECT *, true AS {FOUND} FROM {self.target} o WHERE {same_key} FOR NO KEY UPDATE"
         return f"LEFT JOIN LATERAL ({old}) o ON true"
 
     @cached_property
@@ -135,15 +144,15 @@ class Insertion:
         ON CONFLICT checks a row as if it were new, so columns that no row has are filled from the old row too.
         """
         values = {
-            name: f"CASE WHEN o.{_FOUND} THEN o.{quoted(name)} ELSE NULL::{column.type} END"
+            name: f"CASE WHEN o.{FOUND} THEN o.{quoted(name)} ELSE NULL::{column.type} END"
             for name, column in self.table.columns.items()
-            if self.key and not (name in self._names or column.default or column.is_made_by(self.sync))
+            if self.key and not (name in self._names or column.default or self._nulls(name))
         }
         for number, field in enumerate(self.sparse_fields, 1):
             name, value = self.layout.staged[field].name, self._value(field)
             earlier = f"SELECT {value} FROM (SELECT * FROM {self.rows} WHERE {POSITION} = s.{_LATEST}[{number}]) s"
-            kept = f"s.{_LATEST}[{number}] IS NOT NULL THEN ({earlier}) WHEN o.{_FOUND} THEN o.{quoted(name)}"
-            lacking = f"o.{_FOUND} THEN NULL" if self.table.columns[name].is_made_by(self.sync) else kept
+            kept = f"s.{_LATEST}[{number}] IS NOT NULL THEN ({earlier}) WHEN o.{FOUND} THEN o.{quoted(name)}"
+            lacking = f"o.{FOUND} THEN NULL" if self._nulls(name) else kept
             values[name] = f"CASE WHEN {sparse.has(field, self.layout)} THEN {value} WHEN {lacking} ELSE {value} END"
         return values
 
@@ -160,7 +169,7 @@ class Insertion:
 
     def _updated(self) -> list[str]:
         columns = self.table.columns
-        own = [name for name, column in columns.items() if column.is_made_by(self.sync)]
+        own = list(filter(self._nulls, columns))
         settable = [name for name in dict.fromkeys(self._names + own) if not columns[name].insert_only]
         return [name for name in settable if name not in self.key] or settable
 

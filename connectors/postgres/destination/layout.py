@@ -9,7 +9,7 @@ from psycopg import Connection
 from ....config.sync import Sync
 from ....records.column_types import TEXT, type_named
 from ....records.errors import PermanentError
-from ...shared.table_policy import ColumnSpec, Origin, TablePolicy
+from ...shared.table_policy import ColumnSpec, Lifetime, Origin, TablePolicy
 from ...shared.tables import name_suffix, table_label
 from ..client import quoted
 from ..settings import MAX_NAME_BYTES
@@ -96,6 +96,7 @@ class LayoutPlanner:
     def extended(self, layout: Layout, kinds: Mapping[str, str | None], declared: Mapping[str, str]) -> Layout:
         columns = dict(layout.columns)
         new = [field for field in kinds if field not in columns]
+        Lifetime(self._sync).check_fields(new)
         if len(columns) + len(new) > MAX_COLUMNS:
             raise PermanentError(
                 "limit_exceeded",

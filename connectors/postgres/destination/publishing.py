@@ -22,6 +22,7 @@ from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
 from .staging import Staging, begin_ddl, ddl
 from .target import Target
+from .versions import Versions, set_publishing_time
 
 _CHUNK_ROWS = 2000
 _WORK_MEMORY = "64MB"
@@ -91,7 +92,8 @@ class Publisher:
         if not self._is_new:
             return False
         self._check(None)
-        if self._sync.within or self._sync.removes_children or fault_of(self._conn, self._rename_staging):
+        needs_insert = self._sync.within or self._sync.removes_children or self._sync.mode.keeps_versions
+        if needs_insert or fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)
             return False
         self._commit(None, self._staged_rows)
@@ -115,13 +117,16 @@ class Publisher:
         run(conn, f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{_WORK_MEMORY}'; SET LOCAL jit = off")
         self._families = self._judge.families() if self._sync.removes_children else None
         removes = self._sync.removes_rows or self._families is not None
-        lock = "EXCLUSIVE" if removes else "ROW EXCLUSIVE"
+        lock = "EXCLUSIVE" if removes or self._sync.mode.keeps_versions else "ROW EXCLUSIVE"
         # A wait for a table or a row ends, so that the worker is freed and a cancel is noticed. The engine retries.
         run(conn, f"SET LOCAL lock_timeout = '10s'; LOCK TABLE {target.sql} IN {lock} MODE")
         self.table = table = target.read()
+        if target.lifetime.end:
+            set_publishing_time(conn)
         if not self._is_new:
             target.stamps.check(self._judge)
-        if not target.is_rebuilt(table) and target.misfits(table, self._layout):
+        lacks_lifetime = target.check_lifetime(table, self._layout)
+        if not target.is_rebuilt(table) and (lacks_lifetime or target.misfits(table, self._layout)):
             raise TransientError("destination_unavailable", f"The columns of {target.where} keep changing.")
         self._scope = Scope(conn, self._sync, target, table)
         self._rows_before = self._scope.count() if removes else None
@@ -138,7 +143,7 @@ class Publisher:
         target, rows = self._target, self._staging.rows
         if self._sync.clears:
             return cleared(target, self.table, self._scope, rows, self._key if self._keeps else [])
-        kept = self._judge.keys_to_keep() if self._sync.mode.mirrors else None
+        kept = self._judge.keys_to_keep() if self._sync.mirrors else None
         if kept is None:
             return None
         return self._counted(absent(self._conn, target, self.table, self._scope, rows, self._key_layout(), kept))
@@ -153,9 +158,12 @@ class Publisher:
             self._rebuilt = target.rebuild(self.table, self._layout)
             self.table = target.read()
         self._holds_back = holds_back
-        self._insertion = Insertion(
-            self._conn, self._staging.rows, self._layout, target.sql, self.table, key, self._sync.name
-        )
+        common = self._conn, self._staging.rows, self._layout, target.sql, self.table, key, self._sync.name
+        if self._sync.mode.keeps_versions:
+            staged = self._layout.staged
+            self._insertion = Versions(*common, varying={staged[it].name for it in self._judge.varying(list(staged))})
+        else:
+            self._insertion = Insertion(*common, cleared=target.lifetime.cleared(target.held(self.table)))
 
     def insert(self) -> None:
         insertion = self._insertion

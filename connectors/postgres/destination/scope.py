@@ -36,8 +36,16 @@ class Scope:
         """SQL for whether the target's row under this alias is in the scope. It may be null for one that is not."""
         return self._all([f"{alias}.{quoted(name)} {comparison}" for _, name, comparison in self._tests])
 
+    def has_live(self, alias: str) -> str:
+        """As `holds`, but false for a closed version and for a row that is marked as deleted."""
+        return f"({self.holds(alias)} AND {self._is_live(alias)})"
+
+    def _is_live(self, alias: str) -> str:
+        end = self._target.lifetime.end
+        return f"{alias}.{end} IS NULL" if end in self._table.columns else "true"
+
     def count(self) -> int:
-        return count(self._conn, f"{self._target.sql} t WHERE {self.holds('t')}")
+        return count(self._conn, f"{self._target.sql} t WHERE {self.has_live('t')}")
 
     def strays(self, rows: str, layout: Layout, key: list[str], condition: str, limit: int) -> dict[int, Fault]:
         """The faults of staged rows that are outside the scope, or would by this `key` update a row that is."""
@@ -54,7 +62,7 @@ class Scope:
             queries.append(
                 f"SELECT s.{POSITION}, true FROM {rows} s JOIN {self._target.sql} t"
                 f" ON ({', '.join(map(values.__getitem__, key))}) = ({listed(key, 't')})"
-                f" WHERE {condition} AND {inside} AND {self.holds('t')} IS NOT TRUE"
+                f" WHERE {condition} AND {inside} AND {self._is_live('t')} AND {self.holds('t')} IS NOT TRUE"
             )
         found = run(self._conn, f"{' UNION ALL '.join(queries)} LIMIT {limit}")
         return {position: KEY_IS_OUTSIDE if by_key else ROW_IS_OUTSIDE for position, by_key in found}

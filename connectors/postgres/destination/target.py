@@ -8,12 +8,12 @@ from psycopg import Connection, errors, sql
 from ....config.sync import Sync
 from ....records.destinations import Judge
 from ....records.errors import PermanentError, StartOver, bad_configuration, destination_refused
-from ....records.schema_changes import SchemaChange, gone
+from ....records.schema_changes import SchemaChange, added, gone
 from ...shared.stamps import Stamps
-from ...shared.table_policy import ColumnSpec, TablePolicy, holds_all_of
+from ...shared.table_policy import LIFETIME_TYPE, VALID_FROM, ColumnSpec, HeldTable, Lifetime, TablePolicy, holds_all_of
 from ...shared.tables import table_label
 from ..client import has_rows, in_utc, listed, quoted, run
-from .catalog import Table, TableColumn, Tag, base_type, has_relation, read_table, stamped, unique_indexes
+from .catalog import IS_CURRENT, Table, TableColumn, Tag, base_type, has_relation, read_table, stamped, unique_indexes
 from .layout import Column, Layout, column_name, converted
 from .staging import create_schema
 from .views import ViewInTheWay, views_remade
@@ -23,18 +23,24 @@ _PRIVILEGES = {
     "append": ["INSERT"],
     "upsert": ["INSERT", "SELECT", "UPDATE"],
     "mirror": ["INSERT", "SELECT", "UPDATE", "DELETE"],
+    "history": ["INSERT", "SELECT", "UPDATE"],
     "replace": ["INSERT", "SELECT", "DELETE"],
 }
 
+_EXACT_TIMES = ("timestamp with time zone", "timestamp(6) with time zone")
+
 
 class Target:
-    def __init__(self, conn: Connection, sync: Sync, schema: str, name: str, stamps: Stamps) -> None:
+    def __init__(
+        self, conn: Connection, sync: Sync, schema: str, name: str, stamps: Stamps, new_columns: str | None
+    ) -> None:
         self._conn = conn
         self._sync = sync
         self.schema, self.name = schema, name
         self.sql = quoted(schema, name)
         self.where = table_label(sync)
         self.stamps = stamps
+        self.lifetime = Lifetime(sync, new_columns)
         self._policy = TablePolicy(sync, sync.destination.settings["table"])
 
     def find(self) -> Table | None:
@@ -56,9 +62,10 @@ class Target:
         return [column.name for field in self._sync.key if (column := layout.columns.get(field))]
 
     def check_privileges(self, table: Table) -> None:
+        needed = _PRIVILEGES["upsert" if self._sync.marks_deletes else self._sync.mode]
         found = self._conn.execute(
             "SELECT name FROM unnest(%s::text[]) name WHERE NOT has_table_privilege(%s::oid, name)",
-            [_PRIVILEGES[self._sync.mode] + ["SELECT", "DELETE"] * self._sync.full_refresh, table.oid],
+            [needed + ["SELECT", "DELETE"] * self._sync.full_refresh, table.oid],
         )
         if lacking := ", ".join(dict.fromkeys(name for (name,) in found)):
             raise destination_refused(
@@ -79,9 +86,28 @@ class Target:
                 f"{quoted(self.schema)}. Make sure that the schema exists, grant CREATE on it, then resume the run."
             )
 
+    def held(self, table: Table) -> HeldTable:
+        """The table in the policy's terms."""
+        columns = table.columns.values()
+        return HeldTable(
+            made_by_rowcall=table.made_by_rowcall,
+            of_fields=[column.name for column in columns if column.tag],
+            others={c.name: _suits_lifetime(c) for c in columns if not c.tag},
+            unique_keys=table.unique_keys,
+            stamped=self.stamps.lifetime,
+            has_rows=lambda: has_rows(self._conn, self.sql),
+        )
+
+    def check_lifetime(self, table: Table, layout: Layout) -> list[str]:
+        """Raises unless the table suits how the sync keeps old rows, or keeps none. Returns the columns to add."""
+        return self.lifetime.missing(self.held(table), self.key_columns(layout))
+
     def check_key(self, table: Table, layout: Layout) -> None:
         key = self.key_columns(layout)
-        if len(key) < len(self._sync.key) or not (table.made_by_rowcall or set(key) in table.unique_keys):
+        if self._sync.mode.keeps_versions:
+            if len(key) < len(self._sync.key):
+                raise bad_configuration(f"Some field of `key` has no column in {self.where}. Add one, or change `key`.")
+        elif len(key) < len(self._sync.key) or not (table.made_by_rowcall or set(key) in table.unique_keys):
             raise bad_configuration(
                 f"To upsert, {self.where} needs a primary key or unique index on exactly "
                 f"({', '.join(self._sync.key)}). Add one, or change `key`."
@@ -93,7 +119,11 @@ class Target:
         self.finish_new(layout)
 
     def finish_new(self, layout: Layout) -> None:
-        if self._sync.mode.upserts:
+        self._add_lifetime(self.lifetime.columns)
+        if self._sync.mode.keeps_versions:
+            self._add_key(self.key_columns(layout), as_primary=False)
+            self._identify_rows(self.read())
+        elif self._sync.mode.upserts:
             run(self._conn, f"ALTER TABLE {self.sql} ADD PRIMARY KEY ({listed(self.key_columns(layout))})")
         comment = f"COMMENT ON TABLE {self.sql} IS {sql.quote(str(Tag(self._sync.name)), self._conn)}"
         run(self._conn, ";".join([comment, *map(self._comment, layout.staged.values())]))
@@ -109,18 +139,29 @@ class Target:
 
     def fit(self, table: Table, layout: Layout) -> list[SchemaChange]:
         """Adds and alters columns, and adds the key's index, until the table can hold what is staged."""
-        changes = []
+        changes, missing = [], self.check_lifetime(table, layout)
         if self.misfits(table, layout):
             # Under the lock, nobody can fill or alter a column between the look at it and the change.
             run(self._conn, f"LOCK TABLE {self.sql}")
             table = self.read()
             self.check_conversions(table, layout)
             changes = self._alter(table, self.misfits(table, layout))
-        if self._sync.mode.upserts:
+        changes += self._add_lifetime(missing)
+        if self._sync.mode.keeps_versions:
+            self._fit_current_key(table, layout)
+        elif self._sync.mode.upserts:
             table = self._fit_key(table, layout)
+        self._identify_rows(table)
+        return changes + self._gone([old for old in _lacked(table, layout) if old.is_made_by(self._sync.name)])
+
+    def _identify_rows(self, table: Table) -> None:
         if table.made_by_rowcall and table.lacks_replica_identity and (self._sync.clears or self._sync.mode.upserts):
             run(self._conn, f"ALTER TABLE {self.sql} REPLICA IDENTITY FULL")
-        return changes + self._gone([old for old in _lacked(table, layout) if old.is_made_by(self._sync.name)])
+
+    def _add_lifetime(self, names: list[str]) -> list[SchemaChange]:
+        if names:
+            run(self._conn, f"ALTER TABLE {self.sql} {', '.join(f'ADD {name} {LIFETIME_TYPE}' for name in names)}")
+        return [added(self._policy.table, name, LIFETIME_TYPE) for name in names]
 
     def rebuild(self, table: Table, layout: Layout) -> list[SchemaChange]:
         """Gives Rowcall's columns the staged types, and drops those that no row has. The old rows must be gone.
@@ -232,6 +273,17 @@ class Target:
             self._add_key(key, as_primary=was_primary)
         return self.read()
 
+    def _fit_current_key(self, table: Table, layout: Layout) -> None:
+        """As `_fit_key`, for the index that allows a key one current version. A user's table is left as it is."""
+        if not table.made_by_rowcall:
+            return
+        key, indexes = self.key_columns(layout), unique_indexes(self._conn, table.oid, IS_CURRENT)
+        former = self.stamps.former_key(key)
+        for index in (index for index in indexes if index.columns == former):
+            run(self._conn, f"DROP INDEX {quoted(self.schema, index.name)}")
+        if all(index.columns != set(key) for index in indexes):
+            self._add_key(key, as_primary=False)
+
     def _drop_key(self, table: Table, columns: set[str]) -> bool:
         """Drops a unique index, unless a foreign key or view needs it. Returns whether the primary key went."""
         index = next(index for index in unique_indexes(self._conn, table.oid) if index.columns == columns)
@@ -249,7 +301,8 @@ class Target:
             if as_primary and not has_rows(self._conn, f"{self.sql} WHERE num_nulls({listed(key)}) > 0"):
                 run(self._conn, f"ALTER TABLE {self.sql} ADD PRIMARY KEY ({listed(key)})")
             else:
-                run(self._conn, f"CREATE UNIQUE INDEX ON {self.sql} ({listed(key)})")
+                among = f"WHERE {IS_CURRENT}" if self._sync.mode.keeps_versions else ""
+                run(self._conn, f"CREATE UNIQUE INDEX ON {self.sql} ({listed(key)}) {among}")
         except errors.UniqueViolation:
             raise bad_configuration(
                 f"To upsert, `key` must be unique in {self.where}, which already holds some keys twice. "
@@ -259,6 +312,10 @@ class Target:
     def _comment(self, column: Column, maker: str | None = None) -> str:
         tag = Tag(maker or self._sync.name, "declared" if column.fixed else "inferred" if column.kind else "undecided")
         return f"COMMENT ON COLUMN {self.sql}.{quoted(column.name)} IS {sql.quote(str(tag), self._conn)}"
+
+
+def _suits_lifetime(column: TableColumn) -> bool:
+    return column.type in _EXACT_TIMES and not column.generated and (column.name == VALID_FROM or not column.not_null)
 
 
 def _lacked(table: Table, layout: Layout) -> list[TableColumn]:

@@ -143,7 +143,7 @@ class Publisher:
         """Deletes what must go before the new rows come. For a `mirror`, returns its keys so far."""
         if self._sync.clears and layout.table:
             self._dialect.run(conn, f"DELETE FROM {scope.target} WHERE {scope.holds(scope.target)}")
-        if not self._sync.mode.mirrors:
+        if not self._sync.mirrors:
             return None
         keys = _Keys(self._dialect, conn, layout, scope)
         # A new row may need a unique value that an old one holds; but an update may be what frees an old row.

@@ -68,7 +68,7 @@ def _of_this_account(review: Review) -> Provenance | None:
 
 def _settle(review: Review, rivals: list[Provenance]) -> None:
     """Keep the memories of other credentials for a mirror, whose deletes under them wait. Otherwise end them."""
-    if review.sync.mode.mirrors and not review.answer:
+    if review.sync.mirrors and not review.answer:
         review.rivals = rivals
         for rival in rivals[_RIVALS_KEPT:]:
             review.changes.append(partial(_shrink, review, rival))
@@ -83,7 +83,7 @@ def _shrink(review: Review, rival: Provenance, conn: Connection) -> None:
 
 
 def _end(review: Review, rival: Provenance, conn: Connection) -> None:
-    if review.answer == "adopt" and review.sync.mode.mirrors:
+    if review.answer == "adopt" and review.sync.mirrors:
         keys.take_over(conn, review.names(review.memory), rival.key_set(review.sync.shaping))
     discard(conn, review.sync.name, rival)
 

@@ -61,7 +61,7 @@ def _check_the_definition(review: Review) -> None:
     edited = [name for name, is_edited in edits.items() if is_edited]
     if edited or before.text != now.text:
         review.follow("definition", f"The sync's {' and '.join(edited) or 'shaping'} changed")
-    if before.key != now.key and sync.mode.mirrors and not review.execution.delivery.is_staged:
+    if before.key != now.key and sync.mirrors and not review.execution.delivery.is_staged:
         _follow_the_key(review, before)
     if memory.is_overtaken and not review.appends:
         review.send_everything("definition", OVERTAKEN)

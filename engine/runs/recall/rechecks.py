@@ -90,7 +90,7 @@ def _are_as_planned(turn: Turn, then_source: End, then_destination: End) -> list
         source = source_of(sync, turn.secrets, salt)
         verdicts.append(source.has_address_of(then_source) and source.has_account_of(then_source))
     # A staged destination is checked as it publishes, unless owed rows are about to be written to it.
-    if (is_reading and run.reads_owed) if turn.delivery.is_staged else (is_reading or sync.mode.mirrors):
+    if (is_reading and run.reads_owed) if turn.delivery.is_staged else (is_reading or sync.mirrors):
         destination = destination_of(sync, turn.secrets, salt)
         verdicts.append(destination.has_place_of(then_destination) and destination.has_account_of(then_destination))
     return verdicts
