@@ -10,7 +10,7 @@ import click
 
 from ..records.receipt import LIVE, Counts, Receipt
 from ..records.schema_changes import sentences
-from ..records.wording import claims, counted
+from ..records.wording import claims, counted, findings
 
 if TYPE_CHECKING:
     from ..service.reports import Report
@@ -37,6 +37,8 @@ def print_reports(reports: Sequence["Report"], *, json: bool) -> None:
 
 def _describe(report: "Report") -> list[str]:
     receipt = report.receipt
+    if "verification" in receipt:
+        return _describe_verify(report)
     run, status, counts = receipt["job_run_id"], receipt["status"], receipt["counts"]
     state = _styled(status)
     took = f"for {duration(report.duration)}" if status in LIVE else f"after {duration(report.duration)}"
@@ -85,6 +87,22 @@ def _of_tables(receipt: Receipt) -> list[str]:
             summary, told = f"{_styled(table['status'])} ({error['code']}){news}", told + error["message"]
         lines.append(f"  {printable(label):{width}}  {summary}")
     return lines + [f"  {rest}. --json lists all."] * bool(rest)
+
+
+def _describe_verify(report: "Report") -> list[str]:
+    receipt, result = report.receipt, report.receipt["verification"]
+    state = click.style(result["status"], fg=_COLOURS.get(receipt["status"]), bold=True)
+    took = f"{'for' if receipt['status'] in LIVE else 'after'} {duration(report.duration)}"
+    lines = [f"{receipt['sync']}: {state} {took} (verify {receipt['job_run_id']})", findings(result)]
+    for label, table in result.get("tables", {}).items():
+        if table["status"] in ("different", "failed") or table.get("repaired"):
+            lines.append(f"{printable(label)} is {table['status']}. {findings(table)}")
+    lines += [f"Notice: {printable(notice)}" for notice in receipt["notices"]]
+    if receipt["error"]:
+        lines.append(f"{receipt['error']['code']}: {receipt['error']['message']}")
+    if receipt["counts"]["failed"]:
+        lines.append(f"See which rows could not be repaired, and why: rowcall failures {receipt['job_run_id']}")
+    return lines
 
 
 def print_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

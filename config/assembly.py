@@ -101,7 +101,7 @@ def check_end(settings: EndpointSettings, options: SyncOptions, more_parameters:
     options = replace(options, parameters=more_parameters | options.parameters)
     settings.check_against(options)
     try:
-        if options.schedule:
+        if options.schedule or options.verify:
             settings.check_parameters(options.parameters)
     except ValueError as error:
         raise ValueError(f"runs on a schedule, with the default parameters. {error}") from None

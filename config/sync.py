@@ -54,6 +54,11 @@ class Notify(Settings, frozen=True):
             raise ValueError("needs at least one of `statuses`; leave the key out for all of them")
 
 
+class Verify(Settings, frozen=True):
+    schedule: Annotated[str, checked(check_schedule)]
+    repair: bool = False
+
+
 class Incremental(Settings, frozen=True):
     field: Text | None = None
     param: Text | None = None
@@ -144,6 +149,7 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
     keep_failed_rows: bool | Literal["shaped", "source"] = True
     schedule: Annotated[str, checked(check_schedule)] | None = None
     timezone: Annotated[str, checked(check_timezone)] = "UTC"
+    verify: Verify | None = None
     notify: Notify | None = None
     after: tuple[Text, ...] = ()
     then: tuple[Step, ...] = ()

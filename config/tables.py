@@ -17,6 +17,7 @@ _OF_THE_WHOLE = [
     "concurrency",
     "schedule",
     "timezone",
+    "verify",
     "notify",
     "capture_errors",
     "after",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from ..config.project import Unusable
 from ..config.sync import Endpoint
+from ..records.checksums import Summing
 from ..records.destinations import (
     Clearing,
     Deleting,
@@ -16,6 +17,7 @@ from ..records.destinations import (
     Inspectable,
     Judge,
     Listing,
+    Readable,
     StagedDestination,
     Stamped,
     Typed,
@@ -95,6 +97,7 @@ class Source:
         self.rereading: Rereading | None = _as(Rereading, source)
         self.catalog: Catalogued | None = _as(Catalogued, source)
         self.snapshotting: Snapshotting | None = _as(Snapshotting, source)
+        self.summing: Summing | None = _as(Summing, source)
 
 
 class Destination:
@@ -117,6 +120,14 @@ class Destination:
         self.with_columns: HasColumns | None = _as(HasColumns, destination) if has_types else None
         self.joint: Joint | None = _as(Joint, destination)
         self.catalog: Catalogued | None = _as(Catalogued, destination)
+        self.readable: Readable | None = _as(Readable, destination)
+        self.summing: Summing | None = _as(Summing, destination)
+
+
+def may_be_read_back(destination: Endpoint) -> bool:
+    """False where its class shows that it cannot be. What any other factory makes is known only once it is open."""
+    factory = factory_of("destination", destination.type)
+    return hasattr(factory, "reader") or not isinstance(factory, type)
 
 
 def existing_types(context: Context, fields: Sequence[str]) -> Mapping[str, str]:

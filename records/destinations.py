@@ -1,9 +1,9 @@
 """What the engine asks of a destination."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from .column_types import Type
+from .column_types import TEXT, Type
 from .outcome import Batch, Fault, Refusal
 from .rows import Row
 from .schema_changes import SchemaChange
@@ -25,6 +25,16 @@ class ExistingColumn(NamedTuple):
     type: Type
     is_own: bool  # Whether Rowcall made it.
     widens: bool  # Whether its values chose its type, so that others would change it.
+
+
+class HeldColumn(NamedTuple):
+    """Where a destination keeps a field, and how its values are compared with the source's."""
+
+    name: str | None  # None where the column is missing.
+    type: Type = TEXT
+    fills_gaps: bool = False  # For a row that lacks the field, it may hold a default or an earlier value.
+    has_json_null: bool = False  # It tells JSON's null from no value.
+    spell: Callable[[Any], Any] | None = None  # What writing does to a value, beyond giving it the type.
 
 
 class Judge(Protocol):
@@ -65,8 +75,9 @@ class Judge(Protocol):
         """
 
     def families(self) -> Families | None:
-        """For a table, where the sync `removes_children`: once the rows are in, these parents' other rows are deleted.
+        """For a table that is upserted: once the rows are in, these parents' other rows are deleted.
 
+        They are those that `unnest` has read, or for a repair the extra keys themselves, which have no children.
         None means that this run may delete nothing.
         """
 
@@ -137,6 +148,32 @@ class Listing(Protocol):
     """A staged destination that can list its keys, so that a mirror knows which it would delete."""
 
     def held_keys(self) -> Iterator[Row]: ...
+
+
+class Reader(Protocol):
+    """Reads a destination's published rows back, `within` the sync's scope. It changes nothing."""
+
+    def columns(self, declared: Mapping[str, str]) -> Mapping[str, HeldColumn]:
+        """The column of each of these fields, given the type that is declared for it, if any.
+
+        Left out is a field that is never written, as with a generated column or `new_columns: ignore`.
+        """
+
+    def parts(self, most: int) -> list[bytes]:
+        """Divide the rows into parts that can be read at once. There are none if the destination does not exist."""
+
+    def rows(self, part: bytes, names: Sequence[str], chunk_rows: int) -> Generator[Sequence[Row], None, None]:
+        """Yield a part's rows in any order, with at least these of its `columns`. Raise unless all were read.
+
+        Values are as a source would give them, in any spelling that the column's type takes.
+        """
+
+
+@runtime_checkable
+class Readable(Protocol):
+    """A destination that can be verified."""
+
+    def reader(self) -> Reader: ...
 
 
 @runtime_checkable

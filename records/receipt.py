@@ -72,6 +72,41 @@ class TableReceipt(TypedDict):
     error: RunError | None
 
 
+Verdict = Literal["queued", "running", "equal", "different", "failed"]
+DifferenceKind = Literal["missing", "extra", "changed"]
+
+
+class Tally(TypedDict):
+    compared: int  # The source's rows.
+    missing: int
+    extra: int
+    changed: int
+    owed: int
+    behind: int
+    repaired: NotRequired[int]  # Set for a repair: the rows that it sent or deleted.
+
+
+class Difference(TypedDict):
+    table: str
+    record: Any  # The key. Null where the sync has none.
+    kind: DifferenceKind
+    columns: list[str]
+
+
+class TableVerification(Tally):
+    status: Verdict
+    error: NotRequired[RunError]
+
+
+class Verification(TableVerification):
+    """What a verify found."""
+
+    job_run_id: str
+    sync: str
+    tables: NotRequired[dict[str, TableVerification]]  # For a sync of many, by `schema.name`.
+    differences: NotRequired[list[Difference]]  # From `rowcall.verify`, with `keys`.
+
+
 class Receipt(TypedDict):
     job_run_id: str
     sync: str
@@ -84,6 +119,7 @@ class Receipt(TypedDict):
     schema_changes: list[SchemaChange]
     error: RunError | None
     tables: NotRequired[dict[str, TableReceipt]]  # For a sync of many, by `schema.name`.
+    verification: NotRequired[Verification]  # For a verify.
     waiting: NotRequired[str]  # What a live run waits for.
 
 

@@ -1,6 +1,7 @@
 """The words in which the commands and the web pages describe proofs, counts and missing error text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .receipt import Proof
 
@@ -23,6 +24,13 @@ _ENDS = {
     "empty_queue": "read until the queue was empty",
     "backlog": "read all that the queue held at the start",
 }
+
+
+def findings(tally: Mapping[str, Any]) -> str:
+    """What a verify found, as in "1,000 compared: 2 missing, 1 changed"."""
+    names = ("repaired", "missing", "extra", "changed", "owed", "behind")
+    found = ", ".join(f"{tally[name]:,} {name}" for name in names if tally.get(name))
+    return f"{tally['compared']:,} compared{': ' * bool(found)}{found}"
 
 
 def claims(proof: Proof) -> list[str]:

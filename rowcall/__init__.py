@@ -5,9 +5,19 @@ from os import PathLike
 from typing import TypedDict, Unpack, overload
 
 from .records.errors import RowcallError, RunFailed, Unavailable, UsageError
-from .records.receipt import SUCCEEDED, Receipt
+from .records.receipt import SUCCEEDED, Receipt, Verification
 
-__all__ = ["Receipt", "RowcallError", "RunFailed", "Unavailable", "UsageError", "retry", "run"]
+__all__ = [
+    "Receipt",
+    "RowcallError",
+    "RunFailed",
+    "Unavailable",
+    "UsageError",
+    "Verification",
+    "retry",
+    "run",
+    "verify",
+]
 
 
 class _Options(TypedDict, total=False):
@@ -94,6 +104,42 @@ def retry(
         )
         [report] = waiting.run(Path(file), [order])
     return _if_succeeded(report.receipt)
+
+
+def verify(
+    sync: str,
+    *,
+    file: str | PathLike[str] = "rowcall.yaml",
+    parameters: Mapping[str, object] | None = None,
+    job_run_id: str | None = None,
+    keys: bool = False,
+    repair: bool = False,
+    tables: str | Sequence[str] = (),
+    allow_mass_delete: bool = False,
+) -> Verification:
+    """Compare a sync's destination with its source. The result's `status` is `equal` or `different`.
+
+    With `keys`, it lists the rows that differ under `differences`. With `repair`, those are first sent or deleted.
+    Raises as `run` does.
+    """
+    from pathlib import Path
+
+    from .engine.runs.orders import order_verify
+    from .service import projects, verifying, waiting
+
+    order = order_verify(
+        projects.one_sync(Path(file), sync),
+        parameters or {},
+        job_run_id,
+        repair=repair,
+        allow_mass_delete=allow_mass_delete,
+        tables=_patterns(tables),
+    )
+    [report] = waiting.run(Path(file), [order])
+    result = _if_succeeded(report.receipt)["verification"]
+    if keys:
+        result["differences"] = list(verifying.differences(Path(file), order.job_run_id))
+    return result
 
 
 def _patterns(tables: str | Sequence[str]) -> Sequence[str]:

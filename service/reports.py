@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from psycopg import Connection
 
-from ..engine.runs.receipts import receipt, receipt_owing, receipts, with_tables, with_waiting
+from ..engine.runs.receipts import full_receipt, receipt, receipt_owing, receipts, with_waiting
 from ..records.receipt import LIVE, Receipt, TableReceipt
 from ..records.wording import counted
 from ..store import runs, table_runs
@@ -33,7 +33,7 @@ def report(conn: Connection, run: Run, *, owed: int | None = None) -> Report:
     """The run's report. Counting what the sync owes is slow, so a caller that has the number gives it as `owed`."""
     if owed is None:
         return _report(conn, run, receipt(conn, run))
-    return _report(conn, run, with_tables(conn, run, with_waiting(conn, run, receipt_owing(run, owed))))
+    return _report(conn, run, full_receipt(conn, run, owed))
 
 
 def progress(conn: Connection, run: Run) -> Report:
@@ -57,6 +57,8 @@ def _report(conn: Connection, run: Run, its_receipt: Receipt) -> Report:
 def _doing(run: Run, its_receipt: Receipt, tally: Tally | None) -> str | None:
     if waiting := its_receipt.get("waiting"):
         return f"waiting {waiting}"
+    if run.kind.compares:
+        return f"comparing tables: {tally.ended:,} of {tally.total:,} done" if tally else "comparing"
     if run.has_steps_left:
         return f"taking step {run.steps_done + 1} of {len(run.snapshot.then)}"
     if tally:

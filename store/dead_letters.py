@@ -146,7 +146,7 @@ def later_reads(conn: Connection, retry: Run, letters: list[int], identities: li
                         position + generate_subscripts(identities, 1) - 1 AS position
                    FROM sync_journal JOIN sync_runs r ON r.id = run_id
                   WHERE r.sync = %(sync)s AND r.scope = %(scope)s AND r.id >= (SELECT min(met_in) FROM asked)
-                    AND r.kind = 'sync' AND (r.phase = 'published' OR r.delivered > 0)
+                    AND r.kind <> 'retry' AND (r.phase = 'published' OR r.delivered > 0)
                     AND fate IN ('sent', 'deleted') AND NOT is_resent)
         SELECT DISTINCT index, run_id FROM asked JOIN sent USING (identity)
          WHERE run_id > met_in OR (run_id = met_in AND fate = 'sent' AND position >= next_position)

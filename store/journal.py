@@ -144,7 +144,7 @@ def keep_for_tracing(conn: Connection, run: Run) -> None:
     A run that can be resumed keeps all of its own. While an upsert has dead letters, the keys that it sent do not age.
     """
     sync = run.snapshot
-    reads_all = not (sync.incremental or run.reads_inbox or run.kind.sends_owed)
+    reads_all = run.kind.reads_source and not (sync.incremental or run.reads_inbox)
     outdated = ["unchanged", *["filtered"] * reads_all, *["sent"] * (reads_all and not sync.changes_only)]
     stopped = [other.id for other in in_play(conn, run.sync) if other.error_code and other.kind.reads_source]
     values = {"sync": run.sync, "run": run.id, "stopped": stopped, "upserts": sync.mode.upserts}
@@ -166,6 +166,14 @@ def forget_pages(conn: Connection, run_id: int) -> None:
     """Drop what the paging guards remember of a transformed run's read, and keep what became of its rows."""
     conn.execute("DELETE FROM sync_journal WHERE run_id = %s AND fate = 'read'", [run_id])
     conn.execute("UPDATE sync_journal SET fingerprints = '{}' WHERE run_id = %s AND fingerprints <> '{}'", [run_id])
+
+
+def note_read(conn: Connection, run_id: int, fingerprints: list[int], identities: list[int]) -> None:
+    """Keep for the paging guards what a read has met that sends nothing."""
+    if fingerprints:
+        query = "INSERT INTO sync_journal VALUES (%s, 0, %s::bigint[], '{}', 'sent', NULL, NULL, 'empty')"
+        conn.execute(query, [run_id, array_literal(fingerprints)])
+    note(conn, run_id, "read", identities)
 
 
 def remove_all(conn: Connection, run_id: int) -> None:

@@ -117,6 +117,14 @@ def has(conn: Connection, sync: str, identity: int) -> bool:
     return conn.execute(query, [sync, identity]).fetchone() is not None
 
 
+def among(conn: Connection, run: Run, identities: list[int]) -> set[int]:
+    """Those of these identities that the sync owes under the run's parameters."""
+    query = f"""SELECT identity FROM sync_owed_rows o
+                 WHERE o.sync = %(sync)s AND {HAS_THE_PARAMETERS} AND identity = ANY(%(ids)s::bigint[])"""
+    values = values_of(run) | {"ids": array_literal(identities)}
+    return {identity for (identity,) in conn.execute(query, values, prepare=False)}
+
+
 def exist(conn: Connection, run: Run, *, to_any_destination: bool = False) -> bool:
     wanted = f"o.sync = %(sync)s AND {HAS_THE_PARAMETERS}" if to_any_destination else OF_THE_RUN
     return bool(conn.execute(f"SELECT 1 FROM sync_owed_rows o WHERE {wanted} LIMIT 1", values_of(run)).fetchone())

@@ -25,6 +25,7 @@ ENDED_CHANNEL = "rowcall_ended"
 AFTER_EVERY_RUN = 2**63 - 1
 # Of the definition `d`.
 IS_IDLE = "NOT EXISTS (SELECT FROM sync_runs WHERE sync = d.name AND status IN ('queued', 'running'))"
+_DELIVERS = "kind IN ('sync', 'retry')"
 
 _RUNS_LOOKED_BACK_ON = 20
 
@@ -37,16 +38,27 @@ class RunKind(StrEnum):
 
     SYNC = "sync"
     RETRY = "retry"
+    VERIFY = "verify"
+    REPAIR = "repair"  # A verify that goes on to mend what it finds.
 
     @property
     def reads_source(self) -> bool:
-        """Whether it reads the sync's source. Only such a run moves marks, deletes, or counts as the sync's success."""
+        """Whether it delivers what the source has. Only such a run moves marks, or counts as the sync's success."""
         return self is RunKind.SYNC
 
     @property
     def sends_owed(self) -> bool:
         """Whether its rows are the sync's owed rows and dead letters, and nothing else."""
         return self is RunKind.RETRY
+
+    @property
+    def compares(self) -> bool:
+        """Whether it compares the destination with the source. Its counts are only of the rows that it repairs."""
+        return self in (RunKind.VERIFY, RunKind.REPAIR)
+
+    @property
+    def repairs(self) -> bool:
+        return self is RunKind.REPAIR
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,12 +222,12 @@ def latest(conn: Connection, *, sync: str | None, limit: int, before: int = AFTE
 
 
 def in_play(conn: Connection, sync: str) -> list[Run]:
-    """The sync's newest run, and its newest that reads the source. No other can be live, or be resumed.
+    """The sync's newest run, and its newest that reads the source. No other can be live.
 
-    The one that was started or resumed last comes first.
+    The one that was started or resumed last comes first. A verify counts only while it is live.
     """
     newest = "SELECT id FROM sync_runs WHERE sync = %s AND {} ORDER BY id DESC LIMIT 1"
-    either = ", ".join(f"({newest.format(which)})" for which in ("true", "kind = 'sync'"))
+    either = ", ".join(f"({newest.format(it)})" for it in (f"({_DELIVERS} OR ended_at IS NULL)", "kind = 'sync'"))
     return _select(conn, f"r.id IN ({either}) ORDER BY coalesce(r.resumed_after, r.id) DESC, r.id", [sync, sync])
 
 
@@ -225,15 +237,22 @@ def last(conn: Connection, sync: str) -> Run | None:
 
 
 def successor(conn: Connection, run: Run) -> Run | None:
-    """The run that keeps this one from being resumed, if any does. A retry does so only to another retry."""
-    others = in_play(conn, run.sync)
+    """The run that keeps this one from being resumed, if any does.
+
+    A retry does so only to another retry. A verify does so to none but a verify, and any later run does so to that.
+    """
+    if run.kind.compares:
+        later = "r.sync = %s AND r.id <> %s AND coalesce(r.resumed_after, r.id) >= %s ORDER BY r.id DESC LIMIT 1"
+        return next(iter(_select(conn, later, [run.sync, run.id, run.id])), None)
+    others = [other for other in in_play(conn, run.sync) if not other.kind.compares]
     [decisive, *_] = [other for other in others if other.kind.reads_source or run.kind.sends_owed]
     return None if decisive.id == run.id else decisive
 
 
 def any_planned_since(conn: Connection, run: Run) -> bool:
-    """Whether a later run of the sync was begun after this one's present read was."""
-    query = "SELECT 1 FROM sync_runs WHERE sync = %s AND id > %s AND generation > %s LIMIT 1"
+    """Whether a later run of the sync was begun after this one's present read was. A verify counts once it writes."""
+    query = f"""SELECT 1 FROM sync_runs WHERE sync = %s AND id > %s AND generation > %s
+                   AND ({_DELIVERS} OR source_end IS NOT NULL) LIMIT 1"""
     return bool(conn.execute(query, [run.sync, run.id, run.generation]).fetchone())
 
 
@@ -443,7 +462,8 @@ def note_schema(conn: Connection, run_id: int, changes: Sequence[SchemaChange], 
 
 def gone_columns(conn: Connection, sync: str) -> list[str]:
     """The columns that were known to be gone when the sync last published."""
-    query = "SELECT gone_columns FROM sync_runs WHERE sync = %s AND phase = 'published' ORDER BY id DESC LIMIT 1"
+    query = f"""SELECT gone_columns FROM sync_runs WHERE sync = %s AND phase = 'published' AND {_DELIVERS}
+                 ORDER BY id DESC LIMIT 1"""
     found = conn.execute(query, [sync]).fetchone()
     return list(found[0] or ()) if found else []
 
@@ -488,15 +508,16 @@ def count_taken(conn: Connection, run_id: int, rows: int) -> None:
     )
 
 
-def succeed(conn: Connection, run_id: int) -> None:
+def succeed(conn: Connection, run_id: int, *, has_differences: bool = False) -> None:
     conn.execute(
         """
         UPDATE sync_runs
            SET ended_at = clock_timestamp(),
-               status = CASE failed + dead_lettered + dropped WHEN 0 THEN 'completed' ELSE 'completed_with_failures' END
+               status = CASE WHEN %s OR failed + dead_lettered + dropped > 0 THEN 'completed_with_failures'
+                             ELSE 'completed' END
          WHERE id = %s AND status = 'running' AND phase = 'published'
         """,
-        [run_id],
+        [has_differences, run_id],
     )
 
 

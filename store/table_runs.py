@@ -133,7 +133,7 @@ class _OfTable(msgspec.Struct):
 def put(conn: Connection, whole: Run, new: Sequence[NewRun]) -> None:
     """Make these runs and their syncs. A table that already has a run in the whole is given the new definition."""
     names, definitions = [run.sync.name for run in new], [_stored(run.sync) for run in new]
-    if whole.kind.reads_source:
+    if not whole.kind.sends_owed:
         conn.execute(
             """
             INSERT INTO sync_definitions AS d (name, definition, secrets, workspace, whole)

@@ -22,8 +22,9 @@ _ROWS_AT_ONCE = 500
 # As `runs.successor` decides it.
 _CANNOT_BE_RESUMED = """(status IN ('completed', 'completed_with_failures')
     OR EXISTS (SELECT FROM sync_runs later
-                WHERE later.sync = t.sync AND later.id > t.id AND (later.kind = 'sync' OR t.kind = 'retry'))
-    OR kind = 'retry' AND EXISTS (
+                WHERE later.sync = t.sync AND later.id > t.id
+                  AND (later.kind IN ('sync', t.kind) OR t.kind IN ('verify', 'repair')))
+    OR kind <> 'sync' AND EXISTS (
            SELECT FROM sync_runs WHERE sync = t.sync AND id < t.id AND resumed_after >= t.id))"""
 
 

@@ -30,7 +30,7 @@ _SINCE = {
     "tcp_user_timeout": 12_00_00,
     "transaction_timeout": 17_00_00,
 }  # Versions of Postgres.
-_READ_SETTINGS = {
+READ_SETTINGS = {
     "DateStyle": "ISO",  # The order of day and month stays, so the dates written in a query keep their meaning.
     "IntervalStyle": "iso_8601",
     "bytea_output": "hex",
@@ -170,7 +170,7 @@ def read_only(
             try:
                 if first:
                     first(conn)
-                configure(conn, _READ_SETTINGS | settings)
+                configure(conn, READ_SETTINGS | settings)
                 yield conn
             finally:
                 if conn.info.transaction_status == TransactionStatus.INTRANS:  # A pooler would close the session.

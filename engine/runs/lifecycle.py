@@ -9,6 +9,7 @@ from ...config.masking import masked
 from ...config.sync import Sync
 from ...records.errors import ErrorCode
 from ...store import (
+    comparisons,
     dead_letters,
     definitions,
     failed_records,
@@ -92,6 +93,8 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
     if error:
         runs.count_taken(conn, run.id, taken_rows.uncounted(conn, run))
         runs.fail(conn, run.id, *error)
+    elif run.kind.compares:
+        runs.succeed(conn, run.id, has_differences=comparisons.note_verdict(conn, run))
     else:
         runs.succeed(conn, run.id)
     run = runs.get(conn, run.id)

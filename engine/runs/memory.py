@@ -34,7 +34,7 @@ def recall(turn: Turn) -> None:
         with turn.fenced() as (conn, _):
             change(conn)
 
-    review = Review(turn, is_retry=turn.run.kind.sends_owed, commit=commit) if sync.has_memory else None
+    review = Review(turn, is_retry=not turn.run.kind.reads_source, commit=commit) if sync.has_memory else None
     recalled = decide(review) if review else None
     with turn.fenced() as (conn, run):
         if review and taken_rows.outlast_the_read(run):

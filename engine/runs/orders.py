@@ -13,7 +13,8 @@ from ...config.assembly import stand_ins
 from ...config.ordering import After, in_order, upstream_of
 from ...config.parameters import bind_parameters, check_job_run_id
 from ...config.sync import Endpoint, EndpointSettings, Sync
-from ...connectors.registry import settings_of
+from ...connectors.capabilities import may_be_read_back
+from ...connectors.registry import can_be_read_twice, settings_of
 from ...connectors.shared.scope import bounds_of, parameters_in_scope
 from ...records.errors import Conflict, Side, UsageError
 from ...records.rows import Scalar
@@ -43,6 +44,7 @@ class Order:
     full_refresh: bool = False
     tables: tuple[str, ...] = ()  # The patterns of `--table`.
     retry: Retry | None = None
+    verifies: RunKind | None = None  # Set for a verify, with or without repair.
     held_for: tuple[str, ...] = ()  # The syncs that were ordered with it, and that must succeed first.
     passes_on: dict[str, Scalar] | None = None  # Parameters for the syncs that it starts. None where it starts none.
 
@@ -95,6 +97,34 @@ def place_orders(
     return orders
 
 
+def order_verify(
+    sync: Sync,
+    parameters: Mapping[str, object],
+    job_run_id: str | None,
+    *,
+    repair: bool = False,
+    allow_mass_delete: bool = False,
+    tables: Sequence[str] = (),
+) -> Order:
+    check_can_be_verified(sync, repair=repair)
+    [order] = place_orders([sync], parameters, job_run_id, allow_mass_delete=allow_mass_delete, tables=tables)
+    return replace(order, verifies=RunKind.REPAIR if repair else RunKind.VERIFY)
+
+
+def check_can_be_verified(sync: Sync, *, repair: bool) -> None:
+    if not can_be_read_twice(sync):
+        raise UsageError(f"{sync.name} cannot be verified: its source cannot be read a second time.")
+    if not may_be_read_back(sync.destination):
+        raise UsageError(
+            f"{sync.name} cannot be verified: a destination of the type `{sync.destination.type}` cannot be read back."
+        )
+    if repair and sync.mode.appends:
+        raise UsageError(
+            f"{sync.name} cannot be repaired: it appends, so a row that is sent again would be there twice. "
+            "Verify it without repair to see what differs."
+        )
+
+
 def in_sequence(orders: Sequence[Order], after: After) -> list[Order]:
     """The orders with each held for, and placed behind, those that it is after, directly or through other syncs."""
     by_name = {order.sync.name: order for order in orders}
@@ -137,9 +167,8 @@ def start(conn: Connection, order: Order) -> Run:
     """Queue the run, or return the one that has its id. The caller has locked the sync's definition."""
     sync = order.sync
     retry = order.retry
-    if (sync.is_pushed_to or sync.has_tables or lifecycle.appends_changes(sync)) and not runs.find(
-        conn, order.job_run_id
-    ):
+    may_double = not order.verifies and (sync.is_pushed_to or sync.has_tables or lifecycle.appends_changes(sync))
+    if may_double and not runs.find(conn, order.job_run_id):
         _check_none_must_be_resumed(conn, sync)
     run_id = runs.create(
         conn,
@@ -150,7 +179,7 @@ def start(conn: Connection, order: Order) -> Run:
         parameters=order.parameters,
         scope=order.scope,
         mass_delete=order.allow_mass_delete,
-        kind=RunKind.RETRY if retry else RunKind.SYNC,
+        kind=order.verifies or (RunKind.RETRY if retry else RunKind.SYNC),
         retry_of=retry.of_run if retry else None,
     )
     if run_id is not None:
@@ -158,7 +187,7 @@ def start(conn: Connection, order: Order) -> Run:
             following.pass_on(conn, run_id, order.passes_on)
         if order.held_for:
             following.hold(conn, run_id, order.held_for)
-        elif retry:
+        elif retry or order.verifies:
             slices.add(conn, run_id, "plan")
         else:
             begin(conn, run_id, sync, order.parameters)
@@ -168,6 +197,8 @@ def start(conn: Connection, order: Order) -> Run:
     run = runs.find(conn, order.job_run_id)
     if run is None:
         raise _one_is_live(runs.in_play(conn, sync.name)[0])
+    if run.sync == sync.name and run.kind.compares != bool(order.verifies):
+        raise Conflict(f"The job_run_id {run.job_run_id} belongs to a run of another kind, a {run.kind}.")
     if run.sync != sync.name:
         raise Conflict(f"The job_run_id {run.job_run_id} belongs to a run of another sync, {run.sync}.")
     return run
@@ -181,10 +212,10 @@ def begin(conn: Connection, run_id: int, sync: Sync, parameters: dict[str, Scala
 
 def check_none_is_in_the_way(conn: Connection, stopped: Run) -> None:
     """Refuse to resume a run while a later retry is live, or must be resumed first."""
-    last = runs.in_play(conn, stopped.sync)[0]
+    last = runs.last(conn, stopped.sync) or stopped
     if last.is_live:
         raise _one_is_live(last)
-    if last.id != stopped.id:
+    if last.id != stopped.id and not stopped.kind.compares:
         _check_none_must_be_resumed(conn, stopped.snapshot)
 
 

@@ -10,13 +10,21 @@ from ...records.receipt import SUCCEEDED, Counts, Receipt, RunError, TableReceip
 from ...records.wording import listing
 from ...store import following, owed, slices, table_runs, workers
 from ...store.runs import Run
+from ..verify.results import verification
 
 _LONG_WAIT = timedelta(minutes=2)
 _USUAL_DELAY = timedelta(seconds=1)  # Between a slice becoming due and its claim.
 
 
 def receipt(conn: Connection, run: Run) -> Receipt:
-    return with_tables(conn, run, with_waiting(conn, run, receipt_owing(run, count_owed(conn, run.sync))))
+    return full_receipt(conn, run, count_owed(conn, run.sync))
+
+
+def full_receipt(conn: Connection, run: Run, rows_owed: int) -> Receipt:
+    made = with_tables(conn, run, with_waiting(conn, run, receipt_owing(run, rows_owed)))
+    if run.kind.compares:
+        made["verification"] = verification(conn, run)
+    return made
 
 
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:

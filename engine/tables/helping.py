@@ -2,18 +2,26 @@
 
 import time
 from datetime import timedelta
+from functools import partial
 
 from ...store import database, slices
+from ..verify import stages
 from ..worker.finish import finish
 from ..worker.plan import plan
 from ..worker.pump import pump
-from ..worker.turn import TURN_SECONDS, take_turn
+from ..worker.turn import TURN_SECONDS, Turn, take_turn
 
-WORK = {"plan": plan, "read": pump, "finish": finish}
+_DELIVERING = {"plan": plan, "read": pump, "finish": finish}
+_COMPARING = {"plan": stages.plan, "read": stages.pump, "finish": stages.finish}
 
 _SHORTEST_REST = timedelta(milliseconds=2)
 _LONGEST_REST = timedelta(milliseconds=200)
 _PATIENCE = timedelta(milliseconds=30)
+
+
+def work(kind: slices.Kind, turn: Turn) -> None:
+    """Do what a slice of this kind is for."""
+    (_COMPARING if turn.run.kind.compares and not turn.sync.has_tables else _DELIVERING)[kind](turn)
 
 
 class Helper:
@@ -28,7 +36,7 @@ class Helper:
         """Take a turn at one, if any is due. Returns how long to rest: not at all, or longer each time that none is."""
         with database.connection() as conn:
             due = slices.next_in_pool(conn, self._whole_id, after_run=self._last_run_id)
-        if due and (run := take_turn(due.id, due.token, due.kind, WORK[due.kind])):
+        if due and (run := take_turn(due.id, due.token, due.kind, partial(work, due.kind))):
             self._last_run_id, self._rest = run.id, timedelta()
         else:
             self._rest = min(max(self._rest * 2, _SHORTEST_REST), _LONGEST_REST)

@@ -137,7 +137,7 @@ class _Leader:
                 runs.note_published(conn, run.id, delivered=0)
                 slices.complete(conn, turn.lease, "finish")
                 return
-        raise _failure_of(tables)
+        raise _failure_of(tables, "compared" if run.kind.compares else "published")
 
     def _start_over_for(self, tables: list[TableRun]) -> None:
         """Begin another round if some table must be read again. Once there have been enough, that table fails."""
@@ -163,11 +163,11 @@ def _snapshot_of(source: Source) -> Iterator[Snapshot | None]:
             yield snapshot
 
 
-def _failure_of(tables: list[TableRun]) -> PermanentError:
+def _failure_of(tables: list[TableRun], done: str) -> PermanentError:
     failed = [run for run in tables if run.error_code]
     first = next((run for run in failed if run.error_code != "linked_table_failed"), failed[0])
     share = f"{len(failed):,} of {counted(len(tables), 'table')} failed"
-    others = ", and the others are published" * (len(failed) < len(tables))
+    others = f", and the others are {done}" * (len(failed) < len(tables))
     message = first.error_message or ""
     if not any(message.startswith(f"{run.label}: ") for run in failed):  # A brake in a group names its own table.
         message = f"{listing([run.label for run in failed if run.error_message == message], most=3)}: {message}"

@@ -30,7 +30,7 @@ def begin(turn: Turn) -> None:
     """Choose the tables, and give each that is not yet published a run from its start."""
     with database.connection() as conn:
         choice = Choice(turn, table_runs.known_tables(conn, turn.sync.name).values())
-    syncs, retried = (choice.of_the_source(), {}) if turn.run.kind.reads_source else _owing(turn, choice)
+    syncs, retried = _owing(turn, choice) if turn.run.kind.sends_owed else (choice.of_the_source(), {})
     names = [sync.name for sync in syncs]
     groups = group_numbers(names, needed=choice.destination_links(syncs), wanted=choice.source_links(syncs))
     wanted = {sync.name: _new_run(turn, sync, groups[sync.name], retried.get(sync.name)) for sync in syncs}
@@ -41,7 +41,8 @@ def begin(turn: Turn) -> None:
         table_runs.set_width(conn, whole.id, 1 if choice.has_one_writer else turn.sync.concurrency)
         unread = [run for run in table_runs.of_whole(conn, whole.id) if run.sync not in kept]
         # What is committed after a table's ceiling was found must not lie below it, so those plans come first.
-        early = {run.id for run in unread if not whole.kind.reads_source or wanted[run.sync].sync.incremental}
+        bounded = {name for name, run in wanted.items() if run.sync.incremental and whole.kind.reads_source}
+        early = {run.id for run in unread if whole.kind.sends_owed or run.sync in bounded}
         slices.add_plans(conn, whole.id, [run.id for run in unread], held=[r.id for r in unread if r.id not in early])
         if kept and unread and whole.kind.reads_source:
             choice.notices["round"] = (

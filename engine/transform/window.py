@@ -74,6 +74,10 @@ class Window:
         self._bounded: Bounded | None = None
         self.new_ceilings: list[tuple[int, Decimal | None]] = []  # Asked for, and not yet stored.
 
+    def under(self, execution: Execution) -> "Window":
+        """The window of the same part, as another execution's memory has it."""
+        return Window(execution, self._part, self._label)
+
     def open_source(self) -> Source:
         """Open the source, told where this read begins."""
         source = Source(replace(self._execution.context, since=self.since, bookmarks=self._bookmarks))

@@ -25,6 +25,7 @@ from ..read.owed_rows import OwedReading, note_what_is_left
 from ..runs import lifecycle, memory
 from ..runs.recall import rechecks
 from ..transform.field_checks import FieldCheck
+from ..verify import extra_rows
 from ..write import brakes, deletes, failures, lost_children, poison, schema_changes
 from . import looking, reshaping, steps
 from .turn import Turn
@@ -36,17 +37,20 @@ def finish(turn: Turn) -> None:
     if turn.run.reshapes_owed:
         reshaping.end(turn)
         return
+    for each in publish_group(turn):
+        _succeed(each)
+
+
+def publish_group(turn: Turn) -> list[Turn]:
+    """Publish the run and those of the tables linked to it. Returns a turn for each, or none if it must wait."""
     group = [*_linked(turn), turn]  # The slice is the last one's, and ends with it.
     try:
-        if not _see_published(group):
-            return
+        return group if _see_published(group) else []
     except StartOver:
         if others := [each.run.id for each in group[:-1] if each.run.phase != "published"]:
             with turn.fenced() as (conn, _):  # None was published, so all are read again, at one moment.
                 table_runs.start_over(conn, others)
         raise
-    for each in group:
-        _succeed(each)
 
 
 def _see_published(group: list[Turn]) -> bool:
@@ -78,8 +82,8 @@ def _linked(turn: Turn) -> list[Turn]:
 
 
 def _succeed(turn: Turn) -> None:
-    if turn.delivery.is_staged and not turn.sync.has_tables:
-        _clean_up(turn)
+    if not turn.sync.has_tables and turn.delivery.is_staged:
+        clean_up(turn)
     steps.take_steps(turn)
     with turn.fenced(with_definition=True) as (conn, run):
         note_what_is_left(conn, run)
@@ -206,7 +210,7 @@ def _note_published(turn: Turn) -> None:
         lost_children.forget(conn, run, turn)
 
 
-def _clean_up(turn: Turn) -> None:
+def clean_up(turn: Turn) -> None:
     try:
         with closing(Destination(turn.context)) as destination:
             assert destination.staged
@@ -265,7 +269,7 @@ class _Judge:
         return deletes.keys_to_keep(self._turn.run)
 
     def families(self) -> Families | None:
-        return lost_children.families_of(self._turn)
+        return (extra_rows.families_of if self._turn.run.kind.repairs else lost_children.families_of)(self._turn)
 
     def approve(self, *, rows_before: int | None, rows_after: int | None, deleted: int = 0) -> None:
         try:

@@ -82,7 +82,7 @@ class Turn(Execution):
             ),
             restarts=run.restarts,
             staging_id=run.sync_uid.hex[:16],
-            snapshot=run.source_snapshot if run.whole_id else None,
+            snapshot=run.source_snapshot if run.whole_id and run.phase == "reading" else None,
             log_fields={"job_run_id": run.job_run_id, "sync": run.snapshot.own_name, "slice": lease.id}
             | ({"table": run.snapshot.table.label} if run.snapshot.table else {}),
         )

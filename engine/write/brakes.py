@@ -30,7 +30,8 @@ def check_something_arrives(
 def check_failed_share(run: Run) -> None:
     """Fail the run if more rows failed than `max_failed` allows."""
     sync = run.snapshot
-    allowance = sync.max_failed or (DEFAULT_MAX_FAILED if sync.removes_rows and run.kind.reads_source else None)
+    removes_rows = sync.clears or (sync.removes_rows and run.kind.reads_source)
+    allowance = sync.max_failed or (DEFAULT_MAX_FAILED if removes_rows else None)
     lost = run.failed + run.dead_lettered + run.dropped
     spared = ", so nothing was published" if run.staged else ", so nothing was deleted" * sync.mirrors
     if allowance and lost > parse_allowance(allowance, run.read):
@@ -44,7 +45,7 @@ def check_failed_share(run: Run) -> None:
 
 def check_no_rival(run: Run, rival: str | None) -> None:
     """Fail a run that would take another sync's rows. `check` cannot see that through parameters or other files."""
-    if rival and run.kind.reads_source and not (run.allow_mass_delete or run.snapshot.allow_mass_delete):
+    if rival and not run.kind.sends_owed and not (run.allow_mass_delete or run.snapshot.allow_mass_delete):
         name = rival.partition(TABLE_MARK)[0]
         raise PermanentError(
             "mass_delete",

@@ -27,7 +27,8 @@ _POSITIONS_A_TURN = 2**40  # A later turn has other keys left to delete, so it m
 
 def may_delete(run: Run) -> bool:
     """Whether this run may delete the keys that it did not read. Not after poison, which could have held any key."""
-    return run.snapshot.mirrors and not (run.kind.sends_owed or run.dead_lettered or run.dropped or run.deletes_wait)
+    is_whole = run.kind.reads_source and not (run.dead_lettered or run.dropped or run.deletes_wait)
+    return run.snapshot.mirrors and is_whole
 
 
 def note_absences(conn: Connection, run: Run) -> None:

@@ -45,7 +45,7 @@ def forget(conn: Connection, run: Run, turn: Turn) -> None:
 
 
 def _deletes(turn: Turn) -> bool:
-    return bool(turn.parent_key) and not turn.run.kind.sends_owed
+    return bool(turn.parent_key) and turn.run.kind.reads_source
 
 
 def _lost(conn: Connection, turn: Turn, entries: Sequence[tuple[int, str]]) -> list[int]:

@@ -46,6 +46,14 @@ class Project:
         with mock.patch.dict(os.environ, child_environment(self.cluster.variables), clear=True):
             return rowcall.run(sync or self.sync, file=self.file, **options)
 
+    def verify(self, sync=None, **options):
+        """Call `rowcall.verify` in this process, with `keys`, and return its result even if it failed."""
+        with mock.patch.dict(os.environ, child_environment(self.cluster.variables), clear=True):
+            try:
+                return rowcall.verify(sync or self.sync, file=self.file, keys=True, **options)
+            except rowcall.RunFailed as failure:
+                return failure.receipt["verification"]
+
     def run_to_failure(self, sync=None, **options):
         """The receipt of a run that must not succeed."""
         with pytest.raises(rowcall.RunFailed) as failure:

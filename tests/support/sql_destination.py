@@ -39,6 +39,9 @@ class Judge:
     def keys_to_keep(self):
         return None if self.keep is None else iter([self.keep])
 
+    def families(self):
+        return None
+
     def approve(self, *, rows_before, rows_after, deleted=0):
         self.sizes = rows_before, rows_after, deleted
         if self.veto and self.veto(self):

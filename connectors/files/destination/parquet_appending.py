@@ -76,7 +76,7 @@ class OldParquet:
 
     def batches(self, columns: Mapping[str, Column], schema: Any) -> Iterator[Any]:
         """Its rows in the new schema, in which the old columns keep their order and new ones follow."""
-        for batch in self._read():
+        for batch in self.read():
             arrays = []
             for array, old, new in zip(batch.columns, self.schema, schema, strict=False):
                 if old.name in self._restaged:
@@ -88,9 +88,9 @@ class OldParquet:
             yield pa.record_batch(arrays, schema=schema)
 
     def _arrays(self, name: str) -> Iterator[Any]:
-        return (batch.column(name) for batch in self._read([name]))
+        return (batch.column(name) for batch in self.read([name]))
 
-    def _read(self, columns: list[str] | None = None) -> Iterator[Any]:
+    def read(self, columns: list[str] | None = None) -> Iterator[Any]:
         for index in range(self._file.num_row_groups):
             group = self._file.metadata.row_group(index)
             rows = min(_MOST_ROWS_A_READ, 1 + _READ_BYTES * group.num_rows // max(1, group.total_byte_size))

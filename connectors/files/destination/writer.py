@@ -11,7 +11,7 @@ from typing import IO, Any, cast
 
 from ....records.batches import fields_of, surely_complete, values_of
 from ....records.column_types import TEXT, type_named
-from ....records.destinations import ExistingColumn, Judge
+from ....records.destinations import ExistingColumn, Judge, Reader
 from ....records.errors import PermanentError, bad_configuration, not_a_copy
 from ....records.halving import halve
 from ....records.inference import MOMENTS
@@ -27,6 +27,7 @@ from ..settings import FileDestinationSettings, OutputFormat, check_scheme, exte
 from .csv_format import Csv
 from .jsonl_format import JsonLines
 from .parts import CannotAppend, Format, Header, damaged, packed
+from .reading_back import CsvReader, JsonLinesReader, ParquetReader
 from .staging import Staging
 from .storage import LocalStorage, S3Storage, Storage
 
@@ -47,7 +48,9 @@ class FileDestination:
         self._gzipped = is_gzipped(location.path)
         self._is_parquet = self.has_types = name == "parquet"
         self._policy = TablePolicy(context.sync, location.shown)
-        self._format = self._format_named(name, settings)
+        self._format_name, self._spreadsheet_safe = name, settings.spreadsheet_safe
+        self._delimiter = "\t" if extension_of(location.path) == ".tsv" else ","
+        self._format = self._format_named(name)
         self._storage: Storage = (
             LocalStorage(location.path) if location.is_local else S3Storage(location.fs, location.path, context)
         )
@@ -77,6 +80,18 @@ class FileDestination:
             for field, spec in self._kept_columns.items()
             if field in fields and spec.type
         }
+
+    def reader(self) -> Reader:
+        shown = self._location.shown
+
+        @contextmanager
+        def old_file() -> Iterator[IO[bytes] | None]:
+            with translated_errors("destination", shown), self._old_file() as old:
+                yield old
+
+        if self._format_name == "csv":
+            return CsvReader(old_file, shown, delimiter=self._delimiter, spreadsheet_safe=self._spreadsheet_safe)
+        return (ParquetReader if self._is_parquet else JsonLinesReader)(old_file, shown)
 
     def take_over(self, slice_number: int, token: int) -> bytes | None:
         with self._errors():
@@ -193,12 +208,11 @@ class FileDestination:
                             fit(value)
         return self._format.encode(rows, types, notes)
 
-    def _format_named(self, name: OutputFormat, settings: FileDestinationSettings) -> Format:
+    def _format_named(self, name: OutputFormat) -> Format:
         if name == "jsonl":
             return JsonLines()
         if name == "csv":
-            delimiter = "\t" if extension_of(self._location.path) == ".tsv" else ","
-            return Csv(self._sync.types, delimiter=delimiter, spreadsheet_safe=settings.spreadsheet_safe)
+            return Csv(self._sync.types, delimiter=self._delimiter, spreadsheet_safe=self._spreadsheet_safe)
         require_extra("parquet")
         from .parquet_format import Parquet
 

@@ -11,6 +11,7 @@ from psycopg import errors
 
 from ....config.sync import Sync as Sync
 from ....records import tables
+from ....records.checksums import Checksums
 from ....records.column_types import KINDS, TEXT, Type, type_named
 from ....records.destinations import ExistingColumn, Judge
 from ....records.errors import StartOver, bad_configuration
@@ -31,6 +32,7 @@ from .encoding import Encoder
 from .exactness import model_of
 from .layout import Column, Layout, LayoutPlanner
 from .publishing import Publisher
+from .reading_back import PostgresReader
 from .scope import Scope
 from .staging import Staging, copy_lines, ddl
 from .stamps import PostgresStamps
@@ -146,6 +148,12 @@ class PostgresDestination:
             for field, column in staged.items()
             if column.fixed or column.kind
         }
+
+    def reader(self) -> PostgresReader:
+        return PostgresReader(self._conn, self._sync, self._target, self._new_columns)
+
+    def checksums(self) -> Checksums | None:
+        return self.reader().checksums()
 
     def take_over(self, slice_number: int, token: int) -> bytes | None:
         self._line, self._token = slice_number, token

@@ -115,7 +115,7 @@ class Publisher:
         conn, target = self._conn, self._target
         # Deferred constraints would otherwise speak only at the commit, too late to find their rows.
         run(conn, f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{_WORK_MEMORY}'; SET LOCAL jit = off")
-        self._families = self._judge.families() if self._sync.removes_children else None
+        self._families = self._judge.families() if self._sync.mode.upserts else None
         removes = self._sync.removes_rows or self._families is not None
         lock = "EXCLUSIVE" if removes or self._sync.mode.keeps_versions else "ROW EXCLUSIVE"
         # A wait for a table or a row ends, so that the worker is freed and a cancel is noticed. The engine retries.

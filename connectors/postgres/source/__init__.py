@@ -9,6 +9,7 @@ import msgspec
 from psycopg import Connection, errors
 
 from ....records import tables
+from ....records.checksums import Checksums
 from ....records.errors import PermanentError, StartOver
 from ....records.rows import Row
 from ....records.sources import Chunk, Moment
@@ -126,6 +127,24 @@ class PostgresSource:
             with closing(_select(conn, self._table, columns, condition, values, None, chunk_rows)) as chunks:
                 for rows, size, done, _ in chunks:
                     yield Chunk(rows=rows, size=size, checkpoint=None, done=done, types=types)
+
+    def checksums(self) -> Checksums | None:
+        from ..checksums import PostgresChecksums
+
+        if not (table := self._table):
+            return None
+
+        @contextmanager
+        def opened() -> Iterator[tuple[Connection, str]]:
+            with self._connected() as conn:
+                describe(conn, table)  # Its lock keeps the table's shape until the end.
+                if self._snapshot:
+                    snapshots.check_is_unspoilt(conn, table)
+                configure(conn, {"TimeZone": "UTC"})
+                yield conn, "true"
+
+        with self._connected() as conn:  # A view may be costly to read twice, and may depend on the time zone.
+            return None if read_table(conn, table, describe(conn, table)).is_view else PostgresChecksums(table, opened)
 
     def close(self) -> None:
         self._interrupter.interrupt()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from ....records.destinations import ExistingColumn, Judge
+from ....records.destinations import ExistingColumn, Judge, Reader
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row
 from ....records.stamps import Sighting
@@ -49,7 +49,7 @@ class SqlDestination:
         from .publishing import Publisher
         from .staging import FileStaging, Staging
 
-        self._sync = context.sync
+        self._sync, self._new_columns = context.sync, settings.new_columns
         self._staging = (FileStaging if isinstance(self._dialect, FileDialect) else Staging)(self._dialect)
         self._planner = Planner(self._dialect, context.sync, settings.new_columns)
         self._publisher = Publisher(self._dialect, self._staging, self._planner, context.sync)
@@ -108,6 +108,11 @@ class SqlDestination:
                 return set()
             columns = [placed.column for placed in key.values()]
             return self._planner.scope(conn).held_among(columns, cells_of(key, keys)[0])
+
+    def reader(self) -> Reader:
+        from .reading_back import SqlReader
+
+        return SqlReader(self._dialect, self._planner, self._new_columns)
 
     def take_over(self, slice_number: int, token: int) -> bytes | None:
         self._line, self._token = slice_number, token

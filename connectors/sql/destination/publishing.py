@@ -134,7 +134,7 @@ class Publisher:
                 judge.refused([Refusal(position=at, row=rows[at], **faults[at]._asdict()) for at in sorted(faults)])
             if keys and not keys.are_whole:
                 keys.add(list(rows.values()))
-        if self._sync.removes_children and (families := judge.families()):
+        if self._sync.mode.upserts and (families := judge.families()):
             children = _Keys(self._dialect, conn, layout, scope)
             return children.delete_the_lost(families, _Keys(self._dialect, conn, layout, scope, families.parent_key))
         return keys.delete_the_others(judge) if keys else 0

@@ -146,7 +146,17 @@ class Dialect(ABC):
 
     def each_row(self, conn: Connection, columns: Sequence[TableColumn | None], where: str) -> Iterable[Sequence[Any]]:
         """Streams rows of the target, which `where` calls `t`. A column that it has yet to gain is null."""
-        names = ", ".join(self.quote(column.name) if column else "NULL" for column in columns)
+        return self._streamed(conn, [self.quote(column.name) if column else "NULL" for column in columns], where)
+
+    def whole_rows(self, conn: Connection, columns: TableColumns, where: str) -> Iterable[Sequence[Any]]:
+        """As `each_row`, but with no value rounded or changed by the driver."""
+        return self._streamed(conn, list(map(self.whole_value, columns)), where)
+
+    def whole_value(self, column: TableColumn) -> str:
+        return self.quote(column.name)
+
+    def _streamed(self, conn: Connection, values: list[str], where: str) -> Iterable[Sequence[Any]]:
+        names = ", ".join(values) or "NULL"
         options = _AS_WRITTEN | {"stream_results": True}
         return conn.exec_driver_sql(f"SELECT {names} FROM {self.target} t WHERE {where}", execution_options=options)
 

@@ -1,7 +1,7 @@
 """DuckDB, which is loaded through Arrow, and has no savepoints."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
@@ -192,6 +192,18 @@ class Duckdb(FileDialect):
 
     def readable(self, value: str) -> str:
         return f"CAST({value} AS VARCHAR)"
+
+    def whole_rows(self, conn: Connection, columns: TableColumns, where: str) -> Iterable[Sequence[Any]]:
+        self.run(conn, "SET TimeZone = 'UTC'")
+        return super().whole_rows(conn, columns, where)
+
+    def whole_value(self, column: TableColumn) -> str:
+        """Times are read as text, since the driver loses infinity, nanoseconds and an interval's months."""
+        name, stored = self.quote(column.name), column.type or TEXT
+        inner = stored.element or stored
+        if inner.has_date or inner.family in ("time", "duration"):
+            return f"CAST({name} AS VARCHAR{'[]' * bool(stored.element)})"
+        return name
 
     def comment(self, conn: Connection) -> str | None:
         return next((comment or "" for (comment,) in self._about(conn, "comment", "tables")), None)

@@ -104,6 +104,11 @@ class Mysql(Dialect):
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
+    def whole_value(self, column: TableColumn) -> str:
+        """The server would round a `float` to six digits."""
+        name, stored = self.quote(column.name), column.type or TEXT
+        return f"{name} * 1e0" if stored.family == "finite_float" and stored.size == 32 else name
+
     def max_value_bytes(self, conn: Connection) -> int:
         """Escaping may double a value's size, and the statement needs room too."""
         return self.number(conn, "SELECT @@max_allowed_packet") * 2 // 5

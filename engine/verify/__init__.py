@@ -1,0 +1,1 @@
+"""Verifying that a destination equals its source, and repairing it. `stages` has the order of the work."""
