@@ -23,7 +23,7 @@ _EXIT_CODES = {"failed": 1, "different": 3}
 @options.sync
 @click.option("--keys", is_flag=True, help="List the key and the columns of each row that differs.")
 @click.option("--repair", is_flag=True, help="Send or delete the rows that differ, then verify them.")
-@click.option("--table", "tables", multiple=True, metavar="PATTERN", help="Only these of the source's `tables`.")
+@options.table
 @options.file
 @options.param
 @options.job_run_id

@@ -78,7 +78,7 @@ def set_tally(conn: Connection, run: Run, counts: Mapping[str, int]) -> None:
 
 def kinds_that_count(run: Run) -> list[DifferenceKind]:
     """An extra row is a fault only where the sync's mode would have deleted it."""
-    return ["missing", "changed", "extra"] if run.snapshot.mode.removes_rows else ["missing", "changed"]
+    return ["missing", "changed", "extra"] if run.snapshot.always_removes_rows else ["missing", "changed"]
 
 
 def tallies(conn: Connection, run_id: int) -> dict[int, tuple[Counter[str], int]]:

@@ -11,14 +11,14 @@ from ..worker.turn import Turn
 
 def families_of(turn: Turn) -> Families | None:
     """The extra keys, as parents with no children. Those that were sent stay, should a table take two for one."""
-    if not turn.sync.mode.mirrors:
+    if not turn.sync.mirrors:
         return None
     return Families(turn.sync.key, _keys(turn, are_in_source=False), _keys(turn, are_in_source=True))
 
 
 def forget(turn: Turn) -> None:
     """Take the extra keys out of the key set, so that a row which comes back to the source is sent again."""
-    for rows in _keys(turn, are_in_source=False) if turn.sync.mode.mirrors else ():
+    for rows in _keys(turn, are_in_source=False) if turn.sync.mirrors else ():
         with turn.fenced() as (conn, _):
             keys.remove(conn, turn.memory, identities(rows, turn.sync.key))
 

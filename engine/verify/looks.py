@@ -116,8 +116,9 @@ class Look:
 
     def _take_source(self, batch: ReadBatch, due: Callable[[], Sequence[Row]]) -> ReadBatch:
         turn = self._turn
-        [sent] = turn.shaper.comparable([dict.fromkeys(fields_of(batch.rows, batch.types), 0)])
-        self._hasher.meet({field: batch.types.get(field, "") for field in sent})
+        fields = fields_of(batch.rows, batch.types)
+        varying = turn.shaper.varying(fields)
+        self._hasher.meet({field: batch.types.get(field, "") for field in fields if field not in varying})
         fitted = self._fitter.apply(batch.rows, batch.types).rows
 
         def excuses(picked: list[bool], contents: list[int]) -> list[Excuse | None]:

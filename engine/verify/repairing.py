@@ -80,7 +80,7 @@ class _Picker:
             batch.rows = rows_kept(batch.rows, picked)
             progress.identities = list(compress(progress.identities, picked)) or identities(batch.rows, turn.sync.key)
             progress.read, progress.expected_rows = len(batch.rows), None
-            if batch.rows and turn.sync.mode.mirrors:
+            if batch.rows and turn.sync.mirrors:
                 with turn.fenced() as (conn, run):
                     row_hashes.note_in_source(conn, run.id, list(compress(keys, picked)))
         assert progress.findings

@@ -147,7 +147,7 @@ def _end_second_look(turn: Turn, comparison: Comparison) -> None:
     with database.connection() as conn:
         before = comparisons.tally(conn, turn.run.id)
     # After a repair, only the keys that it was for were looked at. What was found of the others still stands.
-    standing = ["compared", "owed", "behind", *["extra"] * (not mode.removes_rows)]
+    standing = ["compared", "owed", "behind", *["extra"] * (not turn.sync.always_removes_rows)]
     tally = judging.judge(turn, keeps_extra=comparison.has_repaired and "extra" in standing and before["extra"] > 0)
     tally.update({name: before[name] for name in standing})
     is_different = any(tally[kind] for kind in comparisons.kinds_that_count(turn.run))

@@ -35,10 +35,8 @@ def plan(execution: Execution, source: Checksums, held: Checksums, reader: Reade
         return None
     facts, held_facts = source.facts(), held.facts()
     origins = {field: name for name, field in shaper.new_names(list(facts.types)).items()}
-    sent = dict.fromkeys(shaper.types(facts.types), 0) | {
-        sync.shaping.name_of(it): 0 for it in sync.columns or sync.add
-    }
-    if shaper.comparable([sent])[0].keys() != origins.keys() or not origins.keys() >= set(sync.key):
+    sent = [*origins, *map(sync.shaping.name_of, sync.columns or sync.add)]
+    if set(sent) - shaper.varying(sent) != origins.keys() or not origins.keys() >= set(sync.key):
         return None
     # Where a key may come twice, only the source's order tells which row the destination should have.
     if sync.mode.upserts and not (facts.unique_key and set(facts.unique_key) <= {origins[it] for it in sync.key}):

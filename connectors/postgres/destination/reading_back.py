@@ -78,7 +78,7 @@ class PostgresReader:
         with translated_errors("destination"), conn.transaction():
             configure(conn, READ_SETTINGS | {"transaction_read_only": "on"})
             run(conn, f"SELECT FROM {self._target.sql} LIMIT 0")  # Its lock keeps the table's shape until the end.
-            inside = Scope(conn, self._sync, self._target, self._target.read()).holds("s")
+            inside = Scope(conn, self._sync, self._target, self._target.read()).has_live("s")
             conn.cursor_factory = RawCursor
             try:
                 yield conn, inside

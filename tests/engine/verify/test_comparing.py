@@ -119,6 +119,18 @@ def test_renamed_columns_are_summed_within_the_scope_and_users_own_are_left_out(
     assert [row["id"] for row in project.rows()] == [*range(1, 20), 500]
 
 
+@pytest.mark.parametrize("keys", [{"mode": "history"}, {"on_delete": "mark"}], ids=["history", "mark"])
+def test_only_current_rows_are_compared_and_a_repair_ends_the_extra_ones(copy, keys):
+    project = copy.project
+    copy.load(20, **keys)
+    copy.at_source("DELETE FROM {t} WHERE id = 1; UPDATE {t} SET name = 'second' WHERE id = 2")
+    project.run()
+    assert counts(project.verify()) == ("equal", {"compared": 19})
+    copy.at_source("DELETE FROM {t} WHERE id = 3; UPDATE {t} SET name = 'third' WHERE id = 2")
+    assert counts(project.verify(repair=True)) == ("equal", {"compared": 18, "repaired": 2})
+    assert {row["id"] for row in project.rows()} == set(range(1, 21))
+
+
 def test_a_dropped_column_or_table_is_made_again(copy):
     project = copy.project
     copy.load(20, changes_only=True)
