@@ -31,7 +31,7 @@ def plan(execution: Execution, source: Checksums, held: Checksums, reader: Reade
     """A comparison by sums, with all its ranges. None unless each column that is compared arrives as it is."""
     sync, shaper = execution.sync, execution.shaper
     computes = sync.where or sync.unnest or sync.flatten or sync.folds_key or sync.epochs or sync.for_each
-    if computes or (sync.incremental and sync.incremental.start):
+    if computes or any("." in path for path in sync.drop) or (sync.incremental and sync.incremental.start):
         return None
     facts, held_facts = source.facts(), held.facts()
     origins = {field: name for name, field in shaper.new_names(list(facts.types)).items()}
