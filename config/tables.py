@@ -41,8 +41,9 @@ def check_tables(whole: Sync, source: EndpointSettings, destination: EndpointSet
         raise ValueError("cannot have `for_each` with `tables`")
     for pattern, own in [("", {}), *whole.per_table.items()]:
         key = list(own.get("columns") or whole.columns or ["id"])[:1]
+        table = Table(schema="schema", name="table", has_schema=destination.keeps_schemas(), key=tuple(key))
         try:
-            _derived(whole, Table(schema="schema", name="table", key=tuple(key)), [own], source, destination)
+            _derived(whole, table, [own], source, destination)
         except ValueError as error:
             raise ValueError(f"{error}, for the tables of `per_table.{pattern}`" if pattern else error) from None
 

@@ -192,6 +192,11 @@ def set_width(conn: Connection, whole_id: int, slices: int) -> None:
     conn.execute("UPDATE sync_runs SET concurrency = %s WHERE id = %s", [slices + 1, whole_id])
 
 
+def any_other_is_live(conn: Connection, whole_id: int, run_id: int) -> bool:
+    query = "SELECT 1 FROM sync_runs WHERE whole_id = %s AND id <> %s AND status IN ('queued', 'running') LIMIT 1"
+    return conn.execute(query, [whole_id, run_id]).fetchone() is not None
+
+
 def note_snapshot(conn: Connection, whole_id: int, snapshot: str) -> None:
     conn.execute(
         "UPDATE sync_runs SET source_snapshot = %(it)s WHERE id = %(id)s OR (whole_id = %(id)s AND phase = 'reading')",

@@ -1,11 +1,15 @@
-"""Rules that the `postgres` and `sql` destinations share: rows that no table takes, and the names of things."""
+"""Rules that the `postgres` and `sql` destinations share: rows that no table takes, names, and the order of tables."""
 
 import re
+from graphlib import CycleError, TopologicalSorter
 from hashlib import blake2b
+from typing import TypeVar
 
 from ...config.sync import Sync
 from ...records.outcome import Fault
 from ..context import Context
+
+_Table = TypeVar("_Table")
 
 PUBLISHING = -1  # The ledger's line for publishing. Each slice has the line of its own number.
 BAD_FIELD_NAME = Fault("22021", "invalid_text", "A field's name holds NUL or half a surrogate pair.")
@@ -36,6 +40,20 @@ def name_suffix(field: str) -> str:
 
 def table_label(sync: Sync) -> str:
     return f"the table {sync.destination.settings['table']}"
+
+
+def parents_first(parents: dict[_Table, set[_Table]]) -> list[tuple[_Table, ...]]:
+    """The tables, each after those that it refers to. Those in a circle come together."""
+    circles: dict[_Table, tuple[_Table, ...]] = {table: (table,) for table in parents}
+    while True:
+        sorter = TopologicalSorter[tuple[_Table, ...]]()
+        for table, circle in circles.items():
+            sorter.add(circle, *(circles[parent] for parent in parents[table] if circles[parent] != circle))
+        try:
+            return list(sorter.static_order())
+        except CycleError as error:
+            joined = tuple(table for circle in error.args[1][1:] for table in circle)
+            circles |= dict.fromkeys(joined, joined)
 
 
 def staging_prefix(context: Context) -> str:

@@ -168,7 +168,11 @@ class Choice:
                 tables = destination.catalog.list_tables() if destination.catalog else []
             self._held = {(it.schema, it.name): it for it in tables}
             self._held |= {(None, table.name): table for table in tables if table.is_default}
-        return self._held.get(settings.table_parts())
+            if sync.destination.type != "postgres":  # The others may take a name in any letter case.
+                self._held = {_folded(*place): table for place, table in self._held.items()} | self._held
+        schema, name = settings.table_parts()
+        is_exact = (schema, name) in self._held or sync.destination.type == "postgres"
+        return self._held.get((schema, name) if is_exact else _folded(schema, name))
 
     def _place(self, side: Side, sync: Sync) -> str:
         location = self._filled(side, sync).location(sync.directory)
@@ -182,6 +186,10 @@ def _links(tables: Mapping[str, Table]) -> list[tuple[str, str]]:
     """The pairs of these names whose tables refer to each other."""
     names = {(table.schema, table.name): name for name, table in tables.items()}
     return [(name, names[other]) for name, table in tables.items() for other in table.refers_to if other in names]
+
+
+def _folded(schema: str | None, name: str) -> tuple[str | None, str]:
+    return schema and schema.lower(), name.lower()
 
 
 def _label(sync: Sync) -> str:

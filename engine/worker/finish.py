@@ -9,6 +9,7 @@ from psycopg import Connection
 
 from ...connectors.capabilities import Destination, Member
 from ...connectors.registry import filled_settings
+from ...connectors.shared import connections
 from ...records.destinations import Families
 from ...records.errors import PermanentError, StartOver, SyncError, TransientError
 from ...records.inference import inferred_types
@@ -84,12 +85,22 @@ def _linked(turn: Turn) -> list[Turn]:
 def _succeed(turn: Turn) -> None:
     if not turn.sync.has_tables and turn.delivery.is_staged:
         clean_up(turn)
+    _let_go_if_last(turn)
     steps.take_steps(turn)
     with turn.fenced(with_definition=True) as (conn, run):
         note_what_is_left(conn, run)
         lifecycle.succeed(conn, run)
     counts = {"read": run.read, "delivered": run.delivered, "failed": run.failed}
     log.info("run.succeeded", extra=turn.log_fields | counts)
+
+
+def _let_go_if_last(turn: Turn) -> None:
+    """Close a file that was held open for the next table, if there is none. It must be free when the whole ends."""
+    if turn.run.whole_id and connections.holds_a_file():
+        with database.connection() as conn:
+            has_next = table_runs.any_other_is_live(conn, turn.run.whole_id, turn.run.id)
+        if not has_next:
+            connections.let_go()
 
 
 def _end_reading(turn: Turn) -> bool:

@@ -76,12 +76,13 @@ class Database:
         names = [name for (name,) in tables] + [file.name for file in self.directory.iterdir()]
         return [name for name in names if "_rowcall_" in name and not name.startswith("_rowcall_stamps")]
 
-    def open(self, *, table="t", new_columns=None, lease=60, mode="append", **keys):
+    def open(self, *, table="t", new_columns=None, lease=60, mode="append", staging_id="abc", of=None, **keys):
         settings = {"url": self.url, "table": table, "new_columns": new_columns}
         end = Endpoint(id="end", type="sql", settings=settings)
-        keys = {"key": ("id",), "directory": str(self.directory), "mode": mode} | keys
+        keys = {"key": ("id",), "directory": str(self.directory), "mode": mode, "table": of} | keys
         sync = Sync(name="sync", workspace="default", source=end, destination=end, **keys)
-        context = plain_context(sync, staging_id="abc", generation=self.generation, lease=timedelta(seconds=lease))
+        lease = timedelta(seconds=lease)
+        self.context = context = plain_context(sync, staging_id=staging_id, generation=self.generation, lease=lease)
         return SqlDestination(SqlDestinationSettings(**settings), context)
 
     def stage(self, *batches, source_types=None, **options):

@@ -5,7 +5,6 @@ all that refer to each other in a circle. Neither needs a deferrable key, or any
 """
 
 from collections.abc import Sequence
-from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
 from psycopg import Connection
@@ -13,6 +12,7 @@ from psycopg import Connection
 from ....records.errors import PermanentError, destination_refused
 from ....records.outcome import Fault
 from ....records.wording import listing
+from ...shared.tables import parents_first
 from ..client import fault_of, run_together
 from .catalog import references_to
 from .deleting import Doomed, deletions
@@ -41,7 +41,7 @@ def _load(conn: Connection, publishers: list[Publisher]) -> None:
     _delete(conn, [publisher for publisher in publishers if publisher not in late])
     for publisher in publishers:
         publisher.make_ready(holds_back=publisher in referred_to or bool(parents[publisher]))
-    order = _in_order(parents)
+    order = parents_first(parents)
     for nth, circle in enumerate(order):
         if len(circle) == 1:
             circle[0].insert()
@@ -67,20 +67,6 @@ def _parents(conn: Connection, publishers: list[Publisher]) -> dict[Publisher, s
             if child := by_oid.get(reference.referrer):
                 parents[child].add(parent)
     return parents
-
-
-def _in_order(parents: dict[Publisher, set[Publisher]]) -> list[tuple[Publisher, ...]]:
-    """The tables, each after those that it refers to. Those in a circle come together."""
-    circles: dict[Publisher, tuple[Publisher, ...]] = {table: (table,) for table in parents}
-    while True:
-        sorter = TopologicalSorter[tuple[Publisher, ...]]()
-        for table, circle in circles.items():
-            sorter.add(circle, *(circles[parent] for parent in parents[table] if circles[parent] != circle))
-        try:
-            return list(sorter.static_order())
-        except CycleError as error:
-            joined = tuple(table for circle in error.args[1][1:] for table in circle)
-            circles |= dict.fromkeys(joined, joined)
 
 
 def _delete(conn: Connection, publishers: Sequence[Publisher]) -> None:

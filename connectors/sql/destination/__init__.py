@@ -8,6 +8,8 @@ from ....records.destinations import ExistingColumn, Judge, Reader
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row
 from ....records.stamps import Sighting
+from ....records.tables import Table
+from ...capabilities import Member
 from ...context import Context
 from ...shared.arrow import prefer_system_allocator
 from ...shared.databases import check_again
@@ -46,13 +48,11 @@ class SqlDestination:
         self._dialect = open_dialect(settings.url, settings.table or "", context)
         from .dialects.files import FileDialect
         from .planner import Planner
-        from .publishing import Publisher
         from .staging import FileStaging, Staging
 
         self._sync, self._new_columns = context.sync, settings.new_columns
         self._staging = (FileStaging if isinstance(self._dialect, FileDialect) else Staging)(self._dialect)
         self._planner = Planner(self._dialect, context.sync, settings.new_columns)
-        self._publisher = Publisher(self._dialect, self._staging, self._planner, context.sync)
         self._line = self._token = 0
 
     def prepare(self) -> None:
@@ -62,6 +62,14 @@ class SqlDestination:
             self._planner.check(conn)
         self._staging.drop(this_one_too=False)
         self._staging.create()
+
+    def list_tables(self) -> list[Table]:
+        from ..catalog import list_tables
+
+        if not self._dialect.exists():
+            return []
+        with self._dialect.transaction() as conn:
+            return list_tables(conn)
 
     def column_types(self, fields: Sequence[str]) -> dict[str, str]:
         if not self._dialect.exists():
@@ -124,10 +132,20 @@ class SqlDestination:
         self._staging.add(self._line, self._token, pieces, summary, lambda: seal(refusals))
 
     def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
-        self._publisher.publish(token, staged_rows, judge)
+        _publish(token, [(self, staged_rows, judge)])
+
+    def publish_together(self, token: int, members: Sequence[Member]) -> None:
+        _publish(token, [(SqlDestination(it.settings, it.context), it.staged_rows, it.judge) for it in members])
 
     def clean_up(self) -> None:
         self._staging.drop(this_one_too=True)
 
     def close(self) -> None:
         pass
+
+
+def _publish(token: int, members: Sequence[tuple[SqlDestination, int, Judge]]) -> None:
+    from .linking import publish
+    from .publishing import Publisher
+
+    publish(token, [Publisher(it._dialect, it._staging, it._planner, rows, judge) for it, rows, judge in members])

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import compress
 
 from sqlalchemy import Connection
 
@@ -39,9 +40,22 @@ def cells_of(fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> tuple[Ce
 
 
 class Loader:
-    """Writes rows to the scope's table. `fault_of` runs each attempt, and returns the fault of its rows, if any."""
+    """Writes rows to the scope's table. `fault_of` runs each attempt, and returns the fault of its rows, if any.
 
-    def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, scope: Scope, fault_of: _FaultOf) -> None:
+    With `is_sparing`, an update leaves out the columns in which no value changes.
+    """
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        conn: Connection,
+        layout: Layout,
+        scope: Scope,
+        fault_of: _FaultOf,
+        *,
+        is_sparing: bool = False,
+    ) -> None:
+        self._is_sparing = is_sparing
         self._dialect = dialect
         self._conn = conn
         self._layout = layout
@@ -137,6 +151,11 @@ class Loader:
         dialect.run(conn, f"DELETE FROM {self._incoming}")
         dialect.insert(conn, self._incoming, self._columns + [NOTE] * len(notes), cells + notes)
         same = " AND ".join(map(dialect.same_key, key))
+        if values and self._is_sparing:
+            texts = ([dialect.exact(dialect.readable(it)) for it in (f"t.{name}", new)] for name, new in values.items())
+            tests = ", ".join(f"max({old} IS DISTINCT FROM {new})" for old, new in texts)
+            [differ] = dialect.rows(conn, f"SELECT {tests} FROM {self._incoming} s JOIN {self._target} t ON {same}")
+            values = dict(compress(values.items(), differ))
         if values:
             found = dialect.run(conn, dialect.update(self._target, self._incoming, values, same))
         else:

@@ -41,6 +41,11 @@ class Planner:
         for name in self._sync.types.values():
             if type_named(name) is None:
                 raise bad_configuration(f"`types` names {name}, which is no Postgres type that `sql` can map.")
+        # The other table may be emptied too, where this is one of many.
+        if self._sync.clears and not self._sync.table and (table := self._table(conn)) and table.cascades:
+            raise destination_refused(
+                f"Emptying {self._where} would change another table, whose foreign key cascades. Use `mode: upsert`."
+            )
         self.check_conversions(conn, self._existing(conn, self._sync.types))
         self.scope(conn)
 
@@ -87,10 +92,6 @@ class Planner:
 
     def layout(self, conn: Connection, summary: Summary) -> Layout:
         table = self._table(conn)
-        if table and table.cascades and self._sync.clears:
-            raise destination_refused(
-                f"Emptying {self._where} would change another table, whose foreign key cascades. Use `mode: upsert`."
-            )
         matches = _matches(table, list(dict.fromkeys([*summary.shapes, *self._key])))
         key_names = {column.name if (column := matches[field]) else field for field in self._key}
         lacks_index = bool(self._key) and self._dialect.needs_index and not (table and key_names in table.unique_keys)

@@ -1,172 +1,216 @@
-"""Publishing: one transaction that moves the staged rows into the target."""
+"""Publishing: the steps by which one table's staged rows move into it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager
 
 from sqlalchemy import Connection
 
-from ....config.sync import Sync
 from ....records.destinations import Families, Judge
-from ....records.errors import destination_refused
 from ....records.misfits import Unfit
 from ....records.outcome import Fault, Refusal
 from ....records.rows import Row
 from ...shared.scope import check_scope_fields
-from ...shared.tables import PUBLISHING
-from .dialects import Dialect, NeedsMemory
+from ...shared.tables import PUBLISHING, table_label
+from .dialects import Dialect
 from .loading import Loader, cells_of
-from .pieces import Summary, with_inferred_types
+from .pieces import with_inferred_types
 from .planner import Planner
-from .schema import Layout
+from .schema import Layout, Reference
 from .scope import Scope
 from .staging import Staging
 from .stamps import SqlStamps
 
 
+class Tangled(Exception):
+    """Foreign keys do not allow the tables to be published in this way. Its text says why, and quotes no row."""
+
+
 class Publisher:
-    def __init__(self, dialect: Dialect, staging: Staging, planner: Planner, sync: Sync) -> None:
-        self._dialect = dialect
+    """One table's part. From `is_published` on, its steps are in one transaction, which may be tried again."""
+
+    # Known once it has begun.
+    _layout: Layout
+    _scope: Scope
+
+    def __init__(self, dialect: Dialect, staging: Staging, planner: Planner, staged_rows: int, judge: Judge) -> None:
+        self.dialect = dialect
+        self.sync = dialect.context.sync
+        self.where = table_label(self.sync)
+        self.referrers: dict[Reference, Publisher | None] = {}  # Each with its table, if that is in the group.
+        self.known_faults: dict[int, Fault] | None = None
         self._staging = staging
         self._planner = planner
-        self._sync = sync
-        self._positions: list[int] = []
+        self._staged_rows = staged_rows
+        self._judge = judge
+        self._keys: _Keys | None = None
 
-    def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
-        while True:
-            with suppress(NeedsMemory):
-                return self._publish(token, staged_rows, judge)
-
-    def _publish(self, token: int, staged_rows: int, judge: Judge) -> None:
+    def take_over(self, token: int) -> bool:
+        """Takes the ledger's line for publishing. Returns whether the rows are yet to be published."""
+        self._token = token
         if self._staging.take_over_publishing(token):
-            return
-        summary, self._positions = self._staging.contents(staged_rows)
-        if self._sync.infer_types:
+            return False
+        self._summary, self._positions = self._staging.contents(self._staged_rows)
+        if self.sync.infer_types:
             chunks = (list(rows.values()) for rows in self._chunks())
-            summary = with_inferred_types(summary, judge.inferred_types(), chunks)
-        with self._dialect.connected() as conn, self._dialect.exclusive(conn):
-            attempt = partial(self._attempt, conn, token, staged_rows, summary, judge)
-            if not self._dialect.has_transactional_ddl:
-                with conn.begin():
-                    self._check_brakes(conn, token, staged_rows, judge)
-                    self._fit_for_good(conn, summary, judge)
-            try:
-                attempt({})
-            except Unfit:
-                try:
-                    attempt(self._faults_on_a_copy(conn, summary, judge))
-                except Unfit as refused:
-                    raise destination_refused(
-                        f"The destination refused the rows together ({refused.fault.reason}), and no single row is "
-                        "the cause. Check the foreign keys that refer to the table, then resume the run."
-                    ) from None
+            self._summary = with_inferred_types(self._summary, self._judge.inferred_types(), chunks)
+        return True
 
-    def _fit_for_good(self, conn: Connection, summary: Summary, judge: Judge) -> None:
+    def check_brakes(self, conn: Connection) -> None:
+        """Checks the brakes first, since a run that they stop must not change the table's shape either."""
+        self._staging.ledger.hold(conn, PUBLISHING, self._token)
+        self._judge.begin()
+        SqlStamps(self.dialect, conn).stamps.check(self._judge)
+        counts = self.sync.clears and self.dialect.read_table(conn)
+        before = self._planner.scope(conn).count() if counts else None
+        self._judge.approve(rows_before=before, rows_after=self._staged_rows)
+
+    def fit_for_good(self, conn: Connection) -> None:
         """Fits the table where each change commits by itself. The judge hears of them first, in case of a crash."""
-        layout = self._planner.layout(conn, summary)
+        self._staging.ledger.hold(conn, PUBLISHING, self._token)
+        layout = self._planner.layout(conn, self._summary)
         self._planner.check_conversions(conn, layout.fields)
-        judge.changing(self._planner.changes(conn, layout))
+        self._judge.changing(self._planner.changes(conn, layout))
         self._fit(conn, layout)
 
     def _fit(self, conn: Connection, layout: Layout) -> None:
-        self._dialect.fit(conn, layout)
+        self.dialect.fit(conn, layout)
         if layout.key and layout.table and layout.table.made_by_rowcall:
-            self._dialect.drop_index(conn, SqlStamps(self._dialect, conn).stamps.former_key(layout.key_names))
+            self.dialect.drop_index(conn, SqlStamps(self.dialect, conn).stamps.former_key(layout.key_names))
         # A user's table is left as it is, unless something depends on knowing it again.
-        needs_label = self._sync.remembers or any(column.tag for column in layout.columns)
-        SqlStamps(self._dialect, conn).prepare(needs_label=needs_label)
+        needs_label = self.sync.remembers or any(column.tag for column in layout.columns)
+        SqlStamps(self.dialect, conn).prepare(needs_label=needs_label)
 
-    def _check_brakes(self, conn: Connection, token: int, staged_rows: int, judge: Judge) -> None:
-        """Checks the brakes first, since a run that they stop must not change the table's shape either."""
-        self._staging.ledger.hold(conn, PUBLISHING, token)
-        judge.begin()
-        SqlStamps(self._dialect, conn).stamps.check(judge)
-        counts = self._sync.clears and self._dialect.read_table(conn)
-        judge.approve(rows_before=self._planner.scope(conn).count() if counts else None, rows_after=staged_rows)
+    def is_published(self, conn: Connection) -> bool:
+        return bool(self._staging.ledger.hold(conn, PUBLISHING, self._token))
 
-    def _attempt(
-        self, conn: Connection, token: int, staged_rows: int, summary: Summary, judge: Judge, known: dict[int, Fault]
-    ) -> None:
-        """Publishes once. Without savepoints to get past a bad row, it raises Unfit, having changed nothing."""
-        dialect, sync, kept = self._dialect, self._sync, SqlStamps(self._dialect, conn)
-        with conn.begin():
-            if self._staging.ledger.hold(conn, PUBLISHING, token):
-                return
-            judge.begin()
-            kept.stamps.check(judge)
-            layout = self._planner.layout(conn, summary)
-            is_remade = layout.table is None and kept.table_id() is not None
-            before = dialect.count(conn) if is_remade else None
-            if is_remade and not layout.fields:  # With no row to lay it out by, it is only emptied.
-                dialect.run(conn, f"DELETE FROM {dialect.target}")
-            changes = self._planner.changes(conn, layout)
-            if dialect.has_transactional_ddl:
-                self._planner.check_conversions(conn, layout.fields)
-                self._fit(conn, layout)
-            if staged_rows:
-                check_scope_fields(self._sync, layout.fields)
-            scope = self._planner.scope(conn, layout)
-            if before is None and (sync.removes_rows or sync.removes_children) and (layout.table or layout.fields):
-                before = scope.count()
-            deleted = self._load(conn, layout, scope, judge, known)
-            after = staged_rows if before is None else scope.count()
-            judge.approve(rows_before=before, rows_after=after, deleted=deleted)
-            judge.changing(changes)
-            kept.stamps.renew(
-                judge,
-                rows=staged_rows,
-                deleted=deleted,
-                columns=kept.own_columns(),
-                is_own_table=False,
-                key=layout.key_names,
-                made=layout.own,
-            )
-            self._staging.ledger.save(conn, PUBLISHING, b"published")
+    def begin(self, conn: Connection, *, keys_act: bool) -> None:
+        """Fits the table, and counts its rows. `keys_act` is false while foreign keys are suspended."""
+        dialect, sync = self.dialect, self.sync
+        self._stamps, self._keys_act = SqlStamps(dialect, conn), keys_act
+        self._judge.begin()
+        self._stamps.stamps.check(self._judge)
+        self._layout = layout = self._planner.layout(conn, self._summary)
+        if keys_act and sync.clears and layout.table and layout.table.cascades:
+            self._check_cascades()
+        is_remade = layout.table is None and self._stamps.table_id() is not None
+        before = dialect.count(conn) if is_remade else None
+        if is_remade and not layout.fields:  # With no row to lay it out by, it is only emptied.
+            dialect.run(conn, f"DELETE FROM {dialect.target}")
+        self._changes = self._planner.changes(conn, layout)
+        if dialect.has_transactional_ddl:
+            self._planner.check_conversions(conn, layout.fields)
+            self._fit(conn, layout)
+        if self._staged_rows:
+            check_scope_fields(sync, layout.fields)
+        self._scope = self._planner.scope(conn, layout)
+        if before is None and (sync.removes_rows or sync.removes_children) and (layout.table or layout.fields):
+            before = self._scope.count()
+        self._rows_before, self._deleted = before, 0
 
-    def _load(self, conn: Connection, layout: Layout, scope: Scope, judge: Judge, known: dict[int, Fault]) -> int:
-        """Writes the staged rows, and deletes those that the mode does not keep. Returns how many a `mirror` did."""
-        loader = Loader(self._dialect, conn, layout, scope, self._dialect.fault_of)
-        keys = self._make_room(conn, layout, scope, judge)
+    def _check_cascades(self) -> None:
+        """Refuses to empty the table, unless each that this would change is emptied too."""
+        changed = [child for reference, child in self.referrers.items() if reference.cascades and child is not self]
+        if not (changed and all(child and child.sync.clears and not child.sync.within for child in changed)):
+            raise Tangled(f"Emptying {self.where} would change another table, whose foreign key cascades")
+
+    def make_room(self, conn: Connection, *, has_parents: bool) -> None:
+        """Deletes what must go before the new rows come. With `has_parents`, that may free rows of theirs."""
+        with self._deleting():
+            self._keys = self._make_room(conn, self._layout, self._scope, is_urgent=has_parents)
+
+    def _make_room(self, conn: Connection, layout: Layout, scope: Scope, *, is_urgent: bool) -> "_Keys | None":
+        """For a `mirror`, returns its keys so far."""
+        if self.sync.clears and layout.table:
+            self.dialect.run(conn, f"DELETE FROM {scope.target} WHERE {scope.holds(scope.target)}")
+        if not self.sync.mirrors:
+            return None
+        keys = _Keys(self.dialect, conn, layout, scope)
+        # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
+        if layout.table and (layout.table.has_unique_values or is_urgent):
+            for rows in self._chunks():
+                keys.add(list(rows.values()))
+            held = self._is_referred_to(scope.target)
+            for referring, referred in layout.table.self_references if self._keys_act else ():
+                values = f"SELECT v FROM (SELECT DISTINCT {self.dialect.quote(referring)} AS v FROM {scope.target}) r"
+                held.append(f"({scope.target}.{self.dialect.quote(referred)} IN ({values})) IS TRUE")
+            keys.delete_the_others(self._judge, unless=held)
+        return keys
+
+    def _is_referred_to(self, target: str) -> list[str]:
+        """SQL for whether another of the group's tables refers to a row, once for each foreign key that acts."""
+        quote, tests = self.dialect.quote, []
+        for reference, child in self.referrers.items():
+            if self._keys_act and child and child is not self:
+                same = " AND ".join(f"{target}.{quote(ours)} = r.{quote(name)}" for name, ours in reference.columns)
+                tests.append(f"EXISTS (SELECT 1 FROM {child.dialect.target} r WHERE {same})")
+        return tests
+
+    def load(self, conn: Connection) -> None:
+        """Writes the staged rows. Without savepoints to get past a bad row, it raises Unfit."""
+        dialect, known = self.dialect, self.known_faults or {}
+        is_sparing = dialect.rewrites_rows and bool(self.referrers)
+        loader = Loader(dialect, conn, self._layout, self._scope, dialect.fault_of, is_sparing=is_sparing)
         for rows in self._chunks():
             faults = {position: known[position] for position in rows.keys() & known.keys()}
             faults |= loader.load({position: row for position, row in rows.items() if position not in faults})
             if faults:
-                judge.refused([Refusal(position=at, row=rows[at], **faults[at]._asdict()) for at in sorted(faults)])
-            if keys and not keys.are_whole:
-                keys.add(list(rows.values()))
-        if self._sync.mode.upserts and (families := judge.families()):
-            children = _Keys(self._dialect, conn, layout, scope)
-            return children.delete_the_lost(families, _Keys(self._dialect, conn, layout, scope, families.parent_key))
-        return keys.delete_the_others(judge) if keys else 0
+                refusals = [Refusal(position=at, row=rows[at], **faults[at]._asdict()) for at in sorted(faults)]
+                self._judge.refused(refusals)
+            if self._keys and not self._keys.are_whole:
+                self._keys.add(list(rows.values()))
 
-    def _make_room(self, conn: Connection, layout: Layout, scope: Scope, judge: Judge) -> "_Keys | None":
-        """Deletes what must go before the new rows come. For a `mirror`, returns its keys so far."""
-        if self._sync.clears and layout.table:
-            self._dialect.run(conn, f"DELETE FROM {scope.target} WHERE {scope.holds(scope.target)}")
-        if not self._sync.mirrors:
-            return None
-        keys = _Keys(self._dialect, conn, layout, scope)
-        # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
-        if layout.table and layout.table.has_unique_values:
-            for rows in self._chunks():
-                keys.add(list(rows.values()))
-            keys.delete_the_others(judge, unless_referred_to=layout.table.self_references)
-        return keys
+    def delete_the_rest(self, conn: Connection) -> None:
+        """Deletes the rows that the mode does not keep, but never one that a row of the group still refers to."""
+        layout, scope = self._layout, self._scope
+        with self._deleting():
+            if self.sync.mode.upserts and (families := self._judge.families()):
+                parents = _Keys(self.dialect, conn, layout, scope, families.parent_key)
+                self._deleted = _Keys(self.dialect, conn, layout, scope).delete_the_lost(families, parents)
+            elif self._keys:
+                held = self._is_referred_to(scope.target)
+                self._deleted = self._keys.delete_the_others(self._judge, unless=held)
+                if held and self._keys.are_others_left():
+                    raise Tangled(f"Rows that stay in other tables refer to rows that are to go from {self.where}")
 
-    def _faults_on_a_copy(self, conn: Connection, summary: Summary, judge: Judge) -> dict[int, Fault]:
+    @contextmanager
+    def _deleting(self) -> Iterator[None]:
+        try:
+            with self.dialect.blaming_rows():
+                yield
+        except Unfit as unfit:
+            raise Tangled(f"The destination refused to delete rows of {self.where} ({unfit.fault.reason})") from None
+
+    def approve(self) -> None:
+        after = self._staged_rows if self._rows_before is None else self._scope.count()
+        self._judge.approve(rows_before=self._rows_before, rows_after=after, deleted=self._deleted)
+
+    def finish(self, conn: Connection) -> None:
+        self._judge.changing(self._changes)
+        self._stamps.stamps.renew(
+            self._judge,
+            rows=self._staged_rows,
+            deleted=self._deleted,
+            columns=self._stamps.own_columns(),
+            is_own_table=False,
+            key=self._layout.key_names,
+            made=self._layout.own,
+        )
+        self._staging.ledger.save(conn, PUBLISHING, b"published")
+
+    def find_faults(self, conn: Connection, *, with_references: bool) -> None:
         """Find the bad rows on a copy of the table, where each try can be a transaction of its own."""
         with conn.begin():
-            layout = self._planner.layout(conn, summary)
+            layout = self._planner.layout(conn, self._summary)
         faults: dict[int, Fault] = {}
-        name, keeps_rows = f"{self._staging.name}_trial", not self._sync.clears or bool(self._sync.within)
-        with self._dialect.trial_copy(conn, name, layout, with_rows=keeps_rows) as copy:
+        name, keeps_rows = f"{self._staging.name}_trial", not self.sync.clears or bool(self.sync.within)
+        with self.dialect.trial_copy(conn, name, layout, with_rows=keeps_rows, with_references=with_references) as copy:
             with conn.begin():
                 scope = self._planner.scope(conn, layout, copy)
-                loader = Loader(self._dialect, conn, layout, scope, self._dialect.fault_alone)
-                self._make_room(conn, layout, scope, judge)
+                loader = Loader(self.dialect, conn, layout, scope, self.dialect.fault_alone)
+                self._make_room(conn, layout, scope, is_urgent=False)
             for rows in self._chunks():
                 faults |= loader.load(rows)
-        return faults
+        self.known_faults = faults
 
     def _chunks(self) -> Iterator[dict[int, Row]]:
         rows: dict[int, Row] = {}
@@ -175,8 +219,8 @@ class Publisher:
             piece = self._staging.piece(position)
             rows.update(piece.opened())
             size += len(piece.body)
-            if size >= self._dialect.chunk_bytes or position == self._positions[-1]:
-                self._dialect.show_progress()
+            if size >= self.dialect.chunk_bytes or position == self._positions[-1]:
+                self.dialect.show_progress()
                 yield rows
                 rows, size = {}, 0
 
@@ -204,19 +248,23 @@ class _Keys:
         if rows:
             self._dialect.insert(self._conn, self._table, self._columns, cells_of(self._fields, rows)[0], lenient=True)
 
-    def delete_the_others(self, judge: Judge, unless_referred_to: Sequence[tuple[str, str]] = ()) -> int:
-        """Call this once all staged keys are added. Returns how many rows it has deleted, over all calls."""
-        dialect, target = self._dialect, self._scope.target
+    def delete_the_others(self, judge: Judge, *, unless: Sequence[str]) -> int:
+        """Call this once all staged keys are added. Returns how many rows it has deleted, over all calls.
+
+        A row stays if any of the conditions in `unless` holds for it.
+        """
         if (kept := judge.keys_to_keep()) is None:
             return 0
         for some in () if self.are_whole else kept:
             self.add(some)
         self.are_whole = True
-        is_old = [f"NOT {self._has_the_row()}"]
-        for referring, referred in unless_referred_to:
-            values = f"SELECT v FROM (SELECT DISTINCT {dialect.quote(referring)} AS v FROM {target}) r"
-            is_old.append(f"({target}.{dialect.quote(referred)} IN ({values})) IS NOT TRUE")
-        return self._delete(is_old)
+        return self._delete([f"NOT ({test})" for test in (self._has_the_row(), *unless)])
+
+    def are_others_left(self) -> bool:
+        """Whether `delete_the_others` has spared a row that is to go."""
+        target = self._scope.target
+        query = f"SELECT 1 FROM {target} WHERE {self._scope.holds(target)} AND NOT {self._has_the_row()} LIMIT 1"
+        return self.are_whole and bool(self._dialect.rows(self._conn, query))
 
     def delete_the_lost(self, families: Families, parents: "_Keys") -> int:
         """Deletes the rows that have one of these parents and are not among its children, and counts them."""

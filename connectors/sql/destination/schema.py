@@ -77,6 +77,19 @@ class Table:
         return self.columns[0].tag is not None
 
 
+Place = tuple[str, str]  # A table's schema and name, in the one spelling that its dialect gives.
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """A foreign key."""
+
+    child: Place
+    parent: Place
+    columns: tuple[tuple[str, str], ...]  # Each of the child's, with the parent's that it refers to.
+    cascades: bool  # Whether deleting a row of the parent changes the child.
+
+
 @dataclass(frozen=True, slots=True)
 class FieldColumn:
     """A field's column as it will be, and as it is."""

@@ -8,6 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ....records.errors import PermanentError, SyncError, TransientError, bad_configuration
 from ....records.rows import parse_json
+from ...shared import connections
 from ...shared.driver_values import plain, single_precision
 from ..client import file_of
 from .dialect import Column, Dialect
@@ -41,6 +42,7 @@ class Duckdb(Dialect):
     def engine(self, url: URL, directory: str) -> Engine:
         if not (path := file_of(url, directory)).is_file():
             raise bad_configuration(f"The source's DuckDB file {path} does not exist where the worker runs.")
+        connections.let_go(str(path.resolve()))  # This process may have it open for writing.
         return create_engine(
             url.set(database=str(path)),
             poolclass=NullPool,

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
@@ -21,7 +21,7 @@ from ....context import Context
 from ....shared.driver_values import plain
 from ...client import bad_option, driver_error
 from ..pieces import Shape
-from ..schema import Layout, Table, TableColumn
+from ..schema import Layout, Place, Reference, Table, TableColumn
 
 _LABEL = re.compile(r"\browcall:([0-9a-f]{16})\b")
 _VALUES_A_FETCH = 10_000
@@ -41,6 +41,10 @@ class Dialect(ABC):
     has_labels = True  # Whether a table can be given something that is dropped with it.
     copies_labels = False  # Whether a table that is made like another gets its label.
     needs_index = True  # On the key, to upsert.
+    can_suspend_keys = False  # Whether foreign keys can be kept from checking and cascading.
+    rewrites_rows = False  # Whether an update may count as a delete, which a foreign key then refuses.
+    share_lock = ""  # What makes a query keep the rows that it finds from being deleted.
+    foreign_key_advice = "Check the foreign keys and triggers of these tables, and that each has the right `mode`"
     chunk_bytes = 1_000_000
     max_digits, max_scale = 38, 38
     insert_into = lenient_insert_into = "INSERT INTO"
@@ -51,6 +55,7 @@ class Dialect(ABC):
         self.schema, self.name = split_name(table)
         self.engine = self.create_engine(url)
         self.target = self.qualified(self.name)
+        self._suffix = ""
 
     def create_engine(self, url: URL) -> Engine:
         return sa.create_engine(url, poolclass=sa.NullPool)
@@ -80,9 +85,35 @@ class Dialect(ABC):
         with self.connected() as conn, conn.begin():
             yield conn
 
-    def exclusive(self, conn: Connection) -> AbstractContextManager[None]:
-        """Keeps other publishers from the table for as long as it is entered."""
+    def join(self, conn: Connection, number: int) -> None:
+        """Gets ready to share the connection with a group's other tables. The number keeps temporary ones apart."""
+        self._suffix = f"_{number}"
+
+    def exclusive(self, conn: Connection, group: Sequence[Self]) -> AbstractContextManager[None]:
+        """Keeps other publishers from the group's tables for as long as it is entered."""
         return nullcontext()
+
+    def suspending_keys(self, conn: Connection) -> AbstractContextManager[None]:
+        """Enter this outside a transaction. Only a database that `can_suspend_keys` is asked."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def place(self, conn: Connection) -> Place:
+        """The target, as `references` would name it."""
+
+    def references(self, conn: Connection) -> list[Reference]:
+        """All foreign keys that this user can see."""
+        columns: dict[tuple[Any, ...], list[tuple[str, str]]] = {}
+        for *key, name, theirs in self.reference_columns(conn):
+            columns.setdefault(tuple(key), []).append((name, theirs))
+        return [Reference(key[:2], key[2:4], tuple(pairs), bool(key[4])) for key, pairs in columns.items()]
+
+    @abstractmethod
+    def reference_columns(self, conn: Connection) -> Iterable[Sequence[Any]]:
+        """A row for each column of each foreign key.
+
+        It has the child's and the parent's schema and name, whether the key cascades, its name, and the two columns.
+        """
 
     def show_progress(self) -> None:  # noqa: B027
         """Tell those who wait for the table that its publisher is alive."""
@@ -123,7 +154,7 @@ class Dialect(ABC):
         return None
 
     def trial_copy(
-        self, conn: Connection, name: str, layout: Layout, *, with_rows: bool
+        self, conn: Connection, name: str, layout: Layout, *, with_rows: bool, with_references: bool
     ) -> AbstractContextManager[str]:
         """A copy of the table with its rules. Only a database whose `fault_of` raises is asked for one."""
         raise NotImplementedError
@@ -317,6 +348,7 @@ class Dialect(ABC):
         self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False, note: int = 0
     ) -> str:
         """An empty table with these columns of `like`, and with NOTE if `note` gives its length."""
+        name += self._suffix
         self.run(conn, f"DROP TABLE IF EXISTS temp.{name}")
         selected = self.listed(columns) + self.note(note)
         self.run(conn, f"CREATE TEMPORARY TABLE {name} AS SELECT {selected} FROM {like} LIMIT 0")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -15,8 +15,9 @@ from sqlalchemy.exc import DBAPIError
 from .....records.column_types import TEXT, Type, type_named
 from .....records.outcome import Fault, Reason
 from ....context import Context
+from ....shared import connections
 from ..pieces import Shape
-from ..schema import TAG, Layout, Table, TableColumn, labels_in, tag_in
+from ..schema import TAG, Layout, Place, Table, TableColumn, labels_in, tag_in
 from . import Cells, NeedsMemory, TableColumns
 from .files import FileDialect
 
@@ -52,6 +53,8 @@ _GROWTH = 3
 _MOST_MEGABYTES = 2048  # Past this, DuckDB's own limit holds.
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s."(]+)'
 _INDEX_HEAD = re.compile(rf"^CREATE UNIQUE INDEX {_NAME} ON (?:{_NAME}\.)*{_NAME}")
+_NAMES = r'\((?:"[^"]*"|[^")])*\)'
+_FOREIGN_KEY = re.compile(rf", FOREIGN KEY {_NAMES} REFERENCES (?:{_NAME}\.)*{_NAME}{_NAMES}")
 _IN_THIS_FILE = "database_name = current_database() AND lower(schema_name) = lower($1)"
 _THIS_TABLE = f"{_IN_THIS_FILE} AND lower(table_name) = lower($2)"
 
@@ -68,6 +71,12 @@ class _Releasable:
 
 class Duckdb(FileDialect):
     needs_index = False  # Joins need none, and one would stop its columns from widening.
+    rewrites_rows = True
+    foreign_key_advice = (
+        "DuckDB cannot delete a row that a foreign key refers to, or change its indexed or list columns, even if the "
+        "rows that refer to it go in the same transaction. Check that no row refers to a missing one, and use "
+        "`mode: upsert` or tables without foreign keys"
+    )
     memory_megabytes = 16  # The libraries, and what reading leaves behind, take most of a process's 250.
 
     def __init__(self, url: URL, table: str, context: Context) -> None:
@@ -80,28 +89,61 @@ class Duckdb(FileDialect):
 
     def connect(self) -> Connection:
         conn = super().connect()
+        self.join(conn, 0)
+        return conn
+
+    @contextmanager
+    def connected(self) -> Iterator[Connection]:
+        """For one table of many, the file stays open a moment longer, since the next is about to need it."""
+        try:
+            with super().connected() as conn:
+                yield conn
+                if self.context.sync.table:
+                    connections.hold_open(str(self.path), self.engine.connect)
+        except BaseException:
+            connections.let_go(str(self.path))
+            raise
+        connections.give_way(str(self.path))
+
+    def join(self, conn: Connection, number: int) -> None:
+        super().join(conn, number)
         with conn.begin():
             # Unqualified, a schema that is named like the file is ambiguous.
             self._catalog = self.quote(self.rows(conn, "SELECT current_database()")[0][0])
             self.target = self._in_schema(self.name)
-        return conn
 
     @contextmanager
-    def exclusive(self, conn: Connection) -> Iterator[None]:
+    def exclusive(self, conn: Connection, group: Sequence[Self]) -> Iterator[None]:
         """Also limits memory, so that new rows spill to disk. Indexes and updates cannot, so the limit may rise."""
+        megabytes = max(each.memory_megabytes for each in group)
         is_own = {"memory_limit", "max_memory"} & self.engine.url.query.keys()
-        is_limited = not is_own and self.memory_megabytes <= _MOST_MEGABYTES
-        if is_limited:
-            with conn.begin():
-                self.run(conn, f"SET threads = 1; SET memory_limit = '{self.memory_megabytes}MB'")
+        is_limited = not is_own and megabytes <= _MOST_MEGABYTES
         try:
-            with super().exclusive(conn):
+            if is_limited:
+                with conn.begin():
+                    self.run(conn, f"SET threads = 1; SET memory_limit = '{megabytes}MB'")
+            with super().exclusive(conn, group):
                 yield
         except DBAPIError as error:
             if not (is_limited and _OUT_OF_MEMORY.search(str(error.orig))):
                 raise
-            self.memory_megabytes *= _GROWTH
+            self.memory_megabytes = megabytes * _GROWTH
             raise NeedsMemory from None
+        if is_limited and self.context.sync.table:  # The limit would last for as long as the file stays open.
+            with conn.begin():
+                self.run(conn, "RESET memory_limit")
+
+    def place(self, conn: Connection) -> Place:
+        [(schema, name)] = self.rows(conn, "SELECT lower($1), lower($2)", self.schema or "main", self.name)
+        return schema, name
+
+    def reference_columns(self, conn: Connection) -> Iterable[Sequence[Any]]:
+        return self.rows(
+            conn,
+            "SELECT lower(schema_name), lower(table_name), lower(schema_name), lower(referenced_table), false,"
+            " constraint_index, unnest(constraint_column_names), unnest(referenced_column_names)"
+            " FROM duckdb_constraints() WHERE database_name = current_database() AND constraint_type = 'FOREIGN KEY'",
+        )
 
     def _in_schema(self, name: str) -> str:
         return f"{self._catalog}.{self.quote(self.schema or 'main')}.{self.quote(name)}"
@@ -126,7 +168,9 @@ class Duckdb(FileDialect):
         return None
 
     @contextmanager
-    def trial_copy(self, conn: Connection, name: str, layout: Layout, *, with_rows: bool) -> Iterator[str]:
+    def trial_copy(
+        self, conn: Connection, name: str, layout: Layout, *, with_rows: bool, with_references: bool
+    ) -> Iterator[str]:
         copy = self._in_schema(name)
         with conn.begin():
             self.run(conn, f"DROP TABLE IF EXISTS {copy}")
@@ -134,6 +178,7 @@ class Duckdb(FileDialect):
                 self.create(conn, copy, layout)
             else:
                 [(sql,)] = self._about(conn, "sql", "tables")
+                sql = sql if with_references else _FOREIGN_KEY.sub("", sql)
                 self.run(conn, re.sub(rf"^CREATE TABLE (?:{_NAME}\.)*{_NAME}", lambda _: f"CREATE TABLE {copy}", sql))
                 if with_rows:
                     names = self.listed([column for column in layout.table.columns if not column.generated])

@@ -3,9 +3,10 @@
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DBAPIError
@@ -51,7 +52,7 @@ class FileDialect(Dialect):
             time.sleep(_POLL_SECONDS)
 
     @contextmanager
-    def exclusive(self, conn: Connection) -> Iterator[None]:
+    def exclusive(self, conn: Connection, group: Sequence[Self]) -> Iterator[None]:
         try:
             yield
         finally:

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, Self
 
 import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
@@ -15,7 +16,7 @@ from .....records.errors import SyncError, TransientError, destination_refused
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
 from ...client import mysql_error, mysql_parts
-from ..schema import TAG, Layout, Table, TableColumn, labels_in, tag_in
+from ..schema import TAG, Layout, Place, Table, TableColumn, labels_in, tag_in
 from . import Dialect, TableColumns
 
 _MODE = "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
@@ -57,7 +58,8 @@ _THIS_TABLE = "table_schema = coalesce(%s, database()) AND table_name = %s"
 
 class Mysql(Dialect):
     has_transactional_ddl = False
-    copies_labels = True
+    copies_labels = can_suspend_keys = True
+    share_lock = " LOCK IN SHARE MODE"
     max_digits, max_scale = 65, 30
     lenient_insert_into = "INSERT IGNORE INTO"
     placeholder = "%s"
@@ -84,13 +86,41 @@ class Mysql(Dialect):
         return bool(getattr(self.engine.dialect, "is_mariadb", False))
 
     @contextmanager
-    def exclusive(self, conn: Connection) -> Iterator[None]:
-        """Takes a named lock, which ends with the connection."""
-        name = f"rowcall {digest(f'{self.schema or self.engine.url.database}.{self.name}'):x}"
+    def exclusive(self, conn: Connection, group: Sequence[Self]) -> Iterator[None]:
+        """Takes a named lock for each table, which ends with the connection. One order for all avoids a deadlock."""
+        names = (f"rowcall {digest(f'{it.schema or self.engine.url.database}.{it.name}'):x}" for it in group)
         with conn.begin():
-            if not self.rows(conn, "SELECT get_lock(%s, %s)", name, self._wait)[0][0]:
+            if not all(self.rows(conn, "SELECT get_lock(%s, %s)", name, self._wait)[0][0] for name in sorted(names)):
                 raise TransientError("destination_unavailable", "Another run is publishing to the destination's table.")
         yield
+
+    @contextmanager
+    def suspending_keys(self, conn: Connection) -> Iterator[None]:
+        with conn.begin():
+            self.run(conn, "SET foreign_key_checks = 0")
+        try:
+            yield
+        finally:
+            with conn.begin():
+                self.run(conn, "SET foreign_key_checks = 1")
+
+    def place(self, conn: Connection) -> Place:
+        found = self._about(conn, "table_schema, table_name", "tables")
+        return (found[0][0], found[0][1]) if found else (self.schema or "", self.name)
+
+    def reference_columns(self, conn: Connection) -> Iterable[Sequence[Any]]:
+        """A key whose rule this user may not see counts as cascading."""
+        harmless = (
+            "SELECT constraint_schema, table_name, constraint_name FROM information_schema.referential_constraints"
+        )
+        harmless_keys = set(map(tuple, self.rows(conn, f"{harmless} WHERE delete_rule IN ('NO ACTION', 'RESTRICT')")))
+        found = self.rows(
+            conn,
+            "SELECT table_schema, table_name, referenced_table_schema, referenced_table_name, constraint_name,"
+            " column_name, referenced_column_name FROM information_schema.key_column_usage"
+            " WHERE referenced_table_name IS NOT NULL",
+        )
+        return [(*row[:4], (*row[:2], row[4]) not in harmless_keys, *row[4:]) for row in found]
 
     def failure(self, error: DBAPIError, *, connected: bool) -> SyncError:
         number, words = mysql_parts(error)
@@ -244,6 +274,7 @@ class Mysql(Dialect):
         self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False, note: int = 0
     ) -> str:
         """The outer join makes every column nullable."""
+        name += self._suffix
         table, index = self.qualified(name), f"(INDEX ({self.listed(columns)}))" if indexed else ""
         names = ", ".join(f"t.{self.quote(column.name)}" for column in columns) + self.note(note)
         self.run(conn, f"DROP TEMPORARY TABLE IF EXISTS {table}")

@@ -1,6 +1,6 @@
 """A database that Rowcall knows only through SQLAlchemy: it is appended to, and its tables are never changed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time
 from typing import Any
 
@@ -11,7 +11,7 @@ from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, NoSuchTableErr
 from .....records.column_types import Type
 from .....records.errors import PermanentError, bad_configuration, destination_refused
 from .....records.outcome import Fault
-from ..schema import Layout, Table, TableColumn
+from ..schema import Layout, Place, Table, TableColumn
 from . import Cells, Dialect, TableColumns
 
 _PARSERS: dict[str, Callable[[str], object]] = {
@@ -50,6 +50,17 @@ class Other(Dialect):
             for c in found
         ]
         return Table(columns, [])
+
+    def place(self, conn: Connection) -> Place:
+        return self.schema or conn.dialect.default_schema_name or "", self.name
+
+    def reference_columns(self, conn: Connection) -> Iterable[Sequence[Any]]:
+        """Only the keys of the target's schema. Nothing is deleted here, so none counts as cascading."""
+        schema, usual = self.place(conn)[0], conn.dialect.default_schema_name or ""
+        for (_, child), keys in sa.inspect(conn).get_multi_foreign_keys(self.schema).items():
+            for number, key in enumerate(keys):
+                for pair in zip(key["constrained_columns"], key["referred_columns"], strict=False):
+                    yield schema, child, key["referred_schema"] or usual, key["referred_table"], False, number, *pair
 
     def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         return TableColumn(name, "", wanted, tag)

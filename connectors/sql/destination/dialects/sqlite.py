@@ -2,7 +2,8 @@
 
 import re
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
 
@@ -15,7 +16,7 @@ from .....records.outcome import Fault, Reason
 from ...client import sqlite_is_locked
 from ..conversion import passed
 from ..pieces import DOUBLE_DIGITS, Shape
-from ..schema import TAG, Table, TableColumn
+from ..schema import TAG, Place, Table, TableColumn
 from .files import FileDialect
 
 # SQLite's own rules of affinity, in their order, and then the names that say more.
@@ -42,6 +43,7 @@ _REASONS: dict[str, Reason] = {
 
 
 class Sqlite(FileDialect):
+    can_suspend_keys = True
     # The table's own ON CONFLICT could drop or replace rows in silence.
     insert_into = lenient_insert_into = "INSERT OR ABORT INTO"
 
@@ -59,6 +61,28 @@ class Sqlite(FileDialect):
             raise
         driver.executescript(f"PRAGMA foreign_keys = on; PRAGMA busy_timeout = {self.patience * 1000:.0f}")
         return driver
+
+    @contextmanager
+    def suspending_keys(self, conn: Connection) -> Iterator[None]:
+        """Turns them off, since deferred keys would still cascade."""
+        driver = cast(sqlite3.Connection, conn.connection.driver_connection)
+        driver.execute("PRAGMA foreign_keys = off")
+        try:
+            yield
+        finally:
+            driver.execute("PRAGMA foreign_keys = on")
+
+    def place(self, conn: Connection) -> Place:
+        return "main", self.rows(conn, "SELECT lower(?)", self.name)[0][0]
+
+    def reference_columns(self, conn: Connection) -> Iterable[Sequence[Any]]:
+        found = self.rows(
+            conn,
+            "SELECT 'main', lower(m.name), 'main', lower(k.\"table\"), on_delete NOT IN ('NO ACTION', 'RESTRICT'), id,"
+            ' "from", coalesce("to", (SELECT name FROM pragma_table_info(k."table") WHERE pk = seq + 1))'
+            " FROM sqlite_master m, pragma_foreign_key_list(m.name) k WHERE m.type = 'table'",
+        )
+        return (row for row in found if row[-1])  # SQLite lets a key name a table that does not exist.
 
     def is_locked(self, error: BaseException | None) -> bool:
         return sqlite_is_locked(error)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rowcall.connectors.shared.tables import PUBLISHING
-from rowcall.connectors.sql.destination.publishing import Publisher
+from rowcall.connectors.sql.destination import linking
 from rowcall.connectors.sql.destination.staging import Ledger, Staging
 
 _folder = None
@@ -41,6 +41,6 @@ def _saved(ledger, conn, line, saved):
     reach("before_commit" if line == PUBLISHING else "writing")
 
 
-@after(Publisher, "_attempt")
+@after(linking._Group, "publish")
 def _committed(*_):
     reach("after_commit")
