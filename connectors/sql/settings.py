@@ -44,8 +44,6 @@ class SqlDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=T
 
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)
-        if sync.lifetime_setting:
-            raise ValueError(f"cannot do {sync.lifetime_setting} yet")
         if self.backend in _FILES:
             self._check_file()
         elif self.backend not in (*_SERVERS, None) and (wish := self._beyond_appending(sync)):

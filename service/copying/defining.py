@@ -11,6 +11,7 @@ import msgspec
 import yaml
 
 from ...config.addresses import database_address
+from ...config.modes import Mode
 from ...config.references import map_strings
 from ...config.secrets import without_credentials
 from ...config.sync import Sync
@@ -40,13 +41,17 @@ class Copy:
     mode: str | None = None
     key: Sequence[str] = ()
 
+    @property
+    def upserts(self) -> bool:
+        return any(mode.upserts for mode in Mode if mode == self.mode)
+
 
 def definitions_of(copy: Copy, file: Path) -> dict[str, Definition]:
     """Each sync's keys, by its table where the source is many files, and else by ""."""
     if copy.table is not None and copy.tables:
         raise UsageError("Give --table for one table or --tables for many, and not both.")
-    if copy.key and copy.mode not in ("upsert", "mirror"):
-        raise UsageError("--key needs `--mode upsert` or `--mode mirror`.")
+    if copy.key and not copy.upserts:
+        raise UsageError("--key needs `--mode upsert`, `mirror` or `history`.")
     if copy.table is not None:
         try:
             split_name(copy.table)
@@ -85,7 +90,7 @@ def _from_a_database(copy: Copy, directory: str) -> Definition:
     if copy.table is not None:
         schema, name = split_name(copy.table)
         patterns = [".".join(quoted(part) for part in (schema, name) if part)]
-        if copy.key or copy.mode not in ("upsert", "mirror"):  # Else it goes as one of many, to have its primary key.
+        if copy.key or not copy.upserts:  # Else it goes as one of many, to have its primary key.
             destination, keys = _of_one_table(destination, copy.table)
             check_apart(copy.source, destination, patterns)
             return _definition(copy, {"table": copy.table}, destination, keys, directory)

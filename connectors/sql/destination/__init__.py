@@ -99,7 +99,7 @@ class SqlDestination:
             layout = self._planner.layout(conn, Summary())
             if layout.table:
                 key = [layout.fields[field].before for field in self._sync.key]
-                for values in self._dialect.each_row(conn, key, self._planner.scope(conn).holds("t")):
+                for values in self._dialect.each_row(conn, key, self._planner.scope(conn).has_live("t")):
                     yield dict(zip(self._sync.key, map(plain, values), strict=True))
 
     def count(self, at_most: int) -> int:

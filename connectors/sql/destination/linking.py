@@ -6,6 +6,7 @@ order will do, as in a circle, SQLite and MariaDB suspend the keys, and each is 
 
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext, suppress
+from datetime import UTC, datetime
 from itertools import chain
 
 from sqlalchemy import Connection
@@ -96,8 +97,9 @@ class _Group:
         with conn.begin() as transaction:
             if any([table.is_published(conn) for table in tables]):  # noqa: C419 - Each line is to be held.
                 return None
+            time = datetime.now(UTC)
             for table in tables:
-                table.begin(conn, keys_act=not suspends_keys)
+                table.begin(conn, time, keys_act=not suspends_keys)
             for table in reversed(tables):
                 table.make_room(conn, has_parents=bool(self._parents[table] - {table}))
             for table in tables:

@@ -21,6 +21,7 @@ from .conversion import converted
 from .dialects import NOTE, Cells, Dialect
 from .schema import FieldColumn, Layout
 from .scope import Scope
+from .versions import Versions
 
 _SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
 _NO_COLUMNS = Fault("22000", "invalid_value", "No field of the row has a column in the table.")
@@ -42,7 +43,8 @@ def cells_of(fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> tuple[Ce
 class Loader:
     """Writes rows to the scope's table. `fault_of` runs each attempt, and returns the fault of its rows, if any.
 
-    With `is_sparing`, an update leaves out the columns in which no value changes.
+    `versions` writes them in `mode: history`. With `is_sparing`, an update leaves out the columns in which no
+    value changes.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class Loader:
         layout: Layout,
         scope: Scope,
         fault_of: _FaultOf,
+        versions: Versions | None,
         *,
         is_sparing: bool = False,
     ) -> None:
@@ -67,7 +70,10 @@ class Loader:
         self._kept = [
             n for n, c in enumerate(columns) if layout.key and c not in layout.key and c.name not in layout.own
         ]
-        if layout.key:
+        self._versions = versions
+        if versions:  # A default that turned null would make a second version of the same row.
+            self._kept = sorted({*self._kept, *self._defaulted})
+        elif layout.key:
             self._incoming = dialect.temporary(conn, "_rowcall_incoming", self._target, columns, note=len(self._kept))
 
     def load(self, rows: Mapping[int, Row]) -> dict[int, Fault]:
@@ -105,7 +111,9 @@ class Loader:
             for omitted, indexes in alike.items() or [(_Gaps(), versions)]:
                 some = [[values[index] for index in indexes] for values in cells] if len(indexes) < len(gaps) else cells
                 given = [number for number in range(len(cells)) if number not in omitted]
-                if self._layout.key:
+                if self._versions:
+                    written = self._versions.write(some, given, [gaps[index] for index in indexes])
+                elif self._layout.key:
                     written = self._merge(some, given, [gaps[index] for index in indexes])
                 else:
                     written = self._insert(some, given)
@@ -141,7 +149,8 @@ class Loader:
     def _merge(self, cells: Cells, given: list[int], gaps: list[_Gaps]) -> int:
         """Updates, then inserts. Built-in upserts also hit a key in another letter case, or another index's row."""
         dialect, conn, key = self._dialect, self._conn, self._layout.key
-        values = dict.fromkeys(map(dialect.quote, sorted(self._layout.own.difference(self._layout.key_names))), "NULL")
+        nulled = self._layout.own.union(self._layout.cleared).difference(self._layout.key_names)
+        values = dict.fromkeys(map(dialect.quote, sorted(nulled)), "NULL")
         values |= {name: f"s.{name}" for name in (dialect.quote(c.name) for c in self._columns if c not in key)}
         # A row's note has a 1 for each of these columns that it lacks.
         sparse = sorted(_Gaps().union(*set(gaps)).intersection(self._kept))

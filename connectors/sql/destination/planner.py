@@ -4,19 +4,21 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
 from decimal import Decimal
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from operator import or_
 
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
-from ....records.column_types import NUMERIC, TEXT, Type, plain_name, type_named
+from ....records.column_types import MICROSECOND_PLACES, NUMERIC, TEXT, Type, plain_name, type_named
 from ....records.errors import bad_configuration, destination_refused
-from ....records.schema_changes import SchemaChange, altered, gone
+from ....records.schema_changes import SchemaChange, added, altered, gone
 from ....records.values import as_text
-from ...shared.table_policy import ColumnSpec, TablePolicy
+from ...shared.table_policy import LIFETIME_TYPE, ColumnSpec, HeldTable, Lifetime, TablePolicy
 from ...shared.tables import name_suffix, table_label
 from .dialects import Dialect
 from .pieces import Shape, Summary
@@ -24,6 +26,7 @@ from .schema import FIXED, NO_KIND, FieldColumn, Layout, Table, TableColumn, pos
 from .scope import Scope
 from .stamps import SqlStamps
 
+_MOMENT = Type(LIFETIME_TYPE, scale=MICROSECOND_PLACES)
 _MAX_NAME = 64  # MariaDB's limit.
 _PLAIN_NAME = re.compile(r"[^\U00010000-\U0010ffff]*[^\s\U00010000-\U0010ffff]")
 
@@ -33,6 +36,7 @@ class Planner:
         self._dialect = dialect
         self._sync = sync
         self._policy = TablePolicy(sync, sync.destination.settings["table"], new_columns)
+        self._lifetime = Lifetime(sync, new_columns)
         self._key = sync.key if sync.mode.upserts else ()
         self._where = table_label(sync)
 
@@ -69,13 +73,19 @@ class Planner:
                 changes += altered(self._policy.table, new.name, was, now, is_wider=True)
             else:
                 changes += self._policy.changes(new.name, before.spec if before else None, new.spec)
+        for name in layout.lifetime if table else ():
+            changes += [] if old.pop(name, None) else [added(self._policy.table, name, LIFETIME_TYPE)]
         own = [column for column in old.values() if layout.table is None or column.name in layout.own]
         return changes + [gone(self._policy.table, column.name, column.spec.type or "text") for column in own]
 
     def scope(self, conn: Connection, layout: Layout | None = None, target: str | None = None) -> Scope:
         """The run's scope in the table as it is, or in a table that has been fitted to `layout`."""
         fields = self._existing(conn, self._sync.within) if self._sync.within else {}
-        return Scope(self._dialect, conn, target or self._dialect.target, fields | (layout.fields if layout else {}))
+        end = self._lifetime.end
+        if end and not layout and not ((table := self._dialect.read_table(conn)) and _column_named(table, end)):
+            end = None  # The table has yet to gain it.
+        fields |= layout.fields if layout else {}
+        return Scope(self._dialect, conn, target or self._dialect.target, fields, end)
 
     def _existing(self, conn: Connection, fields: Iterable[str]) -> dict[str, FieldColumn]:
         """The columns that the table already has for these fields."""
@@ -90,12 +100,15 @@ class Planner:
         specs = {field: column.spec for field, column in self.columns_for(conn, fields).items() if column}
         return {field: spec.type for field, spec in specs.items() if spec.type and spec.is_declared}
 
-    def layout(self, conn: Connection, summary: Summary) -> Layout:
+    def layout(self, conn: Connection, summary: Summary, time: datetime | None = None) -> Layout:
+        """`time` is that of publishing, and by default the present."""
         table = self._table(conn)
         matches = _matches(table, list(dict.fromkeys([*summary.shapes, *self._key])))
         key_names = {column.name if (column := matches[field]) else field for field in self._key}
-        lacks_index = bool(self._key) and self._dialect.needs_index and not (table and key_names in table.unique_keys)
-        if lacks_index and table and not table.made_by_rowcall:
+        self._lifetime.check_fields(matches)
+        lifetime, cleared = self._lifetime_of(conn, table, key_names)
+        lacks_index = bool(self._key) and self._dialect.lacks_index(table, key_names)
+        if lacks_index and table and not (table.made_by_rowcall or self._sync.mode.keeps_versions):
             raise bad_configuration(
                 f"`mode: {self._sync.mode}` needs a primary key or unique index on exactly ({', '.join(self._key)}) "
                 f"in {self._where}. Create one, or change `key`."
@@ -111,7 +124,31 @@ class Planner:
             taken.add(_folded(name))
             fields[field] = self._placed(conn, field, name, before, summary, lacks_index)
         key = [fields[field].column for field in self._key]
-        return Layout(table, fields, key, lacks_index, self._own(conn, table, fields.values()))
+        own = self._own(conn, table, fields.values())
+        return Layout(table, fields, key, lacks_index, own, lifetime, cleared, time or datetime.now(UTC))
+
+    def _lifetime_of(
+        self, conn: Connection, table: Table | None, key: set[str]
+    ) -> tuple[dict[str, FieldColumn], list[str]]:
+        """The lifetime columns, and those that an upsert nulls. Raises where the table does not suit the mode."""
+        cleared = []
+        if table:
+            held = HeldTable(
+                made_by_rowcall=table.made_by_rowcall,
+                of_fields=[column.name for column in table.columns if column.tag],
+                others={column.name: _holds_moments(column) for column in table.columns if not column.tag},
+                unique_keys=table.unique_keys,
+                stamped=SqlStamps(self._dialect, conn).stamps.lifetime,
+                has_rows=partial(self._dialect.holds_rows, conn),
+            )
+            self._lifetime.missing(held, key)
+            cleared = self._lifetime.cleared(held)
+        placed = {}
+        for name in self._lifetime.columns:
+            before = _column_named(table, name) if table else None
+            column = before or replace(self._dialect.column(name, _MOMENT, "", 0), tag=None)
+            placed[name] = FieldColumn(column, before, column.passes(_MOMENT))
+        return placed, cleared
 
     def _own(self, conn: Connection, table: Table | None, placed: Collection[FieldColumn]) -> set[str]:
         """The columns that this sync made or will make. It takes on those of Rowcall's that have no known maker."""
@@ -124,7 +161,8 @@ class Planner:
         """The target, or None where it is to be made. A full refresh makes it again if every column is Rowcall's."""
         table = SqlStamps(self._dialect, conn).read_target()
         may_remake = self._sync.rebuilds and self._dialect.has_transactional_ddl
-        return None if may_remake and table and not table.cascades and all(c.tag for c in table.columns) else table
+        is_own = table and all(column.tag or column.name in self._lifetime.columns for column in table.columns)
+        return None if may_remake and table and is_own and not table.cascades else table
 
     def _adds(self, table: Table | None, field: str) -> bool:
         return not table or self._policy.adds(field, made_by_rowcall=table.made_by_rowcall)
@@ -180,6 +218,19 @@ class Planner:
                 return number
         held = (Shape.of(some, as_numbers=True) for some in dialect.values(conn, before))
         return self._number_for(conn, reduce(or_, held, shape), None)
+
+
+def _column_named(table: Table, name: str) -> TableColumn | None:
+    return next((column for column in table.columns if column.name == name), None)
+
+
+def _holds_moments(column: TableColumn) -> bool:
+    stored = column.type
+    if stored is None or column.generated:
+        return False
+    if stored.family in ("timestamp", "timestamptz", "utc"):
+        return (stored.scale or 0) >= MICROSECOND_PLACES
+    return stored == TEXT or stored.family in ("sqlite_any", "sqlite_affine")
 
 
 def _is_enough(old: TableColumn, new: TableColumn, shape: Shape) -> bool:

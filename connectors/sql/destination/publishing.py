@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 
 from sqlalchemy import Connection
 
@@ -10,6 +11,7 @@ from ....records.misfits import Unfit
 from ....records.outcome import Fault, Refusal
 from ....records.rows import Row
 from ...shared.scope import check_scope_fields
+from ...shared.table_policy import VALID_FROM, VALID_TO
 from ...shared.tables import PUBLISHING, table_label
 from .dialects import Dialect
 from .loading import Loader, cells_of
@@ -19,6 +21,7 @@ from .schema import Layout, Reference
 from .scope import Scope
 from .staging import Staging
 from .stamps import SqlStamps
+from .versions import Versions
 
 
 class Tangled(Exception):
@@ -77,19 +80,19 @@ class Publisher:
         if layout.key and layout.table and layout.table.made_by_rowcall:
             self.dialect.drop_index(conn, SqlStamps(self.dialect, conn).stamps.former_key(layout.key_names))
         # A user's table is left as it is, unless something depends on knowing it again.
-        needs_label = self.sync.remembers or any(column.tag for column in layout.columns)
+        needs_label = self.sync.remembers or bool(layout.lifetime) or any(column.tag for column in layout.columns)
         SqlStamps(self.dialect, conn).prepare(needs_label=needs_label)
 
     def is_published(self, conn: Connection) -> bool:
         return bool(self._staging.ledger.hold(conn, PUBLISHING, self._token))
 
-    def begin(self, conn: Connection, *, keys_act: bool) -> None:
+    def begin(self, conn: Connection, time: datetime, *, keys_act: bool) -> None:
         """Fits the table, and counts its rows. `keys_act` is false while foreign keys are suspended."""
         dialect, sync = self.dialect, self.sync
         self._stamps, self._keys_act = SqlStamps(dialect, conn), keys_act
         self._judge.begin()
         self._stamps.stamps.check(self._judge)
-        self._layout = layout = self._planner.layout(conn, self._summary)
+        self._layout = layout = self._planner.layout(conn, self._summary, time)
         if keys_act and sync.clears and layout.table and layout.table.cascades:
             self._check_cascades()
         is_remade = layout.table is None and self._stamps.table_id() is not None
@@ -149,7 +152,8 @@ class Publisher:
         """Writes the staged rows. Without savepoints to get past a bad row, it raises Unfit."""
         dialect, known = self.dialect, self.known_faults or {}
         is_sparing = dialect.rewrites_rows and bool(self.referrers)
-        loader = Loader(dialect, conn, self._layout, self._scope, dialect.fault_of, is_sparing=is_sparing)
+        versions = self._versions(conn, self._layout, self._scope)
+        loader = Loader(dialect, conn, self._layout, self._scope, dialect.fault_of, versions, is_sparing=is_sparing)
         for rows in self._chunks():
             faults = {position: known[position] for position in rows.keys() & known.keys()}
             faults |= loader.load({position: row for position, row in rows.items() if position not in faults})
@@ -158,6 +162,11 @@ class Publisher:
                 self._judge.refused(refusals)
             if self._keys and not self._keys.are_whole:
                 self._keys.add(list(rows.values()))
+
+    def _versions(self, conn: Connection, layout: Layout, scope: Scope) -> Versions | None:
+        if not self.sync.mode.keeps_versions:
+            return None
+        return Versions(self.dialect, conn, layout, scope.target, self._judge.varying(list(layout.fields)))
 
     def delete_the_rest(self, conn: Connection) -> None:
         """Deletes the rows that the mode does not keep, but never one that a row of the group still refers to."""
@@ -206,7 +215,9 @@ class Publisher:
         with self.dialect.trial_copy(conn, name, layout, with_rows=keeps_rows, with_references=with_references) as copy:
             with conn.begin():
                 scope = self._planner.scope(conn, layout, copy)
-                loader = Loader(self.dialect, conn, layout, scope, self.dialect.fault_alone)
+                loader = Loader(
+                    self.dialect, conn, layout, scope, self.dialect.fault_alone, self._versions(conn, layout, scope)
+                )
                 self._make_room(conn, layout, scope, is_urgent=False)
             for rows in self._chunks():
                 faults |= loader.load(rows)
@@ -234,6 +245,7 @@ class _Keys:
         self._dialect = dialect
         self._conn = conn
         self._scope = scope
+        self._layout = layout
         self._fields = {field: placed for field, placed in layout.fields.items() if placed.column in layout.key}
         self._fields = {field: self._fields[field] for field in part or self._fields}
         self._columns = [placed.column for placed in self._fields.values()]
@@ -251,19 +263,19 @@ class _Keys:
     def delete_the_others(self, judge: Judge, *, unless: Sequence[str]) -> int:
         """Call this once all staged keys are added. Returns how many rows it has deleted, over all calls.
 
-        A row stays if any of the conditions in `unless` holds for it.
+        A row stays if any of the conditions in `unless` holds for it. One that is only given an end needs no sparing.
         """
         if (kept := judge.keys_to_keep()) is None:
             return 0
         for some in () if self.are_whole else kept:
             self.add(some)
         self.are_whole = True
-        return self._delete([f"NOT ({test})" for test in (self._has_the_row(), *unless)])
+        return self._delete([f"NOT ({test})" for test in (self._has_the_row(), *(() if self._scope.end else unless))])
 
     def are_others_left(self) -> bool:
         """Whether `delete_the_others` has spared a row that is to go."""
         target = self._scope.target
-        query = f"SELECT 1 FROM {target} WHERE {self._scope.holds(target)} AND NOT {self._has_the_row()} LIMIT 1"
+        query = f"SELECT 1 FROM {target} WHERE {self._scope.has_live(target)} AND NOT {self._has_the_row()} LIMIT 1"
         return self.are_whole and bool(self._dialect.rows(self._conn, query))
 
     def delete_the_lost(self, families: Families, parents: "_Keys") -> int:
@@ -278,9 +290,13 @@ class _Keys:
         return f"EXISTS (SELECT 1 FROM {self._table} s WHERE {same})"
 
     def _delete(self, is_old: list[str]) -> int:
-        before, target = self._scope.count(), self._scope.target
-        self._dialect.run(
-            self._conn, f"DELETE FROM {target} WHERE {' AND '.join([self._scope.holds(target), *is_old])}"
-        )
+        """Deletes these rows, or in `history` and with `on_delete: mark` gives them an end."""
+        before, target, end = self._scope.count(), self._scope.target, self._scope.end
+        change = f"DELETE FROM {target}"
+        if end:
+            time = f"'{self._layout.published_at(end)}'"
+            time = f"CASE WHEN {VALID_FROM} > {time} THEN {VALID_FROM} ELSE {time} END" if end == VALID_TO else time
+            change = f"UPDATE {target} SET {end} = {time}"
+        self._dialect.run(self._conn, f"{change} WHERE {' AND '.join([self._scope.has_live(target), *is_old])}")
         self._deleted += before - self._scope.count()
         return self._deleted

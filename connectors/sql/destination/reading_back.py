@@ -49,7 +49,7 @@ class SqlReader:
         dialect, columns = self._dialect, [self._columns[name] for name in names]
         readers, size = list(map(_reader, columns)), max(1, min(chunk_rows, _CELLS_A_CHUNK // max(1, len(names))))
         with dialect.transaction() as conn, dialect.showing_progress():
-            records = iter(dialect.whole_rows(conn, columns, self._planner.scope(conn).holds("t")))
+            records = iter(dialect.whole_rows(conn, columns, self._planner.scope(conn).has_live("t")))
             while some := list(islice(records, size)):
                 cells = zip(names, readers, zip(*some, strict=True), strict=False)
                 yield Columns({name: list(map(read, values)) for name, read, values in cells}, len(some))

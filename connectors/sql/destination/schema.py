@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from ....records.column_types import TEXT, Type, type_named
 from ....records.destinations import ExistingColumn
-from ...shared.table_policy import ColumnSpec
+from ...shared.table_policy import LIFETIME_COLUMNS, ColumnSpec
+from .conversion import passed
 
 # The type model's family for each that only these databases have.
 _NEAREST = {
@@ -71,10 +73,11 @@ class Table:
     cascades: bool = False  # Whether deleting a row changes another table.
     has_unique_values: bool = False  # Whether a unique rule may cover more than its one key.
     self_references: Sequence[tuple[str, str]] = ()  # A column of a foreign key, and the one that it refers to.
+    current_keys: Sequence[set[str]] = ()  # Those that are unique among the current versions of a history.
 
     @property
     def made_by_rowcall(self) -> bool:
-        return self.columns[0].tag is not None
+        return next((bool(c.tag) for c in self.columns if c.tag or c.name not in LIFETIME_COLUMNS), False)
 
 
 Place = tuple[str, str]  # A table's schema and name, in the one spelling that its dialect gives.
@@ -106,6 +109,17 @@ class Layout:
     key: list[TableColumn]
     lacks_index: bool
     own: set[str]  # The names of the columns that this sync made, whether or not the run has their fields.
+    lifetime: dict[str, FieldColumn]  # By name, the columns that say when a row began and ended.
+    cleared: list[str]  # Those that an upsert nulls.
+    time: datetime  # Of publishing.
+
+    def published_at(self, name: str) -> str:
+        """The time of publishing, as that lifetime column stores it."""
+        return str(passed(name, self.lifetime[name].types, [self.time.isoformat()])[0])
+
+    @property
+    def all_placed(self) -> list[FieldColumn]:
+        return [*self.fields.values(), *self.lifetime.values()]
 
     @property
     def key_names(self) -> list[str]:

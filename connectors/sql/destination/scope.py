@@ -20,7 +20,10 @@ class Scope:
     Each value waits in a temporary table of its column's type, so it is converted just as a row's would be.
     """
 
-    def __init__(self, dialect: Dialect, conn: Connection, target: str, fields: Mapping[str, FieldColumn]) -> None:
+    def __init__(
+        self, dialect: Dialect, conn: Connection, target: str, fields: Mapping[str, FieldColumn], end: str | None
+    ) -> None:
+        self.end = end  # The lifetime column that is null in a live row.
         self._dialect = dialect
         self._conn = conn
         self.target = target
@@ -41,8 +44,15 @@ class Scope:
             tests.append(f" {operator} ".join(map(dialect.exact, sides) if column.may_hold_text else sides))
         return "(1 = 0)" if self._is_empty else f"({' AND '.join(tests) or '1 = 1'})"
 
+    def has_live(self, alias: str) -> str:
+        """As `holds`, but false for a closed version and for a row that is marked as deleted."""
+        return f"({self.holds(alias)} AND {self._is_live(alias)})"
+
+    def _is_live(self, alias: str) -> str:
+        return f"{alias}.{self.end} IS NULL" if self.end else "1 = 1"
+
     def count(self, at_most: int | None = None) -> int:
-        rows = f"{self.target} t WHERE {self.holds('t')}"
+        rows = f"{self.target} t WHERE {self.has_live('t')}"
         rows = rows if at_most is None else f"(SELECT 1 AS one FROM {rows} LIMIT {at_most:d}) f"
         return self._dialect.number(self._conn, f"SELECT count(*) FROM {rows}")
 
@@ -50,7 +60,7 @@ class Scope:
         """The indexes of those keys that the scope has a row for."""
         same = " AND ".join(map(self._dialect.same_key, key))
         rows = f"{self._numbered(key, cells)} s JOIN {self.target} t ON {same}"
-        return set(self._indexes(rows, self.holds("t")))
+        return set(self._indexes(rows, self.has_live("t")))
 
     def strays(self, layout: Layout, cells: Cells) -> dict[int, Fault]:
         """By index, the faults of rows that are outside the scope, or would by their key update a row that is."""
@@ -62,7 +72,7 @@ class Scope:
             rows = self._numbered(columns, [cells[layout.columns.index(column)] for column in columns])
             same = " AND ".join(map(dialect.same_key, layout.key))
             joined = f"{rows} s JOIN {self.target} t ON {same}"
-            taken = self._indexes(joined, f"{self.holds('t')} IS NOT TRUE") if same else []
+            taken = self._indexes(joined, f"{self._is_live('t')} AND {self.holds('t')} IS NOT TRUE") if same else []
             outside = self._indexes(f"{rows} s", f"{self.holds('s')} IS NOT TRUE")
         return dict.fromkeys(taken, KEY_IS_OUTSIDE) | dict.fromkeys(outside, ROW_IS_OUTSIDE)
 

@@ -20,7 +20,6 @@ def versions(table, columns="id, v"):
     return [(*values, bool(is_current)) for *values, is_current in found]
 
 
-@on_postgres
 def test_history_has_a_row_for_each_version_and_none_for_the_run_s_own_columns(table):
     keys = HISTORY | {"add": {"RunId": "run_id()", "load": "{at: loaded_at()}"}, "names": "snake_case", "flatten": True}
     table.load(rows(a=1, b=1, c=1), **keys)
@@ -31,9 +30,9 @@ def test_history_has_a_row_for_each_version_and_none_for_the_run_s_own_columns(t
     assert versions(table) == [(1, 1, True), (2, 1, False), (2, 2, True), (3, 1, False), (3, 1, True), (4, 1, True)]
     times = f"SELECT _valid_from AS moment FROM t WHERE run_id = '{second['job_run_id']}' UNION SELECT _valid_to FROM t"
     assert table.query(f"SELECT count(moment) FROM ({times}) one") == [(1,)]
+    assert table.project.verify()["status"] == "equal"
 
 
-@on_postgres
 def test_a_mark_is_set_once_and_cleared_when_the_key_returns(table):
     keys = MARK | {"changes_only": True}
     table.load(rows(a=1, b=1, c=1), mode="mirror", key=["id"], changes_only=True)
@@ -45,6 +44,7 @@ def test_a_mark_is_set_once_and_cleared_when_the_key_returns(table):
     assert counts(table.load(rows(a=1, b=1), **keys)) == {"read": 2, "delivered": 1, "unchanged": 1}
     assert table.rows("id, _deleted_at IS NULL") == [(1, True), (2, True), (3, False)]
     assert table.query("SELECT CAST(_deleted_at AS CHAR(40)) FROM t WHERE id = 3") == marked
+    assert table.project.verify()["status"] == "equal"
 
 
 @on_postgres

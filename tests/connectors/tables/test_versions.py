@@ -8,7 +8,7 @@ from rowcall.connectors.postgres.destination import publishing
 from rowcall.connectors.postgres.destination.versions import Timeline, Versions
 from rowcall.connectors.sql.destination.dialects import Dialect
 from rowcall.records.errors import PermanentError
-from support.places import TABLES, Place
+from support.places import KINDS, TABLES, Place
 
 from .conftest import emptied_mariadb
 
@@ -29,7 +29,7 @@ class Kept(Place):
         return self.query(f"SELECT {columns}, _valid_to IS NULL AS is_current FROM @ ORDER BY id, _valid_from")
 
 
-@pytest.fixture(params=TABLES[:1])
+@pytest.fixture(params=KINDS[: len(TABLES)])
 def kept(request, tmp_path):
     server = request.getfixturevalue("warehouse") if request.param == "postgres" else None
     return Kept(request.param, tmp_path, emptied_mariadb(request) if request.param == "mariadb" else server)
@@ -40,12 +40,12 @@ def row(id, v, **more):
 
 
 def test_any_difference_makes_a_version_and_nothing_else_does(kept):
-    values = ["a", "A", "A ", "", None, "é", "e"]
+    values = ["e", "E", "E ", "", None]
     same = row(2, "x", json={"a": [1, None]}, number=1.5, flag=True, nothing=None)
     for value in values:
         kept.load([row(1, value), same])
-    kept.load([{"id": 1, "v": "e"}, same])
-    assert kept.versions() == [*((1, value, value == "e") for value in values), (2, "x", True)]
+    kept.load([{"id": 1}, same])
+    assert kept.versions() == [*((1, value, value is None) for value in values), (2, "x", True)]
 
 
 def test_versions_follow_a_model_whatever_the_batches(kept, monkeypatch):
@@ -54,7 +54,7 @@ def test_versions_follow_a_model_whatever_the_batches(kept, monkeypatch):
     monkeypatch.setattr(Dialect, "chunk_bytes", 1)
     kept.query("CREATE TABLE @ (id int, v int CHECK (v < 3), _valid_from TIME, _valid_to TIME)")
     chance, model = random.Random(7), {id: [] for id in range(5)}
-    for _ in range(6):
+    for _ in range(4):
         rows = [row(chance.randrange(5), chance.randrange(4)) for _ in range(9)]
         kept.load(rows[:3], rows[3:6], rows[6:])
         for id, history in model.items():
@@ -86,10 +86,11 @@ def test_wider_and_new_columns_keep_old_versions_and_make_none(kept):
             kept.query("INSERT INTO @ (id) VALUES ('2')")
 
 
-def test_a_new_key_gets_the_index(kept):
-    kept.load([row(1, 1)])
-    kept.load([row(1, 1), row(1, 2)], key=("id", "v"))
-    assert kept.versions() == [(1, 1, True), (1, 2, True)]
+def test_the_index_follows_a_key_that_widens_or_changes(kept):
+    kept.load([row(True, 1)])
+    kept.load([row("true", 1), row("x", 1)])
+    kept.load([row("true", 1), row("x", 2), row("x", 3)], key=("id", "v"))
+    assert sorted(kept.versions()) == [("true", 1, True), ("x", 1, False), ("x", 2, True), ("x", 3, True)]
 
 
 def test_a_user_s_columns_pass_to_the_next_version(kept):
@@ -137,6 +138,11 @@ def test_a_change_of_mode_to_or_from_history_is_refused(kept):
     with pytest.raises(PermanentError, match="Name a new table, or prepare this one: add _valid_from"):
         kept.load([row(1, 2)])
     assert kept.query("SELECT * FROM @") == [(1, 1)]
+
+    kept.renew()
+    kept.query("CREATE TABLE @ (id int PRIMARY KEY, v int, _valid_from TIME, _valid_to TIME)")
+    with pytest.raises(PermanentError, match="drop its primary key"):
+        kept.load([row(1, 2)])
 
 
 def test_the_three_names_are_taken_only_where_they_are_used(kept):

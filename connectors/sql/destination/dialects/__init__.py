@@ -1,6 +1,7 @@
 """What differs between databases: what each dialect must provide, and the SQL that most of them share."""
 
 import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,6 +20,7 @@ from .....records.outcome import Fault
 from .....records.tables import split_name
 from ....context import Context
 from ....shared.driver_values import plain
+from ....shared.table_policy import VALID_TO
 from ...client import bad_option, driver_error
 from ..pieces import Shape
 from ..schema import Layout, Place, Reference, Table, TableColumn
@@ -49,9 +51,11 @@ class Dialect(ABC):
     max_digits, max_scale = 38, 38
     insert_into = lenient_insert_into = "INSERT INTO"
     placeholder = "?"
+    null_safe_equals = " IS NOT DISTINCT FROM "
 
     def __init__(self, url: URL, table: str, context: Context) -> None:
         self.context = context
+        self.keeps_versions = context.sync.mode.keeps_versions
         self.schema, self.name = split_name(table)
         self.engine = self.create_engine(url)
         self.target = self.qualified(self.name)
@@ -294,10 +298,15 @@ class Dialect(ABC):
             return
         self.alter(conn, self.target, layout)
         # Widening a column may have removed the index.
-        if layout.key and self.needs_index:
-            table = self.read_table(conn)
-            if table and set(layout.key_names) not in table.unique_keys:
-                self.index(conn, layout.key)
+        may_index = layout.key and self.needs_index and layout.table.made_by_rowcall
+        if may_index and self.lacks_index(self.read_table(conn), set(layout.key_names)):
+            self.index(conn, layout.key)
+
+    def lacks_index(self, table: Table | None, key: set[str]) -> bool:
+        """Whether the key needs a unique index. In a history, that is among the current versions."""
+        if table and self.keeps_versions:
+            return self.needs_index and key not in table.current_keys
+        return self.needs_index and not (table and key in table.unique_keys)
 
     def _create_anew(self, conn: Connection, layout: Layout) -> None:
         """Create the table. In a full refresh it takes the place of one, whose indexes and triggers it is given."""
@@ -309,7 +318,7 @@ class Dialect(ABC):
             self.run(conn, statement)
 
     def alter(self, conn: Connection, table: str, layout: Layout) -> None:
-        for placed in layout.fields.values():
+        for placed in layout.all_placed:
             if placed.before is None:
                 self.add(conn, table, placed.column)
             elif (placed.before.sql, placed.before.tag) != (placed.column.sql, placed.column.tag):
@@ -319,7 +328,7 @@ class Dialect(ABC):
         return f"{self.quote(column.name)} {column.sql}"
 
     def create(self, conn: Connection, table: str, layout: Layout) -> None:
-        self.run(conn, f"CREATE TABLE {table} ({', '.join(map(self.definition, layout.columns))})")
+        self.run(conn, f"CREATE TABLE {table} ({', '.join(self.definition(it.column) for it in layout.all_placed)})")
         if layout.lacks_index:
             self.index(conn, layout.key)
 
@@ -334,12 +343,19 @@ class Dialect(ABC):
         name = f"_rowcall_key_{digest(self.name + self.listed(key)) % 2**48:x}"
         try:
             with self.blaming_rows():
-                self.run(conn, f"CREATE UNIQUE INDEX {name} ON {self.target} ({self.listed(key)})")
+                if self.keeps_versions:
+                    self.index_current(conn, f"_rowcall_key_{secrets.token_hex(6)}", key)
+                else:
+                    self.run(conn, f"CREATE UNIQUE INDEX {name} ON {self.target} ({self.listed(key)})")
         except Unfit:
             raise destination_refused(
                 "The destination's table holds some key more than once, so it cannot be upserted to. "
                 "Remove the repeats, or drop the table, then resume the run."
             ) from None
+
+    def index_current(self, conn: Connection, name: str, key: TableColumns) -> None:
+        """Allows each key one current version."""
+        self.run(conn, f"CREATE UNIQUE INDEX {name} ON {self.target} ({self.listed(key)}) WHERE {VALID_TO} IS NULL")
 
     def drop_index(self, conn: Connection, columns: set[str]) -> None:  # noqa: B027
         """Drops the unique index that Rowcall made on these columns, if there is one."""
@@ -375,6 +391,12 @@ class Dialect(ABC):
         name = self.quote(column.name)
         exactly = f" AND {self.exact(f'{table}.{name}')} = {self.exact(f's.{name}')}"
         return f"{table}.{name} = s.{name}{exactly if column.may_hold_text else ''}"
+
+    def differs(self, column: TableColumn) -> str:
+        """SQL for whether a column of `t` and `s` differs at all: as values, or as their exact spellings."""
+        sides = [f"{alias}.{self.quote(column.name)}" for alias in "ts"]
+        spellings = [self.exact(self.readable(side)) for side in sides]
+        return f"NOT ({self.null_safe_equals.join(sides)} AND {self.null_safe_equals.join(spellings)})"
 
     def exact(self, text: str) -> str:
         """An expression that compares by code point."""

@@ -220,11 +220,10 @@ class Duckdb(FileDialect):
         own = self._about(
             conn, "unnest(constraint_column_names), unnest(referenced_column_names)", "constraints", is_own
         )
-        unique = [
-            *self._about(conn, "1", "constraints", "AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')"),
-            *self._about(conn, "1", "indexes", "AND is_unique"),
-        ]
-        return Table(columns, [], has_unique_values=bool(unique), self_references=own)
+        is_key = "AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')"
+        keys = [set(names) for (names,) in self._about(conn, "constraint_column_names", "constraints", is_key)]
+        unique = keys or self._about(conn, "1", "indexes", "AND is_unique")
+        return Table(columns, keys, has_unique_values=bool(unique), self_references=own)
 
     def column(self, name: str, wanted: Type, tag: str, key_parts: int) -> TableColumn:
         sql = _sql_for(wanted) or "VARCHAR"
@@ -288,8 +287,9 @@ class Duckdb(FileDialect):
         self._comment(conn, table, new)
 
     def _comment(self, conn: Connection, table: str, column: TableColumn) -> None:
-        tag = f"{TAG}{column.tag}".replace("'", "''")
-        self.run(conn, f"COMMENT ON COLUMN {table}.{self.quote(column.name)} IS '{tag}'")
+        if column.tag:
+            tag = f"{TAG}{column.tag}".replace("'", "''")
+            self.run(conn, f"COMMENT ON COLUMN {table}.{self.quote(column.name)} IS '{tag}'")
 
     def insert(
         self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False

@@ -15,6 +15,7 @@ from .....records.column_types import TEXT, Type
 from .....records.errors import SyncError, TransientError, destination_refused
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
+from ....shared.table_policy import VALID_TO
 from ...client import mysql_error, mysql_parts
 from ..schema import TAG, Layout, Place, Table, TableColumn, labels_in, tag_in
 from . import Dialect, TableColumns
@@ -53,6 +54,7 @@ _REASONS: dict[int, Reason] = {
     3819: "check_violation",
     4025: "check_violation",
 }
+_CURRENT = "_rowcall_current"  # 1 in a current version, and else null. It stands in for a partial index.
 _THIS_TABLE = "table_schema = coalesce(%s, database()) AND table_name = %s"
 
 
@@ -63,6 +65,7 @@ class Mysql(Dialect):
     max_digits, max_scale = 65, 30
     lenient_insert_into = "INSERT IGNORE INTO"
     placeholder = "%s"
+    null_safe_equals = " <=> "
 
     def create_engine(self, url: URL) -> Engine:
         url = url.update_query_dict({"charset": "utf8mb4"})
@@ -184,7 +187,8 @@ class Mysql(Dialect):
             self.schema,
             self.name,
         )
-        return Table(columns, list(keys.values()), bool(cascades), len(keys) > 1, own)
+        current = [key - {_CURRENT} for key in keys.values() if _CURRENT in key]
+        return Table(columns, list(keys.values()), bool(cascades), len(keys) > 1, own, current)
 
     def _indexes(self, conn: Connection) -> dict[str, set[str]]:
         indexes: dict[str, set[str]] = {}
@@ -193,10 +197,16 @@ class Mysql(Dialect):
                 indexes.setdefault(index, set()).add(column)
         return indexes
 
+    def index_current(self, conn: Connection, name: str, key: TableColumns) -> None:
+        flag = f"ADD {_CURRENT} tinyint AS (if({VALID_TO} IS NULL, 1, NULL)) STORED INVISIBLE,"
+        has_flag = self.rows(conn, f"SHOW COLUMNS FROM {self.target} WHERE Field = '{_CURRENT}'")
+        index = f"ADD UNIQUE {name} ({self.listed(key)}, {_CURRENT})"
+        self.run(conn, f"ALTER TABLE {self.target} {'' if has_flag else flag} {index}")
+
     def drop_index(self, conn: Connection, columns: set[str]) -> None:
         """One that was made with the table has the name of its first column."""
         for index, indexed in self._indexes(conn).items() if columns else ():
-            if indexed == columns and (index in columns or index.startswith("_rowcall_key_")):
+            if indexed - {_CURRENT} == columns and (index in columns or index.startswith("_rowcall_key_")):
                 try:
                     self.run(conn, f"DROP INDEX {self.quote(index)} ON {self.target}")
                 except DBAPIError as error:
@@ -249,14 +259,16 @@ class Mysql(Dialect):
         """Gives text a binary collation. Under the usual ones, 'a', 'A' and 'a ' would be one key."""
         collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
         text = f" CHARACTER SET utf8mb4 COLLATE {collation}" if re.match("varchar|longtext", column.sql) else ""
-        tag = _escaped(f"{TAG}{column.tag}")
+        tag = _escaped(f"{TAG}{column.tag}") if column.tag else ""
         return f"{self.quote(column.name)} {column.sql}{text} COMMENT '{tag}'"
 
     def create(self, conn: Connection, table: str, layout: Layout) -> None:
-        parts = list(map(self.definition, layout.columns))
-        if layout.key:
+        parts = [self.definition(placed.column) for placed in layout.all_placed]
+        if layout.key and not self.keeps_versions:
             parts.append(f"UNIQUE ({self.listed(layout.key)})")
         self.run(conn, f"CREATE TABLE {table} ({', '.join(parts)}) ENGINE = InnoDB")
+        if self.keeps_versions:
+            self.index(conn, layout.key)
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
         name = self.quote(old.name)
@@ -268,7 +280,10 @@ class Mysql(Dialect):
             self.run(conn, f"ALTER TABLE {table} DROP _rowcall_wider")
         self.run(conn, f"ALTER TABLE {table} ADD {self.definition(replace(new, name='_rowcall_wider'))} AFTER {name}")
         self.run(conn, f"UPDATE {table} SET _rowcall_wider = {value}")
-        self.run(conn, f"ALTER TABLE {table} DROP {name}, CHANGE _rowcall_wider {self.definition(new)}")
+        # No column can be dropped from a unique index of several. `fit` makes it again.
+        held = [index for index, columns in self._indexes(conn).items() if {old.name, _CURRENT} <= columns]
+        freed = "".join(f"DROP INDEX {self.quote(index)}, " for index in held)
+        self.run(conn, f"ALTER TABLE {table} {freed}DROP {name}, CHANGE _rowcall_wider {self.definition(new)}")
 
     def temporary(
         self, conn: Connection, name: str, like: str, columns: TableColumns, *, indexed: bool = False, note: int = 0

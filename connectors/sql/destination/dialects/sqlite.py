@@ -46,6 +46,7 @@ class Sqlite(FileDialect):
     can_suspend_keys = True
     # The table's own ON CONFLICT could drop or replace rows in silence.
     insert_into = lenient_insert_into = "INSERT OR ABORT INTO"
+    null_safe_equals = " IS "
 
     def create_engine(self, url: URL) -> Engine:
         engine = sa.create_engine("sqlite://", creator=self._open, poolclass=sa.NullPool)
@@ -120,12 +121,15 @@ class Sqlite(FileDialect):
             name,
         )
         others = self.rows(conn, "SELECT 1 FROM pragma_index_list(?) WHERE \"unique\" AND origin <> 'pk'", name)
-        return Table(columns, keys, bool(cascades), bool(keys[0]) + len(others) > 1, own)
+        current = list(self._indexes(conn, of_current=True).values())
+        return Table(columns, keys, bool(cascades), bool(keys[0]) + len(others) > 1, own, current)
 
-    def _indexes(self, conn: Connection) -> dict[str, set[str]]:
+    def _indexes(self, conn: Connection, *, of_current: bool = False) -> dict[str, set[str]]:
+        """The unique ones on all rows, or those that Rowcall made on current versions."""
+        kind = "l.partial AND l.name GLOB '_rowcall_key_*'" if of_current else "NOT l.partial"
         query = (
             "SELECT l.name, i.name FROM pragma_index_list(?) l, pragma_index_info(l.name) i"
-            ' WHERE l."unique" AND NOT l.partial'
+            f' WHERE l."unique" AND {kind}'
         )
         indexes: dict[str, set[str]] = {}
         for index, column in self.rows(conn, query, self.name):
@@ -164,6 +168,8 @@ class Sqlite(FileDialect):
         return actual.family in ("sqlite_any", "sqlite_affine") or super().can_store(wanted, actual)
 
     def definition(self, column: TableColumn) -> str:
+        if column.tag is None:
+            return super().definition(column)
         return f"{self.quote(column.name)} /*{TAG}{column.tag}*/ {column.sql}"
 
     def widen(self, conn: Connection, table: str, old: TableColumn, new: TableColumn) -> None:
@@ -189,7 +195,7 @@ class Sqlite(FileDialect):
             self.run(conn, sql)
 
     def drop_index(self, conn: Connection, columns: set[str]) -> None:
-        for index, indexed in self._indexes(conn).items():
+        for index, indexed in self._indexes(conn, of_current=self.keeps_versions).items():
             if indexed == columns and index.startswith("_rowcall_key_"):
                 self.run(conn, f"DROP INDEX {self.quote(index)}")
 
