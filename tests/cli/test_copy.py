@@ -11,6 +11,7 @@ from rowcall.records.errors import UsageError
 from rowcall.service.copying import defining, saving
 from rowcall.service.copying.addresses import read_address
 from support.databases import Databases
+from support.mariadb import running_mariadb
 from support.paths import ROOT
 from support.sql_destination import Database
 
@@ -106,6 +107,19 @@ def test_a_server_is_asked_whether_it_is_the_source(postgres):
     with pytest.raises(UsageError, match="is the source"):
         defined(address, f"{other.url}{'&' if '?' in other.url else '?'}dbname={name}", mode="append")
     assert defined(address, other.url)
+
+
+@pytest.mark.services
+def test_mariadb_is_asked_too_and_a_pattern_may_name_the_destination(project):
+    with running_mariadb() as server:
+        server.query("CREATE DATABASE other", "CREATE TABLE t (id integer PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+        shop = server.url().replace("mysql+pymysql:", "mysql:")
+        other = shop.replace("mysql:", "mariadb:").replace("/shop?", "/other?")
+        for destination, tables in ((shop.replace("localhost", "alias"), []), (other, ["o*.t"])):
+            with pytest.raises(UsageError, match="is the source"):
+                defined(shop, destination, tables=tables)
+        assert [project.command("copy", shop, other).returncode for _ in range(2)] == [0, 0]
+        assert server.query("SELECT * FROM other.t") == [(1,)]
 
 
 def test_a_database_is_copied_again_and_again_but_never_over_a_table_of_someone_else(project, postgres):

@@ -57,9 +57,10 @@ class Target:
         self._settings = {"path": f"s3://{self.path}" if fs else self.path} | settings
         self._runs = 0
 
-    def open(self, *, generation=1, sync="sync"):
+    def open(self, *, generation=1, sync="sync", **keys):
         end = Endpoint(id=sync, type="file", settings=self._settings)
-        definition = Sync(name=sync, workspace="default", source=end, destination=end, mode=self.mode, types=self.types)
+        keys = {"mode": self.mode, "types": self.types} | keys
+        definition = Sync(name=sync, workspace="default", source=end, destination=end, **keys)
         context = plain_context(definition, staging_id=sync, generation=generation)
         return FileDestination(FileDestinationSettings(**self._settings), context)
 

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from rowcall.records.errors import LeaseLost, StartOver, SyncError, TransientError, Unproven
+from rowcall.records.errors import LeaseLost, PermanentError, StartOver, SyncError, TransientError, Unproven
 from support.processes import child_environment
 
 from .direct import Judge, Target, with_ids, write
@@ -202,3 +202,20 @@ def test_a_file_larger_than_one_upload_part_arrives_whole(target):
     rows = [{"id": number, "text": "x" * 2**20} for number in range(18)]
     target.run(rows[:9], rows[9:])
     assert target.rows() == rows
+
+
+def test_a_copy_replaces_only_a_file_that_a_copy_made(target):
+    copy = {"mode": "replace", "is_copy": True, "writes_only_copies": True}
+    target.run(with_ids(1), **copy)
+    target.run(with_ids(2), is_copy=True)
+    target.run(with_ids(3), sync="another_copy", **copy)
+    target.run(with_ids(4))
+    target.run(with_ids(5), is_copy=True)
+    with pytest.raises(PermanentError, match="did not make the file"):
+        target.run(with_ids(6), **copy)
+    assert target.ids() == [3, 4, 5]
+
+    target.fs.rm_file(target.path)
+    with pytest.raises(TransientError, match="changed while"):
+        target.run(with_ids(7), judge=Judge(lambda: target.fs.pipe_file(target.path, b"id\n9\n")), **copy)
+    assert target.ids() == [9]
