@@ -34,6 +34,11 @@ def _check_expression(sync: Sync, key: str, text: str) -> None:
         raise ValueError(f"has source_file() in `{key}`, which needs a `file` source")
     if names_in(expression.field_names):
         raise ValueError(f"cannot take ${{NAME}} as the name of a field in `{key}`; use a parameter")
+    if not all(map(names_in, expression.fixed_hmac_keys)):
+        raise ValueError(
+            f"must take the key of hmac() in `{key}` from a variable, as in hmac(email, '${{SALT}}'), since "
+            "expressions and parameters are stored and shown"
+        )
     if block == "where":
         return
     for variable in names_in(expression.texts_shown):

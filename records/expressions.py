@@ -89,6 +89,15 @@ class Expression:
         """The literals, as written, that can be read back from its value: those that are not hashed or only tested."""
         return list(_shown(self._written))
 
+    @property
+    def fixed_hmac_keys(self) -> list[list[Any]]:
+        """The literals, as written, of each key of hmac() that is not made from the row."""
+        calls = (node for node in _nodes(self._written) if node["type"] == "function_expression")
+        keys = (call["children"][1] for call in calls if call["value"] == "hmac")
+        parts = (list(_nodes(key)) for key in keys)
+        fixed = (nodes for nodes in parts if not any(node["type"] in ("field", "current") for node in nodes))
+        return [[node["value"] for node in nodes if node["type"] == "literal"] for nodes in fixed]
+
     def holds(self, row: Row) -> bool:
         """Whether the expression is true of the row, by JMESPath's rules: 0 is true, and empty values are false."""
         value = self.value(row)

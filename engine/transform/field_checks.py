@@ -54,7 +54,7 @@ class FieldCheck:
             if named.path not in self._known:
                 self._look_for(named, rows)
         for path in self._dropped if are_children == bool(self._execution.sync.unnest) else ():
-            if path not in self._known and _has_dropped(path, rows, self._execution.sync.drop):
+            if path not in self._known and self._has_dropped(path, rows):
                 self._known.add(path)
         return sorted(self._known - known)
 
@@ -66,6 +66,19 @@ class FieldCheck:
         for named in (named for named in self._named if has_children or not named.is_of_child):
             if not (named.may_be_absent or {named.path, _inside_null(named.path)} & self._known):
                 raise Unproven("bad_configuration", _absent(named, f"which no row has. {_if_rare(named)}").message)
+
+    def _has_dropped(self, path: FieldPath, rows: Sequence[Row]) -> bool:
+        """Whether a row has this field of `drop`. Raises where it is only spelt otherwise, since it would be sent.
+
+        A child's field may have been named by its path in the parent.
+        """
+        sync, wanted = self._execution.sync, ".".join(path)
+        letters = _letters(wanted)
+        spellings = {letters, letters.removeprefix(_letters(sync.unnest.path)) if sync.unnest else letters}
+        found = {each for spelling in spellings for each in _paths_in(rows, "", spelling)}
+        if wanted not in found and (others := found.difference(sync.drop)):
+            raise bad_configuration(f"`drop` names `{wanted}`, which the rows lack. Did you mean `{min(others)}`?")
+        return wanted in found
 
     def _look_for(self, named: _Named, rows: Sequence[Row]) -> None:
         holders: list[Any] = list(rows)
@@ -84,14 +97,6 @@ class FieldCheck:
             raise _absent(named, f"which the rows lack. Did you mean `{close}`? {_if_rare(named)}")
         if not (named.may_be_absent or self._execution.delivery.is_staged):
             raise _absent(named, f"which the first rows lack. {_if_rare(named)}")
-
-
-def _has_dropped(path: FieldPath, rows: Sequence[Row], drop: Sequence[str]) -> bool:
-    """Whether a row has this field of `drop`. Raises where it is only spelt otherwise, since it would be sent."""
-    wanted, found = ".".join(path), set(_paths_in(rows, "", _letters("".join(path))))
-    if wanted not in found and (others := found.difference(drop)):
-        raise bad_configuration(f"`drop` names `{wanted}`, which the rows lack. Did you mean `{min(others)}`?")
-    return wanted in found
 
 
 def _paths_in(values: Sequence[Any], prefix: str, letters: str) -> Iterator[str]:

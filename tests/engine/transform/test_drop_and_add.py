@@ -25,13 +25,14 @@ def hashed(text, key):
 def test_fields_are_dropped_and_set_and_all_others_kept(project, shop):
     shop.put(1, ssn="123456789", email="a@x.io", card={"number": "4", "brand": "v"}, lines=[{"note": "n", "n": 1}])
     shop.put(2, ssn=None, email=None, card=None, lines=[], late="new")
-    add = {"email": "hmac(email, 'k')", "last4": "ssn[-4:]"}
+    add = {"email": "hmac(email, ssn)", "last4": "ssn[-4:]"}
     project.define(shop.source(), drop=["ssn", "card.number", "lines.note", "gone"], add=add)
     shown = preview(project)
     assert "123456789" not in repr(shown)
-    assert hashed("a@x.io", "k") in repr(shown)
+    assert hashed("a@x.io", "123456789") in repr(shown)
     assert project.run()["notices"] == ["No row has had `gone`, which `drop` names. Check the spelling."]
-    first = {"email": hashed("a@x.io", "k"), "card": {"brand": "v"}, "lines": [{"n": 1}], "last4": "6789", "late": None}
+    email = hashed("a@x.io", "123456789")
+    first = {"email": email, "card": {"brand": "v"}, "lines": [{"n": 1}], "last4": "6789", "late": None}
     second = {"email": None, "card": None, "lines": [], "last4": None, "late": "new"}
     assert project.rows() == [{"id": 1} | first, {"id": 2} | second]
 
@@ -59,6 +60,12 @@ def test_a_dropped_field_that_is_spelt_otherwise_stops_the_run(project, shop):
     assert "Did you mean `card.Number`?" in project.run_to_failure()["error"]["message"]
 
 
+def test_a_childs_field_that_is_dropped_by_its_path_in_the_parent_stops_the_run(project, shop):
+    shop.put(1, order={"lines": [{"ssn": "4"}]})
+    project.define(shop.source(), unnest={"path": "order.lines", "parent": {"id": "id"}}, drop=["order.lines.ssn"])
+    assert "Did you mean `ssn`?" in project.run_to_failure()["error"]["message"]
+
+
 def test_parents_are_seen_but_not_sent_and_hide_no_field(project, shop):
     shop.put(1, tier="gold")
     source = shop.source(params={"tier": "{tier}"}, for_each={"as": "tier", "values": ["gold"]})
@@ -71,12 +78,12 @@ def test_a_failed_row_is_kept_shaped_and_is_not_shaped_twice(project, shop, eith
     shop.put(1, name="plain-name", ssn="plain-ssn")
     shop.put(2, name="b", ssn="c")
     either_destination.refuse(1)
-    define(project, shop.source(), either_destination, mode="upsert", drop=["ssn"], add={"name": "hmac(name, 'k')"})
+    define(project, shop.source(), either_destination, mode="upsert", drop=["ssn"], add={"name": "hmac(name, ssn)"})
     assert [project.run()["owed"] for _ in range(2)] == [1, 1]
     assert "plain-" not in project.cluster.store.dump()
     either_destination.refuse()
     assert project.command("retry", "--sync", project.sync, "--json").receipt["owed"] == 0
-    assert either_destination.rows()[0] == {"id": 1, "name": hashed("plain-name", "k")}
+    assert either_destination.rows()[0] == {"id": 1, "name": hashed("plain-name", "plain-ssn")}
 
 
 @pytest.mark.parametrize("mode", ["append", "upsert"])
@@ -151,10 +158,10 @@ def test_an_owed_row_is_not_sent_with_a_hash_under_the_old_key(project_on, priva
 
 @pytest.mark.parametrize("kind", ["duckdb", "sqlite"])
 def test_a_field_that_is_replaced_by_its_hash_leaves_a_sql_table(project, shop, kind):
-    shop.put(1, email="a@x.io")
+    shop.put(1, email="a@x.io", salt="k")
     path = project.file.with_name("shop.db")
     keys = {"destination": {"type": "sql", "url": f"{kind}:///{path}"}, "mode": "upsert", "key": ["id"]}
-    for columns in ({"email": "email"}, {"hash": "hmac(email, 'k')"}):
+    for columns in ({"email": "email"}, {"hash": "hmac(email, salt)"}):
         project.define(shop.source(), columns={"id": "id"} | columns, **keys)
         project.run()
     with closing((duckdb if kind == "duckdb" else sqlite3).connect(str(path))) as conn:
@@ -165,6 +172,9 @@ def test_a_field_that_is_replaced_by_its_hash_leaves_a_sql_table(project, shop, 
     ("keys", "words"),
     [
         ({"add": {"a": "join('', [b, '${SALT}'])"}}, "itself into the rows"),
+        ({"add": {"a": "hmac(b, 'written-out')"}}, "key of hmac"),
+        ({"where": "hmac(b, trim('written-out')) == c"}, "key of hmac"),
+        ({"add": {"a": "hmac(b, param('salt'))"}, "parameters": {"salt": "written-out"}}, "key of hmac"),
         ({"add": {"a": "hmac(b, ${SALT})"}}, "goes in single quotes"),
         ({"where": "day == {day}"}, "goes in single quotes"),
         ({"add": {"a": '"${NAME}"'}}, "as the name of a field"),
