@@ -138,6 +138,11 @@ def wider(first: str, second: str) -> str:
     return next((each for each in (first, second) if plain_name(each) == name), name)
 
 
+def holds_all_of(new: str, old: str) -> bool:
+    """Whether any value of the old type survives in the new. JSON holds any, as a string if need be."""
+    return plain_name(new) in ("json", "jsonb", plain_name(wider(new, old)))
+
+
 def _wider(one: Type, other: Type) -> Type:
     both, families = (one, other), {one.family, other.family}
     places = max(one.scale or 0, other.scale or 0)

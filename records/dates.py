@@ -30,15 +30,18 @@ _ISO_DAY = r"\d{4}-\d\d-\d\d"
 _ISO_CLOCK = r"(?:[01]\d|2[0-3]):\d\d:[0-5]\d"
 _OFFSET = re.compile(r"([+-])(\d\d?):?([0-5]\d)?(?::([0-5]\d))?")
 _NO_OFFSET = re.compile(r"(z|utc?|gmt)?([+-]00?(:?00)?)?", re.IGNORECASE)
-_ZONE_HOURS = {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}  # RFC 822's.
+# RFC 822's abbreviations, then others that have one meaning in the tz database. IST, for one, has three.
+_ZONE_HOURS: dict[str, float] = {
+    **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
+    **{"hst": -10, "akst": -9, "akdt": -8, "ast": -4, "adt": -3, "nst": -3.5, "ndt": -2.5},
+    **{"wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "msk": 3},
+    **{"wat": 1, "cat": 2, "sast": 2, "eat": 3, "idt": 3, "pkt": 5, "hkt": 8, "jst": 9, "kst": 9},
+    **{"awst": 8, "acst": 9.5, "acdt": 10.5, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13},
+}
 _MAX_OFFSET_HOURS = 15
 _MAX_LENGTH = 200  # Postgres reads no longer one.
 _CYCLE_YEARS, _CYCLE_DAYS = 400, 146_097  # After which the calendar repeats.
 _EXAMPLES = {"date": "a date such as 2026-03-04", "time": "a time such as 10:00:00"}
-
-
-class UnknownZone(BadValue):
-    """A time is sound but for the name of its zone, which a database may yet know."""
 
 
 def iso_pattern(column: Type) -> str:
@@ -192,4 +195,4 @@ def _offset(zone: str, local: datetime | None) -> timedelta:
         with suppress(KeyError, ValueError, OSError):
             # Around a change of the clocks, Postgres takes standard time, which is the smaller offset.
             return min(ZoneInfo(zone).utcoffset(local.replace(fold=fold)) or timedelta() for fold in (0, 1))
-    raise UnknownZone("invalid_value", "needs a time zone such as +01:00 or Europe/Paris")
+    raise BadValue("invalid_value", "needs a time zone such as +01:00 or Europe/Paris")

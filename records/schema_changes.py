@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict
 
-from .column_types import plain_name, wider
+from .column_types import holds_all_of, plain_name
 
 _MOST_SHOWN = 10
 
@@ -24,8 +24,7 @@ def gone(table: str, column: str, old: str | None) -> SchemaChange:
 def altered(table: str, column: str, old: str, new: str, *, is_wider: bool = False) -> list[SchemaChange]:
     """The change from one type to another, or none where they are two names of one type."""
     old, new = plain_name(old), plain_name(new)
-    # A column of scalars becomes JSON to take nested values as well.
-    change: Change = "widened" if is_wider or new in ("jsonb", wider(old, new)) else "retyped"
+    change: Change = "widened" if is_wider or holds_all_of(new, old) else "retyped"
     return [] if old == new else [{"table": table, "column": column, "change": change, "from": old, "to": new}]
 
 

@@ -64,6 +64,8 @@ def plain_pattern(column: Type) -> str | None:
     """
     if column.has_date or column.family == "time":
         return dates.iso_pattern(column)
+    if column.family == "boolean":
+        return "(?:true|false|[tf01])"
     if column.family == "whole":
         return r"(?:\d++|-[1-9]\d*+)"
     if column.family == "numeric" and column.scale is not None and column.scale >= 0:
@@ -215,7 +217,7 @@ def _float(column: Type, value: Any) -> float:
         return near
     # Postgres and Python may choose different shortest forms of one float, and a longer form also names it.
     digits = len(bytes(exact.as_tuple().digits).rstrip(b"\0"))
-    if Decimal(f"{near:.{digits - 1}e}") != exact:
+    if exact not in (Decimal(f"{near:.{digits - 1}e}"), Decimal(repr(near))):
         raise BadValue("inexact_value", "it has more digits than a floating-point column keeps")
     return near
 

@@ -9,6 +9,7 @@ from psycopg import Connection
 from ..config.sync import Shaping
 from ..records.ends import End
 from ..records.identity import digest
+from ..records.losses import Rule
 from ..records.rows import to_json
 from ..records.stamps import Sighting
 
@@ -54,6 +55,7 @@ class Provenance(msgspec.Struct, kw_only=True, omit_defaults=True):
     notices: dict[str, str] = {}  # By topic. Each run repeats them until one has published.
     is_overtaken: bool = False
     variables: str = ""  # A fingerprint of the values of the variables in its expressions.
+    on_inexact: dict[str, Rule] = {}
     cell_kinds: dict[str, str] = {}  # What each field of a CSV file or sheet was read as, which decides its hash.
 
     def key_set(self, shaping: Shaping) -> int:

@@ -13,7 +13,18 @@ import msgspec
 
 from ...config.sync import Sync
 from ...records import dates
-from ...records.column_types import MICROSECOND_PLACES, TEXT, Type, name_of, plain_name, type_named, wider, widest
+from ...records.column_types import (
+    MICROSECOND_PLACES,
+    TEXT,
+    Type,
+    holds_all_of,
+    name_of,
+    plain_name,
+    type_named,
+    wider,
+    widest,
+)
+from ...records.destinations import ExistingColumn
 from ...records.errors import PermanentError, bad_configuration
 from ...records.misfits import BadValue
 from ...records.schema_changes import SchemaChange, added, altered
@@ -47,6 +58,13 @@ class ColumnSpec(msgspec.Struct, frozen=True):
     @property
     def kind(self) -> str | None:
         return "jsonb" if self.has_json else (type_named(self.type) or TEXT).kind if self.type else None
+
+    @property
+    def described(self) -> ExistingColumn | None:
+        """One of Rowcall's columns, for fitting values to it. None while it has held only nulls."""
+        if self.type is None:
+            return None
+        return ExistingColumn(type_named(self.type) or TEXT, is_own=True, widens=not self.is_declared)
 
     def taking(self, declared: str | None, kind: str | None) -> "ColumnSpec":
         """The column once it has also taken a batch, in which the source declares this type and values have this kind.
@@ -198,11 +216,6 @@ class Lifetime:
 def _keeps_versions(table: HeldTable) -> bool:
     """A user's table may have columns of these names for ends of its own, so there only the stamp can tell."""
     return {VALID_FROM, VALID_TO} <= table.others.keys() and (table.made_by_rowcall or VALID_TO in table.stamped())
-
-
-def holds_all_of(new: str, old: str) -> bool:
-    """Whether any value of the old type survives in the new. JSON holds any, as a string if need be."""
-    return plain_name(new) in ("json", "jsonb", plain_name(wider(new, old)))
 
 
 def _survives(text: str, old: Type, new: Type) -> bool:

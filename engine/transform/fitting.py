@@ -18,7 +18,7 @@ from ...records.column_types import TEXT, Type, type_named
 from ...records.columns import types_in
 from ...records.destinations import ExistingColumn, HasColumns
 from ...records.inference import NO_TYPE, evidence_in, value_as, values_as
-from ...records.losses import Rule, fits, may_change, with_loss
+from ...records.losses import Rule, count_losses, fits, may_change, rule_for, with_loss
 from ...records.misfits import BadValue, Unfit, blaming
 from ...records.outcome import Fault, Fit
 from ...records.rows import Row
@@ -65,7 +65,7 @@ class Fitter:
 
     def _new_values(self, batch: Fitted, name: str, is_inferable: bool) -> list[Any]:
         """A field's values if any must change, or else an empty list. It notes the batch's losses and faults."""
-        existing, rule = self._existing[name], self._rule(name)
+        existing, rule = self._existing[name], rule_for(name, self._sync.on_inexact)
         held_as = existing.type.kind if is_inferable and existing and existing.is_own else None
         types = self._types_of(name, batch.types.get(name))
         types = [each for each in types if may_change(each, rule) and not is_all_of_type(batch.rows, name, each)]
@@ -75,15 +75,12 @@ class Fitter:
         if held_as and held_as in _HELD_KINDS:
             exact = _held(name, held_as, given, {} if rule == "null" else batch.faults)
         values = reduce(partial(_with_losses, rule), types, exact)
-        if rule == "round" and (rounded := sum(map(is_not, exact, values))):
-            batch.fit.rounded[name] = rounded
-        if rule == "null" and (nulled := values.count(None) - given.count(None)):
-            batch.fit.nulled[name] = nulled
+        lost = count_losses(exact, values)
+        if rule == "null":
+            lost += exact.count(None) - given.count(None)
+        if lost:
+            (batch.fit.nulled if rule == "null" else batch.fit.rounded)[name] = lost
         return values if any(map(is_not, given, values)) else []
-
-    def _rule(self, name: str) -> Rule:
-        rules = self._sync.on_inexact
-        return rules.get(name) or rules.get("*", "fail")
 
     def _is_inferable(self, name: str, declared: str | None) -> bool:
         is_text = not declared or bool((found := type_named(declared)) and found.is_text)
@@ -115,6 +112,7 @@ class Fitter:
 
 
 def _places(column: Type) -> float:
+    column = column.element or column
     return 0 if column.kind == "bigint" else math.inf if column.scale is None else column.scale
 
 

@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from ....records.column_types import plain_name
 from ....records.values import as_text
 from ...shared.arrow import declared_type
 from ...shared.table_policy import ColumnSpec, TablePolicy
 from ..source.parquet import column_reader
-from .parquet_columns import Column, converted, staged, widened
+from .parquet_columns import PLAIN_KINDS, Column, converted, staged, widened
 from .parquet_types import NARROW_DIGITS, WIDE_DIGITS, Declared, by_field, by_source, is_text
 from .parts import CannotAppend
 
 _READ_BYTES = 2**20
 _MOST_ROWS_A_READ = 10_000
-_KINDS = {pa.null(): None, pa.bool_(): "boolean", pa.int64(): "bigint", pa.string(): "text"}
+_KINDS = {pa.null(): None} | {arrow: kind for kind, arrow in PLAIN_KINDS.items()}
 _RELEASED_BOOLEANS = Column("text", digits=WIDE_DIGITS + 1)  # How 0.1.0 described those that it staged to append.
 _OWN_WRITER = "parquet-cpp-arrow"
+MAKER_KEY = "rowcall.columns"  # In a file's metadata: `own`, or `foreign` where another program chose its types.
 
 
 class OldParquet:
@@ -36,14 +38,29 @@ class OldParquet:
         self._restaged: dict[str, Declared | None] = {}  # The columns that change, each with its new type.
 
     @property
+    def is_own(self) -> bool:
+        """Whether Rowcall chose its types. Release 0.1.0 did not say so, and left a sign only on typed columns."""
+        maker = (self._file.metadata.metadata or {}).get(MAKER_KEY.encode())
+        return self._may_be_own and (maker == b"own" if maker else any(map(declared_type, self.schema)))
+
+    @property
+    def _may_be_own(self) -> bool:
+        has_metadata = (self.schema.metadata or {}).keys() - {MAKER_KEY.encode()}
+        return not has_metadata and (self._file.metadata.created_by or "").startswith(_OWN_WRITER)
+
+    @cached_property
     def notes(self) -> bytes:
-        """Its schema. That has metadata only where it shows that another program wrote the file."""
+        """Its schema. That has metadata only where another program wrote the file."""
         if len(set(self.schema.names)) < len(self.schema):
             raise CannotAppend("it repeats a column's name")
-        is_foreign = self.schema.metadata or not (self._file.metadata.created_by or "").startswith(_OWN_WRITER)
-        return bytes(
-            (self.schema.with_metadata({"foreign": ""}) if is_foreign else self.schema.remove_metadata()).serialize()
-        )
+        schema = self.schema.remove_metadata() if self.is_own else self.schema.with_metadata({"foreign": ""})
+        return bytes(schema.serialize())
+
+    def go_by(self, notes: bytes) -> bool:
+        """Whether the notes that rows were staged under still describe it. Those of 0.1.0 call no file foreign."""
+        if self._may_be_own and notes == bytes(self.schema.remove_metadata().serialize()):
+            self.notes = notes
+        return self.notes == notes
 
     def check_conversions(self, policy: TablePolicy, types: Mapping[str, str]) -> None:
         for name, spec in specs_in(self.notes).items():
@@ -143,7 +160,8 @@ def _described(field: Any, spec: ColumnSpec) -> Column:
     arrow = field.type
     digits, scale = (arrow.precision - arrow.scale, arrow.scale) if pa.types.is_decimal(arrow) else (0, 0)
     is_fine = getattr(arrow, "unit", None) == "ns"
-    return Column(spec.kind, declared_type(field) or None, digits, scale, is_text(arrow), has_nanoseconds=is_fine)
+    column = Column(spec.kind, declared_type(field) or None, digits, scale, is_text(arrow), has_nanoseconds=is_fine)
+    return replace(column, is_list=pa.types.is_list(arrow))
 
 
 def _has_room(arrow: Any, new: Column) -> bool:

@@ -6,6 +6,7 @@ own text, so the file is the same however the rows fall into batches.
 
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 
 from ....records.column_types import MICROSECOND_PLACES, TEXT, kind_of, plain_name, type_named, widest
 from ....records.copy_text import CopyCells
+from ....records.misfits import BadValue
 from ....records.rows import parse_json
 from ....records.values import FLOAT_DIGITS, as_json, as_text, inexact, json_lines
 from ...shared.arrow import TYPE_KEY
@@ -24,15 +26,17 @@ from .parquet_types import (
     WIDE_DIGITS,
     Declared,
     FineTime,
+    as_list,
     by_name,
     decimal_type,
+    element_of,
     in_nanoseconds,
     is_text,
 )
 
 _NUMBERS = {int, float, Decimal}
 _DIGITS = "0123456789"
-_PLAIN = {"boolean": pa.bool_(), "bigint": pa.int64(), "text": pa.string()}
+PLAIN_KINDS = {"boolean": pa.bool_(), "bigint": pa.int64(), "text": pa.string()}
 _PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,99}(\.\d{1,100})?|0\.\d{1,100}|-0\.0{0,99}[1-9]\d{0,99})$"
 
 
@@ -45,6 +49,7 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
     is_json: bool = False  # Of a part only: its strings are JSON.
     has_nanoseconds: bool = False
     is_far: bool = False  # It has a time that nanoseconds since 1970 cannot count.
+    is_list: bool = False  # All its values are flat lists that Parquet's own type holds. A part stages them as JSON.
 
     def merged(self, other: "Column") -> "Column":
         """The column that holds the values of both. The order of merging does not matter."""
@@ -58,6 +63,7 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
             self.needs_text or other.needs_text,
             has_nanoseconds=self.has_nanoseconds or other.has_nanoseconds,
             is_far=self.is_far or other.is_far,
+            is_list=self.is_list and other.is_list,
         )
 
     def field(self, name: str) -> Any:
@@ -70,11 +76,13 @@ class Column(msgspec.Struct, frozen=True, array_like=True):
             return pa.null()
         if self.needs_text or (self.has_nanoseconds and self.is_far):
             return pa.string()
+        if self.is_list and (element := element_of(self.declared)):
+            return pa.list_(pa.field("element", element.arrow))
         if self.declared and (arrow := by_name(self.declared).arrow):
             return in_nanoseconds(arrow) if self.has_nanoseconds else arrow
         if self.kind == "numeric" and (needed := self.digits + self.scale) <= WIDE_DIGITS:
             return decimal_type(NARROW_DIGITS if needed <= NARROW_DIGITS else WIDE_DIGITS, self.scale)
-        return _PLAIN.get(self.kind, pa.string())
+        return PLAIN_KINDS.get(self.kind, pa.string())
 
 
 def staged_text(texts: Any, form: CopyCells, declared: Declared | None) -> tuple[Column, Any] | None:
@@ -87,6 +95,9 @@ def staged_text(texts: Any, form: CopyCells, declared: Declared | None) -> tuple
 def staged(values: list[Any], declared: Declared | None) -> tuple[Column, Any]:
     if declared is None:
         return _inferred(values)
+    if (element := element_of(declared.name)) and is_text(declared.arrow):
+        texts = pa.array(_each(declared.parse, values), pa.string())
+        return replace(_fixed(declared), is_list=_are_flat_lists(values, element)), texts
     if declared.parse is as_json:
         lines = iter(json_lines([value for value in values if value is not None]).decode().split("\n"))
         values = [None if value is None else next(lines) for value in values]
@@ -109,6 +120,8 @@ def staged(values: list[Any], declared: Declared | None) -> tuple[Column, Any]:
 def converted(array: Any, part: Column, whole: Column, arrow: Any) -> Any:
     if array.null_count == len(array):
         return pa.nulls(len(array), arrow)
+    if part.is_list and pa.types.is_list(arrow) and (element := element_of(whole.declared)):
+        return pa.array(_each(lambda text: as_list(element, parse_json(text)), array.to_pylist()), arrow)
     if not is_text(arrow):
         return widened(array, arrow)
     texts = _as_strings(array)
@@ -132,6 +145,14 @@ def _fixed(declared: Declared) -> Column:
     # A fixed type's digits are not measured, so numbers of two different types share a column only as text.
     digits = len(str(2**declared.arrow.bit_width)) if declared.kind == "bigint" else WIDE_DIGITS + 1
     return Column(declared.kind, declared.name, digits=digits, is_json=declared.kind == "jsonb")
+
+
+def _are_flat_lists(values: list[Any], element: Declared) -> bool:
+    try:
+        _each(partial(as_list, element), values)
+    except BadValue:
+        return False
+    return True
 
 
 def _with_reach(column: Column, array: Any) -> tuple[Column, Any]:
@@ -162,9 +183,9 @@ def _inferred(values: list[Any]) -> tuple[Column, Any]:
         return Column(), pa.nulls(len(values))
     if kind == "numeric":
         return _numbers(values, None)
-    if kind in _PLAIN and types in ({bool}, {int}, {str}):
+    if kind in PLAIN_KINDS and types in ({bool}, {int}, {str}):
         digits = len(str(max(-min(present), max(present))).lstrip("0")) if kind == "bigint" else 0
-        return Column(kind, digits=digits), pa.array(values, _PLAIN[kind])
+        return Column(kind, digits=digits), pa.array(values, PLAIN_KINDS[kind])
     return Column(kind, is_json=True), pa.array(_each(_json_of_any, values), pa.string())
 
 

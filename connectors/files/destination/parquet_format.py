@@ -16,7 +16,7 @@ from ....records.misfits import blaming
 from ....records.rows import Row
 from ...shared.arrow_text import column_of, columns_in
 from ...shared.table_policy import ColumnSpec, TablePolicy
-from .parquet_appending import OldParquet, own_spec, restaged, settled_in, specs_in
+from .parquet_appending import MAKER_KEY, OldParquet, own_spec, restaged, settled_in, specs_in
 from .parquet_columns import Column, converted, staged, staged_text
 from .parquet_types import Declared, by_name, by_source
 from .parts import Header, Joined, Part, check_some_column
@@ -60,7 +60,7 @@ class Parquet:
         self, out: IO[bytes], old: IO[bytes] | None, parts: Sequence[Part], notes: bytes, inferred: Mapping[str, str]
     ) -> Joined:
         before = OldParquet(old) if old else None
-        if (before.notes if before else b"") != notes:
+        if not (before.go_by(notes) if before else not notes):
             raise StartOver("staging_lost", "Something keeps changing the columns of the destination's file.")
         headers = list(map(Part.header, parts))
         widest = _widest_declared(headers)
@@ -75,6 +75,7 @@ class Parquet:
         check_some_column(len(schema), rows)
         new = (_batch(*_opened_part(part, inferred, widest), columns, schema) for part in parts)
         with pq.ParquetWriter(out, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer:
+            writer.add_key_value_metadata({MAKER_KEY: "foreign" if before and not before.is_own else "own"})
             for group in _row_groups(chain(before.batches(columns, schema) if before else (), new)):
                 writer.write_table(pa.Table.from_batches(group, schema))
         held = {name: spec for name, spec in specs_in(notes).items() if spec.origin == "fixed" and spec.type}

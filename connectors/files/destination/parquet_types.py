@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ....records.column_types import MICROSECOND_PLACES, NUMERIC, TEXT, Type, type_named
+from ....records.column_types import MICROSECOND_PLACES, NUMERIC, TEXT, Type, name_of, type_named
 from ....records.dates import without_fraction
 from ....records.misfits import BadValue
 from ....records.values import as_json, as_text, fitter, inexact, number, out_of_range
@@ -75,6 +75,14 @@ def by_source(name: str) -> Declared:
     return replace(declared, parse=partial(_however_fine, model))
 
 
+def element_of(name: str | None) -> Declared | None:
+    """The type of an array's elements, where a Parquet list can hold them. Decimals may be NaN, so it cannot."""
+    element = (type_named(name or "") or TEXT).element
+    if element is None or element.family in ("jsonb", "numeric"):
+        return None
+    return by_name(name_of(element))
+
+
 def in_nanoseconds(arrow: Any) -> Any:
     return pa.time64("ns") if pa.types.is_time(arrow) else pa.timestamp("ns", arrow.tz)
 
@@ -112,6 +120,8 @@ def by_field(field: Any) -> Declared | None:
         return None
     if is_text(arrow):
         return replace(by_name(name or "text"), name=name)
+    if pa.types.is_list(arrow) and (element := element_of(name)):
+        return Declared(name, "jsonb", arrow, partial(as_list, element))
     is_decimal = pa.types.is_decimal(arrow)
     if (is_decimal or arrow == pa.int64()) and by_name(name or "numeric").arrow is None:
         digits, scale = (arrow.precision - arrow.scale, arrow.scale) if is_decimal else (_INT64_DIGITS, 0)
@@ -144,6 +154,14 @@ def _native(parse: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(parsed := parse(value), str):
         raise BadValue("out_of_range", "the file's type for it has no such value")
     return parsed
+
+
+def as_list(element: Declared, value: Any) -> list[Any]:
+    """A value as Parquet's list of these elements holds it."""
+    if not isinstance(value, list) or list in map(type, value):
+        raise BadValue("invalid_value", "needs a list with no lists in it")
+    parse = element.parse if is_text(element.arrow) else partial(_native, element.parse)
+    return [None if item is None else parse(item) for item in value]
 
 
 def _number_within(decimals: int, is_declared: bool, value: Any) -> int | Decimal:

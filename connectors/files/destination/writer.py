@@ -71,15 +71,10 @@ class FileDestination:
 
     def existing_columns(self, fields: Sequence[str]) -> dict[str, ExistingColumn]:
         """The columns of the old Parquet file. Where it is to be replaced, only its inferred types hold."""
-        return {
-            field: ExistingColumn(
-                type_named(spec.type) or TEXT,
-                is_own=True,
-                widens=not (spec.is_declared if self._appends else spec.type in MOMENTS),
-            )
-            for field, spec in self._kept_columns.items()
-            if field in fields and spec.type
-        }
+        held = {field: found for field in fields if (found := self._kept_columns.get(field, ColumnSpec()).described)}
+        if self._appends:
+            return held
+        return {field: found._replace(widens=field not in self._held_times) for field, found in held.items()}
 
     def reader(self) -> Reader:
         shown = self._location.shown

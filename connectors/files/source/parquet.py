@@ -146,7 +146,7 @@ def column_reader(field: Any) -> tuple[str | None, Callable[[Any], list[Any]]]:
         finishes |= dict.fromkeys(("json", "array"), parse_json)
         return declared, Conversion(declared, finish=finishes.get(kind_of(declared))).values
     if types.is_nested(field.type):
-        return "jsonb", _nested
+        return declared or "jsonb", _nested
     conversion = _conversion(field.type)
     return declared or conversion.declared, conversion.values
 

@@ -111,7 +111,7 @@ class Encoder:
         for field, column in layout.staged.items():
             value, fixed = self._values(field).all[index], column.fixed
             model = model_of(fixed) if fixed and not fixed.is_array else None
-            if value is not None and model and model.family != "bytea":  # Postgres also has an older form of bytes.
+            if value is not None and model:
                 try:
                     with blaming(column.name):
                         fitter(model)(value)
@@ -208,7 +208,7 @@ def _column_encoder(column: Column, types: set[type], is_alike: bool) -> Callabl
         return lambda values: escaped([_array(value, name in JSON_TYPES, check) for value in values])
     if name in JSON_TYPES:
         return _json
-    if fixed and check and not (types == {int} and name in WHOLE_TYPES):
+    if fixed and check and not ((types == {int} and name in WHOLE_TYPES) or (types == {bool} and name == "bool")):
         return partial(_checked, fixed, check, types)
     if types == {str}:
         return escaped

@@ -15,7 +15,9 @@ from .catalog import ColumnType
 WHOLE_TYPES = ("int2", "int4", "int8")
 _MODIFIER_HEADER = 4
 _RANGES = {"daterange": "date", "tsrange": "timestamp", "tstzrange": "timestamptz"}
-_OTHER_BASES = re.compile(r"(?i)\s*[+-]?(0[xob]|[\d.]+_)")  # Postgres reads 0x1F and 1_000 as numbers.
+# Text that Postgres reads and the type model does not: 0x1F and 1_000, the start of a word, and letters as bytes.
+_OTHER_BASES = re.compile(r"(?i)\s*[+-]?(0[xob]|[\d.]+_)")
+_ONLY_IN_POSTGRES = {"boolean": re.compile(r"(?i)\s*(tru?|fa|fals?|ye|of)\s*$"), "bytea": re.compile(r"(?!\\x)")}
 
 
 def model_of(column_type: ColumnType) -> Type | None:
@@ -45,7 +47,9 @@ def checker(column_type: ColumnType) -> Callable[[str], str] | None:
         return partial(_range_of_moments, Type(_RANGES[name], scale=MICROSECOND_PLACES))
     if model and (model.has_date or model.family in ("time", "timetz")):
         return partial(_moment, model, re.compile(dates.iso_pattern(model), re.ASCII).fullmatch)
-    return partial(_scalar, model.family == "whole", fitter(model)) if model and model.size else None
+    if model and (model.size or model.family in _ONLY_IN_POSTGRES):
+        return partial(_scalar, model.family, fitter(model))
+    return None
 
 
 def all_are_plain(column_type: ColumnType, texts: list[str]) -> bool:
@@ -59,23 +63,21 @@ def plain_form(column_type: ColumnType) -> str | None:
     return plain_pattern(model) if model else None
 
 
-def _scalar(is_whole: bool, fit: Callable[[Any], Any], text: str) -> str:
+def _scalar(family: str, fit: Callable[[Any], Any], text: str) -> str:
     """Writes 7.0 as 7 for an integer. What Postgres refuses aloud is left to it, so that its own words are kept."""
     try:
         fitted = fit(text)
     except BadValue as error:
-        if error.reason == "inexact_value" or (error.reason == "invalid_value" and _OTHER_BASES.match(text)):
+        is_taken = error.reason == "invalid_value" and _ONLY_IN_POSTGRES.get(family, _OTHER_BASES).match(text)
+        if is_taken or error.reason == "inexact_value":
             raise
         return text
-    return str(fitted) if is_whole and not text.isdigit() else text
+    return str(fitted) if family == "whole" and not text.isdigit() else text
 
 
 def _moment(model: Type, is_iso: Callable[[str], object], text: str) -> str:
     """Writes a date or time in ISO, since Postgres guesses at almost any other text."""
-    try:
-        return text if is_iso(text) else as_text(dates.read(model, text))
-    except dates.UnknownZone:
-        return text
+    return text if is_iso(text) else as_text(dates.read(model, text))
 
 
 def _range_of_moments(model: Type, text: str) -> str:

@@ -6,11 +6,12 @@ from contextlib import closing, suppress
 from psycopg import Connection, errors, sql
 
 from ....config.sync import Sync
+from ....records.column_types import holds_all_of
 from ....records.destinations import Judge
 from ....records.errors import PermanentError, StartOver, bad_configuration, destination_refused
 from ....records.schema_changes import SchemaChange, added, gone
 from ...shared.stamps import Stamps
-from ...shared.table_policy import LIFETIME_TYPE, VALID_FROM, ColumnSpec, HeldTable, Lifetime, TablePolicy, holds_all_of
+from ...shared.table_policy import LIFETIME_TYPE, VALID_FROM, ColumnSpec, HeldTable, Lifetime, TablePolicy
 from ...shared.tables import table_label
 from ..client import has_rows, in_utc, listed, quoted, run
 from .catalog import IS_CURRENT, Table, TableColumn, Tag, base_type, has_relation, read_table, stamped, unique_indexes

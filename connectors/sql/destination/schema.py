@@ -56,14 +56,9 @@ class TableColumn:
     @property
     def described(self) -> ExistingColumn | None:
         """The column in the type model's terms. None for one of Rowcall's that has held only nulls."""
-        if self.tag == NO_KIND:
-            return None
         if self.tag:
-            return ExistingColumn(self.model, is_own=True, widens=not self.spec.is_declared)
-        stored = self.type or TEXT
-        return ExistingColumn(
-            replace(stored, family=_NEAREST.get(stored.family, stored.family)), is_own=False, widens=False
-        )
+            return self.spec.described
+        return ExistingColumn(_nearest(self.type or TEXT), is_own=False, widens=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +126,11 @@ class Layout:
 
 
 TAG, NO_KIND, FIXED = "rowcall:", "null", "="
+
+
+def _nearest(stored: Type) -> Type:
+    element = stored.element and _nearest(stored.element)
+    return replace(stored, family=_NEAREST.get(stored.family, stored.family), element=element)
 
 
 def postgres_name(column: Type) -> str | None:

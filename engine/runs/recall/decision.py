@@ -8,6 +8,7 @@ import msgspec
 from ....config.sync import Shaping
 from ....connectors.registry import can_be_read_twice
 from ....records.identity import digest
+from ....records.losses import changes_a_loss
 from ....records.stamps import Sighting
 from ....store import database, keys, taken_rows
 from ....store.provenance import Hashing, Recall
@@ -56,6 +57,7 @@ def _check_the_definition(review: Review) -> None:
         "`names`": before.names != now.names,
         "variables in expressions": before.text == now.text and memory.variables not in ("", review.variables),
         "`types`": memory.types != sync.types_digest or before.times != now.times,
+        "`on_inexact`": changes_a_loss(memory.on_inexact, sync.on_inexact),
         "`mode`": memory.appends and not review.appends,
     }
     edited = [name for name, is_edited in edits.items() if is_edited]
@@ -188,7 +190,7 @@ def _bring_up_to_date(review: Review) -> None:
     memory, sync = review.memory, review.sync
     memory.destination, memory.is_overtaken = review.destination, False
     memory.shaping, memory.types, memory.appends = sync.shaping, sync.types_digest, review.appends
-    memory.variables = review.variables
+    memory.variables, memory.on_inexact = review.variables, sync.on_inexact
     if not review.is_retry:
         memory.source, memory.cursor, memory.changes_only = review.source, sync.cursor, sync.changes_only
     shaping, earlier = sync.shaping.of_rows, memory.hashings if sync.changes_only else []

@@ -17,7 +17,7 @@ UUID = "6f1e2d3c-4b5a-4697-8877-665544332211"
 INVALID, INEXACT, RANGE = "invalid_value", "inexact_value", "out_of_range"
 # By type: the values that arrive, and those that fail, with their reasons.
 VALUES = {
-    "boolean": ([True, False, "yes", 0], [(2, INVALID), ("maybe", INVALID)]),
+    "boolean": ([True, False, "yes", 0], [(2, INVALID), ("maybe", INVALID), ("tr", INVALID), ("of", INVALID)]),
     "smallint": ([-(2**15), "7", D("7.0")], [(2**15, RANGE), (D("7.5"), INEXACT), (True, INVALID)]),
     "bigint": ([2**63 - 1, -(2**63), D("1E+3")], [(2**63, RANGE), ("0x1F", INVALID), ("", INVALID), ([1], INVALID)]),
     "numeric(6,2)": ([D("-9999.99"), "1.5", D("1.2300")], [(D("1.005"), INEXACT), (10_000, RANGE), ("1,5", INVALID)]),
@@ -33,11 +33,21 @@ VALUES = {
     "time": (["23:59:59.999999", "1:00 pm"], [("10:00:00.1234567", INEXACT), ("noon", INVALID)]),
     "timestamp(0)": (["2026-03-29 02:30:00"], [("2026-03-04T10:00:00.5", INEXACT), ("2026-03-04T10:00+02", INEXACT)]),
     "timestamptz": (
-        ["2026-03-04T10:00:00.000001+05:30", "Wed, 04 Mar 2026 10:00:00 GMT", "1600-01-01T00:00:00Z"],
-        [("2026-03-04T10:00:00.1234567Z", INEXACT), (1701011212345, INVALID), ("today", INVALID)],
+        [
+            "2026-03-04T10:00:00.000001+05:30",
+            "Wed, 04 Mar 2026 10:00:00 GMT",
+            "1600-01-01T00:00:00Z",
+            "2026-07-04 10:00 CEST",
+        ],
+        [
+            ("2026-03-04T10:00:00.1234567Z", INEXACT),
+            (1701011212345, INVALID),
+            ("today", INVALID),
+            ("2026-03-04 10:00 IST", INVALID),
+        ],
     ),
     "uuid": ([UUID, UUID.upper()], [("nonesuch", INVALID)]),
-    "bytea": (["\\x00ff", "\\x"], [("\\xZZ", INVALID)]),
+    "bytea": (["\\x00ff", "\\x"], [("\\xZZ", INVALID), ("aGk=", INVALID)]),
     "jsonb": ([{"a": [2**64 + 1, D("1.10000000000000000001"), None]}, [], "7", 7], [(["\ud800"], "invalid_text")]),
     "integer[]": ([[1, None], []], [([D("1.5")], INEXACT), ([2**31], RANGE), (["x"], INVALID)]),
 }
@@ -121,7 +131,7 @@ def as_held(place, type_name, got):
     column = type_named(type_name)
     if column.family == "array" and place.kind == "postgres":
         got = got.lower().translate(str.maketrans("{}", "[]"))
-    if column.is_json and place.kind != "jsonl":
+    if column.is_json and place.kind != "jsonl" and not isinstance(got, list):
         got = parsed(got)
     return canonical(column, str(got) if column.family == "time" else got)
 

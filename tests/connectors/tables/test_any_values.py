@@ -62,15 +62,7 @@ CELLS = {
 }
 SPELT = ("bigint", "numeric(8,3)", "timestamp without time zone", "time without time zone", "timestamp with time zone")
 UNDECLARED = ("boolean", "bigint", "numeric", "text")
-# Not bytea, since Postgres alone also reads any text as the bytes of its letters.
-CHOSEN = [
-    *(name for name in CELLS if name != "bytea"),
-    "smallint",
-    "numeric(4,1)",
-    "varchar(3)",
-    "timestamp(0)",
-    "time(3)",
-]
+CHOSEN = [*CELLS, "smallint", "numeric(4,1)", "varchar(3)", "timestamp(0)", "time(3)"]
 
 
 class Scene:

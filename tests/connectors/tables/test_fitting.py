@@ -1,5 +1,6 @@
 """`on_inexact` and `infer_types` give the same result in every table, and in Parquet."""
 
+import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -99,6 +100,20 @@ def test_losses_are_allowed_in_a_users_table_and_a_refusal_names_its_column(tabl
         ("id", "needs an integer; got a fraction"),
         ("name", "it cannot be null or missing"),
     }
+
+
+def test_a_rule_applies_to_each_element_of_an_array(table):
+    rows = [{"id": 1, "a": [1.5, None, 3], "b": [1, "several"]}, {"id": 2, "a": [7], "b": [8]}]
+    types = dict.fromkeys("ab", "integer[]")
+
+    receipt = table.load(rows, mode="append", types=types, on_inexact={"a": "round", "b": "null"})
+
+    found = [[json.loads(cell) if isinstance(cell, str) else cell for cell in row] for row in table.rows("a, b")]
+    assert found == [[[2, None, 3], [1, None]], [[7], [8]]]
+    assert receipt["notices"] == [
+        "1 value was rounded, as `on_inexact` allows: 1 in `a`.",
+        "1 value was made null, as `on_inexact` allows: 1 in `b`.",
+    ]
 
 
 def test_postgres_names_the_column_of_a_constraint(project):

@@ -148,6 +148,16 @@ def test_an_upsert_sends_everything_after_its_filter_and_columns_change(project,
     assert project.run()["notices"] == []
 
 
+def test_an_upsert_sends_everything_once_a_loss_that_it_allowed_is_changed(project, shop):
+    shop.rows = dated(1, n=2.5, m=1)
+    keys = {"mode": "upsert", "key": ["id"], "changes_only": True, "types": {"n": "integer"}}
+    changed = "The sync's `on_inexact` changed, so everything is sent again."
+    steps = [({"n": "null"}, False, None), ({"*": "null"}, False, None), ({"*": "null", "n": "round"}, True, 2)]
+    for rules, is_sent_again, n in steps:
+        project.define(shop.source(), on_inexact=rules, **keys)
+        assert (changed in project.run()["notices"], project.rows()[0]["n"]) == (is_sent_again, n)
+
+
 def test_an_append_goes_on_whatever_is_edited(project, shop):
     shop.rows = dated(1, 2, seen=1700000000)
     for number, keys in enumerate([{}, {"where": "id < `2`"}, {}, {"key": ["id"]}]):

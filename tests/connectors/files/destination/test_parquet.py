@@ -57,6 +57,12 @@ def column(target):
         ("bytea", "\\x00ff", pa.binary(), b"\0\xff"),
         ("jsonb", "text", pa.string(), '"text"'),
         ("numeric[]", [[Decimal("1.10"), None], [Decimal("NaN"), 2]], pa.string(), '[[1.10,null],["NaN",2]]'),
+        ("integer[]", [1, None, "7"], pa.list_(pa.int32()), [1, None, 7]),
+        ("text[]", ["a", "NULL", None], pa.list_(pa.string()), ["a", "NULL", None]),
+        ("date[]", ["2026-03-04"], pa.list_(pa.date32()), [date(2026, 3, 4)]),
+        ("float8[]", [Decimal("0.1"), Decimal("-Infinity")], pa.list_(pa.float64()), [0.1, float("-inf")]),
+        ("integer[]", [[1], [2]], pa.string(), "[[1],[2]]"),
+        ("date[]", ["infinity"], pa.string(), '["infinity"]'),
         ("interval", "1 mon", pa.string(), "1 mon"),
     ],
 )
@@ -138,8 +144,32 @@ def test_appending_widens_numbers_and_adds_columns_without_changing_old_values(t
     assert [(row["later"], row["new"]) for row in target.rows()] == [(None, None)] * 3 + [(True, "x")]
 
 
-def test_another_programs_column_of_numbers_widens_but_never_to_text(target):
-    pq.write_table(pa.table({"v": [10**12]}, metadata={"written by": "another"}), target.path)
+def test_a_list_widens_and_becomes_json_where_a_value_is_no_flat_list(target):
+    target.run(rows([1], []), rows(None), types={"v": "integer[]"})
+    target.run(rows([2**40]), types={"v": "bigint[]"})
+    assert column(target) == (pa.list_(pa.int64()), "bigint[]", [[1], [], None, [2**40]])
+    target.run(rows([3]), rows([[4]]), types={"v": "bigint[]"})
+    assert column(target) == (pa.string(), "bigint[]", ["[1]", "[]", None, f"[{2**40}]", "[3]", "[[4]]"])
+
+
+def test_a_list_that_was_added_to_another_programs_file_takes_more(target):
+    pq.write_table(pa.table({"id": [1]}), target.path)
+    for _ in range(2):
+        assert target.run(rows(["2026-03-04"]), types={"v": "date[]"}) == []
+    assert column(target)[2] == [None, [date(2026, 3, 4)], [date(2026, 3, 4)]]
+
+
+def test_an_array_that_the_release_wrote_as_json_stays_so(target):
+    field = pa.field("v", pa.string(), metadata={"rowcall.type": "integer[]"})
+    pq.write_table(pa.table({"v": ["[1]"]}, pa.schema([field])), target.path)
+    assert target.run(rows([2]), types={"v": "integer[]"}) == []
+    assert column(target) == (pa.string(), "integer[]", ["[1]", "[2]"])
+
+
+@pytest.mark.parametrize("metadata", [None, {"written by": "another"}])
+def test_another_programs_column_of_numbers_widens_but_never_to_text(target, metadata):
+    pq.write_table(pa.table({"v": [10**12]}, metadata=metadata), target.path)
+    assert target.run(rows()) == []
     refused = target.run(rows(Decimal("0.25")), rows("007", "x", HUGE, Decimal("NaN")))
     assert column(target) == (pa.decimal128(38, 2), "", [10**12, Decimal("0.25")])
     assert [refusal.reason for refusal in refused] == ["inexact_value", "invalid_value", *["out_of_range"] * 2]
@@ -184,6 +214,15 @@ def test_booleans_that_the_release_staged_to_append_stay_booleans(target):
         write(holder, rows(False))
     holder.publish(1, 1, Judge())
     assert column(target) == (pa.bool_(), "", [True, False])
+
+
+def test_an_append_that_the_release_staged_goes_on_in_a_plain_file(target):
+    pq.write_table(pa.table({"v": [1]}), target.path)
+    with mock.patch.object(Parquet, "inspect", return_value=bytes(pq.read_schema(target.path).serialize())):
+        holder = target.holder()
+    write(holder, rows(2))
+    holder.publish(1, 1, Judge())
+    assert target.rows() == rows(1, 2)
 
 
 def test_an_append_starts_over_when_the_schema_changes_under_it(target):

@@ -5,7 +5,7 @@ from datetime import date, timedelta, timezone
 from decimal import Decimal as D
 
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import example, given, seed, settings
 from hypothesis import strategies as st
 
 from rowcall.connectors.postgres.destination.catalog import ColumnType
@@ -141,6 +141,7 @@ def test_a_number_passes_for_a_scale_just_when_rounding_would_not_change_it(numb
 @seed(1)
 @settings(database=None, deadline=None)
 @given(st.floats(), st.integers(-(2**53), 2**53), st.floats(width=32, allow_nan=False))
+@example(double=0.0, whole=0, single=2.0**-24)  # Its shortest form is a tie, which Python rounds up.
 def test_whatever_a_float_holds_passes_for_it(double, whole, single):
     assert passes(repr(double), "float8")
     assert passes(str(whole), "float8")
