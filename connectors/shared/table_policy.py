@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ...config.sync import Sync
+from ...config.sync import INDEX, Sync
 from ...records import dates
 from ...records.column_types import (
     MICROSECOND_PLACES,
@@ -126,6 +126,17 @@ class TablePolicy:
             f"`types` makes {field!r} {plain_name(new)}, but it is {plain_name(old)} in {self.table}, and "
             f"holds a value that converting could lose or respell. Nothing was changed. Change `types`, or {remedy}."
         )
+
+    def check_new_key(self, lacking: Collection[str], has_rows_by_former_key: Callable[[], bool]) -> None:
+        """Raises where an upsert would double the table's rows, since it is `lacking` these columns of a new key."""
+        sync = self._sync
+        unmatched = set(lacking) - ({INDEX} if sync.removes_children else set())  # A parent's own row is deleted.
+        if unmatched and not (sync.removes_rows or sync.mode.keeps_versions) and has_rows_by_former_key():
+            raise bad_configuration(
+                f"`key` now has {min(unmatched)!r}, which is not a column of {self.table}, so every row there would "
+                "be doubled. Nothing was changed. Rename or fill the column yourself, or rebuild the table with "
+                f"`rowcall run {sync.arguments} --full-refresh`."
+            )
 
     def conflict(self, field: str, found: str) -> PermanentError:
         """The error for `types` that contradicts a column of the user's, which Rowcall never alters."""

@@ -87,6 +87,7 @@ class PostgresDestination:
                 self._target.prepare_schema()
             if table and self._upsert_key:
                 self._target.check_key(table, planner.layout_of(self._upsert_key))
+                self._target.check_new_key(table, planner.layout_of(self._upsert_key))
             if table and self._sync.within:
                 with self._conn.transaction():
                     Scope(self._conn, self._sync, self._target, table)  # Checks its values.

@@ -114,6 +114,13 @@ class Target:
                 f"({', '.join(self._sync.key)}). Add one, or change `key`."
             )
 
+    def check_new_key(self, table: Table, layout: Layout) -> None:
+        key = self.key_columns(layout)
+        lacking = [name for name in key if name not in table.columns]
+        self._policy.check_new_key(
+            lacking, lambda: bool(self.stamps.former_key(key)) and has_rows(self._conn, self.sql)
+        )
+
     def create(self, layout: Layout) -> None:
         columns = ", ".join(f"{quoted(column.name)} {column.type}" for column in layout.staged.values())
         run(self._conn, f"CREATE TABLE {self.sql} ({columns})")

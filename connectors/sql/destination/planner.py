@@ -52,6 +52,12 @@ class Planner:
             )
         self.check_conversions(conn, self._existing(conn, self._sync.types))
         self.scope(conn)
+        lacking = [field for field, column in self.columns_for(conn, self._key).items() if not column]
+        self._policy.check_new_key(lacking, lambda: self._has_rows_by_former_key(conn))
+
+    def _has_rows_by_former_key(self, conn: Connection) -> bool:
+        stamps = SqlStamps(self._dialect, conn).stamps
+        return bool(self._table(conn) and stamps.former_key(self._key) and self._dialect.holds_rows(conn))
 
     def check_conversions(self, conn: Connection, fields: Mapping[str, FieldColumn]) -> None:
         """Raises if `types` changes a column in which some value would not survive."""

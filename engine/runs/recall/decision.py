@@ -63,6 +63,9 @@ def _check_the_definition(review: Review) -> None:
     edited = [name for name, is_edited in edits.items() if is_edited]
     if edited or before.text != now.text:
         review.follow("definition", f"The sync's {' and '.join(edited) or 'shaping'} changed")
+    if before.unnest != now.unnest and (review.has_hashes or (review.has_marks and review.answer != "adopt")):
+        adopt = None if review.has_hashes else "the rows at the mark may be appended again"
+        review.must_not_double("The sync's `unnest` changed, so its rows would all seem new", adopt=adopt)
     if before.key != now.key and sync.mirrors and not review.execution.delivery.is_staged:
         _follow_the_key(review, before)
     if memory.is_overtaken and not review.appends:

@@ -49,6 +49,18 @@ def test_a_key_that_was_not_unique_can_be_corrected(table, corrected):
     table.query("DROP INDEX mine" + " ON t" * (table.kind == "mariadb"))  # So it was still there.
 
 
+def test_an_upsert_whose_key_moves_to_a_new_column_stops_before_it_doubles_the_rows(table):
+    rows = [{"id": 1, "userId": 7}]
+    table.load(rows, mode="upsert", key=["userId"])
+
+    error = table.load(rows, mode="upsert", key=["user_id"], names="snake_case")["error"]
+
+    assert (error["code"], "--full-refresh" in error["message"], table.ids()) == ("bad_configuration", True, [1])
+    table.project.run(full_refresh=True)
+    table.project.run()
+    assert list(table.rows("user_id")) == [(7,)]
+
+
 def test_a_key_that_another_sync_uses_stays_unique(table):
     rows = [{"id": 1, "email": "ann"}, {"id": 2, "email": "bob"}]
     table.load(rows, mode="upsert", key=["email"])

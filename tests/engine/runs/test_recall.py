@@ -206,6 +206,18 @@ def test_an_append_that_has_nothing_left_to_know_its_rows_by_stops(project, shop
     assert ids(project) == [1, 1, 2, 2]
 
 
+@pytest.mark.parametrize("keys", [{"incremental": SINCE}, {"changes_only": True}], ids=["incremental", "changes_only"])
+def test_an_append_stops_where_another_unnest_would_double_its_children(project, shop, keys):
+    shop.rows, keys = dated(1, lines=[{"n": 1}]), keys | {"key": ["id", "_index"]}
+    project.define(shop.source(), unnest={"path": "lines", "parent": {"id": "id"}}, **keys)
+    project.run()
+    project.define(shop.source(), unnest={"path": "lines", "parent": {"id": "id", "at": "changed"}}, **keys)
+    assert "`unnest` changed" in mismatch(project)
+    project.run(full_refresh=True)
+    project.run()
+    assert ids(project) == [1]
+
+
 def test_an_append_stops_where_new_types_would_read_a_cell_as_another_value(project, contacts):
     def follow(**types):
         define(project, {"type": "file", "path": "rows.csv"}, contacts, mode="append", changes_only=True, types=types)
