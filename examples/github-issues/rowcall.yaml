@@ -51,15 +51,27 @@ syncs:
       use: github
       path: "/repos/{repo.owner}/{repo.name}/issues/comments"
       params: {sort: created, direction: asc}
+      result_cap: 30000  # GitHub ends this list there, however many comments follow.
     destination: {use: warehouse, table: comments}
     types: {updated_at: timestamptz}
-    columns:
+    columns: &comment
       id: id
       issue_url: issue_url
       author: user.login
       body: body
       created_at: created_at
       updated_at: updated_at
+
+  # In place of `comments`, for a repository with more than that list holds. It takes a request for every issue.
+  comments_by_issue:
+    source:
+      use: github
+      path: "/repos/{repo.owner}/{repo.name}/issues/{issue.number}/comments"
+      for_each: {sync: issues, as: issue, gone_status: [404, 410]}
+    destination: {use: warehouse, table: comments}
+    incremental: null
+    types: {updated_at: timestamptz}
+    columns: *comment
 
   # GitHub has no list of a repository's reactions, so this takes a request for every issue.
   reactions:

@@ -1,4 +1,4 @@
-# Twenty of Stripe's lists. See docs/guides/stripe.md.
+# Twenty of Stripe's lists, and the lines of two. See docs/guides/stripe.md.
 sources:
   stripe:
     type: http
@@ -32,6 +32,10 @@ syncs:
   credit_notes:
     source: {path: /v1/credit_notes}
     destination: {table: stripe.credit_notes}
+  credit_note_lines:
+    source: {path: "/v1/credit_notes/{owner.id}/lines", for_each: {sync: credit_notes, as: owner}}
+    destination: {table: stripe.credit_note_lines}
+    add: {credit_note_id: owner.id}
   customers:
     source: {path: /v1/customers}
     destination: {table: stripe.customers}
@@ -41,6 +45,11 @@ syncs:
   invoices:
     source: {path: /v1/invoices}
     destination: {table: stripe.invoices}
+  # An invoice holds only its first ten lines. A draft can be deleted during the run.
+  invoice_lines:
+    source: {path: "/v1/invoices/{owner.id}/lines", for_each: {sync: invoices, as: owner, gone_status: [404]}}
+    destination: {table: stripe.invoice_lines}
+    add: {invoice_id: owner.id}
   payment_intents:
     source: {path: /v1/payment_intents}
     destination: {table: stripe.payment_intents}

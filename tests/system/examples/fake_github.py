@@ -15,6 +15,7 @@ class FakeGithub(LoopbackServer):
         self.issues = {name: [] for name in repositories}
         self.comments = {name: [] for name in repositories}
         self.reactions = {}  # By an issue's id: its reactions, or the status that says it has gone.
+        self.comments_cap = 30_000  # Where a repository's list of comments ends, with no sign.
         self.before_reply = lambda request: None
         self._ids = count(3_000_000_000)
         self._minutes = count()
@@ -62,7 +63,9 @@ class FakeGithub(LoopbackServer):
                 wanted = [row for row in self.issues[repository] if query.get("state", "open") in ("all", row["state"])]
                 rows = _listed(wanted, {"direction": "desc"} | query)
             case ["issues", "comments"]:
-                rows = _listed(self.comments[repository], query)
+                rows = _listed(self.comments[repository], query)[: self.comments_cap]
+            case ["issues", number, "comments"]:
+                rows = [row for row in self.comments[repository] if row["issue_url"].endswith(f"/{number}")]
             case ["issues", number, "reactions"]:
                 rows = self.reactions.get(self.issues[repository][int(number) - 1]["id"], [])
             case _:

@@ -18,6 +18,8 @@ class FakeStripe(LoopbackServer):
         number = next(self._numbers)
         # Ids are in no order, and several objects share a second.
         usual = {"id": f"obj_{number * 7919 % 10007}", "created": 1_700_000_000 + number // 3, "metadata": {}}
+        if path.endswith("/lines"):
+            del usual["created"]
         self.objects[path].append(usual | fields)
         return self.objects[path][-1]
 
@@ -30,12 +32,17 @@ class FakeStripe(LoopbackServer):
         limit, since = int(query.get("limit", 10)), query.get("created[gte]", "0")
         if query.keys() - known - ({"status"} if is_subscriptions else set()) or limit > 100 or not since.isdigit():
             return _refusal(400)
-        rows = [row for row in reversed(self.objects[request.path]) if row["created"] >= int(since)]
+        rows = [row for row in reversed(self.objects[request.path]) if row.get("created", 0) >= int(since)]
         if is_subscriptions and query.get("status") != "all":
             rows = [row for row in rows if row.get("status") != "canceled"]
         if "starting_after" in query:
             rows = rows[[row["id"] for row in rows].index(query["starting_after"]) + 1 :]
-        return Reply({"object": "list", "url": request.path, "has_more": len(rows) > limit, "data": rows[:limit]})
+        shown = [self._with_lines(request.path, row) for row in rows[:limit]]
+        return Reply({"object": "list", "url": request.path, "has_more": len(rows) > limit, "data": shown})
+
+    def _with_lines(self, path, row):
+        lines = self.objects.get(f"{path}/{row['id']}/lines")
+        return row | {"lines": {"object": "list", "has_more": len(lines) > 10, "data": lines[:10]}} if lines else row
 
 
 def _refusal(status):

@@ -93,19 +93,35 @@ def test_github_issues(project, warehouse):
     assert [(row["issue_id"], row["content"]) for row in warehouse.rows("reactions")] == [(pull["id"], "heart")]
 
 
+def test_github_comments_past_the_end_of_their_list_fail_the_run_and_arrive_by_issue(project, warehouse):
+    with fake_github.FakeGithub(*REPOSITORIES) as github:
+        changes = [("https://api.github.com", github.url), ("10/s", "9999/s"), ("30000", "3")]
+        copy_example(project, "github-issues", *changes, ("table: comments", "table: many_comments"))
+        github.comments_cap, issues = 3, [github.open_issue(REPOSITORIES[0]) for _ in range(2)]
+        comments = [github.comment(REPOSITORIES[0], issue, "Hello") for issue in issues * 2]
+        ended = project.command("run", "comments", "--json")
+        assert json.loads(ended.out)["error"]["code"] == "count_mismatch"
+        project.run("comments_by_issue")
+    assert [row["id"] for row in warehouse.rows("many_comments")] == [comment["id"] for comment in comments]
+
+
 def test_stripe(project, warehouse):
     with fake_stripe.FakeStripe() as stripe:
         copy_example(project, "stripe", ("https://api.stripe.com", stripe.url), ("20/s", "9999/s"))
-        paths = {
-            name: sync["source"]["path"] for name, sync in yaml.safe_load(project.file.read_text())["syncs"].items()
-        }
+        sources = {name: sync["source"] for name, sync in yaml.safe_load(project.file.read_text())["syncs"].items()}
+        paths = {name: source["path"] for name, source in sources.items() if "for_each" not in source}
         sizes = dict.fromkeys(paths, 2) | {"charges": 250, "customers": 100, "events": 120, "topups": 0}
         for name, size in sizes.items():
             for _ in range(size):
                 stripe.add(paths[name], status="canceled")
+        lines = {}
+        for owner in ("invoice", "credit_note"):
+            owner_id = stripe.objects[paths[f"{owner}s"]][0]["id"]
+            lines[owner] = {stripe.add(f"/v1/{owner}s/{owner_id}/lines")["id"]: owner_id for _ in range(11)}
+            sizes[f"{owner}_lines"] = 11
         ended = project.command("run", "*", "--json")
         receipts = list(map(json.loads, ended.out.splitlines()))
-        assert (ended.returncode, len(receipts)) == (0, 20), ended.out
+        assert (ended.returncode, len(receipts)) == (0, 22), ended.out
         assert {receipt["sync"]: receipt["counts"]["delivered"] for receipt in receipts} == sizes
 
         stripe.add(paths["events"], created=stripe.objects[paths["events"]][-1]["created"])
@@ -115,6 +131,8 @@ def test_stripe(project, warehouse):
     for name, path in paths.items():
         arrived = {row["id"]: row["created"].timestamp() for row in warehouse.rows(f"stripe.{name}") or []}
         assert arrived == {row["id"]: row["created"] for row in stripe.objects[path]}
+    for owner, expected in lines.items():
+        assert {row["id"]: row[f"{owner}_id"] for row in warehouse.rows(f"stripe.{owner}_lines")} == expected
 
 
 def test_hubspot_contacts(project, warehouse):
