@@ -12,6 +12,7 @@ from ..shared.settings import PLACEHOLDER, check_matching
 FORMULA_PART = re.compile(
     rf"""(?s)(?P<text>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\{{(?:\\.|[^}}\\])*\}}|:(?P<parameter>{PARAMETER_NAME})"""
 )
+_FIELD_ID = re.compile(r"fld[A-Za-z0-9]{14}")
 
 
 class AirtableSettings(ClientSettings, frozen=True, kw_only=True):
@@ -33,7 +34,7 @@ class AirtableSourceSettings(AirtableSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if any(re.fullmatch(r"fld[A-Za-z0-9]{14}", name) for name in self.fields):
+        if any(map(_FIELD_ID.fullmatch, self.fields)):
             raise ValueError("has a field's id in `fields`; rows hold fields by name, so give the name")
 
     def templates(self) -> list[Any]:
@@ -70,3 +71,5 @@ class AirtableDestinationSettings(AirtableSettings, frozen=True, kw_only=True):
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)
         check_matching(sync, self.id_property, most_fields=3)
+        if sync.mode.mirrors and any(map(_FIELD_ID.fullmatch, [self.id_property] if self.id_property else sync.key)):
+            raise ValueError("cannot find the records to delete by a field's id; give the field's name")

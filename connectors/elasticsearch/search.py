@@ -18,6 +18,7 @@ _SNAPSHOT_IS_GONE = {"search_context_missing_exception", "index_not_found_except
 _EVERY_INDEX = {"allow_no_indices": "false", "expand_wildcards": "open,closed"}
 _FIRST_WITH_SHARD_DOC = (7, 12)
 _FIRST_WITH_SLICES = (7, 15)
+_FIRST_TO_HIDE_VECTORS = (9, 2)
 _FIRST_OPENSEARCH = (2, 4)
 
 
@@ -70,7 +71,7 @@ class Result(msgspec.Struct):
 _decoder = msgspec.json.Decoder(Result, float_hook=Decimal)
 
 
-def whole_result(cluster: Cluster, reply: Reply, *, counted: bool) -> Result:
+def whole_result(cluster: Cluster, reply: Reply, *, counted: bool, is_page: bool) -> Result:
     if reply.status != 200:
         types = error_types(reply.json_or_none())
         _check_snapshot_lives(cluster, types)
@@ -81,7 +82,7 @@ def whole_result(cluster: Cluster, reply: Reply, *, counted: bool) -> Result:
         )
     result = _decode(cluster, reply)
     _check_snapshot_lives(cluster, error_types(result.shards.failures))
-    if flaw := _flaw_in(result, counted):
+    if flaw := _flaw_in(result, counted, is_page):
         raise cluster.bad_reply(flaw)
     return result
 
@@ -111,13 +112,14 @@ def _check_snapshot_lives(cluster: Cluster, types: list[str]) -> None:
         )
 
 
-def _flaw_in(result: Result, counted: bool) -> str | None:
+def _flaw_in(result: Result, counted: bool, is_page: bool) -> str | None:
     clusters, total, hits = result.clusters, result.hits.total, result.hits.hits
     if result.timed_out:
         return "answered with part of a page (`timed_out`). Lower `page_size`, or raise its search timeout"
     if not result.shards.are_whole:
         return _missing_shards(result.shards)
-    if result.terminated_early:
+    # OpenSearch's concurrent segment search sets it whenever it can count without collecting hits.
+    if result.terminated_early and is_page:
         return "answered with part of a page (`terminated_early`). Look for a proxy or pipeline that limits searches"
     if clusters.skipped or clusters.partial or clusters.failed or clusters.successful < clusters.total:
         return "left out a remote cluster, or part of one. Check its connection to them"
@@ -135,6 +137,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     is_opensearch: bool
     can_slice: bool
     opened_at: datetime
+    hides_vectors: bool = False  # Whether it may leave them out of `_source` unless it is asked for them.
 
 
 class _Opened(msgspec.Struct):
@@ -160,6 +163,7 @@ def open_snapshot(cluster: Cluster, keep_alive: str) -> Snapshot:
         # One that reports on its shards here is newer than that, whether or not it gave its version.
         can_slice=is_opensearch or version >= _FIRST_WITH_SLICES or opened.shards is not None,
         opened_at=reply.clock or asked_at,
+        hides_vectors=not is_opensearch and (not version or version >= _FIRST_TO_HIDE_VECTORS),
     )
     if opened.shards and not opened.shards.are_whole:
         close_snapshot(cluster, snapshot)
@@ -185,6 +189,8 @@ def _product(cluster: Cluster) -> tuple[bool, tuple[int, ...]]:
     about: Any = document.get("version") if isinstance(document, dict) else None
     if not isinstance(about, dict):
         raise cluster.refusal("does not answer as Elasticsearch or OpenSearch would. Check `url`")
+    if about.get("build_flavor") == "serverless":  # Its number stays at 8.11, whatever it runs.
+        return False, ()
     # In its compatibility mode OpenSearch gives no `distribution`, and claims to be 7.10.
     is_opensearch = about.get("distribution") == "opensearch" or "OpenSearch" in str(document.get("tagline"))
     version = tuple(map(int, re.findall(r"[0-9]{1,4}", str(about.get("number")))[:2]))

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...config.sync import Incremental
-from ...records.errors import SyncError
+from ...records.errors import PermanentError, SyncError
 from ...records.moments import MICROSECONDS, to_epoch
 from ...records.rows import Row
 from ...records.sources import Moment, Page, Paging
@@ -103,7 +103,13 @@ class ElasticsearchSource(ApiConnector[Cluster]):
         if snapshot.is_opensearch:
             aggregations |= {end: {end: {"field": _SEQUENCE}} for end in ("min", "max")}
         search = {"size": 0} | ({"aggs": aggregations} if aggregations else {})
-        result, _ = self._search(snapshot, [], search, counted=True)
+        try:
+            result, _ = self._search(snapshot, [], search, counted=True)
+        except PermanentError as refusal:
+            if not (snapshot.hides_vectors and refusal.code == "source_refused"):
+                raise
+            # A server that gave no version may be too old to know the option.
+            return self._cut(replace(snapshot, hides_vectors=False), lanes)
         if not result.shards.total:
             raise self._api.refusal("matches no index, alias or data stream. Check `index`")
         whole = Position(snapshot=_renewed(snapshot, result), shards=result.shards.total)
@@ -125,9 +131,11 @@ class ElasticsearchSource(ApiConnector[Cluster]):
             "query": _all_of(self._clauses + clauses),
             "track_total_hits": counted,
         }
+        if snapshot.hides_vectors:
+            body["_source"] = {"exclude_vectors": False}
         # No `filter_path`: with it the server parses each `_source` and writes it again, rounding long decimals.
         reply = self._api.request("POST", "/_search", {"allow_partial_search_results": "false"}, body)
-        return whole_result(self._api, reply, counted=counted), len(reply.body)
+        return whole_result(self._api, reply, counted=counted, is_page=search["size"] > 0), len(reply.body)
 
     def _rows(self, hits: list[Hit]) -> list[Row]:
         rows, named = [], ("", self._api.index)

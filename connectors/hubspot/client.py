@@ -20,7 +20,7 @@ from ..shared.http.documents import Path
 from ..shared.http.templates import as_text, fill_value
 from .settings import HubspotSettings
 
-BATCH_LIMIT = 100  # The most records that HubSpot takes in one batch request, or gives in one page.
+BATCH_LIMIT = 100  # The most records that HubSpot takes in one batch request, or gives in a list's page.
 RECORD_ID = "hs_object_id"
 
 _BURST_WAITS = {"TEN_SECONDLY_ROLLING": timedelta(seconds=10), "SECONDLY": timedelta(seconds=1)}

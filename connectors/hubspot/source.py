@@ -23,6 +23,7 @@ _OWN_FIELDS = ("id", "createdAt", "updatedAt", "archived")
 _CONTACTS = ("contacts", "contact", "0-1")
 _MAX_LIST_CHARACTERS = 4000  # Of the names in a URL; servers refuse from about twice that.
 _MAX_SEARCH_CHARACTERS = 2000  # Of the names in a search, whose whole body may have 3,000.
+_SEARCH_LIMIT = 200
 _AFTER = Path("paging.next.after")
 
 
@@ -33,6 +34,7 @@ class HubspotSource(ApiConnector[Hubspot]):
         super().__init__(Hubspot(settings, context, "source"))
         self._asked = settings.properties
         self._size = min(settings.page_size, BATCH_LIMIT)
+        self._search_size = min(settings.page_size, _SEARCH_LIMIT)
         self._since = context.since
         self._cursor_field = context.sync.incremental and context.sync.incremental.field
         if self._since is not None:
@@ -78,7 +80,7 @@ class HubspotSource(ApiConnector[Hubspot]):
         inline = self._inline(_MAX_SEARCH_CHARACTERS)
         onward = [] if last_id is None else [{"propertyName": RECORD_ID, "operator": "GT", "value": str(last_id)}]
         body = {
-            "limit": self._size,
+            "limit": self._search_size if inline else self._size,  # The ids must then fit one batch read.
             "properties": inline or [RECORD_ID],
             "sorts": [{"propertyName": RECORD_ID, "direction": "ASCENDING"}],
             "filterGroups": [{"filters": [changed, *onward]} for changed in self._changed_since(since)],

@@ -36,6 +36,7 @@ _REASONS: dict[str, Reason] = {
     "UNABLE_TO_LOCK_ROW": "conflict",
 }
 _ABOUT_NAMES = ("INVALID_FIELD", "INVALID_FIELD_FOR_INSERT_UPDATE", "INVALID_TYPE", "JSON_PARSER_ERROR", "NOT_FOUND")
+_AUTO_ASSIGN = "Sforce-Auto-Assign"
 _GONE: tuple[Reason, ...] = ("not_found", "missing_reference")
 _ID = re.compile(r"[A-Za-z0-9]{15}([A-Za-z0-9]{3})?")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
@@ -53,6 +54,9 @@ class SalesforceDestination(ApiConnector[SalesforceApi]):
     def __init__(self, settings: SalesforceDestinationSettings, context: Context) -> None:
         super().__init__(SalesforceApi(settings, context, "destination"))
         self._object = settings.object
+        # Left to its default, any update would let the org's assignment rules give the record another owner.
+        is_chosen = _AUTO_ASSIGN.lower() in map(str.lower, settings.headers)
+        self._headers = {} if is_chosen else {_AUTO_ASSIGN: "FALSE"}
         self._sync = context.sync
         self._matching = Match(settings.id_property, context.sync)
         match = next(iter(self._matching.fields), None)
@@ -113,7 +117,8 @@ class SalesforceDestination(ApiConnector[SalesforceApi]):
         path = "composite/sobjects"
         if match and match != "Id":
             path += f"/{quote(self._object, safe='')}/{quote(match, safe='')}"
-        reply = self._api.call("PATCH" if match else "POST", path, {"allOrNone": False, "records": records})
+        body = {"allOrNone": False, "records": records}
+        reply = self._api.call("PATCH" if match else "POST", path, body, self._headers)
         if reply.status == 404 or any(f'"{code}"'.encode() in reply.body for code in _ABOUT_NAMES):
             self._check_names(records)
         return reply

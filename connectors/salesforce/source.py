@@ -5,13 +5,14 @@ loss. So a page that falls short is not used: a new query goes on after the last
 """
 
 import re
+import textwrap
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
 from ...records.errors import StartOver, bad_configuration
-from ...records.rows import Row
+from ...records.rows import Row, to_json
 from ...records.sources import Page, Paging
 from ..context import Context
 from ..shared.http.api import ApiConnector
@@ -147,7 +148,7 @@ class SalesforceSource(ApiConnector[SalesforceApi]):
             self._api.field(self._object, name)
 
     def _retrieve(self, listed: list[Row]) -> tuple[list[Row], int]:
-        """Fetch the listed records in full. One that was deleted or hidden since comes as null, and is left out."""
+        """Fetch the listed records in full. One that is deleted or hidden comes as null, and is left out."""
         records: list[Row] = []
         size = 0
         for start in range(0, len(listed), _SMALLEST_PAGE):
@@ -158,9 +159,24 @@ class SalesforceSource(ApiConnector[SalesforceApi]):
             found = self._api.document(reply)
             if not isinstance(found, list) or len(found) != len(ids):
                 raise self._api.bad_reply("answered a list of ids with another number of records")
-            records += [record for record in found if record is not None]
-            size += len(reply.body)
+            absent = [id for id, record in zip(ids, found, strict=True) if record is None]
+            deleted = self._query_deleted(absent) if absent and self._settings.include_deleted else {}
+            records += filter(None, (record or deleted.get(id) for id, record in zip(ids, found, strict=True)))
+            size += len(reply.body) + len(to_json(list(deleted.values())))
         return records, size
+
+    def _query_deleted(self, ids: list[Any]) -> dict[Any, Row]:
+        """Read deleted and archived records, by Id. Only a query finds them, so it takes some fields at a time."""
+        rest = f" FROM {self._object} WHERE Id IN ({','.join(map(soql.literal, ids))})"
+        room = MAX_TARGET_BYTES - len(self._api.query_path(f"SELECT Id{rest}", include_deleted=True))
+        records: dict[Any, Row] = {id: {} for id in ids}
+        for names in textwrap.wrap(" ".join(name for name in self._fields() if name != "Id"), room):
+            self._api.requests.pace()
+            path = self._api.query_path(f"SELECT Id,{names.replace(' ', ',')}{rest}", include_deleted=True)
+            parts = self._api.all_records(self._api.page(self._api.call("GET", path)))
+            # One that is purged between two queries is left out whole.
+            records = {part["Id"]: _joined(records[part["Id"]], part) for part in parts if part.get("Id") in records}
+        return records
 
     def _plain(self, record: Row) -> Row:
         return {
@@ -173,3 +189,10 @@ class SalesforceSource(ApiConnector[SalesforceApi]):
         if "records" in value and "attributes" not in value:
             return list(map(self._plain, self._api.all_records(self._api.result(value))))
         return self._plain(value)
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """Two parts of a record as one. Each may have some fields of the same parent."""
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return second
+    return first | {name: _joined(first.get(name), value) for name, value in second.items()}

@@ -34,6 +34,7 @@ class FakeElasticsearch(LoopbackServer):
         super().__init__(self._spoiled)
         self.documents = documents
         self.version = (8, 17)
+        self.vectors = set()  # The fields that are mapped as vectors.
         self.snapshots = {}
         self.opened = 0
         self.spoil = lambda request, reply: None  # May change the reply, or return another.
@@ -81,8 +82,16 @@ class FakeElasticsearch(LoopbackServer):
         part = search.get("slice", {"id": 0, "max": 1})
         if search["size"] > 10_000 or ("slice" in search and (self.version < (7, 15) or part["max"] < 2)):
             return error(400, "illegal_argument_exception")
+        if "exclude_vectors" in search.get("_source", {}) and self.version < (8, 19):
+            return error(400, "parsing_exception")
+        hidden = self.vectors if search.get("_source", {}).get("exclude_vectors", self.version >= (9, 2)) else ()
         matches = [
-            {"_index": "orders", "_id": key, "_source": dict(document), "sort": [FIRST_SORT_VALUE + place]}
+            {
+                "_index": "orders",
+                "_id": key,
+                "_source": {field: value for field, value in document.items() if field not in hidden},
+                "sort": [FIRST_SORT_VALUE + place],
+            }
             for place, (key, document) in enumerate(self.snapshots[name])
             if place % part["max"] == part["id"]
         ]

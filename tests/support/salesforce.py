@@ -38,6 +38,7 @@ class Salesforce(LoopbackServer):
         self.requests_left = float("inf")  # Of the daily quota.
         self.largest_page = 2000  # `batchSize` is only a hint.
         self.child_page = 200
+        self.assignment_rule = {}  # What it sets on each record that is written, unless the request turns it off.
         # What the documentation leaves open:
         self.unknown_field_fails_request = True  # Or else each record that has it.
         self.expired_status = 400
@@ -110,9 +111,9 @@ class Salesforce(LoopbackServer):
                 fields = request.json["fields"]
                 return Reply([self._shown(name, self.record(name, i), fields) if i in live else None for i in ids])
             case "POST" | "PATCH", ["composite", "sobjects"]:
-                return self._write(request.json["records"], "Id" if request.method == "PATCH" else None)
+                return self._write(request, "Id" if request.method == "PATCH" else None)
             case "PATCH", ["composite", "sobjects", name, field] if self._fields.get(name, {}).get(field) == "external":
-                return self._write(request.json["records"], field)
+                return self._write(request, field)
             case "DELETE", ["composite", "sobjects"]:
                 return Reply(list(map(self._delete, _at_most(200, request.query["ids"].split(",")))))
         return error(404, "NOT_FOUND")
@@ -157,7 +158,9 @@ class Salesforce(LoopbackServer):
                 shown[field] = record.get(field)
         return shown
 
-    def _write(self, records, match):
+    def _write(self, request, match):
+        assigns = request.headers.get("Sforce-Auto-Assign", "TRUE").upper() != "FALSE"
+        records = [record | self.assignment_rule if assigns else record for record in request.json["records"]]
         for record in _at_most(200, records):
             if record["attributes"]["type"] not in self._fields:
                 raise _Refused(400, "INVALID_TYPE")

@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import partial
 
 from psycopg import Connection
+from psycopg.errors import FeatureNotSupported
 
 from ....records.moments import FURTHEST_ZONE, SETTLING, as_present_time
 from ....records.sources import Moment
@@ -31,9 +32,8 @@ _RUNNING = """
      GROUP BY virtualtransaction HAVING bool_or(locktype = 'virtualxid')
 """
 # A snapshot ends at the last transaction to finish. `age` counts on from there to the last that has written.
-_REPLAYED = """
-    SELECT extract(epoch FROM pg_last_xact_replay_timestamp())::float8,
-           edge + greatest(age((edge % 4294967296)::text::xid), 0)
+_NEXT_ID = """
+    SELECT edge + greatest(age((edge % 4294967296)::text::xid), 0)
       FROM txid_snapshot_xmax(txid_current_snapshot()) AS edge
 """
 # A view or a query may make the cursor field from any column that it reads.
@@ -116,7 +116,7 @@ class _OpenTransactions:
 def _open_transactions(conn: Connection) -> _OpenTransactions:
     [(now, is_standby)] = conn.execute("SELECT extract(epoch FROM clock_timestamp())::float8, pg_is_in_recovery()")
     if is_standby:
-        return _open_on_primary(conn)
+        return _open_on_primary(conn, now)
     running = conn.execute(_RUNNING).fetchall()
     prepared = _prepared(conn)
     oldest = min([now, *(began for _, began, _ in running if began is not None)])
@@ -140,9 +140,14 @@ def _still_open(conn: Connection, names: list[str]) -> list[str]:
     return [name for name in names if name in running] + [name for name in prepared if has_stopped or name in names]
 
 
-def _open_on_primary(conn: Connection) -> _OpenTransactions:
+def _open_on_primary(conn: Connection, now: float) -> _OpenTransactions:
     """A standby knows of the primary's transactions only once they write, and its clock is ahead of its rows."""
-    [(replayed, next_id)] = conn.execute(_REPLAYED)
+    try:
+        with conn.transaction():
+            [(replayed,)] = conn.execute("SELECT extract(epoch FROM pg_last_xact_replay_timestamp())::float8")
+    except FeatureNotSupported:
+        replayed = now  # An Aurora reader shares its writer's storage, and lags by far less than `SETTLING`.
+    [(next_id,)] = conn.execute(_NEXT_ID)
     writers = _still_open(conn, [f"{_BELOW}{next_id}"])
     settled = None if replayed is None else datetime.fromtimestamp(replayed, UTC) - SETTLING
     return _OpenTransactions(settled=settled, undated=writers, writers=writers)

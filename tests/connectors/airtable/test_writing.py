@@ -126,3 +126,10 @@ def test_a_full_base_fails_the_run_and_is_not_asked_row_by_row(project, airtable
     define_upload(project, parts(10), airtable.destination(), mode="append")
     assert "as many records as its plan allows" in project.run_to_failure()["error"]["message"]
     assert len(airtable.requests) == 1
+
+
+@pytest.mark.parametrize(("key", "keys"), [("fld00000000000000", {}), ("Key", {"id_property": "fld00000000000000"})])
+def test_a_mirror_by_a_fields_id_is_refused_since_it_would_find_nothing_to_delete(project, airtable, key, keys):
+    define_upload(project, [{key: "a"}], airtable.destination(**keys), mode="mirror", key=[key])
+    with pytest.raises(UsageError, match="give the field's name"):
+        project.run()

@@ -188,3 +188,28 @@ def test_a_refusal_names_its_cause_and_quotes_nothing(fake, project, answer, cod
     assert words in failure["message"]
     assert "private" not in failure["message"]
     assert fake.requests[0].headers["Authorization"] == "Bearer private-token"
+
+
+def test_a_count_that_ends_early_as_in_concurrent_segment_search_is_no_partial_page(fake, connector):
+    def end_early(request, reply):
+        if request.path == "/_search" and not is_page(request):
+            reply.body["terminated_early"] = True
+
+    fake.spoil = end_early
+    assert read_whole(connector("source", fake.block())) == [ROWS]
+
+
+@pytest.mark.parametrize(
+    ("version", "greeting"),
+    [
+        ((8, 17), None),
+        ((9, 2), None),
+        ((8, 17), error(403, "security_exception")),
+        ((9, 2), error(403, "security_exception")),
+        ((9, 2), Reply({"version": {"number": "8.11.0", "build_flavor": "serverless"}})),
+    ],
+)
+def test_vectors_arrive_from_every_version_even_an_unknown_one(fake, connector, version, greeting):
+    fake.version, fake.vectors, fake.documents = version, {"embedding"}, {"a": {"embedding": [1, 2]}}
+    fake.spoil = lambda request, reply: greeting if request.path == "/" else None
+    assert read_whole(connector("source", fake.block())) == [[{"embedding": [1, 2], "_id": "a"}]]

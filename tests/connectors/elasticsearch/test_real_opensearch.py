@@ -18,6 +18,12 @@ def search():
         yield server
 
 
+@pytest.fixture(autouse=True, params=["none", "all"])
+def concurrent_segment_search(search, request):
+    """From version 3 it is on by default for searches with aggregations."""
+    search.call("PUT", "/_cluster/settings", {"persistent": {"search.concurrent_segment_search.mode": request.param}})
+
+
 @pytest.fixture
 def index():
     return f"orders-{uuid.uuid4().hex[:8]}"

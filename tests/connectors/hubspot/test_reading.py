@@ -141,6 +141,7 @@ def test_search_reads_past_its_cap_when_all_records_share_a_time(hubspot, cap, h
 def test_search_reads_over_ten_thousand_records(hubspot):
     seeded = seed(hubspot, 10_050, at=NOON)
     assert ids(read_all(changes(hubspot, properties=["email"]))) == seeded
+    assert {request.json["limit"] for request in hubspot.sent("/search")} == {200}
 
 
 def test_a_delete_during_a_search_skips_no_other_record(hubspot):

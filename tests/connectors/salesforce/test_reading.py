@@ -47,6 +47,14 @@ def test_fields_that_are_too_many_for_a_url_all_arrive(project, org):
     assert {row["A_field_with_a_long_name_599__c"] for row in project.rows(None)} == {"last"}
 
 
+def test_deleted_records_come_whole_where_the_fields_are_too_many_for_a_url(org):
+    wide = {f"A_field_with_a_long_name_{number}__c": str(number) for number in range(600)}
+    org.define("Account", **dict.fromkeys(wide, "string"))
+    ids = org.seed("Account", [wide | {"IsDeleted": number != 1} for number in range(200)])
+    rows = unattached.source(org.source(object="Account", include_deleted=True)).fetch(None).rows
+    assert rows == [org.record("Account", record_id) for record_id in ids]
+
+
 def test_chosen_fields_come_with_the_id_and_without_attributes(org):
     [record_id] = org.seed("Account", [{"Name": "a", "Owner": {"Email": "o@example.com"}}])
     page = unattached.source(org.source(object="Account", fields=["name", "Owner.Email"])).fetch(None)

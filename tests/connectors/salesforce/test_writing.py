@@ -134,3 +134,13 @@ def test_delete_by_id_can_be_repeated(org):
 def test_replace_is_refused(sender, org):
     with pytest.raises(rowcall.UsageError, match="mirror"):
         send(sender, org, [], mode="replace")
+
+
+@pytest.mark.parametrize(("headers", "owner"), [({}, "ann"), ({"sforce-auto-assign": "TRUE"}, "queue")])
+def test_assignment_rules_run_only_on_request(org, headers, owner):
+    org.define("Lead", Key__c="external", OwnerId="reference")
+    org.seed("Lead", [{"Key__c": "k", "OwnerId": "ann"}])
+    org.assignment_rule = {"OwnerId": "queue"}
+    leads = unattached.destination(org.destination(object="Lead", headers=headers), mode="upsert", key=["Key__c"])
+    assert leads.send([{"Key__c": "k"}], "") == {}
+    assert org.records("Lead", "OwnerId") == [{"OwnerId": owner}]

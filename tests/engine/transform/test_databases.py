@@ -199,6 +199,23 @@ def test_a_standby_waits_for_the_transactions_of_its_primary(project, db):
         assert ceiling(project) is None
 
 
+def test_a_reader_that_will_not_say_what_it_has_replayed_goes_by_its_clock(project, db):
+    db.query("ALTER FUNCTION pg_catalog.pg_last_xact_replay_timestamp RENAME TO replay_timestamp")
+    try:
+        db.query(
+            "CREATE FUNCTION pg_last_xact_replay_timestamp() RETURNS timestamptz LANGUAGE plpgsql AS "
+            "$$ BEGIN RAISE feature_not_supported USING MESSAGE = 'currently not supported for Aurora'; END $$"
+        )
+        db.query("CREATE TABLE orders AS SELECT 1 AS id, now() AS changed")
+        with standby_of(db) as standby:
+            follow(project, standby.url)
+            assert timedelta(minutes=5) <= -(ceiling(project) - datetime.now(UTC)) < timedelta(minutes=7)
+            assert read(project) == 1
+    finally:
+        db.query("DROP FUNCTION IF EXISTS pg_last_xact_replay_timestamp")
+        db.query("ALTER FUNCTION pg_catalog.replay_timestamp RENAME TO pg_last_xact_replay_timestamp")
+
+
 @contextmanager
 def standby_of(database):
     with tempfile.TemporaryDirectory(prefix="rowcall-pg-") as name:
