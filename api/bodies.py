@@ -57,6 +57,10 @@ class SyncOrder(RunOrder, kw_only=True):
     full_refresh: Annotated[bool, msgspec.Meta(description="Forget the state, and rebuild the table.")] | None = False
 
 
+class VerifyOrder(RunOrder, kw_only=True):
+    repair: Annotated[bool, msgspec.Meta(description="Send or delete the rows that differ.")] | None = False
+
+
 class RetryOrder(RunOrder, kw_only=True):
     to_new_destination: (
         Annotated[

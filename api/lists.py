@@ -60,3 +60,9 @@ async def list_dead_letters(
             listings.of_dead_letters, job_run_id, size=page_size, token=page_token, follow=follow, tables=table
         )
     )
+
+
+@router.get("/runs/{job_run_id}/differences", responses={200: answer(listings.DifferencePage, "A page.")})
+async def list_differences(job_run_id: str, pool: Pool, page_size: PageSize = 100, page_token: PageToken = "") -> Reply:
+    """Needs `read`. The key and the columns of each row that an ended verify found to differ."""
+    return Reply(await pool.call(listings.of_differences, job_run_id, size=page_size, token=page_token))

@@ -10,9 +10,9 @@ from psycopg import Connection, OperationalError
 from ..engine.runs.receipts import receipt as receipt_of
 from ..records.errors import NotFound
 from ..records.receipt import LIVE, FailedStepReport, Receipt
-from ..service import failures, runs
+from ..service import failures, runs, verifying
 from .access import needs
-from .bodies import Patience, RetryOrder, SyncOrder, read_order
+from .bodies import Patience, RetryOrder, SyncOrder, VerifyOrder, read_order
 from .pool import ConnectionPool, Pool
 from .replies import Reply, answer, optional_body
 from .waiting import Waiter
@@ -44,6 +44,20 @@ async def start_run(name: str, request: Request, pool: Pool) -> Reply:
         parameters, refreshes = order.parameters or {}, bool(order.full_refresh)
         run = runs.enqueue_applied(
             conn, name, parameters, order.job_run_id, full_refresh=refreshes, tables=order.tables or ()
+        )
+        return receipt_of(conn, run)
+
+    return await _accepted(request, pool, await pool.call(start), order)
+
+
+@_queues_a_run("/syncs/{name}/verify", VerifyOrder)
+async def start_verify(name: str, request: Request, pool: Pool) -> Reply:
+    """Needs `run`. Starts a verify, whose receipt has `verification`. 409 while a run of the sync is live."""
+    order = await read_order(request, VerifyOrder)
+
+    def start(conn: Connection) -> Receipt:
+        run = verifying.enqueue_applied(
+            conn, name, order.parameters or {}, order.job_run_id, repair=bool(order.repair), tables=order.tables or ()
         )
         return receipt_of(conn, run)
 

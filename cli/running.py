@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -15,6 +15,7 @@ from ..records.wording import counted
 from . import options
 from .options import Group
 from .output import print_json, print_reports, print_table, printable, tell_of_retries, watching
+from .verifying import print_difference
 
 if TYPE_CHECKING:
     from ..config.sync import Sync
@@ -185,7 +186,7 @@ def cancel(job_run_id: str, file: Path, json: bool) -> None:
 @click.option("--serve", is_flag=True, help="Only serve the demo's API, for `rowcall init`.")
 @options.json
 def demo(file: Path, serve: bool, json: bool) -> None:
-    """Load a misbehaving API into the local Postgres."""
+    """Load a misbehaving API into the local Postgres, then damage the table and repair it."""
     from ..service import demo
 
     if serve:
@@ -193,16 +194,27 @@ def demo(file: Path, serve: bool, json: bool) -> None:
     if not json:
         print(f"A bundled API holds {demo.ROWS:,} orders. Asked for 1,000 a page, it gives {demo.PAGE_CAP}. ", end="")
         print("It also throttles once,\nand one order is dated 30 February.\n")
-    with watching() as watch:
-        report = demo.run_demo(file, watch)
-    print_reports([report], json=json)
-    if not demo.went_as_it_should(report):
+    with ExitStack() as showing:
+
+        def loaded(report: "Report") -> None:
+            showing.close()
+            print_reports([report], json=json)
+
+        played = demo.run_demo(file, showing.enter_context(watching()), loaded)
+    if played and not json:
+        print("\nSomeone deletes an order, and adds a cent to another. `rowcall verify --keys` finds both:\n")
+        print_reports([played.verify], json=False)
+        for difference in played.differences:
+            print_difference(difference, json=False)
+        print("\nAnd `rowcall verify --repair` mends them:\n")
+        print_reports([played.repair], json=False)
+    if not (played and demo.was_mended(played)):
         sys.exit(1)
     if not json:
         flag = "" if file == options.DEFAULT_FILE else f" -f {file}"
         print("\nEvery order is accounted for. Look at those that arrived, and at the one that could not:\n")
         print(f'  {_own_command()} sql "select * from {demo.NAME} limit 5"{flag}')
-        print(f"  {_own_command()} failures {report.receipt['job_run_id']} --rows{flag}")
+        print(f"  {_own_command()} failures {played.load.receipt['job_run_id']} --rows{flag}")
     return None
 
 

@@ -10,8 +10,10 @@ from zlib import crc32
 from psycopg import Connection
 
 from ..engine.runs.receipts import receipts
+from ..engine.verify import results
 from ..records.errors import Conflict, UsageError
-from ..records.receipt import FailedRecordReport, Receipt
+from ..records.receipt import Difference, FailedRecordReport, Receipt
+from ..store import comparisons
 from ..store import runs as stored_runs
 from ..store.dead_letters import by_ids, ordinals_in_run
 from ..store.failure_lists import Failure
@@ -37,6 +39,23 @@ class FailedRecordPage(TypedDict):
 class DeadLetterPage(TypedDict):
     records: list[dict[str, Any]]
     next: str | None
+
+
+class DifferencePage(TypedDict):
+    records: list[Difference]
+    next: str | None
+
+
+def of_differences(conn: Connection, job_run_id: str, *, size: int, token: str | None) -> DifferencePage:
+    run, listing = runs.get(conn, job_run_id), f"differences of {job_run_id}"
+    if run.is_live:
+        raise Conflict(f"{job_run_id} has not ended, so what it has found may still change.")
+    [after] = read_token(listing, token, 1) if token else [0]
+    found = comparisons.page_of_differences(conn, run.id, after=after, limit=size + 1)
+    return DifferencePage(
+        records=[results.difference(run, sync, each) for _, sync, each in found[:size]],
+        next=write_token(listing, found[size - 1][0]) if len(found) > size else None,
+    )
 
 
 def of_runs(conn: Connection, sync: str | None, *, size: int, token: str | None) -> RunPage:

@@ -55,8 +55,10 @@ _GAUGES = (
     (
         "seconds_since_success",
         "rowcall_last_success_age_seconds",
-        "Time since a run other than a retry last succeeded; +Inf if none ever has.",
+        "Time since a run other than a retry or a verify last succeeded; +Inf if none ever has.",
     ),
+    ("differences", "rowcall_verify_differences", "Rows that the last verify found to differ; 0 if there was none."),
+    ("seconds_since_verify", "rowcall_last_verify_age_seconds", "Time since the last verdict; +Inf if there is none."),
 )
 
 

@@ -10,8 +10,11 @@ from typing import Any, Generic, TypeVar
 from psycopg import Connection
 
 from ..config.ordering import in_order
-from ..store import overview, workers
+from ..engine.verify import results
+from ..records.receipt import Difference
+from ..store import comparisons, overview, workers
 from ..store import runs as stored_runs
+from ..store.comparisons import Standing
 from ..store.failure_lists import Failure, ReasonCount, SortKey, reason_counts
 from ..store.overview import AppliedSync, RunLine
 from ..store.runs import Run, RunKind
@@ -31,16 +34,18 @@ class Health(IntEnum):
 
     FAILED = 0
     CANCELLED = 1
-    ROWS_MISSING = 2
-    OVERDUE = 3
-    LIVE = 4
-    WELL = 5
-    IDLE = 6
+    DIFFERENT = 2
+    ROWS_MISSING = 3
+    OVERDUE = 4
+    LIVE = 5
+    WELL = 6
+    IDLE = 7
 
 
 @dataclass(frozen=True, kw_only=True)
 class SyncSummary(AppliedSync):
     recent: list[RunLine]  # Newest first.
+    verdict: Standing | None  # That of its latest verify.
 
     @property
     def owed(self) -> int:
@@ -64,6 +69,8 @@ class SyncSummary(AppliedSync):
             return Health.FAILED
         if any(run.status == "cancelled" for run in deciding):
             return Health.CANCELLED
+        if self.verdict and self.verdict.differences:
+            return Health.DIFFERENT
         if self.owed or any(run.dropped for run in deciding):
             return Health.ROWS_MISSING
         if self.is_overdue:
@@ -114,7 +121,17 @@ def _summaries(conn: Connection, *, only: str | None) -> list[SyncSummary]:
     recent = defaultdict(list)
     for run in overview.recent_runs(conn, [each.sync.name for each in applied], limit=RECENT_RUNS):
         recent[run.sync].append(run)
-    return [SyncSummary(**vars(each), recent=recent[each.sync.name]) for each in applied]
+    verdicts = comparisons.standings(conn, only=only)
+    return [SyncSummary(**vars(it), recent=recent[it.sync.name], verdict=verdicts.get(it.sync.name)) for it in applied]
+
+
+def differences(conn: Connection, job_run_id: str | None) -> Page[Difference]:
+    """The first few that a verify found. There are none once its run has been cleaned up."""
+    run = stored_runs.find(conn, job_run_id) if job_run_id else None
+    if run is None or run.is_live:
+        return Page([], False)
+    found = comparisons.page_of_differences(conn, run.id, after=0, limit=PAGE_SIZE + 1)
+    return _page([results.difference(run, sync, each) for _, sync, each in found])
 
 
 def successor(conn: Connection, run: Run) -> Run | None:

@@ -15,7 +15,13 @@ from ..records.errors import UsageError
 
 
 def load(file: Path, content: bytes | None = None) -> Project:
-    return load_project(file, settings_types(), content)
+    project = load_project(file, settings_types(), content)
+    for sync in project.usable.values():
+        if sync.verify:
+            from ..engine.runs.orders import check_can_be_verified  # Only now, since `check` must start quickly.
+
+            check_can_be_verified(sync, repair=sync.verify.repair)
+    return project
 
 
 def one_sync(file: Path, name: str) -> Sync:

@@ -99,13 +99,25 @@ def remove_differences(conn: Connection, run_id: int, *, keeps_extra: bool = Fal
     )
 
 
-def differences(conn: Connection, run_id: int, *, limit: int | None = None) -> Iterator[tuple[str, Found]]:
+def differences(conn: Connection, run_id: int) -> Iterator[tuple[str, Found]]:
     """Yield what a run, or the runs of its tables, found. Each comes with the name of its sync."""
     query = f"""SELECT sync, identity, record, d.kind, columns FROM sync_differences d JOIN sync_runs r ON r.id = run_id
-                 WHERE run_id IN {_OF_THE_RUN} ORDER BY run_id, d.kind = 'extra', length(record), record, d.id
-                 LIMIT %(limit)s"""
-    for page in in_pages(conn, query, {"run": run_id, "limit": limit}):
+                 WHERE run_id IN {_OF_THE_RUN} ORDER BY run_id, d.kind = 'extra', length(record), record, d.id"""
+    for page in in_pages(conn, query, {"run": run_id}):
         yield from ((sync, Found(*found)) for sync, *found in page)
+
+
+def page_of_differences(conn: Connection, run_id: int, *, after: int, limit: int) -> list[tuple[int, str, Found]]:
+    """As `differences`, but in the order of their ids, which come first."""
+    found = conn.execute(
+        f"""
+        SELECT d.id, sync, identity, record, d.kind, columns FROM sync_runs r, LATERAL (
+            SELECT * FROM sync_differences WHERE run_id = r.id AND id > %(after)s ORDER BY id LIMIT %(limit)s) d
+         WHERE r.id IN {_OF_THE_RUN} ORDER BY d.id LIMIT %(limit)s
+        """,
+        {"run": run_id, "after": after, "limit": limit},
+    )
+    return [(id_, sync, Found(*rest)) for id_, sync, *rest in found]
 
 
 def note_verdict(conn: Connection, run: Run) -> bool:

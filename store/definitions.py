@@ -30,6 +30,7 @@ def apply(conn: Connection, sync: Sync) -> None:
         """,
         [*written_secrets.stored_form(sync), sync.workspace, sync.ingests, sync.name],
     )
+    schedules.follow_verify(conn, sync)
     schedules.follow(conn, sync)
     following.follow(conn, sync.name, sync.after)
 
@@ -71,7 +72,8 @@ def prune(conn: Connection, name: str) -> None:
     """Stop the sync's schedule, ingestion and `after`, until it is applied again."""
     conn.execute(
         """
-        UPDATE sync_definitions SET pruned_at = now(), ingests = false, schedule = NULL, next_tick_at = NULL
+        UPDATE sync_definitions SET pruned_at = now(), ingests = false, schedule = NULL, next_tick_at = NULL,
+                                    verify_schedule = NULL, next_verify_at = NULL, verify_follows = NULL
          WHERE name = %s
         """,
         [name],

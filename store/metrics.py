@@ -26,6 +26,8 @@ class SyncState:
     live_status: str | None
     live_seconds: float
     seconds_since_success: float | None  # None for a pruned sync, which is not expected to run.
+    differences: int | None  # These are None for a pruned sync too.
+    seconds_since_verify: float | None
 
 
 def counts(conn: Connection) -> list[Count]:
@@ -43,11 +45,16 @@ def sync_states(conn: Connection) -> list[SyncState]:
                live.status AS live_status,
                coalesce(date_part('epoch', now() - live.created_at), 0) AS live_seconds,
                CASE WHEN d.pruned_at IS NULL THEN coalesce(date_part('epoch', now() - d.succeeded_at), 'infinity')
-               END AS seconds_since_success
+               END AS seconds_since_success,
+               CASE WHEN d.pruned_at IS NULL THEN coalesce(verdict.differences, 0) END AS differences,
+               CASE WHEN d.pruned_at IS NULL THEN coalesce(date_part('epoch', now() - verdict.at), 'infinity')
+               END AS seconds_since_verify
           FROM sync_definitions d
           LEFT JOIN ({owed}) owed ON owed.sync = d.name
           LEFT JOIN ({letters}) letters ON letters.sync = d.name
           LEFT JOIN (SELECT sync, count(*) AS total FROM sync_inbox GROUP BY sync) inbox ON inbox.sync = d.name
+          LEFT JOIN (SELECT whole, sum(differences)::bigint AS differences, max(verified_at) AS at
+                       FROM sync_verdicts GROUP BY whole) verdict ON verdict.whole = d.name
           LEFT JOIN sync_runs live ON live.sync = d.name AND live.status IN ('queued', 'running')
          WHERE d.whole IS NULL ORDER BY d.name"""
     return conn.cursor(row_factory=class_row(SyncState)).execute(query).fetchall()

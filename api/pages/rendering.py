@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...records.rows import to_json
-from ...records.wording import SWITCHES, claims, counted
+from ...records.wording import SWITCHES, claims, counted, findings
 from ...service.overview import RECENT_RUNS
 from . import addresses, assets, charts, wording
 
@@ -44,6 +44,7 @@ _templates.filters.update(
     clipped=wording.clipped,
     counted=counted,
     exact=wording.exact,
+    findings=findings,
     json=to_json,
     label=wording.label,
     moment=datetime.fromisoformat,

@@ -35,6 +35,7 @@ def sync_page(request: Request, pool: Pool, before: _Number = None, discarded: _
         about = subject_of(conn, request)
         summary, processes = overview.sync(conn, about), overview.worker_processes(conn)
         runs = overview.runs(conn, about.sync, before=before)
+        differences = overview.differences(conn, summary.verdict.job_run_id if summary.verdict else None)
     return page(
         request,
         "sync.html",
@@ -42,6 +43,7 @@ def sync_page(request: Request, pool: Pool, before: _Number = None, discarded: _
         summary=summary,
         processes=processes,
         runs=runs,
+        differences=differences,
         discarded=discarded,
         every=_CALM_SECONDS if before is None else None,
         first=before is not None and _list_address(request),
@@ -58,6 +60,7 @@ def run_page(request: Request, pool: Pool, all_tables: bool = False) -> Response
         report = reports.report(conn, about.run, owed=summary.owed)
         has_other_ends = failures.owes_between_other_ends(conn, about.run)
         step = failures.step_output(conn, about)
+        differences = overview.differences(conn, about.run.job_run_id if about.run.kind.compares else None)
         successor = overview.successor(conn, about.run)
         left_out = (
             failures.left_out_of(conn, about.run) if about.run.kind.sends_owed and not about.run.is_live else None
@@ -75,6 +78,7 @@ def run_page(request: Request, pool: Pool, all_tables: bool = False) -> Response
         has_other_ends=has_other_ends,
         left_out=left_out,
         step=step,
+        differences=differences,
         successor=successor,
         segments=charts.where_rows_went(report),
         every=_LIVE_SECONDS if about.run.is_live else None,

@@ -54,6 +54,14 @@ class Receiver:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """The destination holds the source's rows already, and what is timed is finding those that differ."""
+
+    changes: int = 0
+    is_streamed: bool = False  # One column has another type at the destination, so Postgres cannot sum the rows.
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
     rows: int
@@ -64,6 +72,7 @@ class Case:
     prefilled: bool = False
     # With `changes_only`, the earlier edition differs only in rows whose id is a multiple of this.
     changes_every: int = 0
+    comparison: Comparison | None = None
     own_shape: Shape | None = None
     has_users_table: bool = False  # Made beforehand, empty, with a primary key.
     sync_keys: tuple[tuple[str, object], ...] = ()  # Rowcall's, in place of the usual ones.
@@ -93,10 +102,14 @@ class Case:
         return every and self.rows // every
 
     @property
+    def differing_rows(self) -> int:
+        return min(self.comparison.changes, self.all_rows) if self.comparison else 0
+
+    @property
     def warm_up(self) -> "Case":
         """Run untimed first, to bring a contender's files into memory and make the local stack's data directory."""
         source = PagedApi("offset", page_size=10) if isinstance(self.source, PagedApi) else type(self.source)()
-        return Case("warm-up", 100, source, type(self.destination)())
+        return Case("warm-up", 100, source, type(self.destination)(), comparison=self.comparison and Comparison())
 
     def scaled(self, factor: float) -> Self:
         return replace(self, rows=max(round(self.rows * factor), 1))
@@ -116,6 +129,7 @@ _PEERS = (
     Case("from-parquet", 500_000, ParquetFile(), title="Parquet to Postgres", goal=2),
 )
 _LIKE_OFFSET = Case("", 500_000, PagedApi("offset"), only=_WARM, beside="offset")
+_VERIFY = Case("verify", 500_000, Table(), mode="mirror", comparison=Comparison(), copies=2, only=(*_WARM, "reladiff"))
 GROUPS = {
     "peers": _PEERS,
     "shapes": tuple(
@@ -146,6 +160,13 @@ GROUPS = {
             only=_WARM,
             beside="changes-load",
         ),
+    ),
+    "verifying": (
+        replace(_VERIFY, title="Verify, equal", goal=2),
+        replace(_VERIFY, name="verify-changes", comparison=Comparison(100), title="Verify, 100 changes", goal=5),
+        replace(_VERIFY, name="verify-10m", copies=20, only=_WARM, is_run_once=True, beside="verify"),
+        Case("verify-load", 500_000, Table(), copies=2, only=_WARM),
+        replace(_VERIFY, name="verify-streamed", comparison=Comparison(0, True), only=_WARM, beside="verify-load"),
     ),
     "large": tuple(
         replace(case, name=f"{case.name}-5m", copies=10, only=_WARM, is_run_once=True, beside=case.name, goal=None)

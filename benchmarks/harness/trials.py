@@ -20,7 +20,7 @@ from .parquet_files import load_parquet
 from .scripts import BenchmarkError
 from .servers import running_api, running_receiver, save_received
 from .shapes import TABLE
-from .tables import definitions, load_table
+from .tables import definitions, load_csv, load_table
 
 _EARLIER_EDITION = 0
 
@@ -43,7 +43,9 @@ def prepared_job(lab: Lab, case: Case, contender: Contender) -> Iterator[Job]:
         _destination(case, database, Path(directory)) as destination_url,
     ):
         job = Job(case, dataset, source_url, destination_url, database, Path(directory))
-        if case.changes_every:
+        if case.comparison:
+            _copy_and_damage(job)
+        elif case.changes_every:
             _prefill_nearly(lab, job, contender)
         elif case.prefilled:
             _prefill(lab, job, contender)
@@ -98,8 +100,23 @@ def _prefill_nearly(lab: Lab, job: Job, contender: Contender) -> None:
         database.query("VACUUM ANALYZE")
 
 
+def _copy_and_damage(job: Job) -> None:
+    """Make the same table for every contender, with changes that are scattered by a hash of their ids."""
+    case, database = job.case, job.database
+    assert case.comparison
+    retyped = {"quantity": "numeric"} if case.comparison.is_streamed else {}
+    load_csv(database, job.dataset.csv_file, {**case.columns, **retyped})
+    database.query(f"ALTER TABLE {TABLE} ADD PRIMARY KEY (id)")
+    chosen = f"SELECT id FROM {TABLE} ORDER BY hashint8(id) LIMIT {case.differing_rows}"
+    database.query(f"UPDATE {TABLE} SET quantity = quantity + 1 WHERE id IN ({chosen})")
+    database.query(f"VACUUM (FREEZE, ANALYZE) {TABLE}")
+
+
 def _run_and_check(lab: Lab, job: Job, contender: Contender) -> Measurement:
     measurement = measure(contender.command(lab, job), job.directory, lab.postgres_pid)
+    if job.case.comparison:
+        contender.check(lab, job)
+        return measurement
     if isinstance(job.case.destination, Receiver):
         load_table(job.database, save_received(job.destination_url, job.directory / "received"), job.case.columns)
     if isinstance(job.case.destination, DuckdbFile):

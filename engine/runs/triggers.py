@@ -21,11 +21,23 @@ log = logging.getLogger(__name__)
 def start_due_runs(conn: Connection) -> None:
     """Start a run for each schedule that is due. Any number of beats may call this at once.
 
-    A tick stays due while a run is live, and the next is counted from now, so a backlog of ticks is one run.
+    A tick stays due while a run is live, and the next is counted from now, so a backlog of ticks is one run. A tick
+    of `verify` starts a run too, and the verify follows once that has succeeded.
     """
-    for sync in schedules.due(conn):
+    for sync in schedules.awaiting_verify(conn):
         with conn.transaction():
-            tick = schedules.lock_if_due(conn, sync)
+            if definitions.try_lock(conn, sync) and runs.is_idle(conn, sync) and schedules.take_verify(conn, sync):
+                start(conn, sync, cause="verify")
+    for schedule in (schedules.VERIFIES, schedules.RUNS):
+        _take_ticks(conn, schedule)
+
+
+def _take_ticks(conn: Connection, schedule: schedules.Schedule) -> None:
+    for sync in schedules.due(conn, schedule):
+        with conn.transaction():
+            tick = schedules.lock_if_due(conn, sync, schedule)
+            if tick and schedule == schedules.RUNS and sync in schedules.awaiting_verify(conn):
+                continue  # Its run has only just ended, and the verify comes first.
             if tick is None or not runs.is_idle(conn, sync):
                 continue
             try:
@@ -34,8 +46,9 @@ def start_due_runs(conn: Connection) -> None:
                 log.error("schedule.unreadable", extra={"sync": sync, "error": type(error).__name__})
                 following = tick.now + _WAIT_AFTER_A_BAD_SCHEDULE
             else:
-                start(conn, sync, cause="schedule")
-            schedules.move(conn, sync, following)
+                if start(conn, sync, cause="schedule") and schedule == schedules.VERIFIES:
+                    schedules.verify_after_the_live_run(conn, sync)
+            schedules.move(conn, sync, following, schedule)
 
 
 _BETWEEN_STARTS = timedelta(seconds=1)
@@ -84,7 +97,7 @@ def start(conn: Connection, name: str, *, cause: str, parameters: Mapping[str, S
     """Start or resume a run from the definition that the caller has locked. False, and logged, if it fails."""
     try:
         with conn.transaction():
-            job_run_id = _start(conn, name, parameters or {})
+            job_run_id = _start_verify(conn, name) if cause == "verify" else _start(conn, name, parameters or {})
     except OperationalError:
         raise  # The store's trouble and not the sync's, so the caller comes back to it.
     except Exception as error:
@@ -103,3 +116,9 @@ def _start(conn: Connection, name: str, parameters: Mapping[str, Scalar]) -> str
         return last.job_run_id
     [order] = orders.place_orders([sync], parameters, None)
     return orders.start(conn, order.leading(parameters)).job_run_id
+
+
+def _start_verify(conn: Connection, name: str) -> str:
+    sync = definitions.find(conn, name)
+    assert sync and sync.verify
+    return orders.start(conn, orders.order_verify(sync, {}, None, repair=sync.verify.repair)).job_run_id

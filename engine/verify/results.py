@@ -11,6 +11,7 @@ from ...config.sync import TABLE_MARK
 from ...records.receipt import LIVE, Difference, RunError, Verification
 from ...records.rows import parse_json
 from ...store import comparisons, row_hashes, table_runs
+from ...store.comparisons import Found
 from ...store.runs import Run
 from ...store.table_runs import TableRun
 
@@ -48,12 +49,13 @@ def verification(conn: Connection, run: Run) -> Verification:
     return cast(Verification, made)
 
 
-def differences(conn: Connection, run: Run, *, limit: int | None = None) -> Iterator[Difference]:
-    """Yield each difference that stood when the run ended. They name keys and columns, and hold no other value."""
+def differences(conn: Connection, run: Run) -> Iterator[Difference]:
+    """Yield each difference that stood when the run ended."""
+    return (difference(run, *each) for each in comparisons.differences(conn, run.id))
+
+
+def difference(run: Run, sync: str, found: Found) -> Difference:
+    """It names a key and columns, and holds no other value. `sync` is the run's, or that of one of its tables."""
     settings = run.snapshot.destination.settings
-    own = str(settings.get("table") or settings.get("path") or run.sync)
-    for sync, found in comparisons.differences(conn, run.id, limit=limit):
-        table = sync.partition(TABLE_MARK)[2] or own
-        yield Difference(
-            table=table, record=parse_json(found.record), kind=found.kind, columns=json.loads(found.columns)
-        )
+    table = sync.partition(TABLE_MARK)[2] or str(settings.get("table") or settings.get("path") or run.sync)
+    return Difference(table=table, record=parse_json(found.record), kind=found.kind, columns=json.loads(found.columns))

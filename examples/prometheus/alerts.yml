@@ -42,6 +42,12 @@ groups:
         annotations:
           summary: "A run of {{ $labels.sync }} is still queued. Check the broker and the workers."
 
+      - alert: RowcallDestinationDiffers
+        expr: rowcall_verify_differences > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} rows of {{ $labels.sync }} differ. See `rowcall verify {{ $labels.sync }} --keys`."
+
       - alert: RowcallRowsAreOwed
         expr: rowcall_owed_rows > 0
         for: 1h

@@ -5,6 +5,7 @@ from .dlt import Dlt, DltDeleteInsert
 from .dlt_arrow import DltArrow, DltArrowCsv
 from .dlt_duckdb import DltDuckdbJsonl, DltDuckdbParquet
 from .floor import Floor
+from .reladiff import Reladiff
 from .rowcall import ColdRowcall, FourSmallWorkers, OneSmallWorker, WarmRowcall
 from .scan import ScanHelper
 from .script import PlainScript
@@ -25,6 +26,7 @@ CONTENDERS: tuple[Contender, ...] = (
     DltDuckdbParquet(),
     DltDuckdbJsonl(),
     Sling(),
+    Reladiff(),
     PlainScript(),
     Floor(),
 )

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sysconfig
 from abc import abstractmethod
+from collections import Counter
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -44,13 +45,15 @@ class _Rowcall(Contender):
         if case.refused_rows:
             self._untimed(lab, job, "settings", "set", "capture_error_detail", "true")
         return Command(
-            [PROGRAM, "run", case.name, "-f", str(self.project_file(job))],
+            [PROGRAM, "verify" if case.comparison else "run", case.name, "-f", str(self.project_file(job))],
             self._variables(lab),
             self._service_pids(lab),
-            exit_code=_COMPLETED_WITH_FAILURES if case.refused_rows else 0,
+            exit_code=_COMPLETED_WITH_FAILURES if case.refused_rows or case.differing_rows else 0,
         )
 
     def check(self, lab: Lab, job: Job) -> None:
+        if job.case.comparison:
+            _check_the_changes_were_found(lab, job)
         if job.case.changes_every:
             _check_only_changes_were_sent(lab, job)
         if not job.case.refused_rows:
@@ -118,6 +121,13 @@ def _check_only_changes_were_sent(lab: Lab, job: Job) -> None:
     [run] = lab.cluster.store.query("SELECT delivered FROM sync_runs ORDER BY id DESC LIMIT 1")
     if run["delivered"] != changed["count"]:
         raise BenchmarkError(f"{changed['count']} rows had changed, but {run['delivered']} were delivered.")
+
+
+def _check_the_changes_were_found(lab: Lab, job: Job) -> None:
+    [verdict] = lab.cluster.store.query("SELECT tally FROM sync_verdicts WHERE sync = %s", [job.case.name])
+    expected = {"compared": job.case.all_rows, "changed": job.case.differing_rows}
+    if +Counter(verdict["tally"]) != +Counter(expected):
+        raise BenchmarkError(f"The verify found {verdict['tally']}, and should have found {expected}.")
 
 
 def _reading(job: Job) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import pytest
 from support.busy_api import Schedule as BusySchedule
 from support.busy_reads import read_busy_api
 from system.chaos.harness import disks
+from system.chaos.harness.repairs import RepairScene, draw_for_repair
 from system.chaos.harness.rig import running_rig
 from system.chaos.harness.schedules import SIDES, Schedule, draw, fault
 from system.chaos.harness.stopping import stop_a_busy_worker
@@ -145,3 +146,8 @@ def test_busy_sources(project, first):
     # Pages of a fixed size are each fetched two or three times.
     too_dear = [schedule for schedule, cost in costs.items() if cost > (3 if schedule.can_overlap else 5)]
     assert len(too_dear) <= math.ceil(len(costs) / 100), too_dear
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + math.ceil(SEEDS / 10)))
+def test_a_repair_under_drawn_faults(play, seed):
+    play(draw_for_repair(seed), RepairScene)

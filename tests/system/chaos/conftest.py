@@ -49,10 +49,10 @@ def celery_worker_cluster(cluster, celery_setup_app):
 def play(rig, celery_setup, request):
     """Call it with a schedule. It returns the scene, or raises the judge's objection."""
 
-    def play(schedule, **options):
+    def play(schedule, kind=Scene, **options):
         assert celery_setup.ready()
         scene, verdict = (
-            (TablesScene if schedule.source == "tables" else Scene)(rig, celery_setup, schedule, **options),
+            (TablesScene if schedule.source == "tables" else kind)(rig, celery_setup, schedule, **options),
             "harness error",
         )
         try:

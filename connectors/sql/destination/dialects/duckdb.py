@@ -242,10 +242,10 @@ class Duckdb(FileDialect):
         return super().whole_rows(conn, columns, where)
 
     def whole_value(self, column: TableColumn) -> str:
-        """Times are read as text, since the driver loses infinity, nanoseconds and an interval's months."""
+        """Times are read as text, since the driver loses infinity, nanoseconds and months. JSON it would parse."""
         name, stored = self.quote(column.name), column.type or TEXT
         inner = stored.element or stored
-        if inner.has_date or inner.family in ("time", "duration"):
+        if inner.has_date or inner.family in ("time", "duration") or stored.family == "jsonb":
             return f"CAST({name} AS VARCHAR{'[]' * bool(stored.element)})"
         return name
 

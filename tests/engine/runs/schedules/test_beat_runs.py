@@ -165,3 +165,19 @@ def test_beat_with_no_cluster_says_what_to_set_or_to_use_up(project):
 def test_an_unknown_log_format_is_refused(project):
     command = project.command("beat", variables={"ROWCALL_LOG_FORMAT": "xml"})
     assert (command.returncode, command.err) == (2, "ROWCALL_LOG_FORMAT must be text or json.\n")
+
+
+def test_a_tick_of_verify_runs_the_sync_then_verifies_and_notifies(project, api, receiver):
+    keys = {"mode": "mirror", "key": ["id"], "changes_only": True, "notify": {"url": receiver.url}}
+    apply(project, api, schedule=None, verify={"schedule": YEARLY, "repair": True}, **keys)
+    project.run()
+    project.warehouse.query(f"UPDATE {project.table} SET name = 'edited' WHERE id = 10")
+    api.rows[1]["name"] = "new"
+    project.cluster.store.query("UPDATE sync_definitions SET next_verify_at = now() WHERE name = %s", [project.sync])
+    wait_until(lambda: len(receiver.requests) == 3, "the notifications")
+    receipts = sorted((json.loads(request.body) for request in receiver.requests), key=lambda it: "verification" in it)
+    assert sorted(receipt["counts"]["delivered"] for receipt in receipts) == [1, 1, 95]
+    assert (receipts[-1]["verification"]["status"], receipts[-1]["verification"]["repaired"]) == ("equal", 1)
+    assert project.rows() == api.rows
+    assert statuses(project) == ["completed"] * 3
+    assert definition(project)["verify_follows"] is None

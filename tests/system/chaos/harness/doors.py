@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import requests
 
-from rowcall.service import runs, stores, tokens
+from rowcall.service import stores, tokens
 from support.api import Client
 
 
@@ -16,7 +16,7 @@ class Direct:
 
     def knock(self):
         with self._scene.store() as conn:
-            runs.enqueue_applied(conn, self._scene.name, {}, self._scene.name)
+            self._scene.start(conn, self._scene.name, {}, self._scene.name)
 
     def wait_until_quiet(self):
         """Nothing goes on after `knock`."""

@@ -72,6 +72,16 @@ class Judge:
         self._check_receipt(receipt, {"deleted": 0, "failed": refused, "owed": refused + self._poison})
         require(not receipt["counts"]["delivered"], "rows sent again", receipt)
 
+    def second_opinion(self, receipt):
+        """Rowcall's own verify must find what this judge knows: which rows differ, and that all of those are owed."""
+        require(not receipt["error"], "needless failure", receipt["error"])
+        unmatched = Counter(self._whole) - Counter(self._served)
+        unmatched -= Counter({row[0]: row for row in unmatched if row[0] in {it[0] for it in self._refused}}.values())
+        expected = {"status": "equal", "compared": len(self._served), "missing": 0, "changed": 0, "behind": 0}
+        expected |= {"owed": len(self._refused), "extra": unmatched.total()}
+        found = {name: receipt["verification"][name] for name in expected}
+        require(found == expected, "judges disagree", f"verify found {found}, not {expected}")
+
     def _check_destination(self):
         held, whole = Counter(self._destination.rows()), Counter(self._whole)
         for verdict, rows in (("rows lost", whole - held), ("rows doubled or made up", held - whole)):

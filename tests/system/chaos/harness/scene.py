@@ -5,6 +5,7 @@ import shutil
 import time
 import uuid
 from contextlib import ExitStack, suppress
+from functools import partial
 from random import Random
 
 import psutil
@@ -13,7 +14,7 @@ import yaml
 
 from rowcall import Unavailable
 from rowcall.config.units import parse_duration
-from rowcall.service import failures, projects, reports, runs, stores
+from rowcall.service import failures, projects, reports, runs, stores, verifying
 from rowcall.store import runs as stored_runs
 from support.processes import PATIENCE_SECONDS, wait_until
 
@@ -50,6 +51,10 @@ class Scene:
                 self._run_under_faults()
             finally:
                 self._clear_away()
+
+    def start(self, conn, name, parameters, job_run_id):
+        """Order the run that the faults befall."""
+        runs.enqueue_applied(conn, name, parameters, job_run_id)
 
     def worker(self, name):
         return next(worker for worker in self.setup.worker_cluster if worker.name() == name)
@@ -98,11 +103,11 @@ class Scene:
         rows = [kept.get(key) or (key, refused.get(key, f"new {key}"), 2 + key % 5) for key in ids]
         return list(old.values()), [row for row in rows if row[0] % 10 or row[0] in refused]
 
-    def _run_in_peace(self, when):
+    def _run_in_peace(self, when, start=None):
         self.rig.tripwire.arm([])
         job_run_id = f"{self.name}-{when}"
         with self.store() as conn:
-            runs.enqueue_applied(conn, self.name, {}, job_run_id)
+            (start or runs.enqueue_applied)(conn, self.name, {}, job_run_id)
             for _ in range(_RESUMES):
                 wait_until(lambda: not runs.is_live(conn, job_run_id), f"the run {when} the faults")
                 if (run := runs.get(conn, job_run_id)).error_code != "worker_lost":
@@ -134,8 +139,14 @@ class Scene:
         self._judge.success(receipt, failed_keys, began_again=began_again)
         if MODES[self.schedule.mode].skips_unchanged:
             self._judge.encore(self._run_in_peace("after"))
+        if self.schedule.is_verified:
+            self._ask_verify()
         exited = [worker.name for worker in self.rig.workers if not worker.running]
         require(not exited, "worker exited", exited)
+
+    def _ask_verify(self):
+        if self.schedule.destination != "http" and not self.schedule.poison:
+            self._judge.second_opinion(self._run_in_peace("verify", partial(verifying.enqueue_applied, repair=False)))
 
     def _follow_to_its_end(self):
         """Gives the receipt once all is mended, and workers that woke late have done whatever they will."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
+from zlib import crc32
 
 from .faults import KINDS, Kind
 from .modes import APIS, DESTINATIONS, MODES
@@ -54,6 +55,11 @@ class Schedule:
     rows: int = 12_000
     poison: int = 0
     seed: int = 0
+
+    @property
+    def is_verified(self):
+        """Whether a verify follows: always for a seed, and for a fixed fifth of the schedules that tests place."""
+        return bool(self.seed) or crc32(f"{self.source} {self.mode} {[*map(str, self.faults)]}".encode()) % 5 == 0
 
     @property
     def door(self):

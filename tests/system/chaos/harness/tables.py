@@ -79,3 +79,7 @@ class TablesScene(Scene):
         require((counts["delivered"], counts["deleted"], failed_keys) == (4 * 51, 20, []), "miscounted", counts)
         left = "SELECT tablename FROM pg_tables WHERE schemaname = %s AND tablename ~ '_(rows|ledger)$'"
         require(not (staging := self.rig.warehouse.query(left, [self.name])), "staging left", staging)
+
+    def second_opinion(self, receipt):
+        found = receipt["verification"]
+        require((found["status"], found["extra"], found["behind"]) == ("equal", 0, 0), "judges disagree", found)
