@@ -80,10 +80,11 @@ class Loader:
         """Takes rows by position, and returns the faults of those that did not arrive."""
         if not (self._columns and rows):
             return dict.fromkeys(rows, _NO_COLUMNS)
-        cells, faults = cells_of(self._layout.fields, list(rows.values()))
+        listed = list(rows.values())
+        cells, faults = cells_of(self._layout.fields, self._versions.comparable(listed) if self._versions else listed)
         faults = self._scope.strays(self._layout, cells) | faults
         fit = [index for index in range(len(rows)) if index not in faults]
-        write = partial(self._write, cells, self._gaps(list(rows.values())))
+        write = partial(self._write, cells, self._gaps(listed))
         faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(write, part))))
         positions = list(rows)
         return {positions[index]: self._with_column(fault) for index, fault in faults.items()}

@@ -1,7 +1,11 @@
 """Writing rows to a table of `mode: history`, as new versions of their keys."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from sqlalchemy import Connection
 
+from ....records.rows import Row
 from ...shared.table_policy import LIFETIME_COLUMNS, VALID_FROM, VALID_TO
 from .dialects import NOTE, Cells, Dialect
 from .schema import Layout, TableColumn
@@ -36,6 +40,11 @@ class Versions:
         self._start = layout.lifetime[VALID_FROM].column
         columns = [*layout.columns, self._start, *self._carried]
         self._incoming = dialect.temporary(conn, "_rowcall_incoming", target, columns, note=len(layout.columns))
+
+    def comparable(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """The rows with the keys of their JSON objects in order, since these databases compare JSON as text."""
+        fields = [field for field, to in self._layout.fields.items() if to.column.model.is_json]
+        return [row | {it: _in_order(row[it]) for it in fields if it in row} for row in rows] if fields else rows
 
     def write(self, cells: Cells, given: list[int], lacked: list[frozenset[int]]) -> int:
         """Takes at most one row for each key, and returns how many of them the table now has as current versions.
@@ -102,6 +111,12 @@ class Versions:
 
     def _run(self, statement: str) -> None:
         self._dialect.run(self._conn, statement)
+
+
+def _in_order(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _in_order(value[key]) for key in sorted(value)}
+    return list(map(_in_order, value)) if isinstance(value, list) else value
 
 
 def _any(tests: list[str]) -> str:

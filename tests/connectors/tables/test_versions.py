@@ -41,10 +41,10 @@ def row(id, v, **more):
 
 def test_any_difference_makes_a_version_and_nothing_else_does(kept):
     values = ["e", "E", "E ", "", None]
-    same = row(2, "x", json={"a": [1, None]}, number=1.5, flag=True, nothing=None)
+    same = row(2, "x", json={"a": [1, {"c": None, "d": 2}], "b": 1}, number=1.5, flag=True, nothing=None)
     for value in values:
         kept.load([row(1, value), same])
-    kept.load([{"id": 1}, same])
+    kept.load([{"id": 1}, same | {"json": {"b": 1, "a": [1, {"d": 2, "c": None}]}}])
     assert kept.versions() == [*((1, value, value is None) for value in values), (2, "x", True)]
 
 
