@@ -55,6 +55,12 @@ class RunOrder(Patience, kw_only=True):
 
 class SyncOrder(RunOrder, kw_only=True):
     full_refresh: Annotated[bool, msgspec.Meta(description="Forget the state, and rebuild the table.")] | None = False
+    start: Annotated[str | int, msgspec.Meta(description="Backfill from this value of the cursor field.")] | None = (
+        msgspec.field(default=None, name="from")
+    )
+    end: Annotated[str | int, msgspec.Meta(description="Backfill up to this value, which is left out.")] | None = (
+        msgspec.field(default=None, name="to")
+    )
 
 
 class VerifyOrder(RunOrder, kw_only=True):
@@ -90,7 +96,7 @@ async def read_order(request: Request, kind: type[_Order]) -> _Order:
         return msgspec.convert(document, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         fault = error if isinstance(error, msgspec.ValidationError) else "A field's name is not valid text"
-        raise UsageError(f"{fault}. The body may hold {', '.join(sorted(kind.__struct_fields__))}.") from None
+        raise UsageError(f"{fault}. The body may hold {', '.join(sorted(kind.__struct_encode_fields__))}.") from None
 
 
 def _exactly(digits: str) -> float | InexactNumber:

@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from psycopg import Connection, OperationalError
 
+from ..engine.runs.orders import backfill_of
 from ..engine.runs.receipts import receipt as receipt_of
 from ..records.errors import NotFound
 from ..records.receipt import LIVE, FailedStepReport, Receipt
@@ -43,7 +44,13 @@ async def start_run(name: str, request: Request, pool: Pool) -> Reply:
     def start(conn: Connection) -> Receipt:
         parameters, refreshes = order.parameters or {}, bool(order.full_refresh)
         run = runs.enqueue_applied(
-            conn, name, parameters, order.job_run_id, full_refresh=refreshes, tables=order.tables or ()
+            conn,
+            name,
+            parameters,
+            order.job_run_id,
+            full_refresh=refreshes,
+            backfill=backfill_of(order.start, order.end),
+            tables=order.tables or (),
         )
         return receipt_of(conn, run)
 

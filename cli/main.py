@@ -7,11 +7,11 @@ import sys
 import click
 
 from ..records.errors import RowcallError, UsageError
-from . import copying, failures, nodes, project, reporting, running, serving, settings, state, verifying
+from . import copying, failures, nodes, probing, project, reporting, running, serving, settings, state, verifying
 from .options import Group
 
 _LOGGING_COMMANDS = ("worker", "beat", "api", "flower")  # Their output is a log, which a traceback belongs in.
-_MODULES = (copying, project, running, verifying, reporting, failures, state, settings, serving, nodes)
+_MODULES = (copying, project, probing, running, verifying, reporting, failures, state, settings, serving, nodes)
 
 
 @click.group(

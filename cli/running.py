@@ -122,6 +122,8 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
 @options.detach
 @options.allow_mass_delete
 @click.option("--full-refresh", is_flag=True, help="Forget the state, read everything and rebuild the table.")
+@click.option("--from", "start", metavar="VALUE", help="Backfill from this value of the cursor field.")
+@click.option("--to", "end", metavar="VALUE", help="Backfill up to this value, which is left out.")
 @options.json
 def run(
     syncs: Sequence[str],
@@ -132,13 +134,15 @@ def run(
     detach: bool,
     allow_mass_delete: bool,
     full_refresh: bool,
+    start: str | None,
+    end: str | None,
     json: bool,
 ) -> None:
     """Run syncs, in the order that `after` gives, and print their receipts.
 
     Exits with 0 when every row arrived, 3 when some failed, 1 when a run failed, and 2 when none was made.
     """
-    from ..engine.runs.orders import in_sequence, place_orders
+    from ..engine.runs.orders import backfill_of, in_sequence, place_orders
     from ..service import projects, waiting
 
     parameters = options.assignments(param)
@@ -149,6 +153,7 @@ def run(
         job_run_id,
         allow_mass_delete=allow_mass_delete,
         full_refresh=full_refresh,
+        backfill=backfill_of(start, end),
         tables=tables,
     )
     orders = in_sequence(orders, project.after)

@@ -111,6 +111,8 @@ def with_cursor_field(sync: Sync, source: EndpointSettings) -> Sync:
     if not sync.incremental:
         return sync
     field = source.cursor_field(sync.incremental)
+    if (sync.incremental.send_as or sync.incremental.timezone) and not source.takes_notation:
+        raise ValueError("takes no `incremental.send_as` or `incremental.timezone`, which are for `http` and `graphql`")
     if field is None and sync.incremental != type(sync.incremental)():
         raise ValueError("keeps its own place, so `incremental` takes no keys here: write `incremental: {}`")
     return replace(sync, incremental=replace(sync.incremental, field=field))

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from .references import names_in
-from .secrets import BLOCKS_WITH_SECRETS, CREDENTIALS_IN_URL, MASK, NAMED_VALUE, SECRET_NAME
+from .secrets import BLOCKS_WITH_SECRETS, CREDENTIALS_IN_URL, MASK, NAMED_VALUE, SECRET_NAME, without_token_path
 from .sync import Sync
 
 Path = tuple[str | int, ...]
@@ -65,7 +65,7 @@ class _Masker:
             yield from self.in_sync(sync["parent"], (*path, "parent"))
 
     def _in_settings(self, settings: dict[str, Any], path: Path) -> Iterator[tuple[Path, Any]]:
-        for name, value in settings.items():
+        for name, value in without_token_path(settings).items():
             is_own_secret = isinstance(value, str) and name != "key" and SECRET_NAME.search(name)  # Of a plug-in.
             if name in BLOCKS_WITH_SECRETS or name in _ADDRESSES or is_own_secret:
                 yield from self._in_value(value, (*path, name), has_addresses=False)

@@ -129,14 +129,23 @@ def _any_of(texts: Mapping[str, str]) -> re.Pattern[str]:
     )
 
 
+def without_token_path(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The settings less the `token` of a login, which only says where the reply has one."""
+    auth = settings.get("auth")
+    if not (isinstance(auth, dict) and auth.get("type") == "login"):
+        return settings
+    return {**settings, "auth": {name: value for name, value in auth.items() if name != "token"}}
+
+
 def _written_secrets(settings: Mapping[str, Any]) -> Iterator[str]:
+    settings = without_token_path(settings)
     auth = settings.get("auth") or {}
     if auth.get("type") == "basic":
         yield _as_basic(auth["username"], auth.get("password", ""))
         if not auth.get("password"):
             yield auth["username"]  # Some APIs take their key as the user name.
     for address in strings_in(
-        [settings.get("url"), settings.get("path"), settings.get("config"), auth.get("token_url")]
+        [settings.get("url"), settings.get("path"), settings.get("config"), auth.get("token_url"), auth.get("url")]
     ):
         for match in PASSWORD_IN_URL.finditer(address):
             yield from (match[1] or match[2], unquote(match[1] or match[2]))

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -13,6 +14,7 @@ from ..records.limits import MAX_DEPTH
 from ..records.losses import Rule
 from ..records.moments import Format, moment_of
 from ..records.names import SEPARATOR, snake_case
+from ..records.notations import DATE, Notation, check_send_as
 from ..records.rows import Scalar, to_json
 from ..records.sources import Moment
 from ..records.tables import Table
@@ -65,8 +67,23 @@ class Incremental(Settings, frozen=True):
     format: Format | None = None
     start: Text | None = None
     lookback: timedelta = timedelta()
+    send_as: Annotated[str, checked(check_send_as)] | None = None
+    timezone: Annotated[str, checked(check_timezone)] | None = None
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        return ZoneInfo(self.timezone) if self.timezone else None
+
+    def notation(self, *, of_dates: bool = False) -> Notation:
+        """How times are sent to an API: by `send_as`, or else as the cursor field has them."""
+        usual = self.format if self.format in ("epoch", "epoch_ms") else DATE if of_dates else "iso"
+        return Notation(self.send_as or usual or "iso", self.zone)
 
     def __post_init__(self) -> None:
+        if (self.send_as or self.timezone) and self.format == "number":
+            raise ValueError("takes `send_as` and `timezone` only for times, not with `format: number`")
+        if names_in([self.send_as, self.timezone]):
+            raise ValueError("cannot take ${NAME} in `send_as` or `timezone`")
         if self.start is not None:
             self.moment(self.start, "has a `start` that")
         if self.lookback and self.format == "number":
@@ -76,11 +93,27 @@ class Incremental(Settings, frozen=True):
         """A mark as a person writes it. A time may be given in ISO, whatever the source's format."""
         for written_as in (self.format, "number" if self.format == "number" else "iso"):
             try:
-                if (moment := moment_of(text, written_as)) is not None:
+                if (moment := moment_of(text, written_as, self.zone)) is not None:
                     return moment
             except ValueError:
                 continue
         raise ValueError(f"{subject} is neither a time such as 2026-01-31T00:00:00Z nor in the `format` of the field")
+
+
+class Backfill(msgspec.Struct, frozen=True):
+    """The range of the cursor field that one run reads, as a person wrote it. It leaves out `end`."""
+
+    start: str | None = None
+    end: str | None = None
+
+    def bounds(self, incremental: Incremental) -> tuple[Moment | None, Moment | None]:
+        """With no start of its own, it begins at `incremental.start`. Raises ValueError for what is no range."""
+        first = incremental.start if self.start is None else self.start
+        start = None if first is None else incremental.moment(first, "The start of the backfill")
+        end = None if self.end is None else incremental.moment(self.end, "The end of the backfill")
+        if start is not None and end is not None and (type(start) is not type(end) or start >= end):  # type: ignore[operator]
+            raise ValueError("A backfill must start before it ends, and both must be times or both numbers")
+        return start, end
 
 
 class ForEach(Settings, frozen=True, kw_only=True):
@@ -182,8 +215,10 @@ class SyncOptions(Settings, frozen=True, kw_only=True):
 
     @property
     def cursor(self) -> tuple[str | None, str | None] | None:
-        """What its marks are values of: the field and the format of `incremental`."""
-        return (self.incremental.field, self.incremental.format) if self.incremental else None
+        """What its marks are values of: the field of `incremental`, and its format and zone."""
+        if not (incremental := self.incremental):
+            return None
+        return incremental.field, " ".join(filter(None, [incremental.format, incremental.timezone])) or None
 
     @property
     def types_digest(self) -> int:
@@ -314,6 +349,7 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     full_refresh: bool = False  # Set only in the snapshot of a run that was started with it.
     is_copy: bool = False  # `rowcall copy` defined it, so what it makes is noted as a copy.
     writes_only_copies: bool = False  # It refuses a table or file that no copy made.
+    backfill: Backfill | None = None  # Likewise.
     has_tables: bool = False  # Its source names many. A run of it makes a sync and a run for each.
     only_tables: tuple[str, ...] = ()  # The patterns of `--table`. Set only in a run's snapshot.
     table: Table | None = None  # Set where this is the sync of one table among many.
@@ -453,6 +489,8 @@ class EndpointSettings(Settings, frozen=True):
     can_be_read_twice: ClassVar[bool] = True
     # Whether other credentials can lead to other rows at the same address, as with an API's test and live keys.
     has_accounts: ClassVar[bool] = True
+    # Whether this source writes the mark into its requests as `incremental.send_as` and `timezone` say.
+    takes_notation: ClassVar[bool] = False
     # Whether this destination is a table, which several syncs may share, each `within` its own rows.
     is_table: ClassVar[bool] = False
 

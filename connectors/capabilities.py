@@ -85,7 +85,7 @@ class Source:
 
     def __init__(self, context: Context) -> None:
         source: Any = open_source(context)
-        self.close = source.close
+        self.context, self.close = context, source.close
         self.messages: MessageSource | None = _as(MessageSource, source)
         self.stream: StreamSource | None = _as(StreamSource, source)
         # A source that is neither of those is paged.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from ..config.secrets import Secrets
 from ..config.sync import Sync
@@ -26,6 +26,8 @@ class Context:
     vault: Vault
     # With `incremental`: every row whose field is at least this, or is null, must be read. More do no harm.
     since: Moment | None = None
+    until: Moment | None = None  # In a backfill: rows from here on are not needed.
+    window: tuple[datetime, datetime] | None = None  # For a source with `Paging.window`: the times to ask for.
     # With `incremental`: what the chunks of earlier runs left.
     bookmarks: Callable[[], Mapping[str, str]] = dict
     snapshot: str | None = None  # For one table of many: the name of the snapshot that all are read in.

@@ -114,6 +114,10 @@ class Unproven(PermanentError):
     """The read ended, but cannot be shown to be whole. The run fails, and `resume` reads it again from the start."""
 
 
+class CapReached(Unproven):
+    """A query has as many rows as its source will ever give for one, so it may have more."""
+
+
 def bad_file(name: str, cause: str) -> Unproven:
     """The error for a file that must be mended. Mending changes it, so a resumed run reads it from the start."""
     return Unproven("bad_file", f"The file {name} {cause}")

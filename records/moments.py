@@ -1,7 +1,7 @@
 """Times as sources write them, and the values that `incremental` follows."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ DAY_SECONDS = 86_400
 SETTLING = timedelta(minutes=5)
 # A time with no zone may be in any, and none is further behind UTC than this, whatever summer time does.
 FURTHEST_ZONE = timedelta(hours=12)
+FURTHEST_ZONE_AHEAD = timedelta(hours=14)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"-?\d{1,40}(\.\d{1,40})?", re.ASCII)
@@ -33,10 +34,10 @@ def as_number(value: Any) -> int | Decimal | None:
     return Decimal(value) if type(value) is str and _NUMBER.fullmatch(value) else None
 
 
-def moment_of(value: Any, written_as: Format | None) -> Moment | None:
+def moment_of(value: Any, written_as: Format | None, zone: tzinfo | None = None) -> Moment | None:
     """The time or number that a value stands for, or None if it is blank. Raises ValueError for another format.
 
-    A time with no zone is UTC, and is never rounded up.
+    A time with no zone is in `zone`, or else UTC. Of the two that it can be when clocks go back, it is the later.
     """
     if value is None or value in _NO_MOMENT:
         return None
@@ -48,7 +49,9 @@ def moment_of(value: Any, written_as: Format | None) -> Moment | None:
             time = datetime.fromisoformat(value.removesuffix(" UTC"))
             if time.year == 1:  # How .NET and Go write a time that was never set.
                 return None
-            return time if time.tzinfo else time.replace(tzinfo=UTC)
+            if time.tzinfo or not zone or value.endswith(" UTC"):
+                return time if time.tzinfo else time.replace(tzinfo=UTC)
+            return max(time.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     except (AttributeError, OverflowError):
         pass
     raise ValueError

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
@@ -31,6 +31,7 @@ class Paging:
     has_more_test: bool = False  # Whether `paginate.has_more` is set.
     total_is_estimate: bool = False
     result_cap: int | None = None
+    window: timedelta | None = None  # Set where it is read in windows of time, no longer than this.
     is_snapshot: bool = False  # All pages show one moment, so no row moves and reading again shows nothing new.
     is_nested: bool = False  # `Page.rows` are items that hold any number of rows, so the sync's key is not theirs.
     is_configured: bool = False  # By `paginate` and `total` in the project file, so that messages may name those keys.

@@ -1,6 +1,7 @@
 """Rowcall: a sync engine that accounts for every row."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from os import PathLike
 from typing import TypedDict, Unpack, overload
 
@@ -26,6 +27,8 @@ class _Options(TypedDict, total=False):
     job_run_id: str | None
     allow_mass_delete: bool
     full_refresh: bool
+    from_: str | int | date | None
+    to: str | int | date | None
     tables: str | Sequence[str]
 
 
@@ -41,12 +44,15 @@ def run(
     job_run_id: str | None = None,
     allow_mass_delete: bool = False,
     full_refresh: bool = False,
+    from_: str | int | date | None = None,
+    to: str | int | date | None = None,
     tables: str | Sequence[str] = (),
 ) -> Receipt | list[Receipt]:
     """Run a sync of a project file to its end, and return its receipt.
 
     A list of syncs runs in the order that `after` gives, and returns their receipts in the order of the list.
-    For a sync of many tables, `tables` takes patterns that pick some of them.
+    For a sync of many tables, `tables` takes patterns that pick some of them. `from_` and `to` make the run a
+    backfill of that range of the cursor field, which leaves the mark alone.
 
     Raises RunFailed, which has the `receipt`, where a run fails or is cancelled, and UsageError where no run
     could be made. A run in which only some rows failed returns, with the status `completed_with_failures`.
@@ -54,7 +60,7 @@ def run(
     # Imported here, so that `import rowcall` and `rowcall --help` stay quick.
     from pathlib import Path
 
-    from .engine.runs.orders import in_sequence, place_orders
+    from .engine.runs.orders import backfill_of, in_sequence, place_orders
     from .service import projects, waiting
 
     project = projects.load(Path(file))
@@ -69,6 +75,7 @@ def run(
         job_run_id,
         allow_mass_delete=allow_mass_delete,
         full_refresh=full_refresh,
+        backfill=backfill_of(from_, to),
         tables=_patterns(tables),
     )
     reports = waiting.run(Path(file), in_sequence(orders, project.after))

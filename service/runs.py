@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from psycopg import Connection
 
 from ..config.parameters import check_job_run_id
-from ..config.sync import Sync
+from ..config.sync import Backfill, Sync
 from ..engine.runs import lifecycle
 from ..engine.runs.orders import Order, check_none_is_in_the_way, place_orders, start
 from ..records.errors import Conflict, NotFound
@@ -32,12 +32,15 @@ def enqueue_applied(
     job_run_id: str | None,
     *,
     full_refresh: bool = False,
+    backfill: Backfill | None = None,
     tables: Sequence[str] = (),
 ) -> Run:
     """Queue a run of the definition that the store holds, which stays as it is. It starts the syncs that follow it."""
     with conn.transaction():
         definition = in_service(conn, sync, lock=True)
-        [order] = place_orders([definition], parameters, job_run_id, full_refresh=full_refresh, tables=tables)
+        [order] = place_orders(
+            [definition], parameters, job_run_id, full_refresh=full_refresh, backfill=backfill, tables=tables
+        )
         return start(conn, order.leading(parameters))
 
 

@@ -55,6 +55,7 @@ class GraphqlSourceSettings(ClientSettings, frozen=True, kw_only=True):
     page_size: Positive = 1000
     total_is_estimate: bool = False
     address_keys = ("url", "query", "variables")
+    takes_notation = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,4 +1,4 @@
-"""Any JSON API, as a source and as a destination. The client that it shares with others is in `shared/http`."""
+"""Any HTTP API, as a source and as a destination. The client that it shares with others is in `shared/http`."""
 
 from ..registry import Connector
 from .settings import HttpDestinationSettings, HttpSourceSettings

@@ -13,14 +13,16 @@ from ...records.outcome import Fault, Reason
 from ...records.rows import Row
 from ..context import Context
 from ..shared.http.api import SAME_METHOD_REDIRECTS, Api, ApiConnector
-from ..shared.http.client import Reply
+from ..shared.http.client import Reply, bearer_error
 from ..shared.http.documents import Path
+from ..shared.http.headers import spent_quota
 from ..shared.http.sending import NOT_JSON, ROW_STATUSES, Answer, Unsendable, check_server_error, strict_json
 from ..shared.http.templates import as_text
 from .results import ResultReader, hints_at_failures
+from .rules import Rules
 from .settings import ROW_PLACEHOLDER, HttpDestinationSettings
 
-_REASONS: dict[int, Reason] = ROW_STATUSES | {404: "not_found", 410: "not_found"}
+_REASONS: dict[int, Reason] = ROW_STATUSES | {403: "refused_by_policy", 404: "not_found", 410: "not_found"}
 # These are about the address or the form of every request, whatever rows it holds.
 _ABOUT_THE_REQUEST = (402, 405, 406, 411, 415, 421, 426, 428, 431)
 _WEB_PAGE = re.compile(rb"(?is)(\xef\xbb\xbf)?\s*+(?=<).{0,2000}?<(!doctype html|html)")
@@ -37,6 +39,7 @@ class HttpDestination(ApiConnector[Api]):
         super().__init__(Api(with_slots, context, "destination"))
         self._target = self._api.http.own_target
         self._results = ResultReader(settings.results, context.sync.key) if settings.results else None
+        self._rules = Rules(self._api, settings.on_reply)
         self.batch_size = settings.batch_size
         self.keeps_part_of_refused_batches = not settings.all_or_nothing
 
@@ -48,6 +51,8 @@ class HttpDestination(ApiConnector[Api]):
         except (ValueError, RecursionError):
             return NOT_JSON
         reply = self._request(target, body, sha256(f"{batch_id}\n{target}\n".encode() + body).hexdigest())
+        if self._rules.apply(reply) or self._forbids_the_row(reply):
+            return _fault(reply)
         check_server_error(self.where, reply)
         self._api.http.check_status(reply)
         return self._accepted(rows, reply) if reply.ok else self._refused(reply)
@@ -74,10 +79,18 @@ class HttpDestination(ApiConnector[Api]):
             reply = self._api.send_json("DELETE", self._target_for(key))
         except Unsendable as error:
             return error.fault
+        if self._rules.apply(reply):
+            return _fault(reply)
         self._api.http.check_status(reply)
         if reply.ok:
             return Fault(reply.status, "refused") if hints_at_failures(reply.json_or_none(), [key]) else None
         return self._refused(reply)
+
+    def _forbids_the_row(self, reply: Reply) -> bool:
+        """Whether this is a 403 for one row's own address. The engine fails the run if every row gets one."""
+        if reply.status != 403 or not self._fields or bearer_error(reply):
+            return False
+        return "retry-after" not in reply.headers and not spent_quota(reply.headers)
 
     def _request(self, target: str, body: bytes, key: str) -> Reply:
         headers = {"Idempotency-Key": key}
@@ -134,4 +147,8 @@ class HttpDestination(ApiConnector[Api]):
         reason = _REASONS.get(status, "refused")
         if status < 400 or status in _ABOUT_THE_REQUEST or (reason == "not_found" and not self._fields):
             raise self._api.refusal(f"answered {status}. Check `url`, `path`, `method` and `headers`")
-        return Fault(status, reason, reply.text())
+        return _fault(reply)
+
+
+def _fault(reply: Reply) -> Fault:
+    return Fault(reply.status, _REASONS.get(reply.status, "refused"), reply.text())

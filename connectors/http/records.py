@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ...records.poison import Poison, Unreadable, row_from_json, row_from_value, value_from_json
 from ...records.rows import Row, to_json
 from ...records.sources import Packed
@@ -19,12 +21,24 @@ _ITSELF: Node = {"type": "identity", "children": []}
 _PROJECTIONS = ("projection", "filter_projection", "flatten")
 _LIST_ARGUMENT = {"map": 1, "reverse": 0, "sort_by": 0}
 _AN_ITEM = b"item"  # A dead letter's `reading`, where its body is an item and not the row inside one.
-_NOT_ROWS = re.compile(
+NOT_ROWS = re.compile(
     r"(?i)_*(links?|errors?|warnings?|messages?|notices?|meta(data)?|included|facets|aggregations|filters?|sorts?"
     r"|columns|fields|schema)"
 )
 _NAME = re.compile(r"[A-Za-z_]\w{0,29}", re.ASCII)
 _SEARCH_DEPTH = 3
+
+
+class Unread(Packed):
+    """Stands among a page's items for a line of CSV or JSON Lines that is no row."""
+
+    poison: Poison
+
+    @classmethod
+    def holding(cls, poison: Poison) -> "Unread":
+        item = cls.of(poison.body.decode(errors="replace"))
+        item.poison = poison
+        return item
 
 
 class _Halves(NamedTuple):
@@ -39,7 +53,8 @@ class _CannotSplit(Exception):
 class Records:
     """A `records` path. One that cannot be split takes its own result for the items."""
 
-    def __init__(self, expression: str | None) -> None:
+    def __init__(self, expression: str | None, *, of_scalars: bool = False) -> None:
+        """With `of_scalars`, each value that it leads to becomes a row with the one field `value`."""
         self.path = Path(expression or "@")
         try:
             items, rows = _split(self.path.tree)
@@ -50,6 +65,9 @@ class Records:
         self.is_nested = not _keeps_count(rows)
         self._items_are_rows = rows is _ITSELF
         self._filters_by_value = _tests_the_item(rows)
+        if of_scalars:
+            wrapping = {"type": "pipe", "children": [rows, Path("map(&{value: @}, @)").tree]}
+            self._rows, self._items_are_rows = Path(self.path.expression, wrapping), False
         has_fallback = items["type"] == "or_expression" and _is_empty_list(items["children"][1])
         self._before_fallback = Path(self.path.expression, items["children"][0]) if has_fallback else None
 
@@ -58,7 +76,7 @@ class Records:
         found = items if self.is_nested or self._items_are_rows else list(map(self._only_row, items))
         if set(map(type, found)) <= {dict}:
             return found
-        return [row if type(row) is dict else Packed.of(item) for row, item in zip(found, items, strict=True)]
+        return [row if isinstance(row, dict) else Packed.of(item) for row, item in zip(found, items, strict=True)]
 
     def unpack(self, paged: Sequence[Row]) -> tuple[Sequence[Row], Sequence[Poison]]:
         """The rows and the poison in some of what `for_paging` gave."""
@@ -69,6 +87,9 @@ class Records:
         rows: list[Row] = []
         poison: list[Poison] = []
         for number, each in enumerate(paged, 1):
+            if isinstance(each, Unread):
+                poison.append(replace(each.poison, position={"item": number}))
+                continue
             if not (self.is_nested or isinstance(each, Packed)):
                 rows.append(each)
                 continue
@@ -92,6 +113,12 @@ class Records:
         if len(values) != 1:
             raise Unreadable("malformed", f"`records` finds {len(values)} rows in it, and a correction must give one.")
         return row_from_value(values[0])
+
+    def finds_only_scalars(self, items: list[Any]) -> bool:
+        """Whether the path leads to text, numbers or booleans in these items, and to no object or list."""
+        found = items if self._items_are_rows else self._rows.find(items)
+        kinds = set(map(type, found)) - {type(None)} if isinstance(found, list) else set()
+        return bool(kinds) and not any(issubclass(kind, dict | list) for kind in kinds)
 
     def has_no_object(self, paged: Sequence[Row]) -> bool:
         """Whether these items hold something, but no row."""
@@ -126,7 +153,7 @@ def _lists_in(value: Any, depth: int) -> Iterator[tuple[int, str]]:
     if isinstance(value, list) and (objects := sum(isinstance(item, dict) for item in value)) >= bool(value):
         yield objects, "@"
     for name, member in value.items() if isinstance(value, dict) and depth else ():
-        if _NAME.fullmatch(name) and not _NOT_ROWS.fullmatch(name):
+        if _NAME.fullmatch(name) and not NOT_ROWS.fullmatch(name):
             for objects, path in _lists_in(member, depth - 1):
                 yield objects, name if path == "@" else f"{name}.{path}"
 

@@ -1,6 +1,7 @@
 """The keys of the `http` source and destination."""
 
 import re
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -8,7 +9,10 @@ import msgspec
 from ...config.fields import JsonPath, Positive, Settings, Text, check_path
 from ...config.references import strings_in
 from ...config.sync import Incremental, SyncOptions
+from ..files.settings import FileSourceSettings
 from ..shared.http.settings import ClientSettings, Params
+
+Format = Literal["json", "jsonl", "csv", "xml"]
 
 ROW_PLACEHOLDER = re.compile(r"\{row\.([^{}]+)\}")
 UNSPLIT_RECORDS = (
@@ -17,9 +21,25 @@ UNSPLIT_RECORDS = (
 )
 
 
+class Rule(Settings, frozen=True, kw_only=True):
+    """One entry of `on_reply`."""
+
+    status: tuple[Annotated[int, msgspec.Meta(ge=200, le=599)], ...] = ()
+    when: JsonPath | None = None
+    do: Literal["retry", "wait", "fail", "end", "fail_row"]
+    wait: timedelta | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.status or self.when):
+            raise ValueError("needs `status`, `when` or both")
+        if self.wait and self.do != "wait":
+            raise ValueError("takes `wait` only with `do: wait`")
+
+
 class HttpSettings(ClientSettings, frozen=True, kw_only=True):
     path: str = ""
     params: Params = {}
+    on_reply: tuple[Rule, ...] = ()
 
     def path_and_params(self) -> tuple[str, Params]:
         return self.path, self.params
@@ -77,20 +97,47 @@ class OneReply(Paginate, frozen=True, tag="none"):
     pass
 
 
+class Windows(Settings, frozen=True, kw_only=True):
+    from_param: Text
+    to_param: Text
+    size: timedelta
+
+    def __post_init__(self) -> None:
+        if self.size < timedelta(seconds=1) or self.from_param == self.to_param:
+            raise ValueError("needs two different parameters, and a `size` of a second or more")
+
+
+class Csv(FileSourceSettings, frozen=True, kw_only=True):
+    """How to read a reply in CSV, by the keys of the `file` source."""
+
+    path: Text = "reply"
+
+
 class HttpSourceSettings(HttpSettings, frozen=True, kw_only=True):
     paginate: Offset | PageNumber | Cursor | Keyset | Link | NextUrl | OneReply
     method: Literal["GET", "POST"] = "GET"
     body: Any = None
+    format: Format | None = None
+    csv: Csv = Csv()
     records: JsonPath | None = None
+    key_as: Text | None = None
+    windows: Windows | None = None
     total: JsonPath | bool | None = None
     total_header: Text | None = None
     total_is_estimate: bool = False
     result_cap: Positive | None = None
     error_when: JsonPath | None = None
     address_keys = ("url", "path", "params", "body")
+    takes_notation = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if any(rule.do == "fail_row" for rule in self.on_reply):
+            raise ValueError("cannot have `do: fail_row` in `on_reply`, which is for a destination")
+        if self.format in ("csv", "jsonl") and (self.records or self.key_as):
+            raise ValueError(f"takes no `records` or `key_as` with `format: {self.format}`, where each line is a row")
+        if self.format == "xml" and (self.key_as or not self.records):
+            raise ValueError("needs `records`, from the root element on, and no `key_as`, for `format: xml`")
         if self.total is True:
             raise ValueError("takes a path for `total`, or `false` if the API gives none")
         if self.total and self.total_header:
@@ -108,6 +155,10 @@ class HttpSourceSettings(HttpSettings, frozen=True, kw_only=True):
 
             if not Records(self.records).is_split:
                 raise ValueError(UNSPLIT_RECORDS)
+        if self.windows:
+            _check_windows(sync.incremental)
+            edges = dict.fromkeys((self.windows.from_param, self.windows.to_param), "edge")
+            sync = msgspec.structs.replace(sync, parameters=sync.parameters | edges)
         since = sync.incremental.param if sync.incremental else None
         if since and sync.incremental and since in self.parameters_used():
             if sync.incremental.start is None:
@@ -119,6 +170,13 @@ class HttpSourceSettings(HttpSettings, frozen=True, kw_only=True):
         if incremental.field is None:
             raise ValueError("needs `incremental.field`: the field of a row that rises whenever the row changes")
         return incremental.field
+
+
+def _check_windows(incremental: Incremental | None) -> None:
+    if not (incremental and incremental.start and isinstance(incremental.moment(incremental.start, ""), datetime)):
+        raise ValueError("needs `incremental` for `windows`, with a `field` and a time as its `start`")
+    if incremental.param:
+        raise ValueError("sends the mark in `windows.from_param`, so it takes no `incremental.param`")
 
 
 class Results(Settings, frozen=True):
@@ -148,6 +206,11 @@ class HttpDestinationSettings(HttpSettings, frozen=True, kw_only=True):
     results: Results | None = None
     delete_path: Text | None = None
     address_keys = ("url", "path", "params")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(rule.do == "end" for rule in self.on_reply):
+            raise ValueError("cannot have `do: end` in `on_reply`, which is for a source")
 
     def implied_key(self) -> tuple[str, ...]:
         """The fields in a row's own address. A PUT or PATCH there overwrites, so its versions must stay in order."""

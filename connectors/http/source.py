@@ -1,8 +1,9 @@
-"""The `http` source: asks a JSON API for one page, and finds its rows and its next cursor."""
+"""The `http` source: asks an API for one page, and finds its rows and its next cursor."""
 
 import dataclasses
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
@@ -17,12 +18,15 @@ from ..shared.http.api import Api, ApiConnector
 from ..shared.http.client import Reply
 from ..shared.http.documents import Path, as_count, as_flag, reports_error, stray_next_field
 from ..shared.http.headers import next_link
-from ..shared.http.templates import fill_value, since_parameter, with_query
+from ..shared.http.templates import fill_value, since_parameter, with_members, with_query
 from ..shared.json_columns import ColumnsDecoder
 from . import hints
 from . import settings as config
+from .formats import MEDIA_TYPES, Decoder, format_of
+from .items import ItemFinder
 from .positions import number_in, renumbered
-from .records import Records, where_rows_seem_to_be
+from .records import Records, Unread
+from .rules import Rules
 
 _STYLES: dict[type, Literal["offset", "page", "keyset", "single"]] = {
     config.Offset: "offset",
@@ -36,13 +40,20 @@ _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 class HttpSource(ApiConnector[Api]):
     def __init__(self, settings: config.HttpSourceSettings, context: Context) -> None:
         paginate = settings.paginate
-        settings, context = _with_mark(settings, context)
+        settings, context = _with_times(settings, context)
+        if accepted := MEDIA_TYPES.get(settings.format or ""):
+            settings = msgspec.structs.replace(settings, headers={"Accept": accepted} | settings.headers)
         self._settings = settings
         self._secrets = context.secrets
         super().__init__(Api(settings, context, "source"))
         self._first_target = self._api.http.own_target
         self._body = fill_value(settings.body, context.parameters)
-        self._records = Records(settings.records)
+        self._records = self._plain_records = Records(settings.records)
+        self._lists_scalars: bool | None = None
+        self._requests = context.requests
+        self._formats = Decoder(self._api, settings, context)
+        self._finder = ItemFinder(self._api, settings, self._records, context.sync.key)
+        self._rules = Rules(self._api, settings.on_reply, self._formats.document_or_none)
         self._next_header: str | None = getattr(paginate, "next_header", None)
         self._total, self._has_more, self._error_when, self._next = (
             Path(expression) if isinstance(expression, str) else None
@@ -60,7 +71,7 @@ class HttpSource(ApiConnector[Api]):
         needs_values = isinstance(paginate, config.Keyset) or (
             isinstance(paginate, config.Numbered) and not context.sync.key
         )
-        takes_columns = context.takes_columns and is_apart and not needs_values
+        takes_columns = context.takes_columns and is_apart and not (needs_values or settings.key_as)
         watched = [*context.sync.key, *context.sync.types]
         self._decoder = RecordsDecoder(self._records.path.names, watched) if takes_columns else None
         is_total_settled = settings.total is not None or settings.total_header or settings.total_is_estimate
@@ -75,11 +86,17 @@ class HttpSource(ApiConnector[Api]):
             has_more_test=bool(paginate.has_more),
             total_is_estimate=settings.total_is_estimate,
             result_cap=settings.result_cap,
+            window=settings.windows.size if settings.windows else None,
             is_nested=self._records.is_nested,
             is_configured=True,
         )
 
     def reread(self, body: bytes, reading: bytes) -> Row:
+        if reading.startswith(b"{"):  # The options that a line of CSV or JSON Lines was read with.
+            from ..files.source.csv_reader import cells_in
+            from ..shared.tabular.rereading import reread
+
+            return reread(body, reading, cells_in)
         return self._records.reread(body, reading)
 
     def seek(self, link: str | None, number: int, size: int | None) -> Page:
@@ -92,6 +109,9 @@ class HttpSource(ApiConnector[Api]):
 
     def fetch(self, position: int | str | None, size: int | None = None) -> Page:
         reply = self._api.http.request(self._settings.method, *self._request_for(position, size))
+        is_end = self._rules.apply(reply)
+        if is_end and not self._has_items(reply):
+            return Page(rows=[], has_more=False, clock=reply.clock)
         self._api.http.check_status(reply)
         if not reply.ok:
             raise self._refusal(reply, in_chain=isinstance(position, str))
@@ -108,7 +128,10 @@ class HttpSource(ApiConnector[Api]):
         header = self._settings.total_header
         total = reply.headers.get(header, "").rpartition("/")[2] if header else self._find(self._total, document)
         stray = self._stray_next(reply, document) if token is None and (position is None or not rows) else None
-        is_packed = self._records.is_nested or (isinstance(rows, list) and Packed in map(type, rows))
+        is_packed = self._records.is_nested or (
+            isinstance(rows, list) and not {Packed, Unread}.isdisjoint(map(type, rows))
+        )
+        has_more = as_flag(self._has_more.test(document)) if self._has_more else None
         return Page(
             rows=rows,
             size=len(reply.body),
@@ -116,7 +139,7 @@ class HttpSource(ApiConnector[Api]):
             next_number=self._number_in(token),
             total=as_count(total),
             hinted_total=self._likely_total(reply, document) if self._seeks_total else None,
-            has_more=as_flag(self._has_more.test(document)) if self._has_more else None,
+            has_more=False if is_end else has_more,
             list_is_null=items is None,
             clock=reply.clock,
             label=[label] if label else (),
@@ -124,6 +147,15 @@ class HttpSource(ApiConnector[Api]):
             stray_advice=stray and stray[1],
             unpack=self._records.unpack if is_packed else None,
         )
+
+    def _has_items(self, reply: Reply) -> bool:
+        """Whether a reply that ends the read has rows of its own."""
+        if not reply.ok:
+            return False
+        if self._formats.format_of(reply) in ("csv", "jsonl"):
+            return format_of(reply) != "json" or reply.json_or_none() is None
+        found = self._records.items.find(self._formats.document_or_none(reply))
+        return bool(found and (isinstance(found, list) or self._settings.records or self._settings.key_as))
 
     def _request_for(self, position: int | str | None, size: int | None) -> tuple[str, bytes | None]:
         paginate, target, body = self._settings.paginate, self._first_target, self._body
@@ -133,7 +165,7 @@ class HttpSource(ApiConnector[Api]):
             if isinstance(paginate, config.Numbered) and paginate.size:
                 params[paginate.size_param] = size or paginate.size
             if paginate.send_in == "body":
-                body = (body or {}) | params
+                body = with_members(body or {}, params)
             else:
                 target = with_query(target, params)
         elif isinstance(position, str):
@@ -152,56 +184,55 @@ class HttpSource(ApiConnector[Api]):
         return MaybePastTheEnd(status, f"{self.where} answered {status}. Check `path`, `params` and `paginate`.")
 
     def _decoded(self, reply: Reply, *, is_first: bool) -> tuple[Any, Sequence[Row] | None, str | None]:
-        quick = self._decoder.decode(reply.body) if self._decoder and reply.is_utf8 else None
-        document = quick[0] if quick else self._api.http.document(reply)
-        self._check_for_errors(reply, document)
-        return quick or (document, self._items(reply, document, is_first=is_first), None)
+        kind = self._formats.format_of(reply)
+        quick = self._decoder.decode(reply.body) if self._decoder and reply.is_utf8 and kind == "json" else None
+        document = quick[0] if quick else self._formats.document(reply)
+        self._check_for_errors(reply, document, kind)
+        return quick or (document, self._items(reply, document, is_first=is_first, is_xml=kind == "xml"), None)
 
-    def _check_for_errors(self, reply: Reply, document: Any) -> None:
+    def _check_for_errors(self, reply: Reply, document: Any, kind: config.Format) -> None:
         if self._error_when and as_flag(self._error_when.find(document)):
             raise self._api.bad_reply(f"answered {reply.status} with a body that `error_when` takes for an error")
-        if not self._error_when and reports_error(document, self._records.items):
+        rows = self._records.items
+        if kind == "xml":
+            document, rows = next(iter(document.values())), Path(to_json((*rows.names, "", "")[1]))
+        elif kind == "jsonl" and len(document) == 1 and format_of(reply) == "json":
+            document = document[0]
+        if not self._error_when and reports_error(document, rows):
             raise self._api.bad_reply(
                 f"answered {reply.status} with an error in its body. If its healthy replies look like that, "
                 "set `error_when` to a test for real errors"
             )
 
-    def _items(self, reply: Reply, document: Any, *, is_first: bool) -> list[Row] | None:
+    def _items(self, reply: Reply, document: Any, *, is_first: bool, is_xml: bool) -> list[Row] | None:
         """The reply's items, one dict for each, or None for a list that is null."""
-        items = self._records.items.find(document)
-        if items is None and self._records.items.finds_explicit_null(document):
+        counts_none = partial(self._counts_none, reply, document)
+        items = self._finder.find(document, is_first=is_first, is_xml=is_xml, counts_none=counts_none)
+        if items is None:
             return None
-        if not isinstance(items, list):
-            raise self._no_list(reply, document)
-        if is_first and not items and self._records.fell_back(document) and not self._counts_none(reply, document):
-            elsewhere = where_rows_seem_to_be(document)
-            if elsewhere and Path(elsewhere).find(document):
-                raise self._no_list(reply, document)
+        if self._lists_scalars is None and items:
+            self._learn_if_scalars(items, is_first=is_first)
         paged = self._records.for_paging(items)
         # Once the first page has had rows, the path is right, and a later page of nothing but nulls is poison.
         may_be_wrong = is_first and paged and (self._records.is_nested or isinstance(paged[0], Packed))
         if may_be_wrong and self._records.has_no_object(paged):
-            raise self._api.bad_reply("answered with rows that are not JSON objects. Check `records`")
+            raise self._api.bad_reply("answered with rows that are not objects. Check `records` and `format`")
         return paged
 
-    def _no_list(self, reply: Reply, document: Any) -> SyncError:
-        written, elsewhere = self._settings.records, where_rows_seem_to_be(document)
-        if elsewhere == "@":
-            advice = "The reply is itself a list, so remove `records`, or start it with `[]`"
-        elif elsewhere:
-            advice = (
-                f"The reply is an object with a list at `{elsewhere}`. If those are the rows, set `records` to that"
-            )
+    def _learn_if_scalars(self, items: list[Any], *, is_first: bool) -> None:
+        """The first page decides whether scalars are rows. In a list of objects, a later page of them is poison."""
+        plain = self._plain_records
+        if not plain.finds_only_scalars(items):
+            if is_first and (not plain.is_nested or plain.unpack(plain.for_paging(items))[0]):
+                self._lists_scalars = False
+        elif is_first:
+            self._records, self._lists_scalars = Records(self._settings.records, of_scalars=True), True
         else:
-            shape = (
-                "an object with no list of objects" if isinstance(document, dict) else "no object or list of objects"
-            )
-            advice = f"The reply is {shape}. Check `path` and `records`"
-            # A fallback takes any reply for an empty list, so it is advised only where something shows that it is one.
-            is_empty = self.paging.has_total or _is_hollow(document) or self._counts_none(reply, document)
-            if written and is_empty and self._records.items.find(document) is None and "||" not in written:
-                advice += f". If the API leaves out an empty list, set `records` to ``{written} || `[]` ``"
-        return self._api.bad_reply(f"answered with no list {'at `records`' if written else 'of rows'}. {advice}")
+            self._requests(self.quota).pace()
+            self.fetch(self.paging.first if isinstance(self._settings.paginate, config.Numbered) else None)
+            if self._lists_scalars is None and plain.is_nested:  # Its first items held nothing.
+                self._learn_if_scalars(items, is_first=True)
+            self._lists_scalars = bool(self._lists_scalars)
 
     def _counts_none(self, reply: Reply, document: Any) -> bool:
         likely = self._likely_total(reply, document)
@@ -237,7 +268,8 @@ class HttpSource(ApiConnector[Api]):
             return None
         if isinstance(paginate, config.Cursor):
             value = parse_json(token)
-            number = number_in(f"?{paginate.param}={value}") if str(value).isdecimal() else None
+            name = paginate.param.rpartition(".")[2] if paginate.send_in == "body" else paginate.param
+            number = number_in(f"?{name}={value}") if str(value).isdecimal() else None
         else:
             number = number_in(token)
         if number and not self._records.is_split:
@@ -295,21 +327,20 @@ def _leading_packed(rows: Sequence[Row]) -> int:
     return next((index for index, row in enumerate(rows) if not isinstance(row, Packed)), len(rows))
 
 
-def _is_hollow(value: Any) -> bool:
-    """Whether this holds nothing but zeros, nulls and other empty values."""
-    return all(map(_is_hollow, value.values())) if isinstance(value, dict) else not value
-
-
-def _with_mark(settings: config.HttpSourceSettings, context: Context) -> tuple[config.HttpSourceSettings, Context]:
-    """Add the mark as `incremental.param`: wherever `{name}` stands, or else beside the paginator's parameters."""
-    name, since = context.sync.incremental and context.sync.incremental.param, since_parameter(context)
-    if not name or since is None:
-        return settings, context
-    if name in settings.parameters_used():
-        return settings, dataclasses.replace(context, parameters=context.parameters | {name: since})
-    if isinstance(settings.paginate, config.ByParameter) and settings.paginate.send_in == "body":
-        return msgspec.structs.replace(settings, body=(settings.body or {}) | {name: since}), context
-    return msgspec.structs.replace(settings, params=settings.params | {name: str(since)}), context
+def _with_times(settings: config.HttpSourceSettings, context: Context) -> tuple[config.HttpSourceSettings, Context]:
+    """Add the mark, or a window's edges: wherever `{name}` stands, or else beside the paginator's parameters."""
+    incremental, windows, times = context.sync.incremental, settings.windows, dict[str, Any]()
+    if incremental and windows and context.window:
+        edges = map(incremental.notation().write, context.window)
+        times = dict(zip((windows.from_param, windows.to_param), edges, strict=True))
+    elif incremental and incremental.param and (since := since_parameter(context)) is not None:
+        times = {incremental.param: since}
+    placed = {name: times.pop(name) for name in settings.parameters_used() & times.keys()}
+    context = dataclasses.replace(context, parameters=context.parameters | placed)
+    if times and isinstance(settings.paginate, config.ByParameter) and settings.paginate.send_in == "body":
+        return msgspec.structs.replace(settings, body=with_members(settings.body or {}, times)), context
+    params = settings.params | {name: str(time) for name, time in times.items()}
+    return msgspec.structs.replace(settings, params=params), context
 
 
 class RecordsDecoder:

@@ -26,7 +26,7 @@ from ...records.rows import Row, parse_json, to_json
 from ..transform.window import Window
 from ..worker.execution import Execution
 from .batches import ReadBatch
-from .paging import History
+from .paging import History, SaltedHistory
 from .parents import Parents, parameters_for, reading_under
 from .reading import reading_of
 
@@ -75,23 +75,6 @@ class _Branch:
     label: str
     first: list[_Reached | Exception]
     rest: Generator[_Reached, None, None]
-
-
-@dataclass(frozen=True, slots=True)
-class _BranchHistory:
-    run: History
-    salt: int
-    is_new: bool
-
-    def seen(self) -> Callable[[int], bool]:
-        in_the_run = None if self.is_new else self.run.seen()
-        return lambda fingerprint: bool(in_the_run and in_the_run(fingerprint ^ self.salt))
-
-    def repeated_keys(self) -> int:
-        return 0  # These are looked for once, in the whole run.
-
-    def have_read(self, identities: Sequence[int]) -> set[int]:
-        return {each ^ self.salt for each in self.run.have_read([each ^ self.salt for each in identities])}
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,9 +195,7 @@ class ForEachReading:
         label = ", ".join(f"{name}={value}" for name, value in parameters.items())
         part = digest(to_json(parameters)) if parameters else 0
         window = Window(execution, part, label) if sync is whole.sync and sync.incremental else None
-        rest = _read_serially(
-            execution, window, _BranchHistory(self._history, salt, not begun.ahead), begun, batch_rows
-        )
+        rest = _read_serially(execution, window, SaltedHistory(self._history, salt, not begun.ahead), begun, batch_rows)
         first: list[_Reached | Exception] = []
         try:
             first += islice(rest, _BATCHES_AHEAD)

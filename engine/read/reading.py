@@ -12,6 +12,7 @@ from ...records.sources import StreamSource
 from ..worker.execution import Execution
 from .batches import ReadBatch
 from .paging import History, PagedReading
+from .windows import WindowedReading
 
 
 class Reading(Protocol):
@@ -31,6 +32,8 @@ def reading_of(execution: Execution, source: Source, history: History, *, may_cu
     """The reading for a paged source or a stream. Without `may_cut`, it is read as one slice where it can be."""
     if source.stream:
         return StreamReading(execution, source.stream, may_cut=may_cut)
+    if source.paged and source.paged.paging.window:
+        return WindowedReading(execution, source, history)
     return PagedReading(execution, source, history, may_cut=may_cut)
 
 

@@ -79,7 +79,8 @@ def _credentials(settings: dict[str, Any]) -> list[Any]:
     others = dict(settings)
     auth, headers = others.pop("auth", None), others.pop("headers", None)
     if isinstance(auth, dict) and auth.get("type") == "oauth2":  # A client's secret only proves who the client is.
-        auth = [auth.get(name) for name in ("token_url", "client_id", "refresh_token")]
+        params = sorted(auth.get("params", {}).items())
+        auth = [*(auth.get(name) for name in ("token_url", "client_id", "refresh_token")), *params]
     if isinstance(headers, dict):
         headers = {name.lower(): value for name, value in headers.items() if not _PLAIN_HEADER.fullmatch(name)}
     return list(filter(None, [auth, headers, user_in(str(others.get("url"))), sorted(credentials_in(others))]))

@@ -51,6 +51,9 @@ def recall(turn: Turn) -> None:
                 provenance.save(conn, sync.name, names.parameters, names.generation, recalled.provenance)
         if not (sync.incremental or sync.tracks_keys):
             provenance.note_overtaken(conn, sync.name)
+        if sync.backfill:
+            ends = (f" {word} {end}" for word, end in (("from", sync.backfill.start), ("to", sync.backfill.end)) if end)
+            runs.add_notice(conn, run.id, "backfill", f"This is a backfill{''.join(ends)}. It does not move the mark.")
         turn.run = runs.get(conn, run.id)
     turn.remember(Memory.of(turn.run))
 
@@ -226,7 +229,7 @@ def _advance(conn: Connection, run: Run, *, was_staged: bool) -> None:
     sync, memory = run.snapshot, Memory.of(run)
     if sync.tracks_keys and was_staged:
         keys.note_delivered(conn, memory, run.id)
-    if sync.incremental and run.kind.reads_source:
+    if sync.incremental and run.kind.reads_source and not sync.backfill:
         if sync.mode.appends and run.filtered and sync.where:  # Another `where` would meet those rows again.
             seen_rows.keep_unmet(conn, memory, only_published=was_staged)
         marks.advance(conn, memory, sync.incremental.lookback, may_lower_floor=sync.mode.upserts)
@@ -241,7 +244,7 @@ def _note_provenance(conn: Connection, run: Run, recalled: Recall) -> None:
         discard(conn, run.sync, recalled.replaces)
     if run.snapshot.full_refresh:
         marks.forget_state(conn, state_by_hand(run.sync, parameters))
-    if run.kind.reads_source:
+    if run.kind.reads_source and not run.snapshot.backfill:
         memory.notices, memory.read_under = {}, digest(run.snapshot.shaping.of_rows.text)
         if run.snapshot.mode.appends:  # Each row that the source has is now known by its values.
             memory.hashings = [msgspec.structs.replace(hashing, has_lines=False) for hashing in memory.hashings]

@@ -12,11 +12,12 @@ from psycopg import Connection
 from ...config.assembly import stand_ins
 from ...config.ordering import After, in_order, upstream_of
 from ...config.parameters import bind_parameters, check_job_run_id
-from ...config.sync import Endpoint, EndpointSettings, Sync
+from ...config.sync import Backfill, Endpoint, EndpointSettings, Sync
 from ...connectors.capabilities import may_be_read_back
 from ...connectors.registry import can_be_read_twice, settings_of
 from ...connectors.shared.scope import bounds_of, parameters_in_scope
 from ...records.errors import Conflict, Side, UsageError
+from ...records.moments import to_number
 from ...records.rows import Scalar
 from ...store import following, runs, slices, written_secrets
 from ...store.runs import Run, RunKind
@@ -42,6 +43,7 @@ class Order:
     scope: dict[str, Scalar] = field(default_factory=dict)  # The parameters that the destination uses.
     allow_mass_delete: bool = False
     full_refresh: bool = False
+    backfill: Backfill | None = None
     tables: tuple[str, ...] = ()  # The patterns of `--table`.
     retry: Retry | None = None
     verifies: RunKind | None = None  # Set for a verify, with or without repair.
@@ -60,6 +62,7 @@ def place_orders(
     *,
     allow_mass_delete: bool = False,
     full_refresh: bool = False,
+    backfill: Backfill | None = None,
     tables: Sequence[str] = (),
 ) -> list[Order]:
     """Check the parameters and the id against each sync. Nothing is stored yet."""
@@ -73,6 +76,10 @@ def place_orders(
     for sync, bound in zip(syncs, bind_parameters(syncs, parameters), strict=True):
         if full_refresh and (not sync.has_tables or (sync.mode.keeps_versions and not sync.per_table)):
             _check_can_be_refreshed(sync)
+        if backfill and full_refresh:
+            raise UsageError("A run is a backfill or a full refresh, not both.")
+        if backfill and not sync.has_tables:
+            _check_can_be_backfilled(sync, backfill)
         if tables and not sync.has_tables:
             raise UsageError(f"--table needs a source with `tables`, and that of {sync.name} has none.")
         _checked_settings("source", sync.source, stand_ins(sync) | bound)
@@ -91,6 +98,7 @@ def place_orders(
                 scope={name: value for name, value in bound.items() if name in used},
                 allow_mass_delete=allow_mass_delete,
                 full_refresh=full_refresh,
+                backfill=backfill,
                 tables=tuple(tables),
             )
         )
@@ -148,6 +156,29 @@ def _check_can_be_refreshed(sync: Sync) -> None:
         )
 
 
+def backfill_of(start: object, end: object) -> Backfill | None:
+    """The backfill between two values of the cursor field, or None if neither is given."""
+    texts = [None if value is None else str(value) for value in (start, end)]
+    return None if texts == [None, None] else Backfill(*texts)
+
+
+def _check_can_be_backfilled(sync: Sync, backfill: Backfill) -> None:
+    incremental = sync.incremental
+    if not (incremental and incremental.field):
+        raise UsageError(f"{sync.arguments} cannot be backfilled: it has no `incremental.field` to take a range of.")
+    with _as_usage_error():
+        bounds = backfill.bounds(incremental)
+    own_start = incremental.moment(incremental.start, "`start`") if incremental.start else None
+    if own_start is not None and any(bound is not None and type(bound) is not type(own_start) for bound in bounds):
+        raise UsageError("A backfill's range must be times if `incremental.start` is one, and otherwise numbers.")
+    is_before = own_start is not None and bounds[1] is not None and to_number(bounds[1]) <= to_number(own_start)
+    if sync.mode.appends and not is_before:
+        raise UsageError(
+            f"{sync.arguments} appends, so a backfill would double the rows that its other runs deliver. End the "
+            "backfill no later than `incremental.start`, or use `mode: upsert`."
+        )
+
+
 def _checked_settings(side: Side, endpoint: Endpoint, parameters: dict[str, Scalar]) -> EndpointSettings:
     settings = settings_of(side, endpoint)
     with _as_usage_error():
@@ -173,7 +204,10 @@ def start(conn: Connection, order: Order) -> Run:
     run_id = runs.create(
         conn,
         msgspec.structs.replace(
-            retry.snapshot if retry else sync, full_refresh=order.full_refresh, only_tables=order.tables
+            retry.snapshot if retry else sync,
+            full_refresh=order.full_refresh,
+            backfill=order.backfill,
+            only_tables=order.tables,
         ),
         order.job_run_id,
         parameters=order.parameters,

@@ -67,12 +67,14 @@ def _owing(turn: Turn, choice: Choice) -> tuple[list[Sync], dict[str, int]]:
 
 
 def _new_run(turn: Turn, sync: Sync, group: int, retry_of: int | None) -> NewRun:
-    refreshes = turn.sync.full_refresh
+    refreshes, backfill = turn.sync.full_refresh, turn.sync.backfill
     try:
-        [order] = place_orders([sync], turn.parameters, turn.run.job_run_id, full_refresh=refreshes)
+        [order] = place_orders([sync], turn.parameters, turn.run.job_run_id, full_refresh=refreshes, backfill=backfill)
     except UsageError as error:
         raise bad_configuration(str(error)) from None
-    return NewRun(msgspec.structs.replace(sync, full_refresh=refreshes), order.scope, group, retry_of)
+    return NewRun(
+        msgspec.structs.replace(sync, full_refresh=refreshes, backfill=backfill), order.scope, group, retry_of
+    )
 
 
 def _reopen(conn: Connection, whole: Run, earlier: list[TableRun], groups: dict[str, int]) -> set[str]:

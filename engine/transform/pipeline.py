@@ -120,6 +120,8 @@ class Pipeline:
 
     def _apply(self, batch: ReadBatch, window: Window | None, origin: Execution, findings: Findings) -> None:
         sync = self._sync
+        if window and sync.backfill:
+            _keep_to_the_backfill(batch, window, findings)
         scope = self._shaper.scope_in(origin.scope, file=batch.file)
         key = origin.source_key if scope is origin.scope else self._shaper.source_key(scope, folded=True)
         take = self._children_of if self._shaper.unnesting else self._wanted_of
@@ -250,3 +252,11 @@ class Pipeline:
         batch.rows, batch.progress.identities = kept.rows, kept.identities if is_known else []
         batch.progress.read, batch.progress.findings = len(kept.rows), findings
         return batch
+
+
+def _keep_to_the_backfill(batch: ReadBatch, window: Window, findings: Findings) -> None:
+    """Filter out the rows outside the range. They are counted under no key, so that one which is owed stays so."""
+    verdicts = window.are_in_the_backfill(batch.rows)
+    findings.filtered += [_NO_KEY] * verdicts.count(False)
+    batch.rows = list(compress(batch.rows, verdicts))
+    batch.progress.identities = list(compress(batch.progress.identities, verdicts))

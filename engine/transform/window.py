@@ -4,7 +4,6 @@ The next read begins at the greatest value read, or at a ceiling below which not
 some rows again, so those are remembered.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, time
@@ -15,11 +14,11 @@ from operator import methodcaller
 from typing import Any
 
 from ...connectors.capabilities import Source
+from ...connectors.registry import settings_of
 from ...records.errors import PermanentError, bad_configuration
 from ...records.expressions import Expression
 from ...records.identity import contents
 from ...records.moments import (
-    DAY_SECONDS,
     FURTHEST_ZONE,
     SETTLING,
     as_present_time,
@@ -29,6 +28,7 @@ from ...records.moments import (
     moment_of,
     to_number,
 )
+from ...records.notations import DATE, HOLDS_DATES, Notation
 from ...records.outcome import Findings, Reach, Seen
 from ...records.rows import Row
 from ...records.sources import Bounded, Moment
@@ -60,16 +60,19 @@ class Window:
         self._shape = shape_of(execution.sync)
         # A direct upsert remembers every row that it sends, so a second form of each would cost too much.
         self.knows_rows_as_read = execution.shaper.changes_rows and (self._is_staged or execution.sync.mode.appends)
+        self._zone, self._backfill = self._settings.zone, execution.sync.backfill
+        self._holds_dates = False
         with database.connection() as conn:
-            self._stored = stored = marks.find(conn, self._memory, part)
+            self._stored = stored = marks.StoredMark() if self._backfill else marks.find(conn, self._memory, part)
             # What a failed run has sent to a direct destination has arrived. What it only staged has not.
             last = stored.generation or 0
             self._generations = range(last, last + 1 if self._is_staged else self._memory.generation)
-            self._has_seen = seen_rows.any_since(conn, self._memory, part, self._generations)
+            self._has_seen = not self._backfill and seen_rows.any_since(conn, self._memory, part, self._generations)
         self._mark = stored.mark
         self.is_first = stored.mark is None
-        self.since = self._since()
-        self._is_time = None if self.since is None else isinstance(self.since, datetime)
+        self.since, self._until = self._backfill.bounds(self._settings) if self._backfill else (self._since(), None)
+        bound = self._until if self.since is None else self.since
+        self._is_time = None if bound is None else isinstance(bound, datetime)
         self._copies_left: dict[int, int] = {}
         self._bounded: Bounded | None = None
         self.new_ceilings: list[tuple[int, Decimal | None]] = []  # Asked for, and not yet stored.
@@ -80,8 +83,10 @@ class Window:
 
     def open_source(self) -> Source:
         """Open the source, told where this read begins."""
-        source = Source(replace(self._execution.context, since=self.since, bookmarks=self._bookmarks))
-        self._bounded = source.bounded
+        source = Source(
+            replace(self._execution.context, since=self.since, until=self._until, bookmarks=self._bookmarks)
+        )
+        self._bounded = None if self._backfill else source.bounded
         return source
 
     def ask_for_ceiling(self) -> None:
@@ -97,8 +102,8 @@ class Window:
         if not (field and rows):
             return [None] * len(rows)
         try:
-            values = list(map(_getter(field, rows), rows))
-            moments = [moment_of(value, written_as) for value in values]
+            values = list(map(cursor_getter(field, rows), rows))
+            moments = [moment_of(value, written_as, self._zone) for value in values]
         except ValueError:
             expected = f"in the format `{written_as}`" if written_as else "an ISO time or a number"
             raise self._bad_field(f"a value that is not {expected}. Check it, and `incremental.format`") from None
@@ -107,7 +112,15 @@ class Window:
             greatest = max(present)
             is_local = isinstance(greatest, datetime) and lacks_zone(values[moments.index(greatest)], written_as)
             self._move_mark(greatest, clock, is_local=is_local)
+            self._holds_dates = is_local and all(len(value or "") <= len("2026-01-31") for value in values)
         return moments
+
+    def are_in_the_backfill(self, rows: Sequence[Row]) -> list[bool]:
+        since, until = self.since, self._until
+        return [
+            moment is not None and (since is None or moment >= since) and (until is None or moment < until)  # type: ignore[operator]
+            for moment in self.moments(rows, None)
+        ]
 
     def are_new(
         self,
@@ -122,7 +135,7 @@ class Window:
         A row is known by its content as it is sent. It is also known as it was read, in case the shaping changes under
         `append`.
         """
-        if not self._settings.field:
+        if self._backfill or not self._settings.field:
             return [True] * len(rows)
         floor = None if self._mark is None else self._looking_back(self._mark)
         remembers_all = floor is None or not self._is_staged
@@ -158,7 +171,7 @@ class Window:
         They may be the only rows at the mark, and so the only sign that a new credential opens the same account. Only
         `append` needs one, since it cannot send everything again.
         """
-        if not self._execution.sync.mode.appends:
+        if self._backfill or not self._execution.sync.mode.appends:
             return
         is_preview = self._memory.is_preview
         picked = range(len(rows) * self._has_seen) if is_preview else (i for i, it in enumerate(wanted) if not it)
@@ -176,7 +189,12 @@ class Window:
             findings.seen += [Seen(self._part, it, 0, at) for it, (_, at) in zip(fingerprints, forms, strict=True)]
 
     def note(self, findings: Findings, new_bookmarks: Sequence[tuple[str, str | None]]) -> None:
-        """Add this read's mark, ceiling and bookmarks to a batch's findings."""
+        """Add this read's mark, ceiling and bookmarks to a batch's findings. A backfill leaves none."""
+        if self._backfill:
+            return
+        sync = self._execution.sync
+        if self._holds_dates and self._settings.param and settings_of("source", sync.source).takes_notation:
+            new_bookmarks = [*new_bookmarks, (HOLDS_DATES, "yes")]
         findings.ceilings, self.new_ceilings = self.new_ceilings, []
         findings.bookmarks += [(self._part, name, value) for name, value in new_bookmarks]
         if self._mark is not None or findings.seen or findings.bookmarks or self._has_seen:
@@ -216,20 +234,23 @@ class Window:
         if ceiling is None:
             return
         if isinstance(greatest, datetime):  # A late row's value is cut to the second, or the day, as the others are.
-            step = DAY_SECONDS if greatest.time() == time() else 1
-            ceiling = Decimal(math.floor(ceiling / step) * step)
+            zone = self._zone if is_local else None
+            is_day = (greatest.astimezone(zone) if zone else greatest).time() == time()
+            ceiling = to_number(Notation(DATE if is_day else "iso", zone).floor(from_epoch(ceiling, "epoch")))
         candidate = min(to_number(greatest), ceiling)
         self._mark = candidate if self._mark is None else max(self._mark, candidate)
 
     def _ceiling_by_clock(self, greatest: Moment, clock: datetime | None, *, is_local: bool) -> Decimal:
         """How far rows are taken to be settled, for a source that cannot say: a while before the run.
 
-        `is_local` means that the source's times name no zone, so they may be hours behind UTC.
+        `is_local` means that the source's times name no zone, so they may be hours behind UTC, unless `timezone`
+        says which. So may the API's reading of a mark that is sent with none.
         """
         began_at = self._execution.began_at
         settled = (clock - (datetime.now(UTC) - began_at) if clock else began_at) - SETTLING
         if isinstance(greatest, datetime):
-            return to_number(settled - FURTHEST_ZONE if is_local else settled)
+            is_vague = (is_local and not self._zone) or self._settings.notation().is_vague
+            return to_number(settled - FURTHEST_ZONE if is_vague else settled)
         return as_present_time(greatest, settled.replace(microsecond=0)) or greatest
 
     def _not_seen(self, sent: list[int], read: list[int]) -> list[bool]:
@@ -255,6 +276,6 @@ class Window:
         return bad_configuration(f"`incremental.field` (`{self._settings.field}`) holds {holds}.")
 
 
-def _getter(field: str, rows: Sequence[Row]) -> Callable[[Row], Any]:
+def cursor_getter(field: str, rows: Sequence[Row]) -> Callable[[Row], Any]:
     expression = cursor_expression(field)
     return methodcaller("get", field) if expression is None or any(field in row for row in rows) else expression.value

@@ -269,9 +269,13 @@ class _Delivery:
             refused, sample = run.failed + len(self._refusals), failures.sampler(self._turn, self._refusals)
             brakes.check_something_arrives(run, refused, accepted, self._refusals[-1], sample)
             sent = [refusal for refusal in self._refusals if refusal.code]
-            if landed.done and {refusal.reason for refusal in sent} == {"not_found"} and not self._others_deliver():
+            is_forbidden = {refusal.code for refusal in sent} == {403}
+            is_absent = {refusal.reason for refusal in sent} == {"not_found"}
+            if landed.done and (is_forbidden or is_absent) and not self._others_deliver():
+                check = "`auth`, and what its credentials may access" if is_forbidden else "its address"
                 raise PermanentError(
-                    "destination_refused", f"{self._where} answered {sent[-1].code} for every row. Check its address."
+                    "auth_failed" if is_forbidden else "destination_refused",
+                    f"{self._where} answered {sent[-1].code} for every row. Check {check}.",
                 )
         self._turn.pacing.note_trial(is_on=not (accepted or landed.done))
 

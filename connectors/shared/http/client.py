@@ -16,7 +16,7 @@ from ....records.identity import digest
 from ....records.sources import Quota
 from ...context import Context
 from .pools import basic_credentials, credentials_in, pools_for
-from .settings import ApiKey, Basic, Bearer, ClientSettings, OAuth2, ServiceAccount
+from .settings import ApiKey, Basic, Bearer, ClientSettings, Login, OAuth2, ServiceAccount
 from .templates import address, with_query
 from .transport import USUAL_HEADERS, Reply, Transport, describe, origin_of, valid_url
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from .oauth import Grant
     from .tokens import Tokens
 
-__all__ = ["HttpClient", "Reply"]
+__all__ = ["HttpClient", "Reply", "bearer_error"]
 
 MAX_REDIRECTS = 5
 _BEARER_ERROR = re.compile(r'\berror="?(invalid_token|insufficient_scope)\b')
@@ -49,7 +49,7 @@ class HttpClient:
         auth = settings.auth
         self._auth_params = {auth.param: auth.key} if isinstance(auth, ApiKey) and auth.param else {}
         self._tokens: Tokens | None = None
-        if isinstance(auth, OAuth2 | ServiceAccount):
+        if isinstance(auth, OAuth2 | ServiceAccount | Login):
             from . import tokens
 
             self._tokens = tokens.Tokens(settings, endpoint.settings.get("auth", {}), context, self._transport)
@@ -124,7 +124,8 @@ class HttpClient:
             return self._transport.send(self._pools, method, url, body, headers)
 
         def send_with(grant: "Grant") -> Reply:
-            headers["Authorization"] = f"Bearer {grant.token}"
+            auth, token = self._settings.auth, grant.token
+            headers.update(auth.header_with(token) if isinstance(auth, Login) else {"Authorization": f"Bearer {token}"})
             signed_url = url.replace(tokens.stand_in, quote(grant.token, safe=""))
             return self._transport.send(self._pools, method, signed_url, body, headers)
 
@@ -145,7 +146,7 @@ class HttpClient:
         except RecursionError:
             raise PermanentError("limit_exceeded", f"{self.where} sent JSON that is nested too deeply.") from None
         except ValueError:
-            what = "HTML" if reply.body.lstrip()[:1] == b"<" else "something that is not whole JSON"
+            what = "HTML or XML" if reply.body.lstrip()[:1] == b"<" else "something that is not whole JSON"
             raise TransientError(
                 "bad_reply", f"{self.where} answered {reply.status} with {what}. Check `url`, `path` and `auth`."
             ) from None
@@ -158,9 +159,14 @@ class HttpClient:
         self._transport.check_availability(reply)
         if status in (401, 403, 407):
             check = "the proxy's credentials" if status == 407 else "`auth`, and what its credentials may access"
-            named = _BEARER_ERROR.search(reply.headers.get("www-authenticate", ""))
-            code = f" ({named[1]})" if named else ""
+            code = f" ({named})" if (named := bearer_error(reply)) else ""
             raise PermanentError("auth_failed", f"{self.where} answered {status}{code}. Check {check}.")
+
+
+def bearer_error(reply: Reply) -> str | None:
+    """The code by which a reply blames the token itself, as RFC 6750 has it."""
+    named = _BEARER_ERROR.search(reply.headers.get("www-authenticate", ""))
+    return named[1] if named else None
 
 
 def _headers(settings: ClientSettings, url: Url) -> HTTPHeaderDict:

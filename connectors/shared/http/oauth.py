@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from string import punctuation
 from typing import Any, Protocol
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlencode
 
 import msgspec
 from oauthlib.oauth2.rfc6749.parameters import prepare_token_request
@@ -73,7 +73,9 @@ class Refused(PermanentError):
 
 
 class TokenEndpoint:
-    def __init__(self, url: str, transport: Transport) -> None:
+    def __init__(self, url: str, transport: Transport, params: Mapping[str, str] = {}) -> None:
+        """`params` are sent with every request, and may name another `grant_type`."""
+        self._params = params
         self.url = valid_url(url, transport.where)
         self.where = transport.where
         self._transport = transport
@@ -87,7 +89,8 @@ class TokenEndpoint:
         if_unused: Callable[[], None] = lambda: None,
     ) -> tuple[dict[str, Any], float]:
         """Return the reply's fields and the time of asking. Calls `if_unused` if no token can have been spent."""
-        body = prepare_token_request(grant_type, **form).encode()
+        usual = dict(parse_qsl(prepare_token_request(grant_type, **form), keep_blank_values=True))
+        body = urlencode(usual | dict(self._params)).encode()
         asked_at, has_left = time.time(), False
 
         def content() -> Iterator[bytes]:
@@ -164,7 +167,7 @@ class _ClientFlow:
         self._scopes = list(scopes)
         self._endpoint = endpoint
         self._way, self._single_use = provider_defaults(endpoint.url.host or "", auth)
-        self.terms: list[Any] = [auth.token_url, auth.client_secret, sorted(scopes)]
+        self.terms: list[Any] = [auth.token_url, auth.client_secret, sorted(scopes), *sorted(auth.params.items())]
 
     def _signed(self, way: ClientAuth, **form: str) -> tuple[dict[str, Any], dict[str, str]]:
         """A request's form and headers."""

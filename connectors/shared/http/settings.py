@@ -1,9 +1,10 @@
 """The keys that every connector over HTTP shares: its address, its `auth` and its limits."""
 
+import re
 from datetime import timedelta
 from typing import Any, Literal
 
-from ....config.fields import HttpUrl, Rate, Settings, Text
+from ....config.fields import HttpUrl, JsonPath, Rate, Settings, Text
 from ....config.references import strings_in
 from ....config.sync import SyncOptions
 from ....records.rows import Scalar
@@ -40,8 +41,11 @@ class OAuth2(Settings, frozen=True, tag="oauth2"):
     scopes: tuple[Text, ...] = ()
     client_auth: ClientAuth | None = None
     single_use: bool | None = None
+    params: dict[str, str] = {}
 
     def __post_init__(self) -> None:
+        if self.params.keys() & {"client_id", "client_secret", "refresh_token", "scope"}:
+            raise ValueError("has keys of its own for the client, its refresh token and its scopes, outside `params`")
         if not (self.client_secret or self.refresh_token):
             raise ValueError("needs a `client_secret`, a `refresh_token` or both")
 
@@ -55,7 +59,23 @@ class ServiceAccount(Settings, frozen=True, tag="service_account"):
             raise ValueError("needs the path of the key in `file`, not the key itself")
 
 
-Auth = Bearer | Basic | ApiKey | OAuth2 | ServiceAccount
+class Login(Settings, frozen=True, tag="login"):
+    url: HttpUrl
+    body: dict[str, Any]
+    token: JsonPath
+    header: Text = "Authorization: Bearer {token}"
+    form: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w-]+(:[ -~]*\{token\}[ -~]*)?", self.header, re.ASCII):
+            raise ValueError('needs a `header` that is a name, or a line such as "Authorization: Token {token}"')
+
+    def header_with(self, token: str) -> dict[str, str]:
+        name, _, value = self.header.partition(":")
+        return {name: value.strip().replace("{token}", token) or token}
+
+
+Auth = Bearer | Basic | ApiKey | OAuth2 | ServiceAccount | Login
 
 
 class ClientSettings(PluginSettings, frozen=True, kw_only=True):

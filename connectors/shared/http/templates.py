@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote_plus, urlencode, urlsplit, urlunsplit
 
 from ....config.references import map_strings
-from ....records.moments import from_epoch, iso, to_epoch
+from ....records.notations import HOLDS_DATES, SECOND
 from ....records.rows import Scalar
 from ...context import Context
 from ..settings import PLACEHOLDER
@@ -61,22 +61,30 @@ def with_query(url: str, params: Mapping[str, Any]) -> str:
 
 
 def since_parameter(context: Context) -> str | int | None:
-    """`context.since` in `incremental.format`, or None to read everything.
+    """`context.since` as the API wants it written, or None to read everything.
 
     It is floored and one lower, because a server may drop fractions, or take it to mean "after" and not "from".
     """
     since, incremental = context.since, context.sync.incremental
-    if since is None:
+    if since is None or incremental is None:
         return None
     if not isinstance(since, datetime):
         return math.floor(since) - 1
-    seconds = to_epoch(since, "epoch") - 1
-    match incremental.format if incremental else None:
-        case "epoch":
-            return seconds
-        case "epoch_ms":
-            return seconds * 1000
+    notation = incremental.notation(of_dates=HOLDS_DATES in context.bookmarks())
     try:
-        return iso(from_epoch(seconds, "epoch"))
+        return notation.write(since - SECOND - notation.doubt(since))
     except OverflowError:  # Nothing comes before the year 1.
         return None
+
+
+def with_members(body: Mapping[str, Any], members: Mapping[str, Any]) -> dict[str, Any]:
+    """Set these members of a JSON body. `page.cursor` is a place inside it, unless it has a member of that name."""
+    changed = dict(body)
+    for name, value in members.items():
+        outer, _, inner = name.partition(".")
+        if outer and inner and name not in body:
+            within = changed.get(outer)
+            changed[outer] = with_members(within if isinstance(within, dict) else {}, {inner: value})
+        else:
+            changed[name] = value
+    return changed

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -11,8 +12,9 @@ import msgspec
 
 from ....records.errors import PermanentError
 from ...context import Context
+from .login import Session
 from .oauth import Account, ClientCredentials, Flow, Grant, RefreshToken, SignedAssertion, TokenEndpoint, read_key
-from .settings import ClientSettings, OAuth2, ServiceAccount
+from .settings import ClientSettings, Login, OAuth2, ServiceAccount
 from .transport import Transport, describe
 
 _GRANTS_KEPT = 16
@@ -87,16 +89,18 @@ class Tokens:
 
 
 def _flow(settings: ClientSettings, written: dict[str, Any], context: Context, transport: Transport) -> Flow:
-    def endpoint(url: str, shown: str) -> TokenEndpoint:
-        return TokenEndpoint(url, replace(transport, where=f"The token endpoint {describe({'url': shown})}"))
+    def endpoint(url: str, shown: str, params: Mapping[str, str] = {}) -> TokenEndpoint:
+        return TokenEndpoint(url, replace(transport, where=f"The token endpoint {describe({'url': shown})}"), params)
 
     auth = settings.auth
+    if isinstance(auth, Login):
+        return Session(auth, replace(transport, where=f"The login at {describe(written)}"))
     assert isinstance(auth, OAuth2 | ServiceAccount)
     scopes = auth.scopes or settings.default_scopes()
     if isinstance(auth, ServiceAccount):
         key = read_key(Path(context.sync.directory, Path(auth.file).expanduser()), written.get("file", auth.file))
         return SignedAssertion(key, scopes, endpoint(key.token_uri, key.token_uri))
-    token_endpoint = endpoint(auth.token_url, written.get("token_url", auth.token_url))
+    token_endpoint = endpoint(auth.token_url, written.get("token_url", auth.token_url), auth.params)
     if auth.refresh_token:  # It carries the scopes that it was granted, and asking for others is an error.
         return RefreshToken(auth, auth.scopes, token_endpoint)
     return ClientCredentials(auth, scopes, token_endpoint)

@@ -47,10 +47,10 @@ class Reply:
 
     @property
     def is_utf8(self) -> bool:
-        return self._charset() == "utf-8-sig"
+        return self.charset == "utf-8-sig"
 
     def json(self) -> Any:
-        return parse_input(self.body, self._charset())
+        return parse_input(self.body, self.charset)
 
     def json_or_none(self) -> Any:
         """The body's JSON, or None where it has none, as is common in an error."""
@@ -60,9 +60,10 @@ class Reply:
             return None
 
     def text(self) -> str:
-        return self.body[:_MAX_ERROR_BYTES].decode(self._charset(), "replace").replace("\ufffd", "?")
+        return self.body[:_MAX_ERROR_BYTES].decode(self.charset, "replace").replace("\ufffd", "?")
 
-    def _charset(self) -> str:
+    @property
+    def charset(self) -> str:
         named = re.search(r"charset=\"?((?!utf-?8)[\w-]+)", self.headers.get("content-type", "").lower())
         with suppress(LookupError, ValueError):
             if named and b"abcd".decode(named[1], "replace"):  # Raises unless it names a text encoding.

@@ -16,9 +16,9 @@ from ..batches import ReadBatch
 from .checkpoint import Checkpoint, Numbering
 from .pages import Pager
 from .proof import prove
-from .reader import History, Reader
+from .reader import History, Reader, SaltedHistory
 
-__all__ = ["History", "PagedReading"]
+__all__ = ["History", "PagedReading", "SaltedHistory"]
 
 
 class PagedReading:

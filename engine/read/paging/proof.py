@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ....records.errors import StartOver, Unproven
+from ....records.errors import CapReached, StartOver, Unproven
 from ....records.receipt import Proof, Proven
 from ....records.sources import PagedSource
 from .checkpoint import Checkpoint
@@ -69,7 +69,7 @@ def _short(pager: Pager, last: Checkpoint, read: int, total: int, hint: str | No
 def check_cap(source: PagedSource, rows: int) -> None:
     cap = source.paging.result_cap
     if cap is not None and rows >= cap:
-        raise Unproven(
+        raise CapReached(
             "count_mismatch",
             f"{source.where} reached its `result_cap` of {cap:,} rows, so it may hold more than it will give. "
             "Narrow the request, for example by dates.",

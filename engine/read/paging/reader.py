@@ -8,6 +8,7 @@ that the run has not read yet.
 import re
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
 from itertools import chain, compress
 from typing import Any, Protocol
 
@@ -48,6 +49,25 @@ class History(Protocol):
 
     def have_read(self, identities: Sequence[int]) -> set[int]:
         """Those of these identities that it has read."""
+
+
+@dataclass(frozen=True, slots=True)
+class SaltedHistory:
+    """The history of one read among a run's many, whose pages and keys may well be the same as another's."""
+
+    run: History
+    salt: int
+    is_new: bool
+
+    def seen(self) -> Callable[[int], bool]:
+        in_the_run = None if self.is_new else self.run.seen()
+        return lambda fingerprint: bool(in_the_run and in_the_run(fingerprint ^ self.salt))
+
+    def repeated_keys(self) -> int:
+        return 0  # These are looked for once, in the whole run.
+
+    def have_read(self, identities: Sequence[int]) -> set[int]:
+        return {each ^ self.salt for each in self.run.have_read([each ^ self.salt for each in identities])}
 
 
 class Reader:

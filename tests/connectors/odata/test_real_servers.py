@@ -9,6 +9,7 @@ import pytest
 
 from support.paged_sources import first_page, running_site
 from support.paths import ROOT
+from support.probing import read_as_probed
 from support.verdicts import assert_failed, assert_whole
 
 pytestmark = pytest.mark.services
@@ -81,3 +82,10 @@ def test_a_capped_version_4_set_fails_by_links_and_is_whole_by_skip(project, v4)
     assert_failed(project, project.run_to_failure(), "count_mismatch")
     project.define(source | {"paginate": {"type": "skip"}}, mode="upsert", key=["id"])
     assert_whole(project, project.run(), PARTS)
+
+
+def test_the_block_that_probe_prints_reads_every_row(project, v2, v4):
+    for url, rows in ((f"{v2}/Parts", DATED), (f"{v4}/Parts", PARTS), (f"{v4}/Capped", PARTS)):
+        source, receipt = read_as_probed(project, url)
+        assert_whole(project, receipt, rows)
+        assert source["type"] == "odata"

@@ -8,6 +8,7 @@ import pytest
 
 from support.busy_api import Schedule as BusySchedule
 from support.busy_reads import read_busy_api
+from support.timed_api import read_through_a_kill
 from system.chaos.harness import disks
 from system.chaos.harness.repairs import RepairScene, draw_for_repair
 from system.chaos.harness.rig import running_rig
@@ -105,6 +106,12 @@ def test_a_kill_at_every_commit(play, kind, destination, stage, place, side):
         refused = int(destination == "postgres")
         if not play(Schedule(source, destination, mode, faults, refused, has_run_before=True, rows=rows)).struck:
             return
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("gives_total", [True, False])
+def test_windows_bring_every_row_from_behind_a_cap_through_a_kill(private_cluster, project_on, gives_total):
+    read_through_a_kill(private_cluster, project_on, rows=100_000, cap=1000, gives_total=gives_total)
 
 
 class TestWithDefaultSettings:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.probing import read_as_probed
 from support.verdicts import assert_failed, assert_whole
 
 OBJECTS = {"params": {"_shape": "objects", "_size": "max"}, "records": "rows"}
@@ -28,3 +29,9 @@ def test_every_row_arrives(project, table, orders, read):
 def test_its_first_page_is_not_taken_for_the_whole(project, table):
     project.define(table | OBJECTS | {"paginate": {"type": "none"}})
     assert_failed(project, project.run_to_failure(), "unproven_end")
+
+
+def test_the_block_that_probe_prints_reads_every_row(project, datasette_url, orders):
+    _, receipt = read_as_probed(project, f"{datasette_url}/shop/orders.json")
+    assert_whole(project, receipt, orders)
+    assert receipt["proof"]["source_total"] == len(orders)

@@ -183,7 +183,7 @@ def test_nulls_in_a_list_that_moves_are_each_counted_once(project, api, paginato
 
 
 def test_a_list_with_no_object_is_a_wrong_path(project, api):
-    project.define(api.source("offset", size=10) | {"records": "data[].name"})
+    project.define(api.source("offset", size=10) | {"records": "data[].[name]"})
     receipt = project.run_to_failure()
     assert_failed(project, receipt, "bad_reply")
     assert "`records`" in receipt["error"]["message"]

@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pytest
 
+from support.probing import read_as_probed
 from support.verdicts import assert_failed, assert_whole
 
 PAGES = {"type": "page", "size": 500, "size_param": "page_size"}
@@ -33,6 +34,13 @@ def site(rest_framework_url):
 def test_every_row_arrives(project, site, orders, read, mode, key):
     project.define(site | READS[read], mode=mode, key=key)
     assert_whole(project, project.run(), orders)
+
+
+@pytest.mark.parametrize("style", ["offsets", "pages", "cursors"])
+def test_the_block_that_probe_prints_reads_every_row(project, rest_framework_url, orders, style):
+    source, receipt = read_as_probed(project, f"{rest_framework_url}/{style}")
+    assert_whole(project, receipt, orders)
+    assert source.get("total") == (None if style == "cursors" else "count")
 
 
 def test_its_404_past_the_last_page_is_not_trusted_without_a_total(project, site):
