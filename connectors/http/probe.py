@@ -177,7 +177,7 @@ class Probe:
 
     def _odata(self) -> Finding:
         block = self._base | {"type": "odata"}
-        first = self._open(block).fetch(None)
+        first = self._try(block, None) or Page(rows=[])  # It is refused if it stops short with no next link.
         if first.next and (pages := self._follow(block)):
             return self._found(block, pages)
         if first.total is not None and first.total <= len(first.rows):

@@ -82,6 +82,7 @@ def test_rows_that_are_edited_out_of_a_window_cost_no_other_row(project):
         project.run()
         assert [row["id"] for row in project.rows()] == list(range(1, 46))
         project.run(from_=stamp(0), to="2100-01-01")
+        assert project.command("verify", project.sync).returncode == 0
     assert project.rows() == sorted(rows, key=lambda row: row["id"])
 
 
