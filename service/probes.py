@@ -37,8 +37,8 @@ def probe(url: str, headers: Sequence[str], auth_env: str | None) -> Finding:
     """What a few GETs show of an API. Each secret that was written out is given a variable's name."""
     written: dict[str, str] = {}
     base = _block(url, headers, auth_env, written)
-    environment = {**os.environ, **written}
-    if missing := [name for name in names_in(base) if not environment.get(name)]:
+    environment = {name: written.get(name) or os.environ.get(name, "") for name in names_in(base)}
+    if missing := [name for name, value in environment.items() if not value]:
         raise UsageError(f"The variable {missing[0]} is not set.")
 
     def context_for(block: Block) -> Context:
@@ -63,7 +63,7 @@ def probe(url: str, headers: Sequence[str], auth_env: str | None) -> Finding:
         finding = Probe(base, context_for).run()
     except SyncError as error:
         raise RowcallError(f"{error.code}: {redact(error.message)}") from None
-    secrets = [environment[name].rpartition(" ")[2] for name in names_in(base)]
+    secrets = [value.rpartition(" ")[2] for value in environment.values()]
 
     def safe(text: str) -> str:
         """Names come from the reply, which may echo a secret."""

@@ -263,7 +263,8 @@ def _chains(reply: Reply, document: Any, first: Page) -> Iterator[Block]:
         value = Path(path).find(document)
         if isinstance(value, dict):  # As in `links.next.href` or `paging.next.after`.
             for inner, token in value.items():
-                yield from _by_token(token, inner, {"next": f"{path}.{_as_path(inner)}"})
+                if re.fullmatch(r"[\w-]{1,40}", inner):  # Any other name could be taken for a variable.
+                    yield from _by_token(token, inner, {"next": f"{path}.{_as_path(inner)}"})
         elif value is True and (key := _key_of(first.rows, None)):
             for param in ("starting_after", "after", "since_id"):
                 yield {"type": "keyset", "field": _as_path(key[0]), "param": param, "has_more": path}

@@ -57,6 +57,13 @@ def test_secrets_are_sent_but_never_printed(project, api):
     assert all(text in command.out for text in ("${API_KEY}", "${API_TOKEN}", "${SHOP}", "text/json"))
 
 
+def test_a_reply_cannot_name_a_variable(api, monkeypatch):
+    monkeypatch.setenv("OTHER", "hush")
+    api.on_request(lambda _: Reply({"data": api.rows[:3], "next": {"${OTHER}": "abc"}}))
+    assert probe(api.url, [], None).source is None
+    assert not any("hush" in request.target for request in api.requests)
+
+
 @pytest.mark.parametrize(("status", "header"), [(302, "Location"), (200, "X-Next")])
 def test_another_origin_is_sent_nothing(api, status, header):
     with LoopbackServer(lambda _: Reply([])) as other, pytest.raises(RowcallError, match="another origin"):
