@@ -17,6 +17,7 @@ from ..records.destinations import (
     Inspectable,
     Judge,
     Listing,
+    NamesColumns,
     Readable,
     StagedDestination,
     Stamped,
@@ -36,6 +37,7 @@ from ..records.sources import (
 )
 from .context import Context
 from .registry import factory_of, open_destination, open_source
+from .shared.tabular.header import spelt_as
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +120,7 @@ class Destination:
         self.typed: Typed | None = _as(Typed, destination)
         has_types = getattr(destination, "has_types", True)  # Not every format of a file has.
         self.with_columns: HasColumns | None = _as(HasColumns, destination) if has_types else None
+        self.naming: NamesColumns | None = _as(NamesColumns, destination)
         self.joint: Joint | None = _as(Joint, destination)
         self.catalog: Catalogued | None = _as(Catalogued, destination)
         self.readable: Readable | None = _as(Readable, destination)
@@ -140,6 +143,15 @@ def existing_types(context: Context, fields: Sequence[str]) -> Mapping[str, str]
             columns = destination.with_columns.existing_columns(fields)
             fields = [field for field in fields if field in columns and not columns[field].is_own]
         return destination.typed.column_types(fields) if destination.typed else {}
+
+
+def spellings_in_table(context: Context, headings: Sequence[str]) -> dict[str, str]:
+    """The destination's column for each heading that it spells otherwise, and would not find by itself."""
+    with closing(Destination(context)) as destination:
+        spellings = spelt_as(headings, destination.naming.column_names()) if destination.naming else {}
+        table = destination.with_columns
+        found = table.existing_columns(list(spellings)) if spellings and table else {}
+    return {heading: name for heading, name in spellings.items() if heading not in found}
 
 
 def _as(protocol: type, connector: object) -> Any:

@@ -32,3 +32,5 @@ class Context:
     bookmarks: Callable[[], Mapping[str, str]] = dict
     snapshot: str | None = None  # For one table of many: the name of the snapshot that all are read in.
     takes_columns: bool = False  # Rows given as `Columns` will reach the destination so, and save it work.
+    # For a file's headings: the name for each that `key`, `types` or the table spells otherwise. It may connect.
+    spellings: Callable[[Sequence[str]], Mapping[str, str]] = lambda headings: {}

@@ -115,6 +115,14 @@ class Typed(Protocol):
 
 
 @runtime_checkable
+class NamesColumns(Protocol):
+    """A table that can list its columns, so that a file's headings can be matched to them."""
+
+    def column_names(self) -> list[str]:
+        """Empty if there is no such table yet."""
+
+
+@runtime_checkable
 class HasColumns(Protocol):
     """A staged destination whose columns have types. It serves `infer_types`, and refuses a batch's `faults`."""
 

@@ -156,15 +156,16 @@ class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Fit(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """By column: how many values `on_inexact` has changed, and the evidence for `infer_types`."""
+    """By column: how many values `on_inexact` or `null_values` has changed, and the evidence for `infer_types`."""
 
     rounded: dict[str, int] = {}
     nulled: dict[str, int] = {}
     evidence: dict[str, list[str]] = {}
+    null_words: dict[str, int] = {}
 
     @property
     def is_empty(self) -> bool:
-        return not (self.rounded or self.nulled or self.evidence)
+        return not (self.rounded or self.nulled or self.evidence or self.null_words)
 
     def then(self, later: "Fit") -> "Fit":
         if later.is_empty:
@@ -174,6 +175,7 @@ class Fit(msgspec.Struct, kw_only=True, omit_defaults=True):
             rounded=dict(Counter(self.rounded) + Counter(later.rounded)),
             nulled=dict(Counter(self.nulled) + Counter(later.nulled)),
             evidence=self.evidence | evidence,
+            null_words=dict(Counter(self.null_words) + Counter(later.null_words)),
         )
 
 
@@ -202,6 +204,7 @@ class Progress(msgspec.Struct, kw_only=True):
     types: Mapping[str, str] = {}  # As the source declared them, before any shaping.
     findings: Findings | None = msgspec.field(default=None, name="sifted")  # Set where the sync is transformed.
     fit: Fit = msgspec.field(default_factory=Fit)
+    notices: dict[str, str] = {}  # From the source, by topic.
 
     @property
     def identities_read(self) -> list[int]:
@@ -228,6 +231,7 @@ class Progress(msgspec.Struct, kw_only=True):
             share=later.share or self.share,
             types=merged_types(self.types, later.types),
             fit=self.fit.then(later.fit),
+            notices=self.notices | later.notices,
             findings=self.findings.then(later.findings)
             if self.findings and later.findings
             else self.findings or later.findings,

@@ -158,6 +158,8 @@ class Chunk:
     # What the next incremental run finds in `Context.bookmarks`, if this one succeeds. None removes a name.
     bookmarks: Mapping[str, str | None] = field(default_factory=dict)
     file: str | None = None  # The one that the rows are from, for `source_file()`.
+    null_words: Mapping[str, int] = field(default_factory=dict)  # By field: cells such as NA that were read as null.
+    notices: Mapping[str, str] = field(default_factory=dict)  # For the receipt, by topic. They must quote no row.
 
 
 @runtime_checkable

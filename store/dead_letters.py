@@ -43,9 +43,7 @@ def park(conn: Connection, run: Run, poison: Sequence[Poison], destination: str)
     Each `rows_before` is a position in the run.
     """
     positions = [to_json(p.position) for p in poison]
-    digests = [
-        blake2b(f"{at}\n".encode() + p.body, digest_size=16).digest() for at, p in zip(positions, poison, strict=True)
-    ]
+    digests = [_digest(at, p.body) for at, p in zip(positions, poison, strict=True)]
     conn.execute(
         """
         WITH parked AS (
@@ -70,6 +68,17 @@ def park(conn: Connection, run: Run, poison: Sequence[Poison], destination: str)
             *(run.id, digests, [p.rows_before for p in poison]),
         ],
     )
+
+
+def _digest(position: str, body: bytes) -> bytes:
+    return blake2b(f"{position}\n".encode() + body, digest_size=16).digest()
+
+
+def remove_files(conn: Connection, run: Run, names: Sequence[str]) -> None:
+    """Remove the letters that stand for these whole files."""
+    digests = [_digest(to_json({"file": name}), b"") for name in names]
+    query = "DELETE FROM sync_dead_letters WHERE sync = %s AND scope = %s AND digest = ANY(%b::bytea[])"
+    conn.execute(query, [run.sync, run.scope, digests])
 
 
 def unlink(conn: Connection, run_id: int) -> None:

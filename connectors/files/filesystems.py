@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
@@ -19,7 +19,14 @@ from ..shared.http.templates import as_text
 from ..shared.settings import PLACEHOLDER
 from .settings import FileSettings
 
-_EXTRAS = {"parquet": ("pyarrow", "Parquet"), "s3": ("s3fs", "S3"), "xlsx": ("openpyxl", "xlsx")}
+# For each feature: the module that it needs, its name in a message, and the extra that brings it.
+_EXTRAS = {
+    "parquet": ("pyarrow", "Parquet", "parquet"),
+    "s3": ("s3fs", "S3", "s3"),
+    "xlsx": ("openpyxl", "xlsx", "xlsx"),
+    "xls": ("python_calamine", "xls", "xlsx"),
+    "ods": ("python_calamine", "ods", "xlsx"),
+}
 _PERMANENT: dict[type[Exception], int] = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
@@ -43,8 +50,11 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
 
-def require_extra(extra: Literal["parquet", "s3", "xlsx"]) -> None:
-    module, feature = _EXTRAS[extra]
+def require_extra(needed_for: str) -> None:
+    """Raise if this worker lacks the package for a format or filesystem."""
+    if needed_for not in _EXTRAS:
+        return
+    module, feature, extra = _EXTRAS[needed_for]
     if find_spec(module) is None:
         raise bad_configuration(
             f"{feature} needs an extra that this worker lacks. Run `pip install 'rowcall[{extra}]'` for every worker, "

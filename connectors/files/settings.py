@@ -4,18 +4,18 @@ import io
 import re
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import msgspec
 
 from ...config.addresses import file_address
-from ...config.fields import Text, checked
+from ...config.fields import Text, check_path, checked
 from ...config.sync import EndpointSettings, Incremental, SyncOptions
 from ...records.rows import Scalar
 from ...records.tables import Table
 from ..shared.settings import PLACEHOLDER, check_declared
 
-Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "envelopes"]
+Format = Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "xls", "ods", "envelopes"]
 OutputFormat = Literal["csv", "jsonl", "parquet"]
 
 _OUTPUT_FORMATS: dict[str, OutputFormat] = {
@@ -28,6 +28,7 @@ _OUTPUT_FORMATS: dict[str, OutputFormat] = {
 _OUTPUT_SCHEMES = ("file", "s3", "s3a")
 # Separators, glob characters, fsspec's `::` between chained URLs, and what starts a URL's query or its host.
 _STEERS_A_PATH = re.compile(r"[/\\*?\[\]#@\x00-\x1f]|::|^:|:$|^\.*$")
+_CELLS = re.compile(r"([A-Z]{1,3})([1-9]\d{0,6})?:([A-Z]{1,3})([1-9]\d{0,6})?", re.ASCII)
 _UNSAFE_IN_A_NAME = re.compile(r"[/\\*?\[\]#@:{}%\x00-\x1f]|^\.")
 
 
@@ -55,6 +56,48 @@ def parse_delimiter(text: str) -> str:
     if len(delimiter) != 1 or delimiter in '"\r\n\0' or delimiter.isalnum():
         raise ValueError('must be `tab` or one character, such as ";", and not a letter, digit or double quote')
     return delimiter
+
+
+def parse_character(text: str) -> str:
+    """A `quote` or `escape` as a character, or as empty text for `none`."""
+    if text != "none" and (len(text) != 1 or text.isalnum() or text.isspace() or text in ",;|\0"):
+        raise ValueError("must be `none` or one character, and not a letter, digit, space or separator")
+    return "" if text == "none" else text
+
+
+class CellRange(NamedTuple):
+    """A rectangle of a sheet. Rows and columns count from 1, and both ends are included."""
+
+    left: int = 1
+    top: int = 1
+    right: int | None = None
+    bottom: int | None = None
+
+
+def parse_range(text: str) -> CellRange:
+    def column(letters: str) -> int:
+        return sum((ord(letter) - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
+
+    if match := _CELLS.fullmatch(text.upper().replace("$", "")):
+        left, top, right, bottom = column(match[1]), int(match[2] or 1), column(match[3]), int(match[4] or 0)
+        if left <= right and top <= (bottom or top):
+            return CellRange(left, top, right, bottom or None)
+    raise ValueError("must run from a top left cell to a bottom right one, as A5:F15, or to the last row, as A5:F")
+
+
+def parse_records(path: str) -> list[str]:
+    """The names on the way to a JSON document's list. A file is read as a stream, so no other JMESPath will do."""
+    import jmespath
+
+    def names(node: Any) -> list[str]:
+        if node["type"] == "subexpression":
+            return [name for child in node["children"] for name in names(child)]
+        if node["type"] != "field":
+            raise ValueError("must be the names that lead to the list, such as `features` or `data.items`")
+        return [node["value"]]
+
+    check_path(path)
+    return names(jmespath.compile(path).parsed)
 
 
 def _check_encoding(name: str) -> None:
@@ -105,9 +148,22 @@ class FileSourceSettings(FileSettings, frozen=True, kw_only=True):
     decimal: str | None = None
     thousands: str | None = None
     date_format: Annotated[str, checked(_check_date_format)] | None = None
-    address_keys = ("path", "sheet")
+    header: Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)] | None = None
+    quote: Annotated[str, checked(parse_character)] = '"'
+    escape: Annotated[str, checked(parse_character)] = "none"
+    null_values: tuple[str, ...] | None = None
+    records: Annotated[str, checked(parse_records)] | None = None
+    range: Annotated[str, checked(parse_range)] | None = None
+    allow_rewrites: bool = False
+    address_keys = ("path", "sheet", "records", "range")
 
     def __post_init__(self) -> None:
+        if self.header and len(set(self.header)) < len(self.header):
+            raise ValueError("has a name twice in `header`")
+        if self.range and self.skip_rows is not None:
+            raise ValueError("takes `range` or `skip_rows`, and not both")
+        if self.delimiter in (self.quote, self.escape):
+            raise ValueError("needs a `delimiter` that differs from `quote` and `escape`")
         if self.decimal not in (None, ".", ","):
             raise ValueError('takes "." or "," for `decimal`')
         if self.thousands not in (None, ".", ",", " ", "'"):

@@ -39,6 +39,7 @@ class Preview:
         self.redact = self.execution.secrets.redact
         self._present: set[int] = set()
         self._fit, self._misfits = Fit(), 0
+        self._from_source: dict[str, str] = {}
 
     def batches(self) -> Iterator[ReadBatch]:
         execution = self.execution
@@ -51,7 +52,8 @@ class Preview:
             for batch in batches:
                 self._note_present(batch)
                 fitted = fitter.apply(batch.rows, batch.types)
-                self._fit = self._fit.then(fitted.fit)
+                self._fit = self._fit.then(batch.progress.fit).then(fitted.fit)
+                self._from_source |= batch.progress.notices
                 self._misfits += len(fitted.faults)
                 if fitted.faults:  # Such rows are shown as they came.
                     fitted.rows = [batch.rows[i] if i in fitted.faults else row for i, row in enumerate(fitted.rows)]
@@ -63,8 +65,8 @@ class Preview:
                 yield replace(batch, rows=shown)
 
     def notices(self) -> list[str]:
-        """What `on_inexact` and `infer_types` would make of the rows so far."""
-        notices = [notice for _, notice in loss_notices(self._fit)]
+        """What the source has said so far, and what `on_inexact` and `infer_types` would make of its rows."""
+        notices = [*self._from_source.values(), *(notice for _, notice in loss_notices(self._fit))]
         if types := inferred_types(self._fit.evidence):
             notices.append(f"`infer_types` would make {', '.join(f'`{name}` {kind}' for name, kind in types.items())}.")
         if self._misfits:

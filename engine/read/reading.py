@@ -6,7 +6,7 @@ from typing import Protocol
 
 from ...connectors.capabilities import Source
 from ...records.errors import StartOver
-from ...records.outcome import Progress
+from ...records.outcome import Fit, Progress
 from ...records.receipt import Proven
 from ...records.sources import StreamSource
 from ..worker.execution import Execution
@@ -60,6 +60,8 @@ class StreamReading:
                     done=chunk.done,
                     poison=list(chunk.poison),
                     expected_rows=chunk.expected_rows,
+                    fit=Fit(null_words=dict(chunk.null_words)),
+                    notices=dict(chunk.notices),
                 )
                 bookmarks = list(chunk.bookmarks.items())
                 yield ReadBatch(chunk.rows, chunk.size, progress, chunk.types, bookmarks=bookmarks, file=chunk.file)

@@ -153,10 +153,14 @@ def _need_no_rounding(column: Type, values: list[Any]) -> bool:
 
 
 def loss_notices(fit: Fit) -> Iterator[tuple[str, str]]:
-    """Each notice on what `on_inexact` changed, with its topic."""
-    for topic, counts, what in (("rounded", fit.rounded, "rounded"), ("nulled", fit.nulled, "made null")):
+    """Each notice on what `on_inexact` or the default `null_values` changed, with its topic."""
+    for topic, counts, what in (
+        ("rounded", fit.rounded, "rounded, as `on_inexact` allows"),
+        ("nulled", fit.nulled, "made null, as `on_inexact` allows"),
+        ("null_words", fit.null_words, "read as null, being a word such as NA that `null_values` has by default"),
+    ):
         if total := sum(counts.values()):
             most = sorted(counts, key=lambda name: (-counts[name], name))[:_NAMES_IN_A_NOTICE]
             where = ", ".join(f"{counts[name]:,} in `{name}`" for name in most)
             verb = "was" if total == 1 else "were"
-            yield topic, f"{counted(total, 'value')} {verb} {what}, as `on_inexact` allows: {where}."
+            yield topic, f"{counted(total, 'value')} {verb} {what}: {where}."

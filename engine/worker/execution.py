@@ -14,10 +14,11 @@ from ...config.environment import lease_duration
 from ...config.references import fill
 from ...config.secrets import Secrets
 from ...config.sync import Shaping, Sync
-from ...connectors.capabilities import Delivery, existing_types
+from ...connectors.capabilities import Delivery, existing_types, spellings_in_table
 from ...connectors.context import Context
 from ...connectors.shared.http.templates import as_text
 from ...connectors.shared.tabular.columns import kind_of
+from ...connectors.shared.tabular.header import spelt_as
 from ...records.expressions import Bindings
 from ...records.moments import iso
 from ...records.rows import Row, Scalar
@@ -115,6 +116,7 @@ class Execution:
             # Staged rows are put in order when they are published.
             keeps_order=sync.changes_only or (sync.mode.upserts and not delivery.is_staged),
             column_types=self._tell_column_types,
+            spellings=self._spellings,
             requests=self.requests,
             takes_columns=(delivery.takes_columns and keeps_columns) or self._rehashes_lines,
             vault=StoredVault(),
@@ -161,12 +163,26 @@ class Execution:
         if sync is self.sync:
             branch.shaper, branch.delivery = self.shaper, self.delivery
         column_types = self.context.column_types if sync is self.sync else lambda fields: {}
-        branch.context = replace(branch.context, column_types=column_types)
+        spellings = self.context.spellings if sync is self.sync else lambda headings: {}
+        branch.context = replace(branch.context, column_types=column_types, spellings=spellings)
         return branch
 
     def cell_kinds(self, fields: Sequence[str]) -> dict[str, str]:
         """What a source of untyped text, such as a CSV file, reads each of these fields as: a number, a date."""
         return _kinds(fields, self._column_types(fields))
+
+    def _spellings(self, headings: Sequence[str]) -> dict[str, str]:
+        """The name for each of a file's headings that the sync, or else its table, spells otherwise."""
+        sync = self.sync
+        if sync.columns or sync.names or sync.unnest:  # The sync makes its own names.
+            return {}
+        used = [use.path[0] for each in self.shaper.expressions.values() for use in each.uses]
+        followed = [sync.incremental.field.strip('"')] if sync.incremental and sync.incremental.field else []
+        named = {*sync.key, *sync.types, *sync.on_inexact, *sync.within, *sync.drop, *followed, *used}
+        spellings = spelt_as(headings, named - (sync.add.keys() - set(used)))
+        in_table = spellings_in_table(self.context, [spellings.get(name, name) for name in headings])
+        taken = named | sync.add.keys()
+        return spellings | {old: new for old, new in in_table.items() if old not in taken and new not in taken}
 
     def _tell_column_types(self, fields: Sequence[str]) -> dict[str, str]:
         types = self._column_types(fields)

@@ -46,8 +46,10 @@ class Committer:
             run = runs.note_types(conn, run, progress.types)
             if not progress.fit.is_empty:
                 run = runs.note_fit(conn, run, progress.fit)
-                for topic, notice in loss_notices(run.fitted) if progress.fit.rounded or progress.fit.nulled else ():
+                for topic, notice in loss_notices(run.fitted) if any(loss_notices(progress.fit)) else ():
                     runs.add_notice(conn, run.id, topic, notice)
+            for topic, notice in progress.notices.items():
+                runs.add_notice(conn, run.id, f"source.{topic}", notice)
             self.run = runs.count_batch(conn, run, progress, failed=len(outcome.failed), staged=self._staged)
             failures.store(conn, run, outcome.failed, with_rows=self._staged)
             poison.store(conn, run, outcome)

@@ -136,7 +136,7 @@ class _Delivery:
         memory.before_sending(self._turn, progress)
         self._update_owed_versions(batch)
         fitted = self._fitter.apply(batch.rows, batch.types)
-        batch.rows, progress.fit = fitted.rows, fitted.fit
+        batch.rows, progress.fit = fitted.rows, progress.fit.then(fitted.fit)
         taken = self._uncommitted.add(batch, self._position)
         numbered, unsent = self._numbered(batch)
         size = len(numbered) if self._is_ordered and len(keys) < len(batch.rows) else self._batch_size

@@ -52,6 +52,8 @@ def consume(conn: Connection, run: Run, progress: Progress, *, at_once: bool) ->
     """Remove the inbox messages or dead letters that a batch came from: at once, or when it is published."""
     if progress.findings and progress.findings.overtaken:
         runs.add_notice(conn, run.id, "overtaken_letters", _OVERTAKEN)
+    if progress.findings and progress.findings.bookmarks:  # A file that could not be read before now has been.
+        dead_letters.remove_files(conn, run, [name for _, name, _ in progress.findings.bookmarks])
     if progress.consumed:
         origin = dead_letters if run.kind.sends_owed else inbox
         (origin.remove if at_once else origin.mark_consumed)(conn, run, progress.consumed)

@@ -49,7 +49,7 @@ def _write(
         batch.progress.identities = identities(batch.rows, turn.sync.key)
     memory.before_sending(turn, batch.progress)
     fitted = fitter.apply(batch.rows, batch.types)
-    batch.progress.fit, first = fitted.fit, committer.position
+    batch.progress.fit, first = batch.progress.fit.then(fitted.fit), committer.position
     sealed: list[Outcome] = []
 
     def seal(refusals: Sequence[Refusal]) -> bytes:

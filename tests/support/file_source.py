@@ -15,11 +15,13 @@ class Result:
     rows: list = field(default_factory=list)
     poison: list = field(default_factory=list)
     types: dict = field(default_factory=dict)
+    notices: dict = field(default_factory=dict)
 
     def add(self, chunk):
         self.rows += chunk.rows
         self.poison += chunk.poison
         self.types |= chunk.types
+        self.notices |= chunk.notices
 
     @property
     def parked(self):

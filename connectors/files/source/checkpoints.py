@@ -24,7 +24,7 @@ def digest_of(files: Iterable[File]) -> int:
 
 
 class Position(msgspec.Struct, frozen=True, array_like=True):
-    offset: int = 0  # In text, the bytes before it, as UTF-8. In Parquet and xlsx, the rows.
+    offset: int = 0  # In text, the bytes before it, as UTF-8. In Parquet and workbooks, the rows.
     line: int = 1
     items: int = 0  # In a JSON file, the values before it.
     hints: Hints | None = None  # Set once the whole file has been searched for them.
@@ -59,6 +59,8 @@ class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
     segments: list[Segment]
     unlisted: Unlisted | None = None
     bookmarks: dict[str, str] = {}  # In slices of their own, since they count only once every slice has succeeded.
+    unread: dict[str, str] = {}  # By name, why a file was passed over. These come with the bookmarks.
+    found_nothing: bool = False
 
     def __bytes__(self) -> bytes:
         return msgspec.msgpack.encode(self)

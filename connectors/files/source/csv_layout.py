@@ -15,7 +15,7 @@ from ...shared.tabular.header import (
     header_index,
     make_header,
 )
-from ..settings import parse_delimiter
+from ..settings import parse_character, parse_delimiter
 from .checkpoints import Position
 from .csv_records import Dialect, finished, is_blank
 from .scan import Scan
@@ -63,11 +63,13 @@ def find_layout(scan: Scan, lines: Lines) -> Layout | None:
     sample = lines.peek(_SAMPLE_LINES, _SAMPLE_BYTES)
     if len(sample) < 10:
         sample = lines.peek(10, MAX_ROW_BYTES)
+    if scan.settings.header:
+        return _without_header(scan, scan.settings.header, sample, lines, delimiter)
     guess = _best_guess(scan, sample, lines.number, delimiter)
     if guess is None:
         return None
     if guess.head.is_broken:
-        raise bad_file(scan.name, f"has a stray quote in its header, on line {guess.head.line}. Check `delimiter`.")
+        raise bad_file(scan.name, f"has a stray quote in its header, on line {guess.head.line}. Check `quote`.")
     header = make_header(scan.name, guess.head.cells, [row.cells for row in guess.below])
     if len(header.names) == 1 and not delimiter:
         _check_one_column(scan, guess)
@@ -75,13 +77,43 @@ def find_layout(scan: Scan, lines: Lines) -> Layout | None:
         check_is_header(scan.name, guess.head, guess.below)
     lines.advance(guess.head.next_line - lines.number)
     spaced = guess.head.is_prose and all(row.is_prose for row in guess.below[:1])
-    return Layout(Dialect(guess.delimiter, spaced), header, lines.position)
+    return Layout(_dialect(scan, guess.delimiter, spaced), header, lines.position)
+
+
+def _dialect(scan: Scan, delimiter: str, spaced: bool) -> Dialect:
+    quote, escape = parse_character(scan.settings.quote), parse_character(scan.settings.escape)
+    return Dialect(delimiter, spaced, quote, "" if escape == quote else escape)  # A doubled quote is always one.
+
+
+def _without_header(
+    scan: Scan, names: tuple[str, ...], sample: list[bytes], lines: Lines, delimiter: str | None
+) -> Layout | None:
+    """The layout of a file whose names are given. Its separator is the one that makes the most rows fit them."""
+    head = SampleRow(line=0, next_line=0, cells=list(names))
+    candidates = delimiter or (_SEPARATORS if len(names) > 1 else "\t" if scan.format == "tsv" else ",")
+    guesses = [_Guess(each, head, _sample_rows(scan, sample, lines.number, each)) for each in candidates]
+    best, *rivals = sorted(guesses, key=lambda guess: -guess.fitting)
+    if not best.below:
+        return None
+    if not best.fitting:
+        raise bad_file(scan.name, f"has no rows of {len(names)} cells at its top. Check `header` and `delimiter`.")
+    if rivals and rivals[0].fitting == best.fitting:
+        raise _either(scan, best, rivals[0])
+    if best.below[0].cells == head.cells:
+        raise bad_file(scan.name, "starts with the names in `header`. Remove `header`, or set `skip_rows`.")
+    header = make_header(scan.name, names, [row.cells for row in best.below])
+    return Layout(_dialect(scan, best.delimiter, all(row.is_prose for row in best.below)), header, lines.position)
+
+
+def _either(scan: Scan, one: _Guess, other: _Guess) -> UnclearLayout:
+    either = f"{_SEPARATORS[one.delimiter]} or {_SEPARATORS[other.delimiter]}"
+    return UnclearLayout(scan.name, f"its separator may be {either}. Set `delimiter`.")
 
 
 def _best_guess(scan: Scan, sample: list[bytes], first_line: int, delimiter: str | None) -> _Guess | None:
     guesses, doubts = [], []
     for candidate in delimiter or _SEPARATORS:
-        if rows := _sample_rows(sample, first_line, candidate):
+        if rows := _sample_rows(scan, sample, first_line, candidate):
             try:
                 index = header_index(scan.name, rows) if scan.settings.skip_rows is None else 0
                 guesses.append(_Guess(candidate, rows[index], rows[index + 1 :]))
@@ -113,8 +145,7 @@ def _one_of(scan: Scan, guesses: list[_Guess]) -> _Guess:
     strongest = max(map(strength, guesses))
     best, *rivals = sorted((g for g in guesses if strength(g) == strongest), key=lambda guess: -guess.fitting)
     if rivals and not (best.fitting == 1 > rivals[0].fitting):
-        either = f"{_SEPARATORS[best.delimiter]} or {_SEPARATORS[rivals[0].delimiter]}"
-        raise UnclearLayout(scan.name, f"its separator may be {either}. Set `delimiter`.")
+        raise _either(scan, best, rivals[0])
     return best
 
 
@@ -135,10 +166,10 @@ def _check_one_column(scan: Scan, guess: _Guess) -> None:
         raise UnclearLayout(scan.name, "it may have one column, or several with spaces between. Set `delimiter`.")
 
 
-def _sample_rows(sample: list[bytes], first_line: int, delimiter: str) -> list[SampleRow]:
+def _sample_rows(scan: Scan, sample: list[bytes], first_line: int, delimiter: str) -> list[SampleRow]:
     separator = delimiter.encode()
     # Only so can the quotes in `a, "b, c"` be seen as quotes.
-    spaced = delimiter != " " and any(separator + b' "' in line for line in sample[:10])
+    spaced = delimiter != " " and any(f"{delimiter} {scan.settings.quote}".encode() in line for line in sample[:10])
     rows = (
         SampleRow(
             line=first_line + start,
@@ -147,7 +178,7 @@ def _sample_rows(sample: list[bytes], first_line: int, delimiter: str) -> list[S
             is_prose=delimiter != "\t" and 0 < sample[start].count(separator + b" ") == sample[start].count(separator),
             is_broken=cells is None,
         )
-        for start, end, cells in Dialect(delimiter, spaced).records(sample, more=False)
+        for start, end, cells in _dialect(scan, delimiter, spaced).records(sample, more=False)
         if cells is None or not is_blank(cells)
     )
     return list(islice((row for row in rows if row.filled), SAMPLE_ROWS))

@@ -16,11 +16,14 @@ from .checkpoints import Position
 from .csv_layout import Layout, find_layout
 from .csv_records import Cell, Dialect, finished, is_blank, row_ends
 from .scan import PIECE_BYTES, Piece, Scan
-from .tables import Block, pieces, rows_a_block, typing_of
+from .tables import Block, pieces, respelt, rows_a_block, typing_of
 from .text import Lines, as_saved
 
 _MAX_LINES_A_ROW = 200_000
-_STRAY_QUOTE = "It has a quote that is not closed, or has text after a closing quote."
+_STRAY_QUOTE = (
+    "It has a quote that is not closed, or has text after a closing quote. If the file's quotes are plain text, set "
+    "`quote: none`. If a backslash escapes them, set `escape`."
+)
 _ROWS_A_SEARCH_BLOCK = 5000
 
 
@@ -30,20 +33,31 @@ def read(scan: Scan) -> Iterator[Piece]:
         layout = find_layout(scan, Lines(stream, scan.name, encoding, Position()))
     if layout is None:
         return
-    dialect, first_row = layout.dialect, layout.first_row
+    header, first_row = respelt(scan, layout.header), layout.first_row
+    typing = typing_of(scan, header.names)
+    dialect = replace(layout.dialect, null_values=typing.null_values)
+    layout = Layout(dialect, header, first_row)
     options = ReadOptions(
-        format="csv", encoding=encoding, delimiter=dialect.delimiter, spaced=dialect.spaced, header=layout.header
+        format="csv",
+        encoding=encoding,
+        delimiter=dialect.delimiter,
+        spaced=dialect.spaced,
+        quote=dialect.quote,
+        escape=dialect.escape,
+        header=header,
     )
     start = max(scan.segment.start, first_row, key=lambda position: position.offset)
     searching = replace(scan, max_rows=_ROWS_A_SEARCH_BLOCK)
-    plain = plain_rows(typing_of(scan, layout.header), layout.header.names) if scan.takes_columns else None
+    plain = plain_rows(typing, header.names) if scan.takes_columns else None
     blocks = _blocks(scan, layout, start, scan.segment.end, plain)
     yield from pieces(scan, options, blocks, lambda: _blocks(searching, layout, first_row, None))
 
 
 def cells_in(body: bytes, options: ReadOptions) -> list[Any]:
     """Cut the UTF-8 body of one row into its cells."""
-    records = Dialect(options.delimiter, options.spaced).records(body.splitlines(keepends=True), more=False)
+    nulls = options.typing.null_values if options.typing else ()
+    dialect = Dialect(options.delimiter, options.spaced, options.quote, options.escape, nulls)
+    records = dialect.records(body.splitlines(keepends=True), more=False)
     found = [cells for _, _, cells in records if cells is None or not is_blank(cells)]
     if None in found:
         raise Unreadable("malformed", _STRAY_QUOTE)
@@ -89,7 +103,8 @@ def _careful_block(scan: Scan, layout: Layout, lines: Lines, ahead: list[bytes])
             faults[lines.number + start] = fault.with_traceback(None)
         spans[start] = end
     columns = [finished(list(cells)) for cells in zip(*rows, strict=True)]
-    return _take_block(scan, lines, ahead[: records[-1][1]], columns, faults, lambda: spans)
+    block = _take_block(scan, lines, ahead[: records[-1][1]], columns, faults, lambda: spans)
+    return replace(block, has_marks=layout.dialect.quotes_a_null(b"".join(ahead)))
 
 
 def _take_block(

@@ -12,7 +12,7 @@ from typing import Any
 from ....records.columns import TextRows
 from ....records.copy_text import ESCAPES, NULL
 from ....records.limits import MAX_ROW_BYTES
-from ...shared.tabular.columns import PlainRows
+from ...shared.tabular.columns import QUOTED, PlainRows
 
 Cell = str | None
 
@@ -34,7 +34,18 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    spaced: bool = False  # A space follows each separator, and is not segment of the cell.
+    spaced: bool = False  # A space follows each separator, and is not part of the cell.
+    quote: str = '"'  # This and the next are empty where there is none.
+    escape: str = ""
+    null_values: tuple[str, ...] = ()  # A cell that has one of them in quotes is marked with QUOTED.
+
+    @property
+    def is_usual(self) -> bool:
+        return self.quote == '"' and not self.escape
+
+    def quotes_a_null(self, data: bytes) -> bool:
+        quote = self.quote.encode()
+        return bool(quote) and quote in data and any(quote + word.encode() + quote in data for word in self.null_values)
 
     def regular_columns(
         self, lines: list[bytes], width: int, plain: PlainRows | None = None
@@ -45,7 +56,7 @@ class Dialect:
         `plain` is offered the rows as COPY's lines first. Those that it takes are never cut into cells.
         """
         data = b"".join(lines)
-        if b"\0" in data or (self.spaced and self.delimiter == " "):
+        if b"\0" in data or (self.spaced and self.delimiter == " ") or not self.is_usual or self.quotes_a_null(data):
             return None
         quotes = _quotes_and_line_ends(data) if b'"' in data else b""
         if quotes.count(b'"') % 2:
@@ -103,18 +114,20 @@ class Dialect:
                     end = first + reader.line_num
                     if end > start + 1 and self._swallows_rows(texts[start:end], len(cells), width):
                         break
-                    yield start, end, cells
+                    yield start, end, cells if self.quote == '"' else self._with_own_quotes(cells)
                     start = end
                 else:
                     return
             except csv.Error:
-                if more and first + reader.line_num == len(texts) and texts[start].count('"') % 2:
+                if more and first + reader.line_num == len(texts) and self._leaves_open(texts[start]):
                     return
             yield start, start + 1, None
             start += 1
 
     def closed_length(self, lines: bytes) -> int:
         """How many bytes of these whole lines come before the first quoted cell that does not close properly."""
+        if not self.is_usual:
+            return 0 if self.quote or self.escape else len(lines)
         if self.spaced or not self.delimiter.isascii():
             return (lines + b'"').index(b'"')
         match = self._closed_cells.match(lines)
@@ -127,19 +140,47 @@ class Dialect:
         return re.compile(rf'(?:[^"]++|{quoted}|{within_a_cell})*+'.encode())
 
     def _texts(self, data: bytes) -> list[str]:
-        return list(io.StringIO(self._decoded(data), newline=""))
+        text = self._decoded(data)
+        if self.quotes_a_null(data):
+            text = self._quoted(self.null_values).sub(lambda match: match[0][:-1] + QUOTED + self.quote, text)
+        if self.escape:
+            # Before any other character it is plain text, as in \N or C:\data. The csv module would drop it.
+            special = (self.escape, self.quote, self.delimiter, "\r", "\n")
+            text = self._escaped.sub(lambda match: match[0] if match[1] in special else self.escape + match[0], text)
+        return list(io.StringIO(text, newline=""))
+
+    def _leaves_open(self, text: str) -> bool:
+        """Whether a record's first line ends inside a cell."""
+        plain = self._escaped.sub("", text) if self.escape else text
+        has_escaped_end = text.endswith(("\r", "\n")) and not plain.endswith(("\r", "\n"))
+        return has_escaped_end or bool(self.quote and plain.count(self.quote) % 2)
+
+    def _with_own_quotes(self, cells: list[str]) -> list[str]:
+        return [cell if cell == _QUOTED_EMPTY else cell.replace(_QUOTED_EMPTY, self.quote) for cell in cells]
+
+    @cached_property
+    def _escaped(self) -> re.Pattern[str]:
+        return re.compile(f"{re.escape(self.escape)}(.)", re.DOTALL)
 
     def _decoded(self, data: bytes) -> str:
         text = data.decode()
-        return self._quoted_empty.sub(_QUOTED_EMPTY, text) if '"' in text else text
+        return self._quoted_empty.sub(_QUOTED_EMPTY, text) if self.quote and self.quote in text else text
 
     def _reader(self, texts: Iterable[str]) -> Any:
-        return csv.reader(texts, delimiter=self.delimiter, skipinitialspace=self.spaced, strict=True)
+        return csv.reader(
+            texts,
+            delimiter=self.delimiter,
+            skipinitialspace=self.spaced,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            escapechar=self.escape or None,
+            strict=True,
+        )
 
     def _swallows_rows(self, texts: list[str], cells: int, width: int) -> bool:
         """Whether a record of several lines is better explained as rows that lie between two stray quotes."""
         # A line with an even number of quotes has opened no cell on purpose.
-        if texts[0].count('"') % 2 == 0:
+        if not self._leaves_open(texts[0]):
             return True
         whole = [text.count(self.delimiter) == width - 1 for text in texts]
         if width < 2 or not all(whole[1:]):
@@ -149,8 +190,13 @@ class Dialect:
 
     @cached_property
     def _quoted_empty(self) -> re.Pattern[str]:
+        return self._quoted(("",))
+
+    def _quoted(self, words: tuple[str, ...]) -> re.Pattern[str]:
+        """Matches a whole cell that is one of these words in quotes."""
         edge = re.escape(self.delimiter) + r"\r\n"
-        return re.compile(rf'""(?<![^{edge}{" " if self.spaced else ""}]"")(?![^{edge}])')
+        cells = (re.escape(self.quote + word + self.quote) for word in words)
+        return re.compile("|".join(rf"{cell}(?<![^{edge}{' ' * self.spaced}]{cell})(?![^{edge}])" for cell in cells))
 
 
 def _columns(text: str, rows: int, width: int) -> list[list[Cell]] | None:

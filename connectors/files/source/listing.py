@@ -1,25 +1,35 @@
 """The files that a `path` names: listing them, opening them, and noticing when they change."""
 
 import glob
-import gzip
+import io
 import os
 import re
+import shutil
+import tempfile
 import time
-import zlib
+import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
+from urllib.parse import unquote
+from zipfile import BadZipFile, ZipFile
 
 from ....records.errors import PermanentError, SyncError, Unproven, bad_file
 from ..filesystems import Location, translated_errors
-from ..settings import is_gzipped
+from . import compression
 from .checkpoints import File
 
 _UP_TO_A_WILDCARD = re.compile(r"[^*?[]*")
 _COARSE_CLOCK_SECONDS = 60  # A file's time may be rounded, and come from another machine.
 _HIDDEN = (".", "~$")  # The second marks the lock file beside an open workbook.
+# What Spark, Hadoop and Hive leave beside their data.
+_BOOKKEEPING = re.compile(
+    r"(?:^|/)(?:_(?:SUCCESS|started_\d+|committed_\w+|(?:common_)?metadata)$|_(?:temporary|spark_metadata)/)|_\$folder\$$"
+)
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _MODIFIED_KEYS = ("mtime", "LastModified", "last_modified")
 _VERSION_KEYS = ("ino", "ETag", "etag", "generation")
 
@@ -30,7 +40,7 @@ class FileSet:
     def __init__(self, location: Location, project_directory: str) -> None:
         self._location = location
         self.is_local = location.is_local
-        self._root = str(Path(project_directory).absolute()).rstrip("/") + "/"
+        self._project = self._root = str(Path(project_directory).absolute()).rstrip("/") + "/"
         if not (self.is_local and location.path.startswith(self._root)):
             self._root = "".join(_UP_TO_A_WILDCARD.findall(location.path)[0].rpartition("/")[:2])
         self._pattern = location.path.removeprefix(self._root)
@@ -46,9 +56,60 @@ class FileSet:
             if self._is_web_address:
                 return []
             for pattern in dict.fromkeys([self._pattern.replace("[", "[[]"), self._pattern]):
-                if found := [file for file in self._matches(pattern) if not Path(file.name).name.startswith(_HIDDEN)]:
+                if found := [file for file in self._matches(pattern) if not self._is_skipped(file.name)]:
                     return sorted(found, key=lambda file: file.name)
         return []
+
+    def _is_skipped(self, name: str) -> bool:
+        found = _BOOKKEEPING.search(name)
+        return Path(name).name.startswith(_HIDDEN) or bool(found and found[0].strip("/") not in self._pattern)
+
+    def may_be_empty(self) -> bool:
+        """Whether `path` is a pattern in a folder that exists. In a store such as S3, an empty folder does not."""
+        fixed = _UP_TO_A_WILDCARD.findall(self._pattern)[0]
+        is_pattern = fixed != self._pattern and not self._is_web_address
+        return is_pattern and (not self.is_local or Path(self._root + fixed.rpartition("/")[0]).is_dir())
+
+    def folder_columns(self, file: File) -> dict[str, str | None]:
+        """The columns that folders such as `region=eu` give to a file's rows. The project's own folders give none."""
+        folders = (self._root + file.name).removeprefix(self._project).split("/")[:-1]
+        pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:] and not folder.startswith("="))
+        return {unquote(name): None if value in ("", _NULL_FOLDER) else unquote(value) for name, value in pairs}
+
+    def name_inside(self, file: File) -> str:
+        """The name of the file in a zip archive."""
+        with translated_errors("source", file.name), self._open_packed(file) as stream:
+            try:
+                return compression.only_member(ZipFile(stream), file.name).filename
+            except BadZipFile:
+                raise bad_file(file.name, "is damaged, or is not zip as its name says. Fetch it again.") from None
+
+    @property
+    def is_downloaded(self) -> bool:
+        """Whether the file is read from a copy, which each new FileSet must fetch again."""
+        return self._is_web_address and self._download is not None
+
+    @cached_property
+    def _download(self) -> IO[bytes] | None:
+        """A temporary copy of the file at a web address. None if its server takes `Range`, and so none is needed."""
+        fs, path = self._location.fs, self._location.path
+        try:
+            with fs.open(path, "rb", cache_type="none") as probe:
+                probe.seek(1)
+                probe.read(1)
+            return None
+        except ValueError:
+            copy = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as this object.
+        weakref.finalize(self, copy.close)
+        with fs.open(path, "rb", block_size=0) as stream:
+            shutil.copyfileobj(stream, copy)
+        copy.flush()
+        return copy
+
+    def _open_packed(self, file: File) -> Any:
+        if self._is_web_address and self._download:
+            return io.BufferedReader(_OwnPosition(self._download))
+        return self._location.fs.open(self._path(file.name), "rb")
 
     def nothing_found(self) -> PermanentError:
         return PermanentError(
@@ -79,16 +140,15 @@ class FileSet:
 
     @contextmanager
     def open(self, file: File) -> Iterator[IO[bytes]]:
-        """Open the file, unzipped. Raises, on entry or on exit, if it is no longer as it was listed."""
+        """Open the file, unpacked. Raises, on entry or on exit, if it is no longer as it was listed."""
         self.check_unchanged(file)
         try:
-            with translated_errors("source", file.name), _gzip_errors(file), ExitStack() as stack:
-                stream = stack.enter_context(self._location.fs.open(self._path(file.name), "rb"))
-                if is_gzipped(file.name):
-                    if not file.size:
-                        raise EOFError
-                    stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
-                yield cast(IO[bytes], stream)
+            with (
+                translated_errors("source", file.name),
+                self._open_packed(file) as packed,
+                compression.unpacked(packed, file) as stream,
+            ):
+                yield stream
         except SyncError:
             self.check_unchanged(file)  # A change is the better explanation of whatever went wrong.
             raise
@@ -124,11 +184,24 @@ def _file(name: str, info: dict[str, Any]) -> File | None:
     return File(name, info.get("size") or 0, float(modified) if isinstance(modified, int | float) else 0.0, version)
 
 
-@contextmanager
-def _gzip_errors(file: File) -> Iterator[None]:
-    try:
-        yield
-    except EOFError:
-        raise bad_file(file.name, "is cut short: its gzip data stops before its end. Fetch it again.") from None
-    except (gzip.BadGzipFile, zlib.error):
-        raise bad_file(file.name, "is damaged, or is not gzip as its name says. Fetch it again.") from None
+class _OwnPosition(io.RawIOBase):
+    """Reads an open file from a position of its own, so that several reads can share the file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, os.fstat(self._file.fileno()).st_size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = os.pread(self._file.fileno(), len(buffer), self._at)
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from ..settings import is_gzipped
+from . import compression
 from .checkpoints import Checkpoint, File, Position, Segment, Unlisted, digest_of
 from .csv_layout import find_layout
-from .scan import Scan
+from .scan import BY_LINES, Scan
 from .text import Lines, blocks, count_line_ends, is_utf8
 
 MIN_SEGMENT_BYTES = 8 * 2**20
@@ -31,7 +31,9 @@ def one_slice(segments: list[Segment], listing: list[File]) -> Checkpoint:
     return Checkpoint(listed, Unlisted(listed[-1].file.name, rest[-1].name, newest, digest_of(rest)))
 
 
-def bookmark_slices(bookmarks: dict[str, str]) -> Iterator[Checkpoint]:
+def bookmark_slices(bookmarks: dict[str, str], unread: dict[str, str]) -> Iterator[Checkpoint]:
+    if unread:
+        yield Checkpoint([], unread=unread)
     items = list(bookmarks.items())
     for first in range(0, len(items), _BOOKMARKS_A_SLICE):
         yield Checkpoint([], bookmarks=dict(items[first : first + _BOOKMARKS_A_SLICE]))
@@ -60,14 +62,14 @@ def slices(segments: list[Segment], lanes: int, cut: Callable[[File, int], list[
 
 
 def split_points(scan: Scan, count: int, *, is_local: bool) -> list[Position]:
-    if is_gzipped(scan.name):
+    if compression.suffix_of(scan.name):
         return []
     if scan.format == "parquet":
         from . import parquet
 
         return parquet.cuts(scan, count)
     # Line numbers need a pass over the text, which is cheap only on a disk.
-    if scan.format in ("json", "xlsx") or not (is_local and is_utf8(scan.settings.encoding)):
+    if scan.format not in BY_LINES or not (is_local and is_utf8(scan.settings.encoding)):
         return []
     if scan.format not in ("csv", "tsv"):
         return _row_starts(scan, count, Position(), len)

@@ -20,11 +20,11 @@ def wrong_encoding(name: str, encoding: str) -> Unproven:
     return bad_file(name, f"is not {shown} text. Set `encoding` to the one it was saved in, such as cp1252 or utf-16.")
 
 
-def too_long(name: str, line: int) -> Unproven:
+def too_long(name: str, line: int, advice: str = "Check the file's `format`") -> Unproven:
     return Unproven(
         "limit_exceeded",
         f"Line {line} of the file {name} starts a row of over {MAX_ROW_BYTES // MB} MB, which is the limit. "
-        "Check the file's `format`, or split the row.",
+        f"{advice}, or split the row.",
     )
 
 
@@ -48,6 +48,8 @@ def blocks(stream: IO[bytes], name: str, encoding: str, offset: int) -> Iterator
     for block in _read(stream, offset) if is_utf8(encoding) else _transcoded(stream, name, encoding, offset):
         if not offset and block.startswith(b"\x1f\x8b"):
             raise bad_file(name, "is compressed with gzip. End its name with .gz, or unpack it.")
+        if not offset and block.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise bad_file(name, "is a workbook or a zip archive. Set `format` to xlsx, xls or ods, or end it in .zip.")
         # UTF-16 with no byte order mark is often valid UTF-8, with a NUL beside each letter.
         if not offset and (block.startswith(_UTF16_BOMS) or b"\0" in block[:4]):
             raise wrong_encoding(name, encoding)

@@ -139,6 +139,11 @@ class PostgresDestination:
             planner = self._planner(self._target.find(), "ignore")
             return {field: column.type for field, column in planner.layout_of(fields).staged.items() if column.fixed}
 
+    def column_names(self) -> list[str]:
+        with self._errors():
+            table = self._target.find()
+        return list(table.columns) if table else []
+
     def existing_columns(self, fields: Sequence[str]) -> dict[str, ExistingColumn]:
         with self._errors():
             table = self._target.find()

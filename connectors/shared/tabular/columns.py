@@ -1,6 +1,8 @@
 """Converting the text of typed columns into numbers, booleans, JSON and unambiguous dates."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from types import NoneType
 from typing import Any, Literal
 
@@ -20,6 +22,11 @@ PlainRows = Callable[[bytes, int], TextRows | None]  # Given lines of COPY's tex
 
 CELLS_A_BLOCK = 100_000
 BYTES_A_CELL = 16  # An empty cell takes memory too.
+NULL_WORDS = ("\\N", "NULL", "NA", "N/A")  # Null by default, in the columns that could not hold them.
+QUOTED = "\ud801"  # Follows a cell that would be null but for its quotes. No decoded text can hold it.
+_NO_WORDS = ("whole", "numeric", "float", "money", "boolean", "date", "time", "timetz", "timestamp", "timestamptz")
+JSON_KINDS = ("whole", "number", "date")  # Those whose text is converted in JSON.
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,5})?", re.ASCII)
 _KINDS: dict[str, Kind] = {
     "array": "array",
     "boolean": "boolean",
@@ -37,6 +44,12 @@ def kind_of(type_name: str) -> Kind:
     return _KINDS.get(found.family, "other") if found else "other"
 
 
+def holds_no_words(type_name: str) -> bool:
+    """Whether it is a type of numbers, dates, times or booleans."""
+    found = type_named(type_name)
+    return bool(found and found.family in _NO_WORDS)
+
+
 class Typing(msgspec.Struct, kw_only=True, omit_defaults=True):
     """How one file's typed columns are read."""
 
@@ -45,6 +58,17 @@ class Typing(msgspec.Struct, kw_only=True, omit_defaults=True):
     thousands: str | None = None
     date_format: str | None = None
     hints: Hints | None = msgspec.field(default=None, name="evidence")  # None until the file has been searched.
+    null_values: tuple[str, ...] = ()
+    null_in: tuple[str, ...] | None = None  # The columns in which those are null. None means all.
+
+    def nulls_of(self, name: str) -> tuple[str, ...]:
+        return self.null_values if self.null_in is None or name in self.null_in else ()
+
+    def with_nulls(self, name: str, cells: Sequence[Any]) -> tuple[Sequence[Any], int]:
+        """A column with null for each of its `null_values`, and how many those were."""
+        words = self.nulls_of(name)
+        count = sum(map(cells.count, words))
+        return [None if cell in words else cell for cell in cells] if count else cells, count
 
     @property
     def decimal_separator(self) -> str | None:
@@ -91,6 +115,21 @@ class Converter:
         if is_text:
             return list(map(converted.get, cells))
         return [converted[cell] if cell.__class__ is str else cell for cell in cells]
+
+    def json_column(self, name: str, values: list[Any]) -> list[Any]:
+        """Convert the text among a JSON field's values, as `column` would. Returns `values` itself if none changes.
+
+        Text that a destination reads as the same value stays as it is, so that its row keeps its hash.
+        """
+        changed = dict.fromkeys(self.typing.nulls_of(name))
+        if self.typing.kinds.get(name) in JSON_KINDS:
+            texts = list(dict.fromkeys(value for value in values if value.__class__ is str and value not in changed))
+            for text, new in zip(texts, decoded(self.column(name, texts)) if texts else (), strict=True):
+                if new != (plain := text.strip()) and not (_PLAIN_NUMBER.fullmatch(plain) and Decimal(plain) == new):
+                    changed[text] = new
+        if not (changed and any(value.__class__ is str and value in changed for value in values)):
+            return values
+        return [changed.get(value, value) if value.__class__ is str else value for value in values]
 
     def hints_in(self, columns: Mapping[str, Sequence[Any]], found: Hints) -> Hints:
         """Add the hints in these cells to those already `found`."""
@@ -173,23 +212,44 @@ def converted_row(typing: Typing, names: Sequence[str], cells: Sequence[Any]) ->
     converter, row = Converter(typing, lambda: Hints.NONE), {}
     for name, cell in zip(names, cells, strict=True):
         try:
-            [row[name]] = decoded(converter.column(name, [cell]))
+            [row[name]] = decoded(converter.column(name, unmarked(typing.with_nulls(name, [cell])[0])))
         except AmbiguousValue:
-            raise Unreadable(
-                "malformed",
-                f"The value of the column {name!r} can be read two ways. Write a date as 2026-04-03, and a number "
-                "with no thousands separator and other than three decimal places.",
-            ) from None
+            raise _two_readings(name) from None
         if isinstance(row[name], Unreadable):
             raise row[name]
     return row
+
+
+def converted_object(typing: Typing, row: dict[str, Any]) -> dict[str, Any]:
+    """Like `converted_row`, for a JSON object."""
+    converter = Converter(typing, lambda: Hints.NONE)
+    for name, value in row.items():
+        try:
+            [row[name]] = converter.json_column(name, [value])
+        except AmbiguousValue:
+            raise _two_readings(name) from None
+    return row
+
+
+def _two_readings(name: str) -> Unreadable:
+    return Unreadable(
+        "malformed",
+        f"The value of the column {name!r} can be read two ways. Write a date as 2026-04-03, and a number "
+        "with no thousands separator and other than three decimal places.",
+    )
+
+
+def unmarked(cells: Sequence[Any]) -> list[Any]:
+    return [cell.removesuffix(QUOTED) if cell.__class__ is str else cell for cell in cells]
 
 
 def plain_rows(typing: Typing, names: Sequence[str]) -> PlainRows:
     """Make a function that keeps lines whole, as TextRows, if converting would change none of their cells."""
     kinds = {name: typing.kinds.get(name, "text") for name in names}
     forms = {name: CopyCells.of([], _PLAIN_TYPES.get(kind, "text")) for name, kind in kinds.items()}
-    patterns = {name: _pattern(typing, kind) for name, kind in kinds.items() if kind != "text"}
+    patterns = {name: plain_pattern(typing, name) for name, kind in kinds.items() if kind != "text"}
+    if typing.null_values and typing.null_in is None:
+        return lambda lines, count: None
 
     def taken(lines: bytes, count: int) -> TextRows | None:
         rows = TextRows([lines], count, forms)
@@ -198,8 +258,9 @@ def plain_rows(typing: Typing, names: Sequence[str]) -> PlainRows:
     return taken
 
 
-def _pattern(typing: Typing, kind: Kind) -> str:
-    match kind:
+def plain_pattern(typing: Typing, name: str) -> str:
+    """What the cells of a typed column look like when converting would not change them."""
+    match typing.kinds[name]:
         case "number" if typing.decimal_separator == ".":
             return locales.SHORTEST
         case "number" if typing.decimal_separator is None:
@@ -210,6 +271,8 @@ def _pattern(typing: Typing, kind: Kind) -> str:
             return "|".join(TRUE_WORDS + FALSE_WORDS)
         case "date" if typing.takes_iso_dates:
             return locales.ISO_DATE.format(cell_ends=r"\t\n")
+        case "other" if typing.nulls_of(name):
+            return r"[0-9][!-\[\]-~]*+"  # A time, and no word for null.
         case "other":
             return r"[!-\[\]-~]++"  # Printable ASCII, with no space or backslash.
     return "(?!)"

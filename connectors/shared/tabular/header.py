@@ -1,8 +1,8 @@
 """A table's header: finding it below any title rows, and matching a row's cells to its names."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,7 +65,7 @@ def make_header(file: str, cells: Sequence[str], below: Sequence[Sequence[str]])
         # After the last name, a rare value is likelier to be a row's fault than a column.
         if cell or values > (0 if index < last_named else len(below) / 2):
             names[index] = cell or f"column_{index + 1}"
-    listed = tuple(names.values())
+    listed = _numbered(list(names.values()))
     check_names(file, listed)
     needed, width = max(names) + 1, len(cells)
     if sum(len(row) == width + 1 and not row[-1] for row in below) > max(1, len(below) / 2):
@@ -73,6 +73,29 @@ def make_header(file: str, cells: Sequence[str], below: Sequence[Sequence[str]])
     elif sum(len(row) == width for row in below) <= len(below) / 2:
         return Header(listed, tuple(names), needed, width)
     return Header(listed, tuple(names), width, width)
+
+
+def _numbered(names: list[str]) -> tuple[str, ...]:
+    """Tell repeated names apart: the second `note` is `note_2`, unless another column has that name."""
+    taken, counts, numbered = set(names), Counter[str](), []
+    for name in names:
+        counts[name] += 1
+        while counts[name] > 1 and f"{name}_{counts[name]}" in taken:
+            counts[name] += 1
+        numbered.append(name if counts[name] == 1 else f"{name}_{counts[name]}")
+    return tuple(numbered)
+
+
+def spelt_as(headings: Collection[str], wanted: Collection[str]) -> dict[str, str]:
+    """The `wanted` name for each heading that differs from it only in case, spaces or underscores.
+
+    A name that two headings would fit gets neither, and so does a heading that two names would fit.
+    """
+    alike = defaultdict[str, tuple[list[str], list[str]]](lambda: ([], []))
+    for side, names in enumerate((set(headings) - set(wanted), set(wanted) - set(headings))):
+        for name in names:
+            alike[re.sub(r"[\s_]+", "", name.casefold())][side].append(name)
+    return {found[0]: names[0] for found, names in alike.values() if len(found) == len(names) == 1}
 
 
 def check_names(file: str, names: Sequence[str]) -> None:
@@ -142,12 +165,35 @@ def header_index(file: str, rows: Sequence[SampleRow]) -> int:
     if chosen and _is_one_column(rows, chosen):
         return 0
     first_wide = chosen
-    for index in range(chosen + 1, min(len(rows), chosen + _MAX_TITLE_ROWS)):
-        if _heads_a_table(rows, index) and _displaces(file, rows, index, chosen):
-            chosen = index
+    fuller = _after_notes(rows, first_wide)
+    try:
+        for index in range(chosen + 1, min(len(rows), chosen + _MAX_TITLE_ROWS)):
+            if _heads_a_table(rows, index) and _displaces(file, rows, index, chosen):
+                chosen = index
+    except UnclearLayout:
+        if chosen >= fuller:
+            raise
+    if chosen < fuller:
+        raise _unclear(file, rows[chosen], rows[fuller])
     if chosen and chosen == first_wide and not _follows_a_title(rows, chosen):
         raise _unclear(file, rows[0], rows[chosen])
     return chosen
+
+
+def _after_notes(rows: Sequence[SampleRow], first: int) -> int:
+    """The index of a row that may be the header, with notes from `first` down to it. Otherwise `first`.
+
+    It is fuller than each of those. Either they fill up row by row, or it is twice as full and stands above values.
+    """
+    found, fullest, steps = first, rows[first].filled, 0
+    for index, row in enumerate(rows[first + 1 : first + _MAX_TITLE_ROWS], first + 1):
+        if row.filled > fullest:
+            fullest, steps = row.filled, steps + 1
+            is_last_step = steps == index - first > 1
+            is_far_fuller = row.filled >= 2 * rows[first].filled and _names_values(row, rows[index + 1 :])
+            if (is_last_step or is_far_fuller) and _heads_a_table(rows, index):
+                found = index
+    return found
 
 
 def check_is_header(file: str, head: SampleRow, below: Sequence[SampleRow]) -> None:
@@ -158,8 +204,8 @@ def check_is_header(file: str, head: SampleRow, below: Sequence[SampleRow]) -> N
     if values and not is_series and not _names_values(head, below):
         raise UnclearLayout(
             file,
-            f"line {head.line} may be its header or a row. Add a header above it, "
-            f"or set `skip_rows` to {head.line - 1} if it is one.",
+            f"line {head.line} may be its header or a row. If it is a row, name the columns: in a file, with `header`. "
+            f"Set `skip_rows` to {head.line - 1} if it is the header.",
         )
 
 

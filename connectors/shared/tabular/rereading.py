@@ -8,8 +8,10 @@ import msgspec
 
 from ....records.poison import ROW_PARSERS, Unreadable, row_from_cells
 from ....records.rows import Row, parse_json
-from .columns import Typing, converted_row
+from .columns import Typing, converted_object, converted_row
 from .header import Header
+
+WHOLE_FILE = "file"  # As a `format`: the dead letter stands for a file that could not be read.
 
 
 class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -21,6 +23,9 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     spaced: bool = False
     header: Header | None = None
     typing: Typing | None = None
+    quote: str = '"'
+    escape: str = ""
+    folder_columns: dict[str, str | None] = {}
 
     def __bytes__(self) -> bytes:
         return msgspec.json.encode(self)
@@ -29,12 +34,20 @@ class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 def reread(body: bytes, reading: bytes, cut_csv: Callable[[bytes, ReadOptions], list[Any]] | None = None) -> Row:
     """Read a body with the ReadOptions in `reading`. A source of CSV gives `cut_csv`, to cut a row into cells."""
     options = msgspec.json.decode(reading, type=ReadOptions)
+    if options.format == WHOLE_FILE:
+        raise Unreadable("malformed", "It stands for a whole file. Mend the file, and run the sync again.")
+    row = _row(body, options, cut_csv)
+    return row | {name: value for name, value in options.folder_columns.items() if name not in row}
+
+
+def _row(body: bytes, options: ReadOptions, cut_csv: Callable[[bytes, ReadOptions], list[Any]] | None) -> Row:
     try:
         body = _text(body, options.encoding).removeprefix("\ufeff").encode()
     except UnicodeError:
         raise Unreadable("malformed", f"It is not text in the `encoding` of its file, {options.encoding}.") from None
     if options.header is None or options.typing is None:
-        return ROW_PARSERS[options.format](body)
+        row = ROW_PARSERS[options.format](body)
+        return converted_object(options.typing, row) if options.typing else row
     cells = cut_csv(body, options) if cut_csv and options.format == "csv" else _sheet_cells(body)
     if not cells:
         return row_from_cells(options.header.names, cells)

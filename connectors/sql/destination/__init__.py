@@ -77,6 +77,12 @@ class SqlDestination:
         with self._dialect.transaction() as conn:
             return self._planner.fixed_types(conn, fields)
 
+    def column_names(self) -> list[str]:
+        if not self._dialect.exists():
+            return []
+        with self._dialect.transaction() as conn:
+            return self._planner.column_names(conn)
+
     def existing_columns(self, fields: Sequence[str]) -> dict[str, ExistingColumn]:
         if not self._dialect.exists():
             return {}

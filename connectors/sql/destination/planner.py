@@ -102,6 +102,9 @@ class Planner:
     def columns_for(self, conn: Connection, fields: Sequence[str]) -> dict[str, TableColumn | None]:
         return _matches(self._table(conn), fields)
 
+    def column_names(self, conn: Connection) -> list[str]:
+        return [column.name for column in table.columns] if (table := self._table(conn)) else []
+
     def fixed_types(self, conn: Connection, fields: Sequence[str]) -> dict[str, str]:
         specs = {field: column.spec for field, column in self.columns_for(conn, fields).items() if column}
         return {field: spec.type for field, spec in specs.items() if spec.type and spec.is_declared}

@@ -146,7 +146,6 @@ def test_a_spent_quota_is_waited_out(project, book):
         ({"spreadsheet": "other"}, None, "no such spreadsheet"),
         ({"sheet": "Shet"}, None, "no sheet named 'Shet'"),
         ({}, None, "several sheets"),
-        ({"sheet": "Twice"}, None, "'id' twice"),
         ({"sheet": "Twice"}, Reply({}), "another shape"),
         ({"sheet": "Twice"}, error(403, "PERMISSION_DENIED", "sesame"), "Share it"),
         ({"sheet": "Twice"}, error(403, "PERMISSION_DENIED", "", "SERVICE_DISABLED"), "not enabled"),

@@ -56,8 +56,10 @@ def contents(name, numbers):
 
 @pytest.mark.parametrize("mode", ["append", "upsert"])
 def test_only_new_and_changed_files_are_read(project, folder, mode):
-    follow(project, mode)
+    follow(project, mode, path="misspelt/*")
     assert project.run_to_failure()["error"]["code"] == "bad_file"
+    follow(project, mode, allow_rewrites=True)
+    assert project.run()["notices"] == ["No file matches `path` yet."]
     first = folder / "b.csv"
     first.write_text("id\n1\n")
     assert read(project) == 1
@@ -77,11 +79,33 @@ def test_only_new_and_changed_files_are_read(project, folder, mode):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl", "a.json", "a.parquet", "a.xlsx"])
 def test_a_file_that_has_grown_gives_its_new_rows_and_a_rewritten_one_gives_all(project, folder, name):
-    follow(project)
+    follow(project, allow_rewrites=True)
     for numbers, expected in (([1, 2], 2), ([1, 2, 3], 1), ([4, 5, 6, 7], 4)):
         (folder / name).write_bytes(contents(name, numbers))
         assert read(project) == expected
     assert ids(project) == [1, 2, 3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_a_corrected_file_stops_an_append(project, folder, name):
+    follow(project)
+    (folder / name).write_bytes(contents(name, [1, 2]))
+    project.run()
+    (folder / name).write_bytes(contents(name, [1, 3]))
+    assert "`mode: upsert`" in project.run_to_failure()["error"]["message"]
+    assert ids(project) == [1, 2]
+
+
+def test_an_unreadable_file_is_owed_until_it_is_mended_and_the_others_load(project, folder):
+    follow(project)
+    (folder / "a.csv").write_text("id,name\n1,Zoë\n", encoding="cp1252")
+    assert "`encoding`" in project.run_to_failure()["error"]["message"]
+    (folder / "b.csv").write_text("id,name\n2,Bo\n")
+    for _ in range(2):
+        receipt = project.run()
+        assert (receipt["owed"], ids(project), "a.csv is not UTF-8" in receipt["notices"][0]) == (1, [2], True)
+    (folder / "a.csv").write_text("id,name\n1,Zoë\n")
+    assert (project.run()["owed"], ids(project)) == (0, [1, 2])
 
 
 def test_a_line_that_was_unfinished_is_read_whole(project, folder):
@@ -129,7 +153,7 @@ def test_a_long_ordered_list_leaves_out_old_files_without_opening_them(project, 
 @pytest.mark.services
 def test_objects_in_s3_are_followed_too(project_on, s3_cluster, s3):
     project, bucket = project_on(s3_cluster), s3.new_bucket()
-    follow(project, path=f"s3://{bucket}/*.csv")
+    follow(project, path=f"s3://{bucket}/*.csv", allow_rewrites=True)
     steps = [("a", [1], 1), ("a", [1], 0), ("a", [2], 1), ("a", [2, 3], 1), ("b", [4], 1)]
     for name, numbers, expected in steps:
         s3.fs.pipe(f"{bucket}/{name}.csv", contents(".csv", numbers))

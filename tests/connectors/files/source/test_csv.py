@@ -133,7 +133,6 @@ def test_other_encodings_are_read_only_when_named(folder, encoding):
 @pytest.mark.parametrize(
     ("content", "code", "words"),
     [
-        pytest.param("a,b, a\n1,2,3\n", "bad_file", "'a' twice", id="repeated name"),
         pytest.param('a,"b\n1,2\n', "bad_file", "stray quote", id="open quote"),
         pytest.param(",".join(f"c{n}" for n in range(1501)), "limit_exceeded", "1,500 columns", id="wide"),
         pytest.param("a,b\n1," + "x" * 2**24 + "\n", "limit_exceeded", "Line 2", id="long"),

@@ -104,3 +104,41 @@ def test_an_array_as_columns_is_the_same_rows_and_poison(folder, odd):
     assert len(quick.rows) + len(quick.poison) == 171
     source = folder.source("t.json")
     assert any(isinstance(chunk.rows, Columns) for chunk in source.read(source.plan(1)[0], 50))
+
+
+WRAPPED = '{"type": "x", "meta": {"items": 1}, "data": {"n": [1], "items": [{"a": 1}, {"a": 2}], "z": {}}, "end": 1}'
+
+
+def test_records_leads_to_the_list_inside_a_document(folder):
+    assert folder.load(WRAPPED, "t.json", records="data.items", chunk_rows=1, crashing=True).column("a") == [1, 2]
+    whole = folder.load(WRAPPED, "t.json")
+    assert (len(whole.rows), "`records` to `data.items`" in whole.notices["records"]) == (1, True)
+    for length in range(1, len(WRAPPED)):
+        with pytest.raises(SyncError) as failure:
+            folder.load(WRAPPED[:length], "t.json", records="data.items")
+        assert failure.value.code == "bad_file"
+
+
+@pytest.mark.parametrize(
+    ("records", "words"),
+    [
+        ("items", "in its place `type`, `meta`, `data`, `end`"),
+        ("meta.items", "other than a list"),
+        ("type.a", "no object"),
+    ],
+)
+def test_records_that_leads_to_no_list_says_what_is_there(folder, records, words):
+    with pytest.raises(SyncError, match=words):
+        folder.load(WRAPPED, "t.json", records=records)
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 50])
+def test_typed_text_is_read_as_in_csv_and_plain_text_is_left_alone(folder, chunk_rows):
+    plain, types = {"on": "2026-01-02", "total": "12", "note": "1,5"}, {"on": "date", "total": "numeric"}
+    rows = [*[plain] * 50, {"on": "03.04.2026"}, *[plain] * 50, {"on": "25.03.2026", "total": "1.234,5"}, 7]
+    result = folder.load(json.dumps(rows), "t.json", types=types, chunk_rows=chunk_rows)
+    rows[50], rows[101] = {"on": "2026-04-03"}, {"on": "2026-03-25", "total": Decimal("1234.5")}
+    assert result.rows == rows[:-1]
+    assert folder.source("gone").reread(b'{"on": "01.02.2026"}', result.poison[0].reading) == {"on": "2026-02-01"}
+    with pytest.raises(SyncError, match="`date_format`"):
+        folder.load('{"on": "03/04/2026"}', "t.jsonl", types=types)

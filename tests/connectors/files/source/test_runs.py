@@ -172,3 +172,25 @@ def test_files_of_several_formats_are_read_from_s3(s3, s3_cluster, project_on):
     project.rename()
     project.define({"type": "file", "path": f"s3://{bucket}/out/*"})
     assert_failed(project, project.run_to_failure(), "bad_file")
+
+
+def test_headings_match_key_types_and_the_table_and_null_words_are_counted(project):
+    content = "ID,AMOUNT,Ordered On\n1,NA,25.03.2026\n2,\\N,NULL\n"
+    define(project, "in.csv", content, mode="upsert", key=["id"], types={"id": "int", "ordered_on": "date"})
+    project.warehouse.query(f"CREATE TABLE {project.table} (id int PRIMARY KEY, amount numeric, ordered_on date)")
+    [notice] = project.run()["notices"]
+    assert notice.startswith("3 values were read as null") and notice.endswith("2 in `AMOUNT`, 1 in `ordered_on`.")
+    define(project, "in.csv", "I D,Amount,orderedon\n2,5,2026-01-02\n", mode="upsert", key=["id"])
+    project.run()
+    assert project.rows() == [
+        {"id": 1, "amount": None, "ordered_on": date(2026, 3, 25)},
+        {"id": 2, "amount": 5, "ordered_on": date(2026, 1, 2)},
+    ]
+
+
+def test_a_typed_value_in_no_known_form_fails_its_row(project):
+    rows = [("2026/03/25", "1"), ("25 Mar 2026", "1"), ("46106", "1"), (46106, "1"), (None, "$1.5"), (None, "n/a")]
+    content = "".join(json.dumps({"id": id, "on": on, "n": n}) + "\n" for id, (on, n) in enumerate(rows))
+    define(project, "in.jsonl", content, types={"on": "date", "n": "numeric"})
+    assert project.run()["counts"]["failed"] == 4
+    assert [row["on"] for row in project.rows()] == [date(2026, 3, 25)] * 2

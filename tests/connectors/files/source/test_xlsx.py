@@ -1,4 +1,5 @@
 import io
+import struct
 import zipfile
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -7,6 +8,7 @@ from unittest import mock
 import openpyxl
 import pytest
 
+from rowcall.connectors.files.source import calamine
 from rowcall.records.errors import SyncError
 
 
@@ -114,3 +116,121 @@ def test_a_workbook_is_opened_once_for_its_header_and_its_rows(folder):
     with mock.patch.object(openpyxl, "load_workbook", wraps=openpyxl.load_workbook) as load:
         assert folder.load(content, "t.xlsx", chunk_rows=70).column("id") == list(range(500))
     assert load.call_count == 1
+
+
+def merged(rows, *ranges):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(data=rows)))
+    for cells in ranges:
+        book.active.merge_cells(cells)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def test_a_merged_cell_fills_the_rows_that_it_spans_but_not_the_columns(folder):
+    rows = [["Sales"], ["region", "id", "q1", "q2"], ["north", 1, 5, 6], [None, 2, 7], [None, 3, 8, 9]]
+    result = folder.load(merged(rows, "A1:D1", "A3:A4", "C4:D4"), "t.xlsx", chunk_rows=1, crashing=True)
+    assert [list(row.values()) for row in result.rows] == [["north", 1, 5, 6], ["north", 2, 7, None], [None, 3, 8, 9]]
+
+
+def test_a_range_picks_cells_and_a_header_names_them(folder):
+    data = merged([["Notes"], ["x", "a", "b", "=1"], ["x", "n", 1, "y"], ["x", None, 2], ["x", "sum", 3]], "B3:B4")
+    assert folder.load(data, "t.xlsx", range="B2:C4").rows == [{"a": "n", "b": 1}, {"a": "n", "b": 2}]
+    assert folder.load(data, "t.xlsx", range="C3:C", header=("n",)).column("n") == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        [["Report"], ["Made by", "Ann"], ["Region", "north", "final"]],
+        [["Report"], ["Made", 2026], ["Checked", "by", 3]],
+        [["Staff"], ["Internal", None, None, "draft"], ["Ask", "Ann", None, "first"]],
+    ],
+)
+@pytest.mark.parametrize("row", [[1, "Ada", "Rome", 3], ["a", "b", "c", "d"], ["a", "b", None, None]])
+def test_a_note_that_grows_toward_the_header_is_not_taken_for_it(folder, notes, row):
+    data = workbook(data=[*notes, ["id", "name", "city", "total"], row, row])
+    try:
+        assert folder.load(data, "t.xlsx").column("id") == [row[0]] * 2
+    except SyncError as doubt:
+        assert "`skip_rows`" in doubt.message
+    assert folder.load(data, "t.xlsx", skip_rows=3).column("id") == [row[0]] * 2
+
+
+def test_a_cell_whose_style_is_missing_is_read(folder):
+    assert folder.load(edited(workbook(data=[["a"], [7]]), b'r="A2"', b'r="A2" s="99"'), "t.xlsx").rows == [{"a": 7}]
+
+
+def ods(*rows):
+    spaces = "".join(
+        f' xmlns:{it}="urn:oasis:names:tc:opendocument:xmlns:{it}:1.0"' for it in ("office", "table", "text")
+    )
+    table = f'<table:table table:name="data">{"".join(rows)}</table:table>'
+    body = f"<office:body><office:spreadsheet>{table}</office:spreadsheet></office:body>"
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", f"<office:document-content{spaces}>{body}</office:document-content>")
+    return saved.getvalue()
+
+
+def ods_row(*cells, times=1):
+    return f'<table:table-row table:number-rows-repeated="{times}">{"".join(cells)}</table:table-row>'
+
+
+def ods_cell(value, kind="string", more=""):
+    attribute = "value" if kind == "float" else f"{kind}-value"
+    return f'<table:table-cell office:value-type="{kind}" office:{attribute}="{value}" {more}/>'
+
+
+def test_an_ods_sheet_is_read_as_an_xlsx_one_is(folder):
+    gap, north = "<table:table-cell/>", ods_cell("north", more='table:number-rows-spanned="2"')
+    data = ods(
+        ods_row(gap, times=2),
+        ods_row(gap, *map(ods_cell, ("region", "total", "on"))),
+        ods_row(gap, north, ods_cell(0.1 + 0.7, "float"), ods_cell("2026-03-04", "date")),
+        ods_row(gap, "<table:covered-table-cell/>", ods_cell(3, "float")),
+    )
+    rows = [
+        {"region": "north", "total": Decimal("0.8"), "on": "2026-03-04"},
+        {"region": "north", "total": 3, "on": None},
+    ]
+    assert folder.load(data, "t.ods").rows == rows
+    assert folder.load(data, "t.ods", range="C3:C4").rows == [{"total": Decimal("0.8")}]
+    with pytest.raises(SyncError, match="damaged"):
+        folder.load(data[:-50], "t.ods")
+
+
+def test_a_small_file_that_expands_past_the_memory_limit_fails(folder, monkeypatch):
+    monkeypatch.setattr(calamine, "MAX_MEMORY_BYTES", 150 * 2**20)
+    row = ods_row(ods_cell(1, "float", 'table:number-columns-repeated="100"'), times=500_000)
+    with pytest.raises(SyncError) as failure:
+        folder.load(ods(row), "t.ods")
+    assert failure.value.code == "limit_exceeded"
+
+
+def xls(*numbers):
+    """A workbook of one column of numbers: BIFF8 records, in a compound file of 512-byte sectors."""
+
+    def record(kind, body=b""):
+        return struct.pack("<HH", kind, len(body)) + body
+
+    def start(kind):
+        return record(0x809, struct.pack("<HH12x", 0x600, kind))
+
+    def entry(name, kind, child, first, size):
+        encoded = f"{name}\0".encode("utf-16-le")
+        return struct.pack("<64sHBBiii36xiQ", encoded, len(encoded), kind, 1, -1, -1, child, first, size)
+
+    cells = b"".join(record(0x203, struct.pack("<HHHd", row, 0, 0, value)) for row, value in enumerate(numbers))
+    book = start(0x5) + record(0x85, struct.pack("<IBBBB1s", 37, 0, 0, 1, 0, b"s")) + record(0xA)
+    stream = (book + start(0x10) + cells + record(0xA)).ljust(4096, b"\0")
+    head = bytes.fromhex("d0cf11e0a1b11ae1") + struct.pack(
+        "<16x5H10x8i", 62, 3, 0xFFFE, 9, 6, 1, 1, 0, 4096, -2, 0, -2, 0
+    )
+    chains = struct.pack("<10i", -3, -2, *range(3, 10), -2)
+    directory = entry("Root Entry", 5, 1, -2, 0) + entry("Workbook", 2, -1, 2, 4096)
+    return (head + bytes(4)).ljust(512, b"\xff") + chains.ljust(512, b"\xff") + directory.ljust(512, b"\0") + stream
+
+
+def test_an_xls_sheet_is_read(folder):
+    assert folder.load(xls(1, 2.5), "t.xls", header=("n",)).column("n") == [1, Decimal("2.5")]
