@@ -195,7 +195,9 @@ def _paths(source: Address, pattern: str) -> list[str]:
 
 
 def _stem(path: str) -> str:
-    return PurePosixPath(re.sub(r"(?i)\.gz$", "", path)).stem
+    from ...connectors.files.source.compression import suffix_of
+
+    return PurePosixPath(path[: len(path) - len(suffix_of(path))]).stem
 
 
 def _name(definition: Definition, file: Path) -> str:

@@ -1,11 +1,13 @@
 """Finding the files, and the rows in them, that an incremental sync has yet to read."""
 
 import codecs
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import sha256
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -16,7 +18,7 @@ from . import formats
 from .checkpoints import File, Position, Segment
 from .listing import FileSet
 from .scan import BY_LINES, Scan
-from .text import BLOCK_BYTES, blocks, count_line_ends, is_utf8, wrong_encoding
+from .text import BLOCK_BYTES, blocks, count_line_ends, is_utf8
 
 _LINE_ENDS = (b"\n", b"\r")
 
@@ -104,14 +106,17 @@ def _check_start(scan: Scan) -> None:
 
 
 def _checked_text(scan: Scan, data: Iterator[bytes]) -> Iterator[bytes]:
-    """Pass blocks on, and raise where they are not UTF-8. In the other formats, that spoils only one row."""
-    if scan.format not in ("csv", "tsv", "json"):
-        yield from data
-        return
-    try:
-        yield from map(str.encode, codecs.iterdecode(data, "utf-8"))
-    except UnicodeDecodeError:
-        raise wrong_encoding(scan.name, scan.settings.encoding) from None
+    """Pass blocks on, and raise if a wrong encoding would fail the file. In JSON Lines, it spoils only its rows."""
+    decoder, is_settled = codecs.getincrementaldecoder("utf-8")(), scan.format not in ("csv", "tsv", "json")
+    for block in chain(data, [b""]):
+        try:
+            if not is_settled:
+                decoder.decode(block, final=not block)
+        except UnicodeDecodeError:
+            deque(formats.read(scan), maxlen=0)  # Raises, unless the bytes are in lines that `skip_rows` passes over.
+            is_settled = True
+        if block:
+            yield block
 
 
 def _compare_lines(scan: Scan, old: Bookmark | None) -> _Comparison:

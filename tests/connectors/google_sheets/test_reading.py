@@ -25,6 +25,11 @@ def read(book, types=None, **keys):
     return [row for chunk in source.read(source.plan(1)[0], 100) for row in chunk.rows]
 
 
+def test_a_repeated_name_is_numbered(book):
+    book.seed([["id", "id"], [1, 2]])
+    assert read(book) == [{"id": 1, "id_2": 2}]
+
+
 @pytest.mark.parametrize("page_size", [None, 7])
 def test_no_gap_ends_the_sheet(project, book, page_size):
     book.seed([[], HEADER, *lines([1, 2]), *[[]] * 30, *lines([3]), [" "], *lines([4])], grid_rows=0)

@@ -108,6 +108,12 @@ def test_an_unreadable_file_is_owed_until_it_is_mended_and_the_others_load(proje
     assert (project.run()["owed"], ids(project)) == (0, [1, 2])
 
 
+def test_lines_that_are_skipped_may_be_in_any_encoding(project, folder):
+    follow(project, skip_rows=1)
+    (folder / "a.csv").write_text("Umsätze\nid\n1\n", encoding="cp1252")
+    assert read(project) == 1
+
+
 def test_a_line_that_was_unfinished_is_read_whole(project, folder):
     follow(project, "upsert", encoding="utf-16")
     for text in ("id,name\n1,Zoë\n2,Al", "id,name\n1,Zoë\n2,Alice\n3,Bo\n"):
