@@ -16,9 +16,9 @@ class Table:
         self.kind, self.project, self.query = kind, project, query
         self.block = block
 
-    def define(self, rows, **keys):
+    def define(self, rows, source=None, **keys):
         self.project.file.with_name("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        self.project.define({"type": "file", "path": "rows.jsonl"}, destination=self.block, **keys)
+        self.project.define({"type": "file", "path": "rows.jsonl"} | (source or {}), destination=self.block, **keys)
 
     def load(self, rows, given=None, **keys):
         """The receipt, however the run ends. `given` are its parameters."""

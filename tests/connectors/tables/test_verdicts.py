@@ -36,7 +36,8 @@ def check_verdicts(table):
     rows = [{field: value} for field, value, _ in REFUSED] + [{"day": day} for day in SAME_DAY]
     rows = [{"id": number} | row for number, row in enumerate(rows)]
 
-    receipt = table.load(rows, types=TYPES, mode="append", max_failed=len(rows))
+    # The format keeps the source from working out the order of day and month, so that the table must judge.
+    receipt = table.load(rows, source={"date_format": "%Y-%m-%d"}, types=TYPES, mode="append", max_failed=len(rows))
 
     assert table.reasons(receipt) == {number: reason for number, (*_, reason) in enumerate(REFUSED)}
     with stores.connect(table.project.cluster.store.url) as conn:
