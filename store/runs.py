@@ -227,8 +227,10 @@ def in_play(conn: Connection, sync: str) -> list[Run]:
     The one that was started or resumed last comes first. A verify counts only while it is live.
     """
     newest = "SELECT id FROM sync_runs WHERE sync = %s AND {} ORDER BY id DESC LIMIT 1"
-    either = ", ".join(f"({newest.format(it)})" for it in (f"({_DELIVERS} OR ended_at IS NULL)", "kind = 'sync'"))
-    return _select(conn, f"r.id IN ({either}) ORDER BY coalesce(r.resumed_after, r.id) DESC, r.id", [sync, sync])
+    either = ", ".join(
+        f"({newest.format(it)})" for it in ("status IN ('queued', 'running')", _DELIVERS, "kind = 'sync'")
+    )
+    return _select(conn, f"r.id IN ({either}) ORDER BY coalesce(r.resumed_after, r.id) DESC, r.id", [sync] * 3)
 
 
 def last(conn: Connection, sync: str) -> Run | None:

@@ -1,6 +1,6 @@
 """Hashing a table's rows inside Postgres, and fetching the groups of rows that differ. Both ends of a verify use it."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping
 from contextlib import AbstractContextManager, closing
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ from psycopg import Connection, sql
 
 from ...records.checksums import KeyRange, Sum, TableFacts
 from ...records.column_types import type_named
+from ...records.identity import digest
 from ...records.sources import Chunk
 from ..shared.databases import gathered
 from .client import configure, fetch_size, quoted, run
@@ -19,7 +20,22 @@ _GUESSED_ROW_BYTES = 100
 _SAMPLE_BYTES = 2_000_000
 _ROWS_A_FETCH = 16
 _ORDERED = ("whole", "numeric", "uuid", "date", "timestamp", "timestamptz", "text")
-_SETTINGS = {"work_mem": "64MB", "jit": "off"}
+_SETTINGS = {"work_mem": "64MB", "jit": "off", "max_parallel_workers_per_gather": "0"}
+_WHOLE = ("smallint", "integer", "bigint")
+_NEIGHBOUR_BITS = 4
+_MOST_HASHED_DIRECTLY = 62  # One number has a bit for whether each is null.
+_HASHES = {
+    **dict.fromkeys(("smallint", "integer", "boolean"), "hashint4extended(coalesce({value}::integer, 0), {seed})"),
+    # For a zero, Postgres gives back the seed as it is, and so would not show which column held it.
+    **dict.fromkeys(
+        ("real", "double precision"), "hashfloat8extended(coalesce({value}, 0), hashint4extended(0, {seed}))"
+    ),
+    **dict.fromkeys(
+        ("text", "character varying"), """hashtextextended(coalesce({value}::text, '') COLLATE "C", {seed})"""
+    ),
+    # Postgres folds the two halves into one, so the upper is hashed again.
+    "bigint": "hashint8extended(coalesce({value}, 0), hashint8extended(coalesce({value} >> 32, 0), {seed}))",
+}
 
 # Opens a read-only transaction in UTC. It gives the condition for the rows of the table `s` that are compared.
 Opener = Callable[[], AbstractContextManager[tuple[Connection, str]]]
@@ -53,9 +69,10 @@ class PostgresChecksums:
     def sums(self, key_range: KeyRange) -> dict[int, Sum]:
         with self._opened() as (conn, condition):
             configure(conn, _SETTINGS)
+            seed = digest(conn.info.parameter_status("server_encoding") or "")  # Text is hashed as it is stored.
             found = run(
                 conn,
-                f"SELECT {_group(key_range)}, count(*), sum({_hash(key_range, list(key_range.types))})::text"
+                f"SELECT {_group(key_range)}, count(*), sum({_hash(key_range.types, seed)})::text"
                 f" FROM {self._table} s WHERE {condition} AND {_within(conn, key_range)} GROUP BY 1",
             )
             return {group: Sum(rows, hashes) for group, rows, hashes in found.fetchall()}
@@ -86,20 +103,30 @@ def chunks_of(
             yield Chunk(rows=rows_of(records, columns), size=size, checkpoint=None, done=done, types=types)
 
 
-def _hash(key_range: KeyRange, names: Sequence[str]) -> str:
-    """SQL for a hash of the columns' binary form, which has each one's length.
+def _hash(types: Mapping[str, str], seed: int) -> str:
+    """SQL for a 64-bit hash of these columns, in which any change to any value shows.
 
-    The types' own hash functions would not do: they give 5.5 and -5.5 one hash, and `json` has none.
+    Most types' own hash functions would not do: they give 5.5 and -5.5 one hash, and `json` has none. So those columns
+    are hashed in their binary form. The others take a third of the time, each with the hash so far as its seed.
     """
-    values = ", ".join(f"s.{quoted(name)}::{key_range.types[name]}" for name in names)
-    return f"hash_array_extended(ARRAY[record_send(ROW({values}))], 0)"
+    values = {name: f"s.{quoted(name)}::{kind}" for name, kind in types.items()}
+    kinds = {name: kind.partition("(")[0] * (not kind.endswith("]")) for name, kind in types.items()}
+    direct = [name for name in types if kinds[name] in _HASHES][:_MOST_HASHED_DIRECTLY]
+    nulls = (f"(({values[name]} IS NULL)::integer::bigint << {bit})" for bit, name in enumerate(direct))
+    hashed = " # ".join([f"{seed}::bigint", *nulls])
+    if others := ", ".join(value for name, value in values.items() if name not in direct):
+        hashed = f"hash_array_extended(ARRAY[record_send(ROW({others}))], {hashed})"
+    for name in direct:
+        hashed = _HASHES[kinds[name]].format(value=values[name], seed=hashed)
+    return hashed
 
 
 def _group(key_range: KeyRange) -> str:
-    key = key_range.key or tuple(key_range.types)
-    is_whole = len(key) == 1 and key_range.types[key[0]] in ("smallint", "integer", "bigint")
-    hashed = f"coalesce(hashint8(s.{quoted(key[0])}), 0)" if is_whole else _hash(key_range, key)
-    return f"({hashed} & {key_range.groups - 1})::integer"
+    key = {name: key_range.types[name] for name in key_range.key} or key_range.types
+    [(name, kind), *others] = key.items()
+    if kind in _WHOLE and key_range.key and not others:  # Neighbours share a group, which is much kinder to the cache.
+        return f"(hashint8(coalesce(s.{quoted(name)}::bigint >> {_NEIGHBOUR_BITS}, 0)) & {key_range.groups - 1})"
+    return f"({_hash(key, 0)} & {key_range.groups - 1})::integer"
 
 
 def _within(conn: Connection, key_range: KeyRange) -> str:

@@ -25,6 +25,7 @@ from ..read.batches import BATCH_ROWS, ReadBatch
 from ..runs import lifecycle
 from ..transform.fitting import Fitter
 from ..worker.turn import Turn
+from ..write.commit import open_what_follows
 from . import sums
 from .hashing import Hasher
 from .source_rows import open_source
@@ -74,7 +75,7 @@ class Look:
         """Read one part from its start."""
         part = self._begin_again()
         with closing(self._reader.rows(part, self._hasher.names, BATCH_ROWS)) as chunks:
-            self._take_all_held(chunks, part)
+            self._take_all_held(chunks)
         self._commit(Progress(checkpoint=part, done=True))
 
     def at_a_range(self) -> None:
@@ -95,24 +96,24 @@ class Look:
                 turn, self._take_source, in_place_of=in_groups, minds_marks=bool(self._suspects)
             ) as opened:
                 for _ in opened.batches(end, BATCH_ROWS):
-                    self._commit(Progress(checkpoint=start))
+                    self._commit()
             turn.pacing.note_checkpoint()  # Another worker would only do this slice again.
             with closing(held.fetch(key_range.renamed(names), BATCH_ROWS)) as chunks:
-                self._take_all_held((chunk.rows for chunk in chunks), start)
+                self._take_all_held(chunk.rows for chunk in chunks)
         self._commit(Progress(checkpoint=end, done=True))
 
     def _begin_again(self) -> bytes:
         """Drop what earlier holders of a slice with no checkpoints have stored. Returns where it starts."""
         turn = self._turn
-        if turn.lease.batches:
+        if turn.lease.token > 1:
             with turn.fenced() as (conn, run):
                 row_hashes.remove(conn, run.id, slice_number=turn.lease.number)
         return turn.lease.checkpoint
 
-    def _take_all_held(self, chunks: Iterable[Sequence[Row]], checkpoint: bytes) -> None:
+    def _take_all_held(self, chunks: Iterable[Sequence[Row]]) -> None:
         for rows in chunks:
             self._take(rows, "destination")
-            self._commit(Progress(checkpoint=checkpoint))
+            self._commit()
 
     def _take_source(self, batch: ReadBatch, due: Callable[[], Sequence[Row]]) -> ReadBatch:
         turn = self._turn
@@ -157,26 +158,26 @@ class Look:
             self._unsaved.append(lambda conn: row_hashes.add_suspect_rows(conn, run_id, number, found))
         self._position += len(rows)
 
-    def _commit(self, progress: Progress) -> None:
-        """Store what was taken since the last commit, together with the checkpoint."""
+    def _commit(self, progress: Progress | None = None) -> None:
+        """Store what was taken since the last commit, together with the checkpoint if there is one.
+
+        With none it is no progress, so a slice that always breaks off part of the way is not tried for ever.
+        """
         turn = self._turn
         with turn.fenced() as (conn, run):
             if run.cancel_requested:
                 raise PermanentError("cancelled", lifecycle.CANCELLED)
-            slices.advance(conn, turn.lease, progress)
-            journal.note_read(conn, run.id, progress.fingerprints, progress.identities_read)
             for save in self._unsaved:
                 save(conn)
-            if progress.new_slices:
-                slices.add(conn, run.id, "read", progress.new_slices)
-            if progress.done:
-                slices.complete(conn, turn.lease)
             if self._hasher.fields != self._comparison.fields:
                 self._save_fields(conn)
-            if progress.done and slices.are_all_done(conn, run.id):
-                slices.add(conn, run.id, "finish")
+            if progress:
+                slices.advance(conn, turn.lease, progress)
+                journal.note_read(conn, run.id, progress.fingerprints, progress.identities_read)
+                open_what_follows(conn, turn.lease, progress)
         self._unsaved.clear()
-        turn.pacing.note_progress()
+        if progress:
+            turn.pacing.note_progress()
 
     def _save_fields(self, conn: Connection) -> None:
         """Add the fields that this slice has met to those that the others have."""

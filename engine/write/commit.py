@@ -7,7 +7,7 @@ from psycopg import Connection
 
 from ...records.outcome import FailedRecord, Outcome, Progress
 from ...store import database, journal, missing_keys, owed, runs, slices, taken_rows
-from ...store.runs import Run
+from ...store.slices import Lease
 from ..runs import memory
 from ..transform.fitting import loss_notices
 from ..worker.turn import Turn
@@ -63,7 +63,7 @@ class Committer:
                 missing_keys.note_found(conn, run, progress.findings.found)
             if taken:
                 taken_rows.add(conn, run, taken, are_counted=True)
-            self._open_what_follows(conn, run, progress)
+            open_what_follows(conn, lease, progress)
         failures.log_captures(self._turn, outcome.failed)
         poison.log_each(self._turn, progress.poison)
         self._turn.pacing.note_progress()
@@ -71,10 +71,12 @@ class Committer:
         self.position += progress.read
         self.rows += progress.read
 
-    def _open_what_follows(self, conn: Connection, run: Run, progress: Progress) -> None:
-        if progress.new_slices:
-            slices.add(conn, run.id, "read", progress.new_slices)
-        if progress.done:
-            slices.complete(conn, self._turn.lease)
-            if slices.are_all_done(conn, run.id):
-                slices.add(conn, run.id, "finish")
+
+def open_what_follows(conn: Connection, lease: Lease, progress: Progress) -> None:
+    """Add the slices that a batch brings, and after the last batch of the last slice the one that finishes."""
+    if progress.new_slices:
+        slices.add(conn, lease.run_id, "read", progress.new_slices)
+    if progress.done:
+        slices.complete(conn, lease)
+        if slices.are_all_done(conn, lease.run_id):
+            slices.add(conn, lease.run_id, "finish")

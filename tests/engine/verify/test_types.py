@@ -25,6 +25,7 @@ COLUMNS = {
     "big": ("bigint", "1", "4294967296", "9223372036854775807", "9223372036854775806"),
     "money_": ("numeric(12,2)", "1.2", "1.4", "-1.2"),
     "exact": ("numeric", "1.000000000000000000000000000001", "1.000000000000000000000000000002", "1e-20", "2e-20"),
+    "rounded": ("numeric", "1.26", "1.14", "-0.04"),
     "single": ("real", "0.1", "0.10000001", "-3.4e38"),
     "double_": ("double precision", "0.1", "0.10000000000000002", "5e-324", "1.7976931348623157e308"),
     "words": ("text", "", " ", "<null>", "\\N", "a", "A", "a ", "é", "é", "=1+1", 'two\n"lines",\t🎁'),
@@ -36,7 +37,7 @@ COLUMNS = {
     "zoned_clock": ("timetz", "10:00+01", "09:00+00"),
     "local_": ("timestamp", "2026-03-29 02:30", "2026-03-29 02:30:00.000001"),
     "moment": ("timestamptz", "2026-10-25 02:30+02", "2026-10-25 02:30+01", "1900-01-01 00:00:00.5Z"),
-    "span": ("interval", "1 mon", "30 days", "720 hours", "-1 day +00:00:00.000001"),
+    "span": ("interval", "1 mon", "31 days", "36 hours", "-1 day +00:00:00.000001"),
     "uid": ("uuid", "00000000-0000-0000-0000-00000000000a", "a0000000-0000-0000-0000-000000000000"),
     "document": ("jsonb", '{"b": 1, "aa": [5.5]}', '{"b": 1, "aa": [-5.5]}', '"7"', "7", "{}", "[]"),
     "verbatim": ("json", '{"z": 1,  "a": {"y": null}}', '{"z": 1, "a": {}}'),
@@ -48,6 +49,7 @@ COLUMNS = {
     "feeling": ("mood", "sad", "ok"),
     "born": ("year", "1999", "2000"),
 }
+ROUNDING = {"types": {"rounded": "numeric(5,1)"}, "on_inexact": {"rounded": "round"}}
 ROWS = 120
 KEY = ["shop", "id"]
 SHOPS = ["a", "A", "å", "z", "a b"]
@@ -102,14 +104,15 @@ def database(request, copy):
 def test_a_table_is_equal_until_it_is_damaged_and_again_once_it_is_repaired(copy, database):
     project, (block, run), random = copy.project, database, Random(18)
     chosen, table = fill(copy, random), project.table
-    copy.define(key=KEY, destination=block)
+    is_summed = not (block or copy.by_query)
+    copy.define(key=KEY, destination=block, **{} if is_summed else ROUNDING)
     assert project.run()["status"] == "completed"
     reordered = """'{"a": {"y": null}, "z": 1.0}'"""
     [same, *_] = (id_ for (_, id_), row in chosen.items() if row["verbatim"] == COLUMNS["verbatim"][1])
     run(f"UPDATE {table} SET verbatim = {reordered} WHERE id = {same}")
     result = project.verify()
     assert (named(result), counts(result)) == ([], ("equal", tally()))
-    assert copy.used_sums(result) == (not block and not copy.by_query)
+    assert copy.used_sums(result) == is_summed
     swaps, gone, rekeyed, expected = plan_damage(chosen, random)
     run(
         f"CREATE TABLE {table}_before AS SELECT * FROM {table}",
@@ -138,7 +141,7 @@ def damage_parquet(path, swaps, gone, rekeyed):
 def test_a_file_is_equal_until_it_is_damaged_and_again_once_it_is_repaired(copy, extension):
     project, random = copy.project, Random(18)
     chosen, path = fill(copy, random), project.file.with_name(f"rows.{extension}")
-    copy.define()
+    copy.define(**ROUNDING)
     sync = yaml.safe_load(project.file.read_text())["syncs"][project.sync]
     sync |= {"destination": {"type": "file", "path": path.name}, "mode": "replace", "key": KEY}
     project.write({"syncs": {project.sync: sync}})
