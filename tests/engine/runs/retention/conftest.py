@@ -28,8 +28,8 @@ class History:
                        now() - %(age)s::interval
                   FROM generate_series(1, %(count)s) n RETURNING id, ended_at
             ), sliced AS (
-                INSERT INTO sync_slices (run_id, kind, number, state)
-                SELECT id, 'read', n, 'paused' FROM made, generate_series(1, %(slices)s) n
+                INSERT INTO sync_slices (run_id, pool, kind, number, state)
+                SELECT id, id, 'read', n, 'paused' FROM made, generate_series(1, %(slices)s) n
             )
             INSERT INTO sync_failed_records
                    (run_id, position, identity, record, code, reason, error_response, at_publishing, created_at)
