@@ -73,6 +73,17 @@ def test_a_run_of_another_table_does_not_end_the_doubt_that_refuses_a_retry(proj
     assert "stopped while publishing" in project.command("retry", "--sync", project.sync).err
 
 
+def test_a_backfill_takes_a_range_of_one_table(project, both):
+    both.fill("events", "users")
+    both.define(per_table={"events": {"mode": "upsert", "incremental": {"field": "id"}}})
+    project.run(tables="events")
+    both.source.query("INSERT INTO events VALUES (4, 'new')")
+    both.destination.query("DELETE FROM events WHERE id < 3")
+    assert project.run(tables="events", from_=2, to=3)["counts"]["delivered"] == 1
+    project.run(tables="events")
+    assert [row["id"] for row in both.destination.rows("events")] == [2, 3, 4]
+
+
 def test_preview_state_and_a_full_refresh_take_one_table(project, both):
     both.fill("events", "users")
     both.define(

@@ -34,6 +34,7 @@ def login(api):
 def test_a_session_is_renewed_when_it_is_refused(project, api, read, login):
     assert_whole(project, read(login.auth, paginator="cursor"), api.rows)
     assert len(login.requests) == 2
+    assert not any(secret in project.cluster.worker_logs() for secret in (PASSWORD, "session-1"))
 
 
 @pytest.mark.parametrize(
