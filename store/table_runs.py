@@ -204,6 +204,11 @@ def note_snapshot(conn: Connection, whole_id: int, snapshot: str) -> None:
     )
 
 
+def keep_snapshot(conn: Connection, run: Run) -> None:
+    """Give a table's run back the snapshot that it had before it began again."""
+    conn.execute("UPDATE sync_runs SET source_snapshot = %s WHERE id = %s", [run.source_snapshot, run.id])
+
+
 def set_phase(conn: Connection, run_ids: list[int], phase: Phase) -> None:
     conn.execute(f"UPDATE sync_runs SET phase = %s WHERE id = ANY(%s) AND {_IS_LIVE}", [phase, run_ids])
 

@@ -166,12 +166,18 @@ def begin_again(conn: Connection, run: Run, *, restarts: int, was_interrupted: b
 
     A read that was only interrupted need not send again the rows that a direct destination has taken. Nor must
     an `append` that knows them by what they hold: its new plan decides whether the destination is still that one.
+
+    One table of many stays in the snapshot of the others. If they have been read, it waits for the next round.
     """
     if not (was_interrupted or taken_rows.outlast_the_read(run)):
         taken_rows.remove_all(conn, run.id)
     slices.remove_all(conn, run.id)
     discard_read(conn, run, restarts=restarts)
-    slices.add(conn, run.id, "plan")
+    if not run.whole_id:
+        slices.add(conn, run.id, "plan")
+    elif run.phase == "reading":
+        table_runs.keep_snapshot(conn, run)
+        slices.add(conn, run.id, "plan")
 
 
 def discard_read(conn: Connection, run: Run, *, restarts: int) -> None:

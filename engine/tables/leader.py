@@ -130,6 +130,7 @@ class _Leader:
             if run.cancel_requested and any(table.is_live or table.error_code for table in tables):
                 raise PermanentError("cancelled", lifecycle.CANCELLED)
             if not any(table.error_code for table in tables):
+                assert not any(table.is_live for table in tables), "a table was neither published nor failed"
                 table_runs.add_up(conn, run.id)
                 proof = Proven.by("last_row").proof
                 proof["checks"] += ["snapshot"] * bool(run.source_snapshot and "tables.round" not in run.notices)

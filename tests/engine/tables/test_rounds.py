@@ -112,6 +112,30 @@ def test_a_table_that_has_lost_rows_is_restored_with_its_group(project, both):
     both.assert_equal("parent", "child", "other")
 
 
+def test_a_table_that_has_lost_rows_is_restored_where_it_has_no_group(project, both):
+    both.fill("alone", "other")
+    both.define(changes_only=True)
+    project.run()
+    both.destination.query("DELETE FROM alone WHERE id = 2")
+    receipt = project.run()
+    assert (set(statuses(receipt).values()), receipt["counts"]["delivered"]) == ({"completed"}, 1)
+    both.assert_equal("alone", "other")
+
+
+def test_a_table_that_starts_over_by_itself_stays_in_the_snapshot(project, both):
+    both.fill("z")
+    both.source.query("CREATE VIEW gated AS SELECT z.* FROM z, pg_advisory_xact_lock_shared(1)")
+    both.define()
+    with both.source.connect(autocommit=False) as gate:
+        gate.execute("SELECT pg_advisory_xact_lock(1); UPDATE z SET name = 'after the snapshot'")
+        command = project.start_command("run", project.sync, "--table", "gated", "--json")
+        waiting = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'"
+        wait_until(lambda: both.source.query(waiting), "the read")
+        both.destination.query(f"DROP TABLE {', '.join(both.made())}")  # Its staging.
+    assert command.finish().receipt["proof"]["checks"] == ["snapshot"]
+    assert {row["name"] for row in both.destination.query("TABLE gated")} == {"row 1", "row 2", "row 3"}
+
+
 def test_under_pgbench_each_copy_balances_with_one_process_and_with_a_worker_killed(
     project_on, private_cluster, postgres
 ):
