@@ -22,6 +22,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_small: bool = False  # A plain table that is not worth cutting into ranges, nor resuming.
     is_view: bool = False
     is_unfilled: bool = False  # A materialised view that has never been refreshed, and so cannot be read.
+    has_wider_children: bool = False  # Tables that inherit from it have columns that it lacks.
 
     @property
     def label(self) -> str:

@@ -20,6 +20,9 @@ _TABLES = r"""
         SELECT referring.root, array_agg(DISTINCT referred.root::bigint) AS others
           FROM pg_constraint JOIN family referring ON referring.member = conrelid
           JOIN family referred ON referred.member = confrelid WHERE contype = 'f' GROUP BY 1
+    ), widened AS (
+        SELECT root FROM family JOIN pg_attribute ON attrelid = member
+         WHERE member <> root AND attnum > 0 AND attinhcount = 0 AND NOT attisdropped
     ), locked AS (
         SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL
     )
@@ -29,7 +32,7 @@ _TABLES = r"""
                   WHERE indrelid = c.oid AND indisprimary AND indisvalid AND nth <= indnkeyatts
                     AND attrelid = indrelid AND attnum = number
                     AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)) ORDER BY nth),
-           coalesce(others, '{}'),
+           coalesce(others, '{}'), c.oid IN (TABLE widened),
            CASE WHEN relkind = 'r' AND NOT relhassubclass AND c.oid NOT IN (TABLE locked)
                 THEN pg_relation_size(c.oid) + coalesce(pg_relation_size(nullif(reltoastrelid, 0)), 0) END
       FROM family f JOIN pg_class c ON c.oid = f.member JOIN pg_namespace n ON n.oid = relnamespace
@@ -51,6 +54,7 @@ def list_tables(conn: Connection) -> list[Table]:
             is_small=size is not None and size < SMALL_BYTES,
             is_view=is_view,
             is_unfilled=is_unfilled,
+            has_wider_children=is_widened,
         )
-        for _, schema, name, is_default, is_view, is_unfilled, key, others, size in found
+        for _, schema, name, is_default, is_view, is_unfilled, key, others, is_widened, size in found
     ]

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import msgspec
 
+from ...config.modes import Mode
 from ...config.sync import EndpointSettings, Sync
 from ...config.tables import sync_of_table
 from ...connectors.capabilities import Destination, Source
@@ -18,6 +19,11 @@ from ...records.wording import listing
 from ..worker.execution import Execution
 
 MOST_TABLES = 20_000
+
+_CHILDREN = (
+    "Tables that inherit from {} have columns of their own, which are not copied. To copy those, give each such table "
+    "a sync of its own."
+)
 
 
 class Choice:
@@ -46,8 +52,9 @@ class Choice:
         syncs = self._without_own_output([self.sync_of(table) for table in picked])
         self._check_destinations(syncs)
         syncs = self._leaving_out(self._asked_for(syncs))
-        replaced = [sync for sync in syncs if sync.mode.replaces and not sync.key and self._sync.mode.upserts]
+        replaced = [sync for sync in syncs if sync.mode.replaces and self._mode_asked_of(sync).upserts]
         self._notice("replaced", replaced, "With no primary key to go by, these tables are replaced whole: {}.")
+        self._notice("children", [sync for sync in syncs if sync.table and sync.table.has_wider_children], _CHILDREN)
         return syncs
 
     def of_those_known(self) -> list[Sync]:
@@ -73,6 +80,12 @@ class Choice:
         """The pairs of syncs whose tables a foreign key links in the destination."""
         return _links({sync.name: table for sync in syncs if (table := self._in_the_destination(sync))})
 
+    def _mode_asked_of(self, sync: Sync) -> Mode:
+        """The mode that the project file gives a table, whether or not it has the key for it."""
+        assert sync.table
+        own = (keys for pattern, keys in self._sync.per_table.items() if self._anywhere(pattern)(sync.table))
+        return Mode([self._sync.mode, *(keys["mode"] for keys in own if "mode" in keys)][-1])
+
     def _is_picked(self, table: Table) -> bool:
         return any(test(table) for test in self._picks) and not any(test(table) for test in self._excludes)
 
@@ -93,7 +106,7 @@ class Choice:
         gone = [table for table in self._known if table.label not in labels and self._is_picked(table)]
         tables, excluded = settings_of("source", self._sync.source).table_patterns()  # As written, for messages.
         for pattern, test in zip(tables, self._picks, strict=True):
-            if not any(map(test, self._all + gone * bool(picked))):
+            if not any(map(test, self._all + gone if picked else self._all)):
                 raise _no_match(f"`{pattern}` in `tables`", "The source has", self._all)
         if not picked:
             raise bad_configuration("`exclude` leaves out every table that `tables` matches.")

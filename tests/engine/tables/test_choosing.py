@@ -84,6 +84,19 @@ def test_what_cannot_be_meant_fails_before_anything_is_written(project, both):
     assert both.made() == []
 
 
+def test_notices_tell_of_columns_that_stay_behind_and_of_each_table_that_cannot_be_upserted(project, both):
+    both.source.query(
+        "CREATE TABLE city (name text); CREATE TABLE capital (state text) INHERITS (city);"
+        "CREATE TABLE log (line text); CREATE TABLE old_log () INHERITS (log)"
+    )
+    both.define(mode="replace", per_table={"log": {"mode": "upsert"}})
+    assert sorted(project.run()["notices"]) == [
+        "Tables that inherit from public.city have columns of their own, which are not copied. To copy those, give "
+        "each such table a sync of its own.",
+        "With no primary key to go by, these tables are replaced whole: public.log.",
+    ]
+
+
 def test_a_renamed_table_does_not_lose_what_per_table_drops(project, both):
     both.fill("users", "other")
     both.define(per_table={"public.users": {"drop": ["name"]}})
