@@ -1,6 +1,7 @@
 """Talking to a user's Postgres: connecting, quoting, and sorting its errors by what should happen next."""
 
 import os
+import select
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -137,9 +138,21 @@ class ConfiguredConnection(Connection):
 
 
 def connect(url: str, side: Side, **settings: str) -> ConfiguredConnection:
-    conn: ConfiguredConnection = connections.take(url) or _new_connection(url, side)
+    conn = _kept_connection(url) or _new_connection(url, side)
     conn.url, conn.settings, conn.cursor_factory = url, settings, psycopg.Cursor
     return conn
+
+
+def _kept_connection(url: str) -> ConfiguredConnection | None:
+    """One that is still open. A server says nothing on an idle connection unless it is ending it."""
+    conn: ConfiguredConnection | None
+    while conn := connections.take(url):
+        line = select.poll()
+        line.register(conn.fileno(), select.POLLIN)
+        if not line.poll(0):
+            return conn
+        conn.close()
+    return None
 
 
 def _new_connection(url: str, side: Side) -> ConfiguredConnection:

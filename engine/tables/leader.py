@@ -138,7 +138,7 @@ class _Leader:
                 runs.note_published(conn, run.id, delivered=0)
                 slices.complete(conn, turn.lease, "finish")
                 return
-        raise _failure_of(tables, "compared" if run.kind.compares else "published")
+        raise _failure_of(run, tables)
 
     def _start_over_for(self, tables: list[TableRun]) -> None:
         """Begin another round if some table must be read again. Once there have been enough, that table fails."""
@@ -164,7 +164,9 @@ def _snapshot_of(source: Source) -> Iterator[Snapshot | None]:
             yield snapshot
 
 
-def _failure_of(tables: list[TableRun], done: str) -> PermanentError:
+def _failure_of(whole: runs.Run, tables: list[TableRun]) -> PermanentError:
+    """The whole's error, which is that of the first table to fail through no fault of another."""
+    done = "compared" if whole.kind.compares else "published"
     failed = [run for run in tables if run.error_code]
     first = next((run for run in failed if run.error_code != "linked_table_failed"), failed[0])
     share = f"{len(failed):,} of {counted(len(tables), 'table')} failed"
@@ -172,4 +174,6 @@ def _failure_of(tables: list[TableRun], done: str) -> PermanentError:
     message = first.error_message or ""
     if not any(message.startswith(f"{run.label}: ") for run in failed):  # A brake in a group names its own table.
         message = f"{listing([run.label for run in failed if run.error_message == message], most=3)}: {message}"
+    if others and not whole.kind.compares:  # A new run would append the others' rows again.
+        message += f" `rowcall resume {whole.job_run_id}` redoes only the tables that failed."
     return PermanentError(cast(ErrorCode, first.error_code), f"{share}{others}. {message}")

@@ -29,6 +29,7 @@ def test_a_table_that_cannot_be_read_fails_by_name_with_its_group_and_resume_doe
     }
     assert receipt["error"]["code"] == "source_refused"
     assert receipt["error"]["message"].startswith("2 of 3 tables failed, and the others are published. public.secret: ")
+    assert receipt["error"]["message"].endswith(f"resume {receipt['job_run_id']}` redoes only the tables that failed.")
     assert (receipt["counts"]["delivered"], receipt["proof"]) == (3, None)
 
     both.source.query(f"GRANT SELECT ON secret TO {role}; UPDATE child SET name = 'edited'")
