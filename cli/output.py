@@ -84,7 +84,8 @@ def _of_tables(receipt: Receipt) -> list[str]:
         if error := table["error"]:
             # A whole group can fail with one message, which the run's own error may give too.
             news = "" if error["message"] in told else f": {printable(error['message'])}"
-            summary, told = f"{_styled(table['status'])} ({error['code']}){news}", told + error["message"]
+            code = "" if error["code"] == table["status"] else f" ({error['code']})"
+            summary, told = f"{_styled(table['status'])}{code}{news}", told + error["message"]
         lines.append(f"  {printable(label):{width}}  {summary}")
     return lines + [f"  {rest}. --json lists all."] * bool(rest)
 

@@ -209,6 +209,10 @@ def keep_snapshot(conn: Connection, run: Run) -> None:
     conn.execute("UPDATE sync_runs SET source_snapshot = %s WHERE id = %s", [run.source_snapshot, run.id])
 
 
+def start(conn: Connection, run_ids: list[int]) -> None:
+    conn.execute("UPDATE sync_runs SET status = 'running' WHERE id = ANY(%s) AND status = 'queued'", [run_ids])
+
+
 def set_phase(conn: Connection, run_ids: list[int], phase: Phase) -> None:
     conn.execute(f"UPDATE sync_runs SET phase = %s WHERE id = ANY(%s) AND {_IS_LIVE}", [phase, run_ids])
 

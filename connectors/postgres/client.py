@@ -145,8 +145,7 @@ def connect(url: str, side: Side, **settings: str) -> ConfiguredConnection:
 
 def _kept_connection(url: str) -> ConfiguredConnection | None:
     """One that is still open. A server says nothing on an idle connection unless it is ending it."""
-    conn: ConfiguredConnection | None
-    while conn := connections.take(url):
+    while isinstance(conn := connections.take(url), ConfiguredConnection):
         line = select.poll()
         line.register(conn.fileno(), select.POLLIN)
         if not line.poll(0):

@@ -105,7 +105,9 @@ def release(conn: Connection, whole: Run, tables: list[TableRun], *, together: b
         elif live:
             steps += [live] if together else [[run_id] for run_id in live]
     attempted = {run.id for run in tables if run.phase != "staged"}
-    table_runs.set_phase(conn, [run_id for step in steps for run_id in step if run_id not in attempted], "publishing")
+    due = [run_id for step in steps for run_id in step]
+    table_runs.start(conn, due)  # After a resume they are queued, and a claim starts only the last of a group.
+    table_runs.set_phase(conn, [run_id for run_id in due if run_id not in attempted], "publishing")
     slices.add_publishing(conn, whole.id, {step[-1]: msgspec.json.encode(step[:-1]) for step in steps})
     runs.begin_publishing(conn, whole.id)
 

@@ -283,17 +283,17 @@ class _Judge:
         return (extra_rows.families_of if self._turn.run.kind.repairs else lost_children.families_of)(self._turn)
 
     def approve(self, *, rows_before: int | None, rows_after: int | None, deleted: int = 0) -> None:
+        with self._turn.fenced() as (_, run):
+            if run.cancel_requested:
+                raise PermanentError("cancelled", lifecycle.CANCELLED)
         try:
-            self._approve(rows_before, rows_after, deleted)
+            self._approve(run, rows_before, rows_after, deleted)
         except PermanentError as error:
             if self._is_linked and self._turn.sync.table:  # Its whole group fails with this.
                 error.message = f"{self._turn.sync.table.label}: {error.message}"
             raise
 
-    def _approve(self, rows_before: int | None, rows_after: int | None, deleted: int) -> None:
-        with self._turn.fenced() as (_, run):
-            if run.cancel_requested:
-                raise PermanentError("cancelled", lifecycle.CANCELLED)
+    def _approve(self, run: Run, rows_before: int | None, rows_after: int | None, deleted: int) -> None:
         if self._last_refusal:
             accepted = run.read - run.filtered - run.failed - run.dead_lettered - run.dropped
             brakes.check_something_arrives(run, run.failed, accepted, self._last_refusal)

@@ -54,7 +54,8 @@ def test_a_brake_on_one_table_holds_back_its_group_until_it_is_allowed(project, 
     }
     assert "published. public.child: This run would" in receipt["error"]["message"]
     assert both.destination.rows("parent")[0]["name"] == "row 1"
-    assert project.command("resume", receipt["job_run_id"], "--allow-mass-delete").returncode == 0
+    resumed = project.command("resume", receipt["job_run_id"], "--allow-mass-delete", "--json").receipt
+    assert {resumed["status"], *statuses(resumed).values()} == {"completed"}  # One left live would block the next run.
     both.assert_equal("parent", "child", "other")
 
 
