@@ -4,7 +4,6 @@ Equal sums prove rows equal. Unequal sums prove nothing, so those rows are fetch
 why the result is the same with and without sums.
 """
 
-import math
 from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -20,7 +19,7 @@ from ...records.sources import Chunk
 from ...store.comparisons import Comparison
 from ..worker.execution import Execution
 
-ROWS_A_RANGE = 500_000
+ROWS_A_RANGE = 1_000_000
 _RANGES_A_LANE = 8
 _ROWS_A_GROUP = 32
 _MOST_GROUPS = 2**16
@@ -69,7 +68,7 @@ def _cut(
     key, lanes = whole.key, execution.pacing.lanes
     first = type_named(whole.types[key[0]]) if key else None
     is_indexed = execution.sync.mode.upserts and first and not first.is_text
-    count = min(math.ceil(facts.rows / ROWS_A_RANGE), lanes * (_RANGES_A_LANE if is_indexed else 1))
+    count = min(round(facts.rows / ROWS_A_RANGE), lanes * (_RANGES_A_LANE if is_indexed else 1))
     bounds = source.bounds(origins[key[0]], count) if key and count > 1 else []
     groups = min(_MOST_GROUPS, 1 << max(3, (facts.rows // (len(bounds) + 1) // _ROWS_A_GROUP).bit_length()))
     return [
