@@ -11,7 +11,7 @@ from . import copying, failures, nodes, probing, project, reporting, running, se
 from .options import Group
 
 _LOGGING_COMMANDS = ("worker", "beat", "api", "flower")  # Their output is a log, which a traceback belongs in.
-_MODULES = (copying, project, probing, running, verifying, reporting, failures, state, settings, serving, nodes)
+_MODULES = (project, probing, copying, running, verifying, reporting, failures, state, settings, serving, nodes)
 
 
 @click.group(
