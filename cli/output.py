@@ -49,6 +49,8 @@ def _describe(report: "Report") -> list[str]:
         lines.append(f"Now {report.doing}")
     if receipt["proof"]:
         lines.append(f"Proof: {'; '.join(claims(receipt['proof']))}")
+    if lag := receipt.get("lag"):
+        lines.append(f"Lag: {duration(timedelta(seconds=lag['seconds']))}, with {lag['bytes']:,} bytes of log held")
     lines += [f"Schema: {printable(sentence)}" for sentence in sentences(receipt["schema_changes"])]
     lines += [f"Notice: {printable(notice)}" for notice in receipt["notices"]]
     if receipt["error"]:

@@ -71,11 +71,12 @@ def schema() -> None:
 @options.json
 def apply(file: Path, prune: bool, from_workspace: str | None, json: bool) -> None:
     """Store the file's syncs as the current definitions. Live runs keep theirs."""
-    from ..service import projects, stores
+    from ..service import change_capture, projects, stores
 
     syncs = list(projects.load(file).syncs.values())
     with stores.open_store(file) as conn:
         absent = stores.apply_project(conn, syncs, prune=prune, from_workspace=from_workspace)
+        slots = change_capture.slots_of(conn, [*(absent if prune else ()), *(it.name for it in syncs if not it.cdc)])
     if json:
         for sync in syncs:
             print_json({"sync": sync.name})
@@ -88,6 +89,12 @@ def apply(file: Path, prune: bool, from_workspace: str | None, json: bool) -> No
             print_json({"sync": name, "pruned": True})
     elif absent:
         print(f"Pruned {counted(len(absent), 'sync')}: {', '.join(absent)}. Their runs and owed rows are kept.")
+    for name, slot in slots.items():
+        print(
+            f"Nothing reads the replication slot {slot} of {name} now, so its source keeps ever more log. There, run: "
+            f"SELECT pg_drop_replication_slot('{slot}'); DROP PUBLICATION {slot};",
+            file=sys.stderr,
+        )
 
 
 def warn_of_absent_syncs(absent: Sequence[str], file: Path) -> None:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -124,6 +124,7 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
 @click.option("--full-refresh", is_flag=True, help="Forget the state, read everything and rebuild the table.")
 @click.option("--from", "start", metavar="VALUE", help="Backfill from this value of the cursor field.")
 @click.option("--to", "end", metavar="VALUE", help="Backfill up to this value, which is left out.")
+@click.option("--follow", is_flag=True, help="With `cdc`, keep applying changes until Ctrl-C or a failure.")
 @options.json
 def run(
     syncs: Sequence[str],
@@ -136,6 +137,7 @@ def run(
     full_refresh: bool,
     start: str | None,
     end: str | None,
+    follow: bool,
     json: bool,
 ) -> None:
     """Run syncs, in the order that `after` gives, and print their receipts.
@@ -147,6 +149,10 @@ def run(
 
     parameters = options.assignments(param)
     project = projects.load(file)
+    if follow and (tables or job_run_id or detach or full_refresh or start or end):
+        raise UsageError("--follow makes many runs, and takes only --allow-mass-delete, --file and --json.")
+    if follow:
+        _follow(file, project.select(syncs), parameters, allow_mass_delete=allow_mass_delete, json=json)
     orders = place_orders(
         project.select(syncs),
         parameters,
@@ -158,6 +164,21 @@ def run(
     )
     orders = in_sequence(orders, project.after)
     report_and_exit(lambda watch: waiting.run(file, orders, wait=not detach, watch=watch), json=json)
+
+
+def _follow(
+    file: Path, syncs: list["Sync"], parameters: Mapping[str, object], *, allow_mass_delete: bool, json: bool
+) -> NoReturn:
+    """Ctrl-C is the ordinary way to stop, so it exits with 0."""
+    from ..service import change_capture
+
+    try:
+        for report in change_capture.follow(file, syncs, parameters, allow_mass_delete=allow_mass_delete):
+            print_reports([report], json=json)
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(0)
+    sys.exit(1)
 
 
 @commands.command()

@@ -13,17 +13,21 @@ from .options import Group
 from .output import print_json, print_table, printable
 
 if TYPE_CHECKING:
+    from ..config.sync import Sync
     from ..service.state import KeyCount, Mark, Owner
 
 commands = Group()
 
-_USAGE = "Use `rowcall state [SYNC]`, or `rowcall state` with `set SYNC MARK`, `reset SYNC` or `adopt SYNC`."
+_USAGE = (
+    "Use `rowcall state [SYNC]`, or `rowcall state` with `set SYNC MARK`, `reset SYNC`, `adopt SYNC` or `drop SYNC`."
+)
+_WORDS_AFTER = {"set": [2], "reset": [1], "adopt": [1], "drop": [1]}
 _NEXT_RUN = {"reset": "sends every row that it reads", "adopt": "takes its source and destination as they are"}
 _OUTCOMES = {"not_published": "read, but its run did not publish"}
 
 
 @commands.command()
-@click.argument("words", nargs=-1, metavar="[SYNC | set SYNC MARK | reset SYNC | adopt SYNC]")
+@click.argument("words", nargs=-1, metavar="[SYNC | set SYNC MARK | reset SYNC | adopt SYNC | drop SYNC]")
 @options.table
 @options.param
 @options.file
@@ -32,16 +36,20 @@ def state(words: Sequence[str], tables: Sequence[str], param: Sequence[str], fil
     """Show where incremental syncs have got to.
 
     `set` moves a mark, `reset` has every row sent again, and `adopt` goes on after a `state_mismatch`.
+    `drop` removes the replication slot and publication of a sync with `cdc`.
     """
     from ..service import projects, stores
     from ..service import state as states
 
-    action, names = (words[0], words[1:]) if words and words[0] in ("set", "reset", "adopt") else ("show", words)
-    if len(names) not in {"set": [2], "reset": [1], "adopt": [1], "show": [0, 1]}[action]:
+    action, names = (words[0], words[1:]) if words and words[0] in _WORDS_AFTER else ("show", words)
+    if len(names) not in _WORDS_AFTER.get(action, [0, 1]) or (action == "drop" and tables):
         raise UsageError(_USAGE)
     if tables and not names:
         raise UsageError("Name the sync whose tables --table picks.")
     syncs = [projects.one_sync(file, names[0])] if names else list(projects.load(file).syncs.values())
+    if action == "drop":
+        _drop(file, syncs[0], json=json)
+        return
     with stores.open_store(file) as conn:
         if action == "set":
             states.set_mark(conn, syncs[0], names[1], options.assignments(param), tables)
@@ -54,6 +62,17 @@ def state(words: Sequence[str], tables: Sequence[str], param: Sequence[str], fil
             print(f"The next run of {syncs[0].name} {_NEXT_RUN[action]}{only}.")
         else:
             _print_state(*states.remembered(conn, syncs, tables), json=json)
+
+
+def _drop(file: Path, sync: "Sync", *, json: bool) -> None:
+    from ..service import change_capture
+
+    dropped = change_capture.drop(file, sync)
+    if json:
+        print_json({"sync": sync.name, "dropped": dropped})
+    else:
+        print(f"Dropped {listing(dropped)} from the source." if dropped else "The source had nothing to drop.", end=" ")
+        print(f"The next run of {sync.name} makes a new slot, and copies every table.")
 
 
 def _print_state(marks: list["Mark"], known: list["KeyCount"], *, json: bool) -> None:

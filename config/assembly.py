@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from ..records.moments import MICROSECONDS
 from ..records.rows import Scalar
+from .capture import check_capture
 from .reader import suggest
 from .references import names_in
 from .shaping import check_shaping
@@ -38,6 +39,7 @@ def assemble(
         **identity,
         **asdict(options),
     )
+    check_capture(sync)
     _check_lifetimes(sync, destination_settings)
     _check_key(sync)
     _check_types_are_columns(sync)

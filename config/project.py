@@ -16,6 +16,7 @@ from .document import Node, Problem, parse_document, read_document
 from .fields import Settings, Text
 from .ordering import After, circle_in
 from .reader import choose, entries, read, read_part, refuse_unknown, suggest
+from .schedules import CONTINUOUS
 from .scopes import may_be_apart
 from .sync import Endpoint, EndpointSettings, ForEach, Sync, SyncOptions
 from .tables import TABLE_KEYS, check_tables
@@ -128,9 +129,16 @@ class _Loader:
 
     def _check_after(self, name: str) -> None:
         for upstream in self.syncs[name].after:
+            if upstream in self._sync_nodes and self._is_continuous(upstream):
+                message = f"`syncs.{name}.after` names a sync with `schedule: continuous`, which never comes to an end"
+                raise Problem(self._line_of_after(name), message)
             if upstream not in self._sync_nodes:
                 hint = suggest(upstream, self._sync_nodes.keys() - {name})
                 raise Problem(self._line_of_after(name), f"`syncs.{name}.after` names no sync. {hint}")
+
+    def _is_continuous(self, name: str) -> bool:
+        schedule = (entries(self._defaults, "defaults") | entries(self._sync_nodes[name], name)).get("schedule")
+        return bool(schedule and schedule.value == CONTINUOUS)
 
     def _line_of_after(self, name: str) -> int:
         return (entries(self._defaults, "defaults") | entries(self._sync_nodes[name], name))["after"].line
@@ -169,12 +177,15 @@ class _Loader:
                 for_each=for_each,
                 parent=parent,
                 has_tables=bool(source.settings.table_patterns()[0]),
+                cdc=source.settings.reads_log(),
             )
+            if sync.per_table and "tables" not in sync.source.settings:
+                raise ValueError("has `per_table`, which needs a source with `tables`")
             if sync.has_tables:
                 check_tables(sync, source.settings, destination.settings)
+                if "tables" not in sync.source.settings:
+                    self._check_table_is_its_own(sync, destination.settings)
                 return sync
-            if sync.per_table:
-                raise ValueError("has `per_table`, which needs a source with `tables`")
         with _at(destination.line, f"{where}.destination"):
             check_end(destination.settings, options, {})
             self._check_table_is_its_own(sync, destination.settings)

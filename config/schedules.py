@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+CONTINUOUS = "continuous"  # In place of cron: the next run is always due.
 _EXAMPLE = 'such as "*/15 * * * *"'
 
 
@@ -10,6 +11,8 @@ def next_tick(schedule: str, timezone: str, after: datetime) -> datetime:
     """The first tick later than `after`, in UTC."""
     from cronsim import CronSim
 
+    if schedule == CONTINUOUS:
+        return after
     ticks = (tick.astimezone(UTC) for tick in CronSim(schedule, after.astimezone(ZoneInfo(timezone))))
     # From inside an hour that the clocks repeat, cronsim may offer a time in that hour's first pass.
     return next(tick for tick in ticks if tick > after)
@@ -18,6 +21,8 @@ def next_tick(schedule: str, timezone: str, after: datetime) -> datetime:
 def check_schedule(schedule: str) -> None:
     from cronsim import CronSimError
 
+    if schedule == CONTINUOUS:
+        return
     if len(schedule.split()) != 5:
         raise ValueError(f"must be five cron fields (minute, hour, day, month, weekday), {_EXAMPLE}")
     try:

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from ..records.changes import LogState
 from ..records.identity import digest
 from ..records.limits import MAX_DEPTH
 from ..records.losses import Rule
@@ -334,6 +335,15 @@ class Masked(msgspec.Struct, frozen=True, array_like=True):
     sealed: bytes  # The value, encrypted. Empty once it has been removed.
 
 
+class Capture(msgspec.Struct, frozen=True, kw_only=True):
+    """What one table's run does under `cdc`."""
+
+    state: LogState  # The table's, once the run has published.
+    reads_changes: bool  # If not, it copies the table.
+    is_again: bool  # Whether the table has been delivered before.
+    is_direct: bool  # Whether the destination is an API, where only the key set knows what there is to delete.
+
+
 class Sync(SyncOptions, frozen=True, kw_only=True):
     name: str
     workspace: str
@@ -353,6 +363,25 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     has_tables: bool = False  # Its source names many. A run of it makes a sync and a run for each.
     only_tables: tuple[str, ...] = ()  # The patterns of `--table`. Set only in a run's snapshot.
     table: Table | None = None  # Set where this is the sync of one table among many.
+    cdc: bool = False  # Its source's log is read. It `has_tables`, even if its source names only one.
+    follows: bool = False  # Set only in the snapshot of a run that waits for a change, and is one of a chain.
+    capture: Capture | None = None  # Set only in the snapshot of a table's run that reads the source.
+    delete_key: tuple[str, ...] = ()  # What a change log has of a deleted row. It has no `key`, since keys repeat.
+
+    @property
+    def reads_changes(self) -> bool:
+        """Whether this run is given only what has changed in its table, and so can tell nothing from what it lacks."""
+        return bool(self.capture and self.capture.reads_changes)
+
+    @property
+    def folds_changes(self) -> bool:
+        """Whether only the last change of each row matters."""
+        return not (self.mode.appends or self.mode.keeps_versions)
+
+    @property
+    def deletes_by_key(self) -> bool:
+        """Whether this run deletes the keys that its changes name."""
+        return self.reads_changes and self.mode.mirrors
 
     @property
     def own_name(self) -> str:
@@ -381,11 +410,14 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     @property
     def mirrors(self) -> bool:
         """Whether the keys that a read lacks are deleted, marked or closed. `history` must see every row for that."""
-        return self.mode.mirrors or (self.mode.keeps_versions and not (self.incremental or self.is_pushed_to))
+        sees_all = not (self.incremental or self.is_pushed_to or self.reads_changes)
+        return (self.mode.mirrors and not self.reads_changes) or (self.mode.keeps_versions and sees_all)
 
     @property
     def tracks_keys(self) -> bool:
-        return self.changes_only or self.mirrors
+        return (
+            self.changes_only or self.mirrors or bool(self.deletes_by_key and self.capture and self.capture.is_direct)
+        )
 
     @property
     def always_removes_rows(self) -> bool:
@@ -530,6 +562,10 @@ class EndpointSettings(Settings, frozen=True):
     def table_patterns(self) -> tuple[Sequence[str], Sequence[str]]:
         """The patterns of the tables that this source reads, if it reads many, and of those that it leaves out."""
         return (), ()
+
+    def reads_log(self) -> bool:
+        """Whether this source's changes are read from its log. It must then have `table_patterns`."""
+        return False
 
     def of_table(self, table: Table) -> Self:
         """These settings for one table of a sync of many. Raise ValueError where they cannot serve one."""

@@ -52,8 +52,13 @@ def ends_of_table(whole: Sync, table: Table, source: EndpointSettings, destinati
     """The `source` and `destination` of a table's sync."""
     return {
         "source": _endpoint(whole.source, source.of_table(table)),
-        "destination": _endpoint(whole.destination, destination.of_table(table)),
+        "destination": _endpoint(whole.destination, _destination_of(whole, table, destination)),
     }
+
+
+def _destination_of(whole: Sync, table: Table, destination: EndpointSettings) -> EndpointSettings:
+    """A source with `cdc` and one `table` has its destination to itself, as any source of one table has."""
+    return destination if "table" in whole.source.settings else destination.of_table(table)
 
 
 def _endpoint(whole: Endpoint, settings: EndpointSettings) -> Endpoint:
@@ -63,9 +68,11 @@ def _endpoint(whole: Endpoint, settings: EndpointSettings) -> Endpoint:
 def _derived(
     whole: Sync, table: Table, own: list[dict[str, Any]], source: EndpointSettings, destination: EndpointSettings
 ) -> Sync:
-    options = _keyed(_options(whole, own), whole, table)
+    options, delete_key = _keyed(_options(whole, own), whole, table), tuple[str, ...]()
+    if whole.cdc and options.mode.appends:
+        options, delete_key = replace(options, key=()), options.key
     ends = ends_of_table(whole, table, source, destination)
-    source, destination = source.of_table(table), destination.of_table(table)
+    source, destination = source.of_table(table), _destination_of(whole, table, destination)
     sync = assemble(
         options,
         name=f"{whole.name}{TABLE_MARK}{table.label}",
@@ -74,6 +81,8 @@ def _derived(
         is_copy=whole.is_copy,
         writes_only_copies=whole.writes_only_copies,
         table=replace(table, refers_to=()),
+        cdc=whole.cdc,
+        delete_key=delete_key,
         masked=tuple(replace(secret, sealed=b"") for secret in whole.masked),
         destination_settings=destination,
         for_each=None,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from ..config.project import Unusable
 from ..config.sync import Endpoint
+from ..records.changes import Logged
 from ..records.checksums import Summing
 from ..records.destinations import (
     Clearing,
@@ -100,6 +101,7 @@ class Source:
         self.catalog: Catalogued | None = _as(Catalogued, source)
         self.snapshotting: Snapshotting | None = _as(Snapshotting, source)
         self.summing: Summing | None = _as(Summing, source)
+        self.logged: Logged | None = _as(Logged, source)
 
 
 class Destination:

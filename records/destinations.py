@@ -74,6 +74,9 @@ class Judge(Protocol):
         this run may delete nothing.
         """
 
+    def keys_to_delete(self) -> Iterator[Sequence[Row]] | None:
+        """Where the sync `deletes_by_key`: the keys to delete, unless they are staged too. None if there are none."""
+
     def families(self) -> Families | None:
         """For a table that is upserted: once the rows are in, these parents' other rows are deleted.
 

@@ -139,6 +139,9 @@ class Findings(msgspec.Struct, kw_only=True, omit_defaults=True):
     filtered: list[int] = []
     found: list[int] = []  # The missing keys that a look has met.
     overtaken: list[int] = []  # Rows of dead letters, filtered since a later version has been sent.
+    deleted: list[int] = []  # The keys that changes from a log remove,
+    deleted_records: list[str] = []  # and each as JSON.
+    rowless: int = 0  # How many of those changes arrive without a row: deletes, and those that were folded.
     # One for each row that goes on, where the sync keeps track of the keys that it has delivered.
     contents: list[int] = []
     records: list[str] = []

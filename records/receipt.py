@@ -19,6 +19,7 @@ EndedBy = Literal[
     "last_row",
     "empty_queue",
     "backlog",
+    "log_marker",
 ]
 
 
@@ -107,6 +108,11 @@ class Verification(TableVerification):
     differences: NotRequired[list[Difference]]  # From `rowcall.verify`, with `keys`.
 
 
+class Lag(TypedDict):
+    bytes: int  # Of log that the source keeps for the sync.
+    seconds: float  # Since the moment of the source that the destination last came up to.
+
+
 class Receipt(TypedDict):
     job_run_id: str
     sync: str
@@ -120,6 +126,7 @@ class Receipt(TypedDict):
     error: RunError | None
     tables: NotRequired[dict[str, TableReceipt]]  # For a sync of many, by `schema.name`.
     verification: NotRequired[Verification]  # For a verify.
+    lag: NotRequired[Lag]  # For a sync with `cdc`, as it is now.
     waiting: NotRequired[str]  # What a live run waits for.
 
 

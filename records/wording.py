@@ -22,6 +22,7 @@ _ENDS = {
     "live_total": "caught up with a source that is still growing",
     "last_row": "read to the last row",
     "empty_queue": "read until the queue was empty",
+    "log_marker": "read the log up to the run's own marker",
     "backlog": "read all that the queue held at the start",
 }
 

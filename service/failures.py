@@ -189,6 +189,7 @@ def retry_applied(
     to_new_destination: bool = False,
 ) -> Run:
     """Queue a retry under the definition that the store holds, which stays as it is."""
+    runs.make_way(conn, about.sync)
     with conn.transaction():
         definitions.lock(conn, about.sync)
         return start(

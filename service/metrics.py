@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import get_args
+from typing import Literal, get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from psycopg import Connection
 
 from ..records.poison import PoisonReason
-from ..records.receipt import LIVE, Counts, Status
-from ..store import metrics, workers
+from ..records.receipt import LIVE, Counts, Lag, Status
+from ..store import change_capture, metrics, workers
 from ..store.metrics import Count, SyncState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -60,17 +60,23 @@ _GAUGES = (
     ("differences", "rowcall_verify_differences", "Rows that the last verify found to differ; 0 if there was none."),
     ("seconds_since_verify", "rowcall_last_verify_age_seconds", "Time since the last verdict; +Inf if there is none."),
 )
+_LAGS: tuple[tuple[Literal["bytes", "seconds"], str], ...] = (
+    ("bytes", "Log that the source keeps for a sync with cdc, as its last run found."),
+    ("seconds", "Time since the moment of the source that a sync with cdc has delivered."),
+)
 
 
 def render(conn: Connection) -> bytes:
     """The text that Prometheus scrapes."""
-    return generate_latest(_Reading(metrics.sync_states(conn), metrics.counts(conn), workers.live_processes(conn)))
+    states, lags = metrics.sync_states(conn), change_capture.lags(conn)
+    return generate_latest(_Reading(states, metrics.counts(conn), lags, workers.live_processes(conn)))
 
 
 @dataclass(frozen=True)
 class _Reading:
     states: Sequence[SyncState]
     counts: Sequence[Count]
+    lags: Mapping[str, Lag]
     worker_processes: int
 
     def collect(self) -> Iterator[Metric]:
@@ -85,6 +91,11 @@ class _Reading:
         for state, status in product(self.states, LIVE):
             live.add_metric([state.sync, status], state.live_status == status)
         yield live
+        for unit, help in _LAGS:
+            gauge = GaugeMetricFamily(f"rowcall_replication_lag_{unit}", help, labels=["sync"])
+            for sync, lag in self.lags.items():
+                gauge.add_metric([sync], lag[unit])
+            yield gauge
         yield GaugeMetricFamily("rowcall_worker_processes", "Processes of all live workers.", self.worker_processes)
 
     def _counter(self, counter: _Counter) -> Metric:

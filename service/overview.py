@@ -11,8 +11,8 @@ from psycopg import Connection
 
 from ..config.ordering import in_order
 from ..engine.verify import results
-from ..records.receipt import Difference
-from ..store import comparisons, overview, workers
+from ..records.receipt import Difference, Lag
+from ..store import change_capture, comparisons, overview, workers
 from ..store import runs as stored_runs
 from ..store.comparisons import Standing
 from ..store.failure_lists import Failure, ReasonCount, SortKey, reason_counts
@@ -46,6 +46,7 @@ class Health(IntEnum):
 class SyncSummary(AppliedSync):
     recent: list[RunLine]  # Newest first.
     verdict: Standing | None  # That of its latest verify.
+    lag: Lag | None  # For a sync with `cdc`.
 
     @property
     def owed(self) -> int:
@@ -121,8 +122,13 @@ def _summaries(conn: Connection, *, only: str | None) -> list[SyncSummary]:
     recent = defaultdict(list)
     for run in overview.recent_runs(conn, [each.sync.name for each in applied], limit=RECENT_RUNS):
         recent[run.sync].append(run)
-    verdicts = comparisons.standings(conn, only=only)
-    return [SyncSummary(**vars(it), recent=recent[it.sync.name], verdict=verdicts.get(it.sync.name)) for it in applied]
+    verdicts, lags = comparisons.standings(conn, only=only), change_capture.lags(conn, only)
+    return [
+        SyncSummary(
+            **vars(it), recent=recent[it.sync.name], verdict=verdicts.get(it.sync.name), lag=lags.get(it.sync.name)
+        )
+        for it in applied
+    ]
 
 
 def differences(conn: Connection, job_run_id: str | None) -> Page[Difference]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 from psycopg import Connection
 
@@ -11,15 +12,20 @@ from ..engine.runs import lifecycle
 from ..engine.runs.orders import Order, check_none_is_in_the_way, place_orders, start
 from ..records.errors import Conflict, NotFound
 from ..records.receipt import SUCCEEDED
-from ..store import definitions, following, runs
+from ..store import change_capture, definitions, following, runs
 from ..store.runs import Run
 from .stores import apply
 
 _LOOK_EVERY_SECONDS = 0.05
+_MAKING_WAY_SECONDS = 30
+_PAUSE = timedelta(seconds=2)
 
 
 def enqueue(conn: Connection, orders: Sequence[Order]) -> list[Run]:
     """Apply the definitions and queue the runs: all of them, or none."""
+    for order in orders:
+        if order.sync.cdc and not order.follows:
+            make_way(conn, order.sync.name)
     with conn.transaction():
         apply(conn, [order.sync for order in orders if not runs.find(conn, order.job_run_id)])
         return [start(conn, order) for order in orders]
@@ -36,12 +42,23 @@ def enqueue_applied(
     tables: Sequence[str] = (),
 ) -> Run:
     """Queue a run of the definition that the store holds, which stays as it is. It starts the syncs that follow it."""
+    make_way(conn, sync)
     with conn.transaction():
         definition = in_service(conn, sync, lock=True)
         [order] = place_orders(
             [definition], parameters, job_run_id, full_refresh=full_refresh, backfill=backfill, tables=tables
         )
         return start(conn, order.leading(parameters))
+
+
+def make_way(conn: Connection, sync: str) -> None:
+    """Where the sync is following its source's log, hold up that chain of runs, and wait a while for one to end."""
+    deadline = time.monotonic() + _MAKING_WAY_SECONDS
+    while sync.isprintable() and (last := runs.last(conn, sync)) and last.snapshot.follows:
+        change_capture.pause(conn, sync, _PAUSE)
+        if runs.is_idle(conn, sync) or time.monotonic() > deadline:
+            return
+        time.sleep(_LOOK_EVERY_SECONDS)
 
 
 def applied(conn: Connection, name: str, *, lock: bool = False) -> Sync:

@@ -16,9 +16,10 @@ from ..records.errors import Conflict, UsageError
 from ..records.moments import from_epoch, iso, to_number
 from ..records.rows import Scalar
 from ..records.sources import Moment
-from ..store import definitions, keys, marks, provenance, runs, slices
+from ..store import change_capture, definitions, keys, marks, provenance, runs, slices
 from ..store.memory import parameter_set
 from . import tables as tables_of
+from .runs import make_way
 
 
 class Owner(TypedDict):
@@ -81,7 +82,7 @@ def set_mark(
         raise UsageError(f"Each table of {sync.name} has a mark of its own. Name one with --table.")
     [bound] = bind_parameters([sync], parameters)
     moments = {each.name: _as_mark(each, value) for each in tables_of.syncs(conn, sync, tables, parameters)}
-    with _between_runs(conn, sync):
+    with between_runs(conn, sync):
         for name, moment in moments.items():
             marks.set_by_hand(conn, name, parameter_set(bound), to_number(moment), is_time=isinstance(moment, datetime))
             provenance.set_answer(conn, name, parameter_set(bound), "reset")
@@ -101,10 +102,11 @@ def _as_mark(sync: Sync, value: str) -> Moment:
 def reset(conn: Connection, sync: Sync, parameters: Mapping[str, object], tables: Sequence[str] = ()) -> None:
     """Have every row sent again, for all sets of parameters unless some are given. A mirror keeps its key set."""
     [bound] = bind_parameters([sync], parameters)
-    with _between_runs(conn, sync):
+    with between_runs(conn, sync):
         for name in _names(conn, sync, tables):
             marks.forget(conn, name, parameter_set(bound) if parameters else None)
             keys.doubt_all(conn, name)
+            change_capture.doubt(conn, sync.name, name, "its state was reset")
             others = set() if parameters else provenance.parameter_sets(conn, name) | _last_used(conn, name)
             for each in {parameter_set(bound), *others}:
                 provenance.set_answer(conn, name, each, "reset")
@@ -116,7 +118,7 @@ def adopt(conn: Connection, sync: Sync, parameters: Mapping[str, object], tables
     This holds for the given parameters, or else for those of the last run.
     """
     [bound] = bind_parameters([sync], parameters)
-    with _between_runs(conn, sync):
+    with between_runs(conn, sync):
         for name in _names(conn, sync, tables):
             [chosen] = (not parameters and _last_used(conn, name)) or {parameter_set(bound)}
             provenance.set_answer(conn, name, chosen, "adopt")
@@ -133,7 +135,9 @@ def _last_used(conn: Connection, sync: str) -> set[str]:
 
 
 @contextmanager
-def _between_runs(conn: Connection, sync: Sync) -> Iterator[None]:
+def between_runs(conn: Connection, sync: Sync) -> Iterator[None]:
+    """A transaction in which the sync has no run, and can start none."""
+    make_way(conn, sync.name)
     with conn.transaction():
         definitions.lock(conn, sync.name)
         definitions.check_workspace(conn, sync)

@@ -21,6 +21,7 @@ def enqueue_applied(
     repair: bool,
     tables: Sequence[str] = (),
 ) -> Run:
+    runs.make_way(conn, name)
     with conn.transaction():
         sync = runs.in_service(conn, name, lock=True)
         return start(conn, order_verify(sync, parameters, job_run_id, repair=repair, tables=tables))

@@ -1,6 +1,6 @@
 """A run's journal: the pages and cursors that it has seen, and its rows' identities by what became of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -8,6 +8,7 @@ from psycopg import Connection
 
 from ..records.identity import LOWEST_KEYED, is_hashed
 from ..records.outcome import Outcome
+from .database import in_pages
 from .planner import without
 from .runs import Run, in_play
 
@@ -52,6 +53,12 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
         )
     if findings:
         note(conn, run.id, "read", findings.read)
+    if findings and findings.deleted:
+        conn.execute(
+            """INSERT INTO sync_journal VALUES (%s, 0, '{}', %s::bigint[], 'deleted', NULL,
+                                              ARRAY(SELECT json_array_elements_text(%s::json)))""",
+            [run.id, array_literal(findings.deleted), msgspec.json.encode(findings.deleted_records).decode()],
+        )
     if findings and (run.snapshot.key or run.kind.sends_owed):
         note(conn, run.id, "unchanged", findings.unchanged)
         note(conn, run.id, "filtered", findings.filtered)
@@ -71,6 +78,18 @@ def note(conn: Connection, run_id: int, fate: Fate, identities: list[int]) -> No
     if identities:
         query = "INSERT INTO sync_journal VALUES (%s, 0, '{}', %s::bigint[], %s, NULL, NULL, %s::int8range)"
         conn.execute(query, [run_id, array_literal(identities), fate, _span(identities) if fate == "read" else None])
+
+
+def deleted_records(conn: Connection, run_id: int) -> Iterator[list[str]]:
+    """The keys that the run's changes delete, a page at a time."""
+    query = "SELECT unnest(records) FROM sync_journal WHERE run_id = %(run)s AND fate = 'deleted'"
+    for found in in_pages(conn, query, {"run": run_id}):
+        yield [record for (record,) in found]
+
+
+def has_deletes(conn: Connection, run_id: int) -> bool:
+    query = "SELECT 1 FROM sync_journal WHERE run_id = %s AND fate = 'deleted' LIMIT 1"
+    return conn.execute(query, [run_id]).fetchone() is not None
 
 
 def fingerprints(conn: Connection, run_id: int, *, limit: int) -> list[int]:

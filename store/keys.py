@@ -233,6 +233,17 @@ def note_misses(conn: Connection, memory: Memory, run_id: int) -> None:
         )
 
 
+def note_deletes(conn: Connection, memory: Memory, run_id: int) -> None:
+    """As `note_misses`, for the keys that the run's changes delete."""
+    conn.execute(
+        f"""
+        UPDATE sync_keys k SET missed_in = %(generation)s, content = NULL
+         WHERE {IN_THE_KEY_SET} AND identity IN ({identities_with("deleted")} EXCEPT {identities_with("sent")})
+        """,
+        memory.values(run=run_id),
+    )
+
+
 def census(conn: Connection, memory: Memory, run_id: int) -> Census:
     [counts] = conn.execute(
         f"""

@@ -11,7 +11,7 @@ from psycopg import Connection
 from ..records.identity import LOWEST_KEYED, identity
 from ..records.outcome import Outcome
 from ..records.rows import Row, kept_json, parse_json
-from .journal import array_literal, identities_with
+from .journal import Fate, array_literal, identities_with
 from .planner import without
 from .runs import Run
 
@@ -191,12 +191,12 @@ def settle_batch(conn: Connection, run: Run, outcome: Outcome) -> None:
     )
 
 
-def drop_filtered(conn: Connection, run: Run) -> None:
-    """Stop owing the keys that `where` has filtered out, so that no older version of them is sent."""
+def drop_keys(conn: Connection, run: Run, fate: Fate) -> None:
+    """Stop owing the keys that the run has filtered out or deleted, so that no older version of them is sent."""
     with without(conn, "nestloop"):
         conn.execute(
             f"""
-            DELETE FROM sync_owed_rows o USING ({identities_with("filtered")}) unwanted
+            DELETE FROM sync_owed_rows o USING ({identities_with(fate)}) unwanted
              WHERE {OF_THE_RUN} AND o.identity = unwanted.identity AND o.generation <> %(generation)s
             """,
             values_of(run),

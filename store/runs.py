@@ -14,7 +14,7 @@ import msgspec
 from psycopg import Connection
 
 from ..config.sync import Sync
-from ..records.outcome import Fit, Progress, merged_types
+from ..records.outcome import Findings, Fit, Progress, merged_types
 from ..records.receipt import LIVE, Proof, Status
 from ..records.rows import Scalar
 from ..records.schema_changes import SchemaChange
@@ -110,6 +110,7 @@ class Run:
     dead_lettered: int
     dropped: int
     deleted: int
+    rowless: int  # Changes from a log that are delivered without a row, once it publishes.
     poison: dict[str, int]
     reads_inbox: bool
     times_ended: int
@@ -362,12 +363,12 @@ def note_fit(conn: Connection, run: Run, fit: Fit) -> Run:
 def count_batch(conn: Connection, run: Run, progress: Progress, *, failed: int, staged: bool) -> Run:
     """Add a batch to the run's counts. Rows that did not fail are staged, or else already delivered."""
     taken = progress.read - failed
-    unchanged, filtered = (
-        (len(progress.findings.unchanged), len(progress.findings.filtered)) if progress.findings else (0, 0)
-    )
+    findings = progress.findings or Findings()
+    unchanged, filtered = len(findings.unchanged), len(findings.filtered)
     run = replace(
         run,
-        read=run.read + progress.read + unchanged + filtered,
+        read=run.read + progress.read + unchanged + filtered + findings.rowless,
+        rowless=run.rowless + findings.rowless,
         unchanged=run.unchanged + unchanged,
         filtered=run.filtered + filtered,
         failed=run.failed + failed,
@@ -377,10 +378,20 @@ def count_batch(conn: Connection, run: Run, progress: Progress, *, failed: int, 
     )
     conn.execute(
         """
-        UPDATE sync_runs SET (read, unchanged, filtered, failed, staged, delivered, expected_rows)
-                           = (%s, %s, %s, %s, %s, %s, %s) WHERE id = %s
+        UPDATE sync_runs SET (read, unchanged, filtered, failed, staged, delivered, rowless, expected_rows)
+                           = (%s, %s, %s, %s, %s, %s, %s, %s) WHERE id = %s
         """,
-        [run.read, run.unchanged, run.filtered, run.failed, run.staged, run.delivered, run.expected_rows, run.id],
+        [
+            run.read,
+            run.unchanged,
+            run.filtered,
+            run.failed,
+            run.staged,
+            run.delivered,
+            run.rowless,
+            run.expected_rows,
+            run.id,
+        ],
     )
     return run
 
@@ -408,7 +419,7 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
            SET generation = DEFAULT, restarts = %s, phase = DEFAULT, proof = NULL, expected_rows = NULL, notices = '{}',
                staged = 0, delivered = 0, unchanged = 0, filtered = 0, failed = 0, deleted = 0, resends_owed = false,
                reshapes_owed = false, source_types = '{}', looks = 0, first_slice = 0, deletes_wait = false,
-               steps_done = 0, fit = '{}', source_snapshot = NULL,
+               steps_done = 0, fit = '{}', source_snapshot = NULL, rowless = 0,
                poison = CASE WHEN reads_inbox THEN poison ELSE '{}' END,
                read = CASE WHEN reads_inbox THEN dead_lettered + dropped ELSE 0 END,
                dead_lettered = CASE WHEN reads_inbox THEN dead_lettered ELSE 0 END,
@@ -480,7 +491,8 @@ def set_deleted(conn: Connection, run_id: int, rows: int) -> None:
 
 def note_published(conn: Connection, run_id: int, *, delivered: int) -> None:
     conn.execute(
-        "UPDATE sync_runs SET phase = 'published', delivered = delivered + %s WHERE id = %s AND phase = 'publishing'",
+        """UPDATE sync_runs SET phase = 'published', delivered = delivered + rowless + %s
+            WHERE id = %s AND phase = 'publishing'""",
         [delivered, run_id],
     )
 
@@ -521,6 +533,10 @@ def succeed(conn: Connection, run_id: int, *, has_differences: bool = False) -> 
         """,
         [has_differences, run_id],
     )
+
+
+def remove(conn: Connection, run_id: int) -> None:
+    conn.execute("DELETE FROM sync_runs WHERE id = %s", [run_id])
 
 
 def fail(conn: Connection, run_id: int, code: str, message: str) -> None:

@@ -138,7 +138,7 @@ class ConfiguredConnection(Connection):
 
 
 def connect(url: str, side: Side, **settings: str) -> ConfiguredConnection:
-    conn = _kept_connection(url) or _new_connection(url, side)
+    conn = _kept_connection(url) or new_connection(url, side)
     conn.url, conn.settings, conn.cursor_factory = url, settings, psycopg.Cursor
     return conn
 
@@ -154,10 +154,10 @@ def _kept_connection(url: str) -> ConfiguredConnection | None:
     return None
 
 
-def _new_connection(url: str, side: Side) -> ConfiguredConnection:
+def new_connection(url: str, side: Side, **more: str) -> ConfiguredConnection:
     try:
         options: dict[str, Any] = CONNECTION_DEFAULTS | {"application_name": "rowcall"} | conninfo_to_dict(url)
-        options["client_encoding"] = "utf8"
+        options |= {"client_encoding": "utf8", **more}
         with translated_errors(side):
             conn = ConfiguredConnection.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.ProgrammingError:
@@ -192,11 +192,11 @@ def read_only(
         (conn.close if interrupter.has_interrupted else conn.give_back)()
 
 
-def configure(conn: Connection, settings: dict[str, str]) -> None:
-    """Changes settings for this transaction. One that the server's version lacks is left out."""
+def configure(conn: Connection, settings: dict[str, str], *, scope: str = "LOCAL") -> None:
+    """Changes settings, by default for this transaction. One that the server's version lacks is left out."""
     version = conn.info.server_version
     known = ((name, value) for name, value in settings.items() if version >= _SINCE.get(name, 0))
-    run(conn, ";".join(f"SET LOCAL {name} = {sql.quote(value, conn)}" for name, value in known))
+    run(conn, ";".join(f"SET {scope} {name} = {sql.quote(value, conn)}" for name, value in known))
 
 
 def once_a_connection(ask: Callable[..., Answer]) -> Callable[..., Answer]:

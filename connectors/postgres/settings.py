@@ -1,10 +1,13 @@
 """The keys of `postgres`."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
+from msgspec.structs import replace
+
 from ...config.fields import checked
-from ...records.tables import Table, split_name
+from ...records.tables import Table, quoted, split_name
 from ..shared.database_settings import DatabaseDestinationSettings, DatabaseSourceSettings
 from ..shared.queries import Syntax
 from ..shared.settings import PLACEHOLDER
@@ -37,6 +40,25 @@ class PostgresSourceSettings(DatabaseSourceSettings, frozen=True, kw_only=True):
     url: PostgresUrl
     table: TableName | None = None
     row_security: Literal["fail", "allow"] = "fail"
+    cdc: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cdc and self.query:
+            raise ValueError("needs `table` or `tables` for `cdc`, since the log has no changes of a `query`")
+        if self.cdc and self.row_security == "allow":
+            raise ValueError("cannot have `row_security: allow` with `cdc`, since the log shows every row")
+
+    def reads_log(self) -> bool:
+        return self.cdc
+
+    def table_patterns(self) -> tuple[Sequence[str], Sequence[str]]:
+        if self.cdc and self.table:  # It is run as many tables are, with a pattern that picks just this one.
+            return [".".join(map(quoted, filter(None, split_name(self.table))))], ()
+        return super().table_patterns()
+
+    def of_table(self, table: Table) -> Self:
+        return replace(super().of_table(table), cdc=False)
 
     def syntaxes(self) -> tuple[Syntax, ...]:
         return ("postgres",)

@@ -149,9 +149,9 @@ class Stamps:
             generation=self._context.generation,
             remembers=sync.remembers,
             only_appended=sync.mode.appends and not sync.remembers and _has_only_appended(before),
-            left_empty=not rows and (before.is_empty or sync.clears),
+            left_empty=not rows and (before.is_empty or sync.clears or (deleted > 0 and self._table.is_empty())),
             scope=self._scope,
-            removes=sync.always_removes_rows,
+            removes=sync.always_removes_rows or sync.deletes_by_key,
             voidings=voidings,
             voidings_seen=sorted(voidings_seen),
         )

@@ -7,10 +7,12 @@ from functools import partial
 
 from ...connectors.capabilities import Source
 from ...store import database, journal
+from ..transform.operations import Operations
 from ..transform.pipeline import Pipeline
 from ..transform.window import Window
 from ..worker.turn import Turn
 from .batches import ReadBatch
+from .changes import ChangeReading
 from .for_each import ForEachReading
 from .inbox import IngestedReading, MessageReading
 from .looks import LookupReading, Search
@@ -58,6 +60,11 @@ def open_reading(turn: Turn, *, for_a_look: bool = False) -> Iterator[OpenReadin
     if sync.for_each:
         yield OpenReading(ForEachReading(turn, pipeline, history, turn.lease.number), search=search)
         return
+    if sync.reads_changes:
+        yield OpenReading(
+            ChangeReading(turn), Operations(turn, partial(pipeline.apply, window=None, origin=turn)).apply
+        )
+        return
     window = Window(turn) if sync.incremental else None
     source = window.open_source() if window else Source(turn.context)
     reading: Reading
@@ -71,7 +78,8 @@ def open_reading(turn: Turn, *, for_a_look: bool = False) -> Iterator[OpenReadin
             reading = LookupReading(turn, source.searchable, run.id)
         else:  # With no key, an incremental read counts identical rows as they come, which takes one reader.
             reading = reading_of(turn, source, history, may_cut=bool(sync.key or not window))
-        yield OpenReading(reading, partial(pipeline.apply, window=window, origin=turn), window, search)
+        transform = partial(pipeline.apply, window=window, origin=turn)
+        yield OpenReading(reading, Operations(turn, transform).apply if sync.capture else transform, window, search)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from ...config.masking import masked
 from ...config.sync import Sync
 from ...records.errors import ErrorCode
 from ...store import (
+    change_capture,
     comparisons,
     dead_letters,
     definitions,
@@ -102,6 +103,11 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
         owed_ends.note_overtaken(conn, run)
     if run.whole_id:  # The rest is done once for all tables.
         return
+    if run.snapshot.cdc:
+        change_capture.remove_changes(conn, run.id)
+        for previous in runs.latest(conn, sync=run.sync, limit=1, before=run.id):
+            if _found_nothing(conn, previous):
+                runs.remove(conn, previous.id)
     metrics.increase(conn, "rowcall_runs_total", {"sync": run.sync, "status": run.status}, 1)
     # A resumed run ends more than once, and may have begun again in between: only what is above its best is new.
     metered = {outcome: max(getattr(run, outcome), run.metered.get(outcome, 0)) for outcome in _OUTCOMES}
@@ -110,9 +116,14 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
         metrics.increase(conn, "rowcall_rows_total", labels, rows - run.metered.get(outcome, 0))
     runs.note_end(conn, run.id, metered)
     run = upstream.note_end(conn, run)
-    if run.snapshot.notify and run.status in run.snapshot.notify.statuses:
+    if run.snapshot.notify and run.status in run.snapshot.notify.statuses and not _found_nothing(conn, run):
         notifications.add(conn, run, msgspec.json.encode(receipt(conn, run)).decode())
     written_secrets.remove_unneeded(conn, run.sync)
+
+
+def _found_nothing(conn: Connection, run: Run) -> bool:
+    """Whether it followed a quiet log. Only the last such run is kept, and nobody is notified of it."""
+    return run.snapshot.follows and run.status == "completed" and not table_runs.of_whole(conn, run.id)
 
 
 def may_have_published(conn: Connection, run: Run) -> bool:
@@ -127,10 +138,13 @@ def _in_doubt(conn: Connection, run: Run) -> list[Run]:
 
 
 def must_be_resumed(conn: Connection, run: Run, sync: Sync) -> bool:
-    """Whether a new run of `sync` would publish twice this one's messages, pushed rows, or appended changes."""
+    """Whether a new run of `sync` would publish twice this one's messages, pushed rows, or appended changes.
+
+    Under `cdc`, it would not know where in the log the tables stand.
+    """
     holds_messages = run.reads_inbox or (run.kind.sends_owed and sync.is_pushed_to)
     would_double = (
-        holds_messages or (appends_changes(each.snapshot if each.whole_id else sync) and each.staged > 0)
+        holds_messages or sync.cdc or (appends_changes(each.snapshot if each.whole_id else sync) and each.staged > 0)
         for each in _in_doubt(conn, run)
     )
     return any(would_double) and masked(run.snapshot)[0].destination == masked(sync)[0].destination

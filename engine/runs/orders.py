@@ -44,6 +44,7 @@ class Order:
     allow_mass_delete: bool = False
     full_refresh: bool = False
     backfill: Backfill | None = None
+    follows: bool = False
     tables: tuple[str, ...] = ()  # The patterns of `--table`.
     retry: Retry | None = None
     verifies: RunKind | None = None  # Set for a verify, with or without repair.
@@ -64,6 +65,7 @@ def place_orders(
     full_refresh: bool = False,
     backfill: Backfill | None = None,
     tables: Sequence[str] = (),
+    follows: bool = False,
 ) -> list[Order]:
     """Check the parameters and the id against each sync. Nothing is stored yet."""
     if job_run_id is not None:
@@ -100,6 +102,7 @@ def place_orders(
                 full_refresh=full_refresh,
                 backfill=backfill,
                 tables=tuple(tables),
+                follows=follows,
             )
         )
     return orders
@@ -126,6 +129,8 @@ def check_can_be_verified(sync: Sync, *, repair: bool) -> None:
         raise UsageError(
             f"{sync.name} cannot be verified: a destination of the type `{sync.destination.type}` cannot be read back."
         )
+    if sync.cdc and sync.mode.appends:
+        raise UsageError(f"{sync.arguments} cannot be verified: it writes a log of changes, and not the source's rows.")
     if repair and sync.mode.appends:
         raise UsageError(
             f"{sync.name} cannot be repaired: it appends, so a row that is sent again would be there twice. "
@@ -198,6 +203,13 @@ def start(conn: Connection, order: Order) -> Run:
     """Queue the run, or return the one that has its id. The caller has locked the sync's definition."""
     sync = order.sync
     retry = order.retry
+    if sync.cdc and order.backfill:
+        raise UsageError(f"{sync.name} reads a log, and has no cursor field to backfill by. Use `rowcall state reset`.")
+    if sync.cdc and order.tables and not (retry or order.verifies):
+        raise UsageError(
+            f"{sync.name} reads one log for all its tables, so a run takes no --table. "
+            f"To have one copied afresh, use `rowcall state reset {sync.name} --table NAME`."
+        )
     may_double = not order.verifies and (sync.is_pushed_to or sync.has_tables or lifecycle.appends_changes(sync))
     if may_double and not runs.find(conn, order.job_run_id):
         _check_none_must_be_resumed(conn, sync)
@@ -208,6 +220,7 @@ def start(conn: Connection, order: Order) -> Run:
             full_refresh=order.full_refresh,
             backfill=order.backfill,
             only_tables=order.tables,
+            follows=order.follows,
         ),
         order.job_run_id,
         parameters=order.parameters,

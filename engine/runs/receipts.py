@@ -8,7 +8,7 @@ from psycopg import Connection
 
 from ...records.receipt import SUCCEEDED, Counts, Receipt, RunError, TableReceipt
 from ...records.wording import listing
-from ...store import following, owed, slices, table_runs, workers
+from ...store import change_capture, following, owed, slices, table_runs, workers
 from ...store.runs import Run
 from ..verify.results import verification
 
@@ -68,6 +68,8 @@ def with_tables(conn: Connection, run: Run, made: Receipt) -> Receipt:
         made["schema_changes"] = [*made["schema_changes"], *table.schema_changes]
         for notice in table.notices.values():
             noticed[notice].append(table.label)
+    if run.snapshot.cdc and (lag := change_capture.lags(conn, run.sync).get(run.sync)):
+        made["lag"] = lag
     made["notices"] += [f"{listing(labels)}: {notice}" for notice, labels in noticed.items()]
     return made
 

@@ -7,12 +7,13 @@ from datetime import timedelta
 
 from psycopg import Connection, OperationalError
 
-from ...config.schedules import next_tick
+from ...config.schedules import CONTINUOUS, next_tick
 from ...records.errors import RowcallError
 from ...records.rows import Scalar
-from ...store import definitions, inbox, runs, schedules
+from ...store import change_capture, definitions, inbox, runs, schedules
 from . import lifecycle, orders
 
+_SCHEDULES = (schedules.VERIFIES, schedules.RUNS)
 _WAIT_AFTER_A_BAD_SCHEDULE = timedelta(minutes=1)
 
 log = logging.getLogger(__name__)
@@ -28,27 +29,42 @@ def start_due_runs(conn: Connection) -> None:
         with conn.transaction():
             if definitions.try_lock(conn, sync) and runs.is_idle(conn, sync) and schedules.take_verify(conn, sync):
                 start(conn, sync, cause="verify")
-    for schedule in (schedules.VERIFIES, schedules.RUNS):
-        _take_ticks(conn, schedule)
+    for schedule in _SCHEDULES:
+        for sync in schedules.due(conn, schedule):
+            _take_tick(conn, sync, schedule)
 
 
-def _take_ticks(conn: Connection, schedule: schedules.Schedule) -> None:
-    for sync in schedules.due(conn, schedule):
-        with conn.transaction():
-            tick = schedules.lock_if_due(conn, sync, schedule)
-            if tick and schedule == schedules.RUNS and sync in schedules.awaiting_verify(conn):
-                continue  # Its run has only just ended, and the verify comes first.
-            if tick is None or not runs.is_idle(conn, sync):
-                continue
-            try:
-                following = next_tick(tick.schedule, tick.timezone, tick.now)
-            except Exception as error:  # Such as a zone that this machine does not know.
-                log.error("schedule.unreadable", extra={"sync": sync, "error": type(error).__name__})
-                following = tick.now + _WAIT_AFTER_A_BAD_SCHEDULE
-            else:
-                if start(conn, sync, cause="schedule") and schedule == schedules.VERIFIES:
-                    schedules.verify_after_the_live_run(conn, sync)
-            schedules.move(conn, sync, following, schedule)
+def start_if_due(conn: Connection, sync: str) -> None:
+    """As `start_due_runs`, for the ticks of one sync."""
+    for schedule in _SCHEDULES:
+        _take_tick(conn, sync, schedule)
+
+
+def _take_tick(conn: Connection, sync: str, schedule: schedules.Schedule) -> None:
+    with conn.transaction():
+        tick = schedules.lock_if_due(conn, sync, schedule)
+        if tick and schedule == schedules.RUNS and sync in schedules.awaiting_verify(conn):
+            return  # Its run has only just ended, and the verify comes first.
+        if tick is None or not runs.is_idle(conn, sync) or (tick.schedule == CONTINUOUS and _must_rest(conn, sync)):
+            return
+        try:
+            following = next_tick(tick.schedule, tick.timezone, tick.now)
+        except Exception as error:  # Such as a zone that this machine does not know.
+            log.error("schedule.unreadable", extra={"sync": sync, "error": type(error).__name__})
+            following = tick.now + _WAIT_AFTER_A_BAD_SCHEDULE
+        else:
+            has_started = start(conn, sync, cause="schedule")
+            if has_started and schedule == schedules.VERIFIES:
+                schedules.verify_after_the_live_run(conn, sync)
+            if tick.schedule == CONTINUOUS and not has_started:
+                following += _WAIT_AFTER_A_BAD_SCHEDULE
+        schedules.move(conn, sync, following, schedule)
+
+
+def _must_rest(conn: Connection, sync: str) -> bool:
+    """Whether a continuous sync's next run must wait: soon after a failure, or while another kind takes its turn."""
+    past = runs.recent_past(conn, sync)
+    return change_capture.is_paused(conn, sync) or bool(past and past.since_end < wait_after(past.failures))
 
 
 _BETWEEN_STARTS = timedelta(seconds=1)
@@ -114,7 +130,7 @@ def _start(conn: Connection, name: str, parameters: Mapping[str, Scalar]) -> str
     if (last := runs.last(conn, name)) and lifecycle.must_be_resumed(conn, last, sync):
         lifecycle.resume(conn, runs.lock(conn, last.id), mass_delete=False)
         return last.job_run_id
-    [order] = orders.place_orders([sync], parameters, None)
+    [order] = orders.place_orders([sync], parameters, None, follows=sync.schedule == CONTINUOUS)
     return orders.start(conn, order.leading(parameters)).job_run_id
 
 

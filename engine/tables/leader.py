@@ -18,7 +18,7 @@ from ...store import database, runs, slices, table_runs, workers
 from ...store.table_runs import TableRun
 from ..runs import lifecycle
 from ..worker.turn import MAX_RESTARTS, Turn
-from . import rounds
+from . import capturing, rounds
 from .helping import Helper
 
 _WATCH_SECONDS = 0.5
@@ -29,12 +29,13 @@ log = logging.getLogger(__name__)
 
 
 def lead(turn: Turn) -> None:
+    snapshot = None
     if turn.lease.checkpoint != rounds.BEGUN:
-        rounds.begin(turn)
+        snapshot = rounds.begin(turn)
         log.info("run.planned", extra=turn.log_fields | {"restarts": turn.run.restarts})
     leader = _Leader(turn)
     with leader.watching():
-        has_ended = (turn.run.phase != "reading" or leader.read()) and leader.help_until_all_rest()
+        has_ended = (turn.run.phase != "reading" or leader.read(snapshot)) and leader.help_until_all_rest()
     if has_ended:
         leader.conclude()
     else:
@@ -49,10 +50,16 @@ class _Leader:
         self._snapshot: Snapshot | None = None
         self._is_lost = False
 
-    def read(self) -> bool:
-        """See the tables staged, and have them published. False if the turn's time was up first."""
+    def read(self, snapshot: Snapshot | None) -> bool:
+        """See the tables staged, and have them published. False if the turn's time was up first.
+
+        `snapshot` is one that the round has taken already.
+        """
         turn = self._turn
-        if turn.run.source_snapshot and any(run.phase == "reading" for run in self._tables()):
+        if snapshot:
+            with closing(snapshot):
+                self._help_in(snapshot)
+        elif turn.run.source_snapshot and any(run.phase == "reading" for run in self._tables()):
             raise StartOver("worker_lost", _SNAPSHOT_LOST)  # With the leader who held it.
         while not turn.run.source_snapshot:
             if not self.help_until_all_rest():
@@ -80,12 +87,15 @@ class _Leader:
                 slices.open_held(conn, run.id)
                 turn.run = runs.get(conn, run.id)
             if snapshot:
-                self._snapshot = snapshot
-                self.help_until_all_rest()
-                self._snapshot = None
-                # Tables may have given up on a lost snapshot before the watch noticed.
-                if not snapshot.is_alive() and any(run.phase == "reading" for run in self._tables()):
-                    raise StartOver("worker_lost", _SNAPSHOT_LOST)
+                self._help_in(snapshot)
+
+    def _help_in(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.help_until_all_rest()
+        self._snapshot = None
+        # Tables may have given up on a lost snapshot before the watch noticed.
+        if not snapshot.is_alive() and any(run.phase == "reading" for run in self._tables()):
+            raise StartOver("worker_lost", _SNAPSHOT_LOST)
 
     def help_until_all_rest(self) -> bool:
         """Work on the tables' slices until none is open. False if the turn's time is up first, and it may end."""
@@ -124,6 +134,9 @@ class _Leader:
             rounds.fail_the_stranded(conn, table_runs.of_whole(conn, run.id))
         if not run.cancel_requested:
             self._start_over_for(self._tables())
+        reads_log = turn.sync.cdc and run.kind.reads_source
+        if reads_log and not any(table.is_live or table.error_code for table in self._tables()):
+            capturing.acknowledge(turn)
         with turn.fenced() as (conn, run):
             rounds.fail_the_stranded(conn, table_runs.of_whole(conn, run.id))
             tables = table_runs.of_whole(conn, run.id)
@@ -132,7 +145,7 @@ class _Leader:
             if not any(table.error_code for table in tables):
                 assert not any(table.is_live for table in tables), "a table was neither published nor failed"
                 table_runs.add_up(conn, run.id)
-                proof = Proven.by("last_row").proof
+                proof = Proven.by("log_marker" if reads_log else "last_row").proof
                 proof["checks"] += ["snapshot"] * bool(run.source_snapshot and "tables.round" not in run.notices)
                 runs.note_proof(conn, run.id, proof, resends_owed=False)
                 runs.note_published(conn, run.id, delivered=0)

@@ -5,6 +5,7 @@ that takes a connection needs the whole's run locked.
 """
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import cast
 
 import msgspec
@@ -13,6 +14,7 @@ from psycopg import Connection
 from ...config.sync import Sync
 from ...records.errors import ErrorCode, UsageError, bad_configuration
 from ...records.receipt import SUCCEEDED
+from ...records.sources import Snapshot
 from ...records.wording import counted, listing
 from ...store import database, owed, runs, slices, table_runs
 from ...store.runs import Run
@@ -20,19 +22,62 @@ from ...store.table_runs import NewRun, TableRun
 from ..runs import lifecycle
 from ..runs.orders import place_orders
 from ..worker.turn import Turn
+from . import capturing
 from .choosing import Choice
-from .groups import group_numbers
+from .groups import MOST_IN_A_GROUP, group_numbers
 
 BEGUN = b"begun"  # The checkpoint of the whole's slice, once the round's tables have their runs.
 
 
-def begin(turn: Turn) -> None:
-    """Choose the tables, and give each that is not yet published a run from its start."""
+def begin(turn: Turn) -> Snapshot | None:
+    """Choose the tables, and give each that is not yet published a run from its start.
+
+    Under `cdc`, only those that have changed or must be copied get one. It then returns the snapshot for the copies.
+    """
     with database.connection() as conn:
         choice = Choice(turn, table_runs.known_tables(conn, turn.sync.name).values())
     syncs, retried = _owing(turn, choice) if turn.run.kind.sends_owed else (choice.of_the_source(), {})
+    if not turn.sync.cdc or turn.run.kind.sends_owed:
+        _add_runs(turn, choice, syncs, _linked(choice, syncs), retried)
+        return None
+    with database.connection() as conn:
+        earlier = table_runs.of_whole(conn, turn.run.id)
+    kept = {run.sync: run.table_group for run in earlier if _is_kept(run)}
+    if kept and len(kept) == len(earlier) and turn.run.kind.reads_source:  # Later changes are for the next run.
+        _add_runs(turn, choice, [], kept, {})
+        return None
+    if turn.run.kind.compares:
+        snapshot = capturing.look_ahead(turn, syncs)
+    else:
+        syncs, snapshot = capturing.capture(turn, syncs, set(kept), choice.notices)
+    with ExitStack() as held:
+        if snapshot:
+            held.callback(snapshot.close)
+        # A source's transaction may span any tables. Only the copies of very many are too much for one of ours.
+        is_one = turn.run.kind.reads_source and (len(syncs) <= MOST_IN_A_GROUP or any(s.reads_changes for s in syncs))
+        groups = {sync.name: 0 for sync in syncs} if is_one else _linked(choice, syncs)
+        _add_runs(turn, choice, syncs, groups | kept, {}, snapshot)
+        held.pop_all()
+    return snapshot
+
+
+def _linked(choice: Choice, syncs: list[Sync]) -> dict[str, int]:
     names = [sync.name for sync in syncs]
-    groups = group_numbers(names, needed=choice.destination_links(syncs), wanted=choice.source_links(syncs))
+    return group_numbers(names, needed=choice.destination_links(syncs), wanted=choice.source_links(syncs))
+
+
+def _is_kept(run: TableRun) -> bool:
+    return run.phase in ("publishing", "published")
+
+
+def _add_runs(
+    turn: Turn,
+    choice: Choice,
+    syncs: list[Sync],
+    groups: dict[str, int],
+    retried: dict[str, int],
+    snapshot: Snapshot | None = None,
+) -> None:
     wanted = {sync.name: _new_run(turn, sync, groups[sync.name], retried.get(sync.name)) for sync in syncs}
     with turn.fenced() as (conn, whole):
         earlier = table_runs.of_whole(conn, whole.id, lock=True)
@@ -43,6 +88,10 @@ def begin(turn: Turn) -> None:
         # What is committed after a table's ceiling was found must not lie below it, so those plans come first.
         bounded = {name for name, run in wanted.items() if run.sync.incremental and whole.kind.reads_source}
         early = {run.id for run in unread if whole.kind.sends_owed or run.sync in bounded}
+        if snapshot or (turn.sync.cdc and whole.kind.reads_source):  # Its snapshot, if it needs one, is taken already.
+            early = {run.id for run in unread}
+        if snapshot:
+            table_runs.note_snapshot(conn, whole.id, snapshot.name)
         slices.add_plans(conn, whole.id, [run.id for run in unread], held=[r.id for r in unread if r.id not in early])
         if kept and unread and whole.kind.reads_source:
             choice.notices["round"] = (
@@ -82,7 +131,7 @@ def _reopen(conn: Connection, whole: Run, earlier: list[TableRun], groups: dict[
 
     Those keep their staged rows, since only publishing them again can tell whether they have arrived.
     """
-    kept = {run.sync for run in earlier if run.phase in ("publishing", "published")}
+    kept = {run.sync for run in earlier if _is_kept(run)}
     gone = [run.id for run in earlier if run.sync not in kept and run.sync not in groups]
     for run in (run for run in earlier if run.status not in SUCCEEDED and run.id not in gone):
         runs.reopen(conn, run.id, mass_delete=whole.allow_mass_delete)
@@ -124,7 +173,7 @@ def _fail_with(conn: Connection, culprit: TableRun, group: list[TableRun]) -> No
         if run.phase == "publishing" and culprit.phase == "publishing":  # One transaction, so one fate.
             code, message = cast(ErrorCode, culprit.error_code), culprit.error_message or ""
         else:
-            code, message = "linked_table_failed", f"Foreign keys link it to {culprit.label}, which failed."
+            code, message = "linked_table_failed", f"It is published together with {culprit.label}, which failed."
         lifecycle.fail(conn, runs.get(conn, run.id), code, message)
 
 

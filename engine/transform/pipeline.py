@@ -108,7 +108,7 @@ class Pipeline:
             findings.filtered += [_NO_KEY] * len(late)  # Under its own key, it would settle a later row that is owed.
         # A row that is sent as it was read is kept without its parents or its file.
         is_whole = self._makes_rows or not (self._sync.for_each or self._shaper.names_the_file)
-        if self._shaper.where and is_whole and not self._shaper.unnesting:
+        if self._shaper.where and is_whole and not (self._shaper.unnesting or self._sync.cdc):  # Some are deletes.
             verdicts = zip(kept.rows, self._shaper.wanted(kept.rows), strict=True)
             findings.filtered += kept.keep([is_wanted or isinstance(row, ShapedRow) for row, is_wanted in verdicts])
         kept.rows = [row if isinstance(row, ShapedRow) else self._shaper.shape([row])[0] for row in kept.rows]

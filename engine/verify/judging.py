@@ -14,25 +14,30 @@ from ...store.comparisons import Found
 from ...store.row_hashes import SuspectRow
 from ..worker.turn import Turn
 from .hashing import Cells
+from .pending import pending_keys
 
 _DIFFERENCES_A_COMMIT = 5000
 
 
 def judge(turn: Turn, *, keeps_extra: bool) -> Counter[str]:
     """Store the differences in place of any earlier ones, and return how many there are of each kind and excuse."""
-    tally = Counter[str]()
+    tally, pending = Counter[str](), pending_keys(turn)
     with turn.fenced() as (conn, run):
         comparisons.remove_differences(conn, run.id, keeps_extra=keeps_extra)
     with database.connection() as reader:
         keys = groupby(row_hashes.suspect_rows(reader, turn.run.id), attrgetter("identity"))
-        found = chain.from_iterable(differences(rows, tally, upserts=turn.sync.mode.upserts) for _, rows in keys)
+        found = chain.from_iterable(
+            differences(rows, tally, upserts=turn.sync.mode.upserts, is_behind=key in pending) for key, rows in keys
+        )
         while some := list(islice(found, _DIFFERENCES_A_COMMIT)):
             with turn.fenced() as (conn, run):
                 comparisons.add_differences(conn, run.id, some)
     return tally
 
 
-def differences(rows: Iterable[SuspectRow], tally: Counter[str], *, upserts: bool) -> Iterator[Found]:
+def differences(
+    rows: Iterable[SuspectRow], tally: Counter[str], *, upserts: bool, is_behind: bool = False
+) -> Iterator[Found]:
     """Yield the differences among one key's rows, and count them. Where rows are upserted, the source's last stands."""
     sent, held = Counter[SuspectRow](), Counter[SuspectRow]()
     for row in rows:
@@ -44,8 +49,8 @@ def differences(rows: Iterable[SuspectRow], tally: Counter[str], *, upserts: boo
         columns = _cells(own).differing(_cells(other)) if own and other else []
         if own and other and not columns:
             continue
-        if own and own.excuse:
-            tally[own.excuse] += 1
+        if excuse := (own and own.excuse) or (is_behind and "behind"):
+            tally[excuse] += 1
             continue
         kind: DifferenceKind = "changed" if columns else "missing" if own else "extra"
         tally[kind] += 1

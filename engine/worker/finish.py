@@ -23,7 +23,7 @@ from ...store import database, failed_records, journal, missing_keys, owed, runs
 from ...store.runs import Run
 from ..read.opening import open_reading
 from ..read.owed_rows import OwedReading, note_what_is_left
-from ..runs import lifecycle, memory
+from ..runs import lifecycle, log_states, memory, triggers
 from ..runs.recall import rechecks
 from ..transform.field_checks import FieldCheck
 from ..verify import extra_rows
@@ -92,6 +92,9 @@ def _succeed(turn: Turn) -> None:
         lifecycle.succeed(conn, run)
     counts = {"read": run.read, "delivered": run.delivered, "failed": run.failed}
     log.info("run.succeeded", extra=turn.log_fields | counts)
+    if turn.sync.follows and turn.sync.schedule:  # Beat would start the next too, but up to a second later.
+        with database.connection() as conn:
+            triggers.start_if_due(conn, run.sync)
 
 
 def _let_go_if_last(turn: Turn) -> None:
@@ -113,7 +116,7 @@ def _end_reading(turn: Turn) -> bool:
     look = looking.plan_look(turn)
     with turn.fenced() as (conn, run):
         if run.filtered and (run.snapshot.where or run.snapshot.unnest):
-            owed.drop_filtered(conn, run)
+            owed.drop_keys(conn, run, "filtered")
         lost_children.stop_owing(conn, run, turn)
         if proven:
             resends = (
@@ -148,7 +151,7 @@ def _prove(turn: Turn) -> Proven:
         checkpoints = slices.checkpoints(conn, run.id)
     with open_reading(turn) as opened:
         proven = opened.reading.prove(checkpoints)
-    if run.read > run.dead_lettered + run.dropped and run.kind.reads_source:
+    if run.read > run.dead_lettered + run.dropped + run.rowless and run.kind.reads_source:
         fields = FieldCheck(turn)
         fields.check_all_were_found(has_children=run.read > run.filtered + run.dead_lettered + run.dropped)
         _notice_names(turn, fields.never_dropped())
@@ -167,7 +170,8 @@ def _notice_names(turn: Turn, never_dropped: list[str]) -> None:
 
 
 def _notice_shared_keys(conn: Connection, run: Run) -> None:
-    if run.snapshot.mode.upserts and (repeats := journal.repeated_keys(conn, run.id, "sent")):
+    are_versions = run.snapshot.reads_changes and run.snapshot.mode.keeps_versions
+    if run.snapshot.mode.upserts and not are_versions and (repeats := journal.repeated_keys(conn, run.id, "sent")):
         notice = (
             f"{counted(repeats, 'row')} shared a key with an earlier row of this run, and only the last row of each "
             "key is kept. Unless they are versions of one row, add a field to `key` so that it is unique."
@@ -183,6 +187,7 @@ def _conclude(turn: Turn, destination: Destination) -> None:
     with turn.fenced() as (conn, run):
         runs.note_published(conn, run.id, delivered=0)
         memory.note_published(conn, run, was_staged=False)
+        log_states.note_published(conn, run)
 
 
 def _publish(turns: list[Turn], destination: Destination) -> None:
@@ -218,6 +223,7 @@ def _note_published(turn: Turn) -> None:
         poison.settle_published(conn, run)
         deletes.forget_deleted(conn, run)
         memory.note_published(conn, run, was_staged=True)
+        log_states.note_published(conn, run)
         lost_children.forget(conn, run, turn)
 
 
@@ -251,11 +257,13 @@ class _Judge:
 
     def check_table(self, sighting: Sighting) -> None:
         rechecks.check_table(self._turn, sighting)
+        log_states.check_table(self._turn, sighting)
         brakes.check_no_rival(self._turn.run, sighting.rival)
         self._home = sighting.home
 
     def stamping(self, table_id: str) -> str | None:
-        return memory.note_stamp(self._turn, table_id, self._home)
+        carried = memory.note_stamp(self._turn, table_id, self._home)
+        return log_states.stamp_of(self._turn.sync) if self._turn.sync.cdc else carried
 
     def inferred_types(self) -> Mapping[str, str]:
         return inferred_types(self._turn.run.fitted.evidence)
@@ -278,6 +286,9 @@ class _Judge:
 
     def keys_to_keep(self) -> Iterator[Sequence[Row]] | None:
         return deletes.keys_to_keep(self._turn.run)
+
+    def keys_to_delete(self) -> Iterator[Sequence[Row]] | None:
+        return deletes.keys_to_delete(self._turn.run)
 
     def families(self) -> Families | None:
         return (extra_rows.families_of if self._turn.run.kind.repairs else lost_children.families_of)(self._turn)

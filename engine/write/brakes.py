@@ -63,7 +63,8 @@ def check_mass_delete(run: Run, before: int, after: int, deleted: int) -> None:
     staying = max(0, min(after, before - deleted))
     loses_all = not after or (not staying and before > FEW_ROWS)
     drastic = before and (loses_all or (before > SMALL_TABLE_ROWS and staying * 2 < before))
-    if drastic and not (run.allow_mass_delete or run.snapshot.allow_mass_delete):
+    is_few = run.snapshot.reads_changes and deleted <= FEW_ROWS  # Such as the last jobs in a queue, as the log has it.
+    if drastic and not (is_few or run.allow_mass_delete or run.snapshot.allow_mass_delete):
         shrinks = f"take the destination from {before:,} rows to {after:,}"
         deletes = f"delete {before - staying:,} of the {before:,} rows that were there"
         raise PermanentError(

@@ -16,6 +16,11 @@ from . import failures, poison
 _POSITIONS_IN_A_SLICE = 2**40
 
 
+def first_position(lease: Lease) -> int:
+    """The position in its run of the first row that the lease's holder will deliver."""
+    return lease.number * _POSITIONS_IN_A_SLICE + lease.rows_read
+
+
 class Committer:
     """Commits one slice's batches, and knows where the slice stands in the store."""
 
@@ -25,7 +30,7 @@ class Committer:
         self.run = turn.run
         self.batches = turn.lease.batches
         self.checkpoint = turn.lease.checkpoint
-        self.position = turn.lease.number * _POSITIONS_IN_A_SLICE + turn.lease.rows_read
+        self.position = first_position(turn.lease)
         self.rows = 0  # In this turn.
         self.done = False
         with database.connection() as conn:

@@ -36,6 +36,22 @@ def note_absences(conn: Connection, run: Run) -> None:
     if may_delete(run):
         keys.note_misses(conn, Memory.of(run), run.id)
         owed.drop_unread(conn, run)
+    elif run.snapshot.deletes_by_key and journal.has_deletes(conn, run.id):
+        owed.drop_keys(conn, run, "deleted")
+        if run.snapshot.tracks_keys:
+            keys.note_deletes(conn, Memory.of(run), run.id)
+
+
+def keys_to_delete(run: Run) -> Iterator[Sequence[Row]] | None:
+    """The keys that the run's changes delete, or None where there are none."""
+    with database.connection() as conn:
+        return _keys_to_delete(run) if run.snapshot.deletes_by_key and journal.has_deletes(conn, run.id) else None
+
+
+def _keys_to_delete(run: Run) -> Iterator[Sequence[Row]]:
+    with database.connection() as conn:
+        for records in journal.deleted_records(conn, run.id):
+            yield [key_row(record, run.snapshot.key) for record in records]
 
 
 def keys_to_keep(run: Run) -> Iterator[Sequence[Row]] | None:
@@ -58,7 +74,7 @@ def forget_deleted(conn: Connection, run: Run) -> None:
 def delete(turn: Turn, destination: Destination) -> None:
     """Delete from a direct destination the missing keys that this sync delivered, committing as it goes."""
     run = turn.run
-    if not may_delete(run):
+    if not (may_delete(run) or keys_to_delete(run)):
         return
     with database.connection() as conn:
         census = keys.census(conn, turn.memory, run.id)

@@ -75,6 +75,13 @@ groups:
         annotations:
           summary: "The inbox of {{ $labels.sync }} has neither emptied nor shrunk."
 
+      - alert: RowcallReplicationIsBehind
+        expr: rowcall_replication_lag_bytes > 5e9 or rowcall_replication_lag_seconds > 6 * 3600
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.sync }} is far behind its source, which keeps its log until the sync has read it."
+
       - alert: RowcallWorkersKeepDying
         expr: increase(rowcall_expired_leases_total[30m]) > 3
         labels: {severity: warning}

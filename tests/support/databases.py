@@ -45,9 +45,10 @@ SHOP_TABLES = ["Order Lines", "customer", "log", "moods", "nothing", "payment", 
 
 
 class Databases:
-    def __init__(self, project, postgres):
+    def __init__(self, project, postgres, source_server=None):
         self.project = project
-        self.source, self.destination = postgres.create_database("source"), postgres.create_database("destination")
+        self.source = (source_server or postgres).create_database("source")
+        self.destination = postgres.create_database("destination")
 
     def define(self, tables="public.*", *, mode="mirror", source=None, destination=None, **sync_keys):
         source = {"type": "postgres", "url": self.source.url, "tables": tables} | (source or {})

@@ -96,7 +96,7 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(*more_settings):
     programs = _programs()
     # Not under pytest's own directory: that is closed to other users, and too deep for a socket's path.
     with tempfile.TemporaryDirectory(prefix="rowcall-pg-", dir=_folder_in_memory()) as name:
@@ -105,7 +105,8 @@ def running_postgres():
         data = directory / "data"
         initdb = [programs / "initdb", data, "--username=rowcall", "--auth=trust", "--encoding=UTF8", "--locale=C"]
         subprocess.run([*initdb, "--no-sync"], check=True, stdout=subprocess.DEVNULL, cwd=directory, **owner)
-        command = [programs / "postgres", "-D", data, "-k", directory, *(f"--{setting}" for setting in SETTINGS)]
+        settings = [f"--{setting}" for setting in (*SETTINGS, *more_settings)]
+        command = [programs / "postgres", "-D", data, "-k", directory, *settings]
         server = Postgres(directory, Process(command, directory / "log", **owner), owner)
         try:
             server.start()

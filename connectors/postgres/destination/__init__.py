@@ -23,7 +23,7 @@ from ...context import Context
 from ...shared.stamps import Stamps
 from ...shared.tables import PUBLISHING, is_storable
 from ..catalog import list_tables
-from ..client import ConfiguredConnection, connect, count, fetch_size, listed, quoted, translated_errors
+from ..client import ConfiguredConnection, connect, fetch_size, listed, quoted, translated_errors
 from ..settings import PostgresDestinationSettings, split_table
 from . import linking
 from .catalog import Table, base_type, declared_type, schema_of, source_type
@@ -122,8 +122,7 @@ class PostgresDestination:
         with self._errors(), self._conn.transaction():
             if not (table := self._target.find()):
                 return 0
-            inside = Scope(self._conn, self._sync, self._target, table).has_live("t")
-            return count(self._conn, f"(SELECT FROM {self._target.sql} t WHERE {inside} LIMIT {at_most:d}) first")
+            return Scope(self._conn, self._sync, self._target, table).count(at_most)
 
     def holds(self, keys: Sequence[Row]) -> set[int]:
         with self._errors(), self._conn.transaction(force_rollback=True):

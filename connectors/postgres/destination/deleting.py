@@ -110,20 +110,25 @@ def absent(
     scope: Scope,
     staged_rows: str,
     key: Layout,
-    kept: Iterator[Sequence[Row]],
+    given: Iterator[Sequence[Row]],
+    *,
+    are_kept: bool,
 ) -> Doomed:
-    """The scope's rows whose key is neither staged nor `kept`. `key` lays out just the key."""
+    """The scope's rows whose key is not staged: all but the `given` keys if those `are_kept`, and else only those.
+
+    `key` lays out just the key.
+    """
     keys = f"{_KEPT}_{table.oid}"
     names = [column.name for column in key.staged.values()]
     with in_utc(conn):
-        _load(conn, keys, table, key, kept)
+        _load(conn, keys, table, key, given)
     staged = ", ".join(column.value_for(table) for column in key.staged.values())
 
     def is_old(alias: str) -> str:
         own = listed(names, alias)
         return (
             f"({scope.has_live(alias)} AND NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({own}))"
-            f" AND NOT EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({own})))"
+            f" AND {'NOT' * are_kept} EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({own})))"
         )
 
     return Doomed(target, table, is_old, end=target.lifetime.end)

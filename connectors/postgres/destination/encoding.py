@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import UNSET, UnsetType
 
 from ....records.batches import columns_of, literals_of, text_of, wider_than
+from ....records.changes import TIMELINE_FIELDS
 from ....records.column_types import kind_of
 from ....records.columns import TextRows, decoded, types_in
 from ....records.copy_text import BLANKS, NULL, CopyCells, escaped
@@ -92,6 +93,8 @@ class Encoder:
         for field in self.kinds:
             if (column := layout.columns[field]) and (found := self._field_cells(field, column)):
                 cells[column.name] = found
+            elif not column and field in TIMELINE_FIELDS:
+                cells[field] = [NULL if value is None else str(value) for value in self._values(field).all]
         if layout.keeps_source_rows or self._has_long_key():
             cells[SOURCE_ROW] = source_rows.whole(rows)
         if notes := sparse.notes(rows, layout):

@@ -7,6 +7,7 @@ import msgspec
 from psycopg import Connection
 
 from ....config.sync import Sync
+from ....records.changes import TIMELINE_FIELDS
 from ....records.column_types import TEXT, type_named
 from ....records.errors import PermanentError
 from ...shared.table_policy import ColumnSpec, Lifetime, Origin, TablePolicy
@@ -19,7 +20,7 @@ MAX_COLUMNS = 1500
 POSITION = "_rowcall_position"
 SOURCE_ROW = "_rowcall_source"
 FIELDS = "_rowcall_fields"
-_RESERVED = {"", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", POSITION, SOURCE_ROW, FIELDS}
+_RESERVED = {"", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", POSITION, SOURCE_ROW, FIELDS, *TIMELINE_FIELDS}
 
 
 class Column(msgspec.Struct, frozen=True, kw_only=True):
@@ -119,6 +120,8 @@ class LayoutPlanner:
         return msgspec.structs.replace(layout, columns=columns, usual_fields=usual)
 
     def _column_for(self, field: str, exact_names: set[str]) -> Column | None:
+        if self._sync.cdc and field in TIMELINE_FIELDS:  # They have columns in staging alone.
+            return None
         name, table = column_name(field), self._table
         existing = self._existing(name, exact_names)
         if existing is None:

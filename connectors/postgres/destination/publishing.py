@@ -6,6 +6,7 @@ from functools import partial
 from psycopg import Connection
 
 from ....config.sync import Sync
+from ....records.changes import TIMELINE_FIELDS, rows_to_spare
 from ....records.destinations import Judge
 from ....records.errors import StartOver, TransientError, destination_refused
 from ....records.halving import halve
@@ -22,7 +23,7 @@ from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
 from .staging import Staging, begin_ddl, ddl
 from .target import Target
-from .versions import Versions, set_publishing_time
+from .versions import CHANGES, Versions, set_publishing_time
 
 _CHUNK_ROWS = 2000
 _WORK_MEMORY = "64MB"
@@ -101,7 +102,7 @@ class Publisher:
 
     def _rename_staging(self) -> None:
         rows = self._staging.rows
-        dropped = ", ".join(f"DROP IF EXISTS {name}" for name in (POSITION, SOURCE_ROW, FIELDS))
+        dropped = ", ".join(f"DROP IF EXISTS {name}" for name in (POSITION, SOURCE_ROW, FIELDS, *TIMELINE_FIELDS))
         moved = quoted(self._target.schema, self._staging.rows_name)
         run(
             self._conn,
@@ -143,10 +144,13 @@ class Publisher:
         target, rows = self._target, self._staging.rows
         if self._sync.clears:
             return cleared(target, self.table, self._scope, rows, self._key if self._keeps else [])
-        kept = self._judge.keys_to_keep() if self._sync.mirrors else None
-        if kept is None:
+        mirrors = self._sync.mirrors
+        if not (mirrors or self._sync.deletes_by_key):
             return None
-        return self._counted(absent(self._conn, target, self.table, self._scope, rows, self._key_layout(), kept))
+        if (keys := self._judge.keys_to_keep() if mirrors else self._judge.keys_to_delete()) is None:
+            return None
+        key = self._key_layout()
+        return self._counted(absent(self._conn, target, self.table, self._scope, rows, key, keys, are_kept=mirrors))
 
     def _counted(self, doomed: Doomed) -> Doomed:
         return doomed._replace(note=partial(setattr, self, "_deleted"))
@@ -161,7 +165,9 @@ class Publisher:
         common = self._conn, self._staging.rows, self._layout, target.sql, self.table, key, self._sync.name
         if self._sync.mode.keeps_versions:
             staged = self._layout.staged
-            self._insertion = Versions(*common, varying={staged[it].name for it in self._judge.varying(list(staged))})
+            varying = {staged[it].name for it in self._judge.varying(list(staged))}
+            are_changes = self._layout.columns.keys() >= set(TIMELINE_FIELDS)
+            self._insertion = Versions(*common, varying=varying, timeline=CHANGES if are_changes else None)
         else:
             self._insertion = Insertion(*common, cleared=target.lifetime.cleared(target.held(self.table)))
 
@@ -182,6 +188,11 @@ class Publisher:
             lost = lost_children(conn, target, table, scope, self._key_layout(), self._families)
             run_together(conn, deletions(conn, [self._counted(lost)]))
         rows_after = self._staged_rows if self._rows_before is None else scope.count()
+        if self._sync.deletes_by_key and self._deleted:
+            rows_after = scope.count(at_most=rows_to_spare(self._deleted))
+            self._rows_before = rows_after + self._deleted
+        elif self._sync.reads_changes and self._sync.mode.keeps_versions:
+            self._deleted = count(conn, f"{self._staging.rows} s WHERE {CHANGES.is_delete}")
         is_hidden = rows_after < self._staged_rows - self._refused
         if self._sync.clears and table.has_policies and not self.merges and is_hidden:
             raise destination_refused(

@@ -44,8 +44,9 @@ class Scope:
         end = self._target.lifetime.end
         return f"{alias}.{end} IS NULL" if end in self._table.columns else "true"
 
-    def count(self) -> int:
-        return count(self._conn, f"{self._target.sql} t WHERE {self.has_live('t')}")
+    def count(self, at_most: int | None = None) -> int:
+        rows = f"{self._target.sql} t WHERE {self.has_live('t')}"
+        return count(self._conn, rows if at_most is None else f"(SELECT FROM {rows} LIMIT {at_most:d}) first")
 
     def strays(self, rows: str, layout: Layout, key: list[str], condition: str, limit: int) -> dict[int, Fault]:
         """The faults of staged rows that are outside the scope, or would by this `key` update a row that is."""

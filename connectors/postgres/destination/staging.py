@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 from psycopg import Connection, errors, sql
 
+from ....records.changes import COMMITTED_AT, ENDS
 from ....records.copy_text import ABSENT, NULL
 from ....records.errors import LeaseLost, destination_refused
 from ....records.halving import halve
@@ -91,8 +92,8 @@ class Staging:
             with ddl(conn, self.rows):
                 run(
                     conn,
-                    f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text, {FIELDS} text)"
-                    " WITH (autovacuum_enabled = false);"
+                    f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text, {FIELDS} text,"
+                    f" {COMMITTED_AT} bigint, {ENDS} boolean) WITH (autovacuum_enabled = false);"
                     f"CREATE TABLE IF NOT EXISTS {self.ledger} (line integer PRIMARY KEY, token bigint, saved bytea);"
                     f"ALTER TABLE {self.ledger} ALTER saved SET STORAGE EXTERNAL;"  # Compressing is not worth its cost.
                     f"INSERT INTO {self.ledger} VALUES ({_LAYOUT}, 0, {sql.quote(msgspec.json.encode(layout), conn)})"

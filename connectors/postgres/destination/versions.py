@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from psycopg import Connection
 
+from ....records.changes import COMMITTED_AT, ENDS
 from ....records.errors import destination_refused
 from ....records.misfits import Unfit
 from ....records.outcome import Fault
@@ -29,6 +30,12 @@ class Timeline(NamedTuple):
 
     time: str
     is_delete: str = "false"  # Such a row closes its key's version, and opens none.
+
+
+CHANGES = Timeline(
+    f"coalesce('epoch'::timestamptz + (s.{COMMITTED_AT} || ' microseconds')::interval, {PUBLISHED_AT})",
+    f"(s.{ENDS} IS TRUE)",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """The `postgres` source. It reads a table by ranges of its primary key, and anything else as one statement."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, cast
@@ -9,6 +9,7 @@ import msgspec
 from psycopg import Connection, errors
 
 from ....records import tables
+from ....records.changes import Log
 from ....records.checksums import Checksums
 from ....records.errors import PermanentError, StartOver
 from ....records.rows import Row
@@ -43,7 +44,7 @@ class PostgresSource:
         self._parameters = {**context.parameters, **since}
         self._takes_columns = context.takes_columns or context.sync.only_compares
         self._interrupter = Interrupter()
-        self._snapshot, self._lease = context.snapshot, context.lease
+        self._snapshot, self._context = context.snapshot, context
         # Asking how to cut it would take longer than reading it.
         self._is_small = bool(context.sync.table and context.sync.table.is_small and not increment)
 
@@ -52,7 +53,12 @@ class PostgresSource:
             return list_tables(conn)
 
     def hold_snapshot(self) -> snapshots.HeldSnapshot:
-        return snapshots.HeldSnapshot(self._url, self._lease)
+        return snapshots.HeldSnapshot(self._url, self._context.lease)
+
+    def open_log(self, reader: str, check: Callable[[], None]) -> Log:
+        from ..log import PostgresLog  # It imports this package.
+
+        return PostgresLog(self._url, self._context, reader, check)
 
     def ceiling(self) -> Moment | None:
         assert self._increment

@@ -71,7 +71,12 @@ def describe(conn: Connection, relation: str, values: Sequence[object] = ()) -> 
     result, names = cursor.pgresult, [column.name for column in cursor.description or ()]
     assert result is not None
     check_column_names(names)
-    types, known = [(result.ftype(index), result.fmod(index)) for index in range(len(names))], _known_types(conn)
+    return columns_of_types(conn, {name: (result.ftype(at), result.fmod(at)) for at, name in enumerate(names)})
+
+
+def columns_of_types(conn: Connection, typed: Mapping[str, tuple[int, int]]) -> list[Column]:
+    """Describes columns, given each one's name with its type's OID and modifier."""
+    names, types, known = list(typed), list(typed.values()), _known_types(conn)
     if new := list(set(types) - known.keys()):
         known.update(zip(new, conn.execute(_TYPES, list(map(list, zip(*new, strict=True)))), strict=True))
     return [

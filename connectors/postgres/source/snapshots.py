@@ -5,6 +5,7 @@ So each reader checks instead that nothing has been done to its table that a sna
 """
 
 import threading
+from collections.abc import Callable
 from datetime import timedelta
 
 import psycopg
@@ -36,19 +37,23 @@ _IS_SPOILT = """
 class HeldSnapshot:
     """An open transaction whose snapshot others may import by `name`."""
 
-    def __init__(self, url: str, lease: timedelta) -> None:
+    def __init__(self, url: str, lease: timedelta, *, like: str | None = None) -> None:
+        """`like` is a snapshot that another session has exported, to hold that one in place of a new one."""
         self._conn = conn = connect(url, "source")
         self._lock = threading.Lock()
         silence = f"{lease.total_seconds() * _SILENCE_IN_LEASES * 1000:.0f}ms"
         try:
             with translated_errors("source"):
                 conn.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+                if like:
+                    conn.execute(f"SET TRANSACTION SNAPSHOT {sql.quote(like)}".encode())
                 configure(conn, {"idle_in_transaction_session_timeout": silence, "transaction_timeout": "0"})
-                [(exported, contents)] = conn.execute("SELECT pg_export_snapshot(), md5(txid_current_snapshot()::text)")
+                query = "SELECT pg_export_snapshot(), it, md5(it) FROM cast(txid_current_snapshot() AS text) it"
+                [(exported, self.contents, digest)] = conn.execute(query)
         except BaseException:
             conn.close()
             raise
-        self.name = f"{exported} {contents}"  # After a restart, Postgres may give another snapshot the same id.
+        self.name = f"{exported} {digest}"  # After a restart, Postgres may give another snapshot the same id.
 
     def is_alive(self) -> bool:
         with self._lock:
@@ -61,6 +66,13 @@ class HeldSnapshot:
     def close(self) -> None:
         with self._lock:
             self._conn.close()
+
+
+def sees(contents: str) -> Callable[[int], bool]:
+    """A test for whether a snapshot, as Postgres prints one, has a committed transaction with this id of 32 bits."""
+    _, after_last, running = contents.split(":")
+    end, unfinished = int(after_last), {int(it) % 2**32 for it in running.split(",") if it}
+    return lambda transaction: 0 < (end - transaction) % 2**32 < 2**31 and transaction not in unfinished
 
 
 def enter(conn: Connection, name: str) -> None:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from ....records.changes import rows_to_spare
 from ....records.destinations import Families, Judge
 from ....records.misfits import Unfit
 from ....records.outcome import Fault, Refusal
@@ -125,9 +126,14 @@ class Publisher:
         """For a `mirror`, returns its keys so far."""
         if self.sync.clears and layout.table:
             self.dialect.run(conn, f"DELETE FROM {scope.target} WHERE {scope.holds(scope.target)}")
-        if not self.sync.mirrors:
+        deleted = self._judge.keys_to_delete() if self.sync.deletes_by_key else None
+        if not (self.sync.mirrors or deleted):
             return None
         keys = _Keys(self.dialect, conn, layout, scope)
+        if deleted:
+            keys.doomed = _Keys(self.dialect, conn, layout, scope, self.sync.key)
+            for some in deleted:
+                keys.doomed.add(some)
         # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
         if layout.table and (layout.table.has_unique_values or is_urgent):
             for rows in self._chunks():
@@ -191,6 +197,9 @@ class Publisher:
 
     def approve(self) -> None:
         after = self._staged_rows if self._rows_before is None else self._scope.count()
+        if self.sync.deletes_by_key and self._deleted:
+            after = self._scope.count(rows_to_spare(self._deleted))
+            self._rows_before = after + self._deleted
         self._judge.approve(rows_before=self._rows_before, rows_after=after, deleted=self._deleted)
 
     def finish(self, conn: Connection) -> None:
@@ -254,6 +263,7 @@ class _Keys:
         )
         self._deleted = 0
         self.are_whole = False
+        self.doomed: _Keys | None = None  # Where changes name the keys to delete, no others go.
 
     def add(self, rows: Sequence[Row]) -> None:
         """Adds the rows' keys. One that its column cannot hold becomes null, which matches no row."""
@@ -265,17 +275,17 @@ class _Keys:
 
         A row stays if any of the conditions in `unless` holds for it. One that is only given an end needs no sparing.
         """
-        if (kept := judge.keys_to_keep()) is None:
+        if (kept := iter(()) if self.doomed else judge.keys_to_keep()) is None:
             return 0
         for some in () if self.are_whole else kept:
             self.add(some)
         self.are_whole = True
-        return self._delete([f"NOT ({test})" for test in (self._has_the_row(), *(() if self._scope.end else unless))])
+        return self._delete([f"NOT ({test})" for test in (self._stays(), *(() if self._scope.end else unless))])
 
     def are_others_left(self) -> bool:
         """Whether `delete_the_others` has spared a row that is to go."""
         target = self._scope.target
-        query = f"SELECT 1 FROM {target} WHERE {self._scope.has_live(target)} AND NOT {self._has_the_row()} LIMIT 1"
+        query = f"SELECT 1 FROM {target} WHERE {self._scope.has_live(target)} AND NOT ({self._stays()}) LIMIT 1"
         return self.are_whole and bool(self._dialect.rows(self._conn, query))
 
     def delete_the_lost(self, families: Families, parents: "_Keys") -> int:
@@ -284,6 +294,9 @@ class _Keys:
             for rows in pages:
                 keys.add(rows)
         return self._delete([parents._has_the_row(), f"NOT {self._has_the_row()}"])
+
+    def _stays(self) -> str:
+        return self._has_the_row() + (f" OR NOT {self.doomed._has_the_row()}" if self.doomed else "")
 
     def _has_the_row(self) -> str:
         same = " AND ".join(self._dialect.same_key(column, self._scope.target) for column in self._columns)

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 import yaml
 
+from rowcall.service import stores
+from rowcall.store import change_capture
 from support.paths import ROOT
 
 EXAMPLES = ROOT / "examples" / "prometheus"
@@ -16,6 +18,8 @@ RULES = [rule for group in yaml.safe_load((EXAMPLES / "alerts.yml").read_text())
 def found(project, api, scrape):
     project.define(api.source("link"))
     project.run()
+    with stores.connect(project.cluster.store.url) as conn:  # Only a sync that reads a log has a lag.
+        change_capture.note_reader(conn, project.sync, "slot", 0)
     return scrape()
 
 

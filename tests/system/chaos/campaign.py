@@ -10,6 +10,7 @@ from support.busy_api import Schedule as BusySchedule
 from support.busy_reads import read_busy_api
 from support.timed_api import read_through_a_kill
 from system.chaos.harness import disks
+from system.chaos.harness.changes import blow_at, draw_for_changes, with_changes
 from system.chaos.harness.repairs import RepairScene, draw_for_repair
 from system.chaos.harness.rig import running_rig
 from system.chaos.harness.schedules import SIDES, Schedule, draw, fault
@@ -56,6 +57,21 @@ def test_seeded_schedule(play, seed):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + max(1, SEEDS // 3)))
 def test_seeded_schedule_of_many_tables(play, seed):
     play(draw_for_tables(seed))
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + max(1, SEEDS * 2 // 3)))
+def test_seeded_schedule_of_changes(play, seed):
+    play(draw_for_changes(seed))
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("side", SIDES)
+@pytest.mark.parametrize("place", ["store", "destination"])
+@pytest.mark.parametrize("name", ["kill_child", "crash_store", "crash_source", "crash_destination"])
+def test_changes_survive_a_fault_at_every_commit(play, name, place, side):
+    for nth in itertools.count(1):
+        if not play(with_changes(blow_at(name, place, side, nth))).struck:
+            return
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from pytest_celery import CeleryBrokerCluster, CeleryTestBroker, CeleryTestWorker, CeleryWorkerCluster
 
+from system.chaos.harness.changes import ChangesScene
 from system.chaos.harness.containers import LocalContainer
 from system.chaos.harness.judge import Objection
 from system.chaos.harness.rig import running_rig
@@ -13,6 +14,7 @@ from system.chaos.harness.tables import TablesScene
 
 pytest.register_assert_rewrite("system.chaos.harness.stopping")
 
+_SCENES = {"tables": TablesScene, "changes": ChangesScene}
 _LOSSES = "Runs that ended with worker_lost, which no fault explains"
 
 
@@ -52,7 +54,7 @@ def play(rig, celery_setup, request):
     def play(schedule, kind=Scene, **options):
         assert celery_setup.ready()
         scene, verdict = (
-            (TablesScene if schedule.source == "tables" else kind)(rig, celery_setup, schedule, **options),
+            _SCENES.get(schedule.source, kind)(rig, celery_setup, schedule, **options),
             "harness error",
         )
         try:
@@ -61,7 +63,7 @@ def play(rig, celery_setup, request):
         except Exception as error:
             verdict = str(error).partition(":")[0] if isinstance(error, Objection) else verdict
             error.add_note(f"The schedule was {schedule}.\nThe workers' logs are in {rig.directory}.")
-            if schedule.seed:
+            if schedule.seed and schedule.source not in _SCENES:  # The others are replayed by their test's name.
                 variant = f"BROKER={rig.broker_name} START_METHOD={rig.start_method}"
                 error.add_note(f"Seed {schedule.seed}. Replay it: make chaos FIRST={schedule.seed} SEEDS=1 {variant}")
             raise

@@ -2,6 +2,7 @@
 
 import pytest
 
+from system.chaos.harness.changes import blow_at, with_changes
 from system.chaos.harness.faults import KINDS
 from system.chaos.harness.modes import MODES, SOURCES
 from system.chaos.harness.schedules import Schedule, draw, fault
@@ -118,3 +119,9 @@ def test_many_tables_end_whole_after_kills_in_reading_and_in_publishing(play):
     ]
 
     assert set(play(placed(*faults)).struck) == set(faults)
+
+
+def test_changes_end_whole_after_crashes_of_the_source_and_of_a_worker(play):
+    faults = [blow_at("crash_source", "store", "after", 3), blow_at("kill_child", "destination", "after", 12)]
+
+    assert set(play(with_changes(*faults)).struck) == set(faults)

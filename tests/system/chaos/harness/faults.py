@@ -68,7 +68,7 @@ def _frozen(node, pid):
     node.kill("SIGCONT")
 
 
-def _crashed(server):
+def crashed(server):
     server.crash()
     yield
     if not server.process.running:
@@ -194,12 +194,12 @@ def flush_broker(scene, hit):
 
 @kind(lasts=0.5)
 def crash_store(scene, hit):
-    yield from _crashed(scene.rig.store_server)
+    yield from crashed(scene.rig.store_server)
 
 
 @kind(lasts=0.5)
 def crash_destination(scene, hit):
-    yield from _crashed(scene.rig.warehouse_server)
+    yield from crashed(scene.rig.warehouse_server)
 
 
 @kind()

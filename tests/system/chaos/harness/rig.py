@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
@@ -11,6 +12,7 @@ import psycopg
 from rowcall.service import stores
 from rowcall.store import slices
 from support.broker import running_redis
+from support.change_capture import running_logical_postgres
 from support.cluster import Cluster, Worker
 from support.paths import TESTS
 from support.postgres import running_postgres
@@ -36,7 +38,7 @@ def _is_alive(pid):
 class Rig:
     def __init__(self, stack, directory, *, broker="redis", start_method="fork", lease=SHORT_LEASE, hurries=True):
         """One that `hurries` ends a dead process's lease at once, to save the wait."""
-        self._hurries = hurries
+        self._hurries, self._stack = hurries, stack
         self.directory, self.broker_name, self.start_method = directory, broker, start_method
         self.store_server = stack.enter_context(running_postgres())
         self.store = self.store_server.create_database("store")
@@ -52,6 +54,11 @@ class Rig:
         self.source = self.store_server.create_database("source")
         self.warehouse_server = stack.enter_context(running_postgres())
         self.warehouse = self.warehouse_server.create_database("warehouse")
+
+    @cached_property
+    def logical_server(self):
+        """A source whose log can be read."""
+        return self._stack.enter_context(running_logical_postgres())
 
     def launched(self, name, *arguments, kind=Process):
         variables = self.cluster.variables | {
