@@ -33,7 +33,7 @@ class HeldColumn(NamedTuple):
     name: str | None  # None where the column is missing.
     type: Type = TEXT
     fills_gaps: bool = False  # For a row that lacks the field, it may hold a default or an earlier value.
-    has_json_null: bool = False  # It tells JSON's null from no value.
+    keeps_literals: bool = False  # It holds what JSON would lose: JSON's own null, a zero's sign, an array's bounds.
     spell: Callable[[Any], Any] | None = None  # What writing does to a value, beyond giving it the type.
 
 

@@ -26,9 +26,11 @@ _NEIGHBOUR_BITS = 4
 _MOST_HASHED_DIRECTLY = 62  # One number has a bit for whether each is null.
 _HASHES = {
     **dict.fromkeys(("smallint", "integer", "boolean"), "hashint4extended(coalesce({value}::integer, 0), {seed})"),
-    # For a zero, Postgres gives back the seed as it is, and so would not show which column held it.
+    # For a zero, Postgres gives back the seed as it is, and so would show neither its sign nor which column held it.
     **dict.fromkeys(
-        ("real", "double precision"), "hashfloat8extended(coalesce({value}, 0), hashint4extended(0, {seed}))"
+        ("real", "double precision"),
+        "hashfloat8extended(coalesce({value}, 0),"
+        " hashint4extended(CASE WHEN {value} = 0 THEN length({value}::text) ELSE 0 END, {seed}))",
     ),
     **dict.fromkeys(
         ("text", "character varying"), """hashtextextended(coalesce({value}::text, '') COLLATE "C", {seed})"""

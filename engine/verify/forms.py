@@ -18,6 +18,7 @@ _SHORT_FLOAT = rf"(?=[^\n]{{1,15}}\n){_PLAIN_NUMBER}"  # Of so few digits that a
 _MOMENT = r"[1-8]\d{3}-\d\d-\d\d[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?"
 _ZONE = r"(?:Z|[+-]\d\d(?::[0-5]\d)?)"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_ARRAY_ITEM = re.compile(r'"(?:[^"\\]|\\.)*+"|[^{},]++', re.DOTALL)
 
 
 def forms_of(column: Type, values: list[Any]) -> list[str | None]:
@@ -46,6 +47,14 @@ def form_of(column: Type, value: Any) -> str:
         return canonical(_unbounded(column), value) or ""
     except (ValueError, ArithmeticError, RecursionError):
         return _UNFIT + to_json(value)
+
+
+def lost_in_json(column: Type, literal: str) -> str:
+    """What Postgres' text for a float or an array shows and its form does not: bounds, zeros' signs, JSON's nulls."""
+    bounds, _, items = literal.partition("=") if literal.startswith("[") else ("", "", literal)
+    lost = {"float": "-0", "jsonb": '"null"'}.get((column.element or column).family)
+    places = [nth for nth, item in enumerate(_ARRAY_ITEM.findall(items)) if item == lost] if lost else []
+    return f" {bounds}{places}" if bounds or places else ""
 
 
 def _elements(element: Type, items: list[Any]) -> list[Any]:

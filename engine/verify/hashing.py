@@ -11,11 +11,12 @@ from xxhash import xxh3_64_intdigest
 
 from ...config.sync import Sync
 from ...records.batches import cells_of, copy_columns, fields_of, literals_of, values_of
+from ...records.column_types import type_named
 from ...records.destinations import HeldColumn, Reader
 from ...records.errors import Side
 from ...records.identity import digest
 from ...records.rows import Row, to_json
-from .forms import forms_of
+from .forms import forms_of, lost_in_json
 
 
 class Cells(NamedTuple):
@@ -36,6 +37,8 @@ class Hasher:
         self.key = sync.key
         self.fields: dict[str, str] = {}  # Each with its declared type, or nothing.
         self.columns: dict[str, HeldColumn] = {}
+        self.copied: set[str] = set()  # The floats and arrays that arrive as the source's own text.
+        self._has_like_ends = sync.source.type == sync.destination.type
         self._types = sync.types
         self._reader = reader
         self.meet(dict.fromkeys(sync.key, "") | dict(fields))
@@ -45,6 +48,14 @@ class Hasher:
         if new := {field: kind for field, kind in fields.items() if field not in self.fields}:
             self.fields |= new
             self.columns |= self._reader.columns({field: self._types.get(field, kind) for field, kind in new.items()})
+            self.copied.update(filter(self._is_copied, new))
+
+    def _is_copied(self, field: str) -> bool:
+        column = self.columns.get(field)
+        if not (column and column.keeps_literals and self._has_like_ends) or field in self.key:
+            return False
+        can_lose = bool(column.type.element) or column.type.family == "float"
+        return can_lose and type_named(self.fields[field]) == column.type
 
     @property
     def names(self) -> list[str]:
@@ -60,7 +71,7 @@ class Hashed:
 
     def __init__(self, hasher: Hasher, rows: Sequence[Row], side: Side) -> None:
         self._rows, self._is_source = rows, side == "source"
-        self._key, self._columns = hasher.key, hasher.columns
+        self._key, self._columns, self._copied = hasher.key, hasher.columns, hasher.copied
         present = set(fields_of(rows))
         names = {field: field if self._is_source else column.name for field, column in sorted(self._columns.items())}
         self._names = {field: name for field, name in names.items() if name is not None and name in present}
@@ -114,9 +125,14 @@ class Hashed:
             if column.spell and self._is_source:
                 values = [None if value is None else column.spell(value) for value in values]
             forms = self._forms[field] = forms_of(column.type, values)
-            for index, literal in self._literals(name).items() if column.has_json_null else ():
-                if values[index] is None and literal.strip() == "null":
-                    forms[index] = "null"
+            if column.keeps_literals and column.type.family == "jsonb":
+                for index, literal in self._literals(name).items():
+                    if values[index] is None and literal.strip() == "null":
+                        forms[index] = "null"
+            elif field in self._copied:
+                for index, literal in self._literals(name).items():
+                    if form := forms[index]:
+                        forms[index] = form + lost_in_json(column.type, literal)
         return self._forms[field]
 
     def _literals(self, name: str) -> Mapping[int, str]:

@@ -47,7 +47,7 @@ class PostgresReader:
         kind = base_type(self._conn, column.type)
         model = Type("padded_text") if kind.name == "bpchar" and not kind.is_array else type_named(kind.sql) or TEXT
         is_filled = not (column.is_made_by(self._sync.name) and column.default is None)
-        return HeldColumn(name, model, fills_gaps=is_filled, has_json_null=model.family == "jsonb")
+        return HeldColumn(name, model, fills_gaps=is_filled, keeps_literals=True)
 
     def parts(self, most: int) -> list[bytes]:
         """Ranges of the table's pages, which need no index. The last is open, so all are covered whatever the size."""

@@ -220,3 +220,20 @@ def test_what_cannot_be_verified_is_refused_and_what_cannot_be_read_fails(projec
         assert (result["status"], result["error"]["code"]) == ("failed", "bad_file")
         path.write_text('{"id": 1}\n')
     assert counts(project.verify()) == ("equal", {"compared": 1})
+
+
+def test_what_only_postgres_text_shows_is_compared_too(either_path):
+    copy, project = either_path, either_path.project
+    copy.at_source(
+        "CREATE TABLE {t} (id integer PRIMARY KEY, zero float8, zeros real[], bounded integer[], nulls jsonb[]);"
+        "INSERT INTO {t} SELECT n, '-0', '{-0,0}', '[2:3]={1,2}', ARRAY['null'::jsonb] FROM generate_series(1, 5) n"
+    )
+    copy.define()
+    project.run()
+    copy.damage("UPDATE {t} SET zero = 0 WHERE id = 1")
+    assert named(project.verify()) == [(1, "changed", "zero")]
+    copy.damage(
+        "UPDATE {t} SET zeros = '{0,-0}' WHERE id = 2; UPDATE {t} SET bounded = '{1,2}' WHERE id = 3;"
+        "UPDATE {t} SET nulls = '{NULL}' WHERE id = 4"
+    )
+    assert counts(project.verify(repair=True)) == ("equal", {"compared": 5, "repaired": 4})
