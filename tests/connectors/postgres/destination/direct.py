@@ -29,6 +29,12 @@ class Judge:
     def changing(self, changes):
         self.changes = changes
 
+    def families(self):
+        return None
+
+    def keys_to_delete(self):
+        return None
+
     def refused(self, refusals):
         self.refusals += refusals
 
