@@ -12,7 +12,15 @@ from typing import Any
 import msgspec
 
 from .references import names_in
-from .secrets import BLOCKS_WITH_SECRETS, CREDENTIALS_IN_URL, MASK, NAMED_VALUE, SECRET_NAME, without_token_path
+from .secrets import (
+    BLOCKS_WITH_SECRETS,
+    CREDENTIALS_IN_URL,
+    MASK,
+    NAMED_VALUE,
+    SECRET_NAME,
+    secrets_of_login,
+    without_token_path,
+)
 from .sync import Sync
 
 Path = tuple[str | int, ...]
@@ -69,6 +77,7 @@ class _Masker:
             is_own_secret = isinstance(value, str) and name != "key" and SECRET_NAME.search(name)  # Of a plug-in.
             if name in BLOCKS_WITH_SECRETS or name in _ADDRESSES or is_own_secret:
                 yield from self._in_value(value, (*path, name), has_addresses=False)
+        yield from (((*path, *steps), self._mask(secret)) for steps, secret in secrets_of_login(settings))
         match settings.get("auth"):
             case {"type": "basic", "username": str(username), **others} if not others.get("password"):
                 yield (*path, "auth", "username"), self._mask(username)  # Some APIs take their key as the user name.

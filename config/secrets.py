@@ -17,6 +17,8 @@ from .sync import Sync
 SECRET_NAME = re.compile(r"(?i)authorization|token$|key$|secret|passw|cookie|signature|^auth$|^sig$")
 # Narrower, since a `project_key` may well choose the rows.
 _CREDENTIAL_NAME = re.compile(r"(?i)(^|api.?|access.?|app.?|private.?)key$|token$|secret|passw|signature|^auth$|^sig$")
+# A login may call its password anything, so all in its body is secret but these.
+_PLAIN_IN_LOGIN = re.compile(r"(?i)(user|login|e.?mail).?(name|id)?|(grant.?)?type|method|action|id|version|jsonrpc")
 PASSWORD_IN_URL = re.compile(r"://[^/:@]*:([^/]+)@|\bpassword ?= ?'?([^\s&']+)")
 CREDENTIALS_IN_URL = re.compile(r"^https?://([^/]+)@")
 _HTTP_URL = re.compile(r"https?://[^/?#]*(?P<path>[^?#]*)\??(?P<query>[^#]*)")
@@ -137,6 +139,21 @@ def without_token_path(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**settings, "auth": {name: value for name, value in auth.items() if name != "token"}}
 
 
+def secrets_of_login(settings: Mapping[str, Any]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """Each secret in the `body` of a login, with its path in the settings."""
+
+    def inside(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+        if isinstance(value, dict | list | tuple):
+            for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from inside(item, (*path, step))
+        elif type(value) in (str, int, float) and not _PLAIN_IN_LOGIN.fullmatch(str(path[-1])):
+            yield path, str(value)
+
+    match settings.get("auth"):
+        case {"type": "login", "body": body}:
+            yield from inside(body, ("auth", "body"))
+
+
 def _written_secrets(settings: Mapping[str, Any]) -> Iterator[str]:
     settings = without_token_path(settings)
     auth = settings.get("auth") or {}
@@ -154,6 +171,7 @@ def _written_secrets(settings: Mapping[str, Any]) -> Iterator[str]:
         yield from _named_secrets(dict(parse_qsl(address.partition("?")[2])))
     for block in BLOCKS_WITH_SECRETS:
         yield from _named_secrets(settings.get(block))
+    yield from (secret for _, secret in secrets_of_login(settings))
 
 
 def _as_basic(username: str, password: str) -> str:
