@@ -1,6 +1,7 @@
 """The files that a `path` names: listing them, opening them, and noticing when they change."""
 
 import glob
+import hashlib
 import io
 import os
 import re
@@ -17,6 +18,8 @@ from typing import IO, Any
 from urllib.parse import unquote
 from zipfile import BadZipFile, ZipFile
 
+from msgspec.structs import replace
+
 from ....records.errors import PermanentError, SyncError, Unproven, bad_file
 from ..filesystems import Location, translated_errors
 from . import compression
@@ -30,6 +33,7 @@ _BOOKKEEPING = re.compile(
     r"(?:^|/)(?:_(?:SUCCESS|started_\d+|committed_\w+|(?:common_)?metadata)$|_(?:temporary|spark_metadata)/)|_\$folder\$$"
 )
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_BY_CONTENTS = "contents "
 _MODIFIED_KEYS = ("mtime", "LastModified", "last_modified")
 _VERSION_KEYS = ("ino", "ETag", "etag", "generation")
 
@@ -71,7 +75,12 @@ class FileSet:
         return is_pattern and (not self.is_local or Path(self._root + fixed.rpartition("/")[0]).is_dir())
 
     def folder_columns(self, file: File) -> dict[str, str | None]:
-        """The columns that folders such as `region=eu` give to a file's rows. The project's own folders give none."""
+        """The columns that folders such as `region=eu` give to a file's rows.
+
+        The project's own folders give none, and nor does a web address, which may hold a password or a signature.
+        """
+        if self._is_web_address:
+            return {}
         folders = (self._root + file.name).removeprefix(self._project).split("/")[:-1]
         pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:] and not folder.startswith("="))
         return {unquote(name): None if value in ("", _NULL_FOLDER) else unquote(value) for name, value in pairs}
@@ -106,6 +115,19 @@ class FileSet:
         copy.flush()
         return copy
 
+    def pinned(self, file: File) -> File:
+        """The file, with its contents' digest as its version if it is downloaded and its server gives no ETag.
+
+        Nothing else would show that another download, in which a read goes on, is of other contents.
+        """
+        with translated_errors("source", file.name):
+            return file if file.version or not self.is_downloaded else replace(file, version=self._download_digest)
+
+    @cached_property
+    def _download_digest(self) -> str:
+        assert self._download
+        return _BY_CONTENTS + hashlib.file_digest(io.BufferedReader(_OwnPosition(self._download)), "sha256").hexdigest()
+
     def _open_packed(self, file: File) -> Any:
         if self._is_web_address and self._download:
             return io.BufferedReader(_OwnPosition(self._download))
@@ -133,6 +155,8 @@ class FileSet:
     def check_unchanged(self, file: File) -> None:
         with translated_errors("source", file.name):
             now = self._look_up(file.name)
+            if now and file.version.startswith(_BY_CONTENTS):
+                now = self.pinned(now)
         if now != file:
             how = "vanished" if now is None else "was replaced" if now.version != file.version else "changed"
             advice = "Wait until nothing writes to it, then resume the run to read it anew."

@@ -53,7 +53,7 @@ class FileSource:
         else:
             sync, scan_for = self._context.sync, partial(self._scan, max_rows=_ROWS_A_COMPARISON)
             may_repeat = sync.mode.upserts or sync.changes_only or self._settings.allow_rewrites
-            appends = not sync.mode.upserts
+            appends, files = not sync.mode.upserts, list(map(self._files.pinned, files))
             changes = find_changes(self._files, files, saved, scan_for, appends=appends, may_repeat_rows=may_repeat)
         segments = changes.segments
         if self._context.keeps_order or not segments:
@@ -77,7 +77,7 @@ class FileSource:
                     self._files.check_unchanged(segment.file)
                 rows, poison = piece.rows[known[0] :] if known[0] else piece.rows, piece.poison[known[1] :]
                 known = max(0, known[0] - len(piece.rows)), max(0, known[1] - len(piece.poison))
-                left = Segment(segment.file, piece.after, segment.end, known)
+                left = Segment(self._files.pinned(segment.file), piece.after, segment.end, known)
                 yield Chunk(
                     rows=_with_folder_columns(rows, scan),
                     poison=poison,

@@ -81,3 +81,20 @@ def test_a_url_whose_server_takes_no_range_is_read(folder, name):
     content = zipped(CSV) if name in PACKERS else CSV
     with LoopbackServer(lambda request: Reply(content)) as server:
         assert folder.read(f"{server.url}/{name}", chunk_rows=20, crashing=True).column("id") == IDS
+
+
+def test_a_web_address_gives_no_columns_since_it_may_hold_secrets(folder):
+    with LoopbackServer(lambda request: Reply(b"id\n1\n")) as server:
+        assert folder.read(server.url.replace("://", "://me:pa=ss@") + "/sig=abc/t.csv").rows == [{"id": "1"}]
+
+
+def test_a_read_does_not_go_on_in_another_download_of_an_export_that_changed(folder):
+    content = [CSV]
+    with LoopbackServer(lambda request: Reply(content[0])) as server:
+        url = f"{server.url}/t.csv"
+        [start] = folder.source(url).plan(1)
+        checkpoint = next(folder.source(url).read(start, 10)).checkpoint
+        content[0] = b"id,name\n" + b"".join(reversed(CSV.splitlines(keepends=True)[1:]))
+        with pytest.raises(SyncError) as failure:
+            next(folder.source(url).read(checkpoint, 10))
+    assert failure.value.code == "source_changed"
