@@ -41,6 +41,15 @@ def test_a_backfill_reads_its_range_and_leaves_the_mark(project, api, days, clus
     assert api.requests[-1].query["since"] == "2026-03-09T11:59:59Z"
 
 
+def test_a_backfill_into_a_dropped_table_does_not_pass_for_its_refill(project, days):
+    project.define(days, mode="upsert", key=["id"], incremental=INCREMENTAL)
+    project.run()
+    project.warehouse.query(f"DROP TABLE {project.table}")
+    project.run(from_="2026-03-08")
+    project.run()
+    assert ids(project) == [5, 6, 7, 8, 9]
+
+
 def test_a_row_that_is_owed_outside_the_range_stays_owed(sender, days):
     sender.receiver.refuse_ids(9)
     assert sender.send(source=days, incremental=INCREMENTAL, where="id > `0`")["owed"] == 1
