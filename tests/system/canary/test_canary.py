@@ -135,6 +135,13 @@ class Plan:
         return {
             "oauth2": {"type": "oauth2", "token_url": self._hidden(url), **client},
             "service_account": {"type": "service_account", "file": self._hidden(str(file)), "scopes": ["read"]},
+            "login": {
+                "type": "login",
+                "url": self._hidden(url),
+                "body": {"user": "ada", "password": "${SECRET}", "pin": MARK},
+                "token": "access_token",
+                "header": "X-Key",
+            },
         }
 
     def _ways_in(self, trouble):
@@ -340,7 +347,7 @@ def test_no_secret_shows_anywhere_on_any_path(private_cluster, project_on, postg
         len(
             cluster.store.query("SELECT 1 FROM sync_failed_records WHERE error_response <> '' AND reason <> 'null_key'")
         )
-        == 16
+        == 17
     )
     hashed = sha256(f"{MARK}@example.com".encode()).hexdigest()
     assert all(hashed in places[place] for place in ("store", "destination", "sql destination"))
