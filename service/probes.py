@@ -20,6 +20,7 @@ Reply = TypeVar("Reply")
 
 # Any other header may be a credential.
 _PLAIN_HEADER = re.compile(r"(?i)accept(-\w+)?|content-type|user-agent|prefer|.*version")
+_POSITION = re.compile(r"(?i)[_$]?(page|offset|skip)|_start|startAt")
 _SHORTEST_SOUGHT = 6  # A shorter secret would be found by chance in the block's own words.
 
 
@@ -37,6 +38,7 @@ def probe(url: str, headers: Sequence[str], auth_env: str | None) -> Finding:
     """What a few GETs show of an API. Each secret that was written out is given a variable's name."""
     written: dict[str, str] = {}
     base = _block(url, headers, auth_env, written)
+    left_out = _take_positions(base)
     environment = {name: written.get(name) or os.environ.get(name, "") for name in names_in(base)}
     if missing := [name for name, value in environment.items() if not value]:
         raise UsageError(f"The variable {missing[0]} is not set.")
@@ -72,7 +74,17 @@ def probe(url: str, headers: Sequence[str], auth_env: str | None) -> Finding:
         return text
 
     notes = [f"Set {name} to the value that you gave." for name in written if finding.source]
+    notes += [f"Left out the parameter `{name}`, to read from the first row." for name in left_out if finding.source]
     return Finding(map_strings(finding.source, safe), list(map(safe, finding.key)), [*map(safe, finding.notes), *notes])
+
+
+def _take_positions(block: Block) -> list[str]:
+    """Remove and name parameters such as `page=2`. An address is often copied from the middle of a list."""
+    params = block.pop("params", {})
+    names = [name for name, value in params.items() if _POSITION.fullmatch(name) and str(value).isdecimal()]
+    if kept := {name: value for name, value in params.items() if name not in names}:
+        block["params"] = kept
+    return names
 
 
 def _block(url: str, headers: Sequence[str], auth_env: str | None, written: dict[str, str]) -> Block:

@@ -40,6 +40,13 @@ def test_pages_of_one_size_that_count_from_zero_and_end_in_a_404(api):
     assert probe(api.url, [], None).source["paginate"] == {"type": "page", "first": 0, "end_status": 404}
 
 
+def test_an_address_from_the_middle_of_a_list_is_read_from_its_start(api):
+    api.on_request(lambda request: Reply(api.rows[(int(request.query.get("page", 1)) - 1) * 20 :][:20]))
+    finding = probe(f"{api.url}?page=2&state=open", [], None)
+    assert (finding.source["params"], finding.source["paginate"]["type"]) == ({"state": "open"}, "page")
+    assert "`page`" in finding.notes[-1]
+
+
 def test_it_prints_no_block_that_would_miss_rows(project, api):
     api.on_request(lambda _: Reply({"data": api.rows[:10], "total": 95}))
     command = project.command("probe", api.url)
