@@ -6,6 +6,7 @@ that does not is split.
 """
 
 import math
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -35,6 +36,7 @@ from .paging.proof import check_cap
 _SLICES_A_LANE = 4  # Rows are seldom spread evenly in time.
 _MOST_BYTES_HELD = 4 * BATCH_BYTES
 _MOST_PARTS = 16
+_BURST = 0.1  # Of the cap, in one unit of time.
 
 
 class _Checkpoint(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -61,6 +63,7 @@ class WindowedReading:
         self._notation = self._settings.notation()
         self._since, self._until = source.context.since, source.context.until
         self._moved_after = execution.began_at - SETTLING
+        self._times_held: list[datetime] = []  # Of this window's rows, while it may yet be split.
         execution.requests(source.paged.quota)  # A slow rate limit makes the execution go singly.
 
     def plan(self) -> list[bytes]:
@@ -112,6 +115,7 @@ class WindowedReading:
     def _window(self, checkpoint: _Checkpoint, batch_rows: int) -> Generator[tuple[ReadBatch, bool], None, None]:
         """Read on in the first window until it is done or split. Each batch comes with whether the turn may end."""
         checkpoint.fits |= self._paging.result_cap is None
+        self._times_held = []
         held = _nothing() if checkpoint.pages is None else None  # None once some of its rows have been let go.
         try:
             for batch, proven in self._pages(checkpoint, batch_rows):
@@ -163,7 +167,8 @@ class WindowedReading:
                 for batch in batches:
                     progress, rows = batch.progress, as_dicts(batch.rows)
                     checkpoint.pages = progress.checkpoint
-                    batch.rows = list(compress(rows, self._are_inside(rows, start, end, asked)))
+                    times = self._times_of(rows, start, end, asked)
+                    batch.rows = list(compress(rows, (start <= time < end for time in times)))
                     checkpoint.has_rows |= bool(batch.rows)
                     batch.progress = Progress(
                         checkpoint=b"",
@@ -176,13 +181,14 @@ class WindowedReading:
                         ],
                     )
                     if not checkpoint.fits:
+                        self._times_held += (time for time in times if start <= time < end)
                         check_cap(source.paged, _known_rows(Checkpoint.decode(checkpoint.pages)))
                     yield batch, reading.prove([checkpoint.pages]) if progress.done else None
 
-    def _are_inside(
+    def _times_of(
         self, rows: Sequence[Row], start: datetime, end: datetime, asked: tuple[datetime, datetime]
-    ) -> list[bool]:
-        """Whether each row is this window's. Raises for one that was not asked for, since no window might give it."""
+    ) -> list[datetime]:
+        """Each row's time. Raises for one that was not asked for, since no window might give it."""
         settings, zone = self._settings, self._settings.zone
         try:
             values = map(cursor_getter(settings.field or "", rows), rows)
@@ -191,7 +197,7 @@ class WindowedReading:
             times = [None]
         earliest = asked[0] - self._notation.doubt(start)
         latest = asked[1] + self._notation.unit + self._notation.doubt(end)
-        verdicts = []
+        checked = []
         for time in times:
             if not isinstance(time, datetime):
                 raise bad_configuration(
@@ -204,8 +210,8 @@ class WindowedReading:
                     f"{self._where} gave a row from outside the window that it was asked for. Check the parameters in "
                     "`windows`, that they filter by `incremental.field`, and `incremental.timezone`."
                 )
-            verdicts.append(start <= time < end)
-        return verdicts
+            checked.append(time)
+        return checked
 
     def _is_nearly_full(self, checkpoint: _Checkpoint) -> bool:
         """Whether a window that can be split is so near the cap that the API might refuse its next page."""
@@ -224,9 +230,15 @@ class WindowedReading:
         edges = self._cut(start, end, min(_MOST_PARTS, max(2, math.ceil(1.5 * caps))))
         if checkpoint.is_exact:
             raise self._too_full()
-        checkpoint.edges[:2] = edges
+        checkpoint.edges[:2] = sorted({*edges, *(edge for edge in self._around_bursts() if start < edge < end)})
         checkpoint.begin_a_window()
         checkpoint.is_exact = len(edges) == 2
+
+    def _around_bursts(self) -> Iterator[datetime]:
+        """Edges that give each burst a window of its own. Halving alone would read it again at every step."""
+        for time, rows in Counter(map(self._notation.floor, self._times_held)).items():
+            if rows > max(1, _BURST * (self._paging.result_cap or 0)):
+                yield from (time, self._notation.ceil(time + SECOND))
 
     def _too_full(self) -> Unproven:
         return Unproven(

@@ -26,6 +26,15 @@ def test_full_windows_are_split_and_each_row_arrives_once(project, edges, gives_
     assert project.rows() == rows
 
 
+def test_a_burst_is_not_read_again_for_each_halving_of_its_window(project):
+    rows = [{"id": number, "at": stamp(5000 + number // 12)} for number in range(36)]
+    with TimedApi(rows, cap=20) as api:
+        project.define(api.source(size=CENTURY, page=5), incremental=INCREMENTAL)
+        assert_whole(project, project.run(), rows)
+    windows = {(request.query["from"], request.query["to"]) for request in api.requests}
+    assert sum(start <= stamp(5001) < end for start, end in windows) < 10
+
+
 def test_a_killed_worker_costs_no_row(private_cluster, project_on):
     read_through_a_kill(private_cluster, project_on, rows=200, cap=40, gives_total=False)
 
