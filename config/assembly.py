@@ -41,6 +41,7 @@ def assemble(
     )
     check_capture(sync)
     _check_lifetimes(sync, destination_settings)
+    _check_takes_changes(sync, destination_settings)
     _check_key(sync)
     _check_types_are_columns(sync)
     check_shaping(sync)
@@ -53,6 +54,11 @@ def assemble(
 def _check_lifetimes(sync: Sync, destination: EndpointSettings) -> None:
     if sync.lifetime_setting and not destination.is_table:
         raise ValueError(f"can have {sync.lifetime_setting} only with a `postgres` or `sql` destination")
+
+
+def _check_takes_changes(sync: Sync, destination: EndpointSettings) -> None:
+    if sync.cdc and not destination.takes_changes:
+        raise ValueError(f"cannot have `cdc` with a `{sync.destination.type}` destination; use `changes_only: true`")
 
 
 def _check_key(sync: Sync) -> None:

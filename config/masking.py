@@ -25,7 +25,7 @@ from .sync import Sync
 
 Path = tuple[str | int, ...]
 
-_ADDRESSES = ("url", "path", "token_url", "config")
+_ADDRESSES = ("url", "path", "token_url", "config", "catalog")
 _PASSWORD = re.compile(r"://[^/:@]*:([^/]+)@|(?i:\b(?:password|pwd)) ?= ?('(?:\\.|[^'])*'|[^\s&;]+)")
 _ONLY_REFERENCES = re.compile(r"((?i:bearer|basic|token) )?(\$\{\w+\}:?)*")
 _PLACEHOLDER = re.compile(r"(?<!\$)\$\{\w+\}|\{(\w+)[\w.]*\}")

@@ -14,7 +14,7 @@ from .environment import LOCAL_URL
 from .references import map_strings, names_in, resolve, strings_in
 from .sync import Sync
 
-SECRET_NAME = re.compile(r"(?i)authorization|token$|key$|secret|passw|cookie|signature|^auth$|^sig$")
+SECRET_NAME = re.compile(r"(?i)authorization|token$|key$|secret|passw|cookie|signature|^credential$|^auth$|^sig$")
 # Narrower, since a `project_key` may well choose the rows.
 _CREDENTIAL_NAME = re.compile(r"(?i)(^|api.?|access.?|app.?|private.?)key$|token$|secret|passw|signature|^auth$|^sig$")
 # A login may call its password anything, so all in its body is secret but these.
@@ -26,7 +26,7 @@ NAMED_VALUE = re.compile(r"(?<=[?&])([\w.-]+)=[^&]*")
 _CONCEALED = re.compile(r"\x01(\w+):(\d)\x01")
 _LOCAL = f"${{{LOCAL_URL}}}"
 MASK = "***"
-BLOCKS_WITH_SECRETS = ("auth", "headers", "params", "body", "variables", "config")
+BLOCKS_WITH_SECRETS = ("auth", "headers", "params", "body", "variables", "config", "catalog")
 _WORD_LENGTH = 6  # Shorter secrets are masked only as whole words, or they would shred the text around them.
 
 
@@ -162,7 +162,7 @@ def _written_secrets(settings: Mapping[str, Any]) -> Iterator[str]:
         if not auth.get("password"):
             yield auth["username"]  # Some APIs take their key as the user name.
     for address in strings_in(
-        [settings.get("url"), settings.get("path"), settings.get("config"), auth.get("token_url"), auth.get("url")]
+        [*map(settings.get, ("url", "path", "config", "catalog")), auth.get("token_url"), auth.get("url")]
     ):
         for match in PASSWORD_IN_URL.finditer(address):
             yield from (match[1] or match[2], unquote(match[1] or match[2]))

@@ -131,7 +131,10 @@ class Destination:
 
 def may_be_read_back(destination: Endpoint) -> bool:
     """False where its class shows that it cannot be. What any other factory makes is known only once it is open."""
-    factory = factory_of("destination", destination.type)
+    try:
+        factory = factory_of("destination", destination.type)
+    except Unusable:  # Only workers need its extra, and one that lacks it will say so.
+        return True
     return hasattr(factory, "reader") or not isinstance(factory, type)
 
 

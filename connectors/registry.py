@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,10 +21,18 @@ from ..records.errors import Side, bad_configuration
 from ..records.rows import Scalar
 from ..records.sources import MessageSource, PagedSource, StreamSource
 from .context import Context
+from .shared.arrow import prefer_system_allocator
 
 _all_entry_points = cache(entry_points)
 
 log = logging.getLogger(__name__)
+
+
+class Extra(NamedTuple):
+    """The extra that a built-in connector needs before it can be imported, and the modules that it brings."""
+
+    name: str
+    modules: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +41,7 @@ class Connector:
 
     settings: type[EndpointSettings]
     factory: str
+    extra: Extra | None = None
 
 
 @cache
@@ -81,6 +91,13 @@ def factory_of(side: Side, name: str) -> Any:
     if name not in _entry_points(side):
         raise Unusable(f"This worker has no {side} of type `{name}`. Install it on every worker, and restart them.")
     connector = _connector(side, name)
+    if extra := connector.extra:
+        if not all(map(find_spec, extra.modules)):
+            raise Unusable(
+                f"The `{name}` {side} needs an extra that is not installed. Run `pip install 'rowcall[{extra.name}]'` "
+                "for every worker, then resume the run."
+            )
+        prefer_system_allocator()
     with _importing(side, name):
         return pkgutil.resolve_name(connector.factory)
 

@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from rowcall.connectors.testing import PagedApi, numbered_rows  # noqa: E402
+from support.clickhouse import running_clickhouse  # noqa: E402
 from support.cluster import running_cluster  # noqa: E402
 from support.postgres import running_postgres  # noqa: E402
 from support.project import Project  # noqa: E402
@@ -64,6 +65,12 @@ def two_workers(postgres, tmp_path_factory):
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def clickhouse(tmp_path_factory):
+    with running_clickhouse(tmp_path_factory.mktemp("clickhouse")) as server:
         yield server
 
 

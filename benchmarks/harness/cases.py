@@ -36,6 +36,13 @@ class DuckdbFile:
 
 
 @dataclass(frozen=True)
+class Warehouse:
+    """A table that does not exist yet. A lake is on a disk, and ClickHouse is its engine behind the tests' server."""
+
+    kind: Literal["delta", "iceberg", "clickhouse"]
+
+
+@dataclass(frozen=True)
 class CsvFile:
     """As Postgres writes one, with a header."""
 
@@ -66,7 +73,7 @@ class Case:
     name: str
     rows: int
     source: PagedApi | Table | Schema | CsvFile | ParquetFile | SearchIndex
-    destination: Table | Receiver | DuckdbFile | ParquetFile = Table()
+    destination: Table | Receiver | DuckdbFile | ParquetFile | Warehouse = Table()
     mode: Literal["append", "upsert", "replace", "mirror"] = "append"
     # Whether the table already holds an earlier edition of every row. Otherwise there is no table.
     prefilled: bool = False
@@ -109,7 +116,8 @@ class Case:
     def warm_up(self) -> "Case":
         """Run untimed first, to bring a contender's files into memory and make the local stack's data directory."""
         source = PagedApi("offset", page_size=10) if isinstance(self.source, PagedApi) else type(self.source)()
-        return Case("warm-up", 100, source, type(self.destination)(), comparison=self.comparison and Comparison())
+        destination = self.destination if isinstance(self.destination, Warehouse) else type(self.destination)()
+        return Case("warm-up", 100, source, destination, comparison=self.comparison and Comparison())
 
     def scaled(self, factor: float) -> Self:
         return replace(self, rows=max(round(self.rows * factor), 1))
@@ -145,6 +153,11 @@ GROUPS = {
         Case("tables-mirror", 1000, Schema(100), mode="mirror", only=_WARM, beside="tables"),
         Case("tables-200", 1000, Schema(200), mode="replace", only=_WARM, is_run_once=True),
         Case("tables-2000", 1000, Schema(2000), mode="replace", only=_WARM, is_run_once=True, beside="tables-200"),
+    ),
+    "warehouses": (
+        Case("to-delta", 500_000, Table(), Warehouse("delta"), copies=2, title="Postgres to Delta", goal=2),
+        Case("to-iceberg", 500_000, Table(), Warehouse("iceberg"), copies=2, title="Postgres to Iceberg", goal=2),
+        Case("to-clickhouse", 500_000, Table(), Warehouse("clickhouse"), copies=2, title="Postgres to ClickHouse"),
     ),
     "cluster": (Case("scaling", 200_000, _SLOW_API, concurrency=64, only=("rowcall-1-worker", "rowcall-4-workers")),),
     "million": (

@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from support.clickhouse import running_clickhouse
 from support.postgres import Database
 
-from .cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, Schema, SearchIndex
+from .cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, Schema, SearchIndex, Warehouse
 from .checksums import table_contents
 from .contenders import Contender, Job
 from .datasets import Dataset, table_names
@@ -21,6 +22,7 @@ from .scripts import BenchmarkError
 from .servers import running_api, running_receiver, save_received
 from .shapes import TABLE
 from .tables import definitions, load_csv, load_table
+from .warehouses import save_table
 
 _EARLIER_EDITION = 0
 
@@ -79,7 +81,18 @@ def _destination(case: Case, database: Database, directory: Path) -> AbstractCon
     if isinstance(case.destination, ParquetFile):
         (directory / "exports").mkdir()
         return nullcontext(str(directory / "exports" / "orders.parquet"))
+    if case.destination == Warehouse("clickhouse"):
+        return _clickhouse(directory)
+    if isinstance(case.destination, Warehouse):
+        (directory / "lake").mkdir()
+        return nullcontext(str(directory / "lake"))
     return nullcontext(database.url)
+
+
+@contextmanager
+def _clickhouse(directory: Path) -> Iterator[str]:
+    with running_clickhouse(directory) as server:
+        yield f"{server.url}/shop"
 
 
 def _prefill(lab: Lab, job: Job, contender: Contender) -> None:
@@ -123,6 +136,9 @@ def _run_and_check(lab: Lab, job: Job, contender: Contender) -> Measurement:
         load_table(job.database, save_rows(job.destination_url, job.case.columns), job.case.columns)
     if isinstance(job.case.destination, ParquetFile):
         load_parquet(job.database, Path(job.destination_url).parent, job.case.columns)
+    if isinstance(job.case.destination, Warehouse):
+        saved = save_table(job.case.destination.kind, job.destination_url, job.directory / "saved")
+        load_parquet(job.database, saved, job.case.columns)
     expected = job.dataset.contents
     for table in table_names(job.case.source.tables) if isinstance(job.case.source, Schema) else [TABLE]:
         if (found := table_contents(job.database, job.case.columns, table)) != expected:

@@ -1,4 +1,4 @@
-"""`run_dlt_arrow.py SOURCE DESTINATION TABLE FILE_FORMAT` moves Arrow tables with dlt.
+"""`run_dlt_arrow.py SOURCE DESTINATION TABLE FILE_FORMAT [TABLE_FORMAT]` moves Arrow tables with dlt.
 
 Each end is a Postgres URL or a path: of a Parquet file to read, or of a folder to write in.
 """
@@ -26,13 +26,13 @@ def reading(source: str, table: str):
     return (files | read_parquet(chunksize=ROWS_A_CHUNK, use_pyarrow=True)).with_name(table)
 
 
-def main(source: str, destination: str, table: str, file_format: str) -> None:
+def main(source: str, destination: str, table: str, file_format: str, table_format: str | None = None) -> None:
     if destination.startswith("postgresql:"):
         target = dlt.destinations.postgres(destination, create_indexes=False)
     else:
         target = dlt.destinations.filesystem(destination)
     pipeline = dlt.pipeline("benchmark", destination=target, dataset_name="public")
-    pipeline.run(reading(source, table), loader_file_format=file_format)
+    pipeline.run(reading(source, table), loader_file_format=file_format, table_format=table_format)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,11 @@ def as_file_name(name: str) -> str:
     return _UNSAFE_IN_A_NAME.sub(lambda match: f"%{ord(match[0]):02X}", name)
 
 
+def path_among_many(path: str, table: Table) -> str:
+    names = {"schema": as_file_name(table.schema), "table": as_file_name(table.name)}
+    return PLACEHOLDER.sub(lambda it: names.get(it[1], it[0]), path)
+
+
 def extension_of(path: str) -> str:
     return PurePosixPath(path.lower().removesuffix(".gz")).suffix
 
@@ -185,8 +190,7 @@ class FileDestinationSettings(FileSettings, frozen=True, kw_only=True):
     address_keys = ("path",)
 
     def of_table(self, table: Table) -> Self:
-        names = {"schema": as_file_name(table.schema), "table": as_file_name(table.name)}
-        return msgspec.structs.replace(self, path=PLACEHOLDER.sub(lambda it: names.get(it[1], it[0]), self.path))
+        return msgspec.structs.replace(self, path=path_among_many(self.path, table))
 
     def check_against(self, sync: SyncOptions) -> None:
         super().check_against(sync)

@@ -52,16 +52,31 @@ def _literal(name: str) -> str:
     return name.replace("${", "$${")
 
 
-class DatabaseSettings(EndpointSettings, frozen=True, kw_only=True):
-    url: str
+def name_among_many(written: str | None, schema: str | None, table: Table) -> str:
+    """The destination's `table` for one of many, from its `table` and `schema` as they are written."""
+    names = {"schema": _literal(table.schema), "table": _literal(table.name)}
+    own_schema, name = split_name(written or "{table}")
+    if own_schema and schema:
+        raise ValueError("names the destination's schema twice, in `schema` and in `table`")
+    schema = own_schema or schema or ("{schema}" if table.has_schema else "")
+    return _name(*(PLACEHOLDER.sub(lambda match: names.get(match[1], match[0]), part) for part in (schema, name)))
+
+
+def check_one_table(table: str | None, schema: str | None) -> None:
+    if table is None:
+        raise ValueError("needs the key `table`")
+    if schema:
+        raise ValueError("takes `schema` only from a source with `tables`; write `table: schema.name`")
+
+
+class TableSettings(EndpointSettings, frozen=True, kw_only=True):
+    """Settings that may have a `table`, whose name may hold parameters."""
+
     has_accounts = False
 
     @property
     def _table(self) -> str:
         return getattr(self, "table", None) or ""
-
-    def syntaxes(self) -> tuple[Syntax, ...]:
-        return syntaxes_of(self.url)
 
     def table_parts(self) -> tuple[str | None, str]:
         return split_name(self._table)
@@ -74,6 +89,13 @@ class DatabaseSettings(EndpointSettings, frozen=True, kw_only=True):
 
     def with_parameters(self, parameters: Mapping[str, Scalar]) -> Self:
         return msgspec.structs.replace(self, table=_filled_name(self._table, parameters)) if self._table else self
+
+
+class DatabaseSettings(TableSettings, frozen=True, kw_only=True):
+    url: str
+
+    def syntaxes(self) -> tuple[Syntax, ...]:
+        return syntaxes_of(self.url)
 
     def location(self, directory: str) -> dict[str, Any]:
         location = self.address() | {"url": database_address(self.url, directory)}
@@ -142,19 +164,10 @@ class DatabaseDestinationSettings(DatabaseSettings, frozen=True, kw_only=True):
     is_table = True
 
     def of_table(self, table: Table) -> Self:
-        names = {"schema": _literal(table.schema), "table": _literal(table.name)}
-        schema, name = split_name(self.table or "{table}")
-        if schema and self.schema:
-            raise ValueError("names the destination's schema twice, in `schema` and in `table`")
-        schema = schema or self.schema or ("{schema}" if table.has_schema else "")
-        filled = (PLACEHOLDER.sub(lambda match: names.get(match[1], match[0]), part) for part in (schema, name))
-        return msgspec.structs.replace(self, table=_name(*filled), schema=None)
+        return msgspec.structs.replace(self, table=name_among_many(self.table, self.schema, table), schema=None)
 
     def check_against(self, sync: SyncOptions) -> None:
-        if self.table is None:
-            raise ValueError("needs the key `table`")
-        if self.schema:
-            raise ValueError("takes `schema` only from a source with `tables`; write `table: schema.name`")
+        check_one_table(self.table, self.schema)
         check_declared(sorted(used := parameters_in_scope(sync)), sync)
         if sync.schedule and any(sync.parameters[name] is None for name in used):
             raise ValueError("runs on a schedule, so the parameters in `within` need defaults that are not null")

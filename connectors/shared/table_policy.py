@@ -27,7 +27,7 @@ from ...records.column_types import (
 from ...records.destinations import ExistingColumn
 from ...records.errors import PermanentError, bad_configuration
 from ...records.misfits import BadValue
-from ...records.schema_changes import SchemaChange, added, altered
+from ...records.schema_changes import SchemaChange, added, altered, gone
 from ...records.values import fitter
 from .tables import table_label
 
@@ -150,6 +150,16 @@ class TablePolicy:
         if old is None:
             return [added(self.table, column, new.type or "text")]
         return altered(self.table, column, old.type or "text", new.type or "text")
+
+    def changes_between(self, old: Mapping[str, ColumnSpec], new: Mapping[str, ColumnSpec]) -> list[SchemaChange]:
+        """The changes from the old columns to those of a run's rows. A new table has none, nor a column of no type."""
+        changes = []
+        for name, spec in new.items() if old else ():
+            if name not in old:
+                changes.append(added(self.table, name, spec.type))
+            elif spec.type and (before := old[name].type):
+                changes += altered(self.table, name, before, spec.type)
+        return changes + [gone(self.table, name, spec.type) for name, spec in old.items() if name not in new]
 
 
 class HeldTable(NamedTuple):

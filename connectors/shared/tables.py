@@ -39,7 +39,8 @@ def name_suffix(field: str) -> str:
 
 
 def table_label(sync: Sync) -> str:
-    return f"the table {sync.destination.settings['table']}"
+    settings = sync.destination.settings
+    return f"the table {settings.get('table') or settings['path']}"
 
 
 def parents_first(parents: dict[_Table, set[_Table]]) -> list[tuple[_Table, ...]]:

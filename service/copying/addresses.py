@@ -9,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from ...config.addresses import file_address
+from ...connectors.files.settings import extension_of
 from ...records.errors import Side, UsageError
 
 
@@ -23,6 +24,8 @@ class Kind(NamedTuple):
 
 _POSTGRES = Kind("postgres", "postgresql", default_schema="public")
 _FILE = Kind("file", "file")
+_DELTA = Kind("delta", "file")
+_ONLY_DESTINATIONS = ("clickhouse", "delta")
 KINDS = {
     "postgres": _POSTGRES,
     "postgresql": _POSTGRES,
@@ -30,6 +33,9 @@ KINDS = {
     "mariadb": Kind("sql", "mariadb+pymysql"),
     "sqlite": Kind("sql", "sqlite", is_file=True),
     "duckdb": Kind("sql", "duckdb", is_file=True, default_schema="main"),
+    "clickhouse": Kind("clickhouse", "clickhouse"),
+    "delta": _DELTA,
+    "delta+s3": Kind("delta", "s3"),
     "s3": Kind("file", "s3"),
     "https": Kind("file", "https"),
     "http": Kind("file", "http"),
@@ -52,11 +58,20 @@ class Address:
 
     @property
     def is_database(self) -> bool:
-        return self.kind.type != "file"
+        return self.kind.type not in ("file", "delta")
 
     @property
     def is_local(self) -> bool:
-        return self.kind.is_file or self.kind == _FILE
+        return self.kind.is_file or self.kind in (_FILE, _DELTA)
+
+    @property
+    def has_types(self) -> bool:
+        return self.kind.type != "file" or extension_of(self.text) == ".parquet"
+
+    @property
+    def in_a_folder(self) -> str:
+        """What each table is called, where this is a folder."""
+        return "{table}.csv" if self.kind.type == "file" else "{table}"
 
     @property
     def is_folder(self) -> bool:
@@ -75,8 +90,15 @@ def read_address(text: str, side: Side) -> Address:
         if not text or (_MISTYPED_URL.search(text) and not os.path.lexists(text)):
             raise UsageError(f"The {side} is neither a path nor a URL such as postgres://user@host/database.")
         return _on_disk(text, _kind_of_file(text), side)
-    if not (kind := KINDS.get(url["scheme"].lower())):
+    name, driver = url["scheme"].lower(), (url["driver"] or "").lower()
+    if not (kind := KINDS.get(name + driver) or (None if name in _ONLY_DESTINATIONS and driver else KINDS.get(name))):
         raise UsageError(f"The {side} must be a path, or start with one of {', '.join(f'{it}://' for it in KINDS)}.")
+    if side == "source" and kind.type in _ONLY_DESTINATIONS:
+        raise UsageError(f"Rowcall can write to {name}://, but cannot read from it.")
+    if kind == _DELTA:
+        if not url["rest"]:
+            raise UsageError(f"The {side} needs a folder, as in delta://lake/orders.")
+        return _on_disk(url["rest"], kind, side)
     if kind == _FILE:
         return _on_disk(url["rest"], _kind_of_file(url["rest"]), side)
     if kind.is_file:
@@ -85,7 +107,7 @@ def read_address(text: str, side: Side) -> Address:
             raise UsageError(f"The {side} needs three slashes and a file, as in {kind.scheme}:///shop.db.")
         return _on_disk(path[1:], kind, side, mark + options)
     scheme = url["scheme"].lower() + url["driver"] if url["driver"] and kind.type == "sql" else kind.scheme
-    return Address(kind, f"{scheme}://{url['rest'] if kind.type == 'file' else _server(url['rest'], side)}")
+    return Address(kind, f"{scheme}://{url['rest'] if kind.type in ('file', 'delta') else _server(url['rest'], side)}")
 
 
 def _server(rest: str, side: Side) -> str:
@@ -107,7 +129,9 @@ def _on_disk(text: str, kind: Kind, side: Side, options: str = "") -> Address:
         path = path.parent.resolve() / path.name if path.name != ".." else path.resolve()
     if kind.is_file and re.search(r"[?#*{]|%[0-9A-Fa-f]{2}", path.name):
         raise UsageError(f"The {side} is one database, so its name cannot hold any of ? # * {{ or a % escape.")
-    is_folder = not kind.is_file and (text.endswith("/") or os.path.isdir(path))  # noqa: PTH112 - pathlib may raise.
+    # A Delta table is a folder itself, so only a final slash makes one that holds many.
+    exists = kind == _FILE and os.path.isdir(path)  # noqa: PTH112 - pathlib may raise.
+    is_folder = not kind.is_file and (text.endswith("/") or exists)
     return Address(kind, str(path).rstrip("/") + "/" * is_folder, options)
 
 

@@ -27,7 +27,6 @@ from .overlap import check_apart
 Definition = dict[str, Any]
 
 _WORKSPACE = "copy"  # Its own, so that `apply --prune` leaves copies alone.
-_IN_A_FOLDER = "{table}.csv"
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +97,9 @@ def _from_a_database(copy: Copy, directory: str) -> Definition:
         _check_takes_many(destination)
     names_schemas, keys = any(split_pattern(pattern)[0] for pattern in patterns), {}
     if destination.is_folder:
-        destination = replace(destination, text=destination.text + "{schema}/" * names_schemas + _IN_A_FOLDER)
+        destination = replace(
+            destination, text=destination.text + "{schema}/" * names_schemas + destination.in_a_folder
+        )
     if destination.kind.default_schema and not names_schemas:
         keys = {"schema": destination.kind.default_schema}
     check_apart(copy.source, destination, patterns)
@@ -112,8 +113,7 @@ def _from_a_file(copy: Copy, directory: str) -> Definition:
     table = copy.table or quoted(stem or "file")
     destination, keys = _of_one_table(copy.destination, table)
     check_apart(copy.source, destination, ())
-    has_types = destination.is_database or extension_of(destination.text) == ".parquet"
-    infers = {"infer_types": True} if has_types and extension_of(copy.source.text) != ".parquet" else {}
+    infers = {"infer_types": True} if destination.has_types and extension_of(copy.source.text) != ".parquet" else {}
     return _definition(copy, {}, destination, keys, directory) | infers
 
 
@@ -123,7 +123,7 @@ def _of_one_table(destination: Address, table: str) -> tuple[Address, dict[str, 
     if destination.is_database:
         parts = (schema, name) if schema and destination.kind.default_schema else (name,)
         return destination, {"table": ".".join(quoted(it) if re.search(r'^"|\.', it) else it for it in parts)}
-    path = (destination.text + _IN_A_FOLDER * destination.is_folder).replace("{table}", as_file_name(name))
+    path = (destination.text + destination.in_a_folder * destination.is_folder).replace("{table}", as_file_name(name))
     return replace(destination, text=path.replace("{schema}", as_file_name(schema)) if schema else path), {}
 
 

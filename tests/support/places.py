@@ -17,11 +17,12 @@ from rowcall.records.inference import inferred_types
 from rowcall.records.outcome import Batch, Fit
 from support.contexts import plain_context
 from support.sql_destination import Database, Judge
+from support.warehouses import WAREHOUSES
 
 TABLES = ("postgres", "duckdb", "sqlite", "mariadb")
 KINDS = [
-    pytest.param(kind, marks=[pytest.mark.services] * (kind == "mariadb"))
-    for kind in (*TABLES, "parquet", "csv", "jsonl")
+    pytest.param(kind, marks=[pytest.mark.services] * (kind in ("mariadb", *WAREHOUSES)))
+    for kind in (*TABLES, *WAREHOUSES, "parquet", "csv", "jsonl")
 ]
 _AS_TEXT = {
     "postgres": "{0}::text",
@@ -35,12 +36,13 @@ def parsed(document):
 
 
 class Place:
-    """`server` is the Postgres database or the MariaDB server, for those kinds."""
+    """`server` is the Postgres database, the MariaDB server or the warehouse, for those kinds."""
 
     def __init__(self, kind, folder, server=None):
         self.kind, self._folder, self._runs = kind, folder, 0
         self.has_types = kind not in ("csv", "jsonl")
         self.database = server if kind == "postgres" else Database(kind, folder, server) if kind in TABLES else None
+        self.warehouse = server if kind in WAREHOUSES else None
         self.renew()
 
     def renew(self):
@@ -71,6 +73,9 @@ class Place:
         return {refusal.row["id"]: refusal.reason for refusal in refused + judge.refusals}
 
     def _endpoint(self):
+        if self.warehouse:
+            settings = self.warehouse.block(self.name)
+            return Endpoint(id="end", type=settings.pop("type"), settings=settings)
         if not self.database:
             return Endpoint(id="end", type="file", settings={"path": self._path.name, "spreadsheet_safe": False})
         settings = {"url": self.database.url, "table": self.name}
@@ -78,7 +83,9 @@ class Place:
 
     def rows(self, fields):
         """Each row by its id, with JSON as its text."""
-        if self.kind == "parquet":
+        if self.warehouse:
+            rows = self.warehouse.rows(self.name)
+        elif self.kind == "parquet":
             rows = pq.read_table(self._path).to_pylist()
         elif self.kind == "jsonl":
             rows = list(map(parsed, self._path.read_bytes().splitlines()))
@@ -93,6 +100,8 @@ class Place:
 
     def stored_types(self):
         """Each column's type, in the destination's own words."""
+        if self.warehouse:
+            return {field.name: field.type for field in self.warehouse.arrow(self.name).schema}
         if not self.database:
             return {field.name: field.type for field in pq.read_schema(self._path)} if self.has_types else {}
         query = {

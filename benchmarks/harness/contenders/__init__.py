@@ -2,7 +2,7 @@
 
 from .base import Contender, Job
 from .dlt import Dlt, DltDeleteInsert
-from .dlt_arrow import DltArrow, DltArrowCsv
+from .dlt_arrow import DltArrow, DltArrowCsv, DltLake
 from .dlt_duckdb import DltDuckdbJsonl, DltDuckdbParquet
 from .floor import Floor
 from .reladiff import Reladiff
@@ -22,6 +22,7 @@ CONTENDERS: tuple[Contender, ...] = (
     DltDeleteInsert(),
     DltArrow(),
     DltArrowCsv(),
+    DltLake(),
     ScanHelper(),
     DltDuckdbParquet(),
     DltDuckdbJsonl(),

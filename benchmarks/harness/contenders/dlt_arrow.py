@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from .. import peers
-from ..cases import Case, ParquetFile, Table
+from ..cases import Case, ParquetFile, Table, Warehouse
 from ..lab import Lab
 from ..measuring import Command
 from ..paths import PROGRAMS
@@ -25,6 +25,19 @@ class DltArrow(Dlt):
         to_file = isinstance(job.case.destination, ParquetFile)
         destination = Path(job.destination_url).parent if to_file else with_password(job.destination_url)
         arguments = [with_password(job.source_url), destination, TABLE, self.file_format]
+        return Command(list(map(str, [peers.PYTHON, PROGRAMS / "run_dlt_arrow.py", *arguments])), self.variables(job))
+
+
+class DltLake(Dlt):
+    """Its `filesystem` destination, with a table format."""
+
+    name = "dlt-lake"
+
+    def takes(self, case: Case) -> bool:
+        return case.source == Table() and case.destination in (Warehouse("delta"), Warehouse("iceberg"))
+
+    def command(self, lab: Lab, job: Job) -> Command:
+        arguments = [with_password(job.source_url), job.destination_url, TABLE, "parquet", job.case.destination.kind]
         return Command(list(map(str, [peers.PYTHON, PROGRAMS / "run_dlt_arrow.py", *arguments])), self.variables(job))
 
 

@@ -14,7 +14,7 @@ import yaml
 from support.cluster import Cluster
 from support.processes import child_environment
 
-from ..cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, Schema, SearchIndex
+from ..cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, Schema, SearchIndex, Warehouse
 from ..lab import Lab
 from ..measuring import Command
 from ..scripts import BenchmarkError
@@ -159,6 +159,14 @@ def _writing(job: Job) -> dict[str, Any]:
         return {"destination": {"type": "sql", "url": f"duckdb:///{job.destination_url}", "table": TABLE}}
     if isinstance(receiver, ParquetFile):
         return {"destination": {"type": "file", "path": job.destination_url}}
+    if isinstance(receiver, Warehouse):
+        place = job.destination_url
+        keys = {
+            "delta": {"path": f"{place}/{TABLE}"},
+            "iceberg": {"catalog": {"uri": f"sqlite:///{place}/catalog.db", "warehouse": place}, "table": TABLE},
+            "clickhouse": {"url": place, "table": TABLE},
+        }
+        return {"destination": {"type": receiver.kind, **keys[receiver.kind]}}
     if isinstance(job.case.source, Schema):
         return {"destination": {"type": "postgres", "url": job.destination_url}}
     if not isinstance(receiver, Receiver):

@@ -13,8 +13,8 @@ from ....records.misfits import blaming
 from ....records.rows import Row, encoder
 from ....records.spreadsheet import FORMULA_STARTS, safe_cell
 from ....records.values import as_json, as_text
+from ...shared.staging.parts import CannotAppend, Joined, Part, check_some_column
 from ...shared.table_policy import ColumnSpec
-from .parts import CannotAppend, Joined, Part, check_some_column
 
 _CELL, _ROW = b"\xff", b"\xfe"
 # Every usual delimiter, so that no reader's guess cuts a cell in two, or finds a formula in the middle of one.

@@ -7,8 +7,8 @@ from ....records.batches import fields_of, values_of
 from ....records.misfits import BadValue, blaming
 from ....records.rows import Row
 from ....records.values import json_lines
+from ...shared.staging.parts import Joined, Part
 from ...shared.table_policy import ColumnSpec
-from .parts import Joined, Part
 
 _COPY_BYTES = 2**20
 

@@ -14,8 +14,8 @@ from ....records.rows import Row, parse_json
 from ....records.spreadsheet import safe_cell
 from ....records.values import as_json, as_text
 from ...shared.databases import gathered
+from ...shared.staging.parts import CannotAppend
 from .csv_format import OldCsv
-from .parts import CannotAppend
 
 Opener = Callable[[], AbstractContextManager[IO[bytes] | None]]
 
@@ -110,8 +110,8 @@ def _unquoted(cell: str) -> str | None:
 
 class ParquetReader(_FileReader):
     def columns(self, declared: Mapping[str, str]) -> dict[str, HeldColumn]:
-        from ..source.parquet import column_reader
-        from .parquet_appending import OldParquet, own_spec
+        from ...shared.parquet.appending import OldParquet, own_spec
+        from ...shared.parquet.values import column_reader
 
         with self._opened() as file:
             fields = OldParquet(file).schema if file else []
@@ -122,8 +122,8 @@ class ParquetReader(_FileReader):
         }
 
     def _rows(self, file: IO[bytes], names: Sequence[str], chunk_rows: int) -> Iterator[Sequence[Row]]:
-        from ..source.parquet import column_reader
-        from .parquet_appending import OldParquet
+        from ...shared.parquet.appending import OldParquet
+        from ...shared.parquet.values import column_reader
 
         old = OldParquet(file)
         readers = {name: column_reader(old.schema.field(name))[1] for name in names}

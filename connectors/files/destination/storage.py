@@ -1,8 +1,7 @@
-"""Writing files atomically, on a disk or in S3: the few steps that staging and publishing need."""
+"""Replacing the target file atomically, on a disk or in S3."""
 
 import io
 import os
-import shutil
 import stat
 import uuid
 from contextlib import suppress
@@ -13,11 +12,10 @@ from ....records.disk import sync_folder
 from ....records.errors import LeaseLost, TransientError, bad_configuration
 from ....records.identity import digest
 from ...context import Context
+from ...shared.staging.folders import STAGING_PREFIX, Folders, LocalFolders, S3Folders, sync_file
 
 _PART_BYTES = 8 * 2**20  # S3 allows 10,000 parts.
-_MOST_DELETIONS = 1000
 _WRITER_PREFIX = "rowcall-"
-STAGING_PREFIX = ".rowcall-"
 _MOST_WRITERS = 32  # S3 allows 2 KB of metadata.
 _COPY = "made-by-rowcall-copy"
 
@@ -37,7 +35,7 @@ class Draft(Protocol):
         """Become the target in one step. `onto` is the version that must still stand, as for an append."""
 
 
-class Storage(Protocol):
+class Storage(Folders, Protocol):
     """Holds the target file and its staging. A method raises FileNotFoundError for whatever is missing."""
 
     target: str
@@ -47,14 +45,6 @@ class Storage(Protocol):
 
     def is_copy(self) -> bool:
         """Whether `rowcall copy` made the target, and nothing else has written to it since."""
-
-    def make_folder(self, folder: str) -> None: ...
-
-    def put(self, path: str, data: bytes) -> None:
-        """Write a whole file, atomically and durably."""
-
-    def remove_folder(self, folder: str) -> None:
-        """Remove it, and its parent if that is then empty."""
 
     def start_draft(self, folder: str, *, is_copy: bool) -> Draft: ...
 
@@ -74,10 +64,11 @@ def _changed() -> TransientError:
     )
 
 
-class LocalStorage:
+class LocalStorage(LocalFolders):
     """A file on a disk. A draft is committed by one rename and revoked by another, so only one can succeed."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, fs: Any, path: str) -> None:
+        super().__init__(fs)
         self.target = os.path.realpath(path)  # A symbolic link stays one.
         self._copies = Path(self.target).with_name(f".{Path(self.target).name}.rowcall")
 
@@ -98,32 +89,11 @@ class LocalStorage:
         self.put(str(note), b"\n".join(_size_and_time(file.stat()) for file in files))
         note.replace(self._copies)
 
-    def make_folder(self, folder: str) -> None:
+    def make_folder(self, folder: str, mode: int = 0o777) -> None:
         """Make a folder that is closed to those who may not read the target, since it will hold the same rows."""
-        found, path = _status(self.target), Path(folder)
+        found = _status(self.target)
         closed = sum(0o7 << shift for shift in (0, 3) if found and not found.st_mode >> shift & 0o4)
-        made = [each for each in (path, *path.parents) if not each.exists()]
-        path.mkdir(0o777 & ~closed, parents=True, exist_ok=True)
-        for each in made:
-            sync_folder(each.parent)
-
-    def put(self, path: str, data: bytes) -> None:
-        final = Path(path)
-        with suppress(FileExistsError):
-            final.parent.mkdir()  # Never its parents: a late writer must not bring removed staging back.
-            sync_folder(final.parent.parent)
-        unfinished = final.with_name(f"{uuid.uuid4().hex}.tmp")
-        with unfinished.open("xb") as file:
-            file.write(data)
-            _sync(file)
-        unfinished.replace(final)
-        sync_folder(final.parent)
-
-    def remove_folder(self, folder: str) -> None:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(folder)
-        with suppress(OSError):
-            Path(folder).parent.rmdir()
+        super().make_folder(folder, mode & ~closed)
 
     def start_draft(self, folder: str, *, is_copy: bool) -> "_LocalDraft":
         return _LocalDraft(self, Path(folder, f"{uuid.uuid4().hex}.draft"), is_copy=is_copy)
@@ -152,7 +122,7 @@ class _LocalDraft:
                 with suppress(OSError):  # Only root may give a file away.
                     os.fchown(self.file.fileno(), owner, group)
             os.fchmod(self.file.fileno(), stat.S_IMODE(old.st_mode))
-        _sync(self.file)
+        sync_file(self.file)
 
     def commit(self, *, onto: str | None) -> None:
         try:
@@ -198,19 +168,14 @@ def _size_and_time(status: os.stat_result) -> bytes:
     return f"{status.st_size}@{status.st_mtime_ns}".encode()
 
 
-def _sync(file: IO[bytes]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
-
-
-class S3Storage:
+class S3Storage(S3Folders):
     """An object in S3. A draft is a multipart upload, which is either completed or aborted.
 
     An upload that has gone does not say which, so the object's metadata names the last run of each sync that wrote it.
     """
 
     def __init__(self, fs: Any, path: str, context: Context) -> None:
-        self._fs = fs
+        super().__init__(fs)
         self.target = path
         self._bucket, _, self._key = path.partition("/")
         if not self._key:
@@ -218,26 +183,13 @@ class S3Storage:
         self._writer, self._generation = f"{_WRITER_PREFIX}{context.staging_id}", str(context.generation)
 
     def call(self, method: str, **arguments: Any) -> Any:
-        return self._fs.call_s3(method, Bucket=self._bucket, Key=self._key, **arguments)
+        return self.fs.call_s3(method, Bucket=self._bucket, Key=self._key, **arguments)
 
     def version(self) -> str:
         return str(self._head().get("ETag", ""))
 
     def is_copy(self) -> bool:
         return _COPY in map(str.lower, self._head().get("Metadata", {}))
-
-    def make_folder(self, folder: str) -> None:
-        """Does nothing: S3 has no folders, and a bucket is never made."""
-
-    def put(self, path: str, data: bytes) -> None:
-        self._fs.pipe_file(path, data)
-
-    def remove_folder(self, folder: str) -> None:
-        # `rm` would read the paths as patterns.
-        keys = [{"Key": path.partition("/")[2]} for path in self._fs.find(folder)]
-        for start in range(0, len(keys), _MOST_DELETIONS):
-            doomed = {"Objects": keys[start : start + _MOST_DELETIONS], "Quiet": True}
-            self._fs.call_s3("delete_objects", Bucket=self._bucket, Delete=doomed)
 
     def start_draft(self, folder: str, *, is_copy: bool) -> "_S3Draft":
         writers = sorted(self._writers().items(), key=lambda writer: writer[1].zfill(20))[-_MOST_WRITERS:]

@@ -2,34 +2,32 @@
 
 import csv
 import gzip
+import posixpath
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import replace
-from functools import cached_property
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from functools import cached_property, partial
 from typing import IO, Any, cast
 
-from ....records.batches import fields_of, surely_complete, values_of
+from ....records.batches import values_of
 from ....records.column_types import TEXT, type_named
 from ....records.destinations import ExistingColumn, Judge, Reader
 from ....records.errors import PermanentError, bad_configuration, not_a_copy
-from ....records.halving import halve
 from ....records.inference import MOMENTS
-from ....records.misfits import Unfit, blaming
-from ....records.outcome import Batch, Fault, Refusal
+from ....records.misfits import blaming
+from ....records.outcome import Batch, Refusal
 from ....records.rows import Row
-from ....records.schema_changes import SchemaChange, added, altered, gone
 from ....records.values import fitter
 from ...context import Context
+from ...shared.staging.parts import CannotAppend, Format, Header, damaged, encoded, packed
+from ...shared.staging.run import Staging, unseen_folder
 from ...shared.table_policy import ColumnSpec, TablePolicy
 from ..filesystems import locate, require_extra, translated_errors
 from ..settings import FileDestinationSettings, OutputFormat, check_scheme, extension_of, is_gzipped
 from .csv_format import Csv
 from .jsonl_format import JsonLines
-from .parts import CannotAppend, Format, Header, damaged, packed
 from .reading_back import CsvReader, JsonLinesReader, ParquetReader
-from .staging import Staging
-from .storage import LocalStorage, S3Storage, Storage
+from .storage import Draft, LocalStorage, S3Storage, Storage
 
 _GZIP_LEVEL = 3
 _READ_BYTES = 4 * 2**20
@@ -52,9 +50,17 @@ class FileDestination:
         self._delimiter = "\t" if extension_of(location.path) == ".tsv" else ","
         self._format = self._format_named(name)
         self._storage: Storage = (
-            LocalStorage(location.path) if location.is_local else S3Storage(location.fs, location.path, context)
+            LocalStorage(location.fs, location.path)
+            if location.is_local
+            else S3Storage(location.fs, location.path, context)
         )
-        self._staging = Staging(location, self._storage, context)
+        self._staging = Staging(
+            self._storage,
+            posixpath.dirname(self._storage.target),
+            context,
+            revoke=self._storage.revoke,
+            when_lost=unseen_folder(f"beside {location.shown}"),
+        )
 
     @staticmethod
     def takes_columns(settings: Mapping[str, Any]) -> bool:
@@ -96,35 +102,13 @@ class FileDestination:
         with self._errors():
             declared = {name: kind for name, kind in batch.types.items() if kind}
             notes, types = self._notes, {**self._held_times, **declared, **self._sync.types}
-        # Only where no row lacks a field is the order of the columns that of first appearance.
-        rows = batch.rows if self._is_parquet and surely_complete(batch.rows) else list(batch.rows)
-        # Fields that only the sync declares go last, however late the others first appear.
-        present = set(fields_of(rows)) if types.keys() - batch.types.keys() else set()
-        types = {name: types.get(name, "") for name in (*batch.types, *types) if name in present or name in batch.types}
-
-        def fault_among(indexes: Sequence[int]) -> Fault | None:
-            try:
-                self._encode([given[index] for index in indexes], types, notes)
-            except Unfit as unfit:
-                return unfit.fault
-            return None
-
-        encoded, refusals = None, []
-        with suppress(Unfit):
-            encoded = None if batch.faults else self._encode(rows, types, notes)
-        if encoded is None:
-            given = list(rows)
-            faults = dict(batch.faults)
-            faults.update(halve([index for index in range(len(rows)) if index not in faults], fault_among))
-            refusals = replace(batch, rows=given).refusals(faults)
-            rows = [row for index, row in enumerate(given) if index not in faults]
-        columns, payload = encoded or self._encode(rows, types, notes)
-        outcome = seal(refusals)
+        part = encoded(batch, types, partial(self._encode, notes=notes), as_columns=self._is_parquet)
+        outcome = seal(part.refusals)
         with self._errors():
-            self._staging.add(packed(Header(len(rows), columns), outcome, payload))
+            self._staging.add(packed(Header(len(part.rows), part.columns), outcome, part.payload))
 
     def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
-        with self._errors(), self._staging.sole_draft(token, is_copy=self._makes_a_copy()) as draft:
+        with self._errors(), self._sole_draft(token) as draft:
             if draft is None:
                 return
             judge.begin()
@@ -139,7 +123,7 @@ class FileDestination:
                 judge.approve(rows_before=None, rows_after=None)
             else:
                 judge.approve(rows_before=self._rows_before(), rows_after=staged_rows)
-            judge.changing(self._changes(self._old_columns(), joined.columns))
+            judge.changing(self._policy.changes_between(self._old_columns(), joined.columns))
             draft.commit(onto=version if self._appends or self._sync.writes_only_copies else None)
 
     def clean_up(self) -> None:
@@ -148,6 +132,19 @@ class FileDestination:
 
     def close(self) -> None:
         """Does nothing, since nothing stays open between calls."""
+
+    @contextmanager
+    def _sole_draft(self, token: int) -> Iterator[Draft | None]:
+        """Start the one draft that can still be committed. Yields None if an earlier one already was."""
+        folder, is_copy = self._staging.folder, self._makes_a_copy()
+        with self._staging.expecting_the_folder():
+            draft = self._storage.start_draft(folder, is_copy=is_copy)
+        try:
+            with closing(draft.file):
+                yield draft if self._staging.sign_in(token, draft.handle) else None
+        finally:
+            with suppress(OSError):  # The next publisher, or the clean-up, tries again.
+                self._storage.revoke(folder, draft.handle)
 
     def _check_may_write(self) -> None:
         if self._sync.writes_only_copies and self._is_anothers():
@@ -182,16 +179,6 @@ class FileDestination:
             return self._format.columns(old) if old else {}
         return {}
 
-    def _changes(self, old: Mapping[str, ColumnSpec], new: Mapping[str, ColumnSpec]) -> list[SchemaChange]:
-        """A new file has none. Nor has a column that is of no type, before or after."""
-        table, changes = self._policy.table, []
-        for name, spec in new.items() if old else ():
-            if name not in old:
-                changes.append(added(table, name, spec.type))
-            elif spec.type and (before := old[name].type):
-                changes += altered(table, name, before, spec.type)
-        return changes + [gone(table, name, spec.type) for name, spec in old.items() if name not in new]
-
     def _encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
         """A text format keeps a value's spelling, but refuses what a table of the sync's `types` would."""
         for name, type_name in () if self._is_parquet else self._sync.types.items():
@@ -209,7 +196,7 @@ class FileDestination:
         if name == "csv":
             return Csv(self._sync.types, delimiter=self._delimiter, spreadsheet_safe=self._spreadsheet_safe)
         require_extra("parquet")
-        from .parquet_format import Parquet
+        from ...shared.parquet.format import Parquet
 
         return Parquet(self._sync.types, self._policy)
 

@@ -12,6 +12,7 @@ from rowcall.records.errors import PermanentError
 from rowcall.records.values import canonical
 from support.mariadb import running_mariadb
 from support.places import KINDS, Place, parsed
+from support.warehouses import WAREHOUSES, warehouse_of_kind
 
 UUID = "6f1e2d3c-4b5a-4697-8877-665544332211"
 INVALID, INEXACT, RANGE = "invalid_value", "inexact_value", "out_of_range"
@@ -122,6 +123,8 @@ def mariadb():
 
 @pytest.fixture(params=KINDS)
 def place(request, tmp_path):
+    if request.param in WAREHOUSES:
+        return Place(request.param, tmp_path, warehouse_of_kind(request.param, tmp_path, request.getfixturevalue))
     server = {"postgres": "warehouse", "mariadb": "mariadb"}.get(request.param)
     return Place(request.param, tmp_path, server and request.getfixturevalue(server))
 
@@ -131,6 +134,8 @@ def as_held(place, type_name, got):
     column = type_named(type_name)
     if column.family == "array" and place.kind == "postgres":
         got = got.lower().translate(str.maketrans("{}", "[]"))
+    if column.family == "timestamp" and place.kind == "clickhouse":  # It has no time without a zone.
+        got = got.replace(tzinfo=None)
     if column.is_json and place.kind != "jsonl" and not isinstance(got, list):
         got = parsed(got)
     return canonical(column, str(got) if column.family == "time" else got)
@@ -233,7 +238,7 @@ def test_types_makes_no_change_that_would_lose_data(place):
     assert (place.rows(["id", *cells]), place.stored_types()) == before
 
 
-@pytest.mark.parametrize("place", KINDS[:4], indirect=True)
+@pytest.mark.parametrize("place", KINDS[:-3], indirect=True)
 @pytest.mark.parametrize("mode", ["upsert", "mirror"])
 def test_a_key_still_matches_its_rows_as_its_type_changes(place, mode):
     steps = [("integer", 7, {}), ("bigint", 7, {}), ("text", "7", {}), (None, "7", {"part": "smallint"})]
@@ -241,5 +246,8 @@ def test_a_key_still_matches_its_rows_as_its_type_changes(place, mode):
         rows = batch(1, {"part": (declared, value), "v": (None, number)})
         assert place.run(rows, mode=mode, key=("id", "part"), types=types) == {}
 
+        if place.warehouse:
+            assert [row["v"] for row in place.warehouse.rows(place.name)] == [number]
+            continue
         found = place.database.query(f"SELECT v FROM {place.name}")
         assert found == [{"v": number} if place.kind == "postgres" else (number,)]

@@ -12,6 +12,7 @@ from rowcall.records.copy_text import ABSENT, NULL, CopyCells
 from rowcall.records.losses import with_loss
 from rowcall.records.values import as_text, canonical
 from support.places import KINDS, Place, parsed
+from support.warehouses import WAREHOUSES, warehouse_of_kind
 
 from .conftest import emptied_mariadb
 
@@ -110,6 +111,8 @@ class Scene:
 @pytest.fixture(params=KINDS)
 def place(request, tmp_path):
     kind = request.param
+    if kind in WAREHOUSES:
+        return Place(kind, tmp_path, warehouse_of_kind(kind, tmp_path, request.getfixturevalue))
     server = request.getfixturevalue("warehouse") if kind == "postgres" else None
     return Place(kind, tmp_path, emptied_mariadb(request) if kind == "mariadb" else server)
 
@@ -126,6 +129,8 @@ def is_same(place, scene, field, got, sent):
         got = parsed(got)
     elif column.family == "time" and place.kind == "mariadb":
         got = str(got)
+    elif column.family == "timestamp" and place.kind == "clickhouse":  # It has no time without a zone.
+        got = got.replace(tzinfo=None)
     return canonical(column, got) == canonical(column, sent)
 
 

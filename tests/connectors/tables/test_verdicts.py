@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rowcall.connectors.files.source.parquet import column_reader
 from rowcall.connectors.functions.values import row_from_object
+from rowcall.connectors.shared.parquet.values import column_reader
 from rowcall.service import failures, stores
 from support.sql_destination import Database
 

@@ -9,6 +9,7 @@ import pytest
 from support.busy_api import Schedule as BusySchedule
 from support.busy_reads import read_busy_api
 from support.timed_api import read_through_a_kill
+from support.warehouses import WAREHOUSES
 from system.chaos.harness import disks
 from system.chaos.harness.changes import blow_at, draw_for_changes, with_changes
 from system.chaos.harness.repairs import RepairScene, draw_for_repair
@@ -25,6 +26,7 @@ VARIANT = {
     "hurries": False,
 }
 HISTORIES = [int(seed) for seed in os.environ.get("CHAOS_HISTORIES", "1-500").split("-")]  # One seed, or a range.
+LOST_REPLY = ("lose_reply", "after")
 PROMISED_SECONDS = 20
 BUSY_SEEDS_A_TEST = 500
 
@@ -128,6 +130,36 @@ def test_a_kill_at_every_commit(play, kind, destination, stage, place, side):
 @pytest.mark.parametrize("gives_total", [True, False])
 def test_windows_bring_every_row_from_behind_a_cap_through_a_kill(private_cluster, project_on, gives_total):
     read_through_a_kill(private_cluster, project_on, rows=100_000, cap=1000, gives_total=gives_total)
+
+
+@pytest.mark.parametrize("destination", WAREHOUSES)
+class TestWarehouses:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def rig(cls, tmp_path_factory, clickhouse):
+        with running_rig(tmp_path_factory.mktemp("rig"), clickhouse=clickhouse, **VARIANT) as shared:
+            yield shared
+
+    @pytest.mark.timeout(1800)
+    @pytest.mark.parametrize(("name", "side"), [*itertools.product(["kill_child", "freeze_worker"], SIDES), LOST_REPLY])
+    @pytest.mark.parametrize(("mode", "has_run_before"), [("append", False), ("changes_only mirror", True)])
+    def test_a_fault_at_every_step_of_publishing(self, play, destination, mode, has_run_before, name, side):
+        for nth in itertools.count(1):
+            faults = [fault(name, "finish", "warehouse", side, nth)]
+            if not play(Schedule("table", destination, mode, faults, has_run_before=has_run_before, rows=300)).struck:
+                assert nth > 2
+                return
+
+    @pytest.mark.timeout(1800)
+    @pytest.mark.parametrize("side", SIDES)
+    @pytest.mark.parametrize("stage", ["plan", "pump", "finish"])
+    def test_a_kill_at_every_write_of_staging(self, play, destination, stage, side):
+        place = "warehouse" if destination == "clickhouse" else "destination"
+        for nth in itertools.count(1):
+            faults = [fault("kill_child", stage, place, side, nth)]
+            if not play(Schedule("cursor", destination, "incremental append", faults, 1, True, rows=900)).struck:
+                assert nth > 1
+                return
 
 
 class TestWithDefaultSettings:

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rowcall.connectors.files.destination.parquet_format import Parquet
-from rowcall.connectors.files.destination.parquet_types import by_field
-from rowcall.connectors.files.source.parquet import column_reader
+from rowcall.connectors.shared.parquet.format import Parquet
+from rowcall.connectors.shared.parquet.types import by_field
+from rowcall.connectors.shared.parquet.values import column_reader
 from rowcall.records.errors import PermanentError, StartOver
 
 from .direct import Judge, Target, write

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from rowcall.connectors.files.source.parquet import as_cells, column_reader
+from rowcall.connectors.shared.parquet.values import as_cells, column_reader
 from rowcall.records.errors import PermanentError
 from support.file_source import Folder
 

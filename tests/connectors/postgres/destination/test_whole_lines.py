@@ -5,9 +5,9 @@ import json
 import pyarrow as pa
 import pytest
 
-from rowcall.connectors.files.source.parquet import as_cells
 from rowcall.connectors.postgres.destination.encoding import Encoder
 from rowcall.connectors.shared.json_columns import ColumnsDecoder
+from rowcall.connectors.shared.parquet.values import as_cells
 from rowcall.records.columns import TextRows
 from rowcall.records.copy_text import CopyCells
 from rowcall.records.rows import parse_json

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from rowcall.connectors.testing import Reply
 from support.receiver import Receiver
+from support.warehouses import WAREHOUSES, warehouse_of_kind
 
 from .disks import Disk
 
@@ -57,6 +58,18 @@ class File:
         return [str(path) for path in self._file.parent.rglob("*") if path != self._file]
 
 
+class Warehouse:
+    is_staged = True
+    refuses = REFUSED_NAMES[2:]
+
+    def __init__(self, scene):
+        self._warehouse = warehouse_of_kind(scene.schedule.destination, scene.directory, lambda _: scene.rig.clickhouse)
+        self.block, self.staging = self._warehouse.block(), self._warehouse.staging
+
+    def rows(self):
+        return list(map(_row, self._warehouse.rows()))
+
+
 class Http:
     """Rows may arrive more than once. It keeps one copy of each, as an API that honours their keys would."""
 
@@ -90,4 +103,4 @@ class Http:
             return Reply({})
 
 
-DESTINATIONS = {"postgres": Postgres, "file": File, "http": Http}
+DESTINATIONS = {"postgres": Postgres, "file": File, "http": Http} | dict.fromkeys(WAREHOUSES, Warehouse)

@@ -138,6 +138,30 @@ def _message(real, task, *args, **options):
         real(task, *args, **options)
 
 
+def _step(real, *args, **options):
+    ask("warehouse", "before")
+    result = real(*args, **options)
+    if ask("warehouse", "after") == "lose":
+        raise ConnectionResetError
+    return result
+
+
+if os.environ.get("CHAOS_WAREHOUSES"):  # Their libraries take seconds to import.
+    from clickhouse_connect.driver.httpclient import HttpClient
+    from deltalake.table import DeltaTable, TableAlterer
+    from pyarrow.parquet import ParquetWriter
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    for owner, names in {
+        ParquetWriter: ["__exit__"],
+        DeltaTable: ["create", "create_write_transaction"],
+        TableAlterer: ["add_columns"],
+        SqlCatalog: ["create_table", "commit_table"],
+        HttpClient: ["command", "raw_insert"],
+    }.items():
+        for name in names:
+            wrap(owner, name)(_step)
+
 mutants.install(wrap, lambda defence: ask(defence, "removed", "any") == "yes")
 
 if __name__ == "__main__":

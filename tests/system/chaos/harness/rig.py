@@ -36,8 +36,11 @@ def _is_alive(pid):
 
 
 class Rig:
-    def __init__(self, stack, directory, *, broker="redis", start_method="fork", lease=SHORT_LEASE, hurries=True):
-        """One that `hurries` ends a dead process's lease at once, to save the wait."""
+    def __init__(
+        self, stack, directory, *, broker="redis", start_method="fork", lease=SHORT_LEASE, hurries=True, clickhouse=None
+    ):
+        """One that `hurries` ends a dead process's lease at once. One with `clickhouse` can play any warehouse."""
+        self.clickhouse = clickhouse
         self._hurries, self._stack = hurries, stack
         self.directory, self.broker_name, self.start_method = directory, broker, start_method
         self.store_server = stack.enter_context(running_postgres())
@@ -64,6 +67,7 @@ class Rig:
         variables = self.cluster.variables | {
             "CHAOS_NODE": name,
             "CHAOS_TRIPWIRE": self.tripwire.server_address,
+            "CHAOS_WAREHOUSES": self.clickhouse and "yes",
             "PYTHONPATH": str(TESTS),
             "TMPDIR": str(self.directory),  # A killed process cannot remove its temporary files.
             "WORKER_NAME": name,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 class Point(NamedTuple):
     stage: str  # plan, pump, finish, sweep, api or beat
-    place: str  # store, destination, message or claim
+    place: str  # store, destination, warehouse, message or claim
     side: str  # before or after
 
 

@@ -1,5 +1,6 @@
-"""The old Parquet file that a run appends to: its columns' types, and bringing its rows to the new schema."""
+"""The old file or table that a run adds to: its columns' types, and bringing its rows to the new schema."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
@@ -11,56 +12,38 @@ from msgspec.structs import replace
 
 from ....records.column_types import plain_name
 from ....records.values import as_text
-from ...shared.arrow import declared_type
-from ...shared.table_policy import ColumnSpec, TablePolicy
-from ..source.parquet import column_reader
-from .parquet_columns import PLAIN_KINDS, Column, converted, staged, widened
-from .parquet_types import NARROW_DIGITS, WIDE_DIGITS, Declared, by_field, by_source, is_text
-from .parts import CannotAppend
+from ..arrow import TYPE_KEY, declared_type
+from ..staging.parts import CannotAppend
+from ..table_policy import ColumnSpec, TablePolicy
+from .columns import PLAIN_KINDS, Column, converted, staged, widened
+from .types import NARROW_DIGITS, WIDE_DIGITS, Declared, by_field, by_source, is_text
+from .values import column_reader
 
 _READ_BYTES = 2**20
 _MOST_ROWS_A_READ = 10_000
 _KINDS = {pa.null(): None} | {arrow: kind for kind, arrow in PLAIN_KINDS.items()}
 _RELEASED_BOOLEANS = Column("text", digits=WIDE_DIGITS + 1)  # How 0.1.0 described those that it staged to append.
+_FIXED_KEY = b"rowcall.fixed"
 _OWN_WRITER = "parquet-cpp-arrow"
 MAKER_KEY = "rowcall.columns"  # In a file's metadata: `own`, or `foreign` where another program chose its types.
 
 
-class OldParquet:
-    def __init__(self, old: IO[bytes]) -> None:
-        with _reading():
-            # Spark's timestamps reach beyond the years that nanoseconds can count.
-            self._file = pq.ParquetFile(
-                old, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
-            )
-        self.schema = self._file.schema_arrow
-        self.rows = int(self._file.metadata.num_rows)
+class OldRows(ABC):
+    """The rows that are there already. `notes` is their schema, as `specs_in` takes it."""
+
+    notes: bytes
+
+    def __init__(self, schema: Any) -> None:
+        self.schema = schema
         self._restaged: dict[str, Declared | None] = {}  # The columns that change, each with its new type.
 
-    @property
-    def is_own(self) -> bool:
-        """Whether Rowcall chose its types. Release 0.1.0 did not say so, and left a sign only on typed columns."""
-        maker = (self._file.metadata.metadata or {}).get(MAKER_KEY.encode())
-        return self._may_be_own and (maker == b"own" if maker else any(map(declared_type, self.schema)))
+    @abstractmethod
+    def read(self, columns: list[str] | None = None) -> Iterator[Any]: ...
 
     @property
-    def _may_be_own(self) -> bool:
-        has_metadata = (self.schema.metadata or {}).keys() - {MAKER_KEY.encode()}
-        return not has_metadata and (self._file.metadata.created_by or "").startswith(_OWN_WRITER)
-
-    @cached_property
-    def notes(self) -> bytes:
-        """Its schema. That has metadata only where another program wrote the file."""
-        if len(set(self.schema.names)) < len(self.schema):
-            raise CannotAppend("it repeats a column's name")
-        schema = self.schema.remove_metadata() if self.is_own else self.schema.with_metadata({"foreign": ""})
-        return bytes(schema.serialize())
-
-    def go_by(self, notes: bytes) -> bool:
-        """Whether the notes that rows were staged under still describe it. Those of 0.1.0 call no file foreign."""
-        if self._may_be_own and notes == bytes(self.schema.remove_metadata().serialize()):
-            self.notes = notes
-        return self.notes == notes
+    def are_converted(self) -> bool:
+        """Whether `merged` has changed some column's type."""
+        return bool(self._restaged)
 
     def check_conversions(self, policy: TablePolicy, types: Mapping[str, str]) -> None:
         for name, spec in specs_in(self.notes).items():
@@ -107,6 +90,42 @@ class OldParquet:
     def _arrays(self, name: str) -> Iterator[Any]:
         return (batch.column(name) for batch in self.read([name]))
 
+
+class OldParquet(OldRows):
+    def __init__(self, old: IO[bytes]) -> None:
+        with _reading():
+            # Spark's timestamps reach beyond the years that nanoseconds can count.
+            self._file = pq.ParquetFile(
+                old, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            )
+        super().__init__(self._file.schema_arrow)
+        self.rows = int(self._file.metadata.num_rows)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether Rowcall chose its types. Release 0.1.0 did not say so, and left a sign only on typed columns."""
+        maker = (self._file.metadata.metadata or {}).get(MAKER_KEY.encode())
+        return self._may_be_own and (maker == b"own" if maker else any(map(declared_type, self.schema)))
+
+    @property
+    def _may_be_own(self) -> bool:
+        has_metadata = (self.schema.metadata or {}).keys() - {MAKER_KEY.encode()}
+        return not has_metadata and (self._file.metadata.created_by or "").startswith(_OWN_WRITER)
+
+    @cached_property
+    def notes(self) -> bytes:  # type: ignore[override]
+        """Its schema. That has metadata only where another program wrote the file."""
+        if len(set(self.schema.names)) < len(self.schema):
+            raise CannotAppend("it repeats a column's name")
+        schema = self.schema.remove_metadata() if self.is_own else self.schema.with_metadata({"foreign": ""})
+        return bytes(schema.serialize())
+
+    def go_by(self, notes: bytes) -> bool:
+        """Whether the notes that rows were staged under still describe it. Those of 0.1.0 call no file foreign."""
+        if self._may_be_own and notes == bytes(self.schema.remove_metadata().serialize()):
+            self.notes = notes
+        return self.notes == notes
+
     def read(self, columns: list[str] | None = None) -> Iterator[Any]:
         for index in range(self._file.num_row_groups):
             group = self._file.metadata.row_group(index)
@@ -136,10 +155,15 @@ def settled_in(notes: bytes) -> dict[str, Declared | None]:
     return {field.name: by_field(field) for field in _schema_in(notes) if specs_in(notes)[field.name].origin == "fixed"}
 
 
+def fixed_field(field: Any, type_name: str) -> Any:
+    """The field for a column of a user's table, which keeps this type while others may change."""
+    return field.with_metadata({TYPE_KEY: type_name, _FIXED_KEY: ""})
+
+
 def own_spec(field: Any) -> ColumnSpec | None:
     """The type of a field that Rowcall could have written."""
     if label := declared_type(field):
-        return ColumnSpec(label, "settled")
+        return ColumnSpec(label, "fixed" if _FIXED_KEY in field.metadata else "settled")
     if pa.types.is_decimal(field.type) and field.type.precision in (NARROW_DIGITS, WIDE_DIGITS):
         return ColumnSpec("numeric")
     return ColumnSpec(_KINDS[field.type]) if field.nullable and field.type in _KINDS else None

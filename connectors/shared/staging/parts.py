@@ -1,29 +1,69 @@
 """Parts, each a staged file with one batch's rows and sealed outcome, and the Format that encodes and joins them."""
 
 import struct
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple, Protocol
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from ....records.batches import fields_of, surely_complete
 from ....records.errors import StartOver, destination_refused
+from ....records.halving import halve
+from ....records.misfits import Unfit
+from ....records.outcome import Batch, Fault, Refusal
 from ....records.rows import Row
-from ...shared.table_policy import ColumnSpec
+from ..table_policy import ColumnSpec
 
 _SIZES = struct.Struct("<QQQ")  # Of the header and the outcome; then the checksum of all that follows.
 
 
-class Header(msgspec.Struct, frozen=True):
+class Header(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: int
     columns: dict[str, Any]  # In order, each with whatever its format notes about it.
+    gaps: list[str] = []  # For an upsert: the columns for which some row has no field.
 
 
 def packed(header: Header, outcome: bytes, payload: bytes) -> bytes:
     head = msgspec.msgpack.encode(header)
     body = b"".join([head, outcome, payload])
     return _SIZES.pack(len(head), len(outcome), xxh3_64_intdigest(body)) + body
+
+
+class Encoded(NamedTuple):
+    rows: Sequence[Row]  # Those that were taken.
+    columns: dict[str, Any]
+    payload: bytes
+    refusals: list[Refusal]
+
+
+Encoder = Callable[[Sequence[Row], Mapping[str, str]], tuple[dict[str, Any], bytes]]
+
+
+def encoded(batch: Batch, types: Mapping[str, str], encode: Encoder, *, as_columns: bool) -> Encoded:
+    """Encode a batch with these types, leaving out each row for which `encode` raises Unfit."""
+    # Only where no row lacks a field is the order of the columns that of first appearance.
+    rows = batch.rows if as_columns and surely_complete(batch.rows) else list(batch.rows)
+    # Fields that only the sync declares go last, however late the others first appear.
+    present = set(fields_of(rows)) if types.keys() - batch.types.keys() else set()
+    types = {name: types.get(name, "") for name in (*batch.types, *types) if name in present or name in batch.types}
+    with suppress(Unfit):
+        if not batch.faults:
+            return Encoded(rows, *encode(rows, types), [])
+    given, faults = list(rows), dict(batch.faults)
+
+    def fault_among(indexes: Sequence[int]) -> Fault | None:
+        try:
+            encode([given[index] for index in indexes], types)
+        except Unfit as unfit:
+            return unfit.fault
+        return None
+
+    faults.update(halve([index for index in range(len(given)) if index not in faults], fault_among))
+    taken = [row for index, row in enumerate(given) if index not in faults]
+    return Encoded(taken, *encode(taken, types), replace(batch, rows=given).refusals(faults))
 
 
 def damaged() -> StartOver:
@@ -88,4 +128,4 @@ class Format(Protocol):
 
 def check_some_column(columns: int, rows: int) -> None:
     if rows and not columns:
-        raise destination_refused("No row has any field, so the file would have no columns. Check the source.")
+        raise destination_refused("No row has any field, so the destination would have no columns. Check the source.")

@@ -13,7 +13,7 @@ from ....records.column_types import MICROSECOND_PLACES, NUMERIC, TEXT, Type, na
 from ....records.dates import without_fraction
 from ....records.misfits import BadValue
 from ....records.values import as_json, as_text, fitter, inexact, number, out_of_range
-from ...shared.arrow import declared_type
+from ..arrow import declared_type
 
 NARROW_DIGITS, WIDE_DIGITS = 38, 76
 _INT64_DIGITS = 19

@@ -1,12 +1,15 @@
 """Writing Parquet. Parts hold Arrow batches, which are brought to one schema and gathered into row groups."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import IO, Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from ....records.batches import copy_columns, fields_of, text_of, values_of
 from ....records.copy_text import CopyCells
@@ -14,19 +17,45 @@ from ....records.errors import StartOver
 from ....records.inference import MOMENTS, values_as
 from ....records.misfits import blaming
 from ....records.rows import Row
-from ...shared.arrow_text import column_of, columns_in
-from ...shared.table_policy import ColumnSpec, TablePolicy
-from .parquet_appending import MAKER_KEY, OldParquet, own_spec, restaged, settled_in, specs_in
-from .parquet_columns import Column, converted, staged, staged_text
-from .parquet_types import Declared, by_name, by_source
-from .parts import Header, Joined, Part, check_some_column
+from ..arrow_text import column_of, columns_in
+from ..staging.parts import Header, Joined, Part, check_some_column
+from ..table_policy import ColumnSpec, TablePolicy
+from .appending import MAKER_KEY, OldParquet, OldRows, own_spec, restaged, settled_in, specs_in
+from .columns import Column, converted, staged, staged_text
+from .types import Declared, by_name, by_source
 
 _ROW_GROUP_BYTES = 8 * 2**20
-_DICTIONARY_BYTES = 2**16  # Of a column in a row group. A larger one doubles the time to write and saves little.
+DICTIONARY_BYTES = 2**16  # Of a column in a row group. A larger one doubles the time to write and saves little.
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """The schema that a run's parts and the old rows share."""
+
+    schema: Any
+    columns: dict[str, Column]  # These and `specs` have only the columns for which the parts have fields.
+    specs: dict[str, ColumnSpec]
+    headers: Sequence[Header]
+    parts: Sequence[Part]
+    opened: Callable[[Part], tuple[Header, dict[str, Column], dict[str, Any]]]
+
+    @property
+    def rows(self) -> int:
+        return sum(header.rows for header in self.headers)
+
+    def batches(self, names: Sequence[str] = ()) -> Iterator[Any]:
+        """The parts' rows in source order, with these columns or else all."""
+        schema = pa.schema(map(self.schema.field, names)) if names else self.schema
+        return (_batch(*self.opened(part), self.columns, schema) for part in self.parts)
 
 
 class Parquet:
-    def __init__(self, types: Mapping[str, str], policy: TablePolicy) -> None:
+    """`check` is shown each column of a batch as it is staged, and may refuse it as a type's parser would."""
+
+    def __init__(
+        self, types: Mapping[str, str], policy: TablePolicy, check: Callable[[str, Column, Any], None] | None = None
+    ) -> None:
+        self._check = check
         self._types = types
         self._policy = policy
 
@@ -46,6 +75,8 @@ class Parquet:
             with blaming(name):
                 quick = staged_text(*texts[name], declared) if name in texts else None
                 columns[name], array = quick or staged(values_of(rows, name), declared)
+                if self._check:
+                    self._check(name, columns[name], array)
             arrays.append(array)
         batch = pa.record_batch(arrays, names=list(map(str, range(len(arrays)))))
         sink = pa.BufferOutputStream()
@@ -62,6 +93,28 @@ class Parquet:
         before = OldParquet(old) if old else None
         if not (before.go_by(notes) if before else not notes):
             raise StartOver("staging_lost", "Something keeps changing the columns of the destination's file.")
+        layout = self.layout(before, parts, notes, inferred)
+        schema = layout.schema
+        with pq.ParquetWriter(out, schema, dictionary_pagesize_limit=DICTIONARY_BYTES) as writer:
+            writer.add_key_value_metadata({MAKER_KEY: "foreign" if before and not before.is_own else "own"})
+            for group in grouped(chain(before.batches(layout.columns, schema) if before else (), layout.batches())):
+                writer.write_table(pa.Table.from_batches(group, schema))
+        return Joined(layout.rows, layout.specs)
+
+    def layout(
+        self,
+        before: OldRows | None,
+        parts: Sequence[Part],
+        notes: bytes,
+        inferred: Mapping[str, str],
+        takes: Callable[[str], bool] = lambda name: True,
+        *,
+        has_lists: bool = True,
+    ) -> Layout:
+        """Find the one schema for the old rows and the parts'. Only the fields that `takes` allows get a column.
+
+        Unless the destination `has_lists`, arrays stay JSON.
+        """
         headers = list(map(Part.header, parts))
         widest = _widest_declared(headers)
         columns: dict[str, Column] = {}
@@ -71,15 +124,12 @@ class Parquet:
                 columns[name] = columns.get(name, Column()).merged(column)
         for name in self._types:
             columns.setdefault(name, staged([], self._declared(name, None, notes))[0])
-        schema, rows = self._schema(before, columns), sum(header.rows for header in headers)
-        check_some_column(len(schema), rows)
-        new = (_batch(*_opened_part(part, inferred, widest), columns, schema) for part in parts)
-        with pq.ParquetWriter(out, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as writer:
-            writer.add_key_value_metadata({MAKER_KEY: "foreign" if before and not before.is_own else "own"})
-            for group in _row_groups(chain(before.batches(columns, schema) if before else (), new)):
-                writer.write_table(pa.Table.from_batches(group, schema))
+        columns = {name: replace(it, is_list=it.is_list and has_lists) for name, it in columns.items() if takes(name)}
+        schema = self._schema(before, columns)
+        check_some_column(len(schema), sum(header.rows for header in headers))
         held = {name: spec for name, spec in specs_in(notes).items() if spec.origin == "fixed" and spec.type}
-        return Joined(rows, {name: held.get(name) or own_spec(schema.field(name)) or ColumnSpec() for name in columns})
+        specs = {name: held.get(name) or own_spec(schema.field(name)) or ColumnSpec() for name in columns}
+        return Layout(schema, columns, specs, headers, parts, partial(_opened_part, inferred=inferred, widest=widest))
 
     def _declared(self, name: str, in_source: str | None, notes: bytes) -> Declared | None:
         """The type as which a batch's values are staged. None leaves it to them."""
@@ -89,7 +139,7 @@ class Parquet:
         spec = self._policy.start(name, held if held and held.type else None).taking(in_source, None)
         return (by_name if name in self._types else by_source)(spec.type) if spec.is_declared and spec.type else None
 
-    def _schema(self, before: OldParquet | None, columns: dict[str, Column]) -> Any:
+    def _schema(self, before: OldRows | None, columns: dict[str, Column]) -> Any:
         """The new file's schema. Each of `columns` that the old file has is widened for its old values."""
         old = before.schema if before else pa.schema([])
         if before:
@@ -156,13 +206,14 @@ def _batch(
     return pa.record_batch(arrays, schema=schema)
 
 
-def _row_groups(batches: Iterator[Any]) -> Iterator[list[Any]]:
+def grouped(batches: Iterable[Any], group_bytes: int = _ROW_GROUP_BYTES) -> Iterator[list[Any]]:
+    """Gather batches into lists of about this size. Each list is emptied once the next is asked for."""
     group, size = [], 0
     for batch in batches:
         if batch.num_rows:
             group.append(batch)
             size += batch.nbytes
-        if size >= _ROW_GROUP_BYTES:
+        if size >= group_bytes:
             yield group
             group.clear()  # The caller still holds it.
             size = 0

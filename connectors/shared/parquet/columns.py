@@ -19,9 +19,9 @@ from ....records.copy_text import CopyCells
 from ....records.misfits import BadValue
 from ....records.rows import parse_json
 from ....records.values import FLOAT_DIGITS, as_json, as_text, inexact, json_lines
-from ...shared.arrow import TYPE_KEY
-from ...shared.arrow_text import is_in_the_calendar, mended, strings_of
-from .parquet_types import (
+from ..arrow import TYPE_KEY
+from ..arrow_text import is_in_the_calendar, mended, strings_of
+from .types import (
     NARROW_DIGITS,
     WIDE_DIGITS,
     Declared,
@@ -124,7 +124,7 @@ def converted(array: Any, part: Column, whole: Column, arrow: Any) -> Any:
         return pa.array(_each(lambda text: as_list(element, parse_json(text)), array.to_pylist()), arrow)
     if not is_text(arrow):
         return widened(array, arrow)
-    texts = _as_strings(array)
+    texts = as_strings(array)
     if whole.kind == "jsonb" and part.kind == "text" and not part.is_json:
         texts = pa.array(_each(as_json, texts.to_pylist()), pa.string())
     elif whole.kind != "jsonb" and part.is_json:
@@ -214,7 +214,7 @@ def _unquoted(text: str) -> str:
     return str(parse_json(text)) if text.startswith('"') else text
 
 
-def _as_strings(array: Any) -> Any:
+def as_strings(array: Any) -> Any:
     if pa.types.is_temporal(array.type) or pa.types.is_decimal(array.type) or pa.types.is_binary(array.type):
         return pa.array(_each(as_text, array.to_pylist()), pa.string())
     return array.cast(pa.string())

@@ -1,0 +1,1 @@
+"""Staging in files: each batch is a part in a hidden folder, until one publisher takes them all."""

@@ -1,0 +1,326 @@
+"""The shared path on each warehouse, driven without workers, and read back by the warehouse's own client."""
+
+import itertools
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import partial
+from operator import itemgetter
+
+import pyarrow as pa
+import pytest
+
+from rowcall.config.sync import Endpoint, Sync
+from rowcall.connectors.clickhouse.client import Server
+from rowcall.connectors.clickhouse.table import ClickhouseDraft
+from rowcall.connectors.registry import open_destination
+from rowcall.connectors.shared.warehouse import lakes
+from rowcall.records.errors import LeaseLost, PermanentError, SyncError, TransientError
+from rowcall.records.outcome import Batch
+from support.contexts import plain_context
+from support.sql_destination import Judge, Vetoed
+
+pytestmark = pytest.mark.services
+
+_generations = itertools.count(1)
+
+
+class Run:
+    """A run whose rows are staged. `refused` has the reason for each that was not, by its position."""
+
+    def __init__(self, lake, *batches, name="one", declared=None, block=None, **keys):
+        settings = lake.block() | (block or {})
+        end = Endpoint(id="end", type=settings.pop("type"), settings=settings)
+        sync = Sync(name=name, workspace="w", source=end, destination=end, **{"mode": "append", "key": ("id",)} | keys)
+        self._context = plain_context(sync, staging_id=name, generation=next(_generations))
+        destination, refusals, position = self.opened(), [], 0
+        destination.prepare()
+        destination.take_over(0, 1)
+        for rows in batches:
+            batch = Batch(rows=rows, position=position, types=declared or {})
+            destination.write(batch, lambda some: refusals.extend(some) or b"saved")
+            position += len(rows)
+        self.staged, self.refused = position - len(refusals), {it.position: it.reason for it in refusals}
+
+    def opened(self):
+        return open_destination(self._context)
+
+    def publish(self, token=1, judge=None):
+        self.judge = judge or Judge()
+        self.opened().publish(token, self.staged, self.judge)
+
+    def finish(self, token=1, judge=None):
+        self.publish(token, judge)
+        self.opened().clean_up()
+        return self
+
+
+class Pausing(Judge):
+    """Has something happen after its last word, when the publisher has only to commit."""
+
+    def __init__(self, meanwhile):
+        super().__init__()
+        self._meanwhile = meanwhile
+
+    def stamping(self, table_id):
+        self._meanwhile()
+
+
+def rows(*ids):
+    return [{"id": number} for number in ids]
+
+
+def held(lake):
+    return sorted(lake.rows(), key=itemgetter("id"))
+
+
+def test_a_publisher_that_wakes_late_commits_nothing(lake):
+    def overtake():
+        run.publish(2)
+
+    def overtake_and_stop():
+        with pytest.raises(Vetoed):
+            run.publish(2, Judge(veto=lambda judge: True))
+
+    # Its successor publishes; or is stopped by a brake; or begins the run again. The first makes the table, too.
+    for number, meanwhile in enumerate([overtake, overtake_and_stop, lambda: Run(lake)]):
+        run = Run(lake, rows(number))
+        with pytest.raises(TransientError):
+            run.publish(1, Pausing(meanwhile))
+        assert held(lake) == rows(0)
+
+    run = Run(lake, rows(5))
+    run.publish(2)
+    run.publish(3)
+    with pytest.raises(LeaseLost):
+        run.publish(1)
+    run.opened().clean_up()
+    assert (held(lake), lake.staging()) == (rows(0, 5), [])
+
+
+def test_two_syncs_that_publish_at_once_lose_no_row(lake):
+    one, other = Run(lake, rows(1)), Run(lake, rows(2), name="other")
+
+    with pytest.raises(TransientError, match="changed while"):
+        one.publish(1, Pausing(other.finish))
+    one.finish(2)
+
+    assert (held(lake), lake.staging()) == (rows(1, 2), [])
+
+
+def test_nothing_is_published_if_the_brakes_object_or_a_row_is_lost_in_loading(lake, monkeypatch):
+    with pytest.raises(Vetoed):
+        Run(lake, rows(1)).publish(1, Judge(veto=lambda judge: True))
+    assert lake.arrow() is None
+
+    Run(lake, rows(1)).finish()
+    run = Run(lake, [{"id": 2, "new": "a"}, {"id": 3}], mode="replace")
+    for draft in (lakes.LakeDraft, ClickhouseDraft):
+        monkeypatch.setattr(draft, "add", lambda self, some, add=draft.add: add(self, (it[1:] for it in some)))
+    with pytest.raises(TransientError, match=r"1 rows were loaded .* in place of 2"):
+        run.publish()
+    assert lake.rows() == rows(1)
+
+
+def test_a_mirror_matches_keys_of_several_types_and_keeps_the_last_of_each(lake):
+    def row(text, day, version):
+        return {"id": text, "at": f"2026-03-0{day}T00:00:00Z", "sum": Decimal("1.5"), "v": version}
+
+    keys = {"mode": "mirror", "key": ("id", "at", "sum"), "declared": {"at": "timestamptz"}}
+    Run(lake, [row("a", 1, 1), row("a", 2, 1), row("b", 1, 1), row("c", 1, 1)], **keys).finish()
+    kept = [row("b", 1, 0) | {"at": "2026-03-01T02:00:00+02:00", "sum": "1.50"}, row("c", 1, 0) | {"at": "no time"}]
+
+    run = Run(lake, [row("a", 1, 2), row("d", 1, 2)], [row(None, 1, 3), row("a", 1, 3), {"id": "e"}], **keys)
+    run.finish(judge=Judge(keep=kept))
+
+    assert run.refused == {2: "null_key", 4: "null_key"}
+    assert [(it["id"], it["at"].day, it["v"]) for it in held(lake)] == [("a", 1, 3), ("b", 1, 1), ("d", 1, 2)]
+    assert run.judge.sizes == (4, 3, 2)
+
+
+def test_any_name_is_a_column_and_can_be_added_and_retyped(lake):
+    names = ["a b", "a.b", "1st", 'q"`\\', "{x:String} %s", "é;--"]
+    first, second = {"id": 1} | dict.fromkeys(names[:3], 7), {"id": 2} | dict.fromkeys(names, 8)
+    Run(lake, [first], mode="upsert").finish()
+    assert Run(lake, [second, {"id": 9, "": 1}], mode="upsert").finish().refused == {1: "invalid_text"}
+    Run(lake, [{"id": 3, "a.b": "x", "1st": "y"}], mode="upsert").finish()
+
+    found = [[row[name] for name in names[:4]] for row in held(lake)]
+    assert found == [[7, "7", "7", None], [8, "8", "8", 8], [None, "x", "y", None]]
+    assert lake.arrow().column_names == ["id", *names]
+    with pytest.raises(PermanentError, match="differ only in case"):
+        Run(lake, [{"ID": 4}]).publish()
+
+
+def test_a_value_that_a_file_would_take_by_changing_its_type_fails_its_row(lake):
+    Run(lake, rows(1)).finish()
+    values = [
+        ("at", "2026-03-04T10:00:00.123456789"),
+        ("at", "infinity"),
+        ("sum", "NaN"),
+        ("at", "2026-03-04T10:00:00"),
+    ]
+
+    run = Run(lake, [{"id": 2, name: it} for name, it in values], declared={"at": "timestamp", "sum": "numeric(4,2)"})
+
+    assert run.finish().refused == {0: "inexact_value", 1: "out_of_range", 2: "out_of_range"}
+    assert held(lake)[1]["at"].replace(tzinfo=UTC) == datetime(2026, 3, 4, 10, tzinfo=UTC)
+
+
+def test_a_users_table_keeps_its_types_and_the_columns_that_rows_lack(lake):
+    schema = pa.schema([pa.field("id", pa.int32(), nullable=False), ("size", pa.int32()), ("note", pa.string())])
+    lake.make(pa.Table.from_pylist([{"id": 1, "size": 1, "note": "mine"}], schema))
+    given = [{"id": 1, "size": "2"}, {"id": 2, "size": 3}, {"id": 3, "size": 2**32 + 1}, {"id": 4, "size": "x"}]
+
+    assert Run(lake, given, mode="upsert").finish().refused == {2: "out_of_range", 3: "invalid_value"}
+    assert Run(lake, [{"id": None}, {"size": 1}]).finish().refused == {0: "null_value", 1: "null_value"}
+    for some, problem in [([{"id": 5, "new": 1}], "new_columns"), ([{"id": 1}, {"id": 2, "note": "x"}], "Only some")]:
+        with pytest.raises(PermanentError, match=problem):
+            Run(lake, some, mode="upsert").publish()
+    with pytest.raises(PermanentError, match="`types` makes 'size' text"):
+        Run(lake, types={"size": "text"})
+    Run(lake, [{"id": 5, "new": 1}], block={"new_columns": "ignore"}).finish()
+
+    assert [list(row.values()) for row in held(lake)] == [[1, 2, "mine"], [2, 3, None], [5, None, None]]
+    assert lake.arrow().schema.types[:2] == [pa.int32(), pa.int32()]
+
+
+def test_another_syncs_column_keeps_its_values_as_the_key_changes_its_type(lake):
+    Run(lake, [{"id": 1, "note": "a"}, {"id": 2, "note": "b"}], mode="upsert", name="other").finish()
+
+    Run(lake, mode="upsert").finish()
+    Run(lake, [{"id": "x", "size": 1}, {"id": "2", "size": 2}], mode="upsert").finish()
+
+    assert [list(row.values()) for row in held(lake)] == [["1", "a", None], ["2", "b", 2], ["x", None, 1]]
+
+
+def test_a_full_refresh_lays_the_table_out_afresh(lake):
+    Run(lake, [{"id": "01", "old": 1}]).finish()
+
+    run = Run(lake, [{"new": True, "id": 1}], full_refresh=True).finish()
+
+    assert lake.rows() == [{"new": True, "id": 1}]
+    assert {it["column"]: it["change"] for it in run.judge.changes} == {"new": "added", "id": "retyped", "old": "gone"}
+
+
+@pytest.mark.parametrize("lake", ["delta", "iceberg"], indirect=True)
+def test_rows_that_fill_several_files_all_arrive_and_can_be_updated(lake, tmp_path, monkeypatch):
+    monkeypatch.setattr(lakes, "FILE_BYTES", 30)
+    monkeypatch.setattr(lakes, "grouped", partial(lakes.grouped, group_bytes=1))
+    Run(lake, *(rows(number, number + 1) for number in range(0, 10, 2))).finish()
+    assert len(list(tmp_path.rglob("rowcall-*.parquet"))) == 3
+
+    run = Run(lake, [{"id": 0, "new": 1}], [{"id": 9, "new": 1}], mode="mirror")
+    run.finish(judge=Judge(keep=rows(1, 4, 5, 6, 7)))
+
+    assert {row["id"]: row["new"] for row in lake.rows()} == dict.fromkeys([1, 4, 5, 6, 7]) | {0: 1, 9: 1}
+
+
+@pytest.mark.parametrize("lake", ["delta"], indirect=True)
+class TestDelta:
+    def test_an_upsert_rewrites_only_the_files_that_hold_its_keys(self, lake):
+        for ids in ((1, 2), (3, 4)):
+            Run(
+                lake,
+                [{"id": number, "at": f"2026-03-04T10:00:00.00000{number}Z"} for number in ids],
+                types={"at": "timestamptz"},
+            ).finish()
+        before = set(lake.table().file_uris())
+
+        Run(lake, rows(1), mode="upsert").finish()
+
+        assert len(before & set(lake.table().file_uris())) == 1
+        last = pa.table(lake.table().scan(predicate="at > '2026-03-04T10:00:00.000003Z'"))
+        assert last["id"].to_pylist() == [4]  # The bounds in the log hide no row.
+
+    def test_the_stamp_outlasts_upkeep(self, lake):
+        Run(lake, rows(1)).finish()
+        run = Run(lake, rows(2))
+        run.publish()
+        before, table = run.opened().look_at_table(), lake.table()
+
+        table.optimize.compact()
+        table.create_checkpoint()
+        table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
+
+        assert run.finish(2).opened().look_at_table() == before
+        assert held(lake) == rows(1, 2)
+
+    def test_a_table_with_a_rule_that_files_would_bypass_is_refused(self, lake):
+        Run(lake, rows(1)).finish()
+        lake.table().alter.add_constraint({"small": "id < 5"})
+
+        with pytest.raises(PermanentError, match="constraints"):
+            Run(lake, rows(9))
+
+
+@pytest.mark.parametrize("lake", ["iceberg"], indirect=True)
+def test_iceberg_keeps_its_retries_for_other_writers_and_refuses_partitions(lake):
+    Run(lake, rows(1)).finish()
+    with lake.opened() as catalog:
+        table = catalog.load_table("shop.t")
+        assert list(table.properties) == ["rowcall.notes"]
+        table.update_spec().add_identity("id").commit()
+
+    with pytest.raises(PermanentError, match="partitioned"):
+        Run(lake, rows(2))
+
+
+@pytest.mark.parametrize("lake", ["clickhouse"], indirect=True)
+class TestClickhouse:
+    def test_an_older_server_is_sent_no_date_that_it_would_clamp(self, lake, monkeypatch):
+        monkeypatch.setattr(Server, "version", (25, 8))
+        days = ["1899-12-31", "1900-01-01", "2299-12-31", "2300-01-01"]
+
+        run = Run(lake, [{"id": 1, "day": day, "text": "1600-01-01"} for day in days], types={"day": "date"}).finish()
+
+        assert run.refused == {0: "out_of_range", 3: "out_of_range"}
+        with pytest.raises(PermanentError, match="outside the years 1900 to 2299"):
+            Run(lake, types={"text": "date"}).publish()
+
+    def test_an_exchange_that_is_sent_twice_is_not_taken_for_a_publish(self, lake, monkeypatch):
+        def repeating(server, statement, run=Server.run):
+            for _ in range(1 + statement.startswith("EXCHANGE")):
+                run(server, statement)
+
+        run = Run(lake, rows(1))
+        with monkeypatch.context() as patch, pytest.raises(TransientError):
+            patch.setattr(Server, "run", repeating)
+            run.publish()
+        run.finish(2)
+
+        assert held(lake) == rows(1)
+
+    def test_the_tables_own_definition_and_anothers_insert_survive(self, lake):
+        Run(lake, rows(1)).finish()
+        lake.run("ALTER TABLE {}.t ADD INDEX by_id id TYPE minmax, MODIFY COMMENT 'mine'")
+        run = Run(lake, [{"id": 1, "new": 1}], mode="upsert")
+
+        with suppress(TransientError):
+            run.publish(1, Pausing(lambda: lake.run("INSERT INTO {}.t SELECT 2")))
+        run.finish(2)
+
+        assert held(lake) == [{"id": 1, "new": 1}, {"id": 2, "new": None}]
+        assert all(word in lake.run("SHOW CREATE TABLE {}.t") for word in ("by_id", "mine"))
+
+    @pytest.mark.parametrize(
+        ("definition", "why"),
+        [
+            ("(id Int64) ENGINE = ReplacingMergeTree", "engine"),
+            ("(id Int64, at DateTime) ENGINE = MergeTree", "cannot check values"),
+            ("(id Int64, n Int64 DEFAULT 1) ENGINE = MergeTree", "default"),
+        ],
+    )
+    def test_a_table_that_could_change_a_value_is_refused(self, lake, definition, why):
+        lake.run("CREATE DATABASE {}")
+        lake.run(f"CREATE TABLE {{}}.t {definition} ORDER BY id")
+
+        with pytest.raises(PermanentError, match=why):
+            Run(lake, rows(1))
+
+    def test_a_wrong_password_is_not_tried_again_or_shown(self, lake):
+        with pytest.raises(SyncError) as error:
+            Run(lake, block={"url": lake.block()["url"].replace("dummy", "wrong")})
+
+        assert error.value.code == "auth_failed"
+        assert "wrong-word" not in error.value.message
