@@ -91,7 +91,7 @@ class _Reading:
         for state, status in product(self.states, LIVE):
             live.add_metric([state.sync, status], state.live_status == status)
         yield live
-        for unit, help in _LAGS:
+        for unit, help in _LAGS if self.lags else ():
             gauge = GaugeMetricFamily(f"rowcall_replication_lag_{unit}", help, labels=["sync"])
             for sync, lag in self.lags.items():
                 gauge.add_metric([sync], lag[unit])
