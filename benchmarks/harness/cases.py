@@ -6,6 +6,13 @@ from typing import Literal, Self
 from .shapes import FLAT, NESTED, NON_ASCII, ORDERS, SPARSE, WIDE, Columns, Shape
 
 
+class Keys(dict[str, object]):
+    """A block of the project file, in a case. Cases are told apart by their names."""
+
+    def __hash__(self) -> int:
+        return 0
+
+
 @dataclass(frozen=True)
 class PagedApi:
     paginator: Literal["offset", "cursor"]
@@ -48,6 +55,11 @@ class CsvFile:
 
 
 @dataclass(frozen=True)
+class JsonLinesFile:
+    """One object a line."""
+
+
+@dataclass(frozen=True)
 class ParquetFile:
     """Compressed with Snappy."""
 
@@ -69,16 +81,25 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Shaped:
+    """What shaping should make of a table's rows: the SQL for each column that differs, or None for one that goes."""
+
+    columns: tuple[tuple[str, str | None], ...] = ()
+    where: str = "true"
+
+
+@dataclass(frozen=True)
 class Case:
     name: str
     rows: int
     source: PagedApi | Table | Schema | CsvFile | ParquetFile | SearchIndex
-    destination: Table | Receiver | DuckdbFile | ParquetFile | Warehouse = Table()
+    destination: Table | Receiver | DuckdbFile | CsvFile | JsonLinesFile | ParquetFile | Warehouse = Table()
     mode: Literal["append", "upsert", "replace", "mirror"] = "append"
     # Whether the table already holds an earlier edition of every row. Otherwise there is no table.
     prefilled: bool = False
-    # With `changes_only`, the earlier edition differs only in rows whose id is a multiple of this.
-    changes_every: int = 0
+    changes_every: int = 0  # The earlier edition differs only in rows whose id is a multiple of this.
+    changes_only: bool = False
+    shaped: Shaped | None = None
     comparison: Comparison | None = None
     own_shape: Shape | None = None
     has_users_table: bool = False  # Made beforehand, empty, with a primary key.
@@ -98,6 +119,12 @@ class Case:
     @property
     def columns(self) -> Columns:
         return self.shape.columns
+
+    @property
+    def columns_after(self) -> Columns:
+        """Those that the destination should have."""
+        shaped = dict(self.shaped.columns if self.shaped else ())
+        return {name: self.columns.get(name, "text") for name in {**self.columns, **shaped} if shaped.get(name, name)}
 
     @property
     def all_rows(self) -> int:
@@ -125,18 +152,36 @@ class Case:
 
 _WARM = ("rowcall-warm",)
 _SLOW_API = PagedApi("offset", page_size=100, latency_seconds=0.05)
+_UPSERT = Case("", 500_000, PagedApi("offset"), mode="upsert", prefilled=True)
+_MILLION = Case("", 500_000, Table(), copies=2)
+_AGAIN = replace(_MILLION, prefilled=True, changes_every=100)
 _PEERS = (
     Case("offset", 500_000, PagedApi("offset"), title="Offset API", goal=8),
     Case("cursor", 500_000, PagedApi("cursor"), title="Cursor API", goal=5),
-    Case("upsert", 500_000, PagedApi("offset"), mode="upsert", prefilled=True, title="Offset API, upsert", goal=5),
+    replace(_UPSERT, name="upsert", title="Offset API, upsert", goal=4),
+    replace(_UPSERT, name="upsert-tenth", changes_every=10, title="Offset API, upsert of a tenth", goal=6),
     Case("slow", 20_000, _SLOW_API, title="Slow API", goal=6),
     Case("tiny", 100, PagedApi("offset"), title="Offset API", goal=2),
-    Case("table", 500_000, Table(), title="Postgres to Postgres", goal=2),
-    Case("csv", 500_000, CsvFile(), title="CSV to Postgres", goal=2),
+    replace(_MILLION, name="table", title="Postgres to Postgres", goal=4),
+    replace(_AGAIN, name="table-upsert", mode="upsert", title="Postgres, second upsert", goal=4),
+    replace(_AGAIN, name="table-mirror", mode="mirror", title="Postgres, second mirror", goal=4),
+    replace(_MILLION, name="csv", source=CsvFile(), title="CSV to Postgres", goal=3),
+    replace(_MILLION, name="to-csv", destination=CsvFile(), title="Postgres to CSV", goal=5),
+    replace(_MILLION, name="to-jsonl", destination=JsonLinesFile(), title="Postgres to JSON Lines", goal=5),
     Case("to-parquet", 500_000, Table(), ParquetFile(), title="Postgres to Parquet", goal=2),
     Case("from-parquet", 500_000, ParquetFile(), title="Parquet to Postgres", goal=2),
 )
 _LIKE_OFFSET = Case("", 500_000, PagedApi("offset"), only=_WARM, beside="offset")
+_LIKE_TABLE = replace(_MILLION, only=_WARM, beside="table")
+_HASHED = "encode(sha256(convert_to(email, 'UTF8')), 'hex')"
+_FIVE = {name: name for name in ("id", "customer", "amount", "created_at")} | {"email": "sha256(email)"}
+_FLATTENED = (("address", None), *((f"address__{name}", f"address ->> '{name}'") for name in ("street", "city")))
+
+
+def _shaping(name: str, setting: object, *columns: tuple[str, str | None], where: str = "true") -> Case:
+    return replace(_LIKE_TABLE, name=f"table-{name}", sync_keys=((name, setting),), shaped=Shaped(columns, where))
+
+
 _VERIFY = Case("verify", 500_000, Table(), mode="mirror", comparison=Comparison(), copies=2, only=(*_WARM, "reladiff"))
 GROUPS = {
     "peers": _PEERS,
@@ -147,6 +192,15 @@ GROUPS = {
         replace(_LIKE_OFFSET, name="users-table", has_users_table=True),
         replace(_LIKE_OFFSET, name="no-key", sync_keys=(("key", ()),)),
         replace(_LIKE_OFFSET, name="where", sync_keys=(("where", "status != 'lost'"),)),
+    ),
+    "shaping": (
+        _shaping("where", "status != 'returned' && quantity > `2`", where="status <> 'returned' AND quantity > 2"),
+        _shaping("columns", Keys(_FIVE), *((it, None) for it in FLAT.columns if it not in _FIVE), ("email", _HASHED)),
+        _shaping("drop", ("email", "note"), ("email", None), ("note", None)),
+        _shaping("add", Keys(contact="lower(email)"), ("contact", "lower(email)")),
+        _shaping("incremental", Keys(field="created_at")),
+        replace(_LIKE_TABLE, name="table-nested", own_shape=ORDERS),
+        replace(_shaping("flatten", True, *_FLATTENED), own_shape=ORDERS, beside="table-nested"),
     ),
     "databases": (
         Case("tables", 1000, Schema(100), mode="replace", title="100 tables, Postgres to Postgres", goal=5),
@@ -160,29 +214,23 @@ GROUPS = {
         Case("to-clickhouse", 500_000, Table(), Warehouse("clickhouse"), copies=2, title="Postgres to ClickHouse"),
     ),
     "cluster": (Case("scaling", 200_000, _SLOW_API, concurrency=64, only=("rowcall-1-worker", "rowcall-4-workers")),),
-    "million": (
-        Case("changes-load", 500_000, Table(), copies=2, only=_WARM),
-        Case(
-            "changes",
-            500_000,
-            Table(),
-            mode="upsert",
-            prefilled=True,
-            changes_every=100,
-            copies=2,
-            only=_WARM,
-            beside="changes-load",
-        ),
-    ),
+    "million": (replace(_AGAIN, name="changes", mode="upsert", changes_only=True, only=_WARM, beside="table"),),
     "verifying": (
         replace(_VERIFY, title="Verify, equal", goal=2),
         replace(_VERIFY, name="verify-changes", comparison=Comparison(100), title="Verify, 100 changes", goal=5),
         replace(_VERIFY, name="verify-10m", copies=20, only=_WARM, is_run_once=True, beside="verify"),
-        Case("verify-load", 500_000, Table(), copies=2, only=_WARM),
-        replace(_VERIFY, name="verify-streamed", comparison=Comparison(0, True), only=_WARM, beside="verify-load"),
+        replace(_VERIFY, name="verify-streamed", comparison=Comparison(0, True), only=_WARM, beside="table"),
     ),
     "large": tuple(
-        replace(case, name=f"{case.name}-5m", copies=10, only=_WARM, is_run_once=True, beside=case.name, goal=None)
+        replace(
+            case,
+            name=f"{case.name}-10x",
+            copies=10 * case.copies,
+            only=_WARM,
+            is_run_once=True,
+            beside=case.name,
+            goal=None,
+        )
         for case in _PEERS
         if case.rows == 500_000
     ),

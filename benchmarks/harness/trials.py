@@ -10,8 +10,19 @@ from pathlib import Path
 from support.clickhouse import running_clickhouse
 from support.postgres import Database
 
-from .cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, Schema, SearchIndex, Warehouse
-from .checksums import table_contents
+from .cases import (
+    Case,
+    CsvFile,
+    DuckdbFile,
+    JsonLinesFile,
+    PagedApi,
+    ParquetFile,
+    Receiver,
+    Schema,
+    SearchIndex,
+    Warehouse,
+)
+from .checksums import Contents, table_contents
 from .contenders import Contender, Job
 from .datasets import Dataset, table_names
 from .duckdb_files import save_rows
@@ -25,6 +36,7 @@ from .tables import definitions, load_csv, load_table
 from .warehouses import save_table
 
 _EARLIER_EDITION = 0
+_EXTENSIONS = {CsvFile(): "csv", JsonLinesFile(): "jsonl", ParquetFile(): "parquet"}
 
 
 def trial(lab: Lab, case: Case, contender: Contender) -> Measurement:
@@ -47,8 +59,10 @@ def prepared_job(lab: Lab, case: Case, contender: Contender) -> Iterator[Job]:
         job = Job(case, dataset, source_url, destination_url, database, Path(directory))
         if case.comparison:
             _copy_and_damage(job)
+        elif case.changes_only:
+            _prefill_from_changed_rows(lab, job, contender)
         elif case.changes_every:
-            _prefill_nearly(lab, job, contender)
+            _prefill_and_change(lab, job, contender)
         elif case.prefilled:
             _prefill(lab, job, contender)
         elif case.has_users_table:
@@ -78,9 +92,9 @@ def _destination(case: Case, database: Database, directory: Path) -> AbstractCon
         return running_receiver(case.destination, directory)
     if isinstance(case.destination, DuckdbFile):
         return nullcontext(str(directory / "warehouse.duckdb"))
-    if isinstance(case.destination, ParquetFile):
+    if extension := _EXTENSIONS.get(case.destination):
         (directory / "exports").mkdir()
-        return nullcontext(str(directory / "exports" / "orders.parquet"))
+        return nullcontext(str(directory / "exports" / f"orders.{extension}"))
     if case.destination == Warehouse("clickhouse"):
         return _clickhouse(directory)
     if isinstance(case.destination, Warehouse):
@@ -103,9 +117,21 @@ def _prefill(lab: Lab, job: Job, contender: Contender) -> None:
     job.database.query("VACUUM ANALYZE")
 
 
-def _prefill_nearly(lab: Lab, job: Job, contender: Contender) -> None:
+def _change(case: Case) -> str:
+    return f"UPDATE {TABLE} SET quantity = -quantity WHERE mod(id, {case.changes_every}) = 0"
+
+
+def _prefill_and_change(lab: Lab, job: Job, contender: Contender) -> None:
+    """With the very rows that the timed run reads. Some are then changed at the destination."""
+    measure(contender.command(lab, job), job.directory, lab.postgres_pid)
+    job.database.query(_change(job.case))
+    for database in (job.database, lab.cluster.store):
+        database.query("VACUUM ANALYZE")
+
+
+def _prefill_from_changed_rows(lab: Lab, job: Job, contender: Contender) -> None:
     """From the very table that the timed run reads, with a few of its rows changed for the while."""
-    change = f"UPDATE {TABLE} SET quantity = -quantity WHERE mod(id, {job.case.changes_every}) = 0"
+    change = _change(job.case)
     job.dataset.database.query(change)
     measure(contender.command(lab, job), job.directory, lab.postgres_pid)
     job.dataset.database.query(change)
@@ -134,14 +160,26 @@ def _run_and_check(lab: Lab, job: Job, contender: Contender) -> Measurement:
         load_table(job.database, save_received(job.destination_url, job.directory / "received"), job.case.columns)
     if isinstance(job.case.destination, DuckdbFile):
         load_table(job.database, save_rows(job.destination_url, job.case.columns), job.case.columns)
+    if isinstance(job.case.destination, CsvFile):
+        load_csv(job.database, Path(job.destination_url), job.case.columns)
+    if isinstance(job.case.destination, JsonLinesFile):
+        load_table(job.database, Path(job.destination_url), job.case.columns)
     if isinstance(job.case.destination, ParquetFile):
         load_parquet(job.database, Path(job.destination_url).parent, job.case.columns)
     if isinstance(job.case.destination, Warehouse):
         saved = save_table(job.case.destination.kind, job.destination_url, job.directory / "saved")
         load_parquet(job.database, saved, job.case.columns)
-    expected = job.dataset.contents
+    expected = _expected(job)
     for table in table_names(job.case.source.tables) if isinstance(job.case.source, Schema) else [TABLE]:
-        if (found := table_contents(job.database, job.case.columns, table)) != expected:
+        if (found := table_contents(job.database, job.case.columns_after, table)) != expected:
             raise BenchmarkError(f"The destination's {table} has {found}, but the source's has {expected}.")
     contender.check(lab, job)
     return measurement
+
+
+def _expected(job: Job) -> Contents:
+    if not (shaped := job.case.shaped):
+        return job.dataset.contents
+    columns, values = job.case.columns_after, dict(shaped.columns)
+    selected = ", ".join(f"{values.get(name, name)} AS {name}" for name in columns)
+    return table_contents(job.dataset.database, columns, f"(SELECT {selected} FROM {TABLE} WHERE {shaped.where}) s")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from ..cases import Case, CsvFile, PagedApi, ParquetFile, Schema, Table
+from ..cases import Case, CsvFile, JsonLinesFile, PagedApi, ParquetFile, Schema, Table
 from ..lab import Lab
 from ..measuring import Command
 from ..paths import PROGRAMS
@@ -21,7 +21,7 @@ class Floor(Contender):
 
     def takes(self, case: Case) -> bool:
         from_known = isinstance(case.source, PagedApi | Table | Schema | CsvFile | ParquetFile)
-        return from_known and isinstance(case.destination, Table | ParquetFile)
+        return from_known and isinstance(case.destination, Table | CsvFile | JsonLinesFile | ParquetFile)
 
     def version(self) -> str:
         return "floors by psql, psycopg and pyarrow"
@@ -44,14 +44,9 @@ def _script(job: Job, psql: Path) -> str:
     def write(form: str) -> str:
         return sql(job.destination_url, f"CREATE TABLE {TABLE} ({columns})", f"COPY {TABLE} FROM STDIN (FORMAT {form})")
 
-    source, columns = job.case.source, definitions(job.case.columns)
-    parquet = line(sys.executable, PROGRAMS / "floor_parquet.py")
-    if isinstance(source, PagedApi):
-        url = f"{job.source_url}/{source.paginator}"
-        fetch = line(sys.executable, PROGRAMS / "floor_api.py", url, source.page_size, job.destination_url)
-        if job.case.mode != "upsert":
-            return f"{fetch} {line(TABLE, columns)}"
-        changes = ", ".join(f"{name} = s.{name}" for name in job.case.columns if name != "id")
+    def merged(into_staging: str) -> str:
+        others = [name for name in job.case.columns if name != "id"]
+        old, new = (", ".join(f"{table}.{name}" for name in others) for table in "ts")
         before = sql(
             job.destination_url,
             f"CREATE TABLE IF NOT EXISTS {TABLE} ({columns}, PRIMARY KEY (id))",
@@ -61,10 +56,30 @@ def _script(job: Job, psql: Path) -> str:
             job.destination_url,
             "SET work_mem = '64MB'; SET jit = off",
             f"MERGE INTO {TABLE} t USING staging s ON t.id = s.id"
-            f" WHEN MATCHED THEN UPDATE SET {changes} WHEN NOT MATCHED THEN INSERT VALUES (s.*)",
+            f" WHEN MATCHED AND ({old}) IS DISTINCT FROM ({new}) THEN UPDATE SET ({', '.join(others)}) = ({new})"
+            " WHEN NOT MATCHED THEN INSERT VALUES (s.*)",
+            *[f"DELETE FROM {TABLE} t WHERE NOT EXISTS (SELECT FROM staging s WHERE s.id = t.id)"]
+            * (job.case.mode == "mirror"),
             "DROP TABLE staging",
         )
-        return f"{before} && {fetch} {line('staging', columns)} && {after}"
+        return f"{before} && {into_staging} && {after}"
+
+    source, columns = job.case.source, definitions(job.case.columns)
+    parquet = line(sys.executable, PROGRAMS / "floor_parquet.py")
+    if isinstance(source, PagedApi):
+        url = f"{job.source_url}/{source.paginator}"
+        fetch = line(sys.executable, PROGRAMS / "floor_api.py", url, source.page_size, job.destination_url)
+        return (
+            merged(f"{fetch} {line('staging', columns)}") if job.case.prefilled else f"{fetch} {line(TABLE, columns)}"
+        )
+    if job.case.prefilled:
+        return merged(f"{read('binary')} | {sql(job.destination_url, 'COPY staging FROM STDIN (FORMAT binary)')}")
+    if isinstance(job.case.destination, CsvFile):
+        return f"{read('csv, HEADER')} > {line(job.destination_url)}"
+    if isinstance(job.case.destination, JsonLinesFile):
+        as_it_is = r"FORMAT csv, QUOTE e'\1', DELIMITER e'\2'"
+        lines = sql(job.source_url, f"COPY (SELECT row_to_json(t) FROM {TABLE} t) TO STDOUT ({as_it_is})")
+        return f"{lines} > {line(job.destination_url)}"
     if isinstance(source, Schema):
         dump = line(psql.with_name("pg_dump"), "--section=pre-data", "--section=data", job.source_url)
         return f"{dump} | {sql(job.destination_url)} --file=-"

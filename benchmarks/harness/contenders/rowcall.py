@@ -9,12 +9,21 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from support.cluster import Cluster
 from support.processes import child_environment
 
-from ..cases import Case, CsvFile, DuckdbFile, PagedApi, ParquetFile, Receiver, Schema, SearchIndex, Warehouse
+from ..cases import (
+    Case,
+    CsvFile,
+    DuckdbFile,
+    JsonLinesFile,
+    PagedApi,
+    ParquetFile,
+    Receiver,
+    Schema,
+    SearchIndex,
+    Warehouse,
+)
 from ..lab import Lab
 from ..measuring import Command
 from ..scripts import BenchmarkError
@@ -39,9 +48,9 @@ class _Rowcall(Contender):
         sync = _reading(job) | _writing(job) | {"mode": case.mode, "key": ["id"]} | dict(case.sync_keys)
         if case.concurrency:
             sync["concurrency"] = case.concurrency
-        if case.changes_every:
+        if case.changes_only:
             sync["changes_only"] = True
-        self.project_file(job).write_text(yaml.safe_dump({"syncs": {case.name: sync}}, sort_keys=False))
+        self.project_file(job).write_text(json.dumps({"syncs": {case.name: sync}}))
         if case.refused_rows:
             self._untimed(lab, job, "settings", "set", "capture_error_detail", "true")
         return Command(
@@ -54,7 +63,7 @@ class _Rowcall(Contender):
     def check(self, lab: Lab, job: Job) -> None:
         if job.case.comparison:
             _check_the_changes_were_found(lab, job)
-        if job.case.changes_every:
+        if job.case.changes_only:
             _check_only_changes_were_sent(lab, job)
         if not job.case.refused_rows:
             return
@@ -157,7 +166,7 @@ def _writing(job: Job) -> dict[str, Any]:
     receiver = job.case.destination
     if isinstance(receiver, DuckdbFile):
         return {"destination": {"type": "sql", "url": f"duckdb:///{job.destination_url}", "table": TABLE}}
-    if isinstance(receiver, ParquetFile):
+    if isinstance(receiver, CsvFile | JsonLinesFile | ParquetFile):
         return {"destination": {"type": "file", "path": job.destination_url}}
     if isinstance(receiver, Warehouse):
         place = job.destination_url

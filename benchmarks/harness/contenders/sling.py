@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from .. import peers
-from ..cases import Case, CsvFile, ParquetFile, Schema, Table
+from ..cases import Case, CsvFile, JsonLinesFile, ParquetFile, Schema, Table
 from ..lab import Lab
 from ..measuring import Command
 from ..scripts import BenchmarkError
@@ -24,9 +24,7 @@ class Sling(Contender):
 
     def takes(self, case: Case) -> bool:
         ends = {case.source, case.destination}
-        return isinstance(case.source, Schema) or (
-            ends <= {Table(), CsvFile(), ParquetFile()} and case.mode == "append"
-        )
+        return isinstance(case.source, Schema) or ends <= {Table(), CsvFile(), JsonLinesFile(), ParquetFile()}
 
     def version(self) -> str:
         return f"Sling {peers.version(_PACKAGE)}"
@@ -42,10 +40,14 @@ class Sling(Contender):
             reading[-1], writing[-1] = "public.*", "public.{stream_table}"
         if isinstance(job.case.source, ParquetFile):
             reading = ["--src-stream", f"file://{job.source_url}"]
-        if isinstance(job.case.destination, ParquetFile):
+        if isinstance(job.case.destination, CsvFile | JsonLinesFile | ParquetFile):
             writing = ["--tgt-object", f"file://{job.destination_url}"]
+        if isinstance(job.case.destination, JsonLinesFile):
+            writing += ["--tgt-options", '{"format": "jsonlines"}']
+        # Its upsert is the nearest that it has to a mirror.
+        mode = ["incremental", "--primary-key", "id"] if job.case.prefilled else ["full-refresh"]
         return Command(
-            [*_with_no_network(), str(program), "run", *reading, *writing, "--mode", "full-refresh"],
+            [*_with_no_network(), str(program), "run", *reading, *writing, "--mode", *mode],
             {
                 "SLING_DISABLE_TELEMETRY": "true",
                 "SLING_HOME_DIR": str(lab.directory / "sling"),
