@@ -64,6 +64,15 @@ def _describe(report: "Report") -> list[str]:
     return lines
 
 
+def print_timing(report: "Report") -> None:
+    from ..records.timing import PARTS
+
+    if timing := report.receipt["timing"]:
+        parts = ", ".join(f"{duration(timedelta(seconds=timing[part]))} {part}" for part in PARTS)
+        requests = f"; {counted(timing['requests'], 'request')}, {counted(timing['retries'], 'retry', 'retries')}"
+        click.echo(f"  Time: {parts}{requests * bool(timing['requests'] or timing['retries'])}\n  {report.bottleneck}")
+
+
 def _styled(status: str) -> str:
     return click.style(status.replace("_", " "), fg=_COLOURS.get(status), bold=True)
 

@@ -6,7 +6,7 @@ import click
 
 from . import options
 from .options import Group
-from .output import duration, print_json, print_reports, print_table
+from .output import duration, print_json, print_reports, print_table, print_timing
 
 commands = Group()
 
@@ -46,11 +46,14 @@ def runs(file: Path, sync: str | None, limit: int, json: bool) -> None:
 @options.file
 @options.json
 def show(job_run_id: str, file: Path, json: bool) -> None:
-    """Print a run's receipt."""
+    """Print a run's receipt, and where its time went."""
     from ..service import reports, runs, stores
 
     with stores.open_store(file) as conn:
-        print_reports([reports.report(conn, runs.get(conn, job_run_id))], json=json)
+        report = reports.report(conn, runs.get(conn, job_run_id))
+    print_reports([report], json=json)
+    if not json:
+        print_timing(report)
 
 
 @commands.command()

@@ -113,6 +113,18 @@ class Lag(TypedDict):
     seconds: float  # Since the moment of the source that the destination last came up to.
 
 
+class Timing(TypedDict):
+    """Seconds that add up to the time for which a run was live, and two counts."""
+
+    reading: float
+    throttled: float
+    writing: float
+    publishing: float
+    queued: float
+    requests: int
+    retries: int
+
+
 class Receipt(TypedDict):
     job_run_id: str
     sync: str
@@ -124,6 +136,9 @@ class Receipt(TypedDict):
     notices: list[str]
     schema_changes: list[SchemaChange]
     error: RunError | None
+    started_at: str
+    ended_at: str | None
+    timing: Timing | None  # None for a run that ended under release 0.1.0.
     tables: NotRequired[dict[str, TableReceipt]]  # For a sync of many, by `schema.name`.
     verification: NotRequired[Verification]  # For a verify.
     lag: NotRequired[Lag]  # For a sync with `cdc`, as it is now.

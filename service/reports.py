@@ -1,12 +1,13 @@
 """What the store can tell about runs."""
 
 from collections import Counter
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from psycopg import Connection
 
-from ..engine.runs.receipts import full_receipt, receipt, receipt_owing, receipts, with_waiting
+from ..engine.runs.bottlenecks import bottleneck
+from ..engine.runs.receipts import full_receipt, receipt, receipt_owing, receipts, timesheet, with_waiting
 from ..records.receipt import LIVE, Receipt, TableReceipt
 from ..records.wording import counted
 from ..store import runs, table_runs
@@ -23,21 +24,21 @@ class Report:
 
     receipt: Receipt
     started_at: datetime
-    duration: timedelta
+    duration: timedelta  # Less any time for which it stood stopped.
     expected_rows: int | None
     doing: str | None  # What a live run is at, where that is not simply reading.
     tally: Tally | None  # For a live run of many tables, once it has chosen them.
+    bottleneck: str | None = None  # A sentence on what held it back.
 
 
 def report(conn: Connection, run: Run, *, owed: int | None = None) -> Report:
     """The run's report. Counting what the sync owes is slow, so a caller that has the number gives it as `owed`."""
-    if owed is None:
-        return _report(conn, run, receipt(conn, run))
-    return _report(conn, run, full_receipt(conn, run, owed))
+    made = _report(conn, run, receipt(conn, run) if owed is None else full_receipt(conn, run, owed))
+    return replace(made, bottleneck=bottleneck(run, sheet)) if (sheet := timesheet(conn, run)) else made
 
 
 def progress(conn: Connection, run: Run) -> Report:
-    """A report that is cheap enough to ask for many times a second. Its receipt has no `tables`, and 0 as `owed`."""
+    """A report cheap enough to ask for many times a second, with no `tables` or `timing`, and 0 as `owed`."""
     return _report(conn, run, with_waiting(conn, run, receipt_owing(run, 0)))
 
 
@@ -47,7 +48,7 @@ def _report(conn: Connection, run: Run, its_receipt: Receipt) -> Report:
     return Report(
         receipt=its_receipt,
         started_at=run.created_at,
-        duration=(run.ended_at or datetime.now(UTC)) - run.created_at,
+        duration=run.duration,
         expected_rows=run.expected_rows,
         doing=_doing(run, its_receipt, tally) if run.is_live else None,
         tally=tally,

@@ -49,7 +49,9 @@ def hold(conn: Connection, run_id: int, syncs: Sequence[str]) -> None:
 
 def release(conn: Connection, run_id: int) -> None:
     """End the hold. The run's time starts now, since an incremental read takes it for when it began to look."""
-    conn.execute("UPDATE sync_runs SET held_for = '{}', created_at = clock_timestamp() WHERE id = %s", [run_id])
+    query = """UPDATE sync_runs SET held_for = '{}', created_at = clock_timestamp(), stopped_for = DEFAULT,
+                                    timesheet = DEFAULT WHERE id = %s"""
+    conn.execute(query, [run_id])
 
 
 def unmet(conn: Connection, run: Run) -> dict[str, bool]:

@@ -1,7 +1,7 @@
 """Summaries for the web pages: every sync at a glance, and a sync's recent runs."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +10,7 @@ from psycopg import Connection
 from ..config.sync import Sync
 from ..records.receipt import LIVE, Status
 from .following import AWAITED
-from .runs import AFTER_EVERY_RUN
+from .runs import AFTER_EVERY_RUN, DURATION
 from .table_runs import summed_by_whole, syncs_of
 
 
@@ -30,6 +30,7 @@ class RunLine(NamedTuple):
     error_message: str | None
     created_at: datetime
     ended_at: datetime | None
+    duration: timedelta
 
     @property
     def is_live(self) -> bool:
@@ -80,7 +81,7 @@ def recent_runs(conn: Connection, syncs: list[str], *, limit: int, before: int |
     found = conn.execute(
         f"""
         SELECT recent.* FROM unnest(%(syncs)s::text[]) AS name, LATERAL (
-            SELECT {", ".join(RunLine._fields)} FROM sync_runs
+            SELECT {", ".join(RunLine._fields[:-1])}, {DURATION} FROM sync_runs
              WHERE sync >= name AND (sync, id) < (name, %(before)s::bigint)
              ORDER BY sync DESC, id DESC LIMIT %(limit)s) recent
          ORDER BY id DESC

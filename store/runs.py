@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property, lru_cache
@@ -18,6 +18,7 @@ from ..records.outcome import Findings, Fit, Progress, merged_types
 from ..records.receipt import LIVE, Proof, Status
 from ..records.rows import Scalar
 from ..records.schema_changes import SchemaChange
+from ..records.timing import Stage, Timesheet
 from . import written_secrets
 from .provenance import Recall, recall_in
 
@@ -25,6 +26,7 @@ ENDED_CHANNEL = "rowcall_ended"
 AFTER_EVERY_RUN = 2**63 - 1
 # Of the definition `d`.
 IS_IDLE = "NOT EXISTS (SELECT FROM sync_runs WHERE sync = d.name AND status IN ('queued', 'running'))"
+DURATION = "coalesce(ended_at, clock_timestamp()) - created_at - stopped_for"
 _DELIVERS = "kind IN ('sync', 'retry')"
 
 _RUNS_LOOKED_BACK_ON = 20
@@ -125,6 +127,9 @@ class Run:
     error_message: str | None
     created_at: datetime
     ended_at: datetime | None
+    duration: timedelta = field(compare=False)  # For how long it had been live when this was read.
+    timesheet: Timesheet
+    effort_of_tables: dict[str, float]
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", RunKind(self.kind))  # Postgres gives text.
@@ -147,6 +152,13 @@ class Run:
     def has_steps_left(self) -> bool:
         """Whether it is published, and has yet to get through its `then`."""
         return self.phase == "published" and self.kind.reads_source and self.steps_done < len(self.snapshot.then)
+
+    @property
+    def stage(self) -> Stage:
+        """What its workers' time now counts as."""
+        if self.phase == "reading":
+            return "moving"
+        return "steps" if self.has_steps_left else "publishing"
 
     @property
     def scope_parameters(self) -> str:
@@ -184,17 +196,17 @@ class RecentPast(NamedTuple):
 
 
 # One column of JSON is read several times quicker than sixty columns, and every step of a run reads its row.
-_SELECT = (
-    "SELECT to_json(r)::text, d.uid, created_at, ended_at FROM sync_runs r JOIN sync_definitions d ON d.name = r.sync"
-)
+_SELECT = f"""SELECT to_json(r)::text, d.uid, created_at, ended_at, {DURATION}
+                FROM sync_runs r JOIN sync_definitions d ON d.name = r.sync"""
 
 
 def _select(conn: Connection, condition: str, values: list[Any]) -> list[Run]:
     return [_run(*row) for row in conn.execute(f"{_SELECT} WHERE {condition}", values)]
 
 
-def _run(columns: str, sync_uid: UUID, created_at: datetime, ended_at: datetime | None) -> Run:
+def _run(columns: str, sync_uid: UUID, created_at: datetime, ended_at: datetime | None, duration: timedelta) -> Run:
     values = json.loads(columns) | {"sync_uid": sync_uid, "created_at": created_at, "ended_at": ended_at}
+    values |= {"duration": duration, "timesheet": Timesheet(**values["timesheet"])}
     return Run(**{name: values[name] for name in Run.__dataclass_fields__})
 
 
@@ -562,6 +574,7 @@ def reopen(conn: Connection, run_id: int, *, mass_delete: bool) -> None:
         UPDATE sync_runs r
            SET status = 'queued', error_code = NULL, error_message = NULL, ended_at = NULL, cancel_requested = false,
                allow_mass_delete = allow_mass_delete OR %s, is_resumed = true,
+               stopped_for = stopped_for + (clock_timestamp() - ended_at),
                resumed_after = (SELECT max(id) FROM sync_runs WHERE sync = r.sync)
          WHERE id = %s AND status IN ('failed', 'cancelled')
         """,

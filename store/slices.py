@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
+import msgspec
 from psycopg import Connection
 from psycopg.rows import class_row
 
 from ..records.errors import LeaseLost
 from ..records.outcome import Progress
+from ..records.timing import Timesheet
 
 WORK_CHANNEL = "rowcall_work"
 Kind = Literal["plan", "read", "finish"]
 
 _HELD = "id = %(id)s AND token = %(token)s AND state = 'leased'"
 _DUE = "state IN ('ready', 'leased') AND not_before <= clock_timestamp()"
+_RENEWAL = "not_before = clock_timestamp() + %(duration)s, announced_at = NULL"
 _SENDING = "state = 'leased' AND is_sending AND not_before > clock_timestamp()"
 
 
@@ -212,13 +215,20 @@ def claim(conn: Connection, slice_id: int, *, share: int, duration: timedelta) -
     return claimed.fetchone()
 
 
-def _update_held(conn: Connection, lease: Lease, changes: str, **values: object) -> None:
-    if not conn.execute(f"UPDATE sync_slices SET {changes} WHERE {_HELD}", _ids(lease) | values).rowcount:
+def _update_held(conn: Connection, lease: Lease, changes: str, *, first: str = "", **values: object) -> None:
+    if not conn.execute(f"{first}UPDATE sync_slices SET {changes} WHERE {_HELD}", _ids(lease) | values).rowcount:
         raise LeaseLost
 
 
 def renew(conn: Connection, lease: Lease, duration: timedelta) -> None:
-    _update_held(conn, lease, "not_before = clock_timestamp() + %(duration)s, announced_at = NULL", duration=duration)
+    _update_held(conn, lease, _RENEWAL, duration=duration)
+
+
+def renew_and_time(conn: Connection, lease: Lease, duration: timedelta, run_id: int, timesheet: Timesheet) -> None:
+    """Renew the lease, and in the same statement save the timesheet of a run that the transaction has locked."""
+    timed = "WITH timed AS (UPDATE sync_runs SET timesheet = %(timesheet)s WHERE id = %(run)s) "
+    sheet = msgspec.json.encode(timesheet).decode()
+    _update_held(conn, lease, _RENEWAL, first=timed, duration=duration, run=run_id, timesheet=sheet)
 
 
 def note_sending(conn: Connection, lease: Lease) -> None:

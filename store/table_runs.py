@@ -223,7 +223,16 @@ def start_over(conn: Connection, run_ids: list[int]) -> None:
 
 
 def add_up(conn: Connection, whole_id: int) -> None:
-    """Make the whole's counts the sums of its tables'."""
+    """Make the whole's counts and effort the sums of its tables'."""
     sums = ", ".join(f"coalesce(sum({name}), 0)" for name in _SUMMED)
-    query = f"UPDATE sync_runs SET ({', '.join(_SUMMED)}) = (SELECT {sums} FROM sync_runs WHERE whole_id = %(id)s)"
-    conn.execute(f"{query} WHERE id = %(id)s", {"id": whole_id})
+    conn.execute(
+        f"""
+        UPDATE sync_runs
+           SET ({", ".join(_SUMMED)}) = (SELECT {sums} FROM sync_runs WHERE whole_id = %(id)s),
+               effort_of_tables = (SELECT coalesce(json_object_agg(key, total), '{{}}') FROM (
+                   SELECT key, sum(value::float8) AS total FROM sync_runs, json_each_text(timesheet -> 'effort')
+                    WHERE whole_id = %(id)s GROUP BY key) totals)
+         WHERE id = %(id)s
+        """,
+        {"id": whole_id},
+    )

@@ -1,8 +1,10 @@
-"""The geometry of the two drawings. Templates turn it into SVG attributes, since no inline style is allowed."""
+"""The geometry of the drawings. Templates turn it into SVG attributes, since no inline style is allowed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...records.receipt import Timing
+from ...records.timing import PARTS
 from ...service.reports import Report
 from ...store.overview import RunLine
 
@@ -30,6 +32,15 @@ def where_rows_went(report: Report) -> list[Segment]:
     staged = counts["read"] - sum(settled.values()) - sum(missing.values())
     unread = 0 if report.receipt["proof"] else (report.expected_rows or 0) - counts["read"]
     parts = {kind: n for kind, n in (settled | {"staged": staged} | missing | {"unread": unread}).items() if n > 0}
+    return _segments(parts)
+
+
+def where_time_went(timing: Timing) -> list[Segment]:
+    """A segment for each part that took any time. Its `rows` are milliseconds."""
+    return _segments({part: round(timing[part] * 1000) for part in PARTS if timing[part]})
+
+
+def _segments(parts: dict[str, int]) -> list[Segment]:
     widths = {kind: max(_NARROWEST_PERCENT, 100 * rows / sum(parts.values())) for kind, rows in parts.items()}
     segments, start = [], 0.0
     for kind, rows in parts.items():

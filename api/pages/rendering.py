@@ -38,6 +38,7 @@ _templates.globals.update(
     run_address=addresses.run_address,
     subject_address=addresses.subject_address,
     sync_address=addresses.sync_address,
+    where_time_went=charts.where_time_went,
 )
 _templates.filters.update(
     ago=wording.ago,
@@ -49,6 +50,7 @@ _templates.filters.update(
     label=wording.label,
     moment=datetime.fromisoformat,
     number=wording.number,
+    seconds=wording.seconds,
     sentence=wording.sentence,
     share=wording.share,
     span=wording.length,

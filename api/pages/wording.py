@@ -46,6 +46,12 @@ def length(span: timedelta, units: int = 2) -> str:
     return " ".join(parts[:units]) or "<1 s"
 
 
+def seconds(amount: float) -> str:
+    if amount >= 10:
+        return length(timedelta(seconds=amount))
+    return f"{amount:.1f} s" if amount >= 0.1 else "<0.1 s"
+
+
 def ago(moment: datetime) -> str:
     span = datetime.now(UTC) - moment
     return "just now" if span < timedelta(seconds=5) else f"{length(span, units=1)} ago"

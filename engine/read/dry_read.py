@@ -77,7 +77,7 @@ def _meets_again(outer: Execution, sync: Sync, memory: Memory, enough: int) -> b
         parameters=outer.parameters,
         memory=replace(memory, generation=PREVIEW),
         began_at=outer.began_at,
-        pacing=Pacing(share=outer.pacing.share, confirm_lease=outer.pacing.confirm_lease),
+        pacing=Pacing(share=outer.pacing.share, confirm_lease=outer.pacing.confirm_lease, meter=outer.pacing.meter),
         restarts=1,
         log_fields=outer.log_fields,
     )

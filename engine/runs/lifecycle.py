@@ -22,6 +22,7 @@ from ...store import (
     slices,
     table_runs,
     taken_rows,
+    timesheets,
     written_secrets,
 )
 from ...store.runs import Run
@@ -52,6 +53,7 @@ def fail(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
     if run.whole_id or (run.snapshot.has_tables and run.phase != "published"):
         _fail_with_no_slices(conn, run, code, message)  # `resume` needs a new snapshot.
         return
+    timesheets.catch_up(conn, run)
     is_sending = slices.any_sending(conn, run.id)
     slices.pause_all(conn, run.id, but_sending=is_sending)
     if is_sending:
@@ -62,6 +64,7 @@ def fail(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
 
 def _fail_with_no_slices(conn: Connection, run: Run, code: ErrorCode, message: str) -> None:
     """End a run, and those of its tables if it has any."""
+    timesheets.catch_up(conn, run)
     for table in table_runs.of_whole(conn, run.id, lock=True) if run.snapshot.has_tables else ():
         if table.is_live and table.phase == "publishing":
             fail(conn, runs.get(conn, table.id), "worker_lost", _ENDED_IN_DOUBT)

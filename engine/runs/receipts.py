@@ -6,9 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 from psycopg import Connection
 
+from ...records.moments import iso
 from ...records.receipt import SUCCEEDED, Counts, Receipt, RunError, TableReceipt
+from ...records.timing import Timesheet
 from ...records.wording import listing
-from ...store import change_capture, following, owed, slices, table_runs, workers
+from ...store import change_capture, following, owed, slices, table_runs, timesheets, workers
 from ...store.runs import Run
 from ..verify.results import verification
 
@@ -21,19 +23,27 @@ def receipt(conn: Connection, run: Run) -> Receipt:
 
 
 def full_receipt(conn: Connection, run: Run, rows_owed: int) -> Receipt:
-    made = with_tables(conn, run, with_waiting(conn, run, receipt_owing(run, rows_owed)))
+    made = with_tables(conn, run, with_waiting(conn, run, receipt_owing(run, rows_owed, timesheet(conn, run))))
     if run.kind.compares:
         made["verification"] = verification(conn, run)
     return made
 
 
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:
-    """The receipts of several runs, in one query. They do not say what a run waits for."""
+    """The receipts of several runs, in few queries. They do not say what a run waits for."""
     owed_by = owed.count_with_letters(conn, [run.sync for run in runs])
-    return [receipt_owing(run, owed_by[run.sync]) for run in runs]
+    return [receipt_owing(run, owed_by[run.sync], timesheet(conn, run)) for run in runs]
 
 
-def receipt_owing(run: Run, rows_owed: int) -> Receipt:
+def timesheet(conn: Connection, run: Run) -> Timesheet | None:
+    """The run's timesheet up to now, or to its end. None where it ended under a release that kept none."""
+    if run.is_live:
+        return timesheets.as_of_now(conn, run)
+    is_timed = run.timesheet.elapsed.keys() - {"untimed"}
+    return run.timesheet.worked(run.duration.total_seconds(), run.stage, {}) if is_timed else None
+
+
+def receipt_owing(run: Run, rows_owed: int, sheet: Timesheet | None = None) -> Receipt:
     return Receipt(
         job_run_id=run.job_run_id,
         sync=run.sync,
@@ -54,6 +64,9 @@ def receipt_owing(run: Run, rows_owed: int) -> Receipt:
         notices=list(run.notices.values()),
         schema_changes=run.schema_changes,
         error={"code": run.error_code, "message": run.error_message or ""} if run.error_code else None,
+        started_at=iso(run.created_at),
+        ended_at=iso(run.ended_at) if run.ended_at else None,
+        timing=sheet.timing(run.effort_of_tables) if sheet else None,
     )
 
 

@@ -34,7 +34,7 @@ def lead(turn: Turn) -> None:
         snapshot = rounds.begin(turn)
         log.info("run.planned", extra=turn.log_fields | {"restarts": turn.run.restarts})
     leader = _Leader(turn)
-    with leader.watching():
+    with leader.watching(), turn.pacing.meter.doing(None):
         has_ended = (turn.run.phase != "reading" or leader.read(snapshot)) and leader.help_until_all_rest()
     if has_ended:
         leader.conclude()

@@ -154,7 +154,7 @@ class Execution:
             memory=self.memory,
             began_at=self.began_at,
             job_run_id=self.job_run_id,
-            pacing=Pacing(share=share, failures=failures, over=self.pacing.over),
+            pacing=Pacing(share=share, failures=failures, over=self.pacing.over, meter=self.pacing.meter),
             restarts=self.restarts,
             scope=scope,
             log_fields=self.log_fields,

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from ...records.errors import LeaseLost, TransientError
+from ...records.timing import Activity, Wait
+from .meter import Meter
 
 _FIRST_WAIT = timedelta(milliseconds=250)
 
@@ -19,11 +21,17 @@ def retry_delay(failures: int, error: TransientError, *, jitter: float, cap: tim
     return ceiling * (1 + jitter) / 2
 
 
+def cause_of(error: TransientError) -> Wait:
+    return "pause" if error.code == "rate_limited" else "backoff"
+
+
 class Park(Exception):
     """Hands the slice back to the store until a wait is over, because it is too long to hold a worker for."""
 
-    def __init__(self, wait: timedelta, *, failures: int, why: str) -> None:
+    def __init__(self, wait: timedelta, *, failures: int, why: str, side: Activity, cause: Wait) -> None:
         super().__init__(why)
+        self.side = side
+        self.cause = cause
         self.wait = wait
         self.failures = failures
         self.why = why
@@ -41,12 +49,14 @@ class Pacing:
         over: threading.Event | None = None,
         ends_at: float = math.inf,
         confirm_lease: Callable[[], None] = lambda: None,
+        meter: Meter | None = None,
     ) -> None:
         self.share = share  # Requests that it may have in flight.
         self.lanes = lanes  # How many slices of the run the cluster can work on at once.
         self.failures = failures  # Attempts already spent at this checkpoint.
         self.over = over or threading.Event()  # Set when the lease is lost, the run is stopping or the turn has ended.
         self.confirm_lease = confirm_lease  # Raises LeaseLost where another worker has taken over.
+        self.meter = meter or Meter()
         self.goes_singly = False
         self.can_resume = True  # Whether another worker could go on from the last checkpoint.
         self.is_on_trial = False  # No row has arrived yet, so refusals are held back and cannot be committed.

@@ -27,7 +27,8 @@ def plan(turn: Turn) -> None:
             opened.window.ask_for_ceiling()
         checkpoints = opened.reading.plan()
         if destination.staged:
-            destination.staged.prepare()
+            with turn.pacing.meter.doing("writing"):
+                destination.staged.prepare()
             if _is_overtaken(turn):
                 destination.staged.clean_up()
             elif destination.stamped:

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from ...config.sync import Retry
 from ...records.errors import GaveUp, ServerChoked, TransientError
 from ...records.sources import Quota
+from ...records.timing import Wait
 from ...store import database, throttles
-from .pacing import Pacing, Park, retry_delay
+from .pacing import Pacing, Park, cause_of, retry_delay
 
 Reply = TypeVar("Reply")
 
@@ -30,7 +31,7 @@ class Requests:
         self, pacing: Pacing, quota: Quota, retry: Retry, redact: Callable[[str], str], log_fields: dict[str, Any]
     ) -> None:
         self._pacing, self._retry, self._redact, self._log_fields = pacing, retry, redact, log_fields
-        self._quota = quota
+        self._quota, self._meter = quota, pacing.meter
         self._successes = 0
         self._unpaused_at = float("-inf")
         self._interval = timedelta(seconds=_HEADROOM / quota.per_second) if quota.per_second else timedelta()
@@ -56,7 +57,8 @@ class Requests:
                 if throttled and error.retry_after and error.retry_after > _LONGEST_SLEEP_OF_ALL:
                     # A spent quota with a time for its reset is no failure, so it costs no attempt.
                     self._pause_everyone(error.retry_after, error)
-                    raise Park(error.retry_after, failures=failures, why=error.message) from None
+                    self._meter.add("retries")
+                    raise self._park(error.retry_after, failures, error.message, "pause") from None
                 # Losing the race for a quota to this turn's other requests is no sign that the server is stuck.
                 failures = 1 if throttled and self._successes > successes_seen else failures + 1
                 successes_seen = self._successes
@@ -69,7 +71,8 @@ class Requests:
                     raise GaveUp(error, failures) from None
                 fields = {"code": error.code, "attempt": failures, "seconds": round(wait.total_seconds(), 2)}
                 log.warning("request.retrying", extra=self._log_fields | fields | {"why": self._redact(error.message)})
-                self._wait(Park(wait, failures=failures, why=error.message), may_park)
+                self._meter.add("retries")
+                self._wait(self._park(wait, failures, error.message, cause_of(error)), may_park)
             else:
                 self._successes += 1
                 return reply
@@ -98,10 +101,11 @@ class Requests:
             elif self._interval:
                 with database.connection() as conn:
                     wait = throttles.reserve(conn, self._quota.name, self._interval)
-                self._pacing.sleep(wait)
+                self._sleep(wait, "rate_limit")
             if not self._pause():
                 self._pacing.sleep(timedelta())
-                return self._pacing.confirm_lease()
+                self._pacing.confirm_lease()
+                return self._meter.add(f"requests.{self._meter.side}")
 
     def _take_slow_slot(self, failures: int, may_park: bool) -> bool:
         """Take the next slot of a slow rate limit if it is free. Otherwise park, or sleep a little."""
@@ -113,17 +117,17 @@ class Requests:
         park = self._until_free(failures)
         if may_park and not self._pacing.parking_would_undo(name) and park.wait > LONGEST_SLEEP:
             raise park
-        self._pacing.sleep(min(park.wait, LONGEST_SLEEP / 4))
+        self._sleep(min(park.wait, LONGEST_SLEEP / 4), park.cause)
         return False
 
     def _until_free(self, failures: int) -> Park:
         with database.connection() as conn:
             wait = throttles.free_in(conn, self._quota.name)
-        return Park(wait, failures=failures, why="The `rate_limit` allows no request yet.")
+        return self._park(wait, failures, "The `rate_limit` allows no request yet.", "rate_limit")
 
     def _sit_out_pauses(self, failures: int, may_park: bool) -> None:
         while pause := self._pause():
-            self._wait(Park(pause[0], failures=failures, why=f"The server asked for a pause. {pause[1]}"), may_park)
+            self._wait(self._park(pause[0], failures, f"The server asked for a pause. {pause[1]}", "pause"), may_park)
 
     def _pause(self) -> tuple[timedelta, str] | None:
         if time.monotonic() - self._unpaused_at < _PAUSE_CHECK_SECONDS:
@@ -137,4 +141,11 @@ class Requests:
     def _wait(self, park: Park, may_park: bool) -> None:
         if park.wait > (LONGEST_SLEEP if may_park else _LONGEST_SLEEP_OF_ALL):
             raise park
-        self._pacing.sleep(park.wait)
+        self._sleep(park.wait, park.cause)
+
+    def _park(self, wait: timedelta, failures: int, why: str, cause: Wait) -> Park:
+        return Park(wait, failures=failures, why=why, side=self._meter.side, cause=cause)
+
+    def _sleep(self, wait: timedelta, cause: Wait) -> None:
+        with self._meter.waiting(cause):
+            self._pacing.sleep(wait)

@@ -28,13 +28,14 @@ from ...records.errors import (
     Unavailable,
     Unproven,
 )
-from ...store import database, definitions, failed_records, metrics, runs, slices, workers, written_secrets
+from ...records.timing import Activity, Effort, Timesheet, is_seconds
+from ...store import database, definitions, failed_records, metrics, runs, slices, timesheets, workers, written_secrets
 from ...store.memory import Memory
 from ...store.runs import Run
 from ...store.slices import Kind, Lease
 from ..runs import lifecycle
 from .execution import Execution
-from .pacing import Pacing, Park, retry_delay
+from .pacing import Pacing, Park, cause_of, retry_delay
 
 TURN_SECONDS = 5.0
 LEAVING_SECONDS = 2.0
@@ -88,6 +89,7 @@ class Turn(Execution):
         )
         self.run = run
         self.lease = lease
+        self.parked_for: str | None = None
         self.has_fresh_settings = False
         self.is_stopping = False  # The run is to end as soon as this turn's requests are answered.
         self.has_ended = threading.Event()  # Also set when the lease is lost.
@@ -118,14 +120,20 @@ class Turn(Execution):
     @contextmanager
     def fenced(self, *, with_definition: bool = False) -> Iterator[tuple[Connection, Run]]:
         """A transaction on the locked run, which only the slice's present holder can open."""
-        with database.transaction() as conn:
+        with self.pacing.meter.taken() as effort, database.transaction() as conn:
             if with_definition:  # Before the run, as those who start and resume runs take them.
                 definitions.lock(conn, self.run.sync)
             run = runs.lock(conn, self.run.id)
-            slices.renew(conn, self.lease, lease_duration())
+            slices.renew_and_time(conn, self.lease, lease_duration(), run.id, self._timesheet(run, effort))
             if run.stopping:
                 self._stop()
             yield conn, run
+
+    def _timesheet(self, run: Run, effort: Effort) -> Timesheet:
+        if run.stage != "moving":
+            effort = {name: n for name, n in effort.items() if not is_seconds(name)}
+        sheet = run.timesheet.worked(run.duration.total_seconds(), run.stage, effort)
+        return replace(sheet, parked_for=self.parked_for) if self.parked_for else sheet
 
     def _stop(self) -> None:
         """Let no more requests begin, but keep the lease, so that the answers to the others can be recorded."""
@@ -188,7 +196,10 @@ def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
         open_slices, shares_taken = slices.load(conn, run.id) if kind == "read" else (1, 0)  # Else it has no other.
         share = min(math.ceil(run.concurrency / max(1, min(lanes, open_slices))), run.concurrency - shares_taken)
         share = min(share, most_requests())
-        lease = slices.claim(conn, slice_id, share=share, duration=lease_duration()) if share > 0 else None
+        if share <= 0:
+            return None
+        timesheets.catch_up(conn, run)
+        lease = slices.claim(conn, slice_id, share=share, duration=lease_duration())
         if lease is None:
             return None
         if was_leased:
@@ -265,7 +276,9 @@ def _work_and_settle(turn: Turn, work: Callable[[Turn], None]) -> None:
 
 
 def _park(turn: Turn, park: Park) -> None:
-    why = turn.secrets.redact(park.why)
+    why, turn.parked_for = turn.secrets.redact(park.why), f"{park.side}.{park.cause}"
+    if turn.run.whole_id:  # Its leader works on, so the whole's clock sees no wait.
+        turn.pacing.meter.add(turn.parked_for, park.wait.total_seconds())
     with turn.fenced() as (conn, _):
         slices.hand_back(conn, turn.lease, wait=park.wait, failures=park.failures, why=why)
     log.info("slice.parked", extra=turn.log_fields | {"seconds": round(park.wait.total_seconds(), 1), "why": why})
@@ -277,7 +290,9 @@ def _try_later(turn: Turn, error: TransientError) -> None:
         _fail(turn, GaveUp(error, failures))
     else:
         wait = retry_delay(failures, error, jitter=random.random(), cap=retry.max_wait)
-        _park(turn, Park(wait, failures=failures, why=error.message))
+        side: Activity = "writing" if error.code == "destination_unavailable" else "reading"
+        turn.pacing.meter.add("retries")
+        _park(turn, Park(wait, failures=failures, why=error.message, side=side, cause=cause_of(error)))
 
 
 def _start_over(turn: Turn, error: StartOver) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 from ...connectors.capabilities import Destination
@@ -43,7 +44,9 @@ def send(turn: Turn, reading: OpenReading, destination: Destination, committer: 
     assert destination.direct
     # Only now, with nothing in flight, can the worker be freed for the length of a pause that the server asked for.
     requests = turn.requests(destination.direct.quota)
-    requests.park_unless_ready()
+    writing = partial(turn.pacing.meter.doing, "writing")
+    with writing():
+        requests.park_unless_ready()
     size = destination.direct.batch_size
     requests_a_batch = 1 if requests.is_slow else min(_MAX_REQUESTS_A_BATCH, max(1, _ROWS_A_BATCH // size))
     batches = reading.batches(committer.checkpoint, size * requests_a_batch)
@@ -54,12 +57,15 @@ def send(turn: Turn, reading: OpenReading, destination: Destination, committer: 
     try:
         # Batches are gathered by rows and never by time, so a batch that is sent again has the same idempotency key.
         for batch in ReadAhead(batches, turn.pacing.over, rows=size, timed=False):
-            delivery.send(batch)
-            if requests.is_slow:
-                delivery.land_all()
-        delivery.land_all()
+            with writing():
+                delivery.send(batch)
+                if requests.is_slow:
+                    delivery.land_all()
+        with writing():
+            delivery.land_all()
     except Exception:
-        delivery.wind_up()
+        with writing():
+            delivery.wind_up()
         raise
     finally:
         delivery.close()

@@ -45,6 +45,7 @@ class Sender:
         """Send these rows in requests of the destination's size, and return those that it refused."""
         refusals: list[Refusal] = []
         start = 0
+        self._turn.pacing.meter.enlist("writing")
         try:
             while batch := numbered[start : start + self._batch_size]:
                 refusals += self._deliver_batch(batch)

@@ -23,10 +23,12 @@ def stage(turn: Turn, reading: OpenReading, opened: Destination, committer: Comm
     """Read the slice and stage its rows, until it is done or the turn's time is up."""
     destination, fitter = opened.staged, Fitter(turn.sync, opened.with_columns)
     assert destination
-    _catch_up(turn, destination, committer)
+    with turn.pacing.meter.doing("writing"):
+        _catch_up(turn, destination, committer)
     if not committer.done:
         for batch in ReadAhead(reading.batches(committer.checkpoint, BATCH_ROWS), turn.pacing.over):
-            committer.commit(_write(turn, destination, fitter, committer, batch))
+            with turn.pacing.meter.doing("writing"):
+                committer.commit(_write(turn, destination, fitter, committer, batch))
 
 
 def _catch_up(turn: Turn, destination: StagedDestination, committer: Committer) -> None:

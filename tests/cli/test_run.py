@@ -47,7 +47,7 @@ def test_the_receipt_accounts_for_every_row_and_show_and_runs_repeat_it(project,
         "owed": 0,
         "proof": {"ended_by": "empty_page", "source_total": 95, "checks": ["total", "seams"]},
         "error": None,
-    }
+    } | {name: run.receipt[name] for name in ("started_at", "ended_at", "timing")}
     assert project.command("show", project.table, "--json").receipt == run.receipt
     assert lines_of(project.command("runs", "--json", "--sync", project.sync)) == [run.receipt]
     assert project.table in project.command("runs").out

@@ -119,3 +119,8 @@ def test_a_retry_that_left_rows_for_another_destination_offers_to_send_them(site
     assert f'action="{run}/retry-to-new-destination"' in client.get(run).text
     pressed = client.post(f"{run}/retry-to-new-destination", allow_redirects=False)
     assert sender.ended({"job_run_id": pressed.headers["Location"].rpartition("/")[2]})["owed"] == 0
+
+
+def test_a_runs_page_shows_where_its_time_went(site, owing):
+    section = site.client("read").get(f"/runs/{owing['job_run_id']}").text.partition("Where the time went")[2]
+    assert all(word in section for word in ("Reading", "Writing", f"{owing['timing']['requests']:,} requests"))
