@@ -41,7 +41,6 @@ def assemble(
     )
     check_capture(sync)
     _check_lifetimes(sync, destination_settings)
-    _check_takes_changes(sync, destination_settings)
     _check_key(sync)
     _check_types_are_columns(sync)
     check_shaping(sync)
@@ -54,11 +53,6 @@ def assemble(
 def _check_lifetimes(sync: Sync, destination: EndpointSettings) -> None:
     if sync.lifetime_setting and not destination.is_table:
         raise ValueError(f"can have {sync.lifetime_setting} only with a `postgres` or `sql` destination")
-
-
-def _check_takes_changes(sync: Sync, destination: EndpointSettings) -> None:
-    if sync.cdc and not destination.takes_changes:
-        raise ValueError(f"cannot have `cdc` with a `{sync.destination.type}` destination; use `changes_only: true`")
 
 
 def _check_key(sync: Sync) -> None:
@@ -84,7 +78,7 @@ def _check_loops(sync: Sync) -> None:
 
 def _check_scope(sync: Sync, destination: EndpointSettings) -> None:
     if sync.within and not destination.is_table:
-        raise ValueError("can have `within` only with a `postgres` or `sql` destination")
+        raise ValueError("can have `within` only with a destination that is a table, such as `postgres` or `sql`")
     if names_in(to_builtins(sync.within)):
         raise ValueError("cannot take ${NAME} in `within`; use a parameter")
     for name in filterfalse(sync.is_among_columns, sync.within) if sync.columns else ():

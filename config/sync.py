@@ -525,8 +525,6 @@ class EndpointSettings(Settings, frozen=True):
     takes_notation: ClassVar[bool] = False
     # Whether this destination is a table, which several syncs may share, each `within` its own rows.
     is_table: ClassVar[bool] = False
-    # Whether this destination can be fed from a database's log, which names the keys to delete.
-    takes_changes: ClassVar[bool] = True
 
     def check_against(self, sync: SyncOptions) -> None:
         """Raise ValueError where these settings cannot serve that sync."""

@@ -28,7 +28,6 @@ class ClickhouseSettings(TableSettings, frozen=True, kw_only=True):
     new_columns: Literal["add", "fail", "ignore"] | None = None
     address_keys = ("url", "table")
     is_table = True
-    takes_changes = False
 
     @property
     def database(self) -> str:

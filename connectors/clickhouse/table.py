@@ -52,6 +52,8 @@ class _Found(NamedTuple):
     rows: int  # With those that a lightweight delete has only hidden.
     has_views: bool
     altered_at: str
+    last_block: int  # Each insert, update and delete takes a higher number, and a merge takes none.
+    is_mutating: bool
 
 
 class Clickhouse:
@@ -122,8 +124,12 @@ class Clickhouse:
         self.server.drop(self.database, name)
 
     def find(self, name: str) -> _Found | None:
+        where = f"WHERE database = {literal(self.database)} AND table = {literal(name)}"
         found = self.server.rows(
-            "SELECT uuid, engine, total_rows, notEmpty(dependencies_table), metadata_modification_time"
+            "SELECT uuid, engine, total_rows, notEmpty(dependencies_table), metadata_modification_time, greatest("
+            f"(SELECT max(greatest(max_block_number, toInt64(data_version))) FROM system.parts {where} AND active),"
+            f" (SELECT max(arrayMax(`block_numbers.number`)) FROM system.mutations {where})),"
+            f" (SELECT count() > 0 FROM system.mutations {where} AND NOT is_done)"
             f" FROM system.tables WHERE database = {literal(self.database)} AND name = {literal(name)}"
         )
         return _Found(*found[0]) if found else None
@@ -234,7 +240,8 @@ class ClickhouseDraft:
         clickhouse = self._clickhouse
         own_uuid = clickhouse.save_notes(self._name, self._old.id, notes)
         clickhouse.drop_drafts(but=self._name)
-        if clickhouse.find(clickhouse.table_name) != self._old.found:
+        # The copy lacks whatever a mutation has yet to do.
+        if self._old.found.is_mutating or clickhouse.find(clickhouse.table_name) != self._old.found:
             self.discard()
             raise Changed(clickhouse.name)
         self._server.run(f"EXCHANGE TABLES {self._table} AND {clickhouse.target}")

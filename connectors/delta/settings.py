@@ -14,7 +14,6 @@ class DeltaSettings(FileSettings, frozen=True, kw_only=True):
     new_columns: Literal["add", "fail", "ignore"] | None = None
     address_keys = ("path",)
     is_table = True
-    takes_changes = False
 
     def location(self, directory: str) -> dict[str, Any]:
         return {"path": super().location(directory)["path"].rstrip("/")}

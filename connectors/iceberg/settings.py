@@ -22,7 +22,6 @@ class IcebergSettings(TableSettings, frozen=True, kw_only=True):
     new_columns: Literal["add", "fail", "ignore"] | None = None
     address_keys = ("catalog", "table")
     is_table = True
-    takes_changes = False
 
     @property
     def properties(self) -> dict[str, str]:

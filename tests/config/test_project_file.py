@@ -157,7 +157,7 @@ def test_a_scope_that_cannot_be_meant_is_refused(file, keys, words):
 
 def test_only_a_table_takes_a_scope(file):
     to_a_file = "{type: file, path: x.csv}\n    mode: replace\n    within: {region: eu}"
-    assert "only with a `postgres` or `sql`" in file.refusal("{use: warehouse, table: orders}", to_a_file)
+    assert "only with a destination that is a table" in file.refusal("{use: warehouse, table: orders}", to_a_file)
 
 
 @pytest.mark.parametrize(

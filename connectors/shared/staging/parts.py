@@ -24,6 +24,7 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True):
     rows: int
     columns: dict[str, Any]  # In order, each with whatever its format notes about it.
     gaps: list[str] = []  # For an upsert: the columns for which some row has no field.
+    kept_bytes: int = 0  # How much of the payload's end is the rows as they came, for publishing to refuse some.
 
 
 def packed(header: Header, outcome: bytes, payload: bytes) -> bytes:

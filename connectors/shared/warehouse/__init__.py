@@ -14,7 +14,6 @@ def check_can_serve(sync: SyncOptions) -> None:
     wishes = {
         f"`mode: {sync.mode}`": sync.mode not in _MODES,
         f"`on_delete: {sync.on_delete}`": sync.on_delete != "delete",
-        "`within`": bool(sync.within),
     }
     for wish in filter(wishes.get, wishes):
         raise ValueError(f"cannot do {wish}; leave that out, or use another type of destination")

@@ -29,6 +29,7 @@ from .keys import among, joined, key_batch
 from .publishing import Plan, Publisher
 from .reading_back import TableReader
 from .recipe import Changed, Warehouse
+from .scope import Scope, kept_rows
 from .table import HeldRows, Table, TypeMap, notes_of, packed_schema, schema_in
 
 _KEYS_A_CHUNK = 20_000
@@ -72,7 +73,8 @@ class WarehouseDestination:
             return Stamps(Table(self._warehouse), self._context).look()
 
     def count(self, at_most: int) -> int:
-        return self._table.rows
+        with self._errors():
+            return self._table.count(self._scope)
 
     def holds(self, keys: Sequence[Row]) -> set[int]:
         if not self._has_key:
@@ -86,7 +88,7 @@ class WarehouseDestination:
             yield from rows
 
     def reader(self) -> TableReader:
-        return TableReader(self._warehouse, self._sync, ignores_new_fields=self._new_columns == "ignore")
+        return TableReader(self._warehouse, self._context, ignores_new_fields=self._new_columns == "ignore")
 
     def take_over(self, slice_number: int, token: int) -> bytes | None:
         with self._errors():
@@ -103,10 +105,11 @@ class WarehouseDestination:
 
         declared = {name: kind for name, kind in batch.types.items() if kind}
         part = encoded(batch, {**declared, **self._sync.types}, encode, as_columns=True)
-        header = Header(len(part.rows), part.columns, gaps_in(part.rows, part.columns) if self._key else [])
+        kept = kept_rows(batch, part.refusals) if self._sync.within else b""
+        header = Header(len(part.rows), part.columns, gaps_in(part.rows, part.columns) if self._key else [], len(kept))
         outcome = seal(part.refusals)
         with self._errors():
-            self._staging.add(packed(header, outcome, part.payload))
+            self._staging.add(packed(header, outcome, part.payload + kept))
 
     def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
         with self._errors():
@@ -143,9 +146,13 @@ class WarehouseDestination:
             return Table(self._warehouse)
 
     @cached_property
+    def _scope(self) -> Scope:
+        return Scope(self._context, self._table.schema)
+
+    @cached_property
     def _held(self) -> Any:
         with self._errors():
-            return joined(self._table.stored_columns(self._sync.key))
+            return joined(self._table.stored_columns(self._scope, self._sync.key))
 
     @cached_property
     def _plan(self) -> Plan:
@@ -171,7 +178,7 @@ class WarehouseDestination:
             wanted = by_name(types[name]).arrow if name in types and spec.origin == "fixed" else None
             if wanted is not None and stored(wanted) != stored(table.schema.field(name).type):
                 raise self._policy.conflict(name, spec.type or "")
-        HeldRows(table, plan.fields, are_kept=not self._sync.clears).check_conversions(self._policy, types)
+        HeldRows(table, plan.fields, self._sync).check_conversions(self._policy, types)
 
     def _revoke(self, folder: str, run: str) -> bool:
         """See that an earlier publisher of this run can never commit. False if one has."""

@@ -46,6 +46,10 @@ def last_of_each(keys: Any) -> Any:
     return is_first[::-1] if is_first.false_count else None
 
 
+def distinct(rows: Any) -> Any:
+    return rows if (is_last := last_of_each(rows)) is None else rows.filter(is_last)
+
+
 def key_batch(rows: Sequence[Row], fields: Iterable[Any]) -> Any:
     """The rows' values for these fields of a schema. One that its column cannot hold is null, and matches no row."""
     schema = pa.schema(field.with_nullable(True) for field in fields)
@@ -70,16 +74,17 @@ class Removal:
 
     replaced: Any = None  # New rows take their places.
     staying: Any = None  # If given, the rows that are neither these nor replaced are deleted,
-    parents: Any = None  # but if these are given too, only the rows that have one of them.
+    parents: Any = None  # but if these are given too, only the rows that have one of them, in any columns.
 
     @property
     def key(self) -> list[str]:
         """The columns that decide. There are none where every row stays."""
-        return [] if self.replaced is None else list(self.replaced.column_names)
+        parts = (keys for keys in (self.replaced, self.parents) if keys is not None)
+        return list(dict.fromkeys(name for keys in parts for name in keys.column_names))
 
     def verdicts(self, rows: Any) -> tuple[Any, int]:
         """For a table that has the key's columns: a mask of the rows that stay, and how many are deleted."""
-        keys = joined(rows.select(self.key))
+        keys = joined(rows.select(self.replaced.column_names))
         stays = pc.invert(among(keys, self._replaced)).combine_chunks()
         if self.staying is None:
             return stays, 0

@@ -6,6 +6,7 @@ judge's last word, which only the lease's holder gets. So its successor can shut
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -18,12 +19,14 @@ from ....records.rows import Row
 from ...context import Context
 from ..parquet.appending import specs_in
 from ..parquet.format import Layout, Parquet, grouped
+from ..scope import KEY_IS_OUTSIDE, ROW_IS_OUTSIDE, check_scope_fields
 from ..staging.parts import Part, damaged
 from ..stamps import Stamps
 from ..table_policy import TablePolicy
 from .checks import lies_in
-from .keys import Removal, among, joined, key_batch, last_of_each
+from .keys import Removal, among, distinct, joined, key_batch, last_of_each
 from .recipe import Changed, Draft, Warehouse
+from .scope import Scope, refusals_among
 from .table import HeldRows, Notes, Table, TypeMap, packed_schema
 
 _BYTES_AT_ONCE = 32 * 2**20
@@ -47,8 +50,9 @@ class Publisher:
         self._types = TypeMap(warehouse)
         self._key = list(context.sync.key) if context.sync.mode.upserts else []
         self._table = Table(warehouse)
-        self._old = HeldRows(self._table, plan.fields, are_kept=not context.sync.clears)
+        self._old = HeldRows(self._table, plan.fields, context.sync)
         self._kept = self._deleted = 0  # Of the old rows that are converted here.
+        self._outside = 0  # How many old rows lie outside the scope.
 
     def publish(self, parts: Sequence[Part], staged_rows: int) -> None:
         judge = self._judge
@@ -59,8 +63,12 @@ class Publisher:
         layout = self._layout(parts)
         if layout.rows != staged_rows:
             raise damaged()
+        if staged_rows:
+            check_scope_fields(self._sync, layout.columns)
+        scope = Scope(self._context, layout.schema)
+        is_taken = self._refuse_strays(layout, scope)
         if self._table.version is None:
-            self._approve(staged_rows, 0)  # A run that the brakes stop makes no table.
+            self._approve(staged_rows if is_taken is None else is_taken.true_count, 0)  # If stopped, it makes no table.
             if not layout.schema:
                 return
             self._create(layout.schema)
@@ -68,10 +76,11 @@ class Publisher:
         notes = self._table.notes
         schema = layout.schema or self._table.schema  # A full refresh with no rows has nothing to lay it out by.
         made = self._note_columns(notes, schema)
-        draft, rows, deleted = self._draft(layout, schema)
+        draft, rows, deleted = self._draft(layout, schema, scope, is_taken)
         try:
             self._approve(rows, deleted)
             judge.changing(self._changes(layout))
+            self._table.rows = rows  # The stamps say whether the run leaves it empty.
             own = dict.fromkeys(notes.makers, "")
             stamps.renew(
                 judge, rows=staged_rows, deleted=deleted, columns=own, is_own_table=False, key=self._key, made=made
@@ -89,7 +98,28 @@ class Publisher:
 
     def _approve(self, rows: int, deleted: int) -> None:
         has_sizes = self._sync.removes_rows or self._sync.removes_children or deleted
-        self._judge.approve(rows_before=self._table.rows if has_sizes else None, rows_after=rows, deleted=deleted)
+        before = self._table.rows - self._outside if has_sizes else None
+        self._judge.approve(rows_before=before, rows_after=rows - self._outside, deleted=deleted)
+
+    def _refuse_strays(self, layout: Layout, scope: Scope) -> Any:
+        """Refuse the rows that lie outside the scope, or would replace one that does. Returns a mask of the rest."""
+        if scope.is_whole:
+            return None
+        key = self._key if layout.rows else []
+        fields = list(map(layout.schema.field, key))
+        staged = layout.batches(scope.fields) if layout.rows else ()
+        is_inside = pa.chunked_array(map(scope.holds, staged), pa.bool_()).combine_chunks()
+        keys = joined(self._types.table(layout.batches(key), fields)) if key else None
+        takes_anothers, held = pa.repeat(False, layout.rows), self._held(scope.beside(key), layout)
+        for group in grouped((rows.filter(pc.invert(scope.holds(rows))) for rows in held), _BYTES_AT_ONCE):
+            self._outside += sum(map(len, group))
+            if key:
+                others = joined(self._types.table((rows.select(key) for rows in group), fields))
+                takes_anothers = pc.or_(takes_anothers, among(keys, others).combine_chunks())
+        faults = [(takes_anothers, KEY_IS_OUTSIDE), (pc.invert(is_inside), ROW_IS_OUTSIDE)]
+        for refusals in refusals_among(layout, faults):
+            self._judge.refused(refusals)
+        return pc.and_not(is_inside, takes_anothers)
 
     def _create(self, schema: Any) -> None:
         """Make the table empty, so that the rows come by a commit that can be fenced like any other."""
@@ -122,7 +152,7 @@ class Publisher:
         # An earlier attempt, or another sync, may have added columns since. They serve if they are what this run needs.
         newer = [it for it in table.schema if it.name not in planned.names and not (is_remade and it.name in table.own)]
         check_are_unchanged(newer, layout.schema)
-        if table.rows and not self._sync.clears and self._must_be_rewritten(layout.schema):
+        if self._old.are_kept and self._must_be_rewritten(layout.schema):
             check_are_unchanged(newer, planned)  # Only the planned columns would be read back.
         _check_names(layout.schema.names)
         return layout
@@ -145,20 +175,24 @@ class Publisher:
     def _others_columns(self, schema: Any) -> list[str]:
         return [name for name in schema.names if self._table.notes.makers.get(name) != self._sync.name]
 
-    def _draft(self, layout: Layout, schema: Any) -> tuple[Draft, int, int]:
+    def _draft(self, layout: Layout, schema: Any, scope: Scope, is_taken: Any) -> tuple[Draft, int, int]:
         """Write the table's next version. Returns it, its size, and how many rows were deleted."""
         table, stored = self._table, self._types.schema(schema)
         assert table.version
         new: Iterator[Any] = map(self._types.batch, layout.batches())
-        new_rows, removal = layout.rows, Removal()
-        has_old_rows = bool(table.rows) and not self._sync.clears
+        new_rows, removal, has_old_rows = layout.rows, Removal(), self._old.are_kept
+        if is_taken is not None:
+            new, new_rows = _masked(new, is_taken), is_taken.true_count
         if self._key and set(self._key) <= set(schema.names):
-            keys = self._stored_table(layout.batches(self._key), map(schema.field, self._key))
+            keys = self._types.table(layout.batches(self._key), map(schema.field, self._key))
+            keys = keys if is_taken is None else keys.filter(is_taken)
             if (is_last := last_of_each(keys)) is not None:
                 new, keys = _masked(new, is_last), keys.filter(is_last)
             new_rows = keys.num_rows
-            if has_old_rows:
+            if has_old_rows and not self._sync.clears:
                 removal, new = self._removal(keys, schema), self._with_others_values(new, layout, keys)
+        if has_old_rows and not scope.is_whole:
+            removal = self._confined(removal, layout, scope)
         is_rewritten = has_old_rows and self._must_be_rewritten(schema)
         draft = table.version.draft(stored, removal if has_old_rows and not is_rewritten else None, table.notes.text)
         try:
@@ -196,13 +230,40 @@ class Publisher:
     def _removal(self, replaced: Any, schema: Any) -> Removal:
         def keys(pages: Iterable[Sequence[Row]], names: Sequence[str]) -> Any:
             fields = list(map(schema.field, names))
-            return self._stored_table((key_batch(rows, fields) for rows in pages if rows), fields)
+            return self._types.table((key_batch(rows, fields) for rows in pages if rows), fields)
 
         if self._sync.mode.mirrors and (staying := self._judge.keys_to_keep()) is not None:
             return Removal(replaced, keys(staying, self._key))
+        if self._sync.deletes_by_key and (doomed := self._judge.keys_to_delete()) is not None:
+            return Removal(replaced, keys((), self._key), keys(doomed, self._key))
         if families := self._judge.families():
             return Removal(replaced, keys(families.children, self._key), keys(families.parents, families.parent_key))
         return Removal(replaced)
+
+    def _confined(self, removal: Removal, layout: Layout, scope: Scope) -> Removal:
+        """The removal that reaches only the scope's rows, which it names by their values in the scope's columns."""
+        if not (scope.fields and (self._sync.clears or removal.staying is not None)):
+            return Removal(removal.replaced)
+        parents = removal.parents
+        names = scope.beside(() if parents is None else parents.column_names)
+        fields = list(map(layout.schema.field, names))
+        found = [self._types.table((), fields)]
+        for group in grouped((it.filter(scope.holds(it)) for it in self._held(names, layout)), _BYTES_AT_ONCE):
+            rows = self._types.table(group, fields)
+            if parents is not None:
+                rows = rows.filter(among(joined(rows.select(parents.column_names)), joined(parents)))
+            found.append(distinct(rows))
+        values = pa.concat_tables(found)
+        return Removal(values) if self._sync.clears else replace(removal, parents=values)
+
+    def _held(self, names: Sequence[str], layout: Layout) -> Iterator[Any]:
+        """These columns of the old rows, with the types that they are to have."""
+        if not self._old.are_kept:
+            return iter(())
+        names = names or self._table.schema.names[:1]  # A batch with no column loses its length.
+        if self._must_be_rewritten(layout.schema) or not set(names) <= set(self._table.schema.names):
+            return (batch.select(names) for batch in self._old.batches(layout.columns, layout.schema))
+        return self._table.batches(list(map(layout.schema.field, names)))
 
     def _with_others_values(self, batches: Iterator[Any], layout: Layout, keys: Any) -> Iterator[Any]:
         """The new rows, with the values that the old ones have in columns that this sync neither made nor brings."""
@@ -212,11 +273,8 @@ class Publisher:
             return
         assert self._table.version
         read, wanted, found = [*self._key, *names], joined(keys), []
-        held: Iterator[Any]
-        if self._must_be_rewritten(layout.schema):
-            held = (self._types.batch(it.select(read)) for it in self._old.batches(layout.columns, layout.schema))
-        else:
-            held = self._table.version.read(read)
+        is_rewritten = self._must_be_rewritten(layout.schema)
+        held = map(self._types.batch, self._held(read, layout)) if is_rewritten else self._table.version.read(read)
         for group in grouped(held, _BYTES_AT_ONCE):
             rows = pa.Table.from_batches(group)
             found.append(rows.filter(among(joined(rows.select(self._key)), wanted)))
@@ -242,9 +300,6 @@ class Publisher:
                         "that the destination holds. Nothing was changed. Keep it as text, with `types`."
                     )
             yield batch
-
-    def _stored_table(self, batches: Iterable[Any], fields: Iterable[Any]) -> Any:
-        return pa.Table.from_batches(map(self._types.batch, batches), self._types.schema(fields))
 
     def _discard(self, draft: Draft) -> None:
         with suppress(SyncError), self._warehouse.errors():  # The error that led here says more.

@@ -4,15 +4,16 @@ from collections.abc import Generator, Mapping, Sequence
 
 import pyarrow as pa
 
-from ....config.sync import Sync
 from ....records.column_types import TEXT, type_named
 from ....records.columns import Columns
 from ....records.destinations import HeldColumn
 from ....records.errors import destination_refused
 from ....records.rows import Row
+from ...context import Context
 from ..parquet.appending import specs_in
 from ..parquet.values import column_reader
 from .recipe import Warehouse
+from .scope import Scope
 from .table import Table, packed_schema
 
 _CELLS_A_CHUNK = 100_000
@@ -21,12 +22,13 @@ _CELLS_A_CHUNK = 100_000
 class TableReader:
     """Reads the version that stands when it is made."""
 
-    def __init__(self, warehouse: Warehouse, sync: Sync, *, ignores_new_fields: bool) -> None:
+    def __init__(self, warehouse: Warehouse, context: Context, *, ignores_new_fields: bool) -> None:
         self._warehouse = warehouse
-        self._sync = sync
+        self._sync = context.sync
         self._ignores_new_fields = ignores_new_fields
         with warehouse.errors():
             self._table = Table(warehouse)
+        self._scope = Scope(context, self._table.schema)
 
     def columns(self, declared: Mapping[str, str]) -> dict[str, HeldColumn]:
         table, found = self._table, {}
@@ -50,7 +52,7 @@ class TableReader:
         readers = {field.name: column_reader(field)[1] for field in fields}
         size = max(1, min(chunk_rows, _CELLS_A_CHUNK // max(1, len(fields))))
         with self._warehouse.errors():
-            for batch in self._table.batches(fields):
+            for batch in self._table.batches_within(self._scope, fields):
                 for start in range(0, batch.num_rows, size):
                     some = batch.slice(start, size)
                     try:

@@ -4,19 +4,21 @@ The shared path decides types as it would for a Parquet file. Only as rows are w
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
+from ....config.sync import Sync
 from ....records.errors import destination_refused
 from ..parquet.appending import OldRows, fixed_field
 from ..parquet.columns import as_strings, widened
 from ..parquet.types import by_name, is_text
 from ..stamps import Entry
 from .recipe import Version, Warehouse, unsupported
+from .scope import Scope
 
 # What a user's column may be. Where a warehouse keeps two of these alike, it is the first.
 _USERS_TYPES = (
@@ -70,6 +72,9 @@ class TypeMap:
         schema = self.schema(batch.schema)
         return pa.record_batch(list(map(_mapped, batch.columns, schema.types)), schema=schema)
 
+    def table(self, batches: Iterable[Any], fields: Iterable[Any]) -> Any:
+        return pa.Table.from_batches(map(self.batch, batches), self.schema(fields))
+
 
 def _mapped(array: Any, arrow: Any) -> Any:
     if pa.types.is_decimal256(array.type):
@@ -101,10 +106,21 @@ class Table:
         for batch in self.version.read(schema.names) if self.version else ():
             yield pa.record_batch(list(map(self._unmapped, batch.columns, schema)), schema=schema)
 
-    def stored_columns(self, names: Sequence[str]) -> Any:
-        """These columns of every row, in the warehouse's own types."""
-        assert self.version
-        return pa.Table.from_batches(self.version.read(names), self._types.schema(map(self.schema.field, names)))
+    def batches_within(self, scope: Scope, fields: Sequence[Any]) -> Iterator[Any]:
+        """As `batches`, but only the rows in the scope, and with its fields too."""
+        names = {field.name for field in fields}
+        batches = self.batches([*fields, *(self.schema.field(name) for name in scope.fields if name not in names)])
+        return batches if scope.is_whole else (batch.filter(scope.holds(batch)) for batch in batches)
+
+    def count(self, scope: Scope) -> int:
+        if scope.is_whole or not scope.fields:
+            return self.rows * scope.is_whole
+        return sum(batch.num_rows for batch in self.batches_within(scope, []))
+
+    def stored_columns(self, scope: Scope, names: Sequence[str]) -> Any:
+        """These columns of the rows in the scope, in the warehouse's own types."""
+        fields = list(map(self.schema.field, names))
+        return self._types.table((batch.select(names) for batch in self.batches_within(scope, fields)), fields)
 
     def table_id(self) -> str | None:
         return self.version.id if self.version else None
@@ -154,12 +170,12 @@ class Table:
 class HeldRows(OldRows):
     """The table's rows with the columns in `notes`, or none of them where the run replaces all."""
 
-    def __init__(self, table: Table, notes: bytes, *, are_kept: bool) -> None:
+    def __init__(self, table: Table, notes: bytes, sync: Sync) -> None:
         super().__init__(schema_in(notes))
         self._table = table
         self.notes = notes
-        self._are_kept = are_kept
+        self.are_kept = bool(table.rows) and (not sync.clears or bool(sync.within))
 
     def read(self, columns: list[str] | None = None) -> Iterator[Any]:
         fields = list(map(self.schema.field, columns) if columns else self.schema)
-        return self._table.batches(fields) if self._are_kept else iter(())
+        return self._table.batches(fields) if self.are_kept else iter(())

@@ -10,7 +10,7 @@ from operator import itemgetter
 import pyarrow as pa
 import pytest
 
-from rowcall.config.sync import Endpoint, Sync
+from rowcall.config.sync import Endpoint, Range, Sync
 from rowcall.connectors.clickhouse.client import Server
 from rowcall.connectors.clickhouse.table import ClickhouseDraft
 from rowcall.connectors.registry import open_destination
@@ -194,6 +194,40 @@ def test_another_syncs_column_keeps_its_values_as_the_key_changes_its_type(lake)
     assert [list(row.values()) for row in held(lake)] == [["1", "a", None], ["2", "b", 2], ["x", None, 1]]
 
 
+def days(*pairs):
+    return [{"id": number, "day": day and f"2026-03-0{day}"} for number, day in pairs]
+
+
+@pytest.mark.parametrize("mode", ["replace", "mirror"])
+def test_within_confines_the_deletes_and_refuses_what_lies_outside(lake, mode):
+    typed = {"types": {"day": "date"}}
+    Run(lake, days((1, 1), (2, 2), (3, 3), (4, 3), (5, 4), (6, None)), name="other", **typed).finish()
+    given = days((3, 2), (7, 4)), [{"id": 9, "day": "no day"}, *days((8, None), (1, 2), (10, 3))]
+
+    run = Run(lake, *given, mode=mode, within={"day": Range(start="2026-03-02", end="2026-03-04")}, **typed)
+    assert (run.opened().count(10), run.opened().holds(rows(1, 2, 5))) == (3, {1})
+    run.finish()
+
+    taken = [(1, 2)] * (mode == "replace")  # Only a mirror would update the row that has its key.
+    strays = {it.position: (it.reason, it.row["id"]) for it in run.judge.refusals}
+    assert strays == {at: ("outside_scope", it) for at, it in [(1, 7), (3, 8), (4, 1)][: 3 - len(taken)]}
+    found = sorted((row["id"], row["day"] and row["day"].day) for row in lake.rows())
+    assert found == [(1, 1), *taken, (3, 2), (5, 4), (6, None), (10, 3)]
+    assert run.judge.sizes == ((3, 3, 0) if taken else (3, 2, 2))
+
+
+def test_within_may_name_a_column_that_is_new_or_must_widen(lake):
+    Run(lake, rows(1), name="other").finish()
+
+    for number, shop in [(2, 7), (3, "x"), (4, 7)]:
+        Run(lake, [{"id": number, "shop": shop}], mode="mirror", within={"shop": shop}).finish()
+    Run(lake, mode="replace", within={"shop": "x"}).finish()
+
+    assert held(lake) == [{"id": 1, "shop": None}, {"id": 4, "shop": "7"}]
+    with pytest.raises(PermanentError, match="Check its spelling"):
+        Run(lake, rows(5), within={"shp": 1}).publish()
+
+
 def test_a_full_refresh_lays_the_table_out_afresh(lake):
     Run(lake, [{"id": "01", "old": 1}]).finish()
 
@@ -302,6 +336,20 @@ class TestClickhouse:
 
         assert held(lake) == [{"id": 1, "new": 1}, {"id": 2, "new": None}]
         assert all(word in lake.run("SHOW CREATE TABLE {}.t") for word in ("by_id", "mine"))
+
+    @pytest.mark.parametrize(
+        ("change", "left"),
+        [("ALTER TABLE {}.t UPDATE n = 5 WHERE id = 1", [5, 3]), ("DELETE FROM {}.t WHERE id = 1", [3])],
+    )
+    def test_anothers_update_or_delete_survives(self, lake, change, left):
+        Run(lake, [{"id": 1, "n": 1}, {"id": 2, "n": 2}]).finish()
+        run = Run(lake, [{"id": 2, "n": 3}], mode="upsert")
+
+        with pytest.raises(TransientError, match="changed while"):
+            run.publish(1, Pausing(lambda: lake.run(f"{change} SETTINGS mutations_sync = 1")))
+        run.finish(2)
+
+        assert [row["n"] for row in held(lake)] == left
 
     @pytest.mark.parametrize(
         ("definition", "why"),

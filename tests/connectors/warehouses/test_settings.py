@@ -38,17 +38,9 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("kind", BLOCKS)
 def test_what_a_warehouse_cannot_do_is_refused_by_name(load, kind):
-    for name, value in [("mode", "history"), ("on_delete", "mark"), ("within", {"id": 1})]:
+    for name, value in [("mode", "history"), ("on_delete", "mark")]:
         with pytest.raises(UsageError, match=f"cannot do `{name}"):
             load(kind, **{name: value})
-
-
-@pytest.mark.parametrize("kind", BLOCKS)
-def test_a_warehouse_is_not_fed_from_a_log(load, kind):
-    source = {"type": "postgres", "url": "postgresql://127.0.0.1:1/shop", "table": "t", "cdc": True}
-
-    with pytest.raises(UsageError, match=f"cannot have `cdc` with a `{kind}` destination"):
-        load(kind, source=source)
 
 
 def test_a_place_that_cannot_serve_is_refused(load):

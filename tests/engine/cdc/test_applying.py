@@ -11,6 +11,7 @@ from rowcall.connectors.shared import folding
 from rowcall.records.changes import Commit
 from support.change_capture import LARGE, copied, counts
 from support.databases import statuses
+from support.warehouses import WAREHOUSES, warehouse_of_kind
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 TRANSFER = r"""
@@ -184,6 +185,37 @@ def test_another_database_takes_changes_too(project, both, kind):
     both.source.query("INSERT INTO b VALUES (2, 'for the run that verify starts')")
     verified = project.command("verify", project.sync, "--json").receipt
     assert (verified["status"], verified["compared"]) == ("equal", 3)
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("kind", WAREHOUSES)
+def test_a_warehouse_takes_changes_too(project, both, kind, tmp_path, request):
+    lake = warehouse_of_kind(kind, tmp_path, request.getfixturevalue)
+    both.fill("a", "b")
+    both.source.query("DELETE FROM b")
+    both.define(destination=lake.block_for_many())
+    project.run()
+
+    receipt = both.after("UPDATE a SET id = 4 WHERE id = 1; INSERT INTO b VALUES (1, 'x'); DELETE FROM a WHERE id = 2")
+    assert (counts(receipt), receipt["notices"]) == ({"read": 4, "delivered": 4, "deleted": 2}, [])
+    assert sorted(lake.rows("a"), key=lambda row: row["id"]) == both.source.rows("a")
+    assert counts(both.after("DELETE FROM b")) == {"read": 1, "delivered": 1, "deleted": 1}
+    assert lake.rows("b") == []
+    assert both.after("INSERT INTO b VALUES (2, 'y')")["notices"] == []
+    assert (project.verify()["status"], lake.rows("b")) == ("equal", [{"id": 2, "name": "y"}])
+
+
+@pytest.mark.services
+def test_a_lake_keeps_a_change_log(project, both, tmp_path):
+    lake = warehouse_of_kind("delta", tmp_path, None)
+    both.fill("a", rows=1)
+    both.define(destination=lake.block_for_many(), mode="append")
+    project.run()
+
+    both.after("UPDATE a SET name = 'new'", "DELETE FROM a", "TRUNCATE a")
+
+    logged = [(it["_op"], it["id"], it["name"]) for it in sorted(lake.rows("a"), key=lambda row: row["_lsn"])]
+    assert logged == [("insert", 1, "row 1"), ("update", 1, "new"), ("delete", 1, None), ("truncate", None, None)]
 
 
 def test_under_pgbench_the_copy_balances_and_verify_tells_behind_from_different(project, both):
