@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -13,10 +13,11 @@ from ..records.receipt import FailedRecordReport
 from ..records.wording import SWITCHES, counted, listing
 from . import options
 from .options import Group
-from .output import print_json, print_table, printable
+from .output import print_json, print_table, printable, tell_of_retries
 from .running import report_and_exit
 
 if TYPE_CHECKING:
+    from ..engine.runs.orders import Order
     from ..service.failures import Holder, Subject
     from ..store.failure_lists import FailureGroup
 
@@ -135,6 +136,7 @@ def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool, with_t
 @click.option(
     "--to-new-destination", is_flag=True, help="Also send what is owed from another source or to another destination."
 )
+@click.option("--explain", is_flag=True, help="Send one row for each reason from here, and show the replies.")
 @options.param
 @options.job_run_id
 @options.detach
@@ -146,6 +148,7 @@ def retry(
     file: Path,
     corrected: Path | None,
     to_new_destination: bool,
+    explain: bool,
     param: Sequence[str],
     job_run_id: str | None,
     detach: bool,
@@ -157,11 +160,17 @@ def retry(
     """
     from ..service import dead_letters, failures, runs, stores, waiting
 
+    if explain and (json or detach or corrected):
+        raise UsageError("--explain cannot be used with --json, --detach or --corrected.")
+    if explain and not sys.stdout.isatty():
+        raise UsageError("--explain shows replies only on a terminal, since they may hold personal data.")
     with stores.open_store(file) as conn:
         about = failures.subject(conn, of_run, sync, tables)
         order = failures.order_retry(
             conn, file, about, options.assignments(param), job_run_id, to_new_destination=to_new_destination
         )
+        if explain:
+            _explain(file, order)
         if corrected:
             dead_letters.correct(conn, about, corrected)
 
@@ -177,6 +186,24 @@ def retry(
             json=json,
             then=tell_what_is_left_out,
         )
+
+
+def _explain(file: Path, order: "Order") -> NoReturn:
+    from ..service.explaining import explain
+
+    tell_of_retries()
+    report, explanations = explain(file, order)
+
+    def print_replies() -> None:
+        for table, failed, reply in explanations:
+            row = f"Row {failed.record}" if failed.record != "null" else "A row"
+            own_words = f", {failed.field} {failed.detail}" if failed.field and failed.detail else ""
+            print(f"\n{printable(f'{row} of {table}' if table else row)}: {failed.code} {failed.reason}", end="")
+            print(printable(own_words))
+            for line in reply.splitlines() or ["(The destination gave no text.)"]:
+                print(f"  {printable(line.expandtabs())}")
+
+    report_and_exit(lambda _: [report], json=False, then=print_replies)
 
 
 @commands.command()

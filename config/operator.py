@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from ..records.error_text import Switch
 from ..records.errors import UsageError
 from .document import Node, Problem
 from .fields import Settings, Text
@@ -28,6 +29,12 @@ class OperatorSettings(Settings, frozen=True):
     def decision_lifetime(self) -> timedelta:
         """How long a decision is kept: no longer than its run, or the next run to take that id would inherit it."""
         return min(self.keep_decisions, self.keep_runs)
+
+    def blocklist_with(self, connection: str, workspace: str) -> Switch | None:
+        """The first list that bars the error text of a sync with this connection and workspace."""
+        if connection in self.blocked_connections:
+            return "blocked_connections"
+        return "blocked_workspaces" if workspace in self.blocked_workspaces else None
 
     def as_written(self) -> dict[str, Any]:
         values = msgspec.structs.asdict(self)

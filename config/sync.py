@@ -365,6 +365,7 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     table: Table | None = None  # Set where this is the sync of one table among many.
     cdc: bool = False  # Its source's log is read. It `has_tables`, even if its source names only one.
     follows: bool = False  # Set only in the snapshot of a run that waits for a change, and is one of a chain.
+    explains: bool = False  # Set only in the snapshot of `retry --explain`.
     capture: Capture | None = None  # Set only in the snapshot of a table's run that reads the source.
     delete_key: tuple[str, ...] = ()  # What a change log has of a deleted row. It has no `key`, since keys repeat.
 

@@ -59,9 +59,11 @@ def open_store(file: Path) -> Iterator[Connection]:
 
 @contextmanager
 def as_a_worker(file: Path) -> Iterator[None]:
-    """Gives this process what a worker has: the store's pool, and the local stack's own variables."""
+    """Gives this process what a worker has: the store's pool, and the local stack's own variables and key."""
     with _store(file) as (url, variables), connect(url):
         added = {name: value for name, value in variables.items() if not os.environ.get(name)}
+        added |= {environment.SECRET_KEY: sealing.key_if_any()} if variables else {}
+        earlier = {name: os.environ[name] for name in added if name in os.environ}
         os.environ.update(added)
         try:
             yield
@@ -69,6 +71,7 @@ def as_a_worker(file: Path) -> Iterator[None]:
             database.close_pool()
             for name in added:
                 del os.environ[name]
+            os.environ.update(earlier)
 
 
 def migrate(url: str) -> int:

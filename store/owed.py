@@ -272,6 +272,21 @@ def to_resend(conn: Connection, run: Run, *, after: int, limit: int, max_bytes: 
     return [OwedRow(*values) for values in found]
 
 
+def one_for_each_reason(conn: Connection, run: Run) -> list[OwedRow]:
+    """Of the rows that a retry could send, one for each code and reason."""
+    found = conn.execute(
+        f"""
+        SELECT identity, copies, source_row, source_types FROM sync_owed_rows o
+         WHERE {OF_THE_RUN} AND identity = ANY(ARRAY(
+                   SELECT DISTINCT ON (code, reason) identity FROM sync_owed_rows o
+                    WHERE {OF_THE_RUN} AND {_CAN_BE_SENT} AND {CHOSEN} ORDER BY code, reason, copies, identity))
+         ORDER BY identity
+        """,
+        values_of(run) | {"of_run": run.retry_of},
+    )
+    return [OwedRow(*values) for values in found]
+
+
 def rekey(conn: Connection, run: Run, identify: Callable[[Row], tuple[int, str]]) -> None:
     """Give owed rows the identity and record that `identify` says. Of two that come to share a key, the later is kept.
 

@@ -163,6 +163,11 @@ def next_in_pool(conn: Connection, whole_id: int, *, after_run: int) -> Due | No
     return Due(*found) if found else None
 
 
+def next_of_run(conn: Connection, run_id: int) -> Due | None:
+    query = f"SELECT id, kind, token FROM sync_slices WHERE run_id = %s AND {_DUE} ORDER BY id LIMIT 1"
+    return next(map(Due._make, conn.execute(query, [run_id])), None)
+
+
 def any_in_pool(conn: Connection, whole_id: int) -> bool:
     """Whether any of the whole's tables has a slice that is open, or waits to be."""
     query = """SELECT EXISTS (SELECT FROM sync_slices WHERE pool = %(id)s AND run_id <> pool

@@ -57,10 +57,8 @@ class SyncSettingDelegate:
             return ErrorText(suppressed_by="capture_error_detail")
         if not (self._decisions.get(key.job_run_id) or self._pin(key)).store_error_responses:
             return ErrorText(suppressed_by="capture_errors")
-        if key.connection in settings.blocked_connections:
-            return ErrorText(suppressed_by="blocked_connections")
-        if key.workspace in settings.blocked_workspaces:
-            return ErrorText(suppressed_by="blocked_workspaces")
+        if blocklist := settings.blocklist_with(key.connection, key.workspace):
+            return ErrorText(suppressed_by=blocklist)
         return error_text.prepare(raw, key.redact, settings.max_error_length, keeps_end=keeps_end)
 
     def refresh(self) -> None:

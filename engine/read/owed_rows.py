@@ -46,10 +46,12 @@ class OwedReading:
             yield batch
 
     def _owed_rows(self, checkpoint: _Checkpoint, limit: int) -> ReadBatch:
+        run = self._turn.run
         with database.connection() as conn:
-            found = owed.to_resend(
-                conn, self._turn.run, after=checkpoint.after_identity, limit=limit, max_bytes=BATCH_BYTES
-            )
+            if run.snapshot.explains:
+                found = owed.one_for_each_reason(conn, run)
+            else:
+                found = owed.to_resend(conn, run, after=checkpoint.after_identity, limit=limit, max_bytes=BATCH_BYTES)
         if found:
             checkpoint.after_identity = found[-1].identity
         else:
@@ -57,7 +59,8 @@ class OwedReading:
         rows = [row for entry in found for row in [restored(parse_json(entry.row))] * entry.copies]
         owed_as = [entry.identity for entry in found for _ in range(entry.copies)]
         # An incremental run leaves dead letters alone: until someone corrects them, they would only be parked again.
-        progress = Progress(checkpoint=b"", identities=owed_as, done=not (found or self._turn.run.kind.sends_owed))
+        is_done = run.snapshot.explains or not (found or run.kind.sends_owed)
+        progress = Progress(checkpoint=b"", identities=owed_as, done=is_done)
         declared = [parse_json(text) for text in dict.fromkeys(entry.types or "{}" for entry in found)]
         types = {name: kind for name, kind in reduce(merged_types, declared or [{}]).items() if kind}
         return ReadBatch(rows, sum(len(entry.row) for entry in found), progress, types)

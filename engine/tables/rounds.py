@@ -122,7 +122,10 @@ def _new_run(turn: Turn, sync: Sync, group: int, retry_of: int | None) -> NewRun
     except UsageError as error:
         raise bad_configuration(str(error)) from None
     return NewRun(
-        msgspec.structs.replace(sync, full_refresh=refreshes, backfill=backfill), order.scope, group, retry_of
+        msgspec.structs.replace(sync, full_refresh=refreshes, backfill=backfill, explains=turn.sync.explains),
+        order.scope,
+        group,
+        retry_of,
     )
 
 

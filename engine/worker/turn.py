@@ -34,6 +34,7 @@ from ...store.memory import Memory
 from ...store.runs import Run
 from ...store.slices import Kind, Lease
 from ..runs import lifecycle
+from . import explanations
 from .execution import Execution
 from .pacing import Pacing, Park, cause_of, retry_delay
 
@@ -189,7 +190,7 @@ def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
         if not (due := slices.run_if_due(conn, slice_id, kind, token)):
             return None
         run, was_leased = runs.lock(conn, due[0]), due[1]
-        if run.stopping:
+        if run.stopping or explanations.is_for_another_process(conn, run):
             return None
         is_alone = run.snapshot.has_one_writer or (run.snapshot.table and run.snapshot.table.is_small)
         lanes = 1 if is_alone else min(run.concurrency, max(1, workers.live_processes(conn)))

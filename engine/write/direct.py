@@ -105,7 +105,7 @@ class _Delivery:
         self._turn = turn
         self._committer = committer
         self._where = direct.where
-        self._batch_size = direct.batch_size
+        self._batch_size = 1 if sync.explains else direct.batch_size  # So that each row has a reply of its own.
         self._sender = Sender(
             turn, direct, may_halve=not (sync.mode.appends and destination.keeps_part_of_refused_batches)
         )

@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 
 from psycopg import Connection
 
-from ...records.error_text import CaptureKey, ErrorText, envelope
+from ...records.error_text import CaptureKey, ErrorText, envelope, prepare
 from ...records.errors import LeaseLost, PermanentError, Unavailable
 from ...records.identity import identity, key_of
 from ...records.outcome import FailedRecord, Refusal
 from ...records.rows import Row, RowWithLiterals, ShapedRow, kept_json, restored, to_json
+from ...store import database, metrics, operator_settings, step_outputs
 from ...store import failed_records as stored_failures
-from ...store import metrics, step_outputs
 from ...store.runs import Run
 from ...store.sync_settings import delegate
+from ..worker import explanations
 from ..worker.turn import Turn
 
 _DECIDING_PATIENCE_SECONDS = 60
@@ -29,7 +30,8 @@ def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord
     """The records to keep for these refusals, with their error text where the gates allow it."""
     sync = turn.sync
     rows = [_as_shaped(refusal.row) if sync.makes_rows else restored(refusal.row) for refusal in refusals]
-    return [
+    texts = [ErrorText()] * len(refusals) if sync.explains else _error_texts(turn, refusals)
+    records = [
         FailedRecord(
             position=refusal.position,
             identity=identity(row if sync.key else turn.shaper.comparable([row])[0], sync.key),
@@ -43,8 +45,19 @@ def failed_records(turn: Turn, refusals: Sequence[Refusal]) -> list[FailedRecord
             field=refusal.field and _storable(refusal.field),
             detail=refusal.detail,
         )
-        for refusal, row, text in zip(refusals, rows, _error_texts(turn, refusals), strict=True)
+        for refusal, row, text in zip(refusals, rows, texts, strict=True)
     ]
+    if sync.explains:
+        _explain(turn, refusals, records)
+    return records
+
+
+def _explain(turn: Turn, refusals: Sequence[Refusal], records: Sequence[FailedRecord]) -> None:
+    with database.connection() as conn:
+        most = operator_settings.read(conn).max_error_length
+    for refusal, record in zip(refusals, records, strict=True):
+        reply = prepare(envelope(refusal.response, refusal.gave_up), turn.secrets.redact, most)
+        explanations.note(turn.run, record, reply)
 
 
 def sampler(turn: Turn, refusals: Sequence[Refusal]) -> Callable[[], list[FailedRecord]]:

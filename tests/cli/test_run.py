@@ -1,8 +1,5 @@
 import json
-import os
-import pty
 import signal
-import subprocess
 import threading
 from datetime import timedelta
 
@@ -10,8 +7,7 @@ import pytest
 import yaml
 
 from rowcall.connectors.testing import Reply
-from support.cluster import ROWCALL
-from support.processes import child_environment, wait_until
+from support.processes import wait_until
 
 
 def lines_of(command):
@@ -140,16 +136,8 @@ def test_ctrl_c_cancels_the_run_and_prints_its_receipt(project, api):
 def test_a_terminal_shows_a_bar_with_the_rate_and_the_time_left(project, api):
     api.latency = timedelta(milliseconds=100)
     project.define(api.source("cursor", size=4))
-    screen, terminal = pty.openpty()
-    environment = child_environment(project.cluster.variables | {"TERM": "xterm", "COLUMNS": "120"})
-    command = [*ROWCALL, "run", project.sync]
-    with subprocess.Popen(command, cwd=project.file.parent, env=environment, stdout=terminal, stderr=terminal):
-        os.close(terminal)
-        shown = b""
-        while b"delivered" not in shown:
-            shown += os.read(screen, 65536)
-    os.close(screen)
-    assert all(part in shown.decode() for part in ("of 95 rows", "/s", "left"))
+    _, shown = project.on_a_terminal("run", project.sync, variables={"TERM": "xterm", "COLUMNS": "120"})
+    assert all(part in shown for part in ("of 95 rows", "/s", "left"))
 
 
 def test_an_unknown_run_and_an_absent_store_get_one_line_each(project, tmp_path):

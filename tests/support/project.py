@@ -2,8 +2,10 @@
 
 import json
 import os
+import pty
 import subprocess
 import uuid
+from contextlib import contextmanager, suppress
 from unittest import mock
 
 import pytest
@@ -75,6 +77,25 @@ class Project:
     def command(self, *arguments, variables=None):
         """Run `rowcall` in the project's directory to its end."""
         return self.start_command(*arguments, variables=variables).finish()
+
+    @contextmanager
+    def start_on_a_terminal(self, *arguments, variables=None):
+        """Start `rowcall` on a terminal. Gives the process, and the descriptor from which to read what it shows."""
+        screen, terminal = pty.openpty()
+        environment = child_environment(self.cluster.variables | (variables or {}))
+        options = {"cwd": self.file.parent, "env": environment, "stdout": terminal, "stderr": terminal}
+        with subprocess.Popen([*ROWCALL, *map(str, arguments)], **options) as command:
+            os.close(terminal)
+            yield command, screen
+        os.close(screen)
+
+    def on_a_terminal(self, *arguments, variables=None):
+        """Run `rowcall` to its end on a terminal. Returns its exit code and all that it showed."""
+        shown = b""
+        with self.start_on_a_terminal(*arguments, variables=variables) as (command, screen), suppress(OSError):
+            while chunk := os.read(screen, 65536):  # Linux raises at the end.
+                shown += chunk
+        return command.returncode, shown.decode()
 
     def rows(self, order_by="id"):
         """The destination table as dicts, or None if it does not exist."""
