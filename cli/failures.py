@@ -40,7 +40,7 @@ _BODY_CHARACTERS_SHOWN = 60
 def failures(
     of_run: str | None, sync: str | None, tables: Sequence[str], file: Path, rows: bool, json: bool, csv: bool
 ) -> None:
-    """List the rows that a destination refused, and what a failed step said."""
+    """List the rows that a destination refused. Also shows what a failed step said."""
     from ..service import failures, runs, stores
 
     if json and csv:
@@ -97,11 +97,13 @@ def _print_groups(groups: list["FailureGroup"], lead: str) -> None:
         print(f"{lead}{counted(group.rows, 'row')}: {group.code} {group.reason}{cause}")
         if examples := [record for record in group.examples if record != "null"]:
             print(f"  {printable(', '.join(examples))}{', …' if group.rows > len(examples) else ''}")
-        if group.error:
-            text = printable(" ".join(group.error.split()))
+        for error, rows in group.errors:
+            text = printable(" ".join(error.split()))
             cut = "…" if len(text) > _ERROR_CHARACTERS_SHOWN else ""
-            others = f" (and {counted(group.errors - 1, 'other text')})" if group.errors > 1 else ""
-            print(f"  {text[:_ERROR_CHARACTERS_SHOWN]}{cut}{others}")
+            count = f"{counted(rows, 'row')}: " if rows < group.rows else ""
+            print(f"  {count}{text[:_ERROR_CHARACTERS_SHOWN]}{cut}")
+        if group.other_errors:
+            print(f"  and {counted(group.other_errors, 'rarer text')}")
 
 
 def _print_csv(records: Iterable[FailedRecordReport], *, with_rows: bool, with_tables: bool) -> None:

@@ -12,16 +12,36 @@ from .options import Group
 
 _LOGGING_COMMANDS = ("worker", "beat", "api", "flower")  # Their output is a log, which a traceback belongs in.
 _MODULES = (project, probing, copying, running, verifying, reporting, failures, state, settings, serving, nodes)
+_SECTIONS = {
+    "Get started": "copy demo init probe",
+    "Write syncs": "check preview schema completion",
+    "Run them": "run resume cancel",
+    "See what happened": "runs show verify trace state sql",
+    "Mend rows that did not arrive": "failures dead-letters retry discard",
+    "Run a service": "up apply settings token migrate worker beat api flower",
+}
+
+
+class _Sections(Group):
+    """Lists its commands by what a person is doing."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        room = formatter.width - width - 4
+        for title, names in _SECTIONS.items():
+            lines = [(name.ljust(width), self.commands[name].get_short_help_str(room)) for name in names.split()]
+            with formatter.section(title):
+                formatter.write_dl(lines)
 
 
 @click.group(
-    cls=Group,
+    cls=_Sections,
     commands=[command for module in _MODULES for command in module.commands.commands.values()],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="rowcall", message="%(prog)s %(version)s", is_eager=False, help="Print the version.")
 def app() -> None:
-    """Move rows between APIs and databases, and account for every one."""
+    """Move rows between APIs, databases, files and warehouses, and account for every one."""
 
 
 def main() -> None:

@@ -10,7 +10,20 @@ DEFAULT_FILE = Path("rowcall.yaml")
 PATH = click.Path(path_type=Path)
 PORT = click.IntRange(0, 65535)
 
-sync = click.argument("sync", help="A sync's name.")
+
+def sync_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    """Complete a sync's name from the project file, which need not be valid."""
+    from ..config.document import Problem, read_document
+    from ..config.reader import entries
+
+    try:
+        syncs = entries(entries(read_document(context.params.get("file") or DEFAULT_FILE), "").get("syncs"), "")
+    except (OSError, Problem):
+        return []
+    return [name for name in syncs if name.startswith(start) and name.isprintable()]
+
+
+sync = click.argument("sync", shell_complete=sync_names, help="A sync's name.")
 run = click.argument("job_run_id", metavar="RUN", help="A job_run_id.")
 optional_run = click.argument("of_run", metavar="[RUN]", required=False, help="A job_run_id.")
 
@@ -20,7 +33,7 @@ detach = click.option("--detach", is_flag=True, help="Return once the run is que
 allow_mass_delete = click.option(
     "--allow-mass-delete", is_flag=True, help="Let this run empty its destination, or shrink it by over half."
 )
-owing_sync = click.option("--sync", help="In place of a run: all that this sync owes.")
+owing_sync = click.option("--sync", shell_complete=sync_names, help="In place of a run: all that this sync owes.")
 table = click.option(
     "--table", "tables", multiple=True, metavar="PATTERN", help="For a sync of many tables: only those that match."
 )

@@ -18,7 +18,9 @@ commands = Group()
 @click.option("--auth-env", metavar="NAME", help="The variable that holds a bearer token.")
 @options.json
 def probe(url: str, headers: Sequence[str], auth_env: str | None, json: bool) -> None:
-    """Make a few GET requests to an API, and print a source block that reads it.
+    """Work out the source block for an API.
+
+    Makes a few GET requests, and prints a block that reads it.
 
     Exits with 1 if it cannot tell how to read every row.
     """

@@ -1,4 +1,4 @@
-"""Commands about the project file."""
+"""Commands about the project file, and for those who write one."""
 
 import sys
 from collections.abc import Sequence
@@ -62,6 +62,22 @@ def schema() -> None:
     from ..service import projects
 
     print(projects.schema())
+
+
+@commands.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]), help="The shell to complete in.")
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a script that completes commands, options and syncs.
+
+    \b
+    bash: add to ~/.bashrc   eval "$(rowcall completion bash)"
+    zsh:  add to ~/.zshrc    eval "$(rowcall completion zsh)"
+    fish: rowcall completion fish > ~/.config/fish/completions/rowcall.fish
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "rowcall", "_ROWCALL_COMPLETE", f"{shell}_source")
 
 
 @commands.command()

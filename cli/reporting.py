@@ -13,7 +13,7 @@ commands = Group()
 
 @commands.command()
 @options.file
-@click.option("--sync", help="Only this sync's runs.")
+@click.option("--sync", shell_complete=options.sync_names, help="Only this sync's runs.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=50, help="How many.")
 @options.json
 def runs(file: Path, sync: str | None, limit: int, json: bool) -> None:

@@ -15,6 +15,7 @@ from ..records.wording import counted
 from . import options
 from .options import Group
 from .output import print_json, print_reports, print_table, printable, tell_of_retries, watching
+from .summary import print_summary
 from .verifying import print_difference
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 commands = Group()
 
+_MOST_IN_FULL = 3  # More receipts than this are summed up in a table.
 _FORECAST_WORDS = {"send": "to send", "delete": "to delete"}
 
 
@@ -40,9 +42,10 @@ _FORECAST_WORDS = {"send": "to send", "delete": "to delete"}
 def preview(
     sync: str, rows: int, stop_after: int | None, tables: Sequence[str], param: Sequence[str], file: Path, json: bool
 ) -> None:
-    """Show the rows as they would be sent, and count what would be sent, filtered and deleted. Writes nothing.
+    """Show what a run would send, and write nothing.
 
-    For a sync of many tables, it lists them, unless --table picks some.
+    It also counts what would be filtered and deleted. For a sync of many tables, it lists them, unless --table picks
+    some.
     """
     from ..service import previews, projects
 
@@ -114,7 +117,14 @@ def _print_forecast(sync: str, forecast: "Forecast") -> None:
 
 
 @commands.command()
-@click.argument("syncs", nargs=-1, required=True, metavar="SYNC...", help="Names, or globs such as 'shop_*'.")
+@click.argument(
+    "syncs",
+    nargs=-1,
+    required=True,
+    metavar="SYNC...",
+    shell_complete=options.sync_names,
+    help="Names, or globs such as 'shop_*'.",
+)
 @options.table
 @options.file
 @options.param
@@ -140,21 +150,23 @@ def run(
     follow: bool,
     json: bool,
 ) -> None:
-    """Run syncs, in the order that `after` gives, and print their receipts.
+    """Run syncs, and print their receipts.
 
-    Exits with 0 when every row arrived, 3 when some failed, 1 when a run failed, and 2 when none was made.
+    They run in the order that `after` gives. Exits with 0 when every row arrived, 3 when some failed, 1 when a run
+    failed, and 2 when none was made.
     """
     from ..engine.runs.orders import backfill_of, in_sequence, place_orders
     from ..service import projects, waiting
 
     parameters = options.assignments(param)
-    project = projects.load(file)
+    project = projects.load_what_is_valid(file)
     if follow and (tables or job_run_id or detach or full_refresh or start or end):
         raise UsageError("--follow makes many runs, and takes only --allow-mass-delete, --file and --json.")
     if follow:
         _follow(file, project.select(syncs), parameters, allow_mass_delete=allow_mass_delete, json=json)
+    chosen, left_out = project.select_usable(syncs)
     orders = place_orders(
-        project.select(syncs),
+        chosen,
         parameters,
         job_run_id,
         allow_mass_delete=allow_mass_delete,
@@ -163,7 +175,16 @@ def run(
         tables=tables,
     )
     orders = in_sequence(orders, project.after)
-    report_and_exit(lambda watch: waiting.run(file, orders, wait=not detach, watch=watch), json=json)
+
+    def tell_what_is_left_out() -> None:
+        if left_out:
+            sys.stdout.flush()
+            print("Some syncs were not run:", *left_out, sep="\n", file=sys.stderr)
+            sys.exit(1)
+
+    report_and_exit(
+        lambda watch: waiting.run(file, orders, wait=not detach, watch=watch), json=json, then=tell_what_is_left_out
+    )
 
 
 def _follow(
@@ -212,7 +233,7 @@ def cancel(job_run_id: str, file: Path, json: bool) -> None:
 @click.option("--serve", is_flag=True, help="Only serve the demo's API, for `rowcall init`.")
 @options.json
 def demo(file: Path, serve: bool, json: bool) -> None:
-    """Load a misbehaving API into the local Postgres, then damage the table and repair it."""
+    """See Rowcall at work. Loads a misbehaving API into the local Postgres, damages the table and repairs it."""
     from ..service import demo
 
     if serve:
@@ -273,7 +294,10 @@ def report_and_exit(
             reports = start(watch)
     except Interrupted as interruption:
         reports = interruption.reports
-    print_reports(reports, json=json)
+    if len(reports) > _MOST_IN_FULL and not json:
+        print_summary(reports)
+    else:
+        print_reports(reports, json=json)
     if then and reports:
         then()
     statuses = {report.receipt["status"] for report in reports}

@@ -23,11 +23,17 @@ _USAGE = (
 )
 _WORDS_AFTER = {"set": [2], "reset": [1], "adopt": [1], "drop": [1]}
 _NEXT_RUN = {"reset": "sends every row that it reads", "adopt": "takes its source and destination as they are"}
+_FILES_SHOWN = 40
 _OUTCOMES = {"not_published": "read, but its run did not publish"}
 
 
 @commands.command()
-@click.argument("words", nargs=-1, metavar="[SYNC | set SYNC MARK | reset SYNC | adopt SYNC | drop SYNC]")
+@click.argument(
+    "words",
+    nargs=-1,
+    metavar="[SYNC | set SYNC MARK | reset SYNC | adopt SYNC | drop SYNC]",
+    shell_complete=options.sync_names,
+)
 @options.table
 @options.param
 @options.file
@@ -61,7 +67,8 @@ def state(words: Sequence[str], tables: Sequence[str], param: Sequence[str], fil
             only = f", for {listing(tables)}" if tables else ""
             print(f"The next run of {syncs[0].name} {_NEXT_RUN[action]}{only}.")
         else:
-            _print_state(*states.remembered(conn, syncs, tables), json=json)
+            of_files = {sync.name for sync in syncs if sync.source.type == "file"}
+            _print_state(*states.remembered(conn, syncs, tables), of_files, json=json)
 
 
 def _drop(file: Path, sync: "Sync", *, json: bool) -> None:
@@ -75,7 +82,7 @@ def _drop(file: Path, sync: "Sync", *, json: bool) -> None:
         print(f"The next run of {sync.name} makes a new slot, and copies every table.")
 
 
-def _print_state(marks: list["Mark"], known: list["KeyCount"], *, json: bool) -> None:
+def _print_state(marks: list["Mark"], known: list["KeyCount"], of_files: set[str], *, json: bool) -> None:
     if json:
         for entry in [*marks, *known]:
             print_json(entry)
@@ -84,17 +91,31 @@ def _print_state(marks: list["Mark"], known: list["KeyCount"], *, json: bool) ->
         [
             _owner(mark),
             ", ".join(filter(None, [*(f"{k}={v}" for k, v in mark["parameters"].items()), mark.get("for_each")])),
-            counted(len(mark["bookmarks"]), "bookmark") if "bookmarks" in mark else mark["mark"],
+            counted(len(mark["bookmarks"]), "file" if mark["sync"] in of_files else "bookmark")
+            if "bookmarks" in mark
+            else mark["mark"],
             f"{mark['set_at'][:19]}Z by {mark['set_by']}",
         ]
         for mark in marks
     ]
     if lines:
         print_table(["sync", "for", "mark", "set"], lines)
+    for mark in marks:
+        if mark["sync"] in of_files and "bookmarks" in mark:
+            _print_files(mark)
     for count in known:
         print(f"{_owner(count)} knows {counted(count['delivered_keys'], 'key')} that it has delivered.")
     if not (lines or known):
         print("Nothing is remembered yet.")
+
+
+def _print_files(mark: "Mark") -> None:
+    names = sorted(mark["bookmarks"])
+    print(f"\n{_owner(mark)} has read:")
+    if len(names) > _FILES_SHOWN:  # The last by name are most often the newest.
+        print(f"  {len(names) - _FILES_SHOWN:,} files that only --json lists, and")
+    for name in names[-_FILES_SHOWN:]:
+        print(f"  {printable(name)}")
 
 
 def _owner(entry: "Owner") -> str:

@@ -1,7 +1,7 @@
 """The project file: named blocks, defaults and syncs, put together into whole definitions."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,7 +14,7 @@ from ..records.errors import Side, UsageError
 from .assembly import assemble, check_end, stand_ins, with_cursor_field
 from .document import Node, Problem, parse_document, read_document
 from .fields import Settings, Text
-from .ordering import After, circle_in
+from .ordering import After, circle_in, upstream_of
 from .reader import choose, entries, read, read_part, refuse_unknown, suggest
 from .schedules import CONTINUOUS
 from .scopes import may_be_apart
@@ -33,7 +33,7 @@ _PROBLEMS_SHOWN = 10
 
 
 class Unusable(UsageError):
-    """A type's plug-in cannot be loaded. That is no fault of the file, so it stops only the syncs of that type."""
+    """A sync cannot run, though others of its file may: it is invalid, or its type's plug-in cannot be loaded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class Project:
     path: Path
     usable: dict[str, Sync]
     unusable: dict[str, str]  # Why, by the sync's name.
+    problems: list[str]  # Each is `file:line: problem`. With any, the syncs that they stop are `unusable`.
 
     @property
     def syncs(self) -> dict[str, Sync]:
@@ -50,58 +51,87 @@ class Project:
     def after(self) -> After:
         return {name: sync.after for name, sync in self.usable.items()}
 
+    def check(self) -> None:
+        if self.problems:
+            raise UsageError("\n".join(self.problems[:_PROBLEMS_SHOWN]))
+
     def select(self, patterns: Sequence[str]) -> list[Sync]:
-        """The syncs that these names or globs match, each once."""
+        """The syncs that these names or globs match, each once. All must be usable."""
+        chosen, left_out = self.select_usable(patterns)
+        if left_out:
+            raise Unusable(left_out[0])
+        return chosen
+
+    def select_usable(self, patterns: Sequence[str]) -> tuple[list[Sync], list[str]]:
+        """As `select`, but a glob may also match unusable syncs. Returns the others, and why those cannot run."""
         chosen: dict[str, Sync] = {}
+        left_out: dict[str, None] = {}
         for pattern in patterns:
-            for name, why in self.unusable.items():
-                if fnmatchcase(name, pattern):
-                    raise Unusable(why)
+            reasons = [why for name, why in self.unusable.items() if fnmatchcase(name, pattern)]
             matches = {name: sync for name, sync in self.usable.items() if fnmatchcase(name, pattern)}
+            if reasons and not matches:
+                raise Unusable("\n".join(list(dict.fromkeys(reasons))[:_PROBLEMS_SHOWN]))
             if not matches:
-                raise UsageError(f"{self.path} has no sync that matches `{pattern}`. {suggest(pattern, self.usable)}")
+                hint = suggest(pattern, [*self.usable, *self.unusable])
+                raise UsageError(f"{self.path} has no sync that matches `{pattern}`. {hint}")
             chosen |= matches
-        return list(chosen.values())
+            left_out |= dict.fromkeys(reasons)
+        return list(chosen.values()), list(left_out)
 
 
-def load_project(path: Path, types: Types, content: bytes | None = None) -> Project:
-    """Raises UsageError with a `file:line: problem` line for each block that is wrong.
+def load_project(
+    path: Path, types: Types, content: bytes | None = None, *, check: Callable[[Sync], None] = lambda sync: None
+) -> Project:
+    """Raises UsageError, with a `file:line: problem` line for each, if a problem concerns the whole file.
 
-    `content` is read in place of the file, as if it were there.
+    `content` is read in place of the file, as if it were there. `check` may refuse a sync with a UsageError.
     """
-    loader = _Loader(types, path.absolute().parent)
+    loader = _Loader(types, path, check)
     try:
-        with loader.noting_problems():
-            loader.load(read_document(path) if content is None else parse_document(content))
+        loader.load(read_document(path) if content is None else parse_document(content))
+    except Problem as problem:
+        loader.note(problem)
+        loader.project().check()
     except FileNotFoundError:
         raise UsageError(f"There is no {path}. Write one with `rowcall init`, or name yours with -f.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if loader.problems:
-        problems = sorted(loader.problems.items())[:_PROBLEMS_SHOWN]
-        raise UsageError("\n".join(f"{path}:{line}: {message}" for line, message in problems))
-    return Project(path, loader.syncs, loader.unusable)
+    return loader.project()
 
 
 class _Loader:
-    def __init__(self, types: Types, directory: Path) -> None:
+    def __init__(self, types: Types, path: Path, check: Callable[[Sync], None]) -> None:
         self._types = types
-        self._directory = directory
+        self._path = path
+        self._directory = path.absolute().parent
+        self._check = check
         self._blocks: dict[Side, dict[str, Node]] = {}
         self._clearing: dict[str, dict[str, Sync]] = {}  # The syncs that remove rows, by table and name.
-        self.syncs: dict[str, Sync] = {}
-        self.unusable: dict[str, str] = {}
-        self.problems: dict[int, str] = {}
+        self._rivals: dict[str, str] = {}  # For a valid sync, an invalid one that would delete its rows.
+        self._syncs: dict[str, Sync] = {}
+        self._unusable: dict[str, str] = {}
+        self._problems: dict[int, str] = {}
+
+    def project(self) -> Project:
+        after = {name: sync.after for name, sync in self._syncs.items()}
+        unusable = {name: self._unusable[rival] for name, rival in self._rivals.items()} | self._unusable
+        for name in after if self._problems else ():
+            if upstream := upstream_of(name, after) & unusable.keys():
+                unusable.setdefault(name, f"{name} is after {min(upstream)}, which cannot run.")
+        usable = {name: sync for name, sync in self._syncs.items() if name not in unusable}
+        return Project(self._path, usable, unusable, [text for _, text in sorted(self._problems.items())])
+
+    def note(self, problem: Problem) -> str:
+        return self._problems.setdefault(problem.line, f"{self._path}:{problem.line}: {problem.message}")
 
     @contextmanager
-    def noting_problems(self, sync: str | None = None) -> Iterator[None]:
+    def _noting_problems(self, sync: str | None = None) -> Iterator[None]:
         try:
             yield
-        except Problem as problem:
-            self.problems.setdefault(problem.line, problem.message)
-        except Unusable as error:
-            if sync:
-                self.unusable[sync] = f"The sync {sync} cannot run. {error}"
+        except (Problem, Unusable) as error:
+            why = self.note(error) if isinstance(error, Problem) else f"The sync {sync} cannot run. {error}"
+            if sync is not None:
+                self._unusable[sync] = why
 
     def load(self, root: Node) -> None:
         if not isinstance(root.value, dict):
@@ -112,7 +142,7 @@ class _Loader:
         for side in _SIDES:
             self._blocks[side] = entries(top.get(f"{side}s"), f"{side}s")
             for name, block in self._blocks[side].items():
-                with self.noting_problems():
+                with self._noting_problems():
                     self._check_block(side, _valid_name(name, block), block)
         defaults = self._defaults = top.get("defaults", Node(None, 1))
         read_part(SyncOptions, defaults, "defaults", also=_SIDES)
@@ -120,15 +150,19 @@ class _Loader:
         if not syncs:
             raise Problem(top.get("syncs", root).line, "the file defines no sync; add one under `syncs`")
         for name, node in syncs.items():
-            with self.noting_problems(name):
-                self.syncs[name] = self._sync(_valid_name(name, node))
+            with self._noting_problems(name):
+                self._syncs[name] = self._sync(_valid_name(name, node))
                 self._check_after(name)
-        if circle := circle_in({name: sync.after for name, sync in self.syncs.items()}):
+                try:
+                    self._check(self._syncs[name])
+                except UsageError as error:
+                    raise Problem(node.line, str(error)) from None
+        if circle := circle_in({name: sync.after for name, sync in self._syncs.items()}):
             message = f"`syncs.{circle[0]}.after` makes a circle, so none could start: {' after '.join(circle)}"
             raise Problem(self._line_of_after(circle[0]), message)
 
     def _check_after(self, name: str) -> None:
-        for upstream in self.syncs[name].after:
+        for upstream in self._syncs[name].after:
             if upstream in self._sync_nodes and self._is_continuous(upstream):
                 message = f"`syncs.{name}.after` names a sync with `schedule: continuous`, which never comes to an end"
                 raise Problem(self._line_of_after(name), message)
@@ -199,6 +233,7 @@ class _Loader:
         sharing = self._clearing.setdefault(repr(destination.location(sync.directory)), {})
         for other in sharing.values():
             if other.name != sync.name and not may_be_apart(sync, other):
+                self._rivals[other.name] = sync.name
                 raise ValueError(
                     f"is also the table of `{other.name}`, and no field of `within` keeps their rows apart, so each "
                     "would delete the other's. Give both a `within` on the same field, or use `mode: upsert`"

@@ -15,6 +15,8 @@ from .units import parse_duration
 Shape = TypeVar("Shape")
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_ALIKE = 0.7  # Lower, and words that only share a few letters are offered.
+_MOST_LISTED = 40
 _type_info = cache(types.type_info)
 
 
@@ -55,10 +57,10 @@ def refuse_unknown(given: dict[str, Node], known: Collection[str], where: str) -
 def suggest(name: str, known: Collection[str]) -> str:
     if not known:
         return "There are none."
-    if close := get_close_matches(name.lower(), known, n=1):
-        return f"Did you mean `{close[0]}`?"
-    nearest = get_close_matches(name.lower(), known, n=1, cutoff=0)[0]
-    return f"The nearest is `{nearest}`" + (f", of: {', '.join(sorted(known))}." if len(known) <= 30 else ".")
+    by_lower = {each.lower(): each for each in known}
+    if close := get_close_matches(name.lower(), by_lower, n=1, cutoff=_ALIKE):
+        return f"Did you mean `{by_lower[close[0]]}`?"
+    return f"Choose from: {', '.join(sorted(known))}." if len(known) <= _MOST_LISTED else "None is spelt like it."
 
 
 def choose(node: Node, choices: Collection[str], where: str) -> str:
@@ -66,7 +68,7 @@ def choose(node: Node, choices: Collection[str], where: str) -> str:
     for choice in choices:
         if choice.lower() == text.strip().lower():
             return choice
-    close = get_close_matches(text, choices, n=1)
+    close = get_close_matches(text, choices, n=1, cutoff=_ALIKE)
     hint = f" Did you mean `{close[0]}`?" if close else ""
     if node.value is None and "null" in choices:
         hint = ' Write "null" in quotes.'

@@ -62,7 +62,9 @@ class Secrets:
         for name in names_in(settings):
             if name not in self._values:
                 raise PermanentError(
-                    "missing_variable", f"{name} is not set where the worker runs. Set it there, then resume the run."
+                    "missing_variable",
+                    f"{name} is not set where the worker runs. Set it there, or in `.env` beside the project file, "
+                    "then resume the run.",
                 )
         return map_strings(settings, lambda text: resolve(text, self._values))
 

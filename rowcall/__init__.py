@@ -63,7 +63,7 @@ def run(
     from .engine.runs.orders import backfill_of, in_sequence, place_orders
     from .service import projects, waiting
 
-    project = projects.load(Path(file))
+    project = projects.load_what_is_valid(Path(file))
     syncs = project.select([sync] if isinstance(sync, str) else sync)
     if not syncs:
         raise UsageError("The list of syncs to run is empty.")

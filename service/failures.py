@@ -143,9 +143,11 @@ def step_report(output: StepOutput) -> FailedStepReport:
 
 def _in_file(conn: Connection, file: Path | None, about: Subject) -> Sync | None:
     """The file's sync of this name, if it has one. Refused if the name belongs to another workspace."""
-    sync = projects.load(file).usable.get(about.sync) if file and file.exists() else None
-    if sync:
-        definitions.check_workspace(conn, sync)
+    project = projects.load_what_is_valid(file) if file and file.exists() else None
+    if not project or about.sync not in project.usable | project.unusable:
+        return None
+    [sync] = project.select([about.sync])
+    definitions.check_workspace(conn, sync)
     return sync
 
 
@@ -173,8 +175,7 @@ def order_retry(
     for name in dict.fromkeys([about.sync, *(holder.sync for holder in holders(conn, about))]):
         _check_nothing_is_in_doubt(conn, name)
     inherited = about.run.bound_parameters if about.run else {}
-    given = {name: value for name, value in inherited.items() if name in sync.parameters} | dict(parameters)
-    [order] = place_orders([sync], given, job_run_id, tables=about.tables)
+    [order] = place_orders([sync], parameters, job_run_id, tables=about.tables, inherited=inherited)
     return replace(
         order, retry=Retry(snapshot=sync.for_retry(), of_run=about.run_id, to_new_destination=to_new_destination)
     )

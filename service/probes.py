@@ -1,6 +1,5 @@
 """Probing an API from the command line: its address and credentials become a block that holds no secret."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -11,6 +10,7 @@ from ..config.modes import Mode
 from ..config.references import map_strings, names_in
 from ..config.secrets import SECRET_NAME, Secrets
 from ..config.sync import Endpoint, Sync
+from ..config.variables import Variables
 from ..connectors.context import Context
 from ..connectors.http.probe import Block, Finding, Probe
 from ..records.errors import RowcallError, SyncError, UsageError
@@ -39,7 +39,7 @@ def probe(url: str, headers: Sequence[str], auth_env: str | None) -> Finding:
     written: dict[str, str] = {}
     base = _block(url, headers, auth_env, written)
     left_out = _take_positions(base)
-    environment = {name: written.get(name) or os.environ.get(name, "") for name in names_in(base)}
+    environment = {name: written.get(name) or Variables(".").get(name, "") for name in names_in(base)}
     if missing := [name for name, value in environment.items() if not value]:
         raise UsageError(f"The variable {missing[0]} is not set.")
 
@@ -115,7 +115,7 @@ def _block(url: str, headers: Sequence[str], auth_env: str | None, written: dict
         block.setdefault("headers", {})[name] = value if _PLAIN_HEADER.fullmatch(name) else variable(name, value)
     if auth_env:
         # Not quoted, since what was given may be the token itself.
-        if not (re.fullmatch(r"[A-Za-z_]\w*", auth_env, re.ASCII) and os.environ.get(auth_env)):
+        if not (re.fullmatch(r"[A-Za-z_]\w*", auth_env, re.ASCII) and Variables(".").get(auth_env)):
             raise UsageError("--auth-env takes the name of a variable that is set to a bearer token.")
         block["auth"] = {"type": "bearer", "token": f"${{{auth_env}}}"}
     elif parts.username:

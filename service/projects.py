@@ -1,8 +1,8 @@
 """Reading, checking and starting project files."""
 
 import json
-import os
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from ..config import environment
@@ -10,22 +10,32 @@ from ..config.project import Project, load_project
 from ..config.schema import project_schema
 from ..config.secrets import variables_of
 from ..config.sync import Sync
+from ..config.variables import Variables
 from ..connectors.registry import settings_types
 from ..records.errors import UsageError
 
 
 def load(file: Path, content: bytes | None = None) -> Project:
-    project = load_project(file, settings_types(), content)
-    for sync in project.usable.values():
-        if sync.verify:
-            from ..engine.runs.orders import check_can_be_verified  # Only now, since `check` must start quickly.
-
-            check_can_be_verified(sync, repair=sync.verify.repair)
+    """The project, if all of it is valid."""
+    project = load_what_is_valid(file, content)
+    project.check()
     return project
 
 
+def load_what_is_valid(file: Path, content: bytes | None = None) -> Project:
+    """The project, in which a sync that is invalid stops only itself and those that depend on it."""
+    return load_project(file, settings_types(), content, check=_check_verify)
+
+
+def _check_verify(sync: Sync) -> None:
+    if sync.verify:
+        from ..engine.runs.orders import check_can_be_verified  # Only now, since `check` must start quickly.
+
+        check_can_be_verified(sync, repair=sync.verify.repair)
+
+
 def one_sync(file: Path, name: str) -> Sync:
-    syncs = load(file).select([name])
+    syncs = load_what_is_valid(file).select([name])
     if len(syncs) > 1:
         raise UsageError(f"Name one sync: `{name}` matches {len(syncs)}.")
     return syncs[0]
@@ -51,9 +61,10 @@ def variables(syncs: Iterable[Sync]) -> list[str]:
 
 
 def unset_variables(syncs: Iterable[Sync]) -> list[str]:
-    return [name for name in variables(syncs) if name not in os.environ]
+    of_project = cache(Variables)
+    return sorted({name for sync in syncs for name in variables([sync]) if name not in of_project(sync.directory)})
 
 
 def require_variables(syncs: Iterable[Sync]) -> None:
     if unset := unset_variables(syncs):
-        raise UsageError(f"Set {', '.join(unset)} in the environment: the project file refers to it.")
+        raise UsageError(f"Set {', '.join(unset)} in the environment or in `.env`: a sync refers to it.")

@@ -10,6 +10,7 @@ from .planner import without
 from .runs import Run
 
 _EXAMPLES = 5
+_TEXTS = 10
 
 SortKey = tuple[str, int]  # A failure's scope and ordinal. A page starts after one.
 
@@ -33,8 +34,8 @@ class FailureGroup(NamedTuple):
     reason: str
     rows: int
     examples: list[str]
-    errors: int  # How many different texts they have.
-    error: str | None  # One of those.
+    errors: list[tuple[str, int]]  # The commonest error texts, each with how many rows have it.
+    other_errors: int  # How many more texts there are.
     suppressed_by: list[str]
     field: str | None
     detail: str | None
@@ -108,18 +109,30 @@ class FailureList:
 
     def groups(self, conn: Connection) -> list[FailureGroup]:
         """The failures by code, reason, field and detail, largest group first."""
+        cause = "code, reason, field, detail"
         found = conn.execute(
             f"""
-            SELECT code, reason, sum(copies), (array_agg(record ORDER BY scope, ordinal))[:{_EXAMPLES}],
-                   count(DISTINCT hashtext(error_response)) FILTER (WHERE error_response <> ''),
-                   min(error_response COLLATE "C") FILTER (WHERE error_response <> ''),
-                   array_remove(array_agg(DISTINCT suppressed_by), NULL), field, detail
-              FROM ({self.relation}) failures GROUP BY code, reason, field, detail
-             ORDER BY 3 DESC, reason, field, detail
+            SELECT {cause}, sum(copies), (array_agg(record ORDER BY scope, ordinal))[:{_EXAMPLES}],
+                   array_remove(array_agg(DISTINCT suppressed_by), NULL)
+              FROM ({self.relation}) failures GROUP BY {cause} ORDER BY 5 DESC, reason, field, detail
+            """,
+            self.values,
+        ).fetchall()
+        texts = conn.execute(
+            f"""
+            SELECT {cause}, (array_agg(text ORDER BY rows DESC, text))[:{_TEXTS}],
+                   (array_agg(rows ORDER BY rows DESC))[:{_TEXTS}], count(*)
+              FROM (SELECT {cause}, error_response COLLATE "C" AS text, sum(copies) AS rows
+                      FROM ({self.relation}) failures WHERE error_response <> '' GROUP BY {cause}, text) texts
+             GROUP BY {cause}
             """,
             self.values,
         )
-        return [FailureGroup(*values) for values in found]
+        errors = {tuple(key): (list(zip(some, rows, strict=True)), n - len(some)) for *key, some, rows, n in texts}
+        return [
+            FailureGroup(code, reason, rows, keys, *errors.get((code, reason, field, why), ([], 0)), gates, field, why)
+            for code, reason, field, why, rows, keys, gates in found
+        ]
 
 
 def reason_counts(conn: Connection, sync: str, run: Run | None) -> list[ReasonCount]:

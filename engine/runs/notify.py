@@ -2,7 +2,6 @@
 
 import html
 import logging
-import os
 import random
 from datetime import timedelta
 
@@ -12,6 +11,7 @@ from ...config.environment import lease_duration
 from ...config.references import names_in
 from ...config.secrets import Secrets
 from ...config.sync import Sync
+from ...config.variables import Variables
 from ...connectors.shared.http.webhook import post
 from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.receipt import Receipt
@@ -69,9 +69,10 @@ def _attempt(notification: Notification) -> TransientError | None:
 
 def _url(sync: Sync) -> str:
     assert sync.notify
-    if unset := [name for name in names_in(sync.notify.url) if name not in os.environ]:
+    variables = Variables(sync.directory)
+    if unset := [name for name in names_in(sync.notify.url) if name not in variables]:
         raise PermanentError("missing_variable", f"Set {', '.join(unset)} where the workers run.")
-    return str(Secrets(sync, os.environ).resolve({"url": sync.notify.url})["url"])
+    return str(Secrets(sync, variables).resolve({"url": sync.notify.url})["url"])
 
 
 def summary(receipt: Receipt) -> str:

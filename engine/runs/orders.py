@@ -66,8 +66,12 @@ def place_orders(
     backfill: Backfill | None = None,
     tables: Sequence[str] = (),
     follows: bool = False,
+    inherited: Mapping[str, Scalar] | None = None,
 ) -> list[Order]:
-    """Check the parameters and the id against each sync. Nothing is stored yet."""
+    """Check the parameters and the id against each sync. Nothing is stored yet.
+
+    `inherited` has an earlier run's parameters, which stand in for the defaults.
+    """
     if job_run_id is not None:
         check_job_run_id(job_run_id)
         if len(syncs) > 1:
@@ -75,7 +79,7 @@ def place_orders(
     if not all(pattern and pattern.isprintable() for pattern in tables):
         raise UsageError("--table takes a name such as `public.users`, or a pattern with `*` and `?`.")
     orders = []
-    for sync, bound in zip(syncs, bind_parameters(syncs, parameters), strict=True):
+    for sync, bound in zip(syncs, bind_parameters(syncs, parameters, inherited), strict=True):
         if full_refresh and (not sync.has_tables or (sync.mode.keeps_versions and not sync.per_table)):
             _check_can_be_refreshed(sync)
         if backfill and full_refresh:

@@ -5,7 +5,6 @@ has been read again, since today's destination is sent today's source anyway. Wh
 letter, waits for `--to-new-destination`.
 """
 
-import os
 from contextlib import suppress
 
 import msgspec
@@ -105,7 +104,7 @@ def _give_ends(conn: Connection, turn: Turn, route: Route, source_id: int, desti
         if (then.source, then.destination) != (today.source, today.destination):
             ends = _UNKNOWN
             with suppress(RowcallError):  # A variable or a plug-in that it named may be gone.
-                ends = _route_of(then, Secrets(then, os.environ), turn.run)
+                ends = _route_of(then, Secrets(then, turn.variables), turn.run)
             # A stored definition has lost its written secrets, so an end at today's address is taken to be today's.
             ends = Route(
                 route.source if ends.source.has_address_of(route.source) else ends.source,

@@ -1,6 +1,5 @@
 """The memories that release 0.1.0 stored. It named them by their addresses as written, and kept no provenance."""
 
-import os
 from typing import NamedTuple
 
 import msgspec
@@ -9,6 +8,7 @@ from psycopg import Connection
 from ...config.masking import masked
 from ...config.secrets import Secrets, without_credentials
 from ...config.sync import Endpoint, Sync
+from ...config.variables import Variables
 from ...connectors.registry import settings_of
 from ...records.ends import End
 from ...records.errors import PermanentError, Side
@@ -33,7 +33,7 @@ class Names(NamedTuple):
 
 def names(execution: Execution, sync: Sync) -> Names:
     """What the release would call the memory of this definition, with today's variables."""
-    secrets = Secrets(sync, os.environ)
+    secrets = Secrets(sync, Variables(sync.directory))
 
     def address(side: Side, endpoint: Endpoint) -> str:
         filled = secrets.resolve_for_comparing(settings_of(side, endpoint).address())
@@ -103,7 +103,7 @@ def of_run(execution: Execution, run: Run, salt: bytes) -> Provenance:
 
 
 def _provenance(execution: Execution, sync: Sync, stored_as: Names, salt: bytes) -> Provenance:
-    secrets = Secrets(sync, os.environ)
+    secrets = Secrets(sync, Variables(sync.directory))
     hashing = Hashing(shaping=sync.shaping.of_rows, salt=stored_as.salt, has_lines=sync.only_compares)
     return Provenance(
         state=stored_as.state,

@@ -1,6 +1,5 @@
 """An execution: a sync's definition at work in one process. A turn is one, as are a preview and a `for_each` read."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from ...config.environment import lease_duration
 from ...config.references import fill
 from ...config.secrets import Secrets
 from ...config.sync import Shaping, Sync
+from ...config.variables import Variables
 from ...connectors.capabilities import Delivery, existing_types, spellings_in_table
 from ...connectors.context import Context
 from ...connectors.shared.http.templates import as_text
@@ -54,8 +54,12 @@ class Execution:
         return Delivery.to(self.sync.destination, lambda: self._context_for(Delivery()))
 
     @cached_property
+    def variables(self) -> Variables:
+        return Variables(self.sync.directory)
+
+    @cached_property
     def secrets(self) -> Secrets:
-        return Secrets(self.sync, os.environ)
+        return Secrets(self.sync, self.variables)
 
     @cached_property
     def shaper(self) -> Shaper:
@@ -70,7 +74,7 @@ class Execution:
 
     def earlier_shaper(self, shaping: Shaping) -> Shaper:
         """A shaper for a definition that the sync once had, to know rows by. Its variables may no longer be set."""
-        bindings = self._bindings(lambda name: os.environ.get(name, "").strip("\r\n"))
+        bindings = self._bindings(lambda name: self.variables.get(name, "").strip("\r\n"))
         return Shaper(shaping, bindings, Names(self.sync.name, shaping, None))
 
     def _bindings(self, variable: Callable[[str], str]) -> Bindings:

@@ -49,7 +49,18 @@ def test_wait_answers_with_the_ended_receipt_and_null_binds(client, project, que
 
 @pytest.mark.parametrize("wait", ["false", "true"])
 def test_a_bad_parameter_is_a_400_that_names_it_and_makes_no_run(client, project, query, wait):
-    values = ["[1]", "[]", '{"a": 1}', "NaN", "1e999", "0.12345678901234567890123", r'"\u0000"', r'"\ud800"']
+    values = [
+        "30",
+        "true",
+        "[1]",
+        "[]",
+        '{"a": 1}',
+        "NaN",
+        "1e999",
+        "0.12345678901234567890123",
+        r'"\u0000"',
+        r'"\ud800"',
+    ]
     for name, value in [*(("tier", value) for value in values), ("colour", "1")]:
         reply = client.post(f"{query}/runs", data=f'{{"wait": {wait}, "parameters": {{"{name}": {value}}}}}')
         assert refusal(reply) == (400, "bad_request")

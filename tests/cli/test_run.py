@@ -75,6 +75,7 @@ def test_a_failed_run_exits_1_with_its_cause_and_no_traceback(project, api):
     [
         ([], {"concurency": 2}, "rowcall.yaml:"),
         (["--param", "tier=[1]"], {"parameters": {"tier": "gold"}}, "'tier' is an array"),
+        (["--param", "days=abc"], {"parameters": {"days": 30}}, "'days' must be a number"),
         (["--param", "tier=gold"], {}, "'tier' is not declared"),
         (["--job-run-id", "a/b"], {}, "job_run_id"),
         (["no_such_sync"], {}, "no sync that matches"),
@@ -86,6 +87,34 @@ def test_bad_usage_exits_2_and_makes_no_run(project, api, arguments, sync_keys, 
     assert (run.returncode, run.out) == (2, "")
     assert said in run.err
     assert project.command("runs", "--json", "--sync", project.sync).out == ""
+
+
+def test_an_invalid_sync_stops_only_itself_and_many_runs_end_in_a_table(project, api):
+    project.define(api.source("none"))
+    good = yaml.safe_load(project.file.read_text())["syncs"][project.sync]
+    names = [f"{project.sync}_{letter}" for letter in "abcd"]
+    syncs = {name: good | {"destination": good["destination"] | {"table": name}} for name in names}
+    syncs[names[3]]["source"] = good["source"] | {"path": "/missing"}
+    project.write({"syncs": syncs | {"bad": good | {"flaten": True}, "later": good | {"after": "bad"}}})
+    run = project.command("run", "*")
+    assert run.returncode == 1
+    assert "unknown key `flaten`" in run.err
+    assert "later is after bad, which cannot run." in run.err
+    failure, table, total = run.out.split("\n\n")
+    assert failure.startswith(f"{names[3]}: failed")
+    assert [line.split()[:4] for line in table.splitlines()[1:]] == [
+        *([name, "completed", "95", "95"] for name in names[:3]),
+        [names[3], "failed", "0", "0"],
+    ]
+    assert total == "4 syncs: 3 completed, 1 failed. 285 rows delivered.\n"
+    assert [project.command(*words).returncode for words in (["run", names[0], "bad"], ["check"])] == [2, 2]
+
+
+def test_a_run_may_have_the_id_that_airflow_gives(project, api):
+    project.define(api.source("none"))
+    job_run_id = f"{project.sync}scheduled__2027-01-02T00:00:00+00:00"
+    receipt = project.run(job_run_id=job_run_id)
+    assert project.command("show", job_run_id, "--json").receipt == receipt
 
 
 def test_a_glob_runs_every_match_and_the_worst_outcome_is_the_exit_code(project, api):

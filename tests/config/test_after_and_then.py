@@ -63,7 +63,7 @@ def test_sql_needs_a_database_and_after_needs_a_sync_that_can_wait(file):
 
 
 def test_a_parameter_cannot_become_an_option(file):
-    sync = file.with_keys("parameters: {day: x}\n    then: {command: \"report '{day}'\"}")
+    sync = file.with_keys("parameters: {day: null}\n    then: {command: \"report '{day}'\"}")
     assert place_orders([sync], {"day": -3}, None)
     with pytest.raises(UsageError, match="cannot start with a dash"):
         place_orders([sync], {"day": "--delete"}, None)

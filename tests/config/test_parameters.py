@@ -23,8 +23,10 @@ def test_parameters_that_are_not_given_take_their_defaults(sync):
     [
         ("days=30", 30),
         ("days=1.5", 1.5),
-        ("days=007", "007"),
-        ("days=true", True),
+        ("days=1.50", 1.5),
+        ("since=007", "007"),
+        ("since=1.50", "1.50"),
+        ("since=true", True),
         ("tier=30", "30"),
         ("tier=null", None),
         ('tier="null"', "null"),
@@ -36,6 +38,23 @@ def test_parameters_that_are_not_given_take_their_defaults(sync):
 def test_a_value_from_the_command_line_is_typed_like_its_default(sync, assignment, value):
     given = bound(sync, assignment)[assignment.partition("=")[0]]
     assert (given, type(given)) == (value, type(value))
+
+
+@pytest.mark.parametrize("text", ["abc", "007", "true", '"30"', ""])
+def test_what_is_no_number_is_refused_by_name_where_the_default_is_one(sync, text):
+    with pytest.raises(UsageError, match="'days' must be a number, as its default is"):
+        bound(sync, f"days={text}")
+
+
+@pytest.mark.parametrize(("name", "value"), [("days", "30"), ("days", True), ("tier", 30), ("tier", False)])
+def test_a_value_of_another_kind_than_its_default_is_refused_by_name(sync, name, value):
+    with pytest.raises(UsageError, match=f"'{name}' must be"):
+        bind_parameters([sync], {name: value})
+
+
+def test_a_retry_keeps_a_value_that_its_rows_are_owed_under_though_the_default_has_changed(sync):
+    [order] = place_orders([sync], {"tier": "tin"}, None, inherited={"days": "abc", "tier": "lead", "gone": 1})
+    assert order.parameters == {"tier": "tin", "days": "abc", "since": None}
 
 
 @pytest.mark.parametrize(("value", "text", "kind"), [([1], "[1]", "an array"), ({"a": 1}, '{"a":1}', "an object")])

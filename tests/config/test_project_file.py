@@ -201,3 +201,16 @@ def test_two_syncs_may_remove_rows_from_one_table_only_if_each_has_a_scope(file)
     assert len(file.load(text=text).syncs) == 4
     for scope in (", within: {region: eu}", ", within: {region: us}"):
         assert "`syncs.us.destination` is also the table of `eu`" in file.refusal(scope, "", text=text)
+
+
+def test_a_key_that_is_like_no_other_gets_no_hint(file):
+    message = file.refusal("    destination:", "    letters_of_intent: true\n    destination:")
+    assert message.startswith("rowcall.yaml:17: unknown key `letters_of_intent` in `syncs.orders`. Choose from: ")
+
+
+def test_neither_of_two_syncs_that_would_delete_each_others_rows_can_run(file):
+    file.load()
+    rival = "  {}: {{source: {{use: shop, paginate: none}}, destination: {{use: warehouse, table: t}}, mode: mirror}}\n"
+    file.path.write_text(file.path.read_text() + rival.format("a") + rival.format("b"))
+    project = projects.load_what_is_valid(file.path)
+    assert (list(project.usable), sorted(project.unusable)) == (["orders"], ["a", "b"])

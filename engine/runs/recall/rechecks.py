@@ -3,8 +3,11 @@
 Where it does not, the run starts over, so that its new plan judges the memory afresh.
 """
 
+import os
+
 from msgspec.structs import replace
 
+from ....config.secrets import variables_of
 from ....records.ends import End
 from ....records.errors import PermanentError, StartOver
 from ....records.stamps import Sighting
@@ -28,10 +31,11 @@ def check_can_be_planned(turn: Turn) -> None:
 def check_can_go_on(turn: Turn) -> None:
     """Begin the run again if a retry has undone its plan, or a variable now leads to another address or account.
 
-    A resumed run checks this. So does each turn that sends owed rows, since a worker's variables are its own.
+    A resumed run checks this. So does each turn that sends owed rows, since a worker's variables are its own, and
+    each that takes a value from `.env`, since that file can be edited at any time.
     """
     run = turn.run
-    if not (run.is_resumed or run.reads_owed) or run.phase == "published":
+    if not (run.is_resumed or run.reads_owed or _uses_env_file(turn)) or run.phase == "published":
         return
     recalled = run.recalled or _recall_of_the_release(turn)
     if run.is_resumed and _is_undone_by_a_retry(turn, recalled):
@@ -46,6 +50,10 @@ def check_can_go_on(turn: Turn) -> None:
             runs.note_recall(conn, run, recalled)
             turn.run = runs.get(conn, run.id)
         turn.remember(Memory.of(turn.run))
+
+
+def _uses_env_file(turn: Turn) -> bool:
+    return turn.run.phase == "reading" and any(name not in os.environ for name in variables_of(turn.sync))
 
 
 def _is_undone_by_a_retry(turn: Turn, recalled: Recall | None) -> bool:

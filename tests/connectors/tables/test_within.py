@@ -131,7 +131,8 @@ def test_a_null_parameter_makes_no_run(table):
 @on_postgres
 @removing
 def test_a_sync_does_not_take_another_syncs_rows_unasked(table, mode):
-    keys = {"mode": mode, "key": ["id"], "parameters": {"a": 0, "b": 0}, "within": {"id": {"from": "{a}", "to": "{b}"}}}
+    keys = {"mode": mode, "key": ["id"], "parameters": {"a": None, "b": None}}
+    keys["within"] = {"id": {"from": "{a}", "to": "{b}"}}
     table.load_as_other(rows("eu", 1, 2, 8), {"a": 1, "b": 9}, **keys)
     assert table.load(rows("eu", 10), {"a": "9", "b": "20"}, **keys)["status"] == "completed"
 

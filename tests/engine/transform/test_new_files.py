@@ -166,3 +166,13 @@ def test_objects_in_s3_are_followed_too(project_on, s3_cluster, s3):
         assert read(project) == expected
     s3.fs.rm([f"{bucket}/a.csv", f"{bucket}/b.csv"])
     assert [read(project), ids(project)] == [0, [1, 2, 3, 4]]
+
+
+def test_state_names_the_files_that_have_been_read(project, folder):
+    follow(project)
+    for number, name in enumerate(["b.csv", "a.csv"]):
+        (folder / name).write_text(f"id\n{number}\n")
+    project.run()
+    table, files = project.command("state").out.split("\n\n")
+    assert "2 files" in table
+    assert [line.rpartition("/")[2] for line in files.splitlines()] == [f"{project.sync} has read:", "a.csv", "b.csv"]

@@ -85,7 +85,9 @@ def test_any_error_reply_becomes_valid_text_within_the_cap(private_cluster, proj
         receipt = sender.send(numbered_rows(9), capture_errors=True)
         errors = {failure["record"]: failure.get("error") for failure in sender.failures(receipt)}
         assert "naïve" in sender.project.command("failures", receipt["job_run_id"], "--csv").out
-        assert "(and 3 other texts)" in sender.project.command("failures", "--sync", sender.project.sync).out
+        listed = sender.project.command("failures", "--sync", sender.project.sync, "--rows").out
+    assert "\n  2 rows: naïve\n  1 row: ab?\n  1 row: half o\n  1 row: é" in listed
+    assert '{"id":8,' in listed.partition("The rows")[2]
     gave_up = "The destination failed on this row at every attempt. The last reply was: boom"
     assert errors == {1: "é" * 1024, 2: "half o", 3: None, 4: "naïve", 5: "naïve", 6: "ab?", 7: None, 8: gave_up}
 
