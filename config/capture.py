@@ -27,7 +27,6 @@ def check_capture(sync: Sync) -> None:
         (is_log and sync.keep_failed_rows == "source", "`keep_failed_rows: source` in `append`", "Leave it out"),
         (is_history and sync.keep_failed_rows == "source", "`keep_failed_rows: source` in `history`", "Leave it out"),
         (is_history and sync.within, "`within` in `history`", "Use `where`"),
-        (is_history and sync.destination.type != "postgres", "`history` in this destination", "Use `postgres`"),
     ):
         if is_set:
             raise ValueError(f"cannot have {what} with `cdc`. {why}")

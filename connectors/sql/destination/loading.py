@@ -8,11 +8,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, groupby
 
 from sqlalchemy import Connection
 
 from ....records.batches import common_fields, values_of
+from ....records.changes import ENDS
 from ....records.halving import halve
 from ....records.misfits import Unfit, in_column
 from ....records.outcome import Fault
@@ -21,6 +22,7 @@ from .conversion import converted
 from .dialects import NOTE, Cells, Dialect
 from .schema import FieldColumn, Layout
 from .scope import Scope
+from .timeline import Timeline
 from .versions import Versions
 
 _SKIPPED = Fault("P0001", "refused_by_trigger", "The table skipped the row without an error.")
@@ -85,6 +87,8 @@ class Loader:
         faults = self._scope.strays(self._layout, cells) | faults
         fit = [index for index in range(len(rows)) if index not in faults]
         write = partial(self._write, cells, self._gaps(listed))
+        if isinstance(self._versions, Timeline):
+            write = partial(self._write_changes, self._versions, listed, cells, self._gaps(listed))
         faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(write, part))))
         positions = list(rows)
         return {positions[index]: self._with_column(fault) for index, fault in faults.items()}
@@ -120,6 +124,15 @@ class Loader:
                     written = self._insert(some, given)
                 if 0 <= written < len(indexes):
                     raise Unfit(_SKIPPED)
+
+    def _write_changes(
+        self, timeline: Timeline, rows: Sequence[Row], cells: Cells, gaps: list[_Gaps], part: Sequence[int]
+    ) -> None:
+        for lacked, alike in groupby(part, lambda index: _Gaps() if rows[index].get(ENDS) else gaps[index]):
+            indexes, given = list(alike), [n for n in range(len(cells)) if n not in lacked & self._defaulted]
+            some = [[values[index] for index in indexes] for values in cells]
+            if not timeline.write_changes([rows[index] for index in indexes], some, given, lacked):
+                raise Unfit(_SKIPPED)
 
     def _in_turn(self, cells: Cells, gaps: list[_Gaps], part: Sequence[int]) -> list[Sequence[int]]:
         """Lists of rows to write one after another, each with a key at most once.

@@ -14,6 +14,7 @@ from operator import or_
 from sqlalchemy import Connection
 
 from ....config.sync import Sync
+from ....records.changes import TIMELINE_FIELDS
 from ....records.column_types import MICROSECOND_PLACES, NUMERIC, TEXT, Type, plain_name, type_named
 from ....records.errors import bad_configuration, destination_refused
 from ....records.schema_changes import SchemaChange, added, altered, gone
@@ -112,7 +113,8 @@ class Planner:
     def layout(self, conn: Connection, summary: Summary, time: datetime | None = None) -> Layout:
         """`time` is that of publishing, and by default the present."""
         table = self._table(conn)
-        matches = _matches(table, list(dict.fromkeys([*summary.shapes, *self._key])))
+        staged = [field for field in summary.shapes if not (self._sync.cdc and field in TIMELINE_FIELDS)]
+        matches = _matches(table, list(dict.fromkeys([*staged, *self._key])))
         key_names = {column.name if (column := matches[field]) else field for field in self._key}
         self._lifetime.check_fields(matches)
         lifetime, cleared = self._lifetime_of(conn, table, key_names)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from ....records.changes import rows_to_spare
+from ....records.changes import ENDS, rows_to_spare
 from ....records.destinations import Families, Judge
 from ....records.misfits import Unfit
 from ....records.outcome import Fault, Refusal
@@ -22,6 +22,7 @@ from .schema import Layout, Reference
 from .scope import Scope
 from .staging import Staging
 from .stamps import SqlStamps
+from .timeline import Timeline
 from .versions import Versions
 
 
@@ -166,13 +167,16 @@ class Publisher:
             if faults:
                 refusals = [Refusal(position=at, row=rows[at], **faults[at]._asdict()) for at in sorted(faults)]
                 self._judge.refused(refusals)
+            if isinstance(versions, Timeline):
+                self._deleted += sum(row.get(ENDS, False) for at, row in rows.items() if at not in faults)
             if self._keys and not self._keys.are_whole:
                 self._keys.add(list(rows.values()))
 
     def _versions(self, conn: Connection, layout: Layout, scope: Scope) -> Versions | None:
         if not self.sync.mode.keeps_versions:
             return None
-        return Versions(self.dialect, conn, layout, scope.target, self._judge.varying(list(layout.fields)))
+        kind = Timeline if self.sync.cdc and ENDS in self._summary.shapes else Versions
+        return kind(self.dialect, conn, layout, scope.target, self._judge.varying(list(layout.fields)))
 
     def delete_the_rest(self, conn: Connection) -> None:
         """Deletes the rows that the mode does not keep, but never one that a row of the group still refers to."""

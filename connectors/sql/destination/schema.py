@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 from ....records.column_types import TEXT, Type, type_named
 from ....records.destinations import ExistingColumn
@@ -110,7 +111,10 @@ class Layout:
 
     def published_at(self, name: str) -> str:
         """The time of publishing, as that lifetime column stores it."""
-        return str(passed(name, self.lifetime[name].types, [self.time.isoformat()])[0])
+        return str(self.stored_times(name, [self.time])[0])
+
+    def stored_times(self, name: str, times: Sequence[datetime | None]) -> list[Any]:
+        return passed(name, self.lifetime[name].types, [time and time.isoformat() for time in times])
 
     @property
     def all_placed(self) -> list[FieldColumn]:

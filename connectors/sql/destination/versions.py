@@ -16,8 +16,8 @@ _TESTS_IN_BRACKETS = 50  # SQLite limits how deep an expression may be.
 class Versions:
     """Closes the current version of each key whose row differs from it, and opens a new one at the same moment.
 
-    Each row waits in a temporary table beside its `_valid_from`. `write` fills that with the time of publishing, so
-    that is where a time for each row would come in. A key's times never go back, whatever the clock does.
+    Each row waits in a temporary table beside its `_valid_from`, which `write` fills with the time of publishing. A
+    key's times never go back, whatever the clock does.
     """
 
     def __init__(self, dialect: Dialect, conn: Connection, layout: Layout, target: str, varying: set[str]) -> None:
@@ -32,13 +32,13 @@ class Versions:
         # A column that no row has is left to its default, or is null if this sync made it. Others keep their values.
         self._carried = [c for c in unstaged if not (c.has_default or c.name in layout.own)]
         nulled = [c for c in unstaged if not c.has_default and c.name in layout.own]
-        compared = [to.column for field, to in layout.fields.items() if field not in varying]
-        tests = [dialect.differs(column) for column in compared if column not in layout.key]
+        self._compared = [to.column for field, to in layout.fields.items() if field not in varying]
+        tests = [dialect.differs(column) for column in self._compared if column not in layout.key]
         self._differs = _any([*tests, *(f"t.{dialect.quote(column.name)} IS NOT NULL" for column in nulled)])
         self._same = " AND ".join(map(dialect.same_key, layout.key))
         self._current = f"{self._same} AND t.{VALID_TO} IS NULL"
-        self._start = layout.lifetime[VALID_FROM].column
-        columns = [*layout.columns, self._start, *self._carried]
+        self._start, self._finish = (layout.lifetime[name].column for name in (VALID_FROM, VALID_TO))
+        columns = [*layout.columns, self._start, self._finish, *self._carried]
         self._incoming = dialect.temporary(conn, "_rowcall_incoming", target, columns, note=len(layout.columns))
 
     def comparable(self, rows: Sequence[Row]) -> Sequence[Row]:
@@ -68,10 +68,10 @@ class Versions:
         self._open([*columns, *self._carried])
         return self._count(f"{self._current} AND NOT ({is_old})")
 
-    def _complete(self, sparse: list[TableColumn]) -> None:
-        """Gives the waiting rows what they keep of their current versions."""
+    def _complete(self, sparse: list[TableColumn], lacked: Sequence[TableColumn] = ()) -> None:
+        """Gives the waiting rows what they keep of their current versions. All of them lack the columns `lacked`."""
         quote, current = self._dialect.quote, f"FROM {self._target} t WHERE {self._current}"
-        values = {name: f"(SELECT t.{name} {current})" for name in (quote(c.name) for c in self._carried)}
+        values = {name: f"(SELECT t.{name} {current})" for name in (quote(c.name) for c in [*self._carried, *lacked])}
         for place, name in enumerate((quote(column.name) for column in sparse), 1):
             lacks = f"substr(s.{NOTE.name}, {place}, 1) = '1'"
             values[name] = f"CASE WHEN {lacks} THEN (SELECT t.{name} {current}) ELSE s.{name} END"
@@ -91,19 +91,20 @@ class Versions:
     def _end(self, time: str, condition: str) -> None:
         self._run(self._dialect.update(self._target, self._incoming, {VALID_TO: time}, condition))
 
-    def _open(self, columns: list[TableColumn]) -> None:
+    def _open(self, columns: list[TableColumn], condition: str = "1 = 1") -> None:
         """Inserts the waiting rows whose keys have no current version."""
-        if self._dialect.needs_index and not self._has_new_keys():  # MariaDB checks an insert's columns regardless.
-            return
-        names = self._dialect.listed([*columns, self._start])
-        self._run(f"{self._dialect.insert_into} {self._target} ({names}, {VALID_TO}) SELECT {names}, NULL {self._new}")
+        is_new = f"NOT EXISTS (SELECT 1 FROM {self._target} t WHERE {self._current})"
+        self._insert(columns, "NULL", f"{condition} AND {is_new}")
 
-    @property
-    def _new(self) -> str:
-        return f"FROM {self._incoming} s WHERE NOT EXISTS (SELECT 1 FROM {self._target} t WHERE {self._current})"
-
-    def _has_new_keys(self) -> bool:
-        return bool(self._dialect.rows(self._conn, f"SELECT 1 {self._new} LIMIT 1"))
+    def _insert(self, columns: list[TableColumn], end: str, condition: str) -> int:
+        """Returns how many of the waiting rows it inserted, or -1 where the driver does not say."""
+        dialect, rows = self._dialect, f"FROM {self._incoming} s WHERE {condition}"
+        # MariaDB checks an insert's columns even if it has no rows.
+        if dialect.needs_index and not dialect.rows(self._conn, f"SELECT 1 {rows} LIMIT 1"):
+            return 0
+        names = dialect.listed([*columns, self._start])
+        into = f"{dialect.insert_into} {self._target} ({names}, {VALID_TO})"
+        return dialect.run(self._conn, f"{into} SELECT {names}, {end} {rows}")
 
     def _count(self, condition: str) -> int:
         rows = f"{self._incoming} s WHERE EXISTS (SELECT 1 FROM {self._target} t WHERE {condition})"

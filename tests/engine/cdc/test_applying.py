@@ -11,6 +11,7 @@ from rowcall.connectors.shared import folding
 from rowcall.records.changes import Commit
 from support.change_capture import LARGE, copied, counts
 from support.databases import statuses
+from support.sql_destination import Database
 from support.warehouses import WAREHOUSES, warehouse_of_kind
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -173,18 +174,23 @@ def test_an_api_gets_each_keys_last_change(project, both, contacts):
 
 @pytest.mark.parametrize("kind", ["sqlite", "duckdb"])
 def test_another_database_takes_changes_too(project, both, kind):
-    both.fill("a", "b")
+    both.fill("a", "b", "versions")
     both.source.query("DELETE FROM b")
-    both.define(destination={"type": "sql", "url": f"{kind}:///{project.file.parent}/copy.db"})
+    copy = Database(kind, project.file.parent)
+    both.define(destination={"type": "sql", "url": copy.url}, per_table={"versions": {"mode": "history"}})
     project.run()
     receipt = both.after(
-        "UPDATE a SET id = 4 WHERE id = 1; INSERT INTO b VALUES (1, 'x')", "DELETE FROM a WHERE id = 2"
+        "UPDATE a SET id = 4 WHERE id = 1; INSERT INTO b VALUES (1, 'x'); UPDATE versions SET name = 'x' WHERE id = 1",
+        "DELETE FROM a WHERE id = 2; DELETE FROM versions WHERE id < 3",
     )
-    assert (counts(receipt), receipt["notices"]) == ({"read": 4, "delivered": 4, "deleted": 2}, [])
+    assert (counts(receipt), receipt["notices"]) == ({"read": 7, "delivered": 7, "deleted": 4}, [])
+    table = "public." * (kind == "duckdb") + "versions"
+    versions = copy.query(f"SELECT name FROM {table} WHERE _valid_to > _valid_from ORDER BY id, _valid_from")
+    assert versions == [("row 1",), ("x",), ("row 2",)]
     assert counts(both.after("DELETE FROM b")) == {"read": 1, "delivered": 1, "deleted": 1}
     both.source.query("INSERT INTO b VALUES (2, 'for the run that verify starts')")
     verified = project.command("verify", project.sync, "--json").receipt
-    assert (verified["status"], verified["compared"]) == ("equal", 3)
+    assert (verified["status"], verified["compared"]) == ("equal", 4)
 
 
 @pytest.mark.services
