@@ -7,9 +7,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import msgspec
 
-from .columns import TextRows
-from .copy_text import CopyCells
-from .rows import Row, parse_json, restored
+from .rows import Row
 from .sources import Snapshot
 from .tables import Table
 
@@ -27,8 +25,8 @@ class Commit(NamedTuple):
     microseconds: int  # Since 1970.
 
 
-class Changes(msgspec.Struct, frozen=True, kw_only=True):
-    """Some changes to one table, in the form in which they wait for its run.
+class Changes(NamedTuple):
+    """Some changes to one table.
 
     Each has a whole row, but for a delete, which has only the table's identity, and a truncate, which has nulls.
     A change of identity is a delete and an insert.
@@ -37,17 +35,10 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True):
     table: str  # Its label.
     types: dict[str, str]
     operations: str  # For each row, its letter in OPERATIONS.
-    lines: bytes = b""  # The rows as COPY's text, or else
-    kept: list[str] = []  # each as `kept_json` gives it.
-    commits: list[Commit] = []  # One for each row, unless the changes are folded.
+    rows: Sequence[Row]
+    commits: Sequence[Commit] = ()  # One for each row, unless the changes are folded.
     folded: int = 0  # How many other changes these stand for, as later changes of the same rows.
     is_last: bool = False  # Of its table, in this read.
-
-    def rows(self) -> Sequence[Row]:
-        if not self.lines:
-            return [restored(parse_json(row)) for row in self.kept]
-        forms = {name: CopyCells.of([], kind) for name, kind in self.types.items()}
-        return TextRows([self.lines], len(self.operations), forms)
 
 
 class LogState(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -84,7 +75,7 @@ class Stretch:
     snapshot: Snapshot  # The caller closes it. Where any wanted table is to be copied, it shows exactly `end`.
     shapes: Mapping[str, str]
     doubts: Mapping[str, str]  # Why these tables must be copied although they had a state.
-    changes: Iterator[Changes]  # Of the other tables.
+    changes: Iterator[Changes]  # Of the other tables, one after another.
 
 
 class Log(Protocol):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from psycopg import Connection
 
-from ..records.changes import Changes, LogState
+from ..records.changes import LogState
 from ..records.receipt import Lag
 
 
@@ -92,15 +92,13 @@ def doubt(conn: Connection, whole: str, sync: str | None, why: str) -> None:
     save_states(conn, whole, {name: msgspec.structs.replace(it, doubt=why) for name, it in found.items()})
 
 
-def add_changes(conn: Connection, whole_id: int, number: int, changes: Changes) -> None:
-    body = msgspec.msgpack.encode(changes)
-    conn.execute("INSERT INTO sync_log_changes VALUES (%s, %s, %s, %b)", [whole_id, changes.table, number, body])
+def add_changes(conn: Connection, whole_id: int, label: str, number: int, body: bytes) -> None:
+    conn.execute("INSERT INTO sync_log_changes VALUES (%s, %s, %s, %b)", [whole_id, label, number, body])
 
 
-def changes_at(conn: Connection, whole_id: int, label: str, number: int) -> Changes | None:
+def changes_at(conn: Connection, whole_id: int, label: str, number: int) -> bytes | None:
     query = "SELECT body FROM sync_log_changes WHERE (whole_id, label, number) = (%s, %s, %s)"
-    found = conn.execute(query, [whole_id, label, number], binary=True).fetchone()
-    return msgspec.msgpack.decode(found[0], type=Changes) if found else None
+    return next((body for (body,) in conn.execute(query, [whole_id, label, number], binary=True)), None)
 
 
 def remove_changes(conn: Connection, whole_id: int) -> None:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from ...records.batches import batch_limit
-from ...records.changes import Changes
 from ...records.columns import extended
 from ...records.errors import LeaseLost
 from ...records.outcome import Progress, merged_types
@@ -32,7 +31,6 @@ class ReadBatch:
     clock: datetime | None = None
     bookmarks: Sequence[tuple[str, str | None]] = ()
     file: str | None = None
-    changes: Changes | None = None  # Where the rows are from a log.
 
     def absorb(self, later: "ReadBatch") -> None:
         """Add a later batch to this one."""

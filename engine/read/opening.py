@@ -7,7 +7,7 @@ from functools import partial
 
 from ...connectors.capabilities import Source
 from ...store import database, journal
-from ..transform.operations import Operations
+from ..transform.operations import LoggedCopy
 from ..transform.pipeline import Pipeline
 from ..transform.window import Window
 from ..worker.turn import Turn
@@ -61,9 +61,7 @@ def open_reading(turn: Turn, *, for_a_look: bool = False) -> Iterator[OpenReadin
         yield OpenReading(ForEachReading(turn, pipeline, history, turn.lease.number), search=search)
         return
     if sync.reads_changes:
-        yield OpenReading(
-            ChangeReading(turn), Operations(turn, partial(pipeline.apply, window=None, origin=turn)).apply
-        )
+        yield OpenReading(ChangeReading(turn))
         return
     window = Window(turn) if sync.incremental else None
     source = window.open_source() if window else Source(turn.context)
@@ -79,7 +77,8 @@ def open_reading(turn: Turn, *, for_a_look: bool = False) -> Iterator[OpenReadin
         else:  # With no key, an incremental read counts identical rows as they come, which takes one reader.
             reading = reading_of(turn, source, history, may_cut=bool(sync.key or not window))
         transform = partial(pipeline.apply, window=window, origin=turn)
-        yield OpenReading(reading, Operations(turn, transform).apply if sync.capture else transform, window, search)
+        is_logged = sync.capture and sync.mode.appends
+        yield OpenReading(reading, LoggedCopy(turn, transform).apply if is_logged else transform, window, search)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,17 @@
 """The leader's part in a sync with `cdc`: reading the source's log once, for all tables, at the start of a round.
 
-Each table that changed gets a run, which reads its changes from the store. So does each that must be copied, in the
-read's snapshot. A table's state moves when its run publishes, and the source forgets only what all have passed.
+Each table that changed gets a run, which reads its shaped changes from the store. So does each that must be copied, in
+the read's snapshot. A table's state moves when its run publishes, and the source forgets only what all have passed.
 """
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -20,14 +23,16 @@ from ...config.sync import Capture, Sync
 from ...connectors.capabilities import Destination, Source
 from ...connectors.registry import filled_settings
 from ...records.changes import Log, LoggedTable, LogState, Stretch, Wanted
-from ...records.errors import bad_configuration
+from ...records.errors import PermanentError, bad_configuration
 from ...records.identity import digest
 from ...records.sources import Snapshot
 from ...records.tables import Table
 from ...records.wording import listing
 from ...store import change_capture, database
+from ..read.changes import store_batch
 from ..runs import log_states
 from ..runs.ends import destination_of, variables_in_shaping
+from ..transform.operations import Operations
 from ..worker.execution import Execution
 from ..worker.turn import TURN_SECONDS, Turn
 
@@ -66,7 +71,7 @@ def capture(turn: Turn, syncs: Sequence[Sync], kept: set[str], notices: dict[str
 
 
 def look_ahead(turn: Turn, syncs: Sequence[Sync]) -> Snapshot | None:
-    """For a verify: take a snapshot, and store the changes in it that have yet to be delivered. This moves nothing."""
+    """For a verify: take a snapshot, and store the keys that have undelivered changes in it. This moves nothing."""
     with turn.fenced() as (conn, run):
         change_capture.remove_changes(conn, run.id)
         known = change_capture.states(conn, run.sync)
@@ -80,7 +85,7 @@ def look_ahead(turn: Turn, syncs: Sequence[Sync]) -> Snapshot | None:
         }
         stretch = log.read(wanted, timedelta(), copies=False)
         held.callback(stretch.snapshot.close)
-        _store(turn, stretch, but=())
+        _store(turn, stretch, {it.table.label: it for it in syncs if it.table}.__getitem__)
         held.pop_all()
     return stretch.snapshot
 
@@ -135,7 +140,7 @@ class _Capture:
         with ExitStack() as held:
             held.callback(stretch.snapshot.close)
             read_at = time.monotonic()
-            changed = _store(turn, stretch, but=self._kept)
+            changed = _store(turn, stretch, partial(self._sync_for, stretch, has_changes=True), but=self._kept)
             doubts |= stretch.doubts
             copied = due | {label for label, it in wanted.items() if label in doubts or not it.state} - self._kept
             with turn.fenced() as (conn, run):
@@ -143,7 +148,7 @@ class _Capture:
                 change_capture.note_read(conn, run.sync, stretch.end, ago=ago, has_surveyed=self._surveys)
                 self._note_states(conn, stretch, doubts, wanted.keys() - changed - copied - self._kept)
             self._notice(copied & set(followed), doubts)
-            syncs = [self._sync_for(label, stretch, label in changed) for label in sorted(changed | copied)]
+            syncs = [self._sync_for(stretch, label, has_changes=label in changed) for label in sorted(changed | copied)]
             if copied:
                 held.pop_all()
         return Captured(syncs=syncs, snapshot=stretch.snapshot if copied else None)
@@ -232,7 +237,7 @@ class _Capture:
         for nth, (why, labels) in enumerate(reasons.items()):
             self._notices[f"copied {nth}"] = f"{listing(labels)}: copied afresh, since {why}."
 
-    def _sync_for(self, label: str, stretch: Stretch, has_changes: bool) -> Sync:
+    def _sync_for(self, stretch: Stretch, label: str, *, has_changes: bool) -> Sync:
         sync, before = self._syncs[label], self._states.get(label)
         state = LogState(
             position=stretch.end,
@@ -247,15 +252,20 @@ class _Capture:
         return replace(sync, capture=capture, has_one_writer=sync.has_one_writer or (is_direct and sync.mode.appends))
 
 
-def _store(turn: Turn, stretch: Stretch, *, but: Collection[str]) -> set[str]:
-    """Store the changes for their tables' runs, and return those tables."""
-    stored = Counter[str]()
-    for changes in stretch.changes:
-        if changes.table not in but:
-            with turn.fenced() as (conn, run):
-                change_capture.add_changes(conn, run.id, stored[changes.table], changes)
-            stored[changes.table] += 1
-    return set(stored)
+def _store(turn: Turn, stretch: Stretch, sync_of: Callable[[str], Sync], *, but: Collection[str] = ()) -> set[str]:
+    """Shape the changes, store them for their tables' runs, and return those tables. A verify needs only their keys."""
+    stored = set[str]()
+    for label, pieces in groupby((it for it in stretch.changes if it.table not in but), attrgetter("table")):
+        try:
+            operations = Operations(turn.for_table(sync_of(label)))
+            make = operations.keys_of if turn.run.kind.compares else operations.batch_of
+            for number, changes in enumerate(pieces):
+                store_batch(turn, label, number, make(changes))
+        except PermanentError as error:
+            error.message = f"{label}: {error.message}"
+            raise
+        stored.add(label)
+    return stored
 
 
 def _wanted(sync: Sync, state: LogState | None) -> Wanted:

@@ -61,6 +61,12 @@ class Choice:
         """The sync of each table that the sync has had, under today's definition. It asks nothing of the source."""
         return self._asked_for([self.sync_of(table) for table in self._known])
 
+    def without_change_logs(self, syncs: list[Sync]) -> list[Sync]:
+        """Those that a verify can compare under `cdc`."""
+        logs = [sync for sync in syncs if sync.mode.appends]
+        self._notice("logs", logs, "Left out, as logs of changes that do not hold the source's rows: {}.")
+        return [sync for sync in syncs if not sync.mode.appends]
+
     def sync_of(self, table: Table) -> Sync:
         whole = self._sync
         table = msgspec.structs.replace(table, has_schema=table.has_schema and self._destination.keeps_schemas())

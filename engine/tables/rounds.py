@@ -47,6 +47,7 @@ def begin(turn: Turn) -> Snapshot | None:
         _add_runs(turn, choice, [], kept, {})
         return None
     if turn.run.kind.compares:
+        syncs = choice.without_change_logs(syncs)
         snapshot = capturing.look_ahead(turn, syncs)
     else:
         syncs, snapshot = capturing.capture(turn, syncs, set(kept), choice.notices)

@@ -61,11 +61,14 @@ class Names:
         """The names that these fields would get now."""
         return self._named([*((name,) for name in self._first), *paths], self.known)
 
-    def numbered(self) -> list[str]:
-        """The columns of this generation that have a number, since another field had their name first."""
+    def notice(self) -> str | None:
+        """Which columns of this generation have a number, since another field had their name first."""
+        if not (self._shaping.flatten or self._shaping.names):
+            return None
         with database.connection() as conn:
             used = column_names.of_sync(conn, self._sync, self._style, used_in=self._generation)
-        return [name for path, name in used.items() if name != self._shaping.name_of(*path)]
+        numbered = ", ".join([f"`{name}`" for path, name in used.items() if name != self._shaping.name_of(*path)][:20])
+        return f"Some fields would share a name, so the later ones have a number: {numbered}." if numbered else None
 
     def _stored(self, paths: list[Path]) -> dict[Path, str]:
         assert self._generation is not None

@@ -142,10 +142,14 @@ class Execution:
         return Requests(self.pacing, quota, self.sync.retry, self.secrets.redact, self.log_fields)
 
     def for_table(self, sync: Sync) -> "Execution":
-        """An execution that can open the ends of one of this sync's tables, to ask about their databases."""
-        memory = replace(self.memory, sync=sync.name)
+        """An execution for one of this sync's tables, which can ask about its ends and shape its rows."""
         return Execution(
-            sync=sync, parameters=self.parameters, memory=memory, began_at=self.began_at, pacing=self.pacing
+            sync=sync,
+            parameters=self.parameters,
+            memory=replace(self.memory, sync=sync.name),
+            began_at=self.began_at,
+            pacing=self.pacing,
+            job_run_id=self.job_run_id,
         )
 
     def branch(

@@ -159,14 +159,12 @@ def _prove(turn: Turn) -> Proven:
 
 
 def _notice_names(turn: Turn, never_dropped: list[str]) -> None:
-    numbered = turn.names.numbered() if turn.sync.flatten or turn.sync.names else []
-    for topic, names, notice in (
-        ("drop", never_dropped, "No row has had {}, which `drop` names. Check the spelling."),
-        ("names", numbered, "Some fields would share a name, so the later ones have a number: {}."),
-    ):
-        if names:
+    unseen = ", ".join(f"`{name}`" for name in never_dropped[:20])
+    of_drop = unseen and f"No row has had {unseen}, which `drop` names. Check the spelling."
+    for topic, notice in (("drop", of_drop), ("names", turn.names.notice())):
+        if notice:
             with turn.fenced() as (conn, run):
-                runs.add_notice(conn, run.id, topic, notice.format(", ".join(f"`{name}`" for name in names[:20])))
+                runs.add_notice(conn, run.id, topic, notice)
 
 
 def _notice_shared_keys(conn: Connection, run: Run) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import chain, islice, pairwise
 
-from msgspec.structs import replace
 from psycopg import Connection
 
 from ....records.changes import Changes, Commit
 from ....records.errors import TransientError
-from ....records.rows import kept_json, to_json
+from ....records.packing import lines_as_rows
+from ....records.rows import Row, to_json
 from ...shared.folding import BETWEEN, LEFT_OUT, NULL, Folder, Version, as_copy_text
 from ..client import quoted
 from ..source.columns import Column, rows_of, selection
@@ -46,7 +46,7 @@ class Completer:
         for chunk, following in pairwise(chain(chunks, [[]])):
             given += len(chunk)
             changes = self._changes_of(chunk)
-            yield changes if following else replace(changes, folded=folder.counts[table.number] - given, is_last=True)
+            yield changes if following else changes._replace(folded=folder.counts[table.number] - given, is_last=True)
 
     def _in_order(self) -> Iterator[_Change]:
         """Every change, but for an update that lacks a value which a later change has overwritten or deleted."""
@@ -87,16 +87,16 @@ class Completer:
 
     def _changes_of(self, chunk: list[_Change]) -> Changes:
         rows, is_plain = [version.row for version, _ in chunk], can_copy(self._columns) and not any(self._generations)
+        types = {column.name: column.type for column in self._columns}
         return Changes(
             table=self._table.described.table.label,
-            types={column.name: column.type for column in self._columns},
+            types=types,
             operations="".join([version.operation for version, _ in chunk]),
-            lines=as_copy_text(rows) if is_plain else b"",
-            kept=self._through_the_source(rows) if not is_plain else [],
+            rows=lines_as_rows(as_copy_text(rows), len(rows), types) if is_plain else self._through_the_source(rows),
             commits=[commit for _, commit in chunk if commit],
         )
 
-    def _through_the_source(self, rows: list[bytes]) -> list[str]:
+    def _through_the_source(self, rows: list[bytes]) -> list[Row]:
         """Has Postgres parse the arrays and compute the generated columns, so that both are just as in a copy."""
         logged, generated = ["nth AS _rowcall_nth"], ["*"]
         for place, (column, generation) in enumerate(zip(self._columns, self._generations, strict=True)):
@@ -107,7 +107,7 @@ class Completer:
         query = selection(self._columns, f"(SELECT {', '.join(generated)} FROM ({given}) given)")
         with self._in_snapshot() as conn:
             records = conn.execute(f"{query} ORDER BY s._rowcall_nth".encode(), [_as_json(rows)]).fetchall()
-        return list(map(kept_json, rows_of(records, self._columns)))
+        return rows_of(records, self._columns)
 
 
 def _left_out(version: Version) -> list[int]:

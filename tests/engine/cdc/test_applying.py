@@ -3,14 +3,19 @@
 import json
 import subprocess
 import tracemalloc
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 
 from rowcall.connectors.shared import folding
+from rowcall.engine.runs.orders import order_verify, place_orders
 from rowcall.records.changes import Commit
+from rowcall.service import projects, runs
+from rowcall.store import database
 from support.change_capture import LARGE, copied, counts
 from support.databases import statuses
+from support.processes import wait_until
 from support.sql_destination import Database
 from support.warehouses import WAREHOUSES, warehouse_of_kind
 
@@ -81,11 +86,42 @@ def test_changes_are_shaped_and_a_row_that_leaves_where_is_deleted(project, both
     assert "names a deleted row only by (id)" in project.run_to_failure()["error"]["message"]
 
 
-def test_history_marks_and_upserts(project, both):
-    both.fill("versions", "marked", "kept")
-    both.define(
-        per_table={"versions": {"mode": "history"}, "marked": {"on_delete": "mark"}, "kept": {"mode": "upsert"}}
+def test_a_field_that_is_dropped_or_hashed_never_enters_the_store(project, both):
+    both.fill("plain", "picked", "versions")
+    both.source.query(
+        """ALTER TABLE plain ADD ssn text, ADD doc json; ALTER TABLE picked ADD ssn text, ADD tags text[];
+           ALTER TABLE versions ADD ssn text"""
     )
+    own = {"picked": {"where": "ssn != 'secret 3'", "names": "snake_case"}, "versions": {"mode": "history"}}
+    (project.file.parent / ".env").write_text("NAME_SALT=a-long-enough-salt-for-hashing")
+    both.define(drop=["ssn"], add={"name": "hmac(name, '${NAME_SALT}')"}, per_table=own)
+    project.run()
+    change = ";".join(f"UPDATE {it} SET name = 'secret', ssn = 'secret ' || id" for it in ("plain", *own))
+    stored = """SELECT body FROM sync_log_changes c JOIN sync_runs r ON id = c.whole_id
+                 WHERE sync = %s AND EXISTS (SELECT FROM sync_runs WHERE whole_id = r.id)"""
+
+    def ended(order, lock):
+        with both.destination.connect(autocommit=False) as gate, database.connect(project.cluster.store.url) as conn:
+            gate.execute(f"LOCK plain IN {lock} MODE")
+            runs.enqueue(conn, [order])
+            found = wait_until(lambda: conn.execute(stored, [project.sync]).fetchall(), "the changes to be stored")
+        assert [b"secret" in body for (body,) in found] == [False] * 3
+        return project.command("resume", order.job_run_id, "--json").receipt
+
+    [sync] = projects.load(project.file).select([project.sync])
+    both.source.query(f"""{change}; UPDATE plain SET doc = '{{"b":  1.10}}'; UPDATE picked SET tags = '[0:0]={{a}}'""")
+    verify = replace(order_verify(sync, {}, None), held_for=())  # As if the changes came just after its run.
+    assert ended(verify, "ACCESS EXCLUSIVE")["verification"]["behind"] == 9
+    assert counts(ended(place_orders([sync], {}, None)[0], "EXCLUSIVE"))["delivered"] == 14
+    assert both.destination.query("SELECT DISTINCT doc::text FROM plain") == [{"doc": '{"b":  1.10}'}]
+    assert both.destination.query("SELECT DISTINCT tags::text FROM picked") == [{"tags": "[0:0]={a}"}]
+    assert project.verify()["status"] == "equal"
+
+
+def test_history_marks_and_upserts(project, both):
+    both.fill("versions", "marked", "kept", "logged")
+    modes = {"versions": {"mode": "history"}, "kept": {"mode": "upsert"}, "logged": {"mode": "append"}}
+    both.define(per_table=modes | {"marked": {"on_delete": "mark"}})
     project.run()
     both.source.query("UPDATE versions SET name = 'second' WHERE id = 1")
     both.source.query("UPDATE versions SET name = 'third' WHERE id = 1; UPDATE versions SET name = name WHERE id = 3")
@@ -101,8 +137,10 @@ def test_history_marks_and_upserts(project, both):
     assert versions[1]["_valid_from"] < versions[1]["_valid_to"] == versions[2]["_valid_from"] < committed
     assert [it["_deleted_at"] is not None for it in both.destination.rows("marked")] == [False, True, False]
     assert len(both.destination.rows("kept")) == 3
-    both.after("INSERT INTO marked VALUES (2, 'back')")
+    both.source.query("INSERT INTO marked VALUES (2, 'back'); UPDATE logged SET name = 'twice in the log'")
+    verified = project.command("verify", project.sync, "--json").receipt
     assert [it["_deleted_at"] for it in both.destination.rows("marked")] == [None] * 3
+    assert (verified["status"], "public.logged" in verified["tables"]) == ("equal", False)
 
 
 def test_a_file_gets_a_log_of_every_change(project, both):
