@@ -114,8 +114,3 @@ class Logged(Protocol):
 
     def open_log(self, reader: str, check: Callable[[], None]) -> Log:
         """`reader` tells this one from all others. `check` is called during long waits, and raises to end them."""
-
-
-def rows_to_spare(deleted: int) -> int:
-    """How many rows must be left after these deletes for the brake to be sure. Counting all would take too long."""
-    return deleted + 1

@@ -77,6 +77,9 @@ class Judge(Protocol):
     def keys_to_delete(self) -> Iterator[Sequence[Row]] | None:
         """Where the sync `deletes_by_key`: the keys to delete, unless they are staged too. None if there are none."""
 
+    def rows_to_count(self) -> int:
+        """Where the sync `deletes_by_key`: how many of the table's rows the brake needs counted, at most."""
+
     def families(self) -> Families | None:
         """For a table that is upserted: once the rows are in, these parents' other rows are deleted.
 

@@ -92,7 +92,9 @@ def get(conn: Connection, job_run_id: str) -> Run:
 def ask_to_cancel(conn: Connection, run: Run) -> None:
     """Cancel a run, and return at once. It stays live until its requests in flight have been answered."""
     with conn.transaction():
-        lifecycle.cancel(conn, runs.lock(conn, run.id))
+        lifecycle.cancel(conn, run := runs.lock(conn, run.id))
+        if run.is_live and run.is_catching_up and (first := runs.last_sync(conn, run.sync)):
+            lifecycle.cancel(conn, runs.lock(conn, first.id))  # It was started for this one's sake.
 
 
 def cancel(conn: Connection, run: Run) -> Run:

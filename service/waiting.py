@@ -10,8 +10,8 @@ from psycopg import Connection
 
 from ..config import environment
 from ..config.sync import Sync
-from ..engine.runs.orders import Order, place_orders
-from ..records.errors import Conflict, Unavailable
+from ..engine.runs.orders import Order
+from ..records.errors import Unavailable
 from ..store import notifications
 from ..store import runs as stored_runs
 from . import reports, runs, stores
@@ -41,20 +41,8 @@ def run(
 
 
 def run_on(url: str, orders: Sequence[Order], *, wait: bool = True, watch: Watcher | None = None) -> list[Report]:
-    for order in (order for order in orders if order.verifies and order.sync.cdc):
-        _catch_up(url, order, watch)
     syncs = {order.job_run_id: order.sync for order in orders}
     return _see_through(url, syncs, lambda conn: runs.enqueue(conn, orders), wait=wait, watch=watch)
-
-
-def _catch_up(url: str, verify: Order, watch: Watcher | None) -> None:
-    """Apply the changes that are waiting in the source's log, which the verify would take for differences."""
-    [report] = run_on(url, place_orders([verify.sync], verify.parameters, None), watch=watch)
-    if error := report.receipt["error"]:
-        raise Conflict(
-            f"{verify.sync.name} must catch up with its log before it is verified, and the run "
-            f"{report.receipt['job_run_id']} failed: {error['message']}"
-        )
 
 
 def resume(

@@ -11,6 +11,8 @@ from .runs import IS_IDLE, Run
 
 # Of the run `r`: the definitions `d` that it is held for, and that have not succeeded since it was made.
 _UNMET = "FROM sync_definitions d WHERE name = ANY(r.held_for) AND coalesce(succeeded_at < r.created_at, true)"
+_HAS_STOPPED = """NOT EXISTS (
+    SELECT FROM sync_runs WHERE sync = d.name AND status IN ('queued', 'running') AND id <> r.id)"""
 # Of the definition `d`: the syncs in its `after` that have not succeeded since it last ran, or have failed since.
 AWAITED = """ARRAY(
     SELECT upstream.name FROM unnest(d.after) AS upstream (name)
@@ -41,10 +43,9 @@ def note_begun(conn: Connection, sync: str) -> None:
     conn.execute("UPDATE sync_definitions SET began_at = clock_timestamp() WHERE name = %s", [sync])
 
 
-def hold(conn: Connection, run_id: int, syncs: Sequence[str]) -> None:
-    """Hold the run until each of these syncs succeeds. Its time is reset, so that no earlier success counts."""
-    query = "UPDATE sync_runs SET held_for = %s, created_at = clock_timestamp() WHERE id = %s"
-    conn.execute(query, [list(syncs), run_id])
+def hold(conn: Connection, run_id: int) -> None:
+    """Begin the run's wait for the syncs that it is held for. Its time is reset, so that no earlier success counts."""
+    conn.execute("UPDATE sync_runs SET created_at = clock_timestamp() WHERE id = %s", [run_id])
 
 
 def release(conn: Connection, run_id: int) -> None:
@@ -56,7 +57,7 @@ def release(conn: Connection, run_id: int) -> None:
 
 def unmet(conn: Connection, run: Run) -> dict[str, bool]:
     """The syncs that a held run still waits for, each with whether it has stopped short of success."""
-    query = f"SELECT u.* FROM sync_runs r, LATERAL (SELECT name, {IS_IDLE} {_UNMET}) u WHERE r.id = %s"
+    query = f"SELECT u.* FROM sync_runs r, LATERAL (SELECT name, {_HAS_STOPPED} {_UNMET}) u WHERE r.id = %s"
     found: dict[str, bool] = dict(conn.execute(query, [run.id]).fetchall())
     return {name: found[name] for name in run.held_for if name in found}
 
@@ -66,7 +67,7 @@ def settled_holds(conn: Connection) -> list[tuple[int, str]]:
     return conn.execute(
         f"""
         SELECT id, sync FROM sync_runs r
-         WHERE status = 'queued' AND held_for <> '{{}}' AND (SELECT coalesce(bool_or({IS_IDLE}), true) {_UNMET})
+         WHERE status = 'queued' AND held_for <> '{{}}' AND (SELECT coalesce(bool_or({_HAS_STOPPED}), true) {_UNMET})
          ORDER BY id
         """
     ).fetchall()

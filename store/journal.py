@@ -87,9 +87,10 @@ def deleted_records(conn: Connection, run_id: int) -> Iterator[list[str]]:
         yield [record for (record,) in found]
 
 
-def has_deletes(conn: Connection, run_id: int) -> bool:
-    query = "SELECT 1 FROM sync_journal WHERE run_id = %s AND fate = 'deleted' LIMIT 1"
-    return conn.execute(query, [run_id]).fetchone() is not None
+def count_deletes(conn: Connection, run_id: int) -> int:
+    query = "SELECT coalesce(sum(cardinality(identities)), 0) FROM sync_journal WHERE run_id = %s AND fate = 'deleted'"
+    [(keys,)] = conn.execute(query, [run_id])
+    return int(keys)
 
 
 def fingerprints(conn: Connection, run_id: int, *, limit: int) -> list[int]:

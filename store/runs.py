@@ -139,6 +139,11 @@ class Run:
         return self.status in LIVE
 
     @property
+    def is_catching_up(self) -> bool:
+        """Whether it is a verify that waits for a run of its own sync to apply what is in the source's log."""
+        return self.sync in self.held_for
+
+    @property
     def reads_owed(self) -> bool:
         """Whether it is reading owed rows now: as a retry, or as an incremental run that has read its source."""
         return self.kind.sends_owed or self.resends_owed
@@ -251,6 +256,11 @@ def last(conn: Connection, sync: str) -> Run | None:
     return next(iter(in_play(conn, sync)), None)
 
 
+def last_sync(conn: Connection, sync: str) -> Run | None:
+    """The newest run that reads the source."""
+    return next((run for run in in_play(conn, sync) if run.kind.reads_source), None)
+
+
 def successor(conn: Connection, run: Run) -> Run | None:
     """The run that keeps this one from being resumed, if any does.
 
@@ -320,17 +330,23 @@ def create(
     mass_delete: bool,
     kind: RunKind,
     retry_of: int | None,
+    held_for: Sequence[str] = (),
 ) -> int | None:
-    """A queued run, or None where the id is taken or a run of the sync is live."""
+    """A queued run, or None where the id is taken or a run of the sync is live. The caller has locked the sync.
+
+    Only one that is held for its own sync can be made beside a live run.
+    """
+    if snapshot.name not in held_for and not is_idle(conn, snapshot.name):
+        return None
     created = conn.execute(
         """
         INSERT INTO sync_runs (job_run_id, sync, definition, secrets, concurrency, parameters, scope, allow_mass_delete,
-                               kind, retry_of)
-        VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING id
+                               kind, retry_of, held_for)
+        VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING RETURNING id
         """,
         [
             *(job_run_id, snapshot.name, *written_secrets.stored_form(snapshot), snapshot.concurrency),
-            *(json.dumps(parameters), json.dumps(scope, sort_keys=True), mass_delete, kind, retry_of),
+            *(json.dumps(parameters), json.dumps(scope, sort_keys=True), mass_delete, kind, retry_of, list(held_for)),
         ],
     ).fetchone()
     return created[0] if created else None

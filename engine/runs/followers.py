@@ -32,16 +32,17 @@ def _settle(conn: Connection, run: Run) -> None:
         lifecycle.fail(conn, run, "upstream_failed", _why_not(conn, run, failed[0]))
     elif not unmet:
         following.release(conn, run.id)
-        orders.begin(conn, run.id, run.snapshot, run.bound_parameters)
+        orders.begin(conn, run.id, run.kind, run.snapshot, run.bound_parameters)
 
 
 def _why_not(conn: Connection, run: Run, failed: str) -> str:
     how, both = "did not succeed", ""
-    for last in runs.in_play(conn, failed)[:1]:
-        if last.error_code:
-            how = "was cancelled" if last.status == "cancelled" else f"failed with `{last.error_code}`"
-            both = f"`rowcall resume {last.job_run_id}` goes on with both. "
-    name = run.sync
+    name, last = run.sync, (runs.last_sync if run.is_catching_up else runs.last)(conn, failed)
+    if last and last.error_code:
+        how = "was cancelled" if last.status == "cancelled" else f"failed with `{last.error_code}`"
+        both = f"`rowcall resume {last.job_run_id}` goes on with both. "
+    if run.is_catching_up:
+        return f"{name} must catch up with its log before it is verified, and that run {how}. {both}".rstrip()
     return f"{name} did not run, since it is after {failed}, which {how}. {both}`rowcall run {name}` runs it alone."
 
 

@@ -123,7 +123,8 @@ def order_verify(
 ) -> Order:
     check_can_be_verified(sync, repair=repair)
     [order] = place_orders([sync], parameters, job_run_id, allow_mass_delete=allow_mass_delete, tables=tables)
-    return replace(order, verifies=RunKind.REPAIR if repair else RunKind.VERIFY)
+    # Under `cdc`, an ordinary run goes first, or all the changes that wait in the log would count as behind.
+    return replace(order, verifies=RunKind.REPAIR if repair else RunKind.VERIFY, held_for=(sync.name,) * sync.cdc)
 
 
 def check_can_be_verified(sync: Sync, *, repair: bool) -> None:
@@ -217,6 +218,9 @@ def start(conn: Connection, order: Order) -> Run:
     may_double = not order.verifies and (sync.is_pushed_to or sync.has_tables or lifecycle.appends_changes(sync))
     if may_double and not runs.find(conn, order.job_run_id):
         _check_none_must_be_resumed(conn, sync)
+    if sync.name in order.held_for and not runs.find(conn, order.job_run_id):
+        start(conn, place_orders([sync], order.parameters, None)[0])
+    kind = order.verifies or (RunKind.RETRY if retry else RunKind.SYNC)
     run_id = runs.create(
         conn,
         msgspec.structs.replace(
@@ -230,18 +234,17 @@ def start(conn: Connection, order: Order) -> Run:
         parameters=order.parameters,
         scope=order.scope,
         mass_delete=order.allow_mass_delete,
-        kind=order.verifies or (RunKind.RETRY if retry else RunKind.SYNC),
+        kind=kind,
         retry_of=retry.of_run if retry else None,
+        held_for=order.held_for,
     )
     if run_id is not None:
         if order.passes_on is not None:
             following.pass_on(conn, run_id, order.passes_on)
         if order.held_for:
-            following.hold(conn, run_id, order.held_for)
-        elif retry or order.verifies:
-            slices.add(conn, run_id, "plan")
+            following.hold(conn, run_id)
         else:
-            begin(conn, run_id, sync, order.parameters)
+            begin(conn, run_id, kind, sync, order.parameters)
         written_secrets.remove_unneeded(conn, sync.name)  # An earlier run may no longer be resumable.
         if retry and retry.to_new_destination:
             runs.allow_new_destination(conn, run_id)
@@ -255,9 +258,10 @@ def start(conn: Connection, order: Order) -> Run:
     return run
 
 
-def begin(conn: Connection, run_id: int, sync: Sync, parameters: dict[str, Scalar]) -> None:
-    """Let a run that reads its source be planned. The caller has locked the sync's definition."""
-    upstream.note_beginning(conn, sync, parameters)
+def begin(conn: Connection, run_id: int, kind: RunKind, sync: Sync, parameters: dict[str, Scalar]) -> None:
+    """Let a run be planned. The caller has locked the sync's definition."""
+    if kind.reads_source:
+        upstream.note_beginning(conn, sync, parameters)
     slices.add(conn, run_id, "plan")
 
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 
 from psycopg import Connection, OperationalError
@@ -137,4 +138,5 @@ def _start(conn: Connection, name: str, parameters: Mapping[str, Scalar]) -> str
 def _start_verify(conn: Connection, name: str) -> str:
     sync = definitions.find(conn, name)
     assert sync and sync.verify
-    return orders.start(conn, orders.order_verify(sync, {}, None, repair=sync.verify.repair)).job_run_id
+    order = orders.order_verify(sync, {}, None, repair=sync.verify.repair)
+    return orders.start(conn, replace(order, held_for=())).job_run_id  # Its run has just ended.

@@ -288,6 +288,9 @@ class _Judge:
     def keys_to_delete(self) -> Iterator[Sequence[Row]] | None:
         return deletes.keys_to_delete(self._turn.run)
 
+    def rows_to_count(self) -> int:
+        return deletes.rows_to_count(self._turn.run)
+
     def families(self) -> Families | None:
         return (extra_rows.families_of if self._turn.run.kind.repairs else lost_children.families_of)(self._turn)
 

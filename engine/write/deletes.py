@@ -36,7 +36,7 @@ def note_absences(conn: Connection, run: Run) -> None:
     if may_delete(run):
         keys.note_misses(conn, Memory.of(run), run.id)
         owed.drop_unread(conn, run)
-    elif run.snapshot.deletes_by_key and journal.has_deletes(conn, run.id):
+    elif run.snapshot.deletes_by_key and journal.count_deletes(conn, run.id):
         owed.drop_keys(conn, run, "deleted")
         if run.snapshot.tracks_keys:
             keys.note_deletes(conn, Memory.of(run), run.id)
@@ -45,7 +45,13 @@ def note_absences(conn: Connection, run: Run) -> None:
 def keys_to_delete(run: Run) -> Iterator[Sequence[Row]] | None:
     """The keys that the run's changes delete, or None where there are none."""
     with database.connection() as conn:
-        return _keys_to_delete(run) if run.snapshot.deletes_by_key and journal.has_deletes(conn, run.id) else None
+        return _keys_to_delete(run) if run.snapshot.deletes_by_key and journal.count_deletes(conn, run.id) else None
+
+
+def rows_to_count(run: Run) -> int:
+    """A table of so many rows passes the brake whatever the run's changes delete. Counting all would take too long."""
+    with database.connection() as conn:
+        return 2 * journal.count_deletes(conn, run.id)
 
 
 def _keys_to_delete(run: Run) -> Iterator[Sequence[Row]]:

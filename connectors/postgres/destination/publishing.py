@@ -6,7 +6,7 @@ from functools import partial
 from psycopg import Connection
 
 from ....config.sync import Sync
-from ....records.changes import TIMELINE_FIELDS, rows_to_spare
+from ....records.changes import TIMELINE_FIELDS
 from ....records.destinations import Judge
 from ....records.errors import StartOver, TransientError, destination_refused
 from ....records.halving import halve
@@ -130,7 +130,8 @@ class Publisher:
         if not target.is_rebuilt(table) and (lacks_lifetime or target.misfits(table, self._layout)):
             raise TransientError("destination_unavailable", f"The columns of {target.where} keep changing.")
         self._scope = Scope(conn, self._sync, target, table)
-        self._rows_before = self._scope.count() if removes else None
+        self._most_counted = self._judge.rows_to_count() if self._sync.deletes_by_key else None
+        self._rows_before = self._scope.count(self._most_counted) if removes or self._most_counted else None
         self._keeps = self._sync.clears and keeps_in_place(conn, table, self._key)
         self.merges = self._keeps or self._sync.mode.upserts
 
@@ -187,11 +188,8 @@ class Publisher:
         if self._families:
             lost = lost_children(conn, target, table, scope, self._key_layout(), self._families)
             run_together(conn, deletions(conn, [self._counted(lost)]))
-        rows_after = self._staged_rows if self._rows_before is None else scope.count()
-        if self._sync.deletes_by_key and self._deleted:
-            rows_after = scope.count(at_most=rows_to_spare(self._deleted))
-            self._rows_before = rows_after + self._deleted
-        elif self._sync.reads_changes and self._sync.mode.keeps_versions:
+        rows_after = self._staged_rows if self._rows_before is None else scope.count(self._most_counted)
+        if self._sync.reads_changes and self._sync.mode.keeps_versions:
             self._deleted = count(conn, f"{self._staging.rows} s WHERE {CHANGES.is_delete}")
         is_hidden = rows_after < self._staged_rows - self._refused
         if self._sync.clears and table.has_policies and not self.merges and is_hidden:

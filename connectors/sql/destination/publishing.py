@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from ....records.changes import ENDS, rows_to_spare
+from ....records.changes import ENDS
 from ....records.destinations import Families, Judge
 from ....records.misfits import Unfit
 from ....records.outcome import Fault, Refusal
@@ -108,8 +108,10 @@ class Publisher:
         if self._staged_rows:
             check_scope_fields(sync, layout.fields)
         self._scope = self._planner.scope(conn, layout)
-        if before is None and (sync.removes_rows or sync.removes_children) and (layout.table or layout.fields):
-            before = self._scope.count()
+        self._most_counted = self._judge.rows_to_count() if sync.deletes_by_key else None
+        removes = sync.removes_rows or sync.removes_children or self._most_counted
+        if before is None and removes and (layout.table or layout.fields):
+            before = self._scope.count(self._most_counted)
         self._rows_before, self._deleted = before, 0
 
     def _check_cascades(self) -> None:
@@ -200,10 +202,7 @@ class Publisher:
             raise Tangled(f"The destination refused to delete rows of {self.where} ({unfit.fault.reason})") from None
 
     def approve(self) -> None:
-        after = self._staged_rows if self._rows_before is None else self._scope.count()
-        if self.sync.deletes_by_key and self._deleted:
-            after = self._scope.count(rows_to_spare(self._deleted))
-            self._rows_before = after + self._deleted
+        after = self._staged_rows if self._rows_before is None else self._scope.count(self._most_counted)
         self._judge.approve(rows_before=self._rows_before, rows_after=after, deleted=self._deleted)
 
     def finish(self, conn: Connection) -> None:

@@ -229,6 +229,9 @@ def test_another_database_takes_changes_too(project, both, kind):
     both.source.query("INSERT INTO b VALUES (2, 'for the run that verify starts')")
     verified = project.command("verify", project.sync, "--json").receipt
     assert (verified["status"], verified["compared"]) == ("equal", 4)
+    both.after("INSERT INTO a SELECT generate_series(11, 20)")
+    both.source.query("UPDATE a SET id = id + 100")
+    assert "would delete 12 of the 12 rows" in project.run_to_failure()["error"]["message"]
 
 
 @pytest.mark.services

@@ -93,6 +93,28 @@ def test_the_slot_goes_by_the_destination_and_state_drop_removes_it(project, bot
     assert both.source.query("TABLE pg_publication") == both.slots() == []
 
 
+def test_a_verify_from_the_api_waits_for_a_run_of_its_own(project, both, tmp_path):
+    both.fill("a", rows=20)
+    both.define()
+    project.run()
+    both.source.query("DELETE FROM a; INSERT INTO a VALUES (0, 'a new row must not hide the deletes')")
+    with running_api(project.cluster, tmp_path) as site, both.destination.connect(autocommit=False) as gate:
+        gate.execute("LOCK a")
+        client, path = site.client("run"), f"/v1/syncs/{project.sync}"
+        cancelled = client.post(f"{path}/verify", json={}).json()["job_run_id"]
+        client.post(f"/v1/runs/{cancelled}/cancel").raise_for_status()
+        assert [run["status"] for run in runs_of(project)] == ["completed", "cancelled", "cancelled"]
+        verify = client.post(f"{path}/verify", json={}).json()["job_run_id"]
+        assert [client.post(f"{path}/{kind}", json={}).status_code for kind in ("verify", "runs")] == [409, 409]
+    wait_until(lambda: runs_of(project)[-1]["ended_at"], "the brake")
+    *_, first, held = runs_of(project)
+    assert (first["error_code"], held["error_code"]) == ("mass_delete", "upstream_failed")
+    assert f"`rowcall resume {first['job_run_id']}`" in held["error_message"]
+    assert project.command("resume", first["job_run_id"], "--allow-mass-delete").returncode == 0
+    found = project.command("verify", project.sync, "--job-run-id", verify, "--json").receipt
+    assert (found["status"], found["compared"], found["behind"], len(runs_of(project))) == ("equal", 1, 0, 5)
+
+
 def runs_of(project):
     query = "SELECT * FROM sync_runs WHERE sync = %s ORDER BY id"
     return project.cluster.store.query(query, [project.sync])
