@@ -298,6 +298,10 @@ def report_and_exit(
         print_summary(reports)
     else:
         print_reports(reports, json=json)
+    for report in reports if sys.stdout.isatty() and not json else ():
+        if report.raised:
+            print(f"\nWhat the function of {report.receipt['sync']} raised, which is not stored:")
+            print("\n".join(f"  {printable(line)}" for line in report.raised.splitlines()))
     if then and reports:
         then()
     statuses = {report.receipt["status"] for report in reports}

@@ -14,6 +14,7 @@ LOG_FORMAT = "ROWCALL_LOG_FORMAT"
 REQUESTS = "ROWCALL_REQUESTS"
 SECRET_KEY = "ROWCALL_SECRET_KEY"
 LOCAL_URL = "ROWCALL_LOCAL_URL"  # Set by the local stack, for its worker.
+LOCAL_SOCKETS = "ROWCALL_LOCAL_SOCKETS"  # Likewise.
 
 
 def cluster_database_url() -> str | None:

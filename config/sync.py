@@ -27,6 +27,7 @@ from .steps import Step
 
 PARAMETER_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 TABLE_MARK = "/"  # Between the name of a sync of many tables and a table's, in the name of that table's sync.
+FRAME = "frame"  # The type of the source whose rows were given to `rowcall.sync`.
 INDEX = "_index"  # The field in which `unnest` numbers the elements of a list, from 0.
 
 EndedStatus = Literal["completed", "completed_with_failures", "failed", "cancelled"]
@@ -501,6 +502,10 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     @property
     def ingests(self) -> bool:
         return self.source.type == "ingest"
+
+    @property
+    def reads_frame(self) -> bool:
+        return self.source.type == FRAME
 
     @property
     def has_memory(self) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from ..config.secrets import Secrets
 from ..config.sync import Sync
+from ..records.frames import Frame
 from ..records.rows import Scalar
 from ..records.sources import Moment, Quota, Requester
 from ..records.vault import Vault
@@ -30,6 +31,7 @@ class Context:
     window: tuple[datetime, datetime] | None = None  # For a source with `Paging.window`: the times to ask for.
     # With `incremental`: what the chunks of earlier runs left.
     bookmarks: Callable[[], Mapping[str, str]] = dict
+    frame: Frame | None = None  # The rows that the run was given, if its source is those.
     snapshot: str | None = None  # For one table of many: the name of the snapshot that all are read in.
     takes_columns: bool = False  # Rows given as `Columns` will reach the destination so, and save it work.
     # For a file's headings: the name for each that `key`, `types` or the table spells otherwise. It may connect.

@@ -15,7 +15,7 @@ import msgspec
 
 from ..config.project import Types, Unusable
 from ..config.secrets import Secrets
-from ..config.sync import Endpoint, EndpointSettings, Sync
+from ..config.sync import FRAME, Endpoint, EndpointSettings, Sync
 from ..records.destinations import DirectDestination, StagedDestination
 from ..records.errors import Side, bad_configuration
 from ..records.rows import Scalar
@@ -24,6 +24,7 @@ from .context import Context
 from .shared.arrow import prefer_system_allocator
 
 _all_entry_points = cache(entry_points)
+_FRAME = EntryPoint(FRAME, f"{__package__}.frame:SOURCE", "rowcall.sources")  # No project file can name it.
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,8 @@ class Connector:
 def _entry_points(side: Side) -> dict[str, list[EntryPoint]]:
     """Those that claim each name. A built-in's name is its own."""
     claims: dict[str, list[EntryPoint]] = {}
-    for point in sorted(_all_entry_points().select(group=f"rowcall.{side}s"), key=_is_plug_in):
+    points = [*_all_entry_points().select(group=f"rowcall.{side}s"), *[_FRAME] * (side == "source")]
+    for point in sorted(points, key=_is_plug_in):
         earlier = claims.setdefault(point.name, [])
         if earlier and not _is_plug_in(earlier[0]):
             log.warning(
@@ -117,22 +119,23 @@ def _importing(side: Side, name: str) -> Iterator[None]:
 
 
 class _SettingsTypes(Mapping[str, type[EndpointSettings]]):
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Side, *, with_frames: bool = False) -> None:
         self._side: Side = side
+        self._names = [name for name, [point, *_] in _entry_points(side).items() if with_frames or point is not _FRAME]
 
     def __getitem__(self, name: str) -> type[EndpointSettings]:
         return _connector(self._side, name).settings
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_entry_points(self._side))
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(_entry_points(self._side))
+        return len(self._names)
 
 
-def settings_types() -> Types:
+def settings_types(*, with_frames: bool = False) -> Types:
     """Looking a type up raises Unusable where its plug-in is."""
-    return {"source": _SettingsTypes("source"), "destination": _SettingsTypes("destination")}
+    return {"source": _SettingsTypes("source", with_frames=with_frames), "destination": _SettingsTypes("destination")}
 
 
 def settings_of(side: Side, endpoint: Endpoint) -> EndpointSettings:

@@ -139,6 +139,14 @@ class StepFailed(PermanentError):
         self.output = output
 
 
+class FunctionFailed(PermanentError):
+    """A user's function raised an exception. `text` may quote a row, so only a terminal may show it."""
+
+    def __init__(self, code: ErrorCode, message: str, text: str) -> None:
+        super().__init__(code, message)
+        self.text = text
+
+
 class TransientError(SyncError):
     """The work is tried again after a wait: `retry_after` where the other side named one, else a backoff."""
 

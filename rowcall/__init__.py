@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import date
 from os import PathLike
-from typing import TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from .records.errors import RowcallError, RunFailed, Unavailable, UsageError
 from .records.receipt import SUCCEEDED, Receipt, Verification
@@ -15,8 +15,10 @@ __all__ = [
     "Unavailable",
     "UsageError",
     "Verification",
+    "resume",
     "retry",
     "run",
+    "sync",
     "verify",
 ]
 
@@ -84,6 +86,44 @@ def run(
     for receipt in ended.values():
         _if_succeeded(receipt, receipts)
     return receipts[0] if isinstance(sync, str) else receipts
+
+
+def sync(
+    source: Any,
+    destination: Mapping[str, Any],
+    name: str | None = None,
+    *,
+    job_run_id: str | None = None,
+    full_refresh: bool = False,
+    **sync_keys: Any,
+) -> Receipt:
+    """Run a sync that no project file has. Returns and raises as `run` does.
+
+    `source` is a source block, a pandas or Polars frame, anything with Arrow's stream interface, or an iterable of
+    rows or frames. `destination` is a destination block, and `sync_keys` are a sync's other keys, such as `mode`.
+    With no `name`, all calls with one destination are the same sync.
+    """
+    from pathlib import Path
+
+    from .service import unfiled, waiting
+
+    file = Path("rowcall.yaml")  # Never read. Paths, `.env` and the local stack are found beside it.
+    options: dict[str, Any] = {"job_run_id": job_run_id, "full_refresh": full_refresh}
+    with unfiled.ordered(file, source, destination, name, sync_keys, **options) as order:
+        [report] = waiting.run(file, [order])
+    return _if_succeeded(report.receipt)
+
+
+def resume(run: str, *, file: str | PathLike[str] = "rowcall.yaml", allow_mass_delete: bool = False) -> Receipt:
+    """Continue a failed or cancelled run, or wait for a live one. Returns and raises as `run` does."""
+    from pathlib import Path
+
+    from .service import waiting
+
+    receipts = [it.receipt for it in waiting.resume(Path(file), run, allow_mass_delete=allow_mass_delete)]
+    for receipt in receipts:  # Its own, and those of the runs that had failed for want of it.
+        _if_succeeded(receipt, receipts)
+    return receipts[0]
 
 
 def retry(

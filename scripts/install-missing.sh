@@ -2,7 +2,8 @@
 # Install the system packages that the Makefile needs, where they are missing.
 #   install-missing.sh servers   Postgres and Redis. Rowcall starts private ones, so no service has to run.
 #   install-missing.sh services  The programs that the tests marked `services` need.
-#   install-missing.sh dbt       One of those: dbt, in build/dbt, so that its pins stay out of Rowcall's.
+#   install-missing.sh dbt       One of those, in build/dbt, so that its pins stay out of Rowcall's. Likewise airflow,
+#                                dagster, and frames for pandas and Polars.
 #   install-missing.sh venv      Python's venv module, which Debian and Ubuntu package apart.
 set -eu
 
@@ -67,13 +68,19 @@ install_service() {
     fi
 }
 
-install_dbt() {
-    packages="dbt-core==1.11.17 dbt-postgres==1.11.0"
+install_apart() {
+    case "$1" in
+    dbt) packages="dbt-core==1.11.17 dbt-postgres==1.11.0" ;;
+    airflow) packages="apache-airflow-core==3.4.1" ;;
+    dagster) packages="dagster==1.13.35" ;;
+    # Wherever pandas is installed, pyarrow imports it, which would slow every worker in every other test.
+    frames) packages="pandas==3.1.2 polars==2.2.0" ;;
+    esac
     root="$(cd "$(dirname "$0")/.." && pwd)"
-    target="$root/build/dbt"
+    target="$root/build/$1"
     [ "$(cat "$target/installed" 2>/dev/null)" != "$packages" ] || return 0
-    "$root/.venv/bin/python" -m venv --clear "$target"
-    "$target/bin/python" -m pip install --quiet --disable-pip-version-check $packages
+    "$root/.venv/bin/python" -m venv --clear --without-pip "$target"
+    "$root/.venv/bin/uv" pip install --quiet --compile-bytecode --python "$target/bin/python" $packages
     echo "$packages" >"$target/installed"
 }
 
@@ -87,10 +94,10 @@ services)
     has npm || install_service npm node
     has promtool || install_service prometheus prometheus
     has docker-compose || docker compose version >/dev/null 2>&1 || install_service docker-compose docker-compose
-    install_dbt
+    for program in dbt airflow dagster frames; do install_apart $program; done
     ;;
-dbt)
-    install_dbt
+dbt | airflow | dagster | frames)
+    install_apart "$1"
     ;;
 servers)
     # Without Redis the local stack still runs, on the file transport.
@@ -102,7 +109,7 @@ venv)
     fi
     ;;
 *)
-    echo "usage: $0 servers|services|dbt|venv" >&2
+    echo "usage: $0 servers|services|dbt|airflow|dagster|frames|venv" >&2
     exit 2
     ;;
 esac

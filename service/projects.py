@@ -1,9 +1,13 @@
 """Reading, checking and starting project files."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from ..config import environment
 from ..config.project import Project, load_project
@@ -25,6 +29,21 @@ def load(file: Path, content: bytes | None = None) -> Project:
 def load_what_is_valid(file: Path, content: bytes | None = None) -> Project:
     """The project, in which a sync that is invalid stops only itself and those that depend on it."""
     return load_project(file, settings_types(), content, check=_check_verify)
+
+
+def define(file: Path, workspace: str, syncs: Mapping[str, Any], *, noun: str, with_frames: bool = False) -> list[Sync]:
+    """Syncs that no file has. They are checked as if `file` had them, but it is not read."""
+    content = yaml.safe_dump({"workspace": workspace, "syncs": syncs}, sort_keys=False).encode()
+    try:
+        project = load_project(file, settings_types(with_frames=with_frames), content)
+        project.check()
+    except UsageError as error:
+        problem = re.sub(r"^.*?:\d+: ", "", str(error).splitlines()[0])
+        for name in syncs:
+            place = rf"`syncs\.{re.escape(name)}\.?([\w.]*)`"
+            problem = re.sub(place, lambda it: f"{'the' if it.start() else 'The'} {it[1] or noun}", problem)
+        raise UsageError(f"{problem[0].upper()}{problem[1:]}{'.' * (problem[-1] not in '.?')}") from None
+    return project.select(["*"])
 
 
 def _check_verify(sync: Sync) -> None:

@@ -28,6 +28,7 @@ class Report:
     expected_rows: int | None
     doing: str | None  # What a live run is at, where that is not simply reading.
     tally: Tally | None  # For a live run of many tables, once it has chosen them.
+    raised: str | None = None  # What a user's function raised on the local stack. Only a terminal may show it.
     bottleneck: str | None = None  # A sentence on what held it back.
 
 

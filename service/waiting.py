@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from psycopg import Connection
 from ..config import environment
 from ..config.sync import Sync
 from ..engine.runs.orders import Order
+from ..engine.worker import terminals
 from ..records.errors import Unavailable
 from ..store import notifications
 from ..store import runs as stored_runs
@@ -37,7 +39,7 @@ def run(
     file: Path, orders: Sequence[Order], *, wait: bool = True, watch: Watcher | None = None, local: bool = False
 ) -> list[Report]:
     with stores.store_url(file, [order.sync for order in orders], local=local) as url:
-        return run_on(url, orders, wait=wait, watch=watch)
+        return _with_what_was_raised(file, url, partial(run_on, url, orders, wait=wait), watch)
 
 
 def run_on(url: str, orders: Sequence[Order], *, wait: bool = True, watch: Watcher | None = None) -> list[Report]:
@@ -53,7 +55,28 @@ def resume(
         syncs = {run.job_run_id: run.snapshot for run in (found, *runs.kept_from_starting(conn, found))}
         with stores.store_url(file, list(syncs.values())) as url:
             start = partial(runs.resume, run=found, allow_mass_delete=allow_mass_delete)
-            return _see_through(url, syncs, start, wait=wait, watch=watch)
+            return _with_what_was_raised(file, url, partial(_see_through, url, syncs, start, wait=wait), watch)
+
+
+def _with_what_was_raised(
+    file: Path, url: str, see_through: Callable[..., list[Report]], watch: Watcher | None
+) -> list[Report]:
+    """Where a person watches runs on the local stack, add to their reports what a function raised."""
+    if not watch or url == environment.cluster_database_url():
+        return see_through(watch=watch)
+    from .local.home import Home
+    from .local.sockets import SocketFolder
+
+    folder = SocketFolder.recall(Home(environment.home(file).resolve()))
+    assert folder
+    with terminals.listening(folder.path) as heard:
+
+        def watch_and_listen(reports: list[Report]) -> None:
+            heard()  # A socket holds only a few messages.
+            watch(reports)
+
+        ended = see_through(watch=watch_and_listen)
+        return [replace(it, raised=heard().get(it.receipt["job_run_id"])) for it in ended]
 
 
 def _see_through(

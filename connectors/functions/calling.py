@@ -11,7 +11,15 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import IO, Any
 
-from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
+from ...records.errors import (
+    REFUSED,
+    UNAVAILABLE,
+    FunctionFailed,
+    PermanentError,
+    Side,
+    TransientError,
+    bad_configuration,
+)
 from ...records.limits import MAX_REPLY_BYTES, MB
 from ...records.rows import parse_input, to_json
 from ..shared.programs import Group, how_it_ended, reap
@@ -26,6 +34,7 @@ class Host:
 
     def __init__(self, side: Side, directory: str, mask: Callable[[str], str]) -> None:
         self._side: Side = side
+        self._mask = mask
         self._group = Group(directory)
         command = [sys.executable, "-P", "-m", f"{__package__}.host", directory]
         self._process = self._group.start(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -54,7 +63,8 @@ class Host:
                 case b"misused":
                     raise bad_configuration(f"{who} {body}")
                 case b"failed":
-                    raise PermanentError(REFUSED[self._side], f"{who} {body} Mend it, then resume the run.")
+                    message = f"{who} {body[0]} Mend it, then resume the run."
+                    raise FunctionFailed(REFUSED[self._side], message, self._mask(body[1]))
             yield tag.decode(), body, len(line)
         if len(line) == MAX_REPLY_BYTES:
             raise PermanentError("limit_exceeded", f"{who} gave a row of over {MAX_REPLY_BYTES // MB} MB. Split it.")

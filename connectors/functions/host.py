@@ -5,7 +5,8 @@ import os
 import pkgutil
 import sys
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from base64 import b64encode
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cache, partial
@@ -13,14 +14,15 @@ from importlib import machinery
 from pathlib import Path
 from typing import Any
 
-from ...records.poison import Unreadable
 from ...records.rows import Row, parse_json, to_json
 from . import BatchRefused, Refused, TryAgain
-from .values import fields_of, row_from_object
+from .items import has_rows, items_in
+from .values import BadFrame
 
 Answers = Iterator[tuple[str, Any]]
 
 _END = object()
+_MOST_CHARACTERS_TOLD = 2**20
 
 
 class Misuse(Exception):
@@ -49,7 +51,8 @@ def _answers(request: dict[str, Any], directory: Path) -> Answers:
     except Misuse as misuse:
         yield "misused", str(misuse)
     except BaseException as error:
-        yield "failed", _describe(error, directory)
+        text = "".join(traceback.format_exception_only(error)).strip()
+        yield "failed", [_describe(error, directory), text[:_MOST_CHARACTERS_TOLD]]
     else:
         yield "done", None
 
@@ -57,15 +60,13 @@ def _answers(request: dict[str, Any], directory: Path) -> Answers:
 def _read(function: Callable[..., Any], request: dict[str, Any]) -> Answers:
     offered = {"since": _moment(request["since"]), "config": request["config"]} | request["parameters"]
     result = _awaited(_bound(function, _with_floats(offered, but="since"))())
-    if isinstance(result, Mapping | str | bytes) or not isinstance(result, Iterable):
-        raise Misuse(f"returned {_kind(result)}. It must yield rows or lists of rows, or return a list of rows.")
-    for yielded in result:
-        is_batch = type(yielded) is tuple and all(map(_is_row, yielded))
-        for item in yielded if is_batch or isinstance(yielded, list) else [yielded]:
-            try:
-                yield "row", row_from_object(item)
-            except Unreadable as fault:
-                yield "poison", [fault.reason, fault.description, repr(item)]
+    if not has_rows(result):
+        raise Misuse(f"returned {_kind(result)}. It must yield rows or frames, or return a list or a frame.")
+    try:
+        for tag, body in items_in(result):
+            yield tag, b64encode(body[1]).decode() if tag == "part" else body
+    except BadFrame as fault:
+        raise Misuse(f"gave a frame that {fault}") from None
 
 
 def _write(function: Callable[..., Any], request: dict[str, Any]) -> Answers:
@@ -86,13 +87,6 @@ def _write(function: Callable[..., Any], request: dict[str, Any]) -> Answers:
         if id(refused.row) not in indexes:
             raise Misuse("refused a row that is not in its batch. Give `Refused` the dict itself, not a copy or a key.")
         yield "refused", [indexes[id(refused.row)], str(refused.why)]
-
-
-def _is_row(item: Any) -> bool:
-    try:
-        return fields_of(item) is not None
-    except Unreadable:
-        return True
 
 
 def _moment(since: str | Decimal | int | None) -> datetime | Decimal | None:

@@ -22,6 +22,16 @@ _SPELT_OUT = (float, Decimal, bytes, bytearray, memoryview, date, time, timedelt
 _NUMPY_PLAIN_KINDS = "biufU"
 
 
+class BadFrame(Exception):
+    """A frame cannot be read. The text is Rowcall's own, and follows the words "The frame"."""
+
+
+def library_of(item: Any, *classes: str) -> str | None:
+    """`pandas` or `polars`, where the item is of one of these classes from there. Neither is imported."""
+    modules = (kind.__module__.partition(".")[0] for kind in type(item).__mro__ if kind.__name__ in classes)
+    return next((module for module in modules if module in ("pandas", "polars")), None)
+
+
 def row_from_object(item: Any) -> Row:
     fields = fields_of(item)
     if fields is None:
@@ -30,6 +40,10 @@ def row_from_object(item: Any) -> Row:
         return _object(fields)
     except RecursionError:
         raise Unreadable("malformed", "It is nested too deeply, or holds itself.") from None
+
+
+def plain_value(value: Any) -> Any:
+    return row_from_object({"": value})[""]
 
 
 def fields_of(item: Any) -> Mapping[Any, Any] | None:

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 TYPE_KEY = b"rowcall.type"  # In a field's metadata: the Postgres type that the column was written from.
+UNTYPED = "untyped"  # In its place: each cell is one value as JSON, and the column has no type of its own.
 
 
 def declared_type(field: Any) -> str:

@@ -14,6 +14,7 @@ from ...store import (
     dead_letters,
     definitions,
     failed_records,
+    frames,
     journal,
     metrics,
     notifications,
@@ -42,6 +43,8 @@ def succeed(conn: Connection, run: Run) -> None:
     taken_rows.remove_all(conn, run.id)
     if run.kind.reads_source:
         definitions.note_success(conn, run.sync)
+        if run.snapshot.reads_frame:
+            frames.remove(conn, run.sync)
     _end(conn, run, None)
 
 

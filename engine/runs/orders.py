@@ -17,9 +17,10 @@ from ...connectors.capabilities import may_be_read_back
 from ...connectors.registry import can_be_read_twice, settings_of
 from ...connectors.shared.scope import bounds_of, parameters_in_scope
 from ...records.errors import Conflict, Side, UsageError
+from ...records.frames import Part
 from ...records.moments import to_number
 from ...records.rows import Scalar
-from ...store import following, runs, slices, written_secrets
+from ...store import following, frames, runs, slices, written_secrets
 from ...store.runs import Run, RunKind
 from . import lifecycle, upstream
 
@@ -46,6 +47,7 @@ class Order:
     backfill: Backfill | None = None
     follows: bool = False
     tables: tuple[str, ...] = ()  # The patterns of `--table`.
+    frame: Iterable[Part] | None = None  # The rows to read, where they were given to `rowcall.sync`.
     retry: Retry | None = None
     verifies: RunKind | None = None  # Set for a verify, with or without repair.
     held_for: tuple[str, ...] = ()  # The syncs that were ordered with it, and that must succeed first.
@@ -215,6 +217,8 @@ def start(conn: Connection, order: Order) -> Run:
             f"{sync.name} reads one log for all its tables, so a run takes no --table. "
             f"To have one copied afresh, use `rowcall state reset {sync.name} --table NAME`."
         )
+    if sync.reads_frame and order.frame is None and not retry:
+        raise UsageError(f"{sync.name} is given its rows by a program, so only `rowcall.sync` can run it.")
     may_double = not order.verifies and (sync.is_pushed_to or sync.has_tables or lifecycle.appends_changes(sync))
     if may_double and not runs.find(conn, order.job_run_id):
         _check_none_must_be_resumed(conn, sync)
@@ -239,6 +243,10 @@ def start(conn: Connection, order: Order) -> Run:
         held_for=order.held_for,
     )
     if run_id is not None:
+        if not (retry or order.verifies):
+            frames.remove(conn, sync.name)  # No earlier run can be resumed now.
+        if order.frame is not None:
+            frames.add(conn, run_id, order.frame)
         if order.passes_on is not None:
             following.pass_on(conn, run_id, order.passes_on)
         if order.held_for:

@@ -23,6 +23,7 @@ from ...records.expressions import Bindings
 from ...records.moments import iso
 from ...records.rows import Row, Scalar
 from ...records.sources import Quota
+from ...store.frames import StoredFrame
 from ...store.memory import Memory
 from ...store.vault import StoredVault
 from ..transform.naming import Names
@@ -124,6 +125,7 @@ class Execution:
             requests=self.requests,
             takes_columns=(delivery.takes_columns and keeps_columns) or self._rehashes_lines,
             vault=StoredVault(),
+            frame=StoredFrame(self.job_run_id) if sync.reads_frame else None,
             snapshot=self.snapshot,
         )
 

@@ -18,6 +18,7 @@ from ...config.environment import lease_duration, most_requests
 from ...config.tables import ends_of_table
 from ...connectors.registry import settings_of
 from ...records.errors import (
+    FunctionFailed,
     GaveUp,
     LeaseLost,
     NothingArrives,
@@ -34,7 +35,7 @@ from ...store.memory import Memory
 from ...store.runs import Run
 from ...store.slices import Kind, Lease
 from ..runs import lifecycle
-from . import explanations
+from . import explanations, terminals
 from .execution import Execution
 from .pacing import Pacing, Park, cause_of, retry_delay
 
@@ -308,6 +309,8 @@ def _start_over(turn: Turn, error: StartOver) -> None:
 
 def _fail(turn: Turn, error: SyncError) -> None:
     message = turn.secrets.redact(error.message).encode("utf-8", "backslashreplace").decode().replace("\0", "\\0")
+    if isinstance(error, FunctionFailed):
+        terminals.tell(turn.sync, turn.job_run_id, error.text, turn.secrets.redact)
     with turn.fenced() as (conn, run):
         is_publishing = run.phase == "publishing" and not run.snapshot.has_tables
         if is_publishing and error.code in ("destination_unavailable", "worker_lost"):

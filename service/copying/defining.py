@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
-import yaml
 
 from ...config.addresses import database_address
 from ...config.modes import Mode
@@ -76,12 +75,8 @@ def definitions_of(copy: Copy, file: Path) -> dict[str, Definition]:
 def syncs_of(copy: Copy, definitions: Sequence[Definition], file: Path) -> list[Sync]:
     """The syncs to run. They are checked as a project file's are, but the file itself is not read."""
     named = {_name(definition, file): definition for definition in definitions}
-    try:
-        syncs = projects.load(file, yaml.safe_dump({"workspace": _WORKSPACE, "syncs": named}).encode()).syncs
-    except UsageError as error:
-        problem = re.sub(r"^.*?`syncs\.[\w-]+\.?([\w.]*)`", lambda it: f"The {it[1] or 'copy'}", str(error))
-        raise UsageError(f"{problem.splitlines()[0].rstrip('.')}.") from None
-    return [msgspec.structs.replace(it, is_copy=True, writes_only_copies=not copy.mode) for it in syncs.values()]
+    syncs = projects.define(file, _WORKSPACE, named, noun="copy")
+    return [msgspec.structs.replace(it, is_copy=True, writes_only_copies=not copy.mode) for it in syncs]
 
 
 def _from_a_database(copy: Copy, directory: str) -> Definition:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-from ...config.environment import SECRET_KEY
+from ...config.environment import LOCAL_SOCKETS, SECRET_KEY
 from ...records.errors import UsageError
 from .binaries import version_of
 from .home import Home, secret_key
@@ -81,7 +81,8 @@ class Stack:
             self._worker.stop()
         self._urls = replace(self._urls, broker_url=self._provide_broker(request))
         # A killed worker cannot remove its temporary files, so they go in a folder that the stack removes.
-        own = self._urls.variables() | {"TMPDIR": str(self._sockets.path), SECRET_KEY: secret_key(self._home)}
+        folder = dict.fromkeys(("TMPDIR", LOCAL_SOCKETS), str(self._sockets.path))
+        own = self._urls.variables() | folder | {SECRET_KEY: secret_key(self._home)}
         self._worker = node(self._home, "worker", worker_arguments(), request.environment | own, request.directory)
         self._worker_environment = request.environment
 

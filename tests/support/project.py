@@ -5,7 +5,7 @@ import os
 import pty
 import subprocess
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from unittest import mock
 
 import pytest
@@ -47,6 +47,15 @@ class Project:
         """Call `rowcall.run` in this process, and return the receipt."""
         with mock.patch.dict(os.environ, child_environment(self.cluster.variables), clear=True):
             return rowcall.run(sync or self.sync, file=self.file, **options)
+
+    def sync_rows(self, source, destination=None, **sync_keys):
+        """Call `rowcall.sync` in this process and the project's directory. By default it appends to the usual table."""
+        destination = destination or {"type": "postgres", "url": self.warehouse.url, "table": self.table}
+        with (
+            mock.patch.dict(os.environ, child_environment(self.cluster.variables), clear=True),
+            chdir(self.file.parent),
+        ):
+            return rowcall.sync(source, destination, **{"mode": "append", "retry": QUICK_RETRY} | sync_keys)
 
     def verify(self, sync=None, **options):
         """Call `rowcall.verify` in this process, with `keys`, and return its result even if it failed."""

@@ -1,6 +1,6 @@
 """Reading Parquet, a batch of one row group at a time. Columns become values, or COPY's text, with no digit lost."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any
@@ -8,12 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ....records.batches import text_of
-from ....records.columns import Columns, TextRows
 from ....records.errors import bad_file
-from ...shared.arrow_text import copy_lines
-from ...shared.parquet.values import as_cells, column_reader
-from ...shared.tabular.columns import BYTES_A_CELL, CELLS_A_BLOCK
+from ...shared.parquet.batches import BatchReader
+from ...shared.tabular.columns import CELLS_A_BLOCK
 from ...shared.tabular.header import check_names
 from .checkpoints import Position
 from .scan import PIECE_BYTES, Piece, Scan
@@ -30,31 +27,11 @@ def cuts(scan: Scan, count: int) -> list[Position]:
 
 def read(scan: Scan) -> Iterator[Piece]:
     with _opened(scan) as file:
-        names = file.schema_arrow.names
-        check_names(scan.name, names)
-        readers = [column_reader(field) for field in file.schema_arrow]
-        declared = {name: type_name for name, (type_name, _) in zip(names, readers, strict=True) if type_name}
+        check_names(scan.name, file.schema_arrow.names)
+        reader = BatchReader(file.schema_arrow, takes_columns=scan.takes_columns)
         for batch, after in _batches(scan, file):
-            rows = _rows(batch, readers, as_text=scan.takes_columns)
-            size_as_cells = batch.nbytes + BYTES_A_CELL * batch.num_rows * len(names)
-            size = size_as_cells if (text := text_of(rows)) is None else len(text.text)
-            yield Piece(
-                rows=rows if scan.takes_columns else list(rows), size=size, after=Position(after), types=declared
-            )
-
-
-def _rows(batch: Any, readers: Sequence[tuple[str | None, Callable[[Any], list[Any]]]], *, as_text: bool) -> Columns:
-    fields = list(zip(batch.schema.names, readers, batch.columns, strict=True))
-    texts = {
-        name: cells
-        for name, (type_name, _), array in fields
-        if as_text and type_name and (cells := as_cells(array, type_name))
-    }
-    if texts and len(texts) == len(fields):
-        lines = copy_lines([cells.texts for cells in texts.values()])
-        return TextRows([lines], batch.num_rows, {name: cells.form for name, cells in texts.items()})
-    columns = {name: texts[name].listed() if name in texts else values(array) for name, (_, values), array in fields}
-    return Columns(columns, batch.num_rows if columns else 0)
+            rows, size = reader.read(batch)
+            yield Piece(rows=rows, size=size, after=Position(after), types=reader.types)
 
 
 def _batches(scan: Scan, file: Any) -> Iterator[tuple[Any, int]]:

@@ -15,7 +15,7 @@ from ....records.copy_text import CopyCells
 from ....records.dates import spell_far
 from ....records.moments import DAY_SECONDS
 from ....records.rows import parse_json
-from ..arrow import declared_type
+from ..arrow import UNTYPED, declared_type
 from ..arrow_text import copy_texts, is_in_the_calendar
 from ..tabular.columns import kind_of
 
@@ -45,6 +45,8 @@ class Conversion:
 def column_reader(field: Any) -> tuple[str | None, Callable[[Any], list[Any]]]:
     """The column's Postgres type, and the function from its array to its values."""
     declared = declared_type(field)
+    if declared == UNTYPED:
+        return None, Conversion(None, finish=parse_json).values
     if declared and _is_text(field.type):
         finishes: dict[str, Callable[[Any], Any]] = dict.fromkeys(("number", "whole"), Decimal)
         finishes |= dict.fromkeys(("json", "array"), parse_json)

@@ -1,7 +1,7 @@
 import os
 import py_compile
 import signal
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import psutil
@@ -69,6 +69,7 @@ def test_what_is_no_row_is_poison_and_a_reused_dict_is_many_rows(project, module
         ("def rows():\n  yield {'id': 1}\n  os._exit(0)", "did not finish: its process exited with status 0"),
         ("def rows(): pass", "returned None"),
         ("def rows(): return {'id': 1}", "returned a value of type dict"),
+        ("import pyarrow\ndef rows(): return pyarrow.table([[1], [2]], ['a', 'a'])", "frame that has two columns"),
         ("def rows(tier): yield []", "missing a required argument: 'tier'"),
         ("def rows(:", "raised SyntaxError at shop.py, line 2"),
         ("import not_there", "raised ModuleNotFoundError for not_there at shop.py, line 2"),
@@ -118,7 +119,7 @@ def test_it_is_given_what_its_signature_names(project, module, since):
     """)
     source = SOURCE | {"config": {"token": "${TOKEN}"}}
     project.define(source, parameters={"share": 0.5, "unused": 1}, incremental={"field": "at"})
-    [chunk] = chunks_read(project, since=since, variables={"TOKEN": "abc"})
+    chunk, _ = chunks_read(project, since=since, variables={"TOKEN": "abc"})
     assert chunk.rows == [{"given": repr([since, 0.5, {"token": "abc"}])}]
 
 
@@ -170,3 +171,19 @@ def test_secrets_that_it_prints_are_masked_in_the_log(project, module, capfd):
     project.define(SOURCE | {"config": {"token": "${TOKEN}", "private_key": "${KEY}"}})
     chunks_read(project, variables={"TOKEN": "canary-token", "KEY": "canary-first-line\ncanary-last-line"})
     assert capfd.readouterr().err == "using ${TOKEN}\n***\n***"
+
+
+def test_frames_and_rows_may_be_yielded_in_any_mix_and_frames_bring_their_types(project, module):
+    module("""
+        import datetime as dt, pyarrow as pa
+        def rows():
+            yield pa.table({"id": [1, 2], "day": [dt.date(2026, 1, 2), None]})
+            yield {"id": 3}
+            yield "no row"
+            yield [pa.record_batch({"id": range(4, 25_001)})]
+    """)
+    project.define(SOURCE)
+    assert project.run()["counts"]["read"] == 25_001
+    rows = project.rows()
+    assert ([row["id"] for row in rows], rows[0]["day"]) == (list(range(1, 25_001)), date(2026, 1, 2))
+    assert project.command("dead-letters", "--sync", project.sync, "--json").receipt["position"] == {"item": 4}

@@ -1,9 +1,12 @@
 """Each folder of examples/, run as it stands but for the address of a hosted service."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -11,8 +14,11 @@ import pytest
 import yaml
 from psycopg.conninfo import conninfo_to_dict
 
+from rowcall.connectors.testing import LoopbackServer, Reply
+from support.apart import installed_apart
 from support.cluster import running_cluster
 from support.hubspot import FakeHubspot
+from support.local import local_project
 from support.paths import ROOT
 from support.processes import child_environment
 
@@ -182,12 +188,11 @@ def test_from_python(project, warehouse):
 
 @pytest.mark.services
 def test_dbt(project, warehouse):
-    subprocess.run([ROOT / "scripts/install-missing.sh", "dbt"], check=True)
     address = conninfo_to_dict(warehouse.url)
     folder = copy_example(
         project,
         "dbt",
-        ("[dbt,", f"[{json.dumps(str(ROOT / 'build/dbt/bin/dbt'))},"),
+        ("[dbt,", f"[{json.dumps(str(installed_apart('dbt') / 'bin/dbt'))},"),
         ("localhost", address["host"]),
         ("analytics", address["user"]),
         ("DB_NAME: warehouse", f"DB_NAME: {address['dbname']}\n          DO_NOT_TRACK: '1'"),
@@ -196,3 +201,87 @@ def test_dbt(project, warehouse):
     loaded, exported = project.run(["shop_orders", "revenue_report"])
     assert (counts(loaded), counts(exported)) == ({"read": 3, "delivered": 3}, {"read": 2, "delivered": 2})
     assert (folder / "revenue.csv").read_text().split() == ["customer,revenue", "ada,19.75", "grace,40.00"]
+
+
+def copy_shown_example(project, name, file, shop):
+    """Copy an example whose guide shows all of this file, and point it at the shop."""
+    assert (ROOT / "examples" / name / file).read_text() in (ROOT / "docs/guides" / f"{name}.md").read_text()
+    return copy_example(project, name, ("https://shop.example", shop.url), ("table: orders", f"table: {project.table}"))
+
+
+def run_in(folder, command, variables):
+    path = {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])}
+    ended = subprocess.run(command, cwd=folder, env=child_environment(path | variables), capture_output=True, text=True)
+    return ended.returncode, ended.stdout + ended.stderr
+
+
+@pytest.fixture
+def orders():
+    """An API whose `rows` come in one reply, unless it has `outages` left."""
+
+    def answer(request):
+        server.outages -= 1
+        return Reply({}, status=401) if server.outages >= 0 else Reply({"data": server.rows})
+
+    with LoopbackServer(answer) as server:
+        server.rows, server.outages = [{"id": n, "updated_at": f"2026-01-0{n}T00:00:00Z"} for n in (1, 2)], 0
+        yield server
+
+
+@pytest.mark.services
+def test_airflow(project, orders):
+    folder = copy_shown_example(project, "airflow", "dags/orders.py", orders)
+    dag = folder / "dags/orders.py"
+    dag.write_text(
+        re.sub(r"minutes=\d+", "seconds=0", dag.read_text()).replace("/opt/rowcall/bin/python", sys.executable)
+    )
+    dag.write_text(dag.read_text().replace("/opt/pipelines", str(folder)))
+    variables = project.cluster.variables | {"AIRFLOW_HOME": str(folder), "AIRFLOW__CORE__LOAD_EXAMPLES": "false"}
+    airflow = installed_apart("airflow") / "bin/airflow"
+    orders.outages = 1  # It fails the first try.
+    for words in (["db", "migrate"], ["dags", "test", "orders", "2026-01-03"]):
+        code, printed = run_in(folder, [airflow, *words], variables)
+        assert code == 0, printed
+    [run] = project.cluster.store.query("SELECT job_run_id, times_ended FROM sync_runs WHERE sync = 'airflow_orders'")
+    assert (run["job_run_id"].startswith("orders-manual__"), run["times_ended"]) == (True, 2)
+    assert [row["id"] for row in project.rows()] == [1, 2]
+
+
+@pytest.mark.services
+def test_dagster(project, orders):
+    folder = copy_shown_example(project, "dagster", "definitions.py", orders)
+    script = """
+import json, dagster, definitions
+for _ in range(2):
+    result = dagster.materialize([definitions.orders], raise_on_error=False)
+    events, checks = result.asset_materializations_for_node("orders"), result.get_asset_check_evaluations()
+    made = [{name: it.value for name, it in event.metadata.items()} for event in events]
+    print("Result:", json.dumps([result.success, made, [check.passed for check in checks]]))
+"""
+    orders.outages = 1
+    orders.rows.append({"id": 3, "updated_at": "2026-02-30T00:00:00Z"})
+    _, printed = run_in(folder, [installed_apart("dagster") / "bin/python", "-c", script], project.cluster.variables)
+    failed, loaded = map(json.loads, re.findall("Result: (.*)", printed))
+    assert (failed, "auth_failed" in printed) == ([False, [], []], True)
+    succeeded, [metadata], checks = loaded
+    assert (succeeded, metadata["delivered"], metadata["failed"], checks) == (True, 2, 1, [False])
+    assert [row["id"] for row in project.rows()] == [1, 2]
+
+
+def test_ci(project, orders, warehouse, tmp_path):
+    folder = copy_shown_example(project, "ci", "sync.sh", orders)
+
+    def job(number):
+        with local_project(tmp_path / str(number)) as machine:  # Nothing of an earlier job is on it.
+            shutil.copytree(folder, machine.directory, dirs_exist_ok=True)
+            code, printed = run_in(machine.directory, ["sh", "sync.sh"], {"WAREHOUSE_URL": warehouse.url})
+        return code, printed, (machine.directory / "failures.csv").read_text().splitlines()[1:]
+
+    assert job(1)[::2] == (0, [])
+    orders.rows += [
+        {"id": 3, "updated_at": "2026-01-03T00:00:00Z"},
+        {"id": 4, "updated_at": "2026-01-04", "total": "x"},
+    ]
+    code, printed, failures = job(2)
+    assert (code, [line.split(",")[0] for line in failures]) == (3, ["4"]), printed
+    assert [row["id"] for row in project.rows()] == [1, 2, 3]
