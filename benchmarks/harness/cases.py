@@ -65,6 +65,11 @@ class ParquetFile:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """Of pandas, in the memory of the program that loads it."""
+
+
+@dataclass(frozen=True)
 class Receiver:
     batch_size: int = 100
     in_flight: int = 8
@@ -92,7 +97,7 @@ class Shaped:
 class Case:
     name: str
     rows: int
-    source: PagedApi | Table | Schema | CsvFile | ParquetFile | SearchIndex
+    source: PagedApi | Table | Schema | CsvFile | ParquetFile | Frame | SearchIndex
     destination: Table | Receiver | DuckdbFile | CsvFile | JsonLinesFile | ParquetFile | Warehouse = Table()
     mode: Literal["append", "upsert", "replace", "mirror"] = "append"
     # Whether the table already holds an earlier edition of every row. Otherwise there is no table.
@@ -170,6 +175,7 @@ _PEERS = (
     replace(_MILLION, name="to-jsonl", destination=JsonLinesFile(), title="Postgres to JSON Lines", goal=5),
     Case("to-parquet", 500_000, Table(), ParquetFile(), title="Postgres to Parquet", goal=2),
     Case("from-parquet", 500_000, ParquetFile(), title="Parquet to Postgres", goal=2),
+    Case("frame", 500_000, Frame(), copies=2, title="pandas frame to Postgres", goal=2),
 )
 _LIKE_OFFSET = Case("", 500_000, PagedApi("offset"), only=_WARM, beside="offset")
 _LIKE_TABLE = replace(_MILLION, only=_WARM, beside="table")
@@ -232,7 +238,7 @@ GROUPS = {
             goal=None,
         )
         for case in _PEERS
-        if case.rows == 500_000
+        if case.rows == 500_000 and case.source != Frame()  # A frame is in memory, however large it is.
     ),
     "extras": (
         Case("opensearch", 500_000, SearchIndex()),

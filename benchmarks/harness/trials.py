@@ -14,6 +14,7 @@ from .cases import (
     Case,
     CsvFile,
     DuckdbFile,
+    Frame,
     JsonLinesFile,
     PagedApi,
     ParquetFile,
@@ -78,7 +79,7 @@ def _source(lab: Lab, case: Case, dataset: Dataset, directory: Path) -> Abstract
         return running_api(dataset.file, directory, case.source.latency_seconds, case.copies)
     if isinstance(case.source, CsvFile):
         return nullcontext(str(dataset.csv_file))
-    if isinstance(case.source, ParquetFile):
+    if isinstance(case.source, ParquetFile | Frame):
         return nullcontext(str(dataset.parquet_file))
     if isinstance(case.source, SearchIndex):
         return nullcontext(lab.indices.url_of(dataset.file))

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from .. import peers
-from ..cases import Case, ParquetFile, Table, Warehouse
+from ..cases import Case, Frame, ParquetFile, Table, Warehouse
 from ..lab import Lab
 from ..measuring import Command
 from ..paths import PROGRAMS
 from ..shapes import TABLE
 from .base import Job
 from .dlt import Dlt, with_password
+from .frames import loading_frame
 
 
 class DltArrow(Dlt):
@@ -19,9 +20,12 @@ class DltArrow(Dlt):
     file_format = "parquet"
 
     def takes(self, case: Case) -> bool:
-        return {case.source, case.destination} <= {Table(), ParquetFile()} and case.mode == "append"
+        return {case.source, case.destination} <= {Table(), ParquetFile(), Frame()} and case.mode == "append"
 
     def command(self, lab: Lab, job: Job) -> Command:
+        if isinstance(job.case.source, Frame):
+            url = with_password(job.destination_url)
+            return loading_frame(job, peers.PYTHON, self.file_format, url, self.variables(job))
         to_file = isinstance(job.case.destination, ParquetFile)
         destination = Path(job.destination_url).parent if to_file else with_password(job.destination_url)
         arguments = [with_password(job.source_url), destination, TABLE, self.file_format]

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import sysconfig
 from abc import abstractmethod
 from collections import Counter
@@ -16,6 +17,7 @@ from ..cases import (
     Case,
     CsvFile,
     DuckdbFile,
+    Frame,
     JsonLinesFile,
     PagedApi,
     ParquetFile,
@@ -29,6 +31,7 @@ from ..measuring import Command
 from ..scripts import BenchmarkError
 from ..shapes import TABLE
 from .base import Contender, Job
+from .frames import loading_frame
 
 PROGRAM = str(Path(sysconfig.get_path("scripts"), "rowcall"))
 _COMPLETED_WITH_FAILURES = 3
@@ -45,6 +48,9 @@ class _Rowcall(Contender):
 
     def command(self, lab: Lab, job: Job) -> Command:
         case = job.case
+        if isinstance(case.source, Frame):
+            cluster = self._variables(lab), self._service_pids(lab)
+            return loading_frame(job, sys.executable, "rowcall", job.destination_url, *cluster)
         sync = _reading(job) | _writing(job) | {"mode": case.mode, "key": ["id"]} | dict(case.sync_keys)
         if case.concurrency:
             sync["concurrency"] = case.concurrency
