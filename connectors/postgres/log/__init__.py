@@ -237,11 +237,11 @@ class PostgresLog:
                 completer = Completer(table, columns, folder, in_snapshot)
                 yield from completer.changes()
                 if completer.skipped:
+                    cure = f" To keep each such update, run `ALTER TABLE {table.described.sql} REPLICA IDENTITY FULL`."
                     self.notices[f"skipped {label}"] = (
                         f"{label}: {counted(completer.skipped, 'update')} arrived only as part of the row's next "
-                        "change, since the log left out a large value that has gone since. To keep each such update, "
-                        f"run `ALTER TABLE {table.described.sql} REPLICA IDENTITY FULL`."
-                    )
+                        "change, since the log left out a large value that has gone since."
+                    ) + cure * table.described.may_log_whole_rows
 
     def _describe(self, tables: Sequence[Table]) -> None:
         with self._asking() as conn:

@@ -12,6 +12,7 @@ from ....records.errors import TransientError
 from ....records.tables import Table
 from ..client import quoted
 
+_FIRST_TO_PUBLISH_GENERATED = 18_00_00
 _MEMBERS = """
     WITH RECURSIVE family (nth, member, link) AS (
         SELECT nth, c.oid, '' FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS t (schema, name, nth)
@@ -36,9 +37,19 @@ _MEMBERS = """
 _ATTRIBUTES = """
     SELECT attrelid, attname, atttypid, atttypmod, attisdropped,
            CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) END,
-           ARRAY(SELECT e.oid || ' ' || enumlabel FROM pg_enum e, pg_type t
-                  WHERE t.oid = atttypid AND enumtypid IN (t.oid, typelem, typbasetype))
-      FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+           nullif(attcollation, 0)::regcollation::text,
+           CASE WHEN atttypid < 16384 THEN '{}' ELSE ARRAY(  -- Built-in types never change.
+               WITH RECURSIVE used (type) AS (
+                   SELECT a.atttypid UNION
+                   SELECT unnest(ARRAY[typelem, typbasetype]
+                                 || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)
+                                 || ARRAY(SELECT rngsubtype FROM pg_range WHERE type IN (rngtypid, rngmultitypid)))
+                     FROM used JOIN pg_type t ON t.oid = type)
+               SELECT e.oid || ' ' || enumlabel FROM used JOIN pg_enum e ON enumtypid = type UNION ALL
+               SELECT type || ' ' || array_agg(attnum ORDER BY attnum)::text
+                 FROM used JOIN pg_type t ON t.oid = type JOIN pg_attribute ON attrelid = typrelid
+                WHERE attnum > 0 AND NOT attisdropped GROUP BY type) END
+      FROM pg_attribute a LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
      WHERE attrelid = ANY($1::oid[]) AND attnum > 0 ORDER BY attrelid, attnum
 """
 
@@ -68,7 +79,8 @@ class Attribute(NamedTuple):
     modifier: int
     is_dropped: bool
     generation: str | None  # The expression of a generated column, which the log leaves out.
-    labels: list[str]  # Of its enum.
+    collation: str | None
+    labels: list[str]  # What decides a value's text, within its type: each enum's labels, and each composite's fields.
 
 
 class Shape(msgspec.Struct, frozen=True, kw_only=True):
@@ -108,6 +120,7 @@ class Described(NamedTuple):
     table: Table
     members: list[Member]  # The table itself comes first.
     attributes: list[Attribute]
+    server_version: int
 
     @property
     def sql(self) -> str:
@@ -127,6 +140,11 @@ class Described(NamedTuple):
         return tuple((self.leaves or self.members)[0].identity)
 
     @property
+    def may_log_whole_rows(self) -> bool:
+        """If not, Postgres would refuse its updates once it was both published and of REPLICA IDENTITY FULL."""
+        return self.server_version < _FIRST_TO_PUBLISH_GENERATED or not any(it.generation for it in self.columns)
+
+    @property
     def logged(self) -> LoggedTable:
         return LoggedTable(self.identity, self._obstacle())
 
@@ -143,7 +161,8 @@ class Described(NamedTuple):
             return "it has no replica identity, such as a primary key that is not deferrable"
         if any(tuple(leaf.identity) != self.identity for leaf in leaves):
             return "its partitions differ in their replica identities"
-        if any(column.generation and column.name in self.identity for column in self.columns):
+        is_harmed = any(leaf.logs_whole_rows for leaf in leaves) and not self.may_log_whole_rows
+        if is_harmed or any(column.generation and column.name in self.identity for column in self.columns):
             return "its replica identity has a generated column"
         return None
 
@@ -171,6 +190,6 @@ def describe(conn: Connection, tables: Sequence[Table], publication: str) -> dic
     for oid, *values in conn.execute(_ATTRIBUTES, [[family[0].oid for family in members.values()]]):
         attributes[oid].append(Attribute(*values))
     return {
-        table.label: Described(table, members[nth], attributes[members[nth][0].oid])
+        table.label: Described(table, members[nth], attributes[members[nth][0].oid], conn.info.server_version)
         for nth, table in enumerate(tables, 1)
     }

@@ -1,8 +1,10 @@
 """Making whole rows of a table's changes: with the large values and generated columns that the log leaves out."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import chain, islice, pairwise
+from operator import itemgetter
 
 from psycopg import Connection
 
@@ -20,8 +22,6 @@ _CHUNK_ROWS = 5000
 _CHUNK_BYTES = 2_000_000
 _ROWS_A_LOOKUP = 64  # Few, since each may be large.
 
-_Change = tuple[Version, Commit | None]
-
 
 class Completer:
     """Gives one table's changes as its rows would be read. `in_snapshot` connects to the snapshot of the read."""
@@ -34,37 +34,44 @@ class Completer:
         in_snapshot: Callable[[], AbstractContextManager[Connection]],
     ) -> None:
         self._table, self._columns, self._folder, self._in_snapshot = table, columns, folder, in_snapshot
-        self._generations = [column.generation for column in table.described.columns]
+        self._is_plain = can_copy(columns) and not any(column.generation for column in table.described.columns)
         self.skipped = 0  # Updates whose large values are nowhere to be had.
 
     def changes(self) -> Iterator[Changes]:
         table, folder, given = self._table, self._folder, 0
-        parts: list[Iterable[_Change]] = [self._in_order()]
+        commits = deque[Commit]()  # Of the changes that have been taken from the folder, and not yet given.
+        parts = [self._in_order(commits)]
         if table.is_folded:
-            parts = [((it, None) for it in folder.last_versions(table.number, deleted=d)) for d in (True, False)]
-        chunks = chain.from_iterable(_chunks(self._with_large_values(iter(part))) for part in parts)
+            parts = [folder.last_versions(table.number, deleted=deleted) for deleted in (True, False)]
+        chunks = (whole for part in parts for chunk in _chunks(part) for whole in self._whole(chunk))
         for chunk, following in pairwise(chain(chunks, [[]])):
             given += len(chunk)
-            changes = self._changes_of(chunk)
+            changes = self._changes_of(chunk, [] if table.is_folded else [commits.popleft() for _ in chunk])
             yield changes if following else changes._replace(folded=folder.counts[table.number] - given, is_last=True)
 
-    def _in_order(self) -> Iterator[_Change]:
+    def _in_order(self, commits: deque[Commit]) -> Iterator[bytes]:
         """Every change, but for an update that lacks a value which a later change has overwritten or deleted."""
-        for key, version, commit in self._folder.in_order(self._table.number):
-            if LEFT_OUT not in version.row:
-                yield version, commit
+        for key, packed, commit in self._folder.in_order(self._table.number):
+            if LEFT_OUT not in packed:
+                commits.append(commit)
+                yield packed
                 continue
-            last = self._folder.last(self._table.number, key)
+            version, last = Version.of(packed), self._folder.last(self._table.number, key)
             if last and last.lineage == version.lineage and _left_out(last) == _left_out(version):
-                yield version._replace(found_by=last.found_by), commit
+                commits.append(commit)
+                yield version._replace(found_by=last.found_by).packed
             else:
                 self.skipped += 1
 
-    def _with_large_values(self, changes: Iterator[_Change]) -> Iterator[_Change]:
+    def _whole(self, chunk: list[bytes]) -> Iterable[list[bytes]]:
+        """The chunk with its large values, cut again if those have made it grow."""
+        return _chunks(self._with_large_values(iter(chunk))) if LEFT_OUT in b"".join(chunk) else [chunk]
+
+    def _with_large_values(self, changes: Iterator[bytes]) -> Iterator[bytes]:
         while some := list(islice(changes, _ROWS_A_LOOKUP)):
-            if lacking := [at for at, (version, _) in enumerate(some) if LEFT_OUT in version.row]:
-                for at, version in zip(lacking, self._looked_up([some[at][0] for at in lacking]), strict=True):
-                    some[at] = version, some[at][1]
+            if lacking := {at: Version.of(packed) for at, packed in enumerate(some) if LEFT_OUT in packed}:
+                for at, version in zip(lacking, self._looked_up(list(lacking.values())), strict=True):
+                    some[at] = version.packed
             yield from some
 
     def _looked_up(self, versions: list[Version]) -> Iterator[Version]:
@@ -85,24 +92,30 @@ class Completer:
                 cells[place] = found.get_value(nth, places.index(place)) or b""
             yield version._replace(row=BETWEEN.join(cells))
 
-    def _changes_of(self, chunk: list[_Change]) -> Changes:
-        rows, is_plain = [version.row for version, _ in chunk], can_copy(self._columns) and not any(self._generations)
+    def _changes_of(self, chunk: list[bytes], commits: list[Commit]) -> Changes:
+        operations, rows = bytes(map(itemgetter(0), chunk)).decode(), [packed[1:] for packed in chunk]
         types = {column.name: column.type for column in self._columns}
-        return Changes(
-            table=self._table.described.table.label,
-            types=types,
-            operations="".join([version.operation for version, _ in chunk]),
-            rows=lines_as_rows(as_copy_text(rows), len(rows), types) if is_plain else self._through_the_source(rows),
-            commits=[commit for _, commit in chunk if commit],
-        )
+        if self._is_plain:
+            made = lines_as_rows(as_copy_text(rows), len(rows), types)
+        else:
+            made = self._through_the_source(rows, operations)
+        return Changes(self._table.described.table.label, types, operations, made, commits)
 
-    def _through_the_source(self, rows: list[bytes]) -> list[Row]:
-        """Has Postgres parse the arrays and compute the generated columns, so that both are just as in a copy."""
-        logged, generated = ["nth AS _rowcall_nth"], ["*"]
-        for place, (column, generation) in enumerate(zip(self._columns, self._generations, strict=True)):
-            kind = column.type if column.is_built_in else column.own_type
-            value = f"({generation or f'cells ->> {place}'})::{kind} AS {quoted(column.name)}"
-            (generated if generation else logged).append(value)
+    def _through_the_source(self, rows: list[bytes], operations: str) -> list[Row]:
+        """Has Postgres parse the arrays and compute the generated columns, so that both are just as in a copy.
+
+        The nulls of a delete or a truncate are no values, so they must meet neither a domain nor an expression.
+        """
+        whole = "iu" if self._table.key else "iud"
+        rows = [row + BETWEEN + (b"t" if it in whole else b"f") for row, it in zip(rows, operations, strict=True)]
+        logged, generated = ["nth AS _rowcall_nth", "(cells ->> -1)::boolean AS _rowcall_is_whole"], ["*"]
+        for place, (column, attribute) in enumerate(zip(self._columns, self._table.described.columns, strict=True)):
+            kind, name = column.type if column.is_built_in else column.own_type, quoted(column.name)
+            if attribute.generation:
+                generated.append(f"CASE WHEN _rowcall_is_whole THEN ({attribute.generation})::{kind} END AS {name}")
+            else:
+                cell, collate = f"(cells ->> {place})", f"COLLATE {attribute.collation}" if attribute.collation else ""
+                logged.append(f"CASE WHEN {cell} IS NOT NULL THEN {cell}::{kind} END {collate} AS {name}")
         given = f"SELECT {', '.join(logged)} FROM json_array_elements($1::json) WITH ORDINALITY AS k (cells, nth)"
         query = selection(self._columns, f"(SELECT {', '.join(generated)} FROM ({given}) given)")
         with self._in_snapshot() as conn:
@@ -118,11 +131,11 @@ def _as_json(rows: Iterable[bytes]) -> str:
     return to_json([[None if cell == NULL else cell.decode() for cell in row.split(BETWEEN)] for row in rows])
 
 
-def _chunks(changes: Iterable[_Change]) -> Iterator[list[_Change]]:
+def _chunks(changes: Iterable[bytes]) -> Iterator[list[bytes]]:
     chunk, size = [], 0
-    for change in changes:
-        chunk.append(change)
-        size += len(change[0].row)
+    for packed in changes:
+        chunk.append(packed)
+        size += len(packed)
         if len(chunk) == _CHUNK_ROWS or size > _CHUNK_BYTES:
             yield chunk
             chunk, size = [], 0

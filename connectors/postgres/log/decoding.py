@@ -4,15 +4,17 @@ import struct
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
+from operator import itemgetter
 
 from ....records.changes import Commit
 from ....records.errors import PermanentError
-from ...shared.folding import BETWEEN, LEFT_OUT, NULL, Folder, filled
+from ...shared.folding import BETWEEN, DELETE, LEFT_OUT, NULL, Folder, Version, filled
 from .catalog import Described
 
 _BEGIN, _RELATION, _INSERT, _UPDATE, _DELETE, _TRUNCATE = b"BRIUDT"
 _OF_NO_INTEREST = b"CMOY"  # Commit, message, origin and type.
 _NEW, _TEXT, _IS_NULL, _UNCHANGED = b"Ntnu"
+[_LEFT_OUT] = LEFT_OUT  # A number is quicker to look for.
 _MICROSECONDS_TO_2000 = 946_684_800_000_000
 
 _number = struct.Struct("!I").unpack_from
@@ -45,6 +47,7 @@ class _Relation:
     table: Followed
     places: list[int] | None  # For each of today's columns, its place among the logged cells. None where all agree.
     key: list[int]
+    key_of: Callable[[list[bytes]], bytes]
     is_understood: bool
 
 
@@ -103,38 +106,38 @@ class Decoder:
     def _change(self, kind: int, relation: _Relation, message: bytes) -> None:
         cells, at = _cells(message, 6, relation.places)
         if kind == _DELETE:
-            return self._add(relation, "d", cells)
-        old = None
+            return self._add(relation, cells, DELETE + BETWEEN.join(cells))
+        old, moves = None, False
         if message[5] != _NEW:  # The old row, or its key where that is large or has changed.
             old, (cells, _) = cells, _cells(message, at + 1, relation.places)
             cells = filled(cells, old)
-        moves = old is not None and any(old[place] != cells[place] for place in relation.key or range(len(cells)))
-        lineage, found_by = 0, b""
-        if LEFT_OUT in cells:
-            cells, lineage, found_by = self._with_large_values(relation, cells, old or cells)
+            moves = any(old[place] != cells[place] for place in relation.key or range(len(cells)))
+        operation = b"i" if kind == _INSERT or moves else b"u"
+        if _LEFT_OUT in (packed := operation + BETWEEN.join(cells)):
+            packed = self._with_large_values(relation, operation, cells, old or cells).packed
         if old and moves:
-            self._add(relation, "d", old)
-        return self._add(relation, "i" if kind == _INSERT or moves else "u", cells, lineage, found_by)
+            self._add(relation, old, DELETE + BETWEEN.join(old))
+        return self._add(relation, cells, packed)
 
     def _with_large_values(
-        self, relation: _Relation, cells: list[bytes], old: list[bytes]
-    ) -> tuple[list[bytes], int, bytes]:
+        self, relation: _Relation, operation: bytes, cells: list[bytes], old: list[bytes]
+    ) -> Version:
         """Takes what the log left out from the row's last change, and says how to find any rest in the snapshot.
 
         A value that is still left out has not changed since the read began, so the snapshot has it exactly.
         """
-        old_key, new_key = (BETWEEN.join([row[place] for place in relation.key]) for row in (old, cells))
+        old_key, new_key = relation.key_of(old), relation.key_of(cells)
         last = self._folder.last(relation.table.number, old_key)
-        if last and last.operation != "d":
+        if last and last.operation != DELETE:
             cells, lineage, found_by = filled(cells, last.row.split(BETWEEN)), last.lineage, last.found_by
         else:
             lineage, found_by = next(self._lineages), old_key
-        return cells, lineage, new_key if self._is_seen else found_by
+        return Version(operation, BETWEEN.join(cells), lineage, new_key if self._is_seen else found_by)
 
-    def _add(self, relation: _Relation, operation: str, cells: list[bytes], lineage: int = 0, by: bytes = b"") -> None:
-        table, key = relation.table, BETWEEN.join([cells[place] for place in relation.key])
+    def _add(self, relation: _Relation, cells: list[bytes], packed: bytes) -> None:
+        table = relation.table
         commit = None if table.is_folded else Commit(self._position, next(self._sequence), self._microseconds)
-        self._folder.add(table.number, key, (operation, BETWEEN.join(cells), lineage, by), commit)
+        self._folder.add(table.number, relation.key_of(cells), packed, commit)
 
     def _truncate(self, oids: Iterable[int]) -> None:
         for relation in filter(self._is_wanted, filter(None, map(self._relations.get, oids))):
@@ -142,7 +145,8 @@ class Decoder:
             if not table.takes_truncates or len(table.described.members) > 1:
                 table.doubt = "it was truncated"  # The log does not say which rows went.
             else:
-                self._add(relation, "t", [NULL] * len(table.described.columns))
+                nulls = [NULL] * len(table.described.columns)
+                self._add(relation, nulls, b"t" + BETWEEN.join(nulls))
                 self._folder.forget_rows(table.number)
 
     def _relation(self, message: bytes) -> None:
@@ -160,7 +164,11 @@ class Decoder:
         today = [(column.name, column.type) for column in table.described.columns]
         places = None if logged == today else [logged.index(it) if it in logged else -1 for it in today]
         is_understood = set(logged) <= set(today) and identity >= set(table.described.identity or dict(logged))
-        self._relations[oid] = _Relation(table, places, table.key, is_understood)
+        self._relations[oid] = _Relation(table, places, table.key, _getter(table.key), is_understood)
+
+
+def _getter(key: list[int]) -> Callable[[list[bytes]], bytes]:
+    return itemgetter(key[0]) if len(key) == 1 else lambda cells: BETWEEN.join([cells[place] for place in key])
 
 
 def _cells(message: bytes, at: int, places: list[int] | None) -> tuple[list[bytes], int]:

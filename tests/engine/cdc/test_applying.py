@@ -298,8 +298,8 @@ def test_changes_that_outgrow_memory_are_folded_on_disk(monkeypatch):
     folder = folding.Folder()
     tracemalloc.start()
     for n in range(20_000):
-        folder.add(0, b"%d" % (n % 5000), ("d" if n >= 19_000 else "u", b"%500d" % n, 0, b""), Commit(1, n, 0))
-    kept = sum(int(version.row) >= 15_000 for version in folder.last_versions(0, deleted=False))
+        folder.add(0, b"%d" % (n % 5000), (b"d" if n >= 19_000 else b"u") + b"%500d" % n, Commit(1, n, 0))
+    kept = sum(int(packed[1:]) >= 15_000 for packed in folder.last_versions(0, deleted=False))
     in_order = all(commit.sequence == n for n, (*_, commit) in enumerate(folder.in_order(0)))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

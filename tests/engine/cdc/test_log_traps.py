@@ -3,11 +3,14 @@
 import struct
 from pathlib import Path
 
+import psycopg
 import pytest
 
+from rowcall.connectors.postgres.log.catalog import describe
 from rowcall.connectors.postgres.log.decoding import Decoder
 from rowcall.connectors.shared.folding import Folder
 from rowcall.records.errors import PermanentError
+from rowcall.records.tables import Table
 from support.change_capture import LARGE, copied, counts
 from support.processes import wait_until
 
@@ -85,6 +88,47 @@ def test_values_are_those_of_a_copy_whatever_the_readers_settings(project, both)
         assert texts[0] == texts[1]
 
 
+def test_generated_columns_are_computed_as_the_table_does_and_never_for_a_delete(project, both):
+    both.source.query(
+        """
+        CREATE TYPE mood AS ENUM ('sad'); CREATE DOMAIN known_mood AS mood NOT NULL;
+        CREATE TABLE a (id int PRIMARY KEY, m known_mood, n int, word text COLLATE "und-x-icu",
+                        share int GENERATED ALWAYS AS (60 / coalesce(n, 0)) STORED,
+                        is_early boolean GENERATED ALWAYS AS (word < 'B') STORED);
+        INSERT INTO a VALUES (1, 'sad', 1, 'a'), (2, 'sad', 2, 'b');
+        CREATE TABLE logged (LIKE a INCLUDING ALL)
+        """
+    )
+    both.define(per_table={"logged": {"mode": "append"}})
+    project.run()
+    receipt = both.after("DELETE FROM a WHERE id = 2; UPDATE a SET n = 3; TRUNCATE logged")
+    assert (counts(receipt), receipt["notices"]) == ({"read": 3, "delivered": 3, "deleted": 1}, [])
+    both.assert_equal("a")
+
+
+def test_a_source_in_another_encoding(project, both, logical):
+    name = f"latin_{both.source.query('SELECT current_database() AS it')[0]['it']}"
+    both.source.query(f"CREATE DATABASE {name} ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    both.source = logical.database(name)
+    both.source.query("CREATE TABLE a (clé_unique text PRIMARY KEY, n int, body text)")
+    both.source.query(f"INSERT INTO a VALUES ('ü', 0, {LARGE})")
+    both.define()
+    project.run()
+    assert both.after("UPDATE a SET n = 1; INSERT INTO a VALUES ('ýþÿ', 2, 'ÿ')")["notices"] == []
+    both.assert_equal("a")
+
+
+def test_postgres_18_is_not_given_a_table_whose_whole_rows_have_a_generated_column(both):
+    both.source.query(
+        """CREATE TABLE a (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED);
+           ALTER TABLE a REPLICA IDENTITY FULL"""
+    )
+    with psycopg.connect(both.source.url, cursor_factory=psycopg.RawCursor) as conn:
+        [table] = describe(conn, [Table(schema="public", name="a")], "none").values()
+    obstacles = [table._replace(server_version=version).logged.obstacle for version in (17_00_09, 18_00_00)]
+    assert obstacles == [None, "its replica identity has a generated column"]
+
+
 def test_tables_that_publishing_would_harm_are_read_whole(project, both):
     both.fill("good")
     both.source.query(
@@ -115,7 +159,10 @@ def test_what_changes_rows_without_a_word_in_the_log_leads_to_a_fresh_copy(proje
         CREATE TABLE parts_1 PARTITION OF parts FOR VALUES FROM (0) TO (10);
         CREATE TABLE parts_2 (n int, id int NOT NULL);
         ALTER TABLE parts ATTACH PARTITION parts_2 FOR VALUES FROM (10) TO (20);
-        INSERT INTO parts VALUES (1, 5), (2, 6), (11, 7)
+        INSERT INTO parts VALUES (1, 5), (2, 6), (11, 7);
+        CREATE TYPE pair AS (m mood); CREATE DOMAIN pairs AS pair[]; CREATE TYPE spot AS (x int);
+        CREATE TABLE nested (id int PRIMARY KEY, p pairs); INSERT INTO nested VALUES (1, '{(sad)}');
+        CREATE TABLE spots (id int PRIMARY KEY, s spot); INSERT INTO spots VALUES (1, '(1)')
         """
     )
     both.define()
@@ -129,17 +176,20 @@ def test_what_changes_rows_without_a_word_in_the_log_leads_to_a_fresh_copy(proje
         f"ALTER PUBLICATION {both.slot} ADD TABLE readded",
         "UPDATE grown SET name = 'before'; ALTER TABLE grown ADD n int; UPDATE grown SET n = 1 WHERE id = 1",
         "VACUUM FULL vacuumed",
+        "ALTER TYPE spot ADD ATTRIBUTE y int",
         "CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1); UPDATE steady SET name = 'new'",
         "UPDATE parts SET id = 12 WHERE id = 2; UPDATE parts SET n = 8 WHERE id = 11",
     )
     assert copied(receipt) == [
         "public.cut: copied afresh, since it was truncated.",
-        "public.dropped, public.filled and public.moods: copied afresh, since its columns have changed.",
+        "public.dropped, public.filled, public.moods, public.nested and public.spots: copied afresh, since its "
+        "columns have changed.",
         "public.late: copied afresh, since it is new to the sync.",
         "public.readded: copied afresh, since it was out of the publication for a time.",
         "public.scaled: copied afresh, since it was rewritten.",
     ]
-    both.assert_equal(*(name.removeprefix("public.") for name in both.made()))
+    both.assert_equal(*{name.removeprefix("public.") for name in both.made()} - {"nested", "spots"})
+    assert both.destination.query("SELECT p, s FROM nested, spots") == [{"p": ["(blue)"], "s": "(1,)"}]
     for statement, why in (
         ("TRUNCATE parts_1", "it was truncated"),
         ("DROP TABLE parts_1; CREATE TABLE p (LIKE parts); INSERT INTO p VALUES (3, 3);"
