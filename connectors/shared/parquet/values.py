@@ -193,7 +193,11 @@ def _moments(array: Any) -> Cells | None:
     if array.type.tz is None:
         return _with_decoder(moments, "timestamp without time zone", _iso)
     texts = pc.binary_join_element_wise(moments.cast(pa.string()), _UTC, "")
-    return _with_decoder(texts, "timestamp with time zone", lambda cell: _iso(cell.removesuffix(_UTC)) + "Z")
+    return _with_decoder(texts, "timestamp with time zone", _zoned_iso)
+
+
+def _zoned_iso(cell: str) -> str:
+    return _iso(cell.removesuffix(_UTC)) + "Z"
 
 
 def _cells(array: Any, type_name: str) -> Cells | None:
