@@ -50,7 +50,7 @@ def _check_expression(sync: Sync, key: str, text: str) -> None:
         raise ValueError(f"cannot have run_id() or loaded_at() in `{key}`; use `add`")
     if expression.varies_by_run and text in sync.shaping.key_expressions:
         raise ValueError(f"has `{name}` in `key`, but run_id() and loaded_at() give it a new value in each run")
-    if expression.varies_by_run and expression.fields != [] and (sync.remembers or sync.mode.keeps_versions):
+    if expression.varies_by_run and expression.reads_the_row and (sync.remembers or sync.mode.keeps_versions):
         raise ValueError(
             f"mixes run_id() or loaded_at() with the row's fields in `{key}`, so a change to those could not be told "
             "from a new run. Give it a column of its own"

@@ -453,10 +453,10 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
         return self.tracks_keys and not (is_changed or self.where or self.incremental or self.for_each)
 
     @property
-    def only_shapes(self) -> bool:
-        """Whether each row is shaped and sent, with nothing held back or kept, so that a batch can stay as columns."""
-        holds_back = self.where or self.unnest or self.incremental or self.tracks_keys
-        return self.makes_rows and not (holds_back or self.for_each or self.folds_key or self.keeps_source_rows)
+    def keeps_columns(self) -> bool:
+        """Whether a batch can stay as columns, since nothing that the sync does needs its rows one by one."""
+        by_row = self.unnest or self.for_each or self.folds_key or self.changes_only
+        return not (by_row or (self.makes_rows and self.keeps_source_rows))
 
     @property
     def shaping(self) -> Shaping:

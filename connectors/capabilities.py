@@ -19,6 +19,7 @@ from ..records.destinations import (
     Judge,
     Listing,
     NamesColumns,
+    Narrowing,
     Readable,
     StagedDestination,
     Stamped,
@@ -117,6 +118,7 @@ class Destination:
         self.deleting: Deleting | None = _as(Deleting, destination)
         self.clearing: Clearing | None = _as(Clearing, destination)
         self.listing: Listing | None = _as(Listing, destination)
+        self.narrowing: Narrowing | None = _as(Narrowing, destination)
         self.inspectable: Inspectable | None = _as(Inspectable, destination)
         self.stamped: Stamped | None = _as(Stamped, destination)
         self.typed: Typed | None = _as(Typed, destination)

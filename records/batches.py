@@ -4,29 +4,42 @@ Each form is a sequence of ordinary rows. But a dict for each row costs more tha
 way to a table, so callers ask the functions here for what they need, and never which form they hold.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain, compress, repeat
-from operator import itemgetter
+from operator import is_not, itemgetter
 from typing import Any
 
 from msgspec import UNSET
 
 from .column_types import Type, type_named
 from .columns import Columns, TextRows, decoded, into_columns
-from .copy_text import ABSENT, CopyCells
+from .copy_text import ABSENT, BLANKS, CopyCells
 from .rows import Row, RowWithLiterals, ShapedRow, copy_of
 
 _LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
 _CELLS_IN_LINES = 500_000  # Each becomes an object, however short it is, should the lines have to be cut up.
+_A_GLANCE = 20  # Rows.
+_SHOWN_BY = {"jsonb": re.compile(r"\n[\[{]").search, "numeric": re.compile(r"\.").search}
 
 
 def as_dicts(rows: Sequence[Row]) -> Sequence[Row]:
     return list(rows) if isinstance(rows, Columns) else rows
 
 
+def cut_up(rows: Sequence[Row]) -> Sequence[Row]:
+    """The same rows, for a caller that will ask for most of their columns. Lines are cut once, and not for each."""
+    return Columns(rows.columns, len(rows)) if isinstance(rows, TextRows) else rows
+
+
 def text_of(rows: Sequence[Row]) -> TextRows | None:
     """The rows as lines of COPY's text, if that is at hand."""
     return rows if isinstance(rows, TextRows) else None
+
+
+def _forms_of(rows: Sequence[Row]) -> Mapping[str, CopyCells]:
+    """A column, which may be empty, for each field that is still COPY's text. It cuts no line."""
+    return rows.forms if isinstance(rows, TextRows) else copy_columns(rows)
 
 
 def copy_columns(rows: Sequence[Row]) -> dict[str, CopyCells]:
@@ -60,6 +73,12 @@ def columns_of(rows: Sequence[Row]) -> dict[str, list[Any]]:
         except KeyError:
             pass
     return {field: values_of(rows, field) for field in fields_of(rows)}
+
+
+def plain_numbers(rows: Sequence[Row], field: str, *, null: str) -> list[bytes] | None:
+    """A field's numbers as CSV and JSON spell them, if that is at hand without decoding them."""
+    cells = rows.column(field) if isinstance(rows, Columns) else None
+    return cells.plain_numbers(null) if isinstance(cells, CopyCells) else None
 
 
 def literals_of(rows: Sequence[Row]) -> dict[str, dict[int, str]]:
@@ -101,12 +120,45 @@ def batch_limit(rows: Sequence[Row], dicts: int) -> int:
 
 
 def rows_kept(rows: Sequence[Row], verdicts: Iterable[bool]) -> Sequence[Row]:
-    if isinstance(rows, TextRows):
-        return TextRows.of(list(compress(rows.lines, verdicts)), rows.forms)
-    return list(compress(rows, verdicts))
+    return rows.kept(list(verdicts)) if isinstance(rows, Columns) else list(compress(rows, verdicts))
 
 
-def narrowed(rows: Sequence[Row], fields: Sequence[str]) -> Sequence[Row]:
+def dicts_at(rows: Sequence[Row], indexes: Sequence[int]) -> Sequence[Row]:
+    """The rows at these indexes, which rise."""
+    if len(indexes) == len(rows):
+        return as_dicts(rows)
+    return as_dicts(rows_kept(rows, map(set(indexes).__contains__, range(len(rows))))) if indexes else []
+
+
+def copies_of(rows: Sequence[Row]) -> Sequence[Row]:
+    """Rows that `with_converted` leaves as they are now."""
+    return rows if isinstance(rows, Columns) else list(map(dict, rows))
+
+
+def has_field(rows: Sequence[Row], field: str) -> bool:
+    """Whether any row has the field."""
+    if not isinstance(rows, Columns):
+        return any(field in row for row in rows)
+    starts_with_it = bool(rows) and cells_of(rows[:1], field)[0] not in (ABSENT, UNSET)
+    return starts_with_it or any(map(is_not, cells_of(rows, field, decode=True), repeat(UNSET)))
+
+
+def with_own_types(rows: Sequence[Row], declared: Collection[str]) -> Sequence[Row]:
+    """The rows, with no column said to hold JSON or fractions only because rows that are not among them did."""
+    forms = _forms_of(rows)
+    doubted = [field for field, form in forms.items() if form.type in _SHOWN_BY and field not in declared]
+    for some in (rows[:_A_GLANCE], rows) if doubted else ():
+        cells = {field: cells_of(some, field) for field in doubted}
+        doubted = [field for field in doubted if not _shows_its_type(forms[field].type, cells[field], some is rows)]
+    plain = {field: cells_of(rows, field, decode=True) for field in doubted}
+    return with_fields(rows, plain, copied={}, without=()) if plain else rows
+
+
+def _shows_its_type(type_name: str, cells: list[str], may_be_blank: bool) -> bool:
+    return bool(_SHOWN_BY[type_name]("\n".join(["", *cells]))) or (may_be_blank and BLANKS.keys() >= set(cells))
+
+
+def narrowed(rows: Sequence[Row], fields: Iterable[str]) -> Sequence[Row]:
     """Rows in which only these fields need be present, so that the others are not decoded."""
     return Columns({name: values_of(rows, name) for name in fields}, len(rows)) if isinstance(rows, Columns) else rows
 
@@ -145,9 +197,14 @@ def with_values(rows: Sequence[Row], changed: Mapping[str, list[Any]]) -> Sequen
     return made
 
 
+def may_hold_objects(rows: Sequence[Row], field: str) -> bool:
+    form = _forms_of(rows).get(field)
+    return form is None or form.kind == "jsonb"
+
+
 def is_all_of_type(rows: Sequence[Row], field: str, wanted: Type) -> bool:
     """Whether it is plain without visiting them that all of a field's values have this type."""
-    forms = rows.forms if isinstance(rows, TextRows) else copy_columns(rows)
+    forms = _forms_of(rows)
     return field in forms and type_named(forms[field].type) == wanted
 
 
@@ -176,7 +233,7 @@ def with_fields(
     if isinstance(rows, Columns):
         kept = {} if without is None else {name: cells for name, cells in rows.columns.items() if name not in without}
         # Each column is a list of its own, since joining two batches extends them in place.
-        new = {name: _copy(cells) for name, cells in added.items() if cells.count(UNSET) < len(cells)}
+        new = {name: _copy(cells) for name, cells in added.items() if any(map(is_not, cells, repeat(UNSET)))}
         return Columns(kept | new, len(rows))
     made = [ShapedRow({}) for _ in rows] if without is None else list(map(ShapedRow, rows))
     for name in without or ():

@@ -4,9 +4,9 @@ Sources make these. Everything else works on rows of any form through `batches`.
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, Self, overload
 
 from msgspec import UNSET
@@ -16,6 +16,7 @@ from .rows import Row, RowWithLiterals
 
 _MOST_CUT_ALONE = 3  # Past this many columns, it is quicker to cut out all the rest at once.
 _ANY_CELL = r"[^\t]*+"
+_Pick = Callable[[Sequence[Any]], Any]  # Gives some of a column's cells.
 
 
 class Columns(Sequence[Row]):
@@ -47,10 +48,13 @@ class Columns(Sequence[Row]):
         if isinstance(at, int):
             index = range(self._count)[at]
             return next(iter(self[index : index + 1]))
-        return self._part(at)
+        return self._part(lambda cells: cells[at])
 
-    def _part(self, at: slice) -> "Columns":
-        return Columns(_sliced(self._columns, at), len(range(self._count)[at]))
+    def kept(self, verdicts: Sequence[bool]) -> "Columns":
+        return self._part(lambda cells: list(compress(cells, verdicts)))
+
+    def _part(self, pick: _Pick) -> "Columns":
+        return Columns(_picked(self._columns, pick), len(pick(range(self._count))))
 
     def __iter__(self) -> Iterator[Row]:
         columns = list(map(decoded, self.columns.values()))
@@ -133,8 +137,8 @@ class TextRows(Columns):
             self._columns = {field: self.forms[field].like(cells) for field, cells in columns.items()} | self._columns
         return {field: self._columns[field] for field in fields}
 
-    def _part(self, at: slice) -> "TextRows":
-        return TextRows.of(self.lines[at], self.forms, _sliced(self._columns, at))
+    def _part(self, pick: _Pick) -> "TextRows":
+        return TextRows.of(pick(self.lines), self.forms, _picked(self._columns, pick))
 
     def _extended(self, later: "TextRows") -> "TextRows":
         cut = {field: cells for field, cells in self._columns.items() if field in later._columns}
@@ -187,9 +191,10 @@ def extended(rows: Sequence[Row], later: Sequence[Row]) -> Sequence[Row]:
     return plain
 
 
-def _sliced(columns: dict[str, list[Any]], at: slice) -> dict[str, list[Any]]:
+def _picked(columns: dict[str, list[Any]], pick: _Pick) -> dict[str, list[Any]]:
     return {
-        field: cells.like(cells[at]) if isinstance(cells, CopyCells) else cells[at] for field, cells in columns.items()
+        field: cells.like(pick(cells)) if isinstance(cells, CopyCells) else pick(cells)
+        for field, cells in columns.items()
     }
 
 

@@ -19,8 +19,11 @@ ESCAPES = (("\\", "\\\\"), ("\t", "\\t"), ("\n", "\\n"), ("\r", "\\r"))
 TRUE_WORDS, FALSE_WORDS = ("t", "true", "True", "TRUE"), ("f", "false", "False", "FALSE")
 _TRUTHS = frozenset(TRUE_WORDS)
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
-_ESCAPE = re.compile(r"\\(.)")
-_WHOLE_HOURS = re.compile(r"([+-]\d\d)(?=$| BC)")
+_AFTER_WHOLE_HOURS = re.compile(r"(?<=[+-]\d\d)(?= BC)")
+_ENDS_IN_WHOLE_HOURS = re.compile(r"\n(?<=[+-]\d\d\n)")
+# Numbers that are written the same way once they are decoded. A Decimal of many leading zeros takes an exponent.
+_PLAIN_NUMBERS = re.compile(r"(?:(?:-?[1-9]\d{0,99}+(?:\.\d++)?|-?0\.(?!0{6})\d++|0|\\N)\n)*+", re.ASCII)
+_NUMBERS = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 _LOST_IN_DECODING = {"jsonb": "null", "real": "-0", "double precision": "-0"}
 
 
@@ -78,7 +81,16 @@ class CopyCells(list[Any]):
         lost = _LOST_IN_DECODING.get(self.family)
         return {index: cell for index, cell in enumerate(self) if cell == lost} if lost and lost in self else {}
 
+    def plain_numbers(self, null: str) -> list[bytes] | None:
+        """The cells, if each is a number that CSV and JSON would spell as it stands, or is null."""
+        lines = "\n".join([*self, ""]) if self.family in _NUMBERS else "?"
+        return lines.replace(NULL, null).encode().split(b"\n")[:-1] if _PLAIN_NUMBERS.fullmatch(lines) else None
+
     def decoded(self) -> list[Any]:
+        if self.is_verbatim and ABSENT not in (joined := "".join(self)):
+            backslashes = joined.count("\\") if "\\" in joined else 0
+            if not backslashes or backslashes == self.count(NULL):
+                return [None if cell == NULL else cell for cell in self] if backslashes else list(self)
         present = self.present()
         values = self._values(present)
         if present is self:
@@ -122,11 +134,17 @@ def escaped(texts: list[str]) -> list[str]:
 
 
 def unescaped(cell: str) -> str:
-    return _ESCAPE.sub(lambda match: _ESCAPED.get(match[1], match[1]), cell) if "\\" in cell else cell
+    if "\\" not in cell:
+        return cell
+    if "\\\\" in cell:
+        return "\\".join(map(unescaped, cell.split("\\\\")))
+    for letter, character in _ESCAPED.items():
+        cell = cell.replace(f"\\{letter}", character)
+    return cell.replace("\\", "")
 
 
 def _texts(cells: list[str]) -> list[str]:
-    return list(map(unescaped, cells) if "\\" in "".join(cells) else cells)
+    return unescaped(joined).split("\0") if "\\" in (joined := "\0".join(cells)) else list(cells)
 
 
 def _json_values(cells: list[str]) -> list[Any]:
@@ -139,8 +157,11 @@ def _number(cell: str) -> int | Decimal | str:
     return cell if cell[-1] in "Ny" else int(cell) if len(cell) < 4000 and cell.lstrip("-").isdigit() else Decimal(cell)
 
 
-def _timestamp(cell: str) -> str:
-    return _WHOLE_HOURS.sub(r"\1:00", cell.replace(" ", "T", 1))
+def _timestamps(cells: list[str]) -> list[str]:
+    lines = "\n".join([*cells, ""]).replace(" ", "T")
+    if "B" in lines:
+        lines = _AFTER_WHOLE_HOURS.sub(":00", lines.replace("TBC", " BC"))
+    return _ENDS_IN_WHOLE_HOURS.sub(":00\n", lines).split("\n")[:-1]
 
 
 _DECODERS: dict[str, Callable[[list[str]], list[Any]]] = {
@@ -148,5 +169,5 @@ _DECODERS: dict[str, Callable[[list[str]], list[Any]]] = {
     **dict.fromkeys(("json", "jsonb"), _json_values),
     **dict.fromkeys(("numeric", "real", "double precision"), lambda cells: list(map(_number, cells))),
     "boolean": lambda cells: list(map(_TRUTHS.__contains__, cells)),
-    "timestamp": lambda cells: list(map(_timestamp, cells)),
+    "timestamp": _timestamps,
 }

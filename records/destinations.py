@@ -164,6 +164,13 @@ class Listing(Protocol):
     def held_keys(self) -> Iterator[Row]: ...
 
 
+@runtime_checkable
+class Narrowing(Protocol):
+    """A `Listing` that can leave out the keys which the run has staged, since a mirror never deletes those."""
+
+    def unstaged_keys(self) -> Iterator[Row]: ...
+
+
 class Reader(Protocol):
     """Reads a destination's published rows back, `within` the sync's scope. It changes nothing."""
 

@@ -2,17 +2,21 @@
 
 import hmac
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from decimal import Decimal, localcontext
+from functools import partial
 from hashlib import sha256
-from operator import eq, ge, gt, le, lt, methodcaller, ne
+from itertools import compress, repeat
+from operator import eq, ge, gt, is_not, le, lt, methodcaller, ne, not_
 from typing import Any, NamedTuple
 
 import jmespath
 from jmespath import exceptions, functions, visitor
 
+from .batches import narrowed, rows_kept, values_of
+from .columns import types_in
 from .rows import FILE_FIELD, Row, Scalar, parse_json, to_json
 
 Node = Any
@@ -29,6 +33,7 @@ _TAKE_NULL = ("not_null", "type")
 _SUBJECT_IS_SECOND = ("join", "map")
 _OF_THE_RUN = ("run_id", "loaded_at")
 _HIDE_THEIR_ARGUMENTS = ("hmac", "sha256", "contains", "starts_with", "ends_with")
+_MISFITS = (TypeError, ArithmeticError, ValueError)
 _FILE: ContextVar[str | None] = ContextVar("file")
 _DIGITS, _DIGITS_OF_A_MEAN = 1000, 28
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
@@ -73,11 +78,8 @@ class Expression:
         self.value: Callable[[Row], Any] = methodcaller("get", *self.path) if len(self.path) == 1 else self._evaluate
 
     @property
-    def fields(self) -> list[str] | None:
-        """The row's fields that it reads, or None where it may read any."""
-        if any(node["type"] in ("current", "value_projection") for node in _nodes(self._tree)):
-            return None
-        return [*{use.path[0] for use in self.uses}, *[FILE_FIELD] * self.names_the_file]
+    def reads_the_row(self) -> bool:
+        return bool(self.uses or self.names_the_file or _may_read_any_field(self._tree))
 
     @property
     def field_names(self) -> list[str]:
@@ -98,23 +100,81 @@ class Expression:
         fixed = (nodes for nodes in parts if not any(node["type"] in ("field", "current") for node in nodes))
         return [[node["value"] for node in nodes if node["type"] == "literal"] for nodes in fixed]
 
-    def holds(self, row: Row) -> bool:
-        """Whether the expression is true of the row, by JMESPath's rules: 0 is true, and empty values are false."""
-        value = self.value(row)
-        return not (value is None or value is False or value in ("", [], {}))
+    def values(self, rows: Sequence[Row]) -> list[Any]:
+        """Its value for each row, worked out a column at a time."""
+        if self.names_the_file:
+            return list(map(self.value, rows))
+        try:
+            return _column(self._tree, rows)
+        except _MISFITS as error:
+            raise _misfit(error) from None
+
+    def verdicts(self, rows: Sequence[Row]) -> list[bool]:
+        """Whether it is true of each row."""
+        return _truths(self.values(rows))
 
     def _evaluate(self, row: Row) -> Any:
         if self.names_the_file:
             _FILE.set(row.get(FILE_FIELD))
         try:
             return _INTERPRETER.visit(self._tree, row)
-        except exceptions.JMESPathTypeError as error:
-            given, wanted = _kind(error.current_value), " or ".join(error.expected_types)
-            raise Misfit(f"gives {given} to {error.function_name}(), which takes: {wanted}") from None
-        except Misfit:
-            raise
-        except (TypeError, ArithmeticError, ValueError):
-            raise Misfit("meets a value that it cannot work on; to_string() and to_number() convert") from None
+        except _MISFITS as error:
+            raise _misfit(error) from None
+
+
+def _misfit(error: Exception) -> Misfit:
+    if isinstance(error, exceptions.JMESPathTypeError):
+        given, wanted = _kind(error.current_value), " or ".join(error.expected_types)
+        return Misfit(f"gives {given} to {error.function_name}(), which takes: {wanted}")
+    unknown = Misfit("meets a value that it cannot work on; to_string() and to_number() convert")
+    return error if isinstance(error, Misfit) else unknown
+
+
+def _column(node: Node, rows: Sequence[Row]) -> list[Any]:
+    """A node's value for each row. The interpreter, at 5 µs a row, is left only what the common nodes are not."""
+    kind, children = node["type"], node["children"]
+    if kind == "literal":
+        return [node["value"]] * len(rows)
+    if path := _plain_path(node):
+        values = values_of(rows, path[0])
+        for name in path[1:]:
+            values = [value.get(name) if isinstance(value, dict) else None for value in values]
+        return values
+    if kind in ("and_expression", "or_expression"):
+        return _either(_column(children[0], rows), children[1], rows, goes_on_if=kind == "and_expression")
+    if kind == "not_expression":
+        return list(map(not_, _truths(_column(children[0], rows))))
+    if kind == "comparator":
+        left, right = (_column(child, rows) for child in children)
+        are_alike = (types := types_in(left) | types_in(right)) == {str} or types <= {int, Decimal}
+        compare = _COMPARISONS[node["value"]] if are_alike else partial(_INTERPRETER.compare, node)
+        return list(map(compare, left, right))
+    if kind == "function_expression" and children and all(child["type"] != "expref" for child in children):
+        return _FUNCTIONS.call_on_columns(node["value"], [_column(child, rows) for child in children])
+    return list(map(partial(_INTERPRETER.visit, node), _seen_by(node, rows)))
+
+
+def _either(values: list[Any], otherwise: Node, rows: Sequence[Row], *, goes_on_if: bool) -> list[Any]:
+    """`&&` and `||`. The right side sees only the rows that the left leaves open, since it may fail on others."""
+    goes_on = _truths(values) if goes_on_if else list(map(not_, _truths(values)))
+    take = iter(_column(otherwise, rows_kept(_seen_by(otherwise, rows), goes_on))).__next__
+    return [take() if is_open else value for value, is_open in zip(values, goes_on, strict=True)]
+
+
+def _seen_by(node: Node, rows: Sequence[Row]) -> Sequence[Row]:
+    """The rows, in which only the fields that the node reads need be present."""
+    return rows if _may_read_any_field(node) else narrowed(rows, {use.path[0] for use in _uses(node)})
+
+
+def _may_read_any_field(node: Node) -> bool:
+    return any(each["type"] in ("current", "value_projection") for each in _nodes(node))
+
+
+def _truths(values: list[Any]) -> list[bool]:
+    """By JMESPath's rules: 0 is true, and empty values are false."""
+    if set(map(type, values)) == {bool}:
+        return values
+    return [not (value is None or value is False or value in ("", [], {})) for value in values]
 
 
 class _Functions(functions.Functions):
@@ -128,6 +188,18 @@ class _Functions(functions.Functions):
         with localcontext(prec=_DIGITS_OF_A_MEAN if function_name == "avg" else _DIGITS):
             result = super().call_function(function_name, resolved_args)
         return Decimal(repr(result)) if isinstance(result, float) else result
+
+    def call_on_columns(self, name: str, columns: list[list[Any]]) -> list[Any]:
+        """Call a function for each row. Where each argument keeps to one scalar type, the first call checks for all."""
+        subjects = columns[name in _SUBJECT_IS_SECOND]
+        if name not in _TAKE_NULL and not all(are_given := list(map(is_not, subjects, repeat(None)))):
+            take = iter(self.call_on_columns(name, [list(compress(each, are_given)) for each in columns])).__next__
+            return [take() if is_given else None for is_given in are_given]
+        if not all(types_in(each) in ({str}, {int}, {Decimal}) for each in columns):
+            return [self.call_function(name, arguments) for arguments in zip(*columns, strict=True)]
+        self.call_function(name, [each[0] for each in columns])
+        with localcontext(prec=_DIGITS):
+            return list(map(getattr(self, f"_func_{name}"), *columns))
 
     def _get_allowed_pytypes(self, types: list[str]) -> tuple[list[str], list[Any]]:
         own, of_items = super()._get_allowed_pytypes(types)  # type: ignore[misc]
@@ -188,13 +260,17 @@ class _Interpreter(visitor.TreeInterpreter):
         return value[slice(*node["children"])] if isinstance(value, str | list) else None
 
     def visit_comparator(self, node: Node, value: Any) -> Any:
+        return self.compare(node, self.visit(node["children"][0], value), self.visit(node["children"][1], value))
+
+    def compare(self, node: Node, left: Any, right: Any) -> Any:
         """Compare two values, and refuse text against a number.
 
         `'5'` against 5 is false in JMESPath, which would filter every row of a file whose numbers are text.
         """
-        left, right = self.visit(node["children"][0], value), self.visit(node["children"][1], value)
         if type(left) is type(right) and type(left) in (str, int, Decimal):
             return _COMPARISONS[node["value"]](left, right)
+        if left is None or right is None:
+            return {"eq": left is right, "ne": left is not right}.get(node["value"])
         if isinstance(left, str) != isinstance(right, str):
             text, other = (left, right) if isinstance(left, str) else (right, left)
             is_ordered = node["value"] not in ("eq", "ne")
@@ -204,10 +280,11 @@ class _Interpreter(visitor.TreeInterpreter):
                     "backticks; to_number() converts"
                 )
         operands = [_literal(left), _literal(right)]
-        return super().visit_comparator(node | {"children": operands}, value)
+        return super().visit_comparator(node | {"children": operands}, None)
 
 
-_INTERPRETER = _Interpreter(jmespath.Options(custom_functions=_Functions()))
+_FUNCTIONS = _Functions()
+_INTERPRETER = _Interpreter(jmespath.Options(custom_functions=_FUNCTIONS))
 _SIGNATURES: dict[str, Any] = {name: entry["signature"] for name, entry in _Functions.FUNCTION_TABLE.items()}
 _SIGNATURES |= {"param": ({},), "run_id": (), "loaded_at": ()}  # These become literals.
 

@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from .batches import narrowed, text_of, values_of
+from .batches import dicts_at, text_of, values_of
 from .moments import as_number, moment_of, to_number
-from .rows import Row, parse_json, to_json
+from .rows import Row, encoder, parse_json, to_json
 
 _SPAN = 2**62
 LOWEST_KEYED = -_SPAN
@@ -28,7 +28,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 class ComputedKey(tuple[str, ...]):
     """A key whose fields are not the row's own, but are worked out from it."""
 
-    fields_of: Callable[[Row], Row]
+    fields_of: Callable[[Sequence[Row]], Sequence[Row]]
 
 
 def digest(text: str) -> int:
@@ -41,21 +41,25 @@ def is_hashed(identity: int) -> bool:
 
 
 def identities(rows: Sequence[Row], key: Sequence[str]) -> list[int]:
-    """The `identity` of each row, with short cuts for whole-number keys and for columns."""
-    if len(key) == 1 and rows and not isinstance(key, ComputedKey):
-        values: list[Any] = values_of(rows, key[0])
-        if set(map(type, values)) == {int} and min(values) >= LOWEST_KEYED and max(values) < _SPAN:
-            return values
+    """The `identity` of each row."""
+    keys = _keys_of(rows, key)
+    if set(map(type, keys)) == {int} and min(keys) >= LOWEST_KEYED and max(keys) < _SPAN:
+        return keys
     # A row with a null in its key is known by all that it holds.
-    if key and not isinstance(key, ComputedKey) and (keys := narrowed(rows, key)) is not rows:
-        rows = rows if any(None in values_of(keys, name) for name in key) else keys
-    return [identity(row, key) for row in rows]
+    keyless = iter(contents(dicts_at(rows, [index for index, value in enumerate(keys) if value is None]), 0))
+    return [_of_content(next(keyless)) if value is None else _of_key(value, key) for value in keys]
 
 
 def identity(row: Row, key: Sequence[str]) -> int:
     value = key_of(row, key)
-    if value is None:
-        return LOWEST_KEYED - 1 - contents([row], 0)[0] % _SPAN
+    return _of_content(contents([row], 0)[0]) if value is None else _of_key(value, key)
+
+
+def _of_content(content: int) -> int:
+    return LOWEST_KEYED - 1 - content % _SPAN
+
+
+def _of_key(value: Any, key: Sequence[str]) -> int:
     # 7 and "7" are one key: a destination's column cannot tell them apart.
     text = "\0".join(map(str, value)) if len(key) > 1 else str(value)
     if len(text) < 21 and text.isascii() and text.removeprefix("-").isdigit():
@@ -65,14 +69,31 @@ def identity(row: Row, key: Sequence[str]) -> int:
     return _SPAN + digest(text)
 
 
+def _keys_of(rows: Sequence[Row], key: Sequence[str]) -> list[Any]:
+    if isinstance(key, ComputedKey) and rows:
+        rows = key.fields_of(rows)
+    columns = [values_of(rows, field) for field in key] or [[None] * len(rows)]
+    return columns[0] if len(columns) == 1 else list(map(_whole, map(list, zip(*columns, strict=True))))
+
+
 def key_of(row: Row, key: Sequence[str]) -> Any:
     """The key's value, a list of them for a key of several fields, or None where any part is missing."""
     if isinstance(key, ComputedKey):
-        row = key.fields_of(row)
-    if len(key) == 1:
-        return row.get(key[0])
-    values = [row.get(field) for field in key]
-    return values if values and None not in values else None
+        [row] = key.fields_of([row])
+    return row.get(key[0]) if len(key) == 1 else _whole([row.get(field) for field in key])
+
+
+def _whole(parts: list[Any]) -> list[Any] | None:
+    return parts if parts and None not in parts else None
+
+
+def records_of(rows: Sequence[Row], key: Sequence[str]) -> list[str]:
+    """Each row's key, as the JSON in which the store keeps it."""
+    keys = _keys_of(rows, key)
+    try:
+        return encoder.encode_lines(keys).decode().split("\n")[:-1]
+    except ValueError:
+        return list(map(to_json, keys))
 
 
 def key_row(record: str, key: Sequence[str]) -> Row:
@@ -100,7 +121,7 @@ def loose_identity(row: Row, key: tuple[str, ...]) -> int:
 
     It ignores the case of e-mail addresses and UUIDs, a number's trailing zeros, and a time's zone.
     """
-    fields = key.fields_of(row) if isinstance(key, ComputedKey) else row
+    fields = key.fields_of([row])[0] if isinstance(key, ComputedKey) else row
     return identity({name: _usual_spelling(fields.get(name)) for name in key}, tuple(key))
 
 

@@ -1,6 +1,8 @@
 """Times as sources write them, and the values that `incremental` follows."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, Literal
@@ -55,6 +57,18 @@ def moment_of(value: Any, written_as: Format | None, zone: tzinfo | None = None)
     except (AttributeError, OverflowError):
         pass
     raise ValueError
+
+
+def moments_of(values: list[Any], written_as: Format | None, zone: tzinfo | None = None) -> Sequence[Moment | None]:
+    """The `moment_of` each value, with short cuts for whole numbers and for times that have zones."""
+    if written_as in (None, "number") and set(map(type, values)) == {int}:
+        return list(map(Decimal, values))
+    if written_as in (None, "iso"):
+        with suppress(ValueError, TypeError):
+            times = list(map(datetime.fromisoformat, values))
+            if (earliest := min(times)).tzinfo and earliest.year > 2:  # Times with zones compare with no others.
+                return times
+    return [moment_of(value, written_as, zone) for value in values]
 
 
 def lacks_zone(value: Any, written_as: Format | None) -> bool:

@@ -18,9 +18,10 @@ from uuid import UUID
 import msgspec
 
 from . import dates
+from .batches import as_dicts, columns_of, plain_numbers, surely_complete, values_of
 from .column_types import Type
 from .misfits import BadValue
-from .rows import encoder, parse_json
+from .rows import Row, encoder, parse_json
 
 FLOAT_DIGITS = {32: 6, 64: 15}  # By a float's bits: the decimal digits that it always keeps.
 TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
@@ -110,6 +111,19 @@ def json_lines(values: Sequence[Any]) -> bytes:
     except (ValueError, TypeError, RecursionError):
         pass
     raise BadValue("invalid_value", "JSON has no way to write it, as with NaN and infinity")
+
+
+def json_objects(rows: Sequence[Row]) -> bytes:
+    """`json_lines` of rows in any form. Columns are written with no dict for each row."""
+    if not surely_complete(rows):
+        return json_lines(as_dicts(rows))
+    fields = list(columns_of(rows))
+    template = b",".join(json_lines([field])[:-1].replace(b"%", b"%%") + b":%b" for field in fields)
+    columns = [
+        plain_numbers(rows, field, null="null") or json_lines(values_of(rows, field)).split(b"\n")[:-1]
+        for field in fields
+    ]
+    return b"".join(map((b"{%b}\n" % template).__mod__, zip(*columns, strict=True))) if columns else b"{}\n" * len(rows)
 
 
 def _floats_are_finite(values: Sequence[Any]) -> bool:

@@ -15,6 +15,8 @@ from .runs import Run, in_play
 Fate = Literal["read", "sent", "unchanged", "filtered", "deleted"]
 
 RUNS_TRACED = 100
+# The keys of an entry's rows. Whole numbers are their own identities, so those are not stored twice.
+RECORDS = "coalesce(records, identities::text[])"
 
 
 def array_literal(numbers: list[int]) -> str:
@@ -33,7 +35,9 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
     identities = progress.identities if with_identities else []
     if progress.fingerprints or identities:
         contents = array_literal(findings.contents) if findings and findings.contents else None
-        records = msgspec.json.encode(findings.records).decode() if findings and findings.records else None
+        listed, records = array_literal(identities), findings.records if findings else []
+        if "{" + ",".join(records) + "}" == listed:
+            records = []
         conn.execute(
             """
             INSERT INTO sync_journal VALUES (%s, %s, %s::bigint[], %s::bigint[], 'sent', %s::bigint[],
@@ -44,9 +48,9 @@ def add(conn: Connection, run: Run, outcome: Outcome, *, with_identities: bool) 
                 run.id,
                 outcome.position,
                 array_literal(progress.fingerprints),
-                array_literal(identities),
+                listed,
                 contents,
-                records,
+                msgspec.json.encode(records).decode(),
                 _span(identities),
                 run.reads_owed,
             ],

@@ -11,7 +11,7 @@ from ..records.identity import LOWEST_KEYED, digest, identity, key_of, key_row
 from ..records.outcome import Rehashed
 from ..records.rows import to_json
 from .database import in_pages
-from .journal import array_literal, identities_with
+from .journal import RECORDS, array_literal, identities_with
 from .memory import Memory
 from .planner import without
 
@@ -189,6 +189,26 @@ def add_ahead(conn: Connection, memory: Memory, run_id: int, identities: list[in
     return [identity for (identity,) in added]
 
 
+def add_delivered(conn: Connection, memory: Memory, run_id: int) -> None:
+    """`note_delivered` for a whole run that keeps no hashes. Most of its keys are there already, and are not sorted."""
+    with without(conn, "nestloop"):
+        conn.execute(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
+        conn.execute(
+            f"""
+            INSERT INTO sync_keys (owner, identity, key_set, target, first_run, record)
+            SELECT %(owner)s, identity, %(key_set)s, %(target)s, %(run)s, coalesce(record, identity::text)
+              FROM (SELECT unnest(identities) AS identity, unnest(records) AS record,
+                           generate_series(position, position + cardinality(identities) - 1) AS position
+                      FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent') sent
+             WHERE identity >= {LOWEST_KEYED}
+               AND NOT EXISTS (SELECT FROM sync_keys k WHERE {IN_THE_KEY_SET} AND k.identity = sent.identity)
+               AND NOT EXISTS (SELECT FROM sync_failed_records f WHERE run_id = %(run)s AND f.position = sent.position)
+             ORDER BY identity ON CONFLICT DO NOTHING
+            """,
+            memory.values(run=run_id),
+        )
+
+
 def note_delivered(conn: Connection, memory: Memory, run_id: int, *, rows: range | None = None) -> None:
     """Add the keys that arrived, from the run's journal: those of one batch, given its positions, or all."""
     first, end = (rows.start, rows.stop) if rows else (0, 2**63 - 1)
@@ -196,7 +216,7 @@ def note_delivered(conn: Connection, memory: Memory, run_id: int, *, rows: range
         conn.execute(
             f"""
             WITH sent AS (
-                SELECT unnest(identities) AS identity, unnest(contents) AS content, unnest(records) AS record,
+                SELECT unnest(identities) AS identity, unnest(contents) AS content, unnest({RECORDS}) AS record,
                        generate_series(position, position + cardinality(identities) - 1) AS position
                   FROM sync_journal
                  WHERE run_id = %(run)s AND fate = 'sent' AND position >= %(first)s AND position < %(end)s

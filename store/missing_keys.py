@@ -9,7 +9,7 @@ from psycopg import Connection
 
 from ..records.identity import LOWEST_KEYED
 from .database import in_pages
-from .journal import array_literal, identities_with
+from .journal import RECORDS, array_literal, identities_with
 from .keys import IN_THE_KEY_SET, Key
 from .memory import Memory
 from .planner import without
@@ -98,7 +98,7 @@ def remove_all(conn: Connection, run_id: int) -> None:
 def known_records(conn: Connection, run: Run) -> Iterator[list[str]]:
     """The keys that the sync has delivered or this run has sent, as the source spells them."""
     query = f"""SELECT record FROM sync_keys k WHERE {IN_THE_KEY_SET}
-                 UNION ALL SELECT unnest(records) FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent'"""
+                 UNION ALL SELECT unnest({RECORDS}) FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent'"""
     for found in in_pages(conn, query, Memory.of(run).values(run=run.id)):
         yield [record for (record,) in found]
 

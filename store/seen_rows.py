@@ -1,6 +1,8 @@
 """The rows that an incremental read will meet again. Each read notes all that it meets, and replaces the last."""
 
 from collections import Counter
+from decimal import Decimal
+from typing import cast
 
 import msgspec
 from psycopg import Connection
@@ -15,6 +17,13 @@ def any_since(conn: Connection, memory: Memory, part: int, generations: range) -
     query = """SELECT 1 FROM sync_seen_rows
                 WHERE state = %s AND part = %s AND generation >= %s AND generation < %s LIMIT 1"""
     return conn.execute(query, [memory.state, part, generations.start, generations.stop]).fetchone() is not None
+
+
+def latest(conn: Connection, memory: Memory, part: int, generations: range) -> Decimal | None:
+    query = """SELECT max(cursor) FROM sync_seen_rows
+                WHERE state = %s AND part = %s AND generation >= %s AND generation < %s"""
+    [(cursor,)] = conn.execute(query, [memory.state, part, generations.start, generations.stop])
+    return cast(Decimal | None, cursor)
 
 
 def count_at_marks(conn: Connection, memory: Memory, *, only_published: bool) -> int:

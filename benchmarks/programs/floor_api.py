@@ -1,4 +1,4 @@
-"""`floor_api.py URL PAGE_SIZE DATABASE_URL TABLE COLUMNS` turns each page into COPY's text, with no loop over its rows.
+"""`floor_api.py URL PAGE_SIZE DATABASE_URL TABLE COLUMNS` turns each page into COPY's text, a column at a time.
 
 It runs a process for each core where pages have offsets. Its text is right for these rows, and not for all JSON.
 """
@@ -15,7 +15,8 @@ import psycopg
 import urllib3
 
 IN_FLIGHT = 8  # Rowcall's default.
-NULL, END = msgspec.Raw(b"null"), msgspec.Raw(b"\1")
+NULL, TEXTS = "\\N", ("text", "timestamptz")
+encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Meta(msgspec.Struct):
@@ -23,16 +24,27 @@ class Meta(msgspec.Struct):
     next: str | None
 
 
-def as_lines(rows: list[msgspec.Struct]) -> bytes:
-    """JSON's escapes are COPY's too, so a string only loses its quotes."""
-    cells = b"\t".join([b"", *reduce(iadd, map(msgspec.structs.astuple, rows), []), b""])
-    cells = cells.replace(b"\tnull", b"\t\\N").replace(b'\t"', b"\t").replace(b'"\t', b"\t")
-    return cells.replace(b"\t\1\t", b"\n")[1:]
+def as_cells(values: list, kind: str) -> list[str]:
+    if kind not in TEXTS:
+        lines = encode_lines(values).decode()
+        return (lines if kind == "jsonb" or "n" not in lines else lines.replace("null", NULL)).split("\n")[:-1]
+    try:
+        joined = "".join(values)
+    except TypeError:
+        joined = "".join(values := [value or NULL for value in values])
+    return [value.replace("\n", "\\n") for value in values] if "\n" in joined else values
+
+
+def as_lines(rows: list[msgspec.Struct], kinds: list[str]) -> str:
+    values = reduce(iadd, map(msgspec.structs.astuple, rows), [])
+    columns = [as_cells(values[index :: len(kinds)], kind) for index, kind in enumerate(kinds)]
+    return "\n".join([*map("\t".join, zip(*columns, strict=True)), ""])
 
 
 def main(url: str, page_size: str, database_url: str, table: str, columns: str) -> None:
-    fields = [(column.split()[0], msgspec.Raw, NULL) for column in columns.split(", ")]
-    row = msgspec.defstruct("Row", [*fields, ("end", msgspec.Raw, END)], gc=False)
+    kinds = dict(map(str.split, columns.split(", ")))
+    fields = [(name, str | None if kind in TEXTS else msgspec.Raw, None) for name, kind in kinds.items()]
+    row = msgspec.defstruct("Row", fields, gc=False)
     decoder = msgspec.json.Decoder(msgspec.defstruct("Page", [("data", list[row]), ("meta", Meta)]))
     http, size, processes = urllib3.PoolManager(maxsize=IN_FLIGHT), int(page_size), os.cpu_count() or 1
 
@@ -55,7 +67,7 @@ def main(url: str, page_size: str, database_url: str, table: str, columns: str) 
     def write(pages: Iterator[msgspec.Struct]) -> None:
         with psycopg.connect(database_url) as connection, connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
             for page in pages:
-                copy.write(as_lines(page.data))
+                copy.write(as_lines(page.data, list(kinds.values())))
 
     with psycopg.connect(database_url) as connection:
         connection.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")

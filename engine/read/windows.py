@@ -26,7 +26,7 @@ from ...records.outcome import Findings, Progress
 from ...records.receipt import Proven
 from ...records.rows import Row
 from ...records.sources import Paging
-from ..transform.window import cursor_getter
+from ..transform.window import cursor_values
 from ..worker.execution import Execution
 from .batches import BATCH_BYTES, ReadBatch
 from .paging import History, PagedReading, SaltedHistory
@@ -191,7 +191,7 @@ class WindowedReading:
         """Each row's time. Raises for one that was not asked for, since no window might give it."""
         settings, zone = self._settings, self._settings.zone
         try:
-            values = map(cursor_getter(settings.field or "", rows), rows)
+            values = cursor_values(settings.field or "", rows)
             times = [moment_of(value, settings.format, zone) for value in values]
         except ValueError:
             times = [None]

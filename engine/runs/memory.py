@@ -228,7 +228,8 @@ def note_published(conn: Connection, run: Run, *, was_staged: bool) -> None:
 def _advance(conn: Connection, run: Run, *, was_staged: bool) -> None:
     sync, memory = run.snapshot, Memory.of(run)
     if sync.tracks_keys and was_staged:
-        keys.note_delivered(conn, memory, run.id)
+        is_plain_mirror = sync.mirrors and run.kind.reads_source and not (sync.changes_only or sync.full_refresh)
+        (keys.add_delivered if is_plain_mirror else keys.note_delivered)(conn, memory, run.id)
     if sync.incremental and run.kind.reads_source and not sync.backfill:
         if sync.mode.appends and run.filtered and sync.where:  # Another `where` would meet those rows again.
             seen_rows.keep_unmet(conn, memory, only_published=was_staged)

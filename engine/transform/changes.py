@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import compress
 
-from ...records.batches import as_dicts, narrowed, rows_kept, text_of
+from ...records.batches import as_dicts, rows_kept, text_of
 from ...records.errors import PermanentError
-from ...records.identity import contents, identities, key_of
+from ...records.identity import contents, identities, key_of, records_of
 from ...records.outcome import Findings, Rehashed
 from ...records.rows import Row, to_json
 from ...store import database, keys
@@ -38,7 +38,7 @@ class Changes:
                 same = _are_stored(names, known_as, contents(rows, hashing.salt))
                 values = as_dicts(rows_kept(rows, same))
                 hashed = zip(
-                    compress(known_as, same), contents(values, hashing.salt), _records(values, key), strict=True
+                    compress(known_as, same), contents(values, hashing.salt), records_of(values, key), strict=True
                 )
                 findings.rehashed += [Rehashed(names.key_set, *each) for each in hashed]
 
@@ -84,7 +84,3 @@ def _shaped(shaper: Shaper, source: Row, scope: Row) -> Row | None:
         return shaper.shape_copies([source], scope)[0]
     except PermanentError:
         return None
-
-
-def _records(rows: Sequence[Row], key: Sequence[str]) -> list[str]:
-    return [to_json(key_of(row, key)) for row in narrowed(rows, key)]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...config.reader import suggest
-from ...records.batches import fields_of, values_of
+from ...records.batches import fields_of, has_field, values_of
 from ...records.errors import PermanentError, Unproven, bad_configuration
 from ...records.expressions import FieldPath, Use
 from ...records.rows import Row, to_json
@@ -44,13 +44,13 @@ class FieldCheck:
         """Look for the named fields in these rows, and return those that were not known before."""
         if not (rows and (self._named or self._dropped)):
             return []
-        known, first = set(self._known), rows[0]
+        known = set(self._known)
         for named in (named for named in self._named if named.is_of_child == are_children):
-            if named.key == "incremental.field" and any(".".join(named.path) in row for row in rows):
+            if named.key == "incremental.field" and has_field(rows, ".".join(named.path)):
                 self._known.add(named.path)
                 continue
-            if is_tabular and named.path[0] not in first and not any(named.path[0] in row for row in rows):
-                raise _absent(named, f"which the source lacks. {suggest(named.path[0], list(first))}")
+            if is_tabular and not has_field(rows, named.path[0]):
+                raise _absent(named, f"which the source lacks. {suggest(named.path[0], list(rows[0]))}")
             if named.path not in self._known:
                 self._look_for(named, rows)
         for path in self._dropped if are_children == bool(self._execution.sync.unnest) else ():
@@ -81,14 +81,14 @@ class FieldCheck:
         return wanted in found
 
     def _look_for(self, named: _Named, rows: Sequence[Row]) -> None:
-        holders: list[Any] = list(rows)
-        for name in named.path:
-            objects = [holder for holder in holders if isinstance(holder, dict)]
-            if not any(holder is not None for holder in holders):
+        objects = rows
+        for depth, name in enumerate(named.path, 1):
+            if not has_field(objects, name):
+                return self._judge_missing(named, name, set(fields_of(objects)))
+            values = values_of(objects, name)
+            if depth < len(named.path) and all(value is None for value in values):
                 return self._known.add(_inside_null(named.path))
-            holders = [holder[name] for holder in objects if name in holder]
-            if not holders:
-                return self._judge_missing(named, name, {field for holder in objects for field in holder})
+            objects = [value for value in values if isinstance(value, dict)]
         return self._known.add(named.path)
 
     def _judge_missing(self, named: _Named, name: str, fields: set[str]) -> None:

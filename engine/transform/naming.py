@@ -7,15 +7,18 @@ from functools import cached_property
 from itertools import chain, count
 from typing import Any
 
+from msgspec import UNSET
+
 from ...config.sync import Shaping
-from ...records.batches import as_dicts, fields_of, renamed
+from ...records.batches import cells_of, cut_up, fields_of, has_field, may_hold_objects, renamed, with_fields
+from ...records.columns import Columns, decoded, types_in
 from ...records.errors import PermanentError, bad_configuration
 from ...records.limits import MAX_FLAT_COLUMNS
-from ...records.rows import Row, RowWithLiterals, ShapedRow
+from ...records.rows import Row
 from ...store import column_names, database
 from ...store.column_names import Path
 
-_Leaves = dict[Path, Any]
+_Leaves = dict[Path, list[Any]]  # Each flat column's cells.
 
 
 class Names:
@@ -45,7 +48,7 @@ class Names:
         """Name these fields for good. The result may have others too."""
         with self._lock:
             if new := [path for path in paths if path not in self._used]:
-                self._check_width(len(self._used) + len(new))
+                self.check_width(len(self._used) + len(new))
                 self._check_none_is_doubled(new)
                 self.known = self._named(new, self.known) if self._generation is None else self._stored(new)
                 self.paths = {name: path for path, name in self.known.items()}
@@ -77,7 +80,7 @@ class Names:
             column_names.lock(conn, sync)
             known = self._named(paths, column_names.of_sync(conn, sync, style))
             column_names.note_used(conn, sync, style, self._generation, {path: known[path] for path in paths})
-            self._check_width(len(column_names.of_sync(conn, sync, style, used_in=self._generation)))
+            self.check_width(len(column_names.of_sync(conn, sync, style, used_in=self._generation)))
         return known
 
     def _named(self, paths: list[Path], known: dict[Path, str]) -> dict[Path, str]:
@@ -89,7 +92,7 @@ class Names:
                 taken.add(known[path])
         return known
 
-    def _check_width(self, columns: int) -> None:
+    def check_width(self, columns: int) -> None:
         if self._shaping.flatten and columns > MAX_FLAT_COLUMNS:
             raise PermanentError(
                 "limit_exceeded",
@@ -120,15 +123,11 @@ class Naming:
             fields = fields_of(rows)
             names = self._names.claim([(field,) for field in fields])
             return renamed(rows, {field: names[field,] for field in fields})
-        rows = as_dicts(rows)
-        flat = [_leaves(row, (), self._depth, {}) for row in rows]
-        self._spread_nulls(flat)
-        names = self._names.claim(dict.fromkeys(chain.from_iterable(flat)))
-        made = [ShapedRow({names[path]: value for path, value in leaves.items()}) for leaves in flat]
-        for row, source, leaves in zip(made, rows, flat, strict=True):
-            if isinstance(source, RowWithLiterals) and source.literals:
-                row.literals = {names[field,]: text for field, text in source.literals.items() if (field,) in leaves}
-        return made
+        rows = cut_up(rows)
+        leaves = self._with_nulls_spread(self._leaves(rows, fields_of(rows)))
+        names = self._names.claim(leaves)
+        whole = {names[path]: path[0] for path in leaves if len(path) == 1}
+        return with_fields(rows, {names[path]: cells for path, cells in leaves.items()}, copied=whole, without=None)
 
     def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
         whole = [field for field, kind in declared.items() if not (self._depth and kind in ("json", "jsonb"))]
@@ -145,40 +144,53 @@ class Naming:
         """The field that a column was made from, or from a part of."""
         return self._names.paths.get(name, (name,))[0]
 
-    def picked(self, row: Row, names: Sequence[str]) -> Row:
+    def picked(self, rows: Sequence[Row], names: Sequence[str]) -> Sequence[Row]:
         if unknown := [name for name in names if name not in self._names.paths]:
-            self._names.claim_rivals(unknown, _leaves(row, (), self._depth, {}))
+            self._names.claim_rivals(unknown, self._leaves(rows, fields_of(rows)))
         paths = {name: self._names.paths[name] for name in names if name in self._names.paths}
-        leaves = _leaves({path[0]: row.get(path[0]) for path in paths.values()}, (), self._depth, {})
-        return {name: leaves.get(path) for name, path in paths.items()}
+        leaves = self._leaves(rows, {path[0] for path in paths.values()})
+        return Columns({name: leaves[path] for name, path in paths.items() if path in leaves}, len(rows))
 
     def needs(self, names: Sequence[str]) -> list[str] | None:
         paths = self._names.paths
         return [paths[name][0] for name in names] if all(name in paths for name in names) else None
 
-    def _spread_nulls(self, flat: list[_Leaves]) -> None:
+    def _leaves(self, rows: Sequence[Row], fields: Iterable[str]) -> _Leaves:
+        found: _Leaves = {}
+        for field in fields:
+            if self._depth and may_hold_objects(rows, field):
+                self._add_leaves(found, (field,), cells_of(rows, field, decode=True))
+            elif has_field(rows, field):
+                found[field,] = cells_of(rows, field)
+        return found
+
+    def _add_leaves(self, found: _Leaves, path: Path, cells: list[Any]) -> None:
+        """Add a column, or those of the objects in it. An empty object counts as null."""
+        types = types_in(cells)
+        if len(path) > self._depth or not any(issubclass(each, dict) for each in types):
+            if types - {type(UNSET)}:
+                found[path] = cells
+            return
+        objects = cells
+        if types != {dict} or not all(cells):
+            others = [(UNSET if cell else None) if isinstance(cell, dict) else cell for cell in cells]
+            self._add_leaves(found, path, others)
+            objects = [cell if isinstance(cell, dict) else {} for cell in cells]
+        fields = fields_of(objects)
+        self._names.check_width(len(found) + len(fields))  # Before a cell is made for each of them in each row.
+        for field in fields:
+            self._add_leaves(found, (*path, field), cells_of(objects, field))
+
+    def _with_nulls_spread(self, leaves: _Leaves) -> _Leaves:
         """Give a null object a null for each of its known fields, so that an update clears their columns."""
         known = self._names.known
-        valued = {path: None for leaves in flat for path, value in leaves.items() if value is not None}
-        nulls = {path: None for leaves in flat for path, value in leaves.items() if value is None}
-        paths = [path for path in {**known, **valued, **nulls} if len(path) <= self._depth + 1]
+        paths = [path for path in {**known, **leaves} if len(path) <= self._depth + 1]
         objects = {path[:end] for path in paths for end in range(1, len(path))}
-        columns = [path for path in paths if path in known or path in valued or path not in objects]
-        for path in filter(objects.__contains__, nulls):
-            cleared = dict.fromkeys(column for column in columns if column[: len(path)] == path)
-            for leaves in flat:
-                if leaves.get(path, ...) is None:
-                    del leaves[path]
-                    leaves.update(cleared)
-
-
-def _leaves(fields: Row, prefix: Path, depth: int, found: _Leaves) -> _Leaves:
-    """Add an object's values to `found`, by path. An empty object counts as null."""
-    for field, value in fields.items():
-        if not (depth and isinstance(value, dict)):
-            found[*prefix, field] = value
-        elif value:
-            _leaves(value, (*prefix, field), depth - 1, found)
-        else:
-            found[*prefix, field] = None
-    return found
+        doubled = {path: decoded(cells) for path, cells in leaves.items() if path in objects}
+        only_null = {path for path, cells in doubled.items() if types_in(cells) <= {type(None), type(UNSET)}}
+        columns = [path for path in paths if path in known or path not in only_null]
+        for path, cells in doubled.items():
+            for column in (column for column in columns if column[: len(path)] == path) if None in cells else ():
+                pairs = zip(cells, decoded(leaves.get(column) or [UNSET] * len(cells)), strict=True)
+                leaves[column] = [None if outer is None else inner for outer, inner in pairs]
+        return {path: cells for path, cells in leaves.items() if path in known or path not in only_null}

@@ -11,10 +11,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...records.batches import as_dicts, narrowed, rows_kept, text_of
-from ...records.identity import LOWEST_KEYED, identities, key_of
+from ...records.batches import as_dicts, copies_of, rows_kept, text_of, with_own_types
+from ...records.identity import LOWEST_KEYED, identities, records_of
 from ...records.outcome import Findings
-from ...records.rows import CHILD_FIELD, Row, ShapedRow, source_of, to_json
+from ...records.rows import CHILD_FIELD, Row, ShapedRow, source_of
 from ..read.batches import ReadBatch
 from ..read.looks import Search
 from ..read.parents import parents_in
@@ -46,7 +46,7 @@ class _Rows:
             rows_kept(self.rows, verdicts),
             list(compress(self.identities, verdicts)),
             list(compress(self.beside, verdicts)),
-            list(compress(self.as_read, verdicts)),
+            rows_kept(self.as_read, verdicts),
         )
         return others
 
@@ -70,7 +70,7 @@ class Pipeline:
         self._field_check = FieldCheck(execution)
         self._is_transformed, self._makes_rows = self._sync.is_transformed, self._sync.makes_rows
         self._only_compares = self._sync.only_compares
-        self._keeps_columns = self._sync.only_shapes and self._gives_columns and execution.delivery.is_staged
+        self._keeps_columns = self._sync.keeps_columns and self._gives_columns and execution.delivery.is_staged
 
     def apply(self, batch: ReadBatch, window: Window | None, origin: Execution) -> ReadBatch:
         """Shape a batch from the source, and hold back its filtered and unchanged rows. `origin` has read it."""
@@ -131,13 +131,14 @@ class Pipeline:
             (findings.filtered if window.is_first else findings.unchanged).extend(before)
         kept.rows = self._shaped(kept.rows)
         if window:
-            sent = self._shaper.comparable(kept.rows)
-            verdicts = window.are_new(sent, kept.as_read, kept.beside, kept.identities, findings)
+            verdicts = window.are_new(kept.rows, kept.as_read, kept.beside, kept.identities, findings)
             if self._upserts_directly:
                 verdicts = self._or_on_their_way(verdicts, kept)
             findings.unchanged += kept.keep(verdicts)
             window.note(findings, batch.bookmarks)
         batch.types = self._shaper.types(batch.types)
+        if sync.where or window:
+            kept.rows = with_own_types(kept.rows, batch.types)
         if self._shaper.hashes_less and not sync.key:  # So that the next run's row settles an owed one.
             kept.identities = identities(self._shaper.comparable(kept.rows), ())
         self._finish(batch, kept, findings, scope)
@@ -158,7 +159,7 @@ class Pipeline:
         if window:
             kept.beside = window.moments(batch.rows, batch.clock)
         if (window and window.knows_rows_as_read) or (self._changes and self._changes.needs_sources):
-            kept.as_read = list(map(dict, batch.rows) if self._shaper.works_in_place else batch.rows)
+            kept.as_read = copies_of(batch.rows) if self._shaper.works_in_place else batch.rows
         wanted = self._shaper.wanted(views) if self._shaper.where else []
         if window:
             window.note_witnesses(batch.rows, kept.beside, wanted, findings)
@@ -247,7 +248,7 @@ class Pipeline:
         if self._sync.changes_only or (self._sync.incremental and self._upserts_directly):
             self._note_on_their_way(kept.identities)
         if self._sync.tracks_keys:
-            findings.records = [to_json(key_of(row, self._sync.key)) for row in narrowed(kept.rows, self._sync.key)]
+            findings.records = records_of(kept.rows, self._sync.key)
         is_known = self._sync.key or any(kept.identities)
         batch.rows, batch.progress.identities = kept.rows, kept.identities if is_known else []
         batch.progress.read, batch.progress.findings = len(kept.rows), findings
@@ -258,5 +259,5 @@ def _keep_to_the_backfill(batch: ReadBatch, window: Window, findings: Findings) 
     """Filter out the rows outside the range. They are counted under no key, so that one which is owed stays so."""
     verdicts = window.are_in_the_backfill(batch.rows)
     findings.filtered += [_NO_KEY] * verdicts.count(False)
-    batch.rows = list(compress(batch.rows, verdicts))
+    batch.rows = rows_kept(batch.rows, verdicts)
     batch.progress.identities = list(compress(batch.progress.identities, verdicts))

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...config.sync import Shaping, Sync
 from ...records.batches import fields_of, text_of, values_of, with_converted
+from ...records.columns import Columns
 from ...records.errors import PermanentError
 from ...records.expressions import Bindings, Expression
 from ...records.identity import ComputedKey, digest
@@ -79,10 +80,11 @@ class Shaper:
         if all(plain) and not is_changed and not (self._steps and scope.keys() & set(plain)):
             return plain
 
-        def key_fields(row: Row) -> Row:
-            picked = _picked(self._steps, self.view(row, scope) if self._steps and scope else row, names)
-            [fields] = self._with_times([{name: picked.get(name) for name in names}])
-            return self.fold_key(fields) if folded else fields
+        def key_fields(rows: Sequence[Row]) -> Sequence[Row]:
+            views = [self.view(row, scope) for row in rows] if self._steps and scope else rows
+            picked = _picked(self._steps, views, names)
+            keys = self._with_times(Columns({name: values_of(picked, name) for name in names}, len(rows)))
+            return list(map(self.fold_key, keys)) if folded and self._folded else keys
 
         key = ComputedKey(names)
         key.fields_of = key_fields
@@ -99,7 +101,7 @@ class Shaper:
         unnesting = self.unnesting
         assert unnesting
         key = ComputedKey(self.inherited_key)
-        key.fields_of = lambda row: unnesting.inherited(row | scope)
+        key.fields_of = lambda rows: [unnesting.inherited(row | scope) for row in rows]
         return key or ()
 
     def fold_key(self, row: Row) -> Row:
@@ -115,7 +117,7 @@ class Shaper:
             if not self.where or self.wanted([row])[0]:
                 self._through_steps(self.unnesting.of(row).children if self.unnesting else [row])
             elif not self.unnesting:
-                _picked(self._steps, row, self._key)
+                _picked(self._steps, [row], self._key)
         except PermanentError as error:
             raise Unreadable("malformed", error.message) from None
         return row
@@ -138,7 +140,7 @@ class Shaper:
         """Whether each row passes `where`."""
         assert self.where
         with blaming("`where`"):
-            return list(map(self.where.holds, rows))
+            return self.where.verdicts(rows)
 
     def unnested(self, parents: Sequence[Row]) -> list[Unnested]:
         """Each parent's children. One that does not pass `where` has none."""
@@ -193,14 +195,14 @@ class Shaper:
         return rows
 
 
-def _picked(steps: Sequence[Step], row: Row, names: Sequence[str] | None) -> Row:
-    """What the steps make of a row, as far as these columns go. None asks for all."""
+def _picked(steps: Sequence[Step], rows: Sequence[Row], names: Sequence[str] | None) -> Sequence[Row]:
+    """What the steps make of the rows, as far as these columns go. None asks for all."""
     if not steps:
-        return row
+        return rows
     *earlier, last = steps
     if names is None:
-        return last.apply([_picked(earlier, row, None)])[0]
-    return last.picked(_picked(earlier, row, last.needs(names)), names)
+        return last.apply(_picked(earlier, rows, None))
+    return last.picked(_picked(earlier, rows, last.needs(names)), names)
 
 
 def _as_time(unit: str | None, value: Any) -> Any:

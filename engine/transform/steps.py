@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from ...records.batches import cells_of, narrowed, with_fields
+from ...records.batches import cells_of, cut_up, with_fields
 from ...records.errors import bad_configuration
 from ...records.expressions import Expression, Misfit
 from ...records.rows import Row
@@ -25,8 +25,8 @@ class Step(Protocol):
     def origin(self, name: str) -> str | None:
         """The field that this column is a copy of in every row, if the definition alone shows it."""
 
-    def picked(self, row: Row, names: Sequence[str]) -> Row:
-        """Only these fields of the new row, with no more work than they need."""
+    def picked(self, rows: Sequence[Row], names: Sequence[str]) -> Sequence[Row]:
+        """Only these fields of the new rows, with no more work than they need."""
 
     def needs(self, names: Sequence[str]) -> Sequence[str] | None:
         """The fields that `picked` reads for these columns, or None if it may read any."""
@@ -47,14 +47,12 @@ class Fields:
     def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
         if self._is_idle:
             return without_parents(rows)  # A later step makes the new rows.
+        rows = cut_up(rows)
         added = {name: self._cells(name, rows) for name in self._expressions}
         if not self._keeps_others:
             return with_fields(rows, added, copied=self._renamed, without=None)
-        rows = with_fields(without_parents(rows), added, copied=self._renamed, without=self._drop, like=rows)
-        for outer, *inner in self._inner:
-            cells = cells_of(rows, outer, decode=True)
-            rows = with_fields(rows, {outer: [_without(cell, inner) for cell in cells]}, copied={}, without=())
-        return rows
+        made = with_fields(without_parents(rows), added, copied=self._renamed, without=self._drop, like=rows)
+        return self._without_inner(made)
 
     def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
         kept = {field: kind for field, kind in declared.items() if self._passes(field)}
@@ -68,13 +66,11 @@ class Fields:
     def origin(self, name: str) -> str | None:
         return name if self._passes(name) else self._renamed.get(name)
 
-    def picked(self, row: Row, names: Sequence[str]) -> Row:
-        [own] = without_parents([row])
-        fields = {name: own[name] for name in names if name in own and self._passes(name)}
-        fields |= {name: self._values(name, [row])[0] for name in names if name in self._expressions}
-        for path in self._inner:
-            fields = _without(fields, path)
-        return fields
+    def picked(self, rows: Sequence[Row], names: Sequence[str]) -> Sequence[Row]:
+        own = without_parents(rows)
+        columns = {name: cells_of(own, name) for name in names if self._passes(name)}
+        columns |= {name: self._cells(name, rows) for name in names if name in self._expressions}
+        return self._without_inner(with_fields(rows, columns, copied={}, without=None))
 
     def needs(self, names: Sequence[str]) -> None:
         return None
@@ -85,12 +81,14 @@ class Fields:
     def _cells(self, name: str, rows: Sequence[Row]) -> list[Any]:
         if name in self._renamed:
             return cells_of(rows, self._renamed[name], absent_is_null=True)
-        fields = self._expressions[name].fields
-        return self._values(name, rows if fields is None else narrowed(rows, fields))
-
-    def _values(self, name: str, rows: Sequence[Row]) -> list[Any]:
         with blaming(f"`{self._setting}.{name}`"):
-            return list(map(self._expressions[name].value, rows))
+            return self._expressions[name].values(rows)
+
+    def _without_inner(self, rows: Sequence[Row]) -> Sequence[Row]:
+        for outer, *inner in self._inner:
+            cells = cells_of(rows, outer, decode=True)
+            rows = with_fields(rows, {outer: [_without(cell, inner) for cell in cells]}, copied={}, without=())
+        return rows
 
 
 @contextmanager

@@ -4,17 +4,17 @@ The next read begins at the greatest value read, or at a ceiling below which not
 some rows again, so those are remembered.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, time
 from decimal import Decimal
-from functools import cache
+from functools import cache, cached_property
 from heapq import nlargest
-from operator import methodcaller
 from typing import Any
 
 from ...connectors.capabilities import Source
 from ...connectors.registry import settings_of
+from ...records.batches import dicts_at, has_field, values_of
 from ...records.errors import PermanentError, bad_configuration
 from ...records.expressions import Expression
 from ...records.identity import contents
@@ -25,7 +25,7 @@ from ...records.moments import (
     from_epoch,
     from_number,
     lacks_zone,
-    moment_of,
+    moments_of,
     to_number,
 )
 from ...records.notations import DATE, HOLDS_DATES, Notation
@@ -102,8 +102,8 @@ class Window:
         if not (field and rows):
             return [None] * len(rows)
         try:
-            values = list(map(cursor_getter(field, rows), rows))
-            moments = [moment_of(value, written_as, self._zone) for value in values]
+            values = cursor_values(field, rows)
+            moments = list(moments_of(values, written_as, self._zone))
         except ValueError:
             expected = f"in the format `{written_as}`" if written_as else "an ISO time or a number"
             raise self._bad_field(f"a value that is not {expected}. Check it, and `incremental.format`") from None
@@ -144,24 +144,45 @@ class Window:
             for index, moment in enumerate(moments)
             if remembers_all or moment is None or moment >= floor  # type: ignore[operator]
         ]
-        wanted = range(len(rows)) if self._has_seen else to_remember
+        maybe_seen = self._maybe_seen(moments)
+        wanted = sorted({*to_remember, *maybe_seen})
         numbers = {index: None if (moment := moments[index]) is None else to_number(moment) for index in wanted}
 
         def fingerprints(form: Sequence[Row], shape: int) -> dict[int, int]:
-            return dict(zip(wanted, contents([(form[i], numbers[i]) for i in wanted], shape), strict=True))
+            return dict(zip(wanted, contents(list(zip(form, numbers.values(), strict=True)), shape), strict=True))
 
-        sent = fingerprints(rows, self._shape)
-        read = fingerprints(as_read, 0) if self.knows_rows_as_read else sent
+        sent = fingerprints(self._execution.shaper.comparable(dicts_at(rows, wanted)), self._shape)
+        read = fingerprints(dicts_at(as_read, wanted), 0) if self.knows_rows_as_read else sent
         for i in to_remember:
             findings.seen.append(Seen(self._part, sent[i], identities[i], numbers[i]))
             if read[i] != sent[i]:
                 findings.seen.append(Seen(self._part, read[i], identities[i], numbers[i], is_as_read=True))
-        if not self._has_seen:
-            return [True] * len(rows)
-        verdicts = self._not_seen(list(sent.values()), list(read.values()))
+        verdicts = [True] * len(rows)
+        unseen = self._not_seen([sent[i] for i in maybe_seen], [read[i] for i in maybe_seen]) if maybe_seen else []
+        for i, is_new in zip(maybe_seen, unseen, strict=True):
+            verdicts[i] = is_new
         if self._memory.is_preview:
-            findings.met_again += [sent[i] for i in wanted if not verdicts[i] and numbers[i] is not None]
+            findings.met_again += [sent[i] for i in maybe_seen if not verdicts[i] and numbers[i] is not None]
         return verdicts
+
+    def _maybe_seen(self, moments: Sequence[Moment | None]) -> list[int]:
+        """The indexes of the rows that are no later than the latest seen row. Its time is part of a fingerprint."""
+        if not self._has_seen:
+            return []
+        latest = None if self._latest_seen is None else from_number(self._latest_seen, is_time=bool(self._is_time))
+        return [
+            index
+            for index, moment in enumerate(moments)
+            if moment is None or latest is None or moment <= latest  # type: ignore[operator]
+        ]
+
+    @cached_property
+    def _latest_seen(self) -> Decimal | None:
+        """None where it is not known. A direct destination's failed run leaves too many rows to look through."""
+        if not self._is_staged:
+            return None
+        with database.connection() as conn:
+            return seen_rows.latest(conn, self._memory, self._part, self._generations)
 
     def note_witnesses(
         self, rows: Sequence[Row], moments: Sequence[Moment | None], wanted: Sequence[bool], findings: Findings
@@ -276,6 +297,6 @@ class Window:
         return bad_configuration(f"`incremental.field` (`{self._settings.field}`) holds {holds}.")
 
 
-def cursor_getter(field: str, rows: Sequence[Row]) -> Callable[[Row], Any]:
+def cursor_values(field: str, rows: Sequence[Row]) -> list[Any]:
     expression = cursor_expression(field)
-    return methodcaller("get", field) if expression is None or any(field in row for row in rows) else expression.value
+    return values_of(rows, field) if expression is None or has_field(rows, field) else expression.values(rows)

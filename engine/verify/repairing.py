@@ -11,9 +11,9 @@ from itertools import compress
 
 from ...connectors.capabilities import Destination
 from ...records.batches import rows_kept
-from ...records.identity import identities, key_of
+from ...records.identity import identities, records_of
 from ...records.outcome import Findings
-from ...records.rows import Row, to_json
+from ...records.rows import Row
 from ...store import row_hashes, slices
 from ...store.comparisons import Comparison
 from ..read.batches import ReadBatch
@@ -85,7 +85,7 @@ class _Picker:
                     row_hashes.note_in_source(conn, run.id, list(compress(keys, picked)))
         assert progress.findings
         if turn.sync.tracks_keys:
-            progress.findings.records = [to_json(key_of(row, turn.sync.key)) for row in batch.rows]
+            progress.findings.records = records_of(batch.rows, turn.sync.key)
         if self._changes and batch.rows:
             progress.findings.contents = self._changes.of(batch.rows, progress.identities, [], {}, Findings())[1]
         return batch

@@ -110,7 +110,6 @@ class Execution:
 
     def _context_for(self, delivery: Delivery) -> Context:
         sync = self.sync
-        keeps_columns = sync.only_shapes or not sync.is_transformed
         return Context(
             sync=msgspec.structs.replace(sync, parameters=self.parameters),  # So that a parent counts as declared.
             parameters=self.parameters,
@@ -123,7 +122,7 @@ class Execution:
             column_types=self._tell_column_types,
             spellings=self._spellings,
             requests=self.requests,
-            takes_columns=(delivery.takes_columns and keeps_columns) or self._rehashes_lines,
+            takes_columns=(delivery.takes_columns and sync.keeps_columns) or self._rehashes_lines,
             vault=StoredVault(),
             frame=StoredFrame(self.job_run_id) if sync.reads_frame else None,
             snapshot=self.snapshot,

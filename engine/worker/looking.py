@@ -11,9 +11,8 @@ from itertools import islice
 from psycopg import Connection
 
 from ...connectors.capabilities import Destination
-from ...records.destinations import Listing
-from ...records.identity import identities, key_of, key_row, loose_identity
-from ...records.rows import to_json
+from ...records.identity import identities, key_row, loose_identity, records_of
+from ...records.rows import Row
 from ...records.wording import counted
 from ...store import database, journal, missing_keys, runs, slices
 from ...store.missing_keys import Scratch
@@ -77,11 +76,13 @@ def _list_missing_keys(turn: Turn) -> None:
         missing_keys.begin(conn, run)
     if turn.delivery.is_staged:
         with closing(Destination(turn.context)) as destination:
-            if destination.listing:
-                _add_held_keys(turn, destination.listing)
+            if destination.narrowing:
+                _add_held_keys(turn, destination.narrowing.unstaged_keys())
+            elif destination.listing:
+                _add_held_keys(turn, destination.listing.held_keys())
 
 
-def _add_held_keys(turn: Turn, destination: Listing) -> None:
+def _add_held_keys(turn: Turn, rows: Iterator[Row]) -> None:
     """Add the keys that a table holds although the sync has no record of them, since those are deleted too.
 
     A table gives keys back in its own spelling, so any that the sync does not know are compared again, loosely.
@@ -97,9 +98,8 @@ def _add_held_keys(turn: Turn, destination: Listing) -> None:
         Scratch(conn, "unknown_keys") as unknown,
         Scratch(conn, "known_keys") as known,
     ):
-        rows = destination.held_keys()
         while page := list(islice(rows, _KEYS_A_PAGE)):
-            held.add(zip(identities(page, key), (to_json(key_of(row, key)) for row in page), strict=True))
+            held.add(zip(identities(page, key), records_of(page, key), strict=True))
         for entries in held.unknown_to(turn.run):
             unknown.add(loosely([entry.record for entry in entries]))
         if unknown.is_empty:

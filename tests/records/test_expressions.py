@@ -1,12 +1,15 @@
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 import jmespath
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import UNSET
 
+from rowcall.records.columns import Columns
 from rowcall.records.expressions import Expression, Misfit
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -24,7 +27,7 @@ def test_paths_mean_what_they_do_in_jmespath(a, b):
     row = {"a": a, "b": b}
     for text in ("a", "a.b", "a[0]", "a[*].b", "a || b", "a && b", "!a", "{x: a, y: b.a}", "a == `null`"):
         assert Expression(text).value(row) == jmespath.search(text, row)
-        assert Expression(text).holds(row) == jmespath.search(f"!(!({text}))", row)
+        assert Expression(text).verdicts([row])[0] == jmespath.search(f"!(!({text}))", row)
 
 
 @quick
@@ -33,6 +36,27 @@ def test_any_value_gives_an_answer_or_a_misfit(a, b):
     for text in CALLS:
         with suppress(Misfit):
             assert not isinstance(Expression(text).value({"a": a, "b": b}), float)
+
+
+def answer(work):
+    try:
+        return repr(work())
+    except Misfit:
+        return "misfit"
+
+
+@quick
+@given(st.data())
+def test_a_column_at_a_time_gives_what_each_row_would(data):
+    kinds = st.sampled_from([odd_values, st.text("aB1 ", max_size=2), st.integers(-2, 2), numbers | st.integers()])
+    fields = {name: data.draw(kinds) | st.none() for name in "ab"}
+    rows = data.draw(st.lists(st.fixed_dictionaries({}, optional=fields), max_size=4))
+    columns = Columns({name: [row.get(name, UNSET) for row in rows] for name in "ab"}, len(rows))
+    tests = ("a == b", "a != `null`", "a >= `1`", "!a", "a.b", "a || b", "type(a) == 'string' && length(a) > `1`")
+    for text in (*CALLS, *tests, "not_null(a, b)", "hmac(a, 'k')", "a[0] || lower(trim(b))", "length(keys(@))"):
+        expression = Expression(text)
+        expected = answer(lambda: list(map(expression.value, rows)))  # noqa: B023
+        assert [answer(partial(expression.values, form)) for form in (rows, columns)] == [expected] * 2, text
 
 
 @pytest.mark.parametrize("text", CALLS)
@@ -47,7 +71,7 @@ def test_no_digit_is_lost(a, b):
     assert Fraction(Expression("sum([a, b])").value(row)) == Fraction(a) + Fraction(b)
     assert Expression("abs(a)").value(row) == a.copy_abs()
     assert Expression("to_number(to_string(a))").value(row) == a
-    assert Expression("a < b").holds(row) == (a < b)
+    assert Expression("a < b").verdicts([row]) == [a < b]
 
 
 @pytest.mark.parametrize("text", ["NaN", "inf", "1_000", "", "true"])

@@ -7,7 +7,8 @@ from io import TextIOWrapper
 from itertools import chain, islice
 from typing import IO, Any
 
-from ....records.batches import fields_of, values_of
+from ....records.batches import cut_up, fields_of, plain_numbers, values_of
+from ....records.columns import types_in
 from ....records.errors import destination_refused
 from ....records.misfits import blaming
 from ....records.rows import Row, encoder
@@ -18,7 +19,8 @@ from ...shared.table_policy import ColumnSpec
 
 _CELL, _ROW = b"\xff", b"\xfe"
 # Every usual delimiter, so that no reader's guess cuts a cell in two, or finds a formula in the middle of one.
-_NEEDS_QUOTES = re.compile('[",;\t\r\n\0\ufeff]')
+_NEED_QUOTES = '",;\t\r\n\ufeff'
+_NEEDS_QUOTES = re.compile(f"[{_NEED_QUOTES}\0]")
 _MAY_RUN = re.compile(rf"\0\s*[{re.escape(''.join(FORMULA_STARTS))}]")
 _RECORDS_A_WRITE = 200
 _DELIMITERS = ",;\t"
@@ -74,12 +76,8 @@ class Csv:
         return b""
 
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
-        columns = {}
-        for name in fields_of(rows, types):
-            values = values_of(rows, name)
-            with blaming(name):
-                is_json = types.get(name, "").lower() in ("json", "jsonb")
-                columns[name] = self._cells(list(map(_string_as_json, values)) if is_json else values)
+        rows = cut_up(rows)
+        columns = {name: self._column(rows, name, types.get(name, "")) for name in fields_of(rows, types)}
         lines = map(_CELL.join, zip(*columns.values(), strict=True)) if columns else [b""] * len(rows)
         return dict.fromkeys(columns), _ROW.join([*lines, b""])
 
@@ -125,14 +123,24 @@ class Csv:
             )
         return headings
 
+    def _column(self, rows: Sequence[Row], name: str, declared: str) -> list[bytes]:
+        if numbers := plain_numbers(rows, name, null=""):
+            return numbers
+        values = values_of(rows, name)
+        with blaming(name):
+            return self._cells(list(map(_string_as_json, values)) if declared.lower() in ("json", "jsonb") else values)
+
     def _cells(self, values: list[Any]) -> list[bytes]:
-        types = set(map(type, values))
+        types = types_in(values)
         if types and types <= {int, bool, type(None)}:
             return encoder.encode(values)[1:-1].replace(b"null", b"").split(b",")
-        if types == {str} and all(values) and not _NEEDS_QUOTES.search("".join(values)):
-            joined = "\0".join(values)
-            if not (self._spreadsheet_safe and _MAY_RUN.search(f"\0{joined}")):
-                return joined.encode().split(b"\0")
+        if types - {type(None)} == {str} and (all(values) or "" not in values):
+            texts = [value or "" for value in values] if len(types) > 1 else values
+            joined = "\0".join(["", *texts])
+            if joined.count("\0") == len(texts) and not (self._spreadsheet_safe and _MAY_RUN.search(joined)):
+                if any(character in joined for character in _NEED_QUOTES):
+                    joined = "\0".join(["", *[text and _quoted(text) for text in texts]])
+                return joined.encode().split(b"\0")[1:]
         return [b"" if value is None else self._cell(value).encode() for value in values]
 
     def _cell(self, value: Any) -> str:

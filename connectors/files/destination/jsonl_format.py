@@ -6,7 +6,7 @@ from typing import IO, Any
 from ....records.batches import fields_of, values_of
 from ....records.misfits import BadValue, blaming
 from ....records.rows import Row
-from ....records.values import json_lines
+from ....records.values import json_lines, json_objects
 from ...shared.staging.parts import Joined, Part
 from ...shared.table_policy import ColumnSpec
 
@@ -19,7 +19,7 @@ class JsonLines:
 
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
         try:
-            return {}, json_lines(rows)
+            return {}, json_objects(rows)
         except (BadValue, UnicodeError):
             for name in fields_of(rows):
                 values = values_of(rows, name)

@@ -34,6 +34,8 @@ _READ_BYTES = 4 * 2**20
 
 
 class FileDestination:
+    takes_columns = True
+
     def __init__(self, settings: FileDestinationSettings, context: Context) -> None:
         try:
             check_scheme(settings.path)
@@ -61,11 +63,6 @@ class FileDestination:
             revoke=self._storage.revoke,
             when_lost=unseen_folder(f"beside {location.shown}"),
         )
-
-    @staticmethod
-    def takes_columns(settings: Mapping[str, Any]) -> bool:
-        """True only for Parquet. The text formats need values, which a source decodes faster as whole rows."""
-        return (settings.get("format") or extension_of(str(settings.get("path")))[1:]) == "parquet"
 
     def prepare(self) -> None:
         with self._errors():
@@ -102,7 +99,7 @@ class FileDestination:
         with self._errors():
             declared = {name: kind for name, kind in batch.types.items() if kind}
             notes, types = self._notes, {**self._held_times, **declared, **self._sync.types}
-        part = encoded(batch, types, partial(self._encode, notes=notes), as_columns=self._is_parquet)
+        part = encoded(batch, types, partial(self._encode, notes=notes))
         outcome = seal(part.refusals)
         with self._errors():
             self._staging.add(packed(Header(len(part.rows), part.columns), outcome, part.payload))

@@ -31,7 +31,7 @@ from .deleting import held_among
 from .encoding import Encoder
 from .exactness import model_of
 from .layout import Column, Layout, LayoutPlanner
-from .publishing import Publisher
+from .publishing import WORK_MEMORY, Publisher
 from .reading_back import PostgresReader
 from .scope import Scope
 from .staging import Staging, copy_lines, ddl
@@ -108,12 +108,27 @@ class PostgresDestination:
             return self._target.stamps.look()
 
     def held_keys(self) -> Iterator[Row]:
+        return self._keys(lambda table, key: "true")
+
+    def unstaged_keys(self) -> Iterator[Row]:
+        def is_unstaged(table: Table, key: list[str]) -> str:
+            staged = {column.name: column.type for column in self._staging.layout().staged.values()}
+            # Until the table is fitted, its key may have another type, and then all its keys are listed.
+            if any(name not in table.columns or staged.get(name) != table.columns[name].type for name in key):
+                return "true"
+            self._conn.execute(f"SET LOCAL work_mem = '{WORK_MEMORY}'")
+            return f"NOT EXISTS (SELECT FROM {self._staging.rows} s WHERE ({listed(key, 's')}) = ({listed(key, 't')}))"
+
+        return self._keys(is_unstaged)
+
+    def _keys(self, condition: Callable[[Table, list[str]], str]) -> Iterator[Row]:
         with self._errors(), self._conn.transaction():
             self._conn.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # The caller sets the pace.
             if table := self._target.find():
                 key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
                 inside = Scope(self._conn, self._sync, self._target, table).has_live("t")
-                query = f"SELECT json_build_array({listed(key)})::text FROM {self._target.sql} t WHERE {inside}"
+                wanted = f"{self._target.sql} t WHERE {inside} AND {condition(table, key)}"
+                query = f"SELECT json_build_array({listed(key)})::text FROM {wanted}"
                 stream = self._conn.cursor().stream(query.encode(), size=fetch_size(_KEYS_A_FETCH))
                 with closing(cast("Generator[tuple[str], None, None]", stream)) as found:
                     yield from (dict(zip(self._sync.key, parse_json(values), strict=False)) for (values,) in found)

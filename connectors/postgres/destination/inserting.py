@@ -8,13 +8,15 @@ from psycopg import Connection
 
 from ....records.misfits import Unfit
 from ....records.outcome import Fault
-from ..client import Statement, count, fault_of, has_rows, listed, quoted, run_together
+from ..client import Statement, count, fault_of, has_rows, listed, quoted, run, run_together
 from . import source_rows, sparse
 from .catalog import Table
 from .layout import POSITION, Layout
 
 _FIRST_WITH_MERGE = 15_00_00
 _HASHED_BYTES = 2**20
+_MOST_MERGED_BLIND = 20_000
+_MOST_SINGLED_OUT = 500_000
 _LATEST = "_rowcall_latest"  # For each sparse field, the position of the key's last version that has it.
 FOUND = "_rowcall_found"
 SKIPPED = Fault("09000", "refused_by_trigger", "A trigger or rule skipped the row.")
@@ -53,7 +55,10 @@ class Insertion:
 
     def attempt_all(self, staged_rows: int) -> Fault | None:
         """The quick way, which is only for rows with no `sparse_fields`."""
-        return fault_of(self.conn, self._merge if self._can_merge(staged_rows) else partial(self._insert, "true", {}))
+        return fault_of(
+            self.conn,
+            partial(self._merge, staged_rows) if self._can_merge(staged_rows) else partial(self._insert, "true", {}),
+        )
 
     def attempt(self, positions: Iterable[int]) -> Fault | None:
         return fault_of(self.conn, partial(self._insert, among(positions), self._completions))
@@ -80,20 +85,39 @@ class Insertion:
             return False
         return count(self.conn, self.rows, f"DISTINCT ({listed(self.key)})") == staged_rows
 
-    def _merge(self) -> None:
+    def _merge(self, staged_rows: int) -> None:
         # A large table's hash would spill to disk. With hashing off, a small one might be scanned for each row.
         [(size,)] = self.conn.execute("SELECT pg_relation_size(%s::oid)", [self.table.oid])
         for plan in ("hashjoin", "mergejoin") if size > _HASHED_BYTES else ("nestloop",):
             self.conn.execute(f"SET LOCAL enable_{plan} = off")
         updated, names = self._updated(), self._names
-        values = map(self._value, self.layout.staged)
+        is_large = size > _HASHED_BYTES and staged_rows > _MOST_MERGED_BLIND
+        due = self._few_that_differ(min(staged_rows // 5, _MOST_SINGLED_OUT)) if is_large else "true"
         self.conn.execute(
-            f"MERGE INTO ONLY {self.target} t"
-            f" USING (SELECT {', '.join(values)} FROM {self.rows} s) n ({listed(names)})"
-            f" ON ({listed(self.key, 't')}) = ({listed(self.key, 'n')})"
+            f"MERGE INTO ONLY {self.target} t USING {self._new_rows(due)} ON {self._same_key}"
             f" WHEN MATCHED AND {self._differs(updated, 'n')} THEN {self._set(updated, 'n')}"
             f" WHEN NOT MATCHED THEN INSERT ({listed(names)}) VALUES ({listed(names, 'n')})".encode()
         )
+
+    def _few_that_differ(self, limit: int) -> str:
+        """A condition for the staged rows that the table lacks or has otherwise. It is true of all, past the limit.
+
+        A query can use several cores, and MERGE cannot.
+        """
+        rows = f"{self._new_rows('true')} LEFT JOIN ONLY {self.target} t ON {self._same_key}"
+        due = f"SELECT n.{POSITION} FROM {rows} WHERE t.ctid IS NULL OR {self._differs(self._updated(), 'n')}"
+        places_of = f"SELECT count(*), coalesce(array_agg({POSITION}), '{{}}')::text FROM ({due} LIMIT {limit}) due"
+        [(found, places)] = run(self.conn, places_of)
+        return f"s.ctid = ANY('{places}'::tid[])" if found < limit else "true"
+
+    def _new_rows(self, condition: str) -> str:
+        """SQL for the staged rows as `n`, with the target's names for their columns and with their places."""
+        values = ", ".join(["s.ctid", *map(self._value, self.layout.staged)])
+        return f"(SELECT {values} FROM {self.rows} s WHERE {condition}) n ({listed([POSITION, *self._names])})"
+
+    @property
+    def _same_key(self) -> str:
+        return f"({listed(self.key, 't')}) = ({listed(self.key, 'n')})"
 
     def _insert(self, condition: str, completions: dict[str, str]) -> None:
         run_together(self.conn, [self._statement(condition, completions)])

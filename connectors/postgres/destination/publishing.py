@@ -26,7 +26,7 @@ from .target import Target
 from .versions import CHANGES, Versions, set_publishing_time
 
 _CHUNK_ROWS = 2000
-_WORK_MEMORY = "64MB"
+WORK_MEMORY = "64MB"
 
 
 class Publisher:
@@ -115,7 +115,7 @@ class Publisher:
     def lock(self) -> None:
         conn, target = self._conn, self._target
         # Deferred constraints would otherwise speak only at the commit, too late to find their rows.
-        run(conn, f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{_WORK_MEMORY}'; SET LOCAL jit = off")
+        run(conn, f"SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL work_mem = '{WORK_MEMORY}'; SET LOCAL jit = off")
         self._families = self._judge.families() if self._sync.mode.upserts else None
         removes = self._sync.removes_rows or self._families is not None
         lock = "EXCLUSIVE" if removes or self._sync.mode.keeps_versions else "ROW EXCLUSIVE"

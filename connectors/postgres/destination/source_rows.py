@@ -12,7 +12,8 @@ from psycopg import Connection, sql
 from ....records.batches import surely_complete
 from ....records.columns import Columns, TextRows
 from ....records.copy_text import CopyCells, escaped, parse_from_postgres
-from ....records.rows import LITERALS_FIELD, Row, encoder, kept_form, kept_json, parse_json
+from ....records.rows import LITERALS_FIELD, Row, kept_form, kept_json, parse_json
+from ....records.values import json_objects
 from .exactness import WHOLE_TYPES
 from .layout import SOURCE_ROW, Column, Layout
 
@@ -37,9 +38,12 @@ def short_forms(rows: TextRows, layout: Layout) -> list[bytes] | None:
         for field, form in rows.forms.items()
         if not _comes_back(form, columns[field]) or _has_json_null(rows, field)
     ]
-    parts = list(map(kept_form, Columns({field: rows.column(field) or [] for field in changed}, len(rows))))
+    cells = {field: rows.column(field) or CopyCells() for field in changed}
+    parts: Sequence[Row] = Columns(dict(cells), len(rows))
+    if any(map(CopyCells.literals, cells.values())):
+        parts = list(map(kept_form, parts))
     try:
-        text = encoder.encode_lines(parts).replace(b"\\", b"\\\\")
+        text = json_objects(parts).replace(b"\\", b"\\\\")
     except ValueError:  # NaN or Infinity.
         return None
     start = b"[%d," % len(rows.fields)

@@ -22,7 +22,7 @@ from ..client import configure, fetch_size, quoted, read_only
 from ..settings import PostgresSourceSettings, split_table
 from . import snapshots
 from .columns import Column, bind, describe, rows_of, selection
-from .copying import can_copy, copy_range
+from .copying import AS_A_SETTING, can_copy, copy_range
 from .incremental import CursorField, as_parameter
 from .lookup import among
 from .ranges import Range, Table, cut, is_sparse, read_table
@@ -93,15 +93,17 @@ class PostgresSource:
                 table = Table(sql=self._table) if self._is_small else read_table(conn, self._table, columns)
             if table and not table.is_view:
                 configure(conn, {"TimeZone": "UTC"})  # In a view or a query, that would change what `::date` means.
-            condition, values = self._wanted(columns, values)
+            copies = bool(table and self._takes_columns and not table.repeats_keys and can_copy(columns))
+            placeholder = AS_A_SETTING if copies else "${}"
+            condition, values = self._wanted(columns, values, placeholder)
             is_filtered = bool(values)
             by_key = table if bounds.key else None
             if by_key:
                 _walk_the_key(conn, by_key, bounds)
-                condition, values = by_key.within(bounds, condition, values)
+                condition, values = by_key.within(bounds, condition, values, placeholder)
             chunks: Generator[tuple[Sequence[Row], int, bool, list[str]], None, None]
-            if table and self._takes_columns and not (is_filtered or table.repeats_keys) and can_copy(columns):
-                chunks = copy_range(conn, table, bounds, columns, chunk_rows)
+            if copies:
+                chunks = copy_range(conn, relation, columns, condition, values, by_key, chunk_rows)
             else:
                 chunks = _select(conn, relation, columns, condition, values, by_key, chunk_rows)
             with closing(chunks):
@@ -178,8 +180,12 @@ class PostgresSource:
             return self._table, [], describe(conn, self._table)
         return bind(conn, self._query, self._parameters)
 
-    def _wanted(self, columns: list[Column], values: list[object]) -> tuple[str, list[object]]:
-        return CursorField(self._increment, columns).condition(values) if self._increment else ("true", values)
+    def _wanted(
+        self, columns: list[Column], values: list[object], placeholder: str = "${}"
+    ) -> tuple[str, list[object]]:
+        if not self._increment:
+            return "true", values
+        return CursorField(self._increment, columns).condition(values, placeholder)
 
 
 def _walk_the_key(conn: Connection, table: Table, bounds: Range) -> None:

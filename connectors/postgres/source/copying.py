@@ -9,8 +9,9 @@ from ....records.columns import TextRows
 from ....records.copy_text import CopyCells, unescaped
 from ...shared.databases import CHUNK_BYTES
 from .columns import Column
-from .ranges import Range, Table
+from .ranges import Table
 
+AS_A_SETTING = "current_setting('rowcall.bound_{}')"  # In place of a parameter, since COPY takes none.
 _ENDED = -1
 
 
@@ -19,17 +20,22 @@ def can_copy(columns: list[Column]) -> bool:
 
 
 def copy_range(
-    conn: Connection, table: Table, bounds: Range, columns: list[Column], chunk_rows: int
+    conn: Connection,
+    relation: str,
+    columns: list[Column],
+    condition: str,
+    values: list[object],
+    by_key: Table | None,
+    chunk_rows: int,
 ) -> Generator[tuple[TextRows, int, bool, list[str]], None, None]:
-    """Yields what `copied` does, and the key of each chunk's last row where the range has one."""
-    condition, values = table.within(bounds, "true", [], "current_setting('rowcall.bound_{}')")
-    for number, value in enumerate(values, 1):  # COPY takes no parameters.
+    """Yields what `copied` does and, in a read `by_key`, the key of each chunk's last row."""
+    for number, value in enumerate(values, 1):
         conn.execute("SELECT set_config($1, $2, true)", [f"rowcall.bound_{number}", value])
-    statement = f"SELECT {', '.join(column.value for column in columns)} FROM {table.sql} s WHERE {condition}"
-    order = f" ORDER BY {table.order}" if bounds.key else ""
+    statement = f"SELECT {', '.join(column.value for column in columns)} FROM {relation} s WHERE {condition}"
+    key, order = (by_key.key, f" ORDER BY {by_key.order}") if by_key else ((), "")
     for rows, size, done in copied(conn, statement + order, columns, chunk_rows):
         last = TextRows([rows.text[rows.text.rfind(b"\n", 0, -1) + 1 :]], 1, rows.forms)  # The others stay uncut.
-        yield rows, size, done, [unescaped(last.columns[name][0]) for name, _ in bounds.key if rows]
+        yield rows, size, done, [unescaped(last.columns[column.name][0]) for column in key if rows]
 
 
 def copied(

@@ -55,9 +55,9 @@ class CursorField:
         self._sql = by_name[increment.field].sql
         self._type = re.sub(r"\(.*\)", "", by_name[increment.field].type)  # A precision would round the bound.
 
-    def condition(self, values: Sequence[object]) -> tuple[str, list[object]]:
+    def condition(self, values: Sequence[object], placeholder: str = "${}") -> tuple[str, list[object]]:
         """SQL for the new rows, and `values` with its bound added. The engine filters a text column itself."""
-        bound, column, placeholder = self._increment.bound, self._sql, f"${len(values) + 1}"
+        bound, column, placeholder = self._increment.bound, self._sql, placeholder.format(len(values) + 1)
         if self._increment.param:
             return "true", [*values]
         if isinstance(bound, datetime) and self._type in _TIMES:

@@ -43,10 +43,10 @@ class Encoded(NamedTuple):
 Encoder = Callable[[Sequence[Row], Mapping[str, str]], tuple[dict[str, Any], bytes]]
 
 
-def encoded(batch: Batch, types: Mapping[str, str], encode: Encoder, *, as_columns: bool) -> Encoded:
+def encoded(batch: Batch, types: Mapping[str, str], encode: Encoder) -> Encoded:
     """Encode a batch with these types, leaving out each row for which `encode` raises Unfit."""
     # Only where no row lacks a field is the order of the columns that of first appearance.
-    rows = batch.rows if as_columns and surely_complete(batch.rows) else list(batch.rows)
+    rows = batch.rows if surely_complete(batch.rows) else list(batch.rows)
     # Fields that only the sync declares go last, however late the others first appear.
     present = set(fields_of(rows)) if types.keys() - batch.types.keys() else set()
     types = {name: types.get(name, "") for name in (*batch.types, *types) if name in present or name in batch.types}

@@ -48,7 +48,7 @@ def versions(rows: Sequence[Row]) -> list[int]:
 
 def keys_of(rows: Sequence[Row], key: Sequence[str]) -> list[int]:
     """The identity of each row's key. An item that is no row has none to be worked out."""
-    if isinstance(key, ComputedKey):
+    if isinstance(key, ComputedKey) and isinstance(rows, list) and any(isinstance(row, Packed) for row in rows):
         return [identity(row, () if isinstance(row, Packed) else key) for row in rows]
     return identities(rows, key)
 

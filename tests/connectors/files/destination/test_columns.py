@@ -11,8 +11,6 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from msgspec import UNSET
 
-from rowcall.config.sync import Endpoint
-from rowcall.connectors.capabilities import Delivery
 from rowcall.records.columns import Columns, TextRows
 from rowcall.records.copy_text import NULL, CopyCells
 
@@ -38,7 +36,10 @@ CELLS = {
     "bigint": (st.integers(-(2**63), 2**63 - 1).map(str), [str(2**63)]),
     "real": (decimals(6, 3) | among("3.4028235e+38", "1e-45"), ["NaN", "-0", "1e+39", "0.123456789"]),
     "double precision": (FLOATS, ["NaN", "-Infinity", "-0", "1e+400", "0.1000000000000000001", "1e+15"]),
-    "numeric": (decimals(5, 0) | decimals(40, 9) | decimals(3, 45), ["NaN", "Infinity", "9" * 1200, "-0", "007"]),
+    "numeric": (
+        decimals(5, 0) | decimals(40, 9) | decimals(3, 45),
+        ["NaN", "Infinity", "9" * 1200, "-0", "007", "0.00000001"],
+    ),
     "numeric(5,2)": (decimals(5, 2), ["NaN", "1000.00", "1.005"]),
     "numeric(60,30)": (decimals(60, 30), ["NaN"]),
     "date": (st.dates().map(str), ["infinity", "0044-03-15 BC", "12026-01-02", "0000-01-01"]),
@@ -85,6 +86,8 @@ def test_columns_make_the_same_file_as_their_rows(type_name, data):
     columns = [[table(type_name, cells) for cells in batches] for batches in runs]
     rows = [list(map(list, batches)) for batches in columns]
     assert outcome(columns, type_name, override) == outcome(rows, type_name, override)
+    name = data.draw(among("out.csv", "out.jsonl"))
+    assert outcome(columns, type_name, None, name) == outcome(rows, type_name, None, name)
 
 
 @pytest.mark.parametrize("type_name", CELLS)
@@ -123,17 +126,11 @@ def test_fields_that_rows_lack_keep_their_order_of_first_appearance(extension):
     assert given_as[0] == given_as[1]
 
 
-@pytest.mark.parametrize(
-    ("keys", "expected"),
-    [({"path": "a.PARQUET"}, True), ({"path": "a", "format": "parquet"}, True), ({"path": "a.csv"}, False)],
-)
-def test_only_parquet_asks_for_columns(keys, expected):
-    assert Delivery.to(Endpoint(id="out", type="file", settings=keys), context=None).takes_columns is expected
-
-
+@pytest.mark.parametrize("extension", FORMATS)
 @pytest.mark.parametrize("type_name", CELLS)
-def test_whole_lines_make_the_same_file_as_their_rows(type_name):
-    odd_texts = ["\ufeffa", '"', "", "é" * 200_000] if type_name == "text" else []
+def test_whole_lines_make_the_same_file_as_their_rows(type_name, extension):
+    name = f"out.{extension}"
+    odd_texts = ["\ufeffa", '"', "", "=1+a", "%b", "é" * 200_000] if type_name == "text" else []
     for cell in [*CELLS[type_name][1], *odd_texts]:
         lines = TextRows.of([cell.encode(), NULL.encode(), cell.encode()], {"v": CopyCells.of([], type_name)})
-        assert outcome([[lines]], type_name, None) == outcome([[list(lines)]], type_name, None), cell[:20]
+        assert outcome([[lines]], type_name, None, name) == outcome([[list(lines)]], type_name, None, name), cell[:20]

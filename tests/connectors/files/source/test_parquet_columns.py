@@ -13,6 +13,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from rowcall.connectors.shared.parquet.values import as_cells, column_reader
+from rowcall.records.columns import TextRows, extended
 from rowcall.records.errors import PermanentError
 from support.file_source import Folder
 
@@ -108,3 +109,9 @@ def test_strings_that_are_not_utf8_are_damage(folder, takes_columns):
     pq.write_table(pa.table({"v": pa.array([b"\xff"]).view(pa.string())}), folder.directory / "t.parquet")
     with pytest.raises(PermanentError, match="damaged"):
         folder.read("t.parquet", takes_columns=takes_columns)
+
+
+def test_batches_of_zoned_times_join_as_lines():
+    forms = [as_cells(pa.array([0], pa.timestamp("us", "UTC")), "timestamptz").form for _ in range(2)]
+    first, second = (TextRows.of([b"1970-01-01 00:00:00+00"], {"v": form}) for form in forms)
+    assert isinstance(extended(first, second), TextRows)

@@ -131,3 +131,20 @@ def test_an_upsert_never_scans_the_table_again_for_each_row(direct, held):
     counted = "SELECT seq_scan FROM pg_stat_user_tables WHERE relid = 't'::regclass AND n_tup_ins > 3000 + %d"
     [statistics] = wait_until(lambda: target.sql(counted % held), "the statistics came in")
     assert statistics["seq_scan"] < 10
+
+
+@pytest.mark.parametrize("every", [1000, 2], ids=["few differ", "most differ"])
+def test_a_large_mirror_rewrites_only_the_rows_that_differ(project, every):
+    source, query = f"{project.table}_source", project.warehouse.query
+    query(f"CREATE TABLE {source} AS SELECT id, md5(id::text) AS note FROM generate_series(1, 25000) id")
+    query(f"ALTER TABLE {source} ADD PRIMARY KEY (id)")
+    project.define({"type": "postgres", "url": project.warehouse.url, "table": source}, mode="mirror", key=["id"])
+    project.run()
+    query(f"""UPDATE {source} SET note = NULL WHERE mod(id, {every}) = 0;
+              DELETE FROM {source} WHERE id = 7; INSERT INTO {source} VALUES (-1, 'new');
+              DELETE FROM {project.table} WHERE id = 9; INSERT INTO {project.table} VALUES (-2, 'stray')""")
+    assert project.run()["counts"]["deleted"] == 2
+    assert project.rows() == project.warehouse.rows(source, "id")
+    newest = f"SELECT xmin::text FROM {project.table} WHERE id = -1"
+    [rewritten] = query(f"SELECT count(*) FROM {project.table} WHERE xmin::text = ({newest})")
+    assert rewritten["count"] == 25000 // every + 2
