@@ -1,10 +1,11 @@
 """A schedule for `cdc`: a seeded workload is waiting in the source's log, and the run that applies it meets faults."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from random import Random
 
 import psycopg
 import yaml
+from psycopg.conninfo import conninfo_to_dict
 
 from rowcall.service import projects, stores
 from support.change_capture import LARGE
@@ -80,7 +81,8 @@ class ChangesScene(Scene):
     def _set_up(self):
         rig, name, self._judge = self.rig, self.name, self
         self._source = rig.logical_server.create_database("source")
-        self.stack.callback(self._drop_the_slot)
+        self.stack.callback(self._drop_the_source)
+        self._onlooker = None
         self._source.query(_TABLES)
         sync = {
             "source": {"type": "postgres", "url": self._source.url, "tables": "*", "cdc": True},
@@ -110,7 +112,9 @@ class ChangesScene(Scene):
     def _tend(self, *, has_ended=False):
         super()._tend(has_ended=has_ended)
         with suppress(psycopg.OperationalError):  # The destination may be down.
-            [found] = self.rig.warehouse.query(_IMBALANCE.format(self.name))
+            if self._onlooker is None or self._onlooker.closed:  # A new one for each look would cost more than the run.
+                self._onlooker = self.stack.enter_context(closing(self.rig.warehouse.connect()))
+            [found] = self._onlooker.execute(_IMBALANCE.format(self.name))
             require(found["it"] == 0, "half published", "the accounts and the payments do not balance")
 
     def failure(self, receipt, explained):
@@ -137,6 +141,8 @@ class ChangesScene(Scene):
         with suppress(psycopg.OperationalError):
             return [contents(self._source, "public", table)]
 
-    def _drop_the_slot(self):
+    def _drop_the_source(self):
+        """Its slot goes with it. Hundreds of databases would slow every recovery."""
         with suppress(psycopg.Error):
-            self._source.query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active")
+            name = conninfo_to_dict(self._source.url)["dbname"]
+            self.rig.logical_server.database("postgres").query(f"DROP DATABASE {name} WITH (FORCE)")

@@ -110,10 +110,12 @@ class Scene:
             (start or runs.enqueue_applied)(conn, self.name, {}, job_run_id)
             for _ in range(_RESUMES):
                 wait_until(lambda: not runs.is_live(conn, job_run_id), f"the run {when} the faults")
-                if (run := runs.get(conn, job_run_id)).error_code != "worker_lost":
+                run = runs.get(conn, job_run_id)
+                culprit = stored_runs.last_sync(conn, self.name) if run.is_catching_up else run
+                if culprit.error_code != "worker_lost":
                     break
                 self.unexplained_losses += 1
-                runs.resume(conn, run)
+                runs.resume(conn, culprit)
             return reports.receipt(conn, run)
 
     def _run_under_faults(self):
