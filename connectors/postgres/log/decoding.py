@@ -10,12 +10,12 @@ from ....records.changes import Commit
 from ....records.errors import PermanentError
 from ...shared.folding import BETWEEN, DELETE, LEFT_OUT, NULL, Folder, Version, filled
 from .catalog import Described
+from .stream import MICROSECONDS_TO_2000
 
 _BEGIN, _RELATION, _INSERT, _UPDATE, _DELETE, _TRUNCATE = b"BRIUDT"
 _OF_NO_INTEREST = b"CMOY"  # Commit, message, origin and type.
 _NEW, _TEXT, _IS_NULL, _UNCHANGED = b"Ntnu"
 [_LEFT_OUT] = LEFT_OUT  # A number is quicker to look for.
-_MICROSECONDS_TO_2000 = 946_684_800_000_000
 
 _number = struct.Struct("!I").unpack_from
 _short = struct.Struct("!H").unpack_from
@@ -84,7 +84,7 @@ class Decoder:
                 self._position, since_2000, transaction = _begin(message, 1)
                 if self._position >= end:
                     return
-                self._microseconds, self._sequence = since_2000 + _MICROSECONDS_TO_2000, count()
+                self._microseconds, self._sequence = since_2000 + MICROSECONDS_TO_2000, count()
                 self._is_seen = self._sees(transaction)
                 self.unseen += [] if self._is_seen else [transaction]
             elif kind == _RELATION:

@@ -13,13 +13,14 @@ from psycopg import errors, pq, sql
 from ....records.errors import TransientError
 from ..client import READ_SETTINGS, configure, new_connection
 
+MICROSECONDS_TO_2000 = 946_684_800_000_000  # The protocol's times count from that year.
 _LOOK_SECONDS = 0.1
 _SECONDS_BETWEEN_REPLIES = 0.5
 _SLOT_PATIENCE_SECONDS = 5
 _MESSAGES_BETWEEN_LOOKS = 1000
 _SILENCE_IN_LEASES = 2  # After which Postgres takes the slot from a frozen reader.
 _DATA, _HEADER_BYTES = ord("w"), 25
-_ALIVE = b"r" + struct.pack("!qqqq?", 0, 0, 0, 0, False)  # A status that confirms nothing.
+_status = struct.Struct("!c24xq?").pack  # With no positions, so it confirms nothing.
 
 
 def position_of(lsn: str) -> int:
@@ -107,7 +108,7 @@ class Stream:
     def _keep_alive(self) -> None:
         if time.monotonic() - self._replied_at > _SECONDS_BETWEEN_REPLIES:
             self._check()
-            self._link.put_copy_data(_ALIVE)
+            self._link.put_copy_data(_status(b"r", time.time_ns() // 1000 - MICROSECONDS_TO_2000, False))
             self._link.flush()
             self._replied_at = time.monotonic()
 

@@ -296,6 +296,7 @@ def test_under_pgbench_the_copy_balances_and_verify_tells_behind_from_different(
 def test_changes_that_outgrow_memory_are_folded_on_disk(monkeypatch):
     monkeypatch.setattr(folding, "MOST_BYTES_IN_MEMORY", 10_000)
     folder = folding.Folder()
+    folder.add(1, b"key", (partial := folding.Version(b"u", folding.LEFT_OUT, 3, b"old key")).packed, None)
     tracemalloc.start()
     for n in range(20_000):
         folder.add(0, b"%d" % (n % 5000), (b"d" if n >= 19_000 else b"u") + b"%500d" % n, Commit(1, n, 0))
@@ -304,3 +305,4 @@ def test_changes_that_outgrow_memory_are_folded_on_disk(monkeypatch):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (kept, in_order, int(folder.last(0, b"7").row), peak < 500_000) == (4000, True, 15_007, True)
+    assert folder.last(1, b"key") == partial

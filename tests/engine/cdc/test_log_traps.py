@@ -1,5 +1,6 @@
 """The ways in which a reader of Postgres' log goes wrong in silence. Each must end in an equal copy or a failed run."""
 
+import signal
 import struct
 from pathlib import Path
 
@@ -308,6 +309,23 @@ def test_a_commit_that_queries_cannot_see_yet_is_not_applied(project, both, logi
             pass
     project.run()
     both.assert_equal("a")
+
+
+def test_a_waiting_reader_keeps_answering_and_takes_a_transaction_that_spills_on_the_server(project, both):
+    both.fill("a")
+    settings = "&options=-clogical_decoding_work_mem%3D64kB%20-cwal_sender_timeout%3D1"
+    both.define(source={"url": both.source.url + settings}, retry={"attempts": 1})
+    project.run()
+    command = project.start_command("run", project.sync, "--follow")
+    answers = "SELECT 1 FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datname = current_database()"
+    wait_until(lambda: both.source.query(f"{answers} AND reply_time IS NOT NULL"), "the reader to answer")
+    both.source.query("INSERT INTO a SELECT generate_series(4, 12000); UPDATE a SET name = 'new' WHERE id % 2 = 0")
+    wait_until(lambda: both.destination.query("SELECT 1 FROM a WHERE id = 12000"), "the transaction")
+    command.send_signal(signal.SIGINT)
+    command.finish()
+    both.assert_equal("a")
+    spilt = "SELECT 1 FROM pg_stat_replication_slots WHERE slot_name = %s AND spill_count > 0"
+    assert both.source.query(spilt, [both.slot])
 
 
 def test_a_message_that_rowcall_does_not_know_fails_the_run():
