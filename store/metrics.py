@@ -56,6 +56,7 @@ def sync_states(conn: Connection) -> list[SyncState]:
           LEFT JOIN (SELECT whole, sum(differences)::bigint AS differences, max(verified_at) AS at
                        FROM sync_verdicts GROUP BY whole) verdict ON verdict.whole = d.name
           LEFT JOIN sync_runs live ON live.sync = d.name AND live.status IN ('queued', 'running')
+                                  AND live.sync <> ALL(live.held_for)
          WHERE d.whole IS NULL ORDER BY d.name"""
     return conn.cursor(row_factory=class_row(SyncState)).execute(query).fetchall()
 

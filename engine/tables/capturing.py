@@ -256,14 +256,14 @@ def _store(turn: Turn, stretch: Stretch, sync_of: Callable[[str], Sync], *, but:
     """Shape the changes, store them for their tables' runs, and return those tables. A verify needs only their keys."""
     stored = set[str]()
     for label, pieces in groupby((it for it in stretch.changes if it.table not in but), attrgetter("table")):
-        try:
-            operations = Operations(turn.for_table(sync_of(label)))
-            make = operations.keys_of if turn.run.kind.compares else operations.batch_of
-            for number, changes in enumerate(pieces):
-                store_batch(turn, label, number, make(changes))
-        except PermanentError as error:
-            error.message = f"{label}: {error.message}"
-            raise
+        operations = Operations(turn.for_table(sync_of(label)))
+        for number, changes in enumerate(pieces):
+            try:
+                batch = operations.keys_of(changes) if turn.run.kind.compares else operations.batch_of(changes)
+            except PermanentError as error:
+                error.message = f"{label}: {error.message}"
+                raise
+            store_batch(turn, label, number, batch)
         stored.add(label)
     return stored
 

@@ -106,6 +106,10 @@ def test_a_verify_from_the_api_waits_for_a_run_of_its_own(project, both, tmp_pat
         assert [run["status"] for run in runs_of(project)] == ["completed", "cancelled", "cancelled"]
         verify = client.post(f"{path}/verify", json={}).json()["job_run_id"]
         assert [client.post(f"{path}/{kind}", json={}).status_code for kind in ("verify", "runs")] == [409, 409]
+        with database.connect(project.cluster.store.url) as conn:
+            lines = metrics.render(conn).decode().splitlines()
+        series = [line.rpartition(" ")[0] for line in lines if project.sync in line]
+        assert len(series) == len(set(series))
     wait_until(lambda: runs_of(project)[-1]["ended_at"], "the brake")
     *_, first, held = runs_of(project)
     assert (first["error_code"], held["error_code"]) == ("mass_delete", "upstream_failed")
