@@ -9,12 +9,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
-import psutil
-from harness import peers, report
+from harness import peers, process_trees, report
 from harness.lab import POSTGRES_SETTINGS
 from harness.paths import PROGRAMS
 from harness.scripts import BenchmarkError, run_as_script
@@ -140,14 +140,18 @@ def latencies(both: Followed, rate: int, seconds: int) -> list[float]:
 
 
 def peak_megabytes(both: Followed, rows: int) -> float:
-    """The most memory that any process of the worker has had, once it has applied one transaction of so many rows."""
-    apply = by_rowcall(both)
+    """The most memory that any process of the worker has had, while it applied one transaction of so many rows."""
+    apply, peak = by_rowcall(both), 0
     both.source.query(INSERT.format(1, rows))
-    apply()
+    with ThreadPoolExecutor() as threads:
+        run = threads.submit(apply)
+        while not run.done():  # One look at the end would miss a process that the worker has retired.
+            wait([run], timeout=0.2)
+            with suppress(OSError):
+                peak = max(peak, process_trees.peak_bytes([both.project.cluster.workers[0].pid]))
+        run.result()
     check_is_equal("Rowcall", both.source, both.destination)
-    processes = psutil.Process(both.project.cluster.workers[0].pid).children()
-    lines = [line for it in processes for line in Path(f"/proc/{it.pid}/status").read_text().splitlines()]
-    return max(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1000
+    return peak / 1e6
 
 
 @contextmanager
