@@ -447,6 +447,10 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
         return bool(is_changed or self.where or self.incremental or self.tracks_keys or self.for_each)
 
     @property
+    def sends_rows_as_read(self) -> bool:
+        return not (self.is_transformed or self.types or self.infer_types or self.on_inexact)
+
+    @property
     def only_compares(self) -> bool:
         """Whether rows are held back, if at all, by their keys and contents alone, and sent as they were read."""
         is_changed = self.makes_rows or self.types or self.folds_key

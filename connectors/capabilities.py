@@ -50,6 +50,7 @@ class Delivery:
     takes_columns: bool = False
     is_stamped: bool = False
     is_joint: bool = False
+    only_encodes: bool = False  # It is direct, and need not look into a row unless that is refused.
 
     @classmethod
     def to(cls, destination: Endpoint, context: Callable[[], Context]) -> Self:
@@ -64,7 +65,8 @@ class Delivery:
         takes = getattr(factory, "takes_columns", False)  # True, or a static method that is given the settings.
         takes_columns = bool(takes(destination.settings) if callable(takes) else takes)
         can = partial(hasattr, factory)
-        return cls(can("publish"), takes_columns, can("look_at_table"), can("publish_together"))
+        only_encodes = getattr(factory, "only_encodes", lambda _: False)(destination.settings)
+        return cls(can("publish"), takes_columns, can("look_at_table"), can("publish_together"), only_encodes)
 
 
 class Member(NamedTuple):

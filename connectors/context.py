@@ -34,5 +34,6 @@ class Context:
     frame: Frame | None = None  # The rows that the run was given, if its source is those.
     snapshot: str | None = None  # For one table of many: the name of the snapshot that all are read in.
     takes_columns: bool = False  # Rows given as `Columns` will reach the destination so, and save it work.
+    takes_lines: bool = False  # The same, but only for a table's lines, whose fields are in one order in every row.
     # For a file's headings: the name for each that `key`, `types` or the table spells otherwise. It may connect.
     spellings: Callable[[Sequence[str]], Mapping[str, str]] = lambda headings: {}

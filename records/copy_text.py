@@ -22,7 +22,7 @@ _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _AFTER_WHOLE_HOURS = re.compile(r"(?<=[+-]\d\d)(?= BC)")
 _ENDS_IN_WHOLE_HOURS = re.compile(r"\n(?<=[+-]\d\d\n)")
 # Numbers that are written the same way once they are decoded. A Decimal of many leading zeros takes an exponent.
-_PLAIN_NUMBERS = re.compile(r"(?:(?:-?[1-9]\d{0,99}+(?:\.\d++)?|-?0\.(?!0{6})\d++|0|\\N)\n)*+", re.ASCII)
+_PLAIN_NUMBERS = re.compile(rb"(?:(?:-?[1-9]\d{0,99}+(?:\.\d++)?|-?0\.(?!0{6})\d++|0|\\N)\n)*+")
 _NUMBERS = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
 _LOST_IN_DECODING = {"jsonb": "null", "real": "-0", "double precision": "-0"}
 
@@ -83,8 +83,12 @@ class CopyCells(list[Any]):
 
     def plain_numbers(self, null: str) -> list[bytes] | None:
         """The cells, if each is a number that CSV and JSON would spell as it stands, or is null."""
-        lines = "\n".join([*self, ""]) if self.family in _NUMBERS else "?"
-        return lines.replace(NULL, null).encode().split(b"\n")[:-1] if _PLAIN_NUMBERS.fullmatch(lines) else None
+        lines = "\n".join([*self, ""]).encode() if self.family in _NUMBERS else b""
+        return lines.replace(NULL.encode(), null.encode()).split(b"\n")[:-1] if self.are_plain_numbers(lines) else None
+
+    def are_plain_numbers(self, lines: bytes) -> bool:
+        """The same of other cells of this type, one a line."""
+        return self.family in _NUMBERS and bool(_PLAIN_NUMBERS.fullmatch(lines))
 
     def decoded(self) -> list[Any]:
         if self.is_verbatim and ABSENT not in (joined := "".join(self)):

@@ -24,6 +24,6 @@ def halve(
     if len(items) == 1:
         yield items[0], fault
         return
-    middle = len(items) // 2
-    for part in ([item] for item in items) if go_singly(fault) else (items[:middle], items[middle:]):
+    middle, singles = len(items) // 2, (items[at : at + 1] for at in range(len(items)))
+    for part in singles if go_singly(fault) else (items[:middle], items[middle:]):
         yield from halve(part, attempt, go_singly=go_singly)

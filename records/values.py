@@ -18,8 +18,9 @@ from uuid import UUID
 import msgspec
 
 from . import dates
-from .batches import as_dicts, columns_of, plain_numbers, surely_complete, values_of
+from .batches import as_dicts, columns_of, plain_numbers, surely_complete, text_of, values_of
 from .column_types import Type
+from .json_rows import lines_as_json
 from .misfits import BadValue
 from .rows import Row, encoder, parse_json
 
@@ -115,6 +116,8 @@ def json_lines(values: Sequence[Any]) -> bytes:
 
 def json_objects(rows: Sequence[Row]) -> bytes:
     """`json_lines` of rows in any form. Columns are written with no dict for each row."""
+    if (text := text_of(rows)) and (lines := lines_as_json(text)):
+        return lines
     if not surely_complete(rows):
         return json_lines(as_dicts(rows))
     fields = list(columns_of(rows))

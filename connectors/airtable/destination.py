@@ -27,6 +27,7 @@ from .settings import AirtableDestinationSettings
 
 Key = tuple[str, ...]
 
+_SAFE_INTEGER = 2**53
 _IS_PARTIAL = Path("details.message == 'partialSuccess'")
 _ATTACHMENTS = Path("values(@)[][].url")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -54,7 +55,8 @@ class AirtableDestination(ApiConnector[Airtable]):
     def _cells(self, row: Row) -> Row:
         cells: Row = parse_json(strict_json(self._match.named(row)))
         for value in cells.values():
-            if type(value) in (int, Decimal) and Decimal(repr(float(Decimal(value)))) != value:
+            may_round = type(value) is Decimal or (type(value) is int and abs(value) > _SAFE_INTEGER)
+            if may_round and Decimal(repr(float(Decimal(value)))) != value:
                 raise Unsendable("Airtable would round a number of the row. Send it as text.", "inexact_value")
         return cells
 
@@ -72,7 +74,7 @@ class AirtableDestination(ApiConnector[Airtable]):
         records = list({record["id"]: record for record in document["records"]}.values())
         doubtful = [] if len(records) == len(items) else self._not_among(records, items)
         faults = dict.fromkeys(doubtful, unconfirmed(reply))
-        if _IS_PARTIAL.find(document):  # It does not say whose attachments failed.
+        if "details" in document and _IS_PARTIAL.find(document):  # It does not say whose attachments failed.
             attaching = [index for index, cells in enumerate(items) if _ATTACHMENTS.find(cells)]
             faults |= dict.fromkeys(attaching or range(len(items)), unconfirmed(reply, to_json(document["details"])))
         return faults

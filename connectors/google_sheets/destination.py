@@ -108,21 +108,27 @@ class GoogleSheetsDestination(ApiConnector[SheetsApi]):
         cells = _as_cells(row)
         if len(cells) < len(row) or "" in cells:
             raise Unsendable("A field's name is blank, or another's but for spaces.")
+        texts = [*cells, *map(str, cells.values())]
         try:
-            longest = max(len(text.encode("utf-16-le")) // 2 for text in map(str, ["", *cells, *cells.values()]))
+            may_be_long = _characters("".join(texts)) > _MAX_CELL_CHARACTERS
         except UnicodeError:
             raise Unsendable("The row holds text that is not valid Unicode.", "invalid_text") from None
-        if longest > _MAX_CELL_CHARACTERS:
+        if may_be_long and max(map(_characters, texts)) > _MAX_CELL_CHARACTERS:
             raise Unsendable(f"A cell holds {_MAX_CELL_CHARACTERS:,} characters at most.", "too_large")
-        if not all(self._key_of(cells)):
+        if self._key and not all(self._key_of(cells)):
             raise Unsendable("The row's key is empty.", "null_key")
-        if all(cell == "" for cell in cells.values()):
+        if not any(texts[len(cells) :]):
             raise Unsendable("Every value is empty, and a blank row is no row in a sheet.")
         return cells
 
 
 def _as_cells(row: Row) -> Row:
-    return {name.strip(): cell_for(value) for name, value in row.items()}
+    return {name.strip(): value if type(value) is str else cell_for(value) for name, value in row.items()}
+
+
+def _characters(text: str) -> int:
+    """Its length as Sheets counts it. Raises UnicodeError for half a surrogate pair."""
+    return len(text.encode("utf-16-le")) // 2
 
 
 def _has_dates(keys: list[Key]) -> bool:

@@ -65,7 +65,7 @@ class Table:
 
     def cells(self, row: Row) -> list[Any]:
         """A row in the header's order. Other columns get null, which keeps their notes and formulas."""
-        return [row.get(name) for name in self._names]
+        return list(map(row.get, self._names))
 
     def keys(self, fields: Sequence[str], *, with_dates: bool) -> dict[int, Key]:
         """The key of each line that has one."""

@@ -4,13 +4,16 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
+from typing import Any
 from urllib.parse import quote
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from ...records.errors import TransientError
+from ...records.json_rows import JsonRows
 from ...records.outcome import Fault, Reason
-from ...records.rows import Row
+from ...records.rows import Row, encoder
 from ..context import Context
 from ..shared.http.api import SAME_METHOD_REDIRECTS, Api, ApiConnector
 from ..shared.http.client import Reply, bearer_error
@@ -43,9 +46,13 @@ class HttpDestination(ApiConnector[Api]):
         self.batch_size = settings.batch_size
         self.keeps_part_of_refused_batches = not settings.all_or_nothing
 
+    @staticmethod
+    def only_encodes(settings: Mapping[str, Any]) -> bool:
+        return settings.get("batch_size", 1) != 1 and not settings.get("results")
+
     def send(self, rows: Sequence[Row], batch_id: str) -> Answer:
         try:
-            target, body = self._target_for(rows[0]), self._body_for(rows)
+            target, body = self._target_for(rows[0]) if self._fields else self._target, self._body_for(rows)
         except Unsendable as error:
             return error.fault
         except (ValueError, RecursionError):
@@ -122,11 +129,14 @@ class HttpDestination(ApiConnector[Api]):
                 raise Unsendable(f"The row has no value at `{field.expression}` that can stand in a path.")
             return quote(as_text(found), safe="")
 
-        return _SLOT.sub(value, self._target) if self._fields else self._target
+        return _SLOT.sub(value, self._target)
 
     def _body_for(self, rows: Sequence[Row]) -> bytes:
-        payload = rows[0] if self.batch_size == 1 else rows
-        return strict_json({self._settings.wrap: payload} if self._settings.wrap else payload)
+        if self.batch_size == 1:
+            payload = strict_json(rows[0])
+        else:
+            payload = rows.array if isinstance(rows, JsonRows) else strict_json(rows)
+        return encoder.encode({self._settings.wrap: Raw(payload)}) if self._settings.wrap else payload
 
     def _accepted(self, rows: Sequence[Row], reply: Reply) -> Mapping[int, Fault]:
         if _WEB_PAGE.match(reply.body):

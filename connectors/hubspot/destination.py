@@ -59,7 +59,7 @@ class HubspotDestination(ApiConnector[Hubspot]):
         return send_prepared(keys, lambda key: _text(self._match.named(key)[self._id_property]), self._archive)
 
     def _properties(self, row: Row) -> Properties:
-        properties = {name: _text(value) for name, value in self._match.named(row).items()}
+        properties = {name: it if type(it) is str else _text(it) for name, it in self._match.named(row).items()}
         encoder.encode(properties)  # Raises for half a surrogate pair.
         if self._id_property:
             properties[self._id_property] = self._as_stored(properties[self._id_property])
@@ -84,7 +84,7 @@ class HubspotDestination(ApiConnector[Hubspot]):
             if action == "update":
                 del entry["properties"][RECORD_ID]
         reply = self._api.request(f"{self._api.objects}/batch/{action}", {"inputs": inputs})
-        names = {name for item in items for name in item}
+        names = set[str]().union(*items)
         return self._refusal(reply, names, match) or self._faults(reply, keys, match)
 
     def _refusal(self, reply: Reply, names: set[str], match: str) -> Fault | None:

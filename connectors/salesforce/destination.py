@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -99,12 +100,12 @@ class SalesforceDestination(ApiConnector[SalesforceApi]):
 
     def _record(self, row: Row) -> Row:
         key = self._sync.key
-        # Salesforce ignores the letter case of a name, and Postgres lowers it.
-        spelling = {field.lower(): field for field in self._matching.fields}
-        record = self._matching.named({n if n in key else spelling.get(n.lower(), n): v for n, v in row.items()})
+        record = self._matching.named(
+            dict(zip(_spelt(tuple(row), key, self._matching.fields), row.values(), strict=True))
+        )
         if self._match:
             record[self._match] = record.pop(self._matching.fields[0])
-        for name in [name for name in record if name.lower() in ("id", "attributes") and name != self._match]:
+        for name in _reserved(tuple(record), self._match):
             if name not in key:
                 raise bad_configuration(
                     f"The rows have `{name}`, which only Salesforce sets. Rename it with `columns`."
@@ -211,6 +212,18 @@ class SalesforceDestination(ApiConnector[SalesforceApi]):
             return self._records_with(field, literals[:half]) + self._records_with(field, literals[half:])
         self._api.requests.pace()
         return self._api.all_records(self._api.page(self._api.call("GET", path)))
+
+
+@lru_cache(maxsize=64)
+def _spelt(names: tuple[str, ...], key: tuple[str, ...], matched: tuple[str, ...]) -> list[str]:
+    """The names, spelt as the match fields are. Salesforce ignores their letter case, and Postgres lowers it."""
+    spelling = {field.lower(): field for field in matched}
+    return [name if name in key else spelling.get(name.lower(), name) for name in names]
+
+
+@lru_cache(maxsize=64)
+def _reserved(names: tuple[str, ...], match: str | None) -> list[str]:
+    return [name for name in names if name.lower() in ("id", "attributes") and name != match]
 
 
 def _literal(field: Field, value: Any) -> str | None:

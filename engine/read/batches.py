@@ -51,8 +51,8 @@ class ReadAhead:
         rows: int = BATCH_ROWS,
         timed: bool = True,
     ) -> None:
-        """A batch is due at `rows` rows or, if `timed`, once the writer has waited a moment for it."""
-        self._rows = rows
+        """A batch is due at `rows` rows. If `timed`, it may hold more lines, or go after a moment's wait."""
+        self._rows, self._timed = rows, timed
         self._patience = BATCH_SECONDS if timed else math.inf
         self._batches = batches
         self._over = over
@@ -112,7 +112,7 @@ class ReadAhead:
             batch
             and (
                 self._is_closed
-                or len(batch.rows) >= batch_limit(batch.rows, self._rows)
+                or len(batch.rows) >= (batch_limit(batch.rows, self._rows) if self._timed else self._rows)
                 or len(batch.progress.poison) >= BATCH_ROWS
                 or batch.size >= BATCH_BYTES
                 or batch.progress.new_slices

@@ -66,7 +66,7 @@ class Pipeline:
         self._sent_earlier: set[int] = set()
         self._checks_names = checks_names
         self._has_met_rows = self._has_met_children = False
-        self._gives_columns = execution.delivery.takes_columns
+        self._gives_columns = execution.delivery.takes_columns or execution.context.takes_lines
         self._field_check = FieldCheck(execution)
         self._is_transformed, self._makes_rows = self._sync.is_transformed, self._sync.makes_rows
         self._only_compares = self._sync.only_compares

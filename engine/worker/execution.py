@@ -123,6 +123,7 @@ class Execution:
             spellings=self._spellings,
             requests=self.requests,
             takes_columns=(delivery.takes_columns and sync.keeps_columns) or self._rehashes_lines,
+            takes_lines=delivery.only_encodes and sync.sends_rows_as_read and bool(sync.key),
             vault=StoredVault(),
             frame=StoredFrame(self.job_run_id) if sync.reads_frame else None,
             snapshot=self.snapshot,

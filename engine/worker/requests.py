@@ -2,6 +2,7 @@
 
 import logging
 import random
+import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
@@ -33,6 +34,7 @@ class Requests:
         self._pacing, self._retry, self._redact, self._log_fields = pacing, retry, redact, log_fields
         self._quota, self._meter = quota, pacing.meter
         self._successes = 0
+        self._asking = threading.Lock()
         self._unpaused_at = float("-inf")
         self._interval = timedelta(seconds=_HEADROOM / quota.per_second) if quota.per_second else timedelta()
         self.is_slow = self._interval > LONGEST_SLEEP * _HEADROOM
@@ -90,7 +92,8 @@ class Requests:
     def _pause_everyone(self, wait: timedelta, error: TransientError) -> None:
         with database.connection() as conn:
             throttles.pause(conn, self._quota.name, wait, self._redact(error.message))
-        self._unpaused_at = float("-inf")
+        with self._asking:
+            self._unpaused_at = float("-inf")
 
     def _wait_for_quota(self, failures: int, may_park: bool) -> None:
         while True:
@@ -130,13 +133,14 @@ class Requests:
             self._wait(self._park(pause[0], failures, f"The server asked for a pause. {pause[1]}", "pause"), may_park)
 
     def _pause(self) -> tuple[timedelta, str] | None:
-        if time.monotonic() - self._unpaused_at < _PAUSE_CHECK_SECONDS:
-            return None
-        with database.connection() as conn:
-            pause = throttles.paused_for(conn, self._quota.name)
-        if not pause:
-            self._unpaused_at = time.monotonic()
-        return pause
+        with self._asking:  # One thread's answer serves the others.
+            if time.monotonic() - self._unpaused_at < _PAUSE_CHECK_SECONDS:
+                return None
+            with database.connection() as conn:
+                pause = throttles.paused_for(conn, self._quota.name)
+            if not pause:
+                self._unpaused_at = time.monotonic()
+            return pause
 
     def _wait(self, park: Park, may_park: bool) -> None:
         if park.wait > (LONGEST_SLEEP if may_park else _LONGEST_SLEEP_OF_ALL):

@@ -96,6 +96,7 @@ class Turn(Execution):
         self.is_stopping = False  # The run is to end as soon as this turn's requests are answered.
         self.has_ended = threading.Event()  # Also set when the lease is lost.
         self._since_renewal = since_claim
+        self._half_a_lease = lease_duration() / 2
 
     def open_secrets(self) -> None:
         """Put back the secrets that are written out in the definition. A table's run has them from its whole."""
@@ -146,7 +147,7 @@ class Turn(Execution):
 
     def _confirm_lease(self) -> None:
         """Renew a lease that may have run out. After a freeze, other threads may run before `keep_lease` does."""
-        if self._since_renewal.elapsed > lease_duration() / 2:
+        if self._since_renewal.elapsed > self._half_a_lease:
             self._renew()
 
     def _renew(self) -> None:

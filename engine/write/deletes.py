@@ -18,6 +18,7 @@ from ...store.runs import Run
 from ..runs import lifecycle
 from ..worker.turn import Turn
 from .brakes import check_mass_delete
+from .parcels import Parcel
 from .sender import Sender
 
 _REQUESTS_A_THREAD = 4  # In one bite.
@@ -125,11 +126,11 @@ def _delete_doomed(turn: Turn, eraser: "_Eraser") -> Iterator[Refusal]:
     with ThreadPoolExecutor(share, thread_name_prefix="delete") as threads, database.connection() as reader:
         is_proven = turn.sync.on_delete == "clear" or keys.delete_has_worked(reader, address)
         for bite in keys.pages(reader, turn.memory, are_missed=True, size=_REQUESTS_A_THREAD * share * size):
-            numbered = list(enumerate((key_row(key.record, turn.sync.key) for key in bite), first))
-            answers = threads.map(sender.deliver, (numbered[at : at + size] for at in range(0, len(numbered), size)))
+            parcel = Parcel.starting_at(first, [key_row(key.record, turn.sync.key) for key in bite])
+            answers = threads.map(sender.deliver, parcel.cut(size))
             refused = {refusal.position - first: refusal for answer in answers for refusal in answer}
             first += len(bite)
-            sender.verdicts.clear()
+            sender.verdicts.forget_before(first)
             gone = [key.identity for index, key in enumerate(bite) if index not in refused]
             not_found += [bite[index].identity for index, r in refused.items() if r.reason == "not_found"]
             with turn.fenced() as (conn, run):

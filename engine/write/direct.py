@@ -7,11 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
 from ...connectors.capabilities import Destination
 from ...records.errors import LeaseLost, PermanentError
 from ...records.identity import LOWEST_KEYED, identities
+from ...records.json_rows import with_json
 from ...records.outcome import Progress, Refusal
 from ...store import database, owed, runs, slices, taken_rows
 from ..read.batches import BATCH_BYTES, BATCH_ROWS, BATCH_SECONDS, ReadAhead, ReadBatch
@@ -21,7 +22,8 @@ from ..transform.fitting import Fitter
 from ..worker.turn import TURN_SECONDS, Turn
 from . import brakes, failures
 from .commit import Committer
-from .sender import NumberedRow, Sender
+from .parcels import Parcel
+from .sender import Sender
 from .uncommitted import Uncommitted
 
 _ROWS_A_BATCH = 500
@@ -130,7 +132,8 @@ class _Delivery:
         if self._awaits_trial and batch.rows:
             self._awaits_trial = False
             self._turn.pacing.note_trial(is_on=True)
-        progress.identities = progress.identities or identities(batch.rows, self._turn.sync.key)
+        rows, batch.rows = batch.rows, with_json(batch.rows)
+        progress.identities = progress.identities or identities(rows, self._turn.sync.key)
         keys = set(progress.identities) if self._is_ordered or self._turn.sync.changes_only else set()
         # A key's earlier version is committed first. A later commit would record its hash or its failure as current.
         if keys & self._landed_keys or any(keys & earlier.keys for earlier in self._in_flight):
@@ -146,11 +149,8 @@ class _Delivery:
         taken = self._uncommitted.add(batch, self._position)
         numbered, unsent = self._numbered(batch)
         size = len(numbered) if self._is_ordered and len(keys) < len(batch.rows) else self._batch_size
-        requests = [
-            self._threads.submit(self._sender.deliver, rows)
-            for start in range(0, len(numbered), max(1, size))
-            for rows in self._less_taken(numbered[start : start + size], taken)
-        ]
+        parcels = (parcel for whole in numbered.cut(size) for parcel in self._less_taken(whole, taken))
+        requests = [self._threads.submit(self._sender.deliver, parcel) for parcel in parcels]
         self._in_flight.append(_InFlight(batch, requests, unsent, keys))
         if progress.new_slices:
             self.land_all()
@@ -190,10 +190,10 @@ class _Delivery:
             with turn.fenced() as (conn, run):
                 owed.bring_up_to_date(conn, run, batch.progress.identities, batch.rows)
 
-    def _numbered(self, batch: ReadBatch) -> tuple[list[NumberedRow], list[Refusal]]:
+    def _numbered(self, batch: ReadBatch) -> tuple[Parcel, list[Refusal]]:
         """Give each row its position, and refuse those that lack a key where one is needed."""
         first, self._position = self._position, self._position + len(batch.rows)
-        numbered = list(enumerate(batch.rows, first))
+        numbered = Parcel.starting_at(first, batch.rows)
         ids = batch.progress.identities
         if not self._is_ordered or min(ids, default=0) >= LOWEST_KEYED:
             return numbered, []
@@ -202,17 +202,17 @@ class _Delivery:
             for position, row in numbered
             if ids[position - first] < LOWEST_KEYED
         ]
-        return [entry for entry in numbered if ids[entry[0] - first] >= LOWEST_KEYED], unsent
+        return Parcel.of(entry for entry in numbered if ids[entry[0] - first] >= LOWEST_KEYED), unsent
 
-    def _less_taken(self, rows: list[NumberedRow], taken: set[int]) -> list[list[NumberedRow]]:
+    def _less_taken(self, rows: Parcel, taken: set[int]) -> list[Parcel]:
         """The requests for these rows, leaving out those that the destination has.
 
         In `append` a request has no gaps, since a destination may name each row by counting from `batch_id`.
         """
         if not taken:
             return [rows]
-        parts = [list(part) for is_taken, part in groupby(rows, lambda entry: entry[0] in taken) if not is_taken]
-        return [[entry for part in parts for entry in part]] if self._is_ordered else parts
+        parts = [Parcel.of(part) for is_taken, part in groupby(rows, lambda entry: entry[0] in taken) if not is_taken]
+        return [Parcel.of(chain.from_iterable(parts))] if self._is_ordered else parts
 
     def _share_with_new_slices(self, share: int | None) -> None:
         self._threads.shutdown()

@@ -3,14 +3,14 @@
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import cast
 
 from ...records.destinations import DirectDestination
 from ...records.errors import GaveUp, ServerChoked
 from ...records.halving import halve
 from ...records.outcome import Fault, Refusal
-from ...records.rows import Row
 from ..worker.turn import Turn
+from .parcels import NumberedRow, Parcel, Verdicts
 
 _MAX_CHOKES_IN_A_ROW = 8
 _ANSWER_PATIENCE_SECONDS = 30
@@ -19,16 +19,13 @@ _NOTHING_SAVED = ("too_large", "unsendable")  # Refusals of a batch that come be
 _MAY_HAVE_ARRIVED = ("server_error", "unconfirmed")
 _MAX_RESPONSE_CHARACTERS = 2**17  # Twice the longest text that can be stored. Many refusals may wait for one commit.
 
-NumberedRow = tuple[int, Row]  # A row, after its position.
-Verdicts = dict[int, Literal["taken", "refused", "unknown"]]  # For the rows that have been sent, by position.
-
 
 class Sender:
     """Sends rows for the threads of one turn. The first error of any of them stops the rest, which raise it too."""
 
     def __init__(self, turn: Turn, destination: DirectDestination, *, may_halve: bool = True) -> None:
         """Without `may_halve`, the rows of a refused batch are sent singly, so that none is saved over twice."""
-        self.verdicts: Verdicts = {}
+        self.verdicts = Verdicts()
         self._may_halve = may_halve
         self._in_flight = 0
         self._turn = turn
@@ -38,16 +35,16 @@ class Sender:
         self._lock = threading.Lock()
         self._error: Exception | None = None
         self._last_answered = -1  # The furthest position that the destination has taken or refused.
-        self._last_sent: Sequence[NumberedRow] = ()
+        self._last_sent = Parcel((), ())
         self._chokes: dict[int, GaveUp] = {}  # Rows that it has choked on, by position.
 
-    def deliver(self, numbered: Sequence[NumberedRow]) -> list[Refusal]:
+    def deliver(self, parcel: Parcel) -> list[Refusal]:
         """Send these rows in requests of the destination's size, and return those that it refused."""
         refusals: list[Refusal] = []
         start = 0
         self._turn.pacing.meter.enlist("writing")
         try:
-            while batch := numbered[start : start + self._batch_size]:
+            while batch := parcel[start : start + self._batch_size]:
                 refusals += self._deliver_batch(batch)
                 start += len(batch)
         except Exception as error:
@@ -88,7 +85,7 @@ class Sender:
         if refusal.reason != "server_error" or self._turn.sync.retry.attempts == 1:
             return [refusal]
         entry = (refusal.position, refusal.row)
-        answer = self._send([entry], patient=False, counts_chokes=False)
+        answer = self._send(Parcel.of([entry]), patient=False, counts_chokes=False)
         return [_refusal(entry, fault) for fault in ([answer] if isinstance(answer, Fault) else answer.values())]
 
     def _still_answers(self) -> bool:
@@ -98,12 +95,12 @@ class Sender:
         answer = self._send(self._last_sent, patient=False, counts_chokes=False)
         return not (isinstance(answer, Fault) and answer.reason == "server_error")
 
-    def _deliver_batch(self, batch: Sequence[NumberedRow]) -> list[Refusal]:
+    def _deliver_batch(self, batch: Parcel) -> list[Refusal]:
         faults: list[tuple[NumberedRow, Fault]] = []
         too_many: list[int] = []
 
         def attempt(part: Sequence[NumberedRow]) -> Fault | None:
-            answer = self._send(part, patient=len(part) in (1, len(batch)))
+            answer = self._send(cast(Parcel, part), patient=len(part) in (1, len(batch)))
             if not isinstance(answer, Fault):
                 faults.extend((part[index], fault) for index, fault in answer.items())
                 return None
@@ -117,50 +114,44 @@ class Sender:
             self._batch_size = min(self._batch_size, min(too_many) // 2)
         return [_refusal(entry, fault) for entry, fault in faults]
 
-    def _send(
-        self, numbered: Sequence[NumberedRow], *, patient: bool, counts_chokes: bool = True
-    ) -> Fault | Mapping[int, Fault]:
+    def _send(self, parcel: Parcel, *, patient: bool, counts_chokes: bool = True) -> Fault | Mapping[int, Fault]:
         # A lone row's last attempt is saved for `try_once_more`.
-        attempts = self._turn.sync.retry.attempts - (len(numbered) == 1) if patient else 1
+        attempts = self._turn.sync.retry.attempts - (len(parcel) == 1) if patient else 1
 
         try:
             # Handing the slice back for a wait would send again whatever has arrived since its last commit.
-            answer = self._requests.make(
-                lambda: self._request(numbered), may_park=False, choke_attempts=max(1, attempts)
-            )
+            answer = self._requests.make(lambda: self._request(parcel), may_park=False, choke_attempts=max(1, attempts))
         except GaveUp as error:
             if error is self._error or not isinstance(error.last, ServerChoked):
                 raise
-            if len(numbered) == 1 and counts_chokes:
+            if len(parcel) == 1 and counts_chokes:
                 with self._lock:
-                    self._chokes[numbered[0][0]] = error
+                    self._chokes[parcel.positions[0]] = error
                 self._allow_unexplained_chokes(_MAX_CHOKES_IN_A_ROW)
             return error.last.fault
         if not (isinstance(answer, Fault) and answer.reason == "unsendable"):
             with self._lock:
-                if numbered[-1][0] > self._last_answered:
-                    self._last_answered, self._last_sent = numbered[-1][0], numbered
+                if parcel.positions[-1] > self._last_answered:
+                    self._last_answered, self._last_sent = parcel.positions[-1], parcel
         return answer
 
-    def _request(self, numbered: Sequence[NumberedRow]) -> Fault | Mapping[int, Fault]:
+    def _request(self, parcel: Parcel) -> Fault | Mapping[int, Fault]:
         """Make one request, and note what is then known of each of its rows."""
         with self._lock:
             if self._error:
                 raise self._error
             self._in_flight += 1
-        verdicts = self.verdicts
+        positions, note = parcel.positions, self.verdicts.note
         try:
-            for position, _ in numbered:
-                verdicts.setdefault(position, "unknown")
-            batch_id = f"{self._turn.run.job_run_id}:{numbered[0][0]}"
-            answer = self._destination.send([row for _, row in numbered], batch_id)
-            if len(numbered) == 1 or not isinstance(answer, Fault):
+            note("unknown", positions)
+            # A copy, since a plug-in may change the list that it is given.
+            answer = self._destination.send(parcel.rows[:], f"{self._turn.run.job_run_id}:{positions[0]}")
+            if len(parcel) == 1 or not isinstance(answer, Fault):
                 faults = {0: answer} if isinstance(answer, Fault) else answer
-                for index, (position, _) in enumerate(numbered):
-                    if index not in faults:
-                        verdicts[position] = "taken"
-                    elif faults[index].reason not in _MAY_HAVE_ARRIVED and verdicts.get(position) != "taken":
-                        verdicts[position] = "refused"
+                note(
+                    "taken", [at for index, at in enumerate(positions) if index not in faults] if faults else positions
+                )
+                note("refused", [positions[i] for i in sorted(faults) if faults[i].reason not in _MAY_HAVE_ARRIVED])
             return answer
         finally:
             with self._lock:

@@ -10,7 +10,7 @@ from ...records.rows import Row
 from ...store import database, keys, taken_rows
 from ..read.batches import ReadBatch
 from ..worker.turn import Turn
-from .sender import Verdicts
+from .parcels import Verdicts
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class Uncommitted:
         self._batches.append(batch)
         hashed = self._hashed(batch) if earlier else {}
         taken = {position for position, (slot, content) in hashed.items() if earlier.get(slot) == content}
-        self._verdicts.update(dict.fromkeys(taken, "taken"))
+        self._verdicts.note("taken", sorted(taken))
         return taken
 
     def release(self, end: int, progress: Progress) -> dict[int, int]:
@@ -67,9 +67,7 @@ class Uncommitted:
         self._withdraw_keys(batches)
         taken = {} if progress.checkpoint or self._holds_back else self._taken(batches)
         self._has_taken_rows |= bool(taken) and self._goes_by_identity  # A later version must remove its own.
-        for batch in batches:
-            for position in batch.positions:
-                self._verdicts.pop(position, None)
+        self._verdicts.forget_before(end)
         return taken
 
     def save(self) -> None:
@@ -82,9 +80,10 @@ class Uncommitted:
     def _withdraw_keys(self, batches: Sequence[_Batch]) -> None:
         """Take the new keys that were refused or never sent out of the key set. Their records may be someone else's."""
         new = {key for batch in batches for key in batch.new_keys}
+        verdicts = self._verdicts.by_position() if new else {}
         for batch in batches if new else ():
             for position, key in zip(batch.positions, batch.identities, strict=True):
-                if self._verdicts.get(position, "refused") != "refused":
+                if verdicts.get(position, "refused") != "refused":
                     new.discard(key)
         if new:
             with self._turn.fenced() as (conn, _):
@@ -92,8 +91,8 @@ class Uncommitted:
 
     def _taken(self, batches: Sequence[_Batch]) -> dict[int, int]:
         """The hashes of the rows that were taken, by slot."""
-        hashed = (entry for batch in batches for entry in self._hashed(batch).items())
-        return dict(entry for position, entry in hashed if self._verdicts.get(position) == "taken")
+        verdicts = self._verdicts.by_position()
+        return dict([it for batch in batches for at, it in self._hashed(batch).items() if verdicts.get(at) == "taken"])
 
     def _slots(self, batch: _Batch) -> list[int]:
         """What each row is known by: its identity where positions shift, unless `append` has it twice in the batch."""

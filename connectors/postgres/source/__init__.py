@@ -42,7 +42,7 @@ class PostgresSource:
         self._increment = increment = Increment.of(context)
         since = {increment.param: as_parameter(increment.bound)} if increment and increment.param else {}
         self._parameters = {**context.parameters, **since}
-        self._takes_columns = context.takes_columns or context.sync.only_compares
+        self._takes_columns = context.takes_columns or context.takes_lines or context.sync.only_compares
         self._interrupter = Interrupter()
         self._snapshot, self._context = context.snapshot, context
         # Asking how to cut it would take longer than reading it.

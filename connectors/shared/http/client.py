@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = ["HttpClient", "Reply", "bearer_error"]
 
 MAX_REDIRECTS = 5
+_OF_A_BODY = {"content-type": ("Content-Type", "application/json")}
 _BEARER_ERROR = re.compile(r'\berror="?(invalid_token|insufficient_scope)\b')
 
 
@@ -40,7 +41,7 @@ class HttpClient:
         self._context = context
         self.where = describe({"url": settings.url} | endpoint.settings)  # Unwritten, it is a provider's default.
         self._transport = Transport(self.where, self.unavailable, settings.timeout.total_seconds())
-        self._headers = _headers(settings, self._point_at(settings))
+        self._headers = _by_lower_name(_headers(settings, self._point_at(settings)))
         self.quota = Quota(
             # A block that is pointed at another server must not sit out the old one's pause.
             name=f"{context.sync.workspace}/{side}/{endpoint.id}/{digest(self._origin):x}",
@@ -117,17 +118,16 @@ class HttpClient:
         raise PermanentError("bad_reply", f"{self.where} redirected more than {MAX_REDIRECTS} times. Check `url`.")
 
     def _send(self, method: str, url: str, body: bytes | None, extra_headers: Mapping[str, str]) -> Reply:
-        headers = HTTPHeaderDict({"Content-Type": "application/json"} if body is not None else {})
-        headers.update(self._headers)
-        headers.update(extra_headers)
+        headers = (_OF_A_BODY if body is not None else {}) | self._headers | _by_lower_name(extra_headers)
         if not (tokens := self._tokens):
-            return self._transport.send(self._pools, method, url, body, headers)
+            return self._transport.send(self._pools, method, url, body, dict(headers.values()))
 
         def send_with(grant: "Grant") -> Reply:
             auth, token = self._settings.auth, grant.token
-            headers.update(auth.header_with(token) if isinstance(auth, Login) else {"Authorization": f"Bearer {token}"})
+            signature = auth.header_with(token) if isinstance(auth, Login) else {"Authorization": f"Bearer {token}"}
+            headers.update(_by_lower_name(signature))
             signed_url = url.replace(tokens.stand_in, quote(grant.token, safe=""))
-            return self._transport.send(self._pools, method, signed_url, body, headers)
+            return self._transport.send(self._pools, method, signed_url, body, dict(headers.values()))
 
         reply = send_with(grant := tokens.current())
         if reply.status == 401:
@@ -167,6 +167,11 @@ def bearer_error(reply: Reply) -> str | None:
     """The code by which a reply blames the token itself, as RFC 6750 has it."""
     named = _BEARER_ERROR.search(reply.headers.get("www-authenticate", ""))
     return named[1] if named else None
+
+
+def _by_lower_name(headers: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    """Headers in a form that merges several times quicker than urllib3's own."""
+    return {name.lower(): (name, value) for name, value in headers.items()}
 
 
 def _headers(settings: ClientSettings, url: Url) -> HTTPHeaderDict:

@@ -83,7 +83,7 @@ class Transport:
         method: str,
         url: str,
         body: bytes | Iterable[bytes] | None,
-        headers: HTTPHeaderDict,
+        headers: Mapping[str, str],
     ) -> Reply:
         try:
             response = pools.urlopen(

@@ -66,3 +66,17 @@ def test_a_query_that_meets_an_outage_is_sent_whole_by_resume_under_the_same_key
     assert tally(sender.resume(receipt)) == (999, 1, 1)
     assert set(receiver.ids) == set(range(1, 1001)) - {5}
     assert len({r.headers["Idempotency-Key"] for r in receiver.requests}) == len({r.body for r in receiver.requests})
+
+
+def test_a_tables_lines_make_the_same_requests_as_a_querys_rows(sender, receiver):
+    query = r"""SELECT n AS id, timestamptz '2020-01-01 00:00:00.5Z' AS at, n / 8::float8 AS part, n > 5 AS "is ""big",
+                       nullif(E'a "b"\n\\N' || n % 3, E'a "b"\n\\N0') AS note, jsonb_build_object('n', n) AS nested
+                  FROM generate_series(1, 700) n"""
+    table, sent = table_of(sender.project, query), []
+    receiver.refuse_ids(7)
+    for source in (table, {"type": "postgres", "url": table["url"], "query": f"TABLE {table['table']} ORDER BY id"}):
+        receiver.forget()
+        receipt = sender.send(source=source, to={"batch_size": 30, "wrap": "records"}, concurrency=1)
+        assert receipt["counts"]["failed"] == 1
+        sent.append(([request.body for request in receiver.requests], sender.failures(receipt)))
+    assert sent[0] == sent[1]

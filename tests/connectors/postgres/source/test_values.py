@@ -4,6 +4,8 @@ from rowcall.connectors.postgres.client import read_only
 from rowcall.connectors.postgres.source.columns import describe, rows_of, selection
 from rowcall.connectors.postgres.source.copying import copied
 from rowcall.connectors.shared.databases import Interrupter
+from rowcall.records.json_rows import lines_as_json
+from rowcall.records.rows import encoder
 
 VALUES = {
     "smallint": ["-32768"],
@@ -66,7 +68,13 @@ def test_copied_values_decode_to_those_that_a_query_gives(project, shop):
     with read_only(shop.url, Interrupter()) as conn:
         columns = describe(conn, project.table)
         rows = [row for chunk, _, _ in copied(conn, f"TABLE {project.table}", columns, 3) for row in chunk]
-        assert rows == rows_of(conn.execute(selection(columns, project.table)).fetchall(), columns)
+        queried = rows_of(conn.execute(selection(columns, project.table)).fetchall(), columns)
+        assert rows == queried
+        lines = [lines_as_json(chunk) for chunk, _, _ in copied(conn, f"TABLE {project.table}", columns, 1) if chunk]
+        assert lines.count(None) == 1  # The row with half a surrogate pair.
+        assert all(
+            line is None or line == encoder.encode_lines([row]) for line, row in zip(lines, queried, strict=True)
+        )
 
 
 def test_an_error_in_the_midst_of_a_copy_fails_the_run(project, shop):
