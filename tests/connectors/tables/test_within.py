@@ -74,7 +74,7 @@ def test_a_scope_that_does_not_suit_the_table_changes_nothing(table, scope, word
 
 
 def test_a_column_widens_for_a_new_scope(table):
-    table.load(rows(7, 1), {"region": 7}, mode="replace", **BY_REGION)
+    table.load(rows(7, 1), mode="replace", **BY_REGION | {"parameters": {"region": 7}})
     table.load(rows("eu", 2), mode="replace", **BY_REGION)
     assert table.rows() == [(1, "7"), (2, "eu")]
 
