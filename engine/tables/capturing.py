@@ -166,9 +166,11 @@ class _Capture:
                 raise bad_configuration(
                     f"`mode: {sync.mode}` needs every change of {label}, but {obstacle}. Mend that, or `exclude` it."
                 )
+            if sync.mode.replaces:  # That was asked for, or has a notice of its own.
+                continue
             if obstacle:
                 others[obstacle].append(label)
-            elif not sync.mode.replaces:
+            else:
                 followed.append(label)
                 try:
                     if identity:

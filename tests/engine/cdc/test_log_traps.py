@@ -144,6 +144,7 @@ def test_tables_that_publishing_would_harm_are_read_whole(project, both):
     assert [it["tablename"] for it in both.source.query("TABLE pg_publication_tables")] == ["good"]
     receipt = both.after("UPDATE keyless SET n = 2; UPDATE deferred SET id = id + 1; INSERT INTO unlogged VALUES (2)")
     assert "public.unlogged: read whole and not from the log, since it is unlogged." in receipt["notices"]
+    assert sum("public.keyless" in notice for notice in receipt["notices"]) == 1
     both.assert_equal("good", "keyless", "deferred", "unlogged", "seen")
     both.define(mode="append")
     assert "needs every change of public.deferred" in project.run_to_failure()["error"]["message"]
