@@ -1,11 +1,14 @@
 """A receipt's `timing`. Load only makes things slower, so each test asserts a least time, or that times add up."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
 
 from rowcall.connectors.testing import Reply, numbered_rows
 from rowcall.records.timing import PARTS, Timesheet
+from rowcall.service import runs, stores
+from rowcall.store import timesheets
 from support.databases import Databases
 from support.processes import wait_until
 
@@ -81,6 +84,18 @@ def test_many_tables_are_timed_as_one_run(project, postgres):
     receipt = project.run()
     assert all(receipt["timing"][part] > 0 for part in ("reading", "writing", "publishing"))
     assert total(receipt) == pytest.approx(span(receipt), abs=0.01)
+
+
+def test_work_on_tables_is_not_queued_time_while_their_leader_has_no_process(project, postgres):
+    both = Databases(project, postgres)
+    both.fill("one")
+    both.define()
+    receipt = project.run()
+    with stores.connect(project.cluster.store.url) as conn:
+        run = runs.get(conn, receipt["job_run_id"])
+        conn.execute("UPDATE sync_runs SET ended_at = clock_timestamp() WHERE whole_id = %s", [run.id])
+        sheet = timesheets.as_of_now(conn, replace(run, duration=run.duration + timedelta(hours=1)))
+    assert sheet.timing({})["publishing"] > 3000
 
 
 def test_time_with_no_worker_is_divided_by_what_the_slices_were_waiting_for():
