@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import peers, report, results, service
+from harness import peers, report, results, scaling, service
 from harness.cases import CASES, GROUPS, Case
 from harness.contenders import CONTENDERS, Contender, WarmRowcall
 from harness.lab import Lab, running_lab
@@ -18,7 +18,7 @@ from harness.trials import prepared_job, trial
 
 SETS = {name: [case.name for case in cases] for name, cases in GROUPS.items()}
 SETS["extras"] += ["ingest", "failed-pages"]
-NAMES = [*CASES, *service.BENCHMARKS]
+NAMES = [*CASES, *service.BENCHMARKS, scaling.NAME]
 SETS |= {"goals": [name for name in NAMES if name not in SETS["extras"]], "all": NAMES}
 
 
@@ -80,7 +80,6 @@ class Comparer:
                     print(error, file=sys.stderr)
                     self.failures.append(f"{case.name}: {contender.name}")
                     del found[contender]
-        self._lab.end_case()
         return found
 
     def _runs(self, case: Case, contender: Contender) -> int:
@@ -130,6 +129,8 @@ def main() -> None:
             print(report.table(found), report.ratios(found), sep="\n\n", end="\n\n", flush=True)
         if of_service:
             print(service.table(lab, of_service, repeat=arguments.repeat[""], scale=arguments.scale), end="\n\n")
+        if scaling.NAME in arguments.cases and has_rowcall:
+            print(scaling.table(lab, arguments.scale), end="\n\n")
         print(report.setting(lab, contenders or [WarmRowcall()]))
     if comparer.failures:
         raise BenchmarkError(f"These failed, and have no time: {'; '.join(comparer.failures)}.")

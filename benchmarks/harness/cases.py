@@ -110,7 +110,6 @@ class Case:
     has_users_table: bool = False  # Made beforehand, empty, with a primary key.
     sync_keys: tuple[tuple[str, object], ...] = ()  # Rowcall's, in place of the usual ones.
     copies: int = 1  # Of the rows, each with ids of its own, to make a very large source quickly.
-    concurrency: int | None = None
     only: tuple[str, ...] = ()  # The contenders that run it, where not all that can.
     is_run_once: bool = False
     beside: str | None = None  # The case whose time its own is set against.
@@ -219,7 +218,6 @@ GROUPS = {
         Case("to-iceberg", 500_000, Table(), Warehouse("iceberg"), copies=2, title="Postgres to Iceberg", goal=2),
         Case("to-clickhouse", 500_000, Table(), Warehouse("clickhouse"), copies=2, title="Postgres to ClickHouse"),
     ),
-    "cluster": (Case("scaling", 200_000, _SLOW_API, concurrency=64, only=("rowcall-1-worker", "rowcall-4-workers")),),
     "million": (replace(_AGAIN, name="changes", mode="upsert", changes_only=True, only=_WARM, beside="table"),),
     "verifying": (
         replace(_VERIFY, title="Verify, equal", goal=2),

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -37,16 +37,11 @@ def costs(lab: Lab, _: Api, scale: float) -> Iterator[Reading]:
     case = CASES["offset"].scaled(scale)
     dataset = lab.dataset(case)
     with (
-        mock.patch("support.postgres.SETTINGS", (*POSTGRES_SETTINGS, "shared_preload_libraries=pg_stat_statements")),
-        running_postgres() as postgres,
-        tempfile.TemporaryDirectory(dir=lab.directory) as name,
-        running_cluster(postgres, Path(name), processes=WORKER_PROCESSES) as cluster,
-        running_api(dataset.file, Path(name)) as url,
+        metered_cluster(lab, processes=WORKER_PROCESSES) as (meter, directory),
+        running_api(dataset.file, directory) as url,
         lab.empty_database() as warehouse,
-        closing(Project(Path(name), cluster, warehouse)) as project,
+        closing(Project(directory, meter.cluster, warehouse)) as project,
     ):
-        cluster.store.query("CREATE EXTENSION pg_stat_statements")
-        meter = _Meter(cluster, postgres.process.pid)
         source = {"type": "http", "url": f"{url}/offset", "records": "data"}
         project.define(source | {"paginate": {"type": "none"}}, key=["id"])
         project.run()
@@ -77,9 +72,24 @@ def _each(what: str, spent: dict[str, float], count: float, names: list[str]) ->
         yield Figure(f"{what}: {name}", _UNITS[name]), spent[name] / count
 
 
-class _Meter:
+@contextmanager
+def metered_cluster(
+    lab: Lab, *, processes: int, variables: dict[str, str] | None = None
+) -> Iterator[tuple["Meter", Path]]:
+    """A cluster of one worker, whose store has a Postgres of its own. Yields its meter, and a folder to work in."""
+    with (
+        mock.patch("support.postgres.SETTINGS", (*POSTGRES_SETTINGS, "shared_preload_libraries=pg_stat_statements")),
+        running_postgres() as postgres,
+        tempfile.TemporaryDirectory(dir=lab.directory) as name,
+        running_cluster(postgres, Path(name), processes=processes, variables=variables) as cluster,
+    ):
+        cluster.store.query("CREATE EXTENSION pg_stat_statements")
+        yield Meter(cluster, postgres.process.pid), Path(name)
+
+
+class Meter:
     def __init__(self, cluster: Cluster, postgres_pid: int) -> None:
-        self._cluster, self._postgres_pid = cluster, postgres_pid
+        self.cluster, self._postgres_pid = cluster, postgres_pid
         self._last = self._totals()
 
     def lap(self) -> dict[str, float]:
@@ -87,12 +97,16 @@ class _Meter:
         before, self._last = self._last, self._totals()
         return {name: self._last[name] - before[name] for name in before}
 
+    def connections(self) -> int:
+        """How many the workers have open now. A pool keeps its idle ones for a minute."""
+        return len(self.cluster.store.query("SELECT pid FROM pg_stat_activity WHERE application_name = 'rowcall'"))
+
     def settle(self) -> dict[str, float]:
         time.sleep(_SETTLING_SECONDS)
         return self.lap()
 
     def _totals(self) -> dict[str, float]:
-        [store] = self._cluster.store.query(
+        [store] = self.cluster.store.query(
             """
             SELECT sum(calls) AS "store statements", pg_current_wal_insert_lsn() - '0/0' AS "store WAL",
                    (SELECT sum(active_time) FROM pg_stat_database) AS "store wall",
@@ -100,7 +114,7 @@ class _Meter:
               FROM pg_stat_statements
             """
         )
-        broker = self._cluster.broker.client().info()
+        broker = self.cluster.broker.client().info()
         return {name: float(value or 0) for name, value in store.items()} | {
             "store CPU": process_trees.cpu_seconds([self._postgres_pid]) * 1000,
             "broker commands": broker["total_commands_processed"],

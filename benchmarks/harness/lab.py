@@ -16,7 +16,6 @@ from .datasets import Dataset
 from .search_index import SearchIndices
 
 WORKER_PROCESSES = 2
-SMALL_WORKER_REQUESTS = 4
 # In place of the tests' settings, which give up durability. All else is Postgres's default.
 POSTGRES_SETTINGS = ("listen_addresses=", "fsync=on", "timezone=UTC")
 
@@ -30,8 +29,6 @@ class Lab:
         self._postgres = postgres
         self._maintenance = postgres.database("postgres")
         self._datasets: dict[tuple, Dataset] = {}
-        self._small_clusters: dict[int, Cluster] = {}
-        self._of_case = stack.enter_context(ExitStack())
         self.postgres_pid = int(Path(self.postgres_setting("data_directory"), "postmaster.pid").read_text().split()[0])
 
     def postgres_setting(self, name: str) -> str:
@@ -40,19 +37,6 @@ class Lab:
     def dataset(self, case: Case, *, edition: int = 1) -> Dataset:
         key = (case.shape, case.rows, edition, case.copies)
         return self._datasets.setdefault(key, Dataset(self._postgres, *key))
-
-    def small_workers(self, count: int) -> Cluster:
-        """A cluster of its own, of workers with one process and few requests. It lasts until `end_case`."""
-        if count not in self._small_clusters:
-            directory = Path(tempfile.mkdtemp(dir=self.directory))
-            variables = {"ROWCALL_REQUESTS": str(SMALL_WORKER_REQUESTS)}
-            cluster = running_cluster(self._postgres, directory, workers=count, processes=1, variables=variables)
-            self._small_clusters[count] = self._of_case.enter_context(cluster)
-        return self._small_clusters[count]
-
-    def end_case(self) -> None:
-        self._small_clusters.clear()
-        self._of_case.close()
 
     @contextmanager
     def empty_database(self) -> Iterator[Database]:

@@ -46,13 +46,7 @@ def ratios(results: Mapping[Case, Results]) -> str:
         for case in results
         for contender, runs in results[case].items()
     }
-    warm = "rowcall-warm"
-    pairs = {
-        "scaling: speed of four workers against one": (
-            ("scaling", "rowcall-1-worker"),
-            ("scaling", "rowcall-4-workers"),
-        )
-    }
+    warm, pairs = "rowcall-warm", {}
     for case in results:
         pairs[f"{case.name}: speed against the floor"] = ((case.name, "floor"), (case.name, warm))
         pairs[f"{case.name}: time against {case.beside}"] = ((case.name, warm), (case.beside, warm))

@@ -1,4 +1,4 @@
-"""The HTTP servers at either end of a case, each in a process of its own."""
+"""The servers at either end of a case, each in a process of its own."""
 
 import shutil
 import sys
@@ -7,6 +7,9 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
+from psycopg.conninfo import conninfo_to_dict
+
+from support.postgres import Database
 from support.processes import Process
 
 from .cases import Receiver
@@ -23,6 +26,14 @@ def running_api(
 
 def running_receiver(receiver: Receiver, directory: Path) -> AbstractContextManager[str]:
     return _running(directory / "receiver.log", "receive_rows.py", receiver.latency_seconds, receiver.refuses_every)
+
+
+@contextmanager
+def at_a_distance(database: Database, directory: Path, round_trip_seconds: float) -> Iterator[str]:
+    """Yields a URL by which each exchange with the database takes so much longer."""
+    place = conninfo_to_dict(database.url)
+    with _running(directory / "delay.log", "delay.py", f"{place['host']}/.s.PGSQL.5432", round_trip_seconds) as address:
+        yield f"postgresql://{place['user']}@{address}/{place['dbname']}?sslmode=disable"
 
 
 def save_received(receiver_url: str, file: Path) -> Path:

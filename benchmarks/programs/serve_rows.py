@@ -2,12 +2,17 @@
 
 A page is one slice of rows that are already serialised. With prefixes there is a copy of the rows for each, whose ids
 start with it.
-`/offset` takes `offset` and `limit`; `/cursor` takes `cursor` and `limit`.
+`/offset` takes `offset` and `limit`; `/cursor` takes `cursor` and `limit`, and `from` and `to` if the rows are
+in the order of `created_at`.
 """
 
 import asyncio
+import re
 import sys
 from array import array
+from bisect import bisect_left
+from datetime import datetime
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -17,6 +22,7 @@ from loopback import serve
 CURSOR_PREFIX = "after-"
 DEFAULT_LIMIT = 100
 ROW_START = b'{"id":'
+CREATED_AT = re.compile(rb'"created_at":"([^"]+)"')
 
 
 class Pages:
@@ -32,11 +38,19 @@ class Pages:
     def answer(self, request_line: bytes, _: bytes) -> tuple[bytes | memoryview, ...]:
         target = request_line.split()[1].decode()
         query = dict(parse_qsl(target.partition("?")[2]))
-        first = int(query.get("cursor", query.get("offset", "0")).removeprefix(CURSOR_PREFIX))
-        end = min(first + int(query.get("limit", DEFAULT_LIMIT)), self._total)
+        start, stop = map(self._index_at, (query["from"], query["to"])) if "from" in query else (0, self._total)
+        first = int(query.get("cursor", query.get("offset", str(start))).removeprefix(CURSOR_PREFIX))
+        end = min(first + int(query.get("limit", DEFAULT_LIMIT)), stop)
         rows = self._slice(first, end) if first < end else b""
-        cursor = f'"{CURSOR_PREFIX}{end}"' if target.startswith("/cursor") and end < self._total else "null"
-        return (b'{"data":[', rows, f'],"meta":{{"total":{self._total},"next":{cursor}}}}}'.encode())
+        cursor = f'"{CURSOR_PREFIX}{end}"' if target.startswith("/cursor") and end < stop else "null"
+        return (b'{"data":[', rows, f'],"meta":{{"total":{stop - start},"next":{cursor}}}}}'.encode())
+
+    @cached_property
+    def _times(self) -> list[datetime]:
+        return [datetime.fromisoformat(time.decode()) for time in CREATED_AT.findall(self._copies[0])]
+
+    def _index_at(self, time: str) -> int:
+        return bisect_left(self._times, datetime.fromisoformat(time))
 
     def _slice(self, first: int, end: int) -> bytes | memoryview:
         copy, start = divmod(first, self._count)

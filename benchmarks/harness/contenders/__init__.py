@@ -6,7 +6,7 @@ from .dlt_arrow import DltArrow, DltArrowCsv, DltLake
 from .dlt_duckdb import DltDuckdbJsonl, DltDuckdbParquet
 from .floor import Floor
 from .reladiff import Reladiff
-from .rowcall import ColdRowcall, FourSmallWorkers, OneSmallWorker, WarmRowcall
+from .rowcall import ColdRowcall, WarmRowcall
 from .scan import ScanHelper
 from .script import PlainScript
 from .sling import Sling
@@ -16,8 +16,6 @@ __all__ = ["CONTENDERS", "Contender", "Job", "WarmRowcall"]
 CONTENDERS: tuple[Contender, ...] = (
     WarmRowcall(),
     ColdRowcall(),
-    OneSmallWorker(),
-    FourSmallWorkers(),
     Dlt(),
     DltDeleteInsert(),
     DltArrow(),

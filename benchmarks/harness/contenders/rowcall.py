@@ -10,11 +10,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from support.cluster import Cluster
 from support.processes import child_environment
 
 from ..cases import (
-    Case,
     CsvFile,
     DuckdbFile,
     Frame,
@@ -52,8 +50,6 @@ class _Rowcall(Contender):
             cluster = self._variables(lab), self._service_pids(lab)
             return loading_frame(job, sys.executable, "rowcall", job.destination_url, *cluster)
         sync = _reading(job) | _writing(job) | {"mode": case.mode, "key": ["id"]} | dict(case.sync_keys)
-        if case.concurrency:
-            sync["concurrency"] = case.concurrency
         if case.changes_only:
             sync["changes_only"] = True
         self.project_file(job).write_text(json.dumps({"syncs": {case.name: sync}}))
@@ -95,31 +91,11 @@ class _Rowcall(Contender):
 class WarmRowcall(_Rowcall):
     name = "rowcall-warm"
 
-    def _cluster(self, lab: Lab) -> Cluster:
-        return lab.cluster
-
     def _variables(self, lab: Lab) -> dict[str, str]:
-        return self._cluster(lab).variables
+        return lab.cluster.variables
 
     def _service_pids(self, lab: Lab) -> tuple[int, ...]:
-        cluster = self._cluster(lab)
-        return cluster.broker.pid, *(worker.pid for worker in cluster.workers)
-
-
-class OneSmallWorker(WarmRowcall):
-    name = "rowcall-1-worker"
-    workers = 1
-
-    def takes(self, case: Case) -> bool:
-        return False  # It runs only the cases that name it.
-
-    def _cluster(self, lab: Lab) -> Cluster:
-        return lab.small_workers(self.workers)
-
-
-class FourSmallWorkers(OneSmallWorker):
-    name = "rowcall-4-workers"
-    workers = 4
+        return lab.cluster.broker.pid, lab.worker.pid
 
 
 class ColdRowcall(_Rowcall):
