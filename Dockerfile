@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/rowcall \
- && /opt/rowcall/bin/pip install --no-cache-dir --constraint constraints.txt ".[clickhouse,delta,duckdb,iceberg,parquet,s3,sql,xlsx]"
+ && /opt/rowcall/bin/pip install --no-cache-dir --constraint constraints.txt ".[bigquery,clickhouse,delta,duckdb,iceberg,parquet,s3,snowflake,sql,xlsx]"
 
 FROM python:3.11-slim
 # A new named volume takes the owner of the folder that it is mounted on.

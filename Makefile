@@ -10,7 +10,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 # Without cached bytecode every command and worker starts slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-services chaos lint bench constraints servers links
+.PHONY: demo test test-services test-live chaos lint bench constraints servers links
 
 demo: $(VENV)/.base servers
 	$(BIN)/rowcall demo
@@ -21,6 +21,12 @@ test: $(VENV)/.dev servers
 test-services: $(VENV)/.dev servers
 	@scripts/install-missing.sh services
 	$(BIN)/pytest -n 2 --dist loadfile -m services
+
+LIVE := $(if $(LIVE_SNOWFLAKE_ACCOUNT),snowflake) $(if $(LIVE_BIGQUERY_PROJECT),bigquery)
+
+test-live: $(VENV)/.dev servers
+	$(if $(strip $(LIVE)),,$(error Set LIVE_SNOWFLAKE_ACCOUNT or LIVE_BIGQUERY_PROJECT, and the rest: see CONTRIBUTING.md))
+	TEST_LIVE=yes $(BIN)/pytest --timeout 3600 -m services -k "$(firstword $(LIVE)) or $(lastword $(LIVE))"
 
 SEEDS ?= 300
 FIRST ?= 1

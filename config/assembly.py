@@ -39,7 +39,7 @@ def assemble(
         **identity,
         **asdict(options),
     )
-    check_capture(sync)
+    check_capture(sync, destination_settings)
     _check_lifetimes(sync, destination_settings)
     _check_key(sync)
     _check_types_are_columns(sync)

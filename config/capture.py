@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 from ..records.expressions import Expression
 from .schedules import CONTINUOUS
-from .sync import Sync
+from .sync import EndpointSettings, Sync
 
 
-def check_capture(sync: Sync) -> None:
+def check_capture(sync: Sync, destination: EndpointSettings) -> None:
     if sync.schedule == CONTINUOUS and not sync.cdc:
         raise ValueError("can have `schedule: continuous` only with `cdc: true` on its source")
     if sync.schedule == CONTINUOUS and (sync.after or sync.then):
         raise ValueError("cannot have `after` or `then` with `schedule: continuous`, which never comes to an end")
+    if sync.schedule == CONTINUOUS and not destination.can_keep_up:
+        raise ValueError(f"cannot have `schedule: continuous`, since {too_slow_to_follow(sync)}")
     if sync.verify and sync.verify.schedule == CONTINUOUS:
         raise ValueError("needs five cron fields for the `schedule` of `verify`, which cannot be continuous")
     if not sync.cdc:
@@ -30,6 +32,10 @@ def check_capture(sync: Sync) -> None:
     ):
         if is_set:
             raise ValueError(f"cannot have {what} with `cdc`. {why}")
+
+
+def too_slow_to_follow(sync: Sync) -> str:
+    return f"each commit to a `{sync.destination.type}` destination is slow and paid for. Give it a cron `schedule`"
 
 
 def check_key_derives(sync: Sync, identity: Sequence[str]) -> None:

@@ -535,6 +535,8 @@ class EndpointSettings(Settings, frozen=True):
     takes_notation: ClassVar[bool] = False
     # Whether this destination is a table, which several syncs may share, each `within` its own rows.
     is_table: ClassVar[bool] = False
+    # Whether this destination can be published to every few seconds, as a sync that follows a log does.
+    can_keep_up: ClassVar[bool] = True
 
     def check_against(self, sync: SyncOptions) -> None:
         """Raise ValueError where these settings cannot serve that sync."""

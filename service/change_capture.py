@@ -7,8 +7,10 @@ from pathlib import Path
 
 from psycopg import Connection
 
+from ..config.capture import too_slow_to_follow
 from ..config.schedules import CONTINUOUS
 from ..config.sync import Sync
+from ..connectors.registry import settings_of
 from ..engine.read.preview import Preview
 from ..engine.runs.orders import place_orders
 from ..engine.tables.capturing import open_log
@@ -30,6 +32,8 @@ def follow(
         raise UsageError("--follow takes one sync, whose source has `cdc: true`.")
     if sync.schedule == CONTINUOUS:
         raise UsageError(f"{sync.name} has `schedule: continuous`, so beat or `rowcall up` follows it already.")
+    if not settings_of("destination", sync.destination).can_keep_up:
+        raise UsageError(f"--follow cannot take {sync.name}, since {too_slow_to_follow(sync)}.")
     if sync.then:
         raise UsageError(f"--follow never comes to an end, so {sync.name} cannot have `then` with it.")
     order = partial(place_orders, [sync], parameters, None, allow_mass_delete=allow_mass_delete, follows=True)

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support")
 
 from rowcall.connectors.testing import PagedApi, numbered_rows  # noqa: E402
 from support.clickhouse import running_clickhouse  # noqa: E402
+from support.clouds import running_cloud  # noqa: E402
 from support.cluster import running_cluster  # noqa: E402
 from support.postgres import running_postgres  # noqa: E402
 from support.project import Project  # noqa: E402
@@ -72,6 +73,18 @@ def s3(tmp_path_factory):
 def clickhouse(tmp_path_factory):
     with running_clickhouse(tmp_path_factory.mktemp("clickhouse")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def snowflake(tmp_path_factory):
+    with running_cloud("snowflake", tmp_path_factory.mktemp("snowflake")) as account:
+        yield account
+
+
+@pytest.fixture(scope="session")
+def bigquery(tmp_path_factory):
+    with running_cloud("bigquery", tmp_path_factory.mktemp("bigquery")) as account:
+        yield account
 
 
 @pytest.fixture(scope="session")

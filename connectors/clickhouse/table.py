@@ -264,10 +264,7 @@ class ClickhouseDraft:
     def _copy(self, removal: Removal) -> int:
         """Copy the rows that stay, inside the server. Returns how many there should be."""
         target, columns = self._clickhouse.target, ", ".join(map(quoted, self._old.schema.names))
-        is_replaced, is_deleted = self._among(removal.replaced), "0"
-        if removal.staying is not None:
-            has_parent = "1" if removal.parents is None else self._among(removal.parents)
-            is_deleted = f"NOT {is_replaced} AND NOT {self._among(removal.staying)} AND {has_parent}"
+        is_replaced, is_deleted = (condition or "0" for condition in removal.conditions(self._among))
         counts = f"SELECT countIf({is_replaced}), countIf({is_deleted}) FROM {target}"
         [[replaced, self.deleted]] = self._server.rows(counts)
         self._server.run(
@@ -278,8 +275,6 @@ class ClickhouseDraft:
 
     def _among(self, keys: Any) -> str:
         """Upload keys, and return a condition for the rows that have one of them."""
-        if not (keys := keys.drop_null()).num_rows:
-            return "0"
         name, columns = f"{self._name}_{len(self._made)}", ", ".join(map(quoted, keys.column_names))
         self._made.append(name)
         self._clickhouse.make_table(name, keys.schema, ())

@@ -94,17 +94,17 @@ def locate(settings: FileSettings, context: Context, side: Side) -> Location:
 
 
 @contextmanager
-def translated_errors(side: Side, shown: str) -> Iterator[None]:
+def translated_errors(side: Side, shown: str, key: str = "path") -> Iterator[None]:
     """Raise a filesystem's errors as Rowcall's. Only the kind is passed on, since the text may quote a signed URL."""
     try:
         yield
     except Exception as error:
         if isinstance(error, OSError) or type(error).__module__.startswith(_CLIENT_LIBRARIES):
-            raise _translated(error, side, shown) from None
+            raise _translated(error, side, shown, key) from None
         raise
 
 
-def _translated(error: Exception, side: Side, shown: str) -> SyncError:
+def _translated(error: Exception, side: Side, shown: str, key: str) -> SyncError:
     cannot = f"The {side} {shown} cannot be {'read' if side == 'source' else 'written'}"
     name = type(error).__name__
     if "Credential" in name:
@@ -112,11 +112,11 @@ def _translated(error: Exception, side: Side, shown: str) -> SyncError:
             "auth_failed", f"{cannot}: the worker has no usable credentials. Set them there, then resume the run."
         )
     if name == "ParamValidationError":
-        return bad_configuration(f"{cannot}: its bucket or key is not valid. Check its `path`.")
+        return bad_configuration(f"{cannot}: its bucket or key is not valid. Check its `{key}`.")
     number = getattr(error, "errno", None) or _PERMANENT.get(type(error))
     cause = os.strerror(number).lower() if number in errno.errorcode and number else name
     if number in _PERMANENT_NUMBERS:
         return PermanentError(
-            REFUSED[side], f"{cannot}: {cause}. Check its `path` and the worker's access to it, then resume the run."
+            REFUSED[side], f"{cannot}: {cause}. Check its `{key}` and the worker's access to it, then resume the run."
         )
     return TransientError(UNAVAILABLE[side], f"{cannot}: {cause}. Check the disk or server that holds it.")

@@ -1,27 +1,19 @@
 """The keys of `iceberg`."""
 
-from typing import Annotated, Any, Literal, Self
-
-import msgspec
+from typing import Any
 
 from ...config.addresses import database_address, file_address
-from ...config.fields import Text, checked
+from ...config.fields import Text
 from ...config.sync import SyncOptions
-from ...records.tables import Table, split_name
-from ..shared.database_settings import TableSettings, check_one_table, name_among_many
-from ..shared.warehouse import check_can_serve
+from ..shared.warehouse.settings import WarehouseSettings
 
 _PLACES = ("file", "s3", "s3a")
 
 
-class IcebergSettings(TableSettings, frozen=True, kw_only=True):
+class IcebergSettings(WarehouseSettings, frozen=True, kw_only=True):
     catalog: dict[str, str | int | bool]
-    table: Annotated[str, checked(split_name)] | None = None
-    schema: Text | None = None
     staging: Text | None = None
-    new_columns: Literal["add", "fail", "ignore"] | None = None
     address_keys = ("catalog", "table")
-    is_table = True
 
     @property
     def properties(self) -> dict[str, str]:
@@ -53,10 +45,6 @@ class IcebergSettings(TableSettings, frozen=True, kw_only=True):
         catalog["warehouse"] = file_address(catalog.get("warehouse", ""), directory).rstrip("/")
         return {"catalog": dict(sorted(catalog.items())), "table": self.table}
 
-    def of_table(self, table: Table) -> Self:
-        return msgspec.structs.replace(self, table=name_among_many(self.table, self.schema, table), schema=None)
-
     def check_against(self, sync: SyncOptions) -> None:
-        check_one_table(self.table, self.schema)
-        check_can_serve(sync)
+        super().check_against(sync)
         self.staging_path()

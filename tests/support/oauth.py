@@ -23,6 +23,7 @@ class Provider(LoopbackServer):
         self.rotates = True
         self.extras = {"expires_in": 3600}
         self.public_key = None
+        self.audience = f"{self.url}/token"
         self.scopes = {"read", "write"}
         self.issued, self.valid = [], set()
         self.refresh_tokens, self.unspent, self.presented = [], set(), []
@@ -60,7 +61,7 @@ class Provider(LoopbackServer):
         scope, token = form.get("scope", ""), form.get("refresh_token")
         if form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer":
             try:
-                scope = jwt.decode(form["assertion"], self.public_key, ["RS256"], audience=f"{self.url}/token")["scope"]
+                scope = jwt.decode(form["assertion"], self.public_key, ["RS256"], audience=self.audience)["scope"]
             except jwt.PyJWTError:
                 return _refusal("invalid_grant", form)
         elif not self._knows_client(request, form):

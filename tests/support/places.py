@@ -15,14 +15,15 @@ from rowcall.connectors.capabilities import Destination
 from rowcall.engine.transform.fitting import Fitter
 from rowcall.records.inference import inferred_types
 from rowcall.records.outcome import Batch, Fit
+from support.clouds import CLOUDS
 from support.contexts import plain_context
 from support.sql_destination import Database, Judge
 from support.warehouses import WAREHOUSES
 
 TABLES = ("postgres", "duckdb", "sqlite", "mariadb")
 KINDS = [
-    pytest.param(kind, marks=[pytest.mark.services] * (kind in ("mariadb", *WAREHOUSES)))
-    for kind in (*TABLES, *WAREHOUSES, "parquet", "csv", "jsonl")
+    pytest.param(kind, marks=[pytest.mark.services] * (kind in ("mariadb", *WAREHOUSES, *CLOUDS)))
+    for kind in (*TABLES, *WAREHOUSES, *CLOUDS, "parquet", "csv", "jsonl")
 ]
 _AS_TEXT = {
     "postgres": "{0}::text",
@@ -42,7 +43,7 @@ class Place:
         self.kind, self._folder, self._runs = kind, folder, 0
         self.has_types = kind not in ("csv", "jsonl")
         self.database = server if kind == "postgres" else Database(kind, folder, server) if kind in TABLES else None
-        self.warehouse = server if kind in WAREHOUSES else None
+        self.warehouse = server if kind in (*WAREHOUSES, *CLOUDS) else None
         self.renew()
 
     def renew(self):

@@ -6,6 +6,8 @@ from contextlib import closing, suppress
 
 import pyarrow as pa
 
+from .clouds import CLOUDS, Cloud
+
 WAREHOUSES = ("delta", "iceberg", "clickhouse")
 
 
@@ -166,6 +168,8 @@ class Clickhouse(_Warehouse):
 
 def warehouse_of_kind(kind, folder, fixture):
     """`kind` may end in " on s3". `fixture` gives a server by its fixture's name."""
+    if kind in CLOUDS:
+        return Cloud(folder, fixture(kind))
     name, _, place = kind.partition(" on ")
     server = fixture("clickhouse" if name == "clickhouse" else place) if place or name == "clickhouse" else None
     return {"delta": Delta, "iceberg": Iceberg, "clickhouse": Clickhouse}[name](folder, server)

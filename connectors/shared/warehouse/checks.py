@@ -1,6 +1,6 @@
 """The rules that a row must pass for a warehouse, beyond those of its columns' types."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +21,10 @@ _NULL = Fault("23502", "null_value", "A column that cannot be null has no value.
 class RowChecks:
     """Refuses what a Parquet file would take by changing the column's type, and what the table's own rules forbid."""
 
-    def __init__(self, key: Sequence[str], not_null: Sequence[str], years: range | None) -> None:
+    def __init__(
+        self, key: Sequence[str], not_null: Sequence[str], years: range | None, check: Callable[[str, Any], None]
+    ) -> None:
+        self._check_values = check
         self._required = {name: in_column(_NULL, name) for name in not_null} | {name: null_key(name) for name in key}
         self._years = years
 
@@ -44,6 +47,7 @@ class RowChecks:
             raise BadValue(
                 "out_of_range", f"the destination holds only the years {self._years[0]} to {self._years[-1]}"
             )
+        self._check_values(name, array)
 
 
 def lies_in(years: range, array: Any) -> bool:

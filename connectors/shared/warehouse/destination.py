@@ -111,6 +111,9 @@ class WarehouseDestination:
         with self._errors():
             self._staging.add(packed(header, outcome, part.payload + kept))
 
+    def check_values(self, name: str, array: Any) -> None:
+        """Raise BadValue for what this warehouse alone cannot hold."""
+
     def publish(self, token: int, staged_rows: int, judge: Judge) -> None:
         with self._errors():
             if not self._staging.sign_in(token, self._plan.run):
@@ -161,7 +164,7 @@ class WarehouseDestination:
     @cached_property
     def _checks(self) -> RowChecks:
         not_null = [field.name for field in schema_in(self._plan.fields) if not field.nullable]
-        return RowChecks(self._key, not_null, self._warehouse.years())
+        return RowChecks(self._key, not_null, self._warehouse.years(), self.check_values)
 
     def _specs(self, fields: Sequence[str]) -> dict[str, ColumnSpec]:
         return {name: spec for name, spec in specs_in(self._lasting_fields(self._table)).items() if name in fields}

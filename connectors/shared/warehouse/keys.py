@@ -1,6 +1,6 @@
 """Matching rows by their keys, a column at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -94,6 +94,21 @@ class Removal:
             is_deleted = pc.and_(is_deleted, has_parent)
         is_deleted = is_deleted.combine_chunks()
         return pc.and_not(stays, is_deleted), is_deleted.true_count
+
+    def conditions(self, among: Callable[[Any], str]) -> tuple[str | None, str | None]:
+        """SQL for the rows that are replaced, and for those that are deleted. None stands for no row.
+
+        `among` is given some keys, and returns a condition, never null, for the rows that have one of them.
+        """
+
+        def of(keys: Any) -> str | None:
+            return among(keys) if keys is not None and (keys := keys.drop_null()).num_rows else None
+
+        is_replaced = of(self.replaced)
+        has_parent = "TRUE" if self.parents is None else of(self.parents)
+        if self.staying is None or not has_parent:
+            return is_replaced, None
+        return is_replaced, " AND ".join([has_parent, *(f"NOT {it}" for it in (is_replaced, of(self.staying)) if it)])
 
     @cached_property
     def _replaced(self) -> Any:

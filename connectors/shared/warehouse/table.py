@@ -77,8 +77,10 @@ class TypeMap:
 
 
 def _mapped(array: Any, arrow: Any) -> Any:
-    if pa.types.is_decimal256(array.type):
+    if pa.types.is_decimal(array.type) and not pa.types.is_decimal(arrow):
         return as_strings(array).cast(arrow)
+    if array.type == pa.float32() != arrow:  # By way of its digits, or 0.1 would become 0.10000000149.
+        return array.cast(pa.string()).cast(arrow)
     return (array.cast(pa.string()) if pa.types.is_time(array.type) and array.type != arrow else array).cast(arrow)
 
 

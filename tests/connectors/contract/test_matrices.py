@@ -10,6 +10,7 @@ import pytest
 from rowcall.records.column_types import TEXT, type_named
 from rowcall.records.errors import PermanentError
 from rowcall.records.values import canonical
+from support.clouds import CLOUDS
 from support.mariadb import running_mariadb
 from support.places import KINDS, Place, parsed
 from support.warehouses import WAREHOUSES, warehouse_of_kind
@@ -56,6 +57,7 @@ CANNOT_HOLD = {
     ("postgres", "a\0b"): "invalid_text",
     ("sqlite", "Infinity"): RANGE,
     ("mariadb", "Infinity"): RANGE,
+    ("snowflake", "0001-01-01"): RANGE,
 }
 
 # The type that the source declares and a value, before and after; and the column's type, before and after.
@@ -123,7 +125,7 @@ def mariadb():
 
 @pytest.fixture(params=KINDS)
 def place(request, tmp_path):
-    if request.param in WAREHOUSES:
+    if request.param in (*WAREHOUSES, *CLOUDS):
         return Place(request.param, tmp_path, warehouse_of_kind(request.param, tmp_path, request.getfixturevalue))
     server = {"postgres": "warehouse", "mariadb": "mariadb"}.get(request.param)
     return Place(request.param, tmp_path, server and request.getfixturevalue(server))

@@ -30,3 +30,11 @@ class TestIceberg(Warehouse):
 
 class TestClickhouse(Warehouse):
     kind = "clickhouse"
+
+
+class TestSnowflake(Warehouse):
+    kind = "snowflake"
+
+
+class TestBigquery(Warehouse):
+    kind = "bigquery"

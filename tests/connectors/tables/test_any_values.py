@@ -11,6 +11,7 @@ from rowcall.records.columns import Columns, TextRows
 from rowcall.records.copy_text import ABSENT, NULL, CopyCells
 from rowcall.records.losses import with_loss
 from rowcall.records.values import as_text, canonical
+from support.clouds import CLOUDS
 from support.places import KINDS, Place, parsed
 from support.warehouses import WAREHOUSES, warehouse_of_kind
 
@@ -108,7 +109,7 @@ class Scene:
         return type_named(self.types.get(field) or self.inferred.get(field) or self.declared.get(field, ""))
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[kind for kind in KINDS if kind.values[0] not in CLOUDS])  # Their emulators are too slow.
 def place(request, tmp_path):
     kind = request.param
     if kind in WAREHOUSES:

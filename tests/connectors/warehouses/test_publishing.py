@@ -1,79 +1,30 @@
 """The shared path on each warehouse, driven without workers, and read back by the warehouse's own client."""
 
-import itertools
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from operator import itemgetter
 
 import pyarrow as pa
 import pytest
 
-from rowcall.config.sync import Endpoint, Range, Sync
+from rowcall.config.sync import Range
 from rowcall.connectors.clickhouse.client import Server
 from rowcall.connectors.clickhouse.table import ClickhouseDraft
-from rowcall.connectors.registry import open_destination
 from rowcall.connectors.shared.warehouse import lakes
+from rowcall.connectors.shared.warehouse.sql.table import SqlDraft
 from rowcall.records.errors import LeaseLost, PermanentError, SyncError, TransientError
-from rowcall.records.outcome import Batch
-from support.contexts import plain_context
+from support.clouds import CLOUDS
 from support.sql_destination import Judge, Vetoed
+from support.warehouse_runs import Pausing, Run, held, rows
+from support.warehouses import WAREHOUSES
 
 pytestmark = pytest.mark.services
 
-_generations = itertools.count(1)
+with_clouds = pytest.mark.parametrize("lake", [*WAREHOUSES, *CLOUDS], indirect=True)
 
 
-class Run:
-    """A run whose rows are staged. `refused` has the reason for each that was not, by its position."""
-
-    def __init__(self, lake, *batches, name="one", declared=None, block=None, **keys):
-        settings = lake.block() | (block or {})
-        end = Endpoint(id="end", type=settings.pop("type"), settings=settings)
-        sync = Sync(name=name, workspace="w", source=end, destination=end, **{"mode": "append", "key": ("id",)} | keys)
-        self._context = plain_context(sync, staging_id=name, generation=next(_generations))
-        destination, refusals, position = self.opened(), [], 0
-        destination.prepare()
-        destination.take_over(0, 1)
-        for rows in batches:
-            batch = Batch(rows=rows, position=position, types=declared or {})
-            destination.write(batch, lambda some: refusals.extend(some) or b"saved")
-            position += len(rows)
-        self.staged, self.refused = position - len(refusals), {it.position: it.reason for it in refusals}
-
-    def opened(self):
-        return open_destination(self._context)
-
-    def publish(self, token=1, judge=None):
-        self.judge = judge or Judge()
-        self.opened().publish(token, self.staged, self.judge)
-
-    def finish(self, token=1, judge=None):
-        self.publish(token, judge)
-        self.opened().clean_up()
-        return self
-
-
-class Pausing(Judge):
-    """Has something happen after its last word, when the publisher has only to commit."""
-
-    def __init__(self, meanwhile):
-        super().__init__()
-        self._meanwhile = meanwhile
-
-    def stamping(self, table_id):
-        self._meanwhile()
-
-
-def rows(*ids):
-    return [{"id": number} for number in ids]
-
-
-def held(lake):
-    return sorted(lake.rows(), key=itemgetter("id"))
-
-
+@with_clouds
 def test_a_publisher_that_wakes_late_commits_nothing(lake):
     def overtake():
         run.publish(2)
@@ -98,6 +49,7 @@ def test_a_publisher_that_wakes_late_commits_nothing(lake):
     assert (held(lake), lake.staging()) == (rows(0, 5), [])
 
 
+@with_clouds
 def test_two_syncs_that_publish_at_once_lose_no_row(lake):
     one, other = Run(lake, rows(1)), Run(lake, rows(2), name="other")
 
@@ -108,6 +60,7 @@ def test_two_syncs_that_publish_at_once_lose_no_row(lake):
     assert (held(lake), lake.staging()) == (rows(1, 2), [])
 
 
+@pytest.mark.parametrize("lake", [*WAREHOUSES, "bigquery"], indirect=True)
 def test_nothing_is_published_if_the_brakes_object_or_a_row_is_lost_in_loading(lake, monkeypatch):
     with pytest.raises(Vetoed):
         Run(lake, rows(1)).publish(1, Judge(veto=lambda judge: True))
@@ -115,13 +68,14 @@ def test_nothing_is_published_if_the_brakes_object_or_a_row_is_lost_in_loading(l
 
     Run(lake, rows(1)).finish()
     run = Run(lake, [{"id": 2, "new": "a"}, {"id": 3}], mode="replace")
-    for draft in (lakes.LakeDraft, ClickhouseDraft):
+    for draft in (lakes.LakeDraft, ClickhouseDraft, SqlDraft):
         monkeypatch.setattr(draft, "add", lambda self, some, add=draft.add: add(self, (it[1:] for it in some)))
     with pytest.raises(TransientError, match=r"1 rows were loaded .* in place of 2"):
         run.publish()
     assert lake.rows() == rows(1)
 
 
+@with_clouds
 def test_a_mirror_matches_keys_of_several_types_and_keeps_the_last_of_each(lake):
     def row(text, day, version):
         return {"id": text, "at": f"2026-03-0{day}T00:00:00Z", "sum": Decimal("1.5"), "v": version}
@@ -216,6 +170,7 @@ def test_within_confines_the_deletes_and_refuses_what_lies_outside(lake, mode):
     assert run.judge.sizes == ((3, 3, 0) if taken else (3, 2, 2))
 
 
+@pytest.mark.parametrize("lake", [*WAREHOUSES, "bigquery"], indirect=True)
 def test_within_may_name_a_column_that_is_new_or_must_widen(lake):
     Run(lake, rows(1), name="other").finish()
 

@@ -5,6 +5,7 @@ from operator import itemgetter
 
 import pytest
 
+from support.clouds import CLOUDS
 from support.warehouses import WAREHOUSES
 
 pytestmark = pytest.mark.services
@@ -29,7 +30,7 @@ def held(lake, name="t"):
     return sorted(lake.rows(name), key=itemgetter("id"))
 
 
-@pytest.mark.parametrize("lake", ["delta on s3", "iceberg on s3", "clickhouse"], indirect=True)
+@pytest.mark.parametrize("lake", ["delta on s3", "iceberg on s3", "clickhouse", *CLOUDS], indirect=True)
 def test_a_database_is_mirrored_and_verified(project, postgres, lake):
     shop = postgres.create_database("shop")
     shop.query("""
@@ -54,6 +55,7 @@ def test_a_database_is_mirrored_and_verified(project, postgres, lake):
     assert lake.staging() == []
 
 
+@pytest.mark.parametrize("lake", [*WAREHOUSES, *CLOUDS], indirect=True)
 def test_what_others_do_to_the_table_is_found_and_mended(project, lake):
     rows = [{"id": number, "name": "a"} for number in range(1, 6)]
     define(project, file_of(project, rows), lake.block(), mode="mirror", key=["id"], changes_only=True)

@@ -12,14 +12,17 @@ from rowcall.connectors import registry
 from rowcall.connectors.capabilities import may_be_read_back
 from rowcall.connectors.shared.warehouse.keys import Removal, last_of_each
 from rowcall.records.errors import PermanentError, UsageError
-from rowcall.service import projects
+from rowcall.service import change_capture, projects
 from rowcall.service.copying.addresses import read_address
+from support.clouds import CLOUDS
 from support.contexts import plain_context
 
 BLOCKS = {
     "delta": {"path": "lake/t"},
     "iceberg": {"catalog": {"uri": "sqlite:///catalog.db", "warehouse": "lake"}, "table": "t"},
     "clickhouse": {"url": "clickhouse://loader:word@127.0.0.1:1/shop", "table": "t"},
+    "snowflake": {"account": "a", "user": "u", "password": "hidden-word", "database": "d", "table": "t"},
+    "bigquery": {"project": "p", "auth": {"type": "bearer", "token": "hidden-word"}, "table": "d.t"},
 }
 
 
@@ -43,11 +46,26 @@ def test_what_a_warehouse_cannot_do_is_refused_by_name(load, kind):
             load(kind, **{name: value})
 
 
+@pytest.mark.parametrize("kind", CLOUDS)
+def test_a_cloud_takes_a_log_only_on_a_schedule_and_its_secret_is_masked(load, kind, tmp_path):
+    source = {"type": "postgres", "url": "postgresql://127.0.0.1:1/shop", "table": "t", "cdc": True}
+
+    with pytest.raises(UsageError, match="cannot have `schedule: continuous`"):
+        load(kind, source=source, schedule="continuous")
+    sync = load(kind, source=source, schedule="0 * * * *")
+    with pytest.raises(UsageError, match="--follow cannot take"):
+        next(change_capture.follow(tmp_path, [sync], {}, allow_mass_delete=False))
+    assert "hidden" not in repr(masked(sync)[0])
+
+
 def test_a_place_that_cannot_serve_is_refused(load):
     for kind, block, problem in [
         ("delta", {"path": "gs://bucket/t"}, "local or s3://"),
         ("iceberg", {"catalog": {"uri": "http://127.0.0.1:1", "warehouse": "a_name"}}, "needs `staging`"),
         ("clickhouse", {"url": "tcp://127.0.0.1:1"}, "HTTP interface"),
+        ("snowflake", {"private_key": "k"}, "`private_key`.*`password`"),
+        ("snowflake", {"staging": "gs://bucket"}, "local or s3://"),
+        ("bigquery", {"table": "t"}, "needs a dataset"),
     ]:
         with pytest.raises(UsageError, match=problem):
             load(kind, block)

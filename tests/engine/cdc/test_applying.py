@@ -14,6 +14,7 @@ from rowcall.records.changes import Commit
 from rowcall.service import projects, runs
 from rowcall.store import database
 from support.change_capture import LARGE, copied, counts
+from support.clouds import CLOUDS
 from support.databases import statuses
 from support.processes import wait_until
 from support.sql_destination import Database
@@ -235,7 +236,7 @@ def test_another_database_takes_changes_too(project, both, kind):
 
 
 @pytest.mark.services
-@pytest.mark.parametrize("kind", WAREHOUSES)
+@pytest.mark.parametrize("kind", [*WAREHOUSES, *CLOUDS])
 def test_a_warehouse_takes_changes_too(project, both, kind, tmp_path, request):
     lake = warehouse_of_kind(kind, tmp_path, request.getfixturevalue)
     both.fill("a", "b")
