@@ -3,7 +3,7 @@
 #   install-missing.sh servers   Postgres and Redis. Rowcall starts private ones, so no service has to run.
 #   install-missing.sh services  The programs that the tests marked `services` need.
 #   install-missing.sh dbt       One of those, in build/dbt, so that its pins stay out of Rowcall's. Likewise airflow,
-#                                dagster, and frames for pandas and Polars.
+#                                dagster, frames for pandas and Polars, chdb, and the emulators snowflake and bigquery.
 #   install-missing.sh venv      Python's venv module, which Debian and Ubuntu package apart.
 set -eu
 
@@ -69,14 +69,19 @@ install_service() {
 }
 
 install_apart() {
+    root="$(cd "$(dirname "$0")/.." && pwd)"
     case "$1" in
     dbt) packages="dbt-core==1.11.17 dbt-postgres==1.11.0" ;;
     airflow) packages="apache-airflow-core==3.4.1" ;;
     dagster) packages="dagster==1.13.35" ;;
     # Wherever pandas is installed, pyarrow imports it, which would slow every worker in every other test.
     frames) packages="pandas==3.1.2 polars==2.2.0" ;;
+    snowflake | bigquery) packages="--no-deps $(grep -v '^#' "$root/scripts/emulators/$1.txt")" ;;
+    chdb)
+        "$root/scripts/install-chdb.sh"
+        return
+        ;;
     esac
-    root="$(cd "$(dirname "$0")/.." && pwd)"
     target="$root/build/$1"
     [ "$(cat "$target/installed" 2>/dev/null)" != "$packages" ] || return 0
     "$root/.venv/bin/python" -m venv --clear --without-pip "$target"
@@ -94,9 +99,9 @@ services)
     has npm || install_service npm node
     has promtool || install_service prometheus prometheus
     has docker-compose || docker compose version >/dev/null 2>&1 || install_service docker-compose docker-compose
-    for program in dbt airflow dagster frames; do install_apart $program; done
+    for program in dbt airflow dagster frames chdb snowflake bigquery; do install_apart $program; done
     ;;
-dbt | airflow | dagster | frames)
+dbt | airflow | dagster | frames | chdb | snowflake | bigquery)
     install_apart "$1"
     ;;
 servers)
@@ -109,7 +114,7 @@ venv)
     fi
     ;;
 *)
-    echo "usage: $0 servers|services|dbt|airflow|dagster|frames|venv" >&2
+    echo "usage: $0 servers|services|dbt|airflow|dagster|frames|chdb|snowflake|bigquery|venv" >&2
     exit 2
     ;;
 esac

@@ -1,11 +1,11 @@
 """A throwaway ClickHouse on loopback: its own engine, through chdb. Tests that use it are marked `services`."""
 
 import re
-import subprocess
 import sys
 from contextlib import closing, contextmanager
 
-from .paths import ROOT, TESTS
+from .apart import installed_apart
+from .paths import TESTS
 from .processes import Process
 
 _CREDENTIALS = "loader:clickhouse-dummy-word"
@@ -14,7 +14,7 @@ _CREDENTIALS = "loader:clickhouse-dummy-word"
 class Clickhouse(Process):
     def __init__(self, directory):
         command = [sys.executable, "-P", TESTS / "support" / "chdb_server.py", directory, _CREDENTIALS]
-        super().__init__(command, directory / "clickhouse.log", variables={"PYTHONPATH": str(ROOT / "build" / "chdb")})
+        super().__init__(command, directory / "clickhouse.log", variables={"PYTHONPATH": str(installed_apart("chdb"))})
 
     def connect(self):
         import clickhouse_connect
@@ -27,6 +27,5 @@ class Clickhouse(Process):
 
 @contextmanager
 def running_clickhouse(directory):
-    subprocess.run([ROOT / "scripts" / "install-chdb.sh"], check=True)
     with Clickhouse(directory) as server, closing(server.connect()):
         yield server

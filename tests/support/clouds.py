@@ -5,12 +5,12 @@ Each service is an emulator on loopback. Only under `make test-live` is it the a
 
 import os
 import re
-import subprocess
 import uuid
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from .paths import ROOT, TESTS
+from .apart import installed_apart
+from .paths import TESTS
 from .processes import Process
 
 CLOUDS = ("snowflake", "bigquery")
@@ -126,8 +126,7 @@ def running_cloud(kind, directory):
 
 @contextmanager
 def _emulated(kind, account, directory):
-    subprocess.run([ROOT / "scripts" / "install-emulator.sh", kind], check=True)
-    command = [ROOT / "build" / kind / "bin" / "python", "-P", TESTS / "support" / f"{kind}_server.py", PASSWORD]
+    command = [installed_apart(kind) / "bin" / "python", "-P", TESTS / "support" / f"{kind}_server.py", PASSWORD]
     with Process(command, directory / f"{kind}.log", variables={"TMPDIR": str(directory)}) as server:
         port = server.wait_until(lambda: re.search(r"Listening on (\d+)\.", server.log()), f"{kind} was ready")[1]
         opened = account(account.emulated | {"url": f"http://127.0.0.1:{port}"})
