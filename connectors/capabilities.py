@@ -62,8 +62,7 @@ class Delivery:
         if not isinstance(factory, type):
             with closing(open_destination(context())) as made:
                 factory = type(made)
-        takes = getattr(factory, "takes_columns", False)  # True, or a static method that is given the settings.
-        takes_columns = bool(takes(destination.settings) if callable(takes) else takes)
+        takes_columns = getattr(factory, "takes_columns", False)
         can = partial(hasattr, factory)
         only_encodes = getattr(factory, "only_encodes", lambda _: False)(destination.settings)
         return cls(can("publish"), takes_columns, can("look_at_table"), can("publish_together"), only_encodes)
