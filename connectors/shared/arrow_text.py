@@ -90,5 +90,10 @@ def is_in_the_calendar(array: Any) -> bool:
 
 
 def _bytes_of(texts: Any) -> bytes:
-    """The buffer that holds the strings. For a slice, it holds its neighbours' too."""
-    return bytes(texts.buffers()[2] or b"")
+    """The strings, end to end. Their buffer may hold padding, and a slice's neighbours."""
+    _, offsets, data = texts.buffers()
+    if not (len(texts) and data):
+        return b""
+    width = pa.int64() if pa.types.is_large_string(texts.type) else pa.int32()
+    ends = pa.Array.from_buffers(width, len(texts) + 1, [None, offsets], offset=texts.offset)
+    return bytes(data[ends[0].as_py() : ends[-1].as_py()])

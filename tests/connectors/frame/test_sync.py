@@ -48,7 +48,8 @@ def test_arrow_arrives_exactly_with_its_types_and_leaves_the_store(project):
 
 
 def test_an_empty_frame_makes_its_table(project):
-    project.sync_rows(pa.table({"id": pa.array([], pa.int64())}))
+    kinds = [pa.int64(), pa.float64(), pa.timestamp("ns"), pa.timestamp("us", "UTC"), pa.decimal128(5, 2), pa.binary()]
+    project.sync_rows(pa.table({"id": pa.array([], pa.int64())} | {str(it): pa.array([], it) for it in kinds}))
     assert project.rows() == []
 
 
