@@ -138,10 +138,10 @@ def _takes_many(destination: Address) -> bool:
 
 def _check_takes_many(destination: Address) -> None:
     if not _takes_many(destination):
-        raise UsageError(
-            "One file cannot hold many tables. Pick one with --table, or copy to a folder such as out/ or a path "
-            "such as 'out/{table}.parquet'."
-        )
+        one, many = "file", "a folder such as out/ or a path such as 'out/{table}.parquet'"
+        if destination.kind.type == "delta":
+            one, many = "Delta table", "a folder of them, with a final slash, such as delta://lake/"
+        raise UsageError(f"One {one} cannot hold many tables. Pick one with --table, or copy to {many}.")
 
 
 def _files_by_table(copy: Copy) -> dict[str, Address]:

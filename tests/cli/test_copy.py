@@ -86,6 +86,7 @@ def test_bad_input_is_refused_without_its_password():
         ("people.csv", "sqlite://", {}, "three slashes and a file"),
         ("*.csv", "a.db", {}, "Name the table"),
         ("a.db", "all.csv", {}, "One file cannot hold many tables"),
+        ("a.db", "delta://lake", {}, "with a final slash"),
         (".", "a.db", {"tables": ["x*"]}, "No file matches `x*`. The source has hard, link and people."),
         *((source, "people.csv", {}, "is the source") for source in ("link.csv", "hard.csv", "again/people.csv", "l*")),
         ("*.csv", "again/new.csv", {"mode": "replace"}, "is the source"),
