@@ -10,7 +10,7 @@ from ....records.errors import PermanentError, SyncError, TransientError, bad_co
 from ....records.rows import parse_json
 from ...shared import connections
 from ...shared.driver_values import plain, single_precision
-from ..client import file_of
+from ..client import Statement, file_of
 from .dialect import Column, Dialect
 
 _INFINITIES = (date.min, date.max, datetime.min, datetime.max)
@@ -35,7 +35,11 @@ _COLUMNS = {
     "TIMESTAMP": Column("timestamp without time zone", _moment),
     "TIMESTAMP WITH TIME ZONE": Column("timestamp with time zone", _moment),
 }
-_CHANGED_BY_THE_DRIVER = ("TIMESTAMP_NS", "TIME_NS", "INTERVAL")
+_CHANGED_BY_THE_DRIVER = {  # With how each is read from its text.
+    "INTERVAL": Column("interval"),
+    "TIME_NS": Column("time without time zone"),
+    "TIMESTAMP_NS": Column("timestamp without time zone", lambda text: text.replace(" ", "T")),
+}
 
 
 class Duckdb(Dialect):
@@ -59,6 +63,14 @@ class Duckdb(Dialect):
         query += " AND database_name = current_database() AND lower(database_name) = lower(schema_name)"
         files = conn.exec_driver_sql(query, (parts[0],)).scalars().all() if len(parts) > 1 else []
         return ".".join(map(conn.dialect.identifier_preparer.quote_identifier, [*files, *parts]))
+
+    def table(self, conn: Connection, table: str) -> tuple[str, dict[str, Column]]:
+        with Statement.from_quoted(conn, f"SELECT * FROM {table} LIMIT 0").execute(conn) as result:
+            types = {name: str(kind) for name, kind, *_ in result.cursor.description}
+        as_text = {name: _CHANGED_BY_THE_DRIVER[kind] for name, kind in types.items() if kind in _CHANGED_BY_THE_DRIVER}
+        quoted = map(conn.dialect.identifier_preparer.quote_identifier, as_text)
+        casts = ", ".join(f"{name}::VARCHAR AS {name}" for name in quoted)
+        return f"SELECT * {f'REPLACE ({casts})' if casts else ''} FROM {table}", as_text
 
     def columns(self, cursor: Any) -> dict[str, Column]:
         types = {name: str(kind) for name, kind, *_ in cursor.description}

@@ -116,6 +116,20 @@ def test_the_source_reads_duckdb(project):
     assert project.warehouse.query(f"SELECT DISTINCT v #>> '{{a,1}}' AS n FROM {project.table}") == [{"n": str(LONG)}]
 
 
+def test_the_source_reads_a_tables_intervals_and_nanoseconds_from_duckdb_whole(project):
+    Database("duckdb", project.file.parent).query(
+        """CREATE TABLE t AS SELECT 1 AS id, INTERVAL '-1 month 2 days 0.5 seconds' AS "5% span",
+           '2026-01-02 03:04:05.000000006'::TIMESTAMP_NS AS seen_at"""
+    )
+    project.define({"type": "sql", "url": "duckdb:///shop.db", "table": "t"}, types={"seen_at": "text"})
+
+    project.run()
+
+    assert project.warehouse.query(
+        f"SELECT seen_at, to_json(t) ->> %s AS span FROM {project.table} t", ["5% span"]
+    ) == [{"seen_at": "2026-01-02T03:04:05.000000006", "span": "-1 mons +2 days 00:00:00.5"}]
+
+
 @pytest.mark.parametrize(
     ("value", "code"),
     [("'infinity'::timestamptz", "ambiguous_value"), ("INTERVAL 1 MONTH", "bad_configuration")],
