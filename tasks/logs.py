@@ -60,5 +60,5 @@ def configure_logging(level: str, log_format: str | None = None) -> None:
     logging.captureWarnings(True)
     logging.getLogger("rowcall").setLevel(level.upper())
     # These quote URLs, with whatever secrets are in them. Rowcall reports the same failures in its own words.
-    for name in ("urllib3", "psycopg"):
+    for name in ("urllib3", "psycopg", "snowflake"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

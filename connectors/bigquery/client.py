@@ -20,7 +20,7 @@ from ...records.errors import PermanentError, SyncError, TransientError, bad_con
 from ..context import Context
 from ..shared.http.oauth import read_key
 from ..shared.http.settings import Bearer
-from ..shared.warehouse.sql.client import MOMENT, Client, Described
+from ..shared.warehouse.sql.client import MOMENT, ROW, Client, Described
 from .settings import NEEDS_DATASET, BigquerySettings
 
 _TYPES = {
@@ -53,6 +53,9 @@ _RETRY = bigquery.DEFAULT_RETRY.with_timeout(20)
 _CALL: dict[str, Any] = {"retry": _RETRY, "timeout": 120}
 _QUOTAS = ("quotaExceeded", "rateLimitExceeded", "jobRateLimitExceeded")
 _QUOTA_WAIT = timedelta(minutes=1)
+# Failures that pass, although their status is that of a bad request. Some have no reason of their own.
+_PASSING_REASONS = ("jobBackendError", "jobInternalError", "stopped", "tableUnavailable")
+_PASSING_WORDS = re.compile("concurrent update|Too many DML statements outstanding|in the streaming buffer")
 
 
 class Bigquery(Client):
@@ -107,19 +110,29 @@ class Bigquery(Client):
             return None
         columns = found.schema
         filled = [f"its column {it.name!r} has a default" for it in columns if it.default_value_expression]
-        fittings = {
-            "policy tags": any(it.policy_tags and it.policy_tags.names for it in columns),
-            "encryption key": found.encryption_configuration,
-            "partitioning": found.time_partitioning or found.range_partitioning,
-            "clustering": found.clustering_fields,
-        }
+        obstacles = ["it requires a partition filter"] if found.require_partition_filter else filled
         return Described(
             f"{found.created:%Y%m%d%H%M%S%f}",
             found.description or "",
             pa.schema(pa.field(it.name, _arrow(it), nullable=it.is_nullable) for it in columns),
-            next(iter(filled), None) if found.table_type == "TABLE" else "it is not an ordinary table",
-            next(filter(fittings.get, fittings), None),
+            next(iter(obstacles), None) if found.table_type == "TABLE" else "it is not an ordinary table",
         )
+
+    def fittings(self, table: str) -> str | None:
+        found = self._api.get_table(self._dataset.table(table), **_CALL)
+        # Listing its row access policies takes a right that an editor lacks, but a query tells whether it met one.
+        job = self._job(f"SELECT COUNT(*) FROM {self.path(table)}", bigquery.QueryJobConfig(use_query_cache=False))
+        _result(job)
+        security = job._properties.get("statistics", {}).get("rowLevelSecurityStatistics", {})
+        fittings = {
+            "row access policy": security.get("rowLevelSecurityApplied"),
+            "policy tags": any(it.policy_tags and it.policy_tags.names for it in found.schema),
+            "data policy": any(it.to_api_repr().get("dataPolicies") for it in found.schema),
+            "encryption key": found.encryption_configuration,
+            "partitioning": found.time_partitioning or found.range_partitioning,
+            "clustering": found.clustering_fields,
+        }
+        return next(filter(fittings.get, fittings), None)
 
     def tables(self, prefix: str) -> list[str]:
         try:
@@ -135,20 +148,22 @@ class Bigquery(Client):
             self._api.create_dataset(self._dataset, exists_ok=True, **_CALL)
 
     def run(self, statement: str) -> list[Sequence[Any]]:
-        return [row.values() for row in self._result(statement)]
+        return [row.values() for row in _result(self._job(statement))]
 
     def transact(self, statements: Sequence[str]) -> None:
         """As one job, which ends or rolls back whatever becomes of this worker."""
-        self._result(";\n".join(["BEGIN TRANSACTION", *statements, "COMMIT TRANSACTION"]))
+        _result(self._job(";\n".join(["BEGIN TRANSACTION", *statements, "COMMIT TRANSACTION"])))
 
     def read(self, table: str, columns: Mapping[str, Any]) -> Iterator[list[Any]]:
-        for page in self._result(f"SELECT {', '.join(map(self.quoted, columns))} FROM {self.path(table)}").pages:
+        # Without the alias, a column that has the table's name would stand for the whole row.
+        names = ", ".join(f"{ROW}.{self.quoted(name)}" for name in columns)
+        for page in _result(self._job(f"SELECT {names} FROM {self.path(table)} AS {ROW}")).pages:
             if rows := list(page):
                 yield [pa.array([row[at] for row in rows], arrow) for at, arrow in enumerate(columns.values())]
 
     def load(self, table: str, file: Path, schema: Any) -> None:
         """A job is never sent again. If its reply is lost, the next attempt fills another table."""
-        job = bigquery.LoadJobConfig(
+        config = bigquery.LoadJobConfig(
             source_format="PARQUET",
             create_disposition="CREATE_NEVER",
             write_disposition="WRITE_APPEND",
@@ -156,9 +171,11 @@ class Bigquery(Client):
             decimal_target_types=["NUMERIC", "BIGNUMERIC"],
         )
         with file.open("rb") as stream:
-            self._api.load_table_from_file(stream, self._dataset.table(table), job_config=job, timeout=600).result(
-                retry=_RETRY
-            )
+            job = self._api.load_table_from_file(stream, self._dataset.table(table), job_config=config, timeout=600)
+        try:
+            job.result(retry=_RETRY)
+        except TimeoutError:  # What the library makes of an outage while it waits. It would pass for the disk's.
+            raise RequestException from None
 
     def is_missing(self, error: Exception) -> bool:
         return isinstance(error, NotFound)
@@ -176,8 +193,7 @@ class Bigquery(Client):
         said = f"BigQuery gave {reason if reason.isalpha() else f'HTTP {int(status)}'} for the table {table}"
         if status == 429 or reason in _QUOTAS:
             return TransientError("rate_limited", f"{said}. Check the project's quotas.", retry_after=_QUOTA_WAIT)
-        # A clash of transactions has no reason of its own.
-        if status >= 500 or status in (408, 409) or reason == "stopped" or "concurrent update" in str(error):
+        if status >= 500 or status in (408, 409) or reason in _PASSING_REASONS or _PASSING_WORDS.search(str(error)):
             return TransientError("destination_unavailable", f"{said}. Check the project's job history.")
         return destination_refused(
             f"{said}. Check `project`, `location`, the account's roles and the job history, then resume the run."
@@ -187,10 +203,8 @@ class Bigquery(Client):
         if "_api" in vars(self):
             self._api.close()  # type: ignore[no-untyped-call]
 
-    def _result(self, query: str) -> Any:
-        """Raises for a job that is done but has failed."""
-        job = self._api.query(query, job_retry=None, **_CALL)
-        return job.result(page_size=_ROWS_A_PAGE, retry=_RETRY, job_retry=None)
+    def _job(self, query: str, config: bigquery.QueryJobConfig | None = None) -> Any:
+        return self._api.query(query, config, job_retry=None, **_CALL)
 
     @cached_property
     def _api(self) -> bigquery.Client:
@@ -201,6 +215,8 @@ class Bigquery(Client):
     def _credentials(self) -> Any:
         auth, sync = self._settings.auth, self._context.sync
         if isinstance(auth, Bearer):
+            if not re.fullmatch(r"[!-~]+", auth.token):
+                raise bad_configuration("`auth.token` is empty, or holds a space or a line break. Give only the token.")
             return credentials.Credentials(auth.token)  # type: ignore[no-untyped-call]
         key = read_key(Path(sync.directory, Path(auth.file).expanduser()), sync.destination.settings["auth"]["file"])
         try:
@@ -209,6 +225,11 @@ class Bigquery(Client):
             )
         except ValueError:
             raise bad_configuration("`auth.file` holds no RSA private key. Make a new key.") from None
+
+
+def _result(job: Any) -> Any:
+    """Raises for a job that is done but has failed."""
+    return job.result(page_size=_ROWS_A_PAGE, retry=_RETRY, job_retry=None)
 
 
 def _is_name(name: str, signs: str) -> bool:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from snowflake.connector import DictCursor, SnowflakeConnection, connect
 from snowflake.connector.errors import Error, IntegrityError, OperationalError, ProgrammingError
 
@@ -29,6 +31,10 @@ _BY_NAME = {name: arrow for arrow, name in _TYPES.items()} | {"TIMESTAMP_LTZ": M
 _SIZES = {"VARCHAR": 2**24, "BINARY": 2**23}  # The defaults.
 _MOST_PLACES = 37
 _LONGEST_NAME = 255
+# No column can have these names in upper case, even in quotes.
+_RESERVED = re.compile(r"CURRENT_(DATE|ROLE|TIME|TIMESTAMP|USER)|LOCALTIME(STAMP)?")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"[^"]*\"""", re.DOTALL)
+_FITTING = re.compile(r"\bwith ((?:\w+ ){1,2}policy|tag)\b|\bcluster by\b")
 
 _LOGIN = ("account", "user", "password", "private_key", "private_key_password", "warehouse", "database", "role")
 # An account or a user may have other defaults.
@@ -42,6 +48,11 @@ _OUT_OF_CREDITS = 90073
 _SIGNING_IN = range(390000, 400000)
 _BAD_SETTINGS = range(251000, 252000)
 _NOT_CONNECTED = (250001, 250002, 390111, 390112, 390114)  # No reply, or a session that has ended.
+_ADVICE = {
+    606: "Name a `warehouse` that the role may use",
+    _MISSING: "Check that the `database` exists, and that the role may use it and the table",
+    3001: "Grant the role what it lacks, which the query history names",
+}
 _PASSING_STATES = ("08", "40", "57014", "XX")  # The connection, a transaction's end, a timeout, and Snowflake itself.
 
 
@@ -80,7 +91,7 @@ class Snowflake(Client):
                 f"The field {field[:40]!r}… has a name of over {_LONGEST_NAME} characters, which no column in "
                 "Snowflake can. Nothing was changed. Rename it with `columns` or `add`, or `drop` it."
             )
-        return folded(field)
+        return field.lower() if _RESERVED.fullmatch(folded(field)) else folded(field)
 
     def field_for(self, column: str) -> str:
         return column.lower() if folded(column.lower()) == column else column
@@ -96,25 +107,30 @@ class Snowflake(Client):
 
     def describe(self, table: str) -> Described | None:
         found = self.run(
-            "SELECT DATE_PART(epoch_millisecond, created), comment, table_type, is_dynamic, is_iceberg, is_hybrid,"
-            f" clustering_key FROM {self._catalog}.TABLES WHERE table_schema = ? AND table_name = ?",
+            "SELECT DATE_PART(epoch_millisecond, created), comment, table_type, is_dynamic, is_iceberg, is_hybrid"
+            f" FROM {self._catalog}.TABLES WHERE table_schema = ? AND table_name = ?",
             (self.namespace, folded(table)),
         )
         if not found:
             return None
-        [(created, comment, kind, *special, clustering)] = found
+        [(created, comment, kind, *special)] = found
         with self._connected().cursor(DictCursor) as cursor:
             columns: list[Any] = cursor.execute(f"DESCRIBE TABLE {self.path(table)}").fetchall()
         filled = [f"its column {it['name']!r} has a default or is computed" for it in columns if _fills_itself(it)]
         is_plain = kind == "BASE TABLE" and "YES" not in special
-        has_policy = any(column.get("policy name") for column in columns)
         return Described(
             str(created),
             comment or "",
             pa.schema(pa.field(it["name"], _arrow(it["type"]), nullable=it["null?"] == "Y") for it in columns),
             next(iter(filled), None) if is_plain else "it is not an ordinary table",
-            "masking policy" if has_policy else "clustering key" if clustering else None,
         )
+
+    def fittings(self, table: str) -> str | None:
+        """From its definition, which shows that there is a policy even to a role that may not see which."""
+        name = self.path(table).replace("\\", "\\\\").replace("'", "''")
+        [(definition,)] = self.run(f"SELECT GET_DDL('TABLE', '{name}')")
+        found = _FITTING.search(_QUOTED.sub("", definition).lower())
+        return (found[1] or "clustering key") if found else None
 
     def tables(self, prefix: str) -> list[str]:
         query = f"SELECT table_name FROM {self._catalog}.TABLES WHERE table_schema = ? AND STARTSWITH(table_name, ?)"
@@ -187,9 +203,8 @@ class Snowflake(Client):
         if number == _OUT_OF_CREDITS:
             return TransientError("rate_limited", f"{said}: a resource monitor has suspended the warehouse.")
         if isinstance(error, ProgrammingError | IntegrityError) and not state.startswith(_PASSING_STATES):
-            return destination_refused(
-                f"{said}. Check the destination's keys, the role's grants and the query history, then resume the run."
-            )
+            advice = _ADVICE.get(number, "Check the destination's keys, the role's grants and the query history")
+            return destination_refused(f"{said}. {advice}, then resume the run.")
         return TransientError("destination_unavailable", f"{said}. Check the query history.")
 
     def close(self) -> None:
@@ -201,6 +216,8 @@ class Snowflake(Client):
     def _connected(self) -> SnowflakeConnection:
         if self._connection is None:
             settings = self._settings
+            if settings.private_key:
+                _check_key(settings.private_key, settings.private_key_password)
             # Or each sign-in first asks three clouds' metadata servers where it is running.
             os.environ.setdefault("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
             given = {key: getattr(settings, key) for key in _LOGIN} | {"server_url": settings.url}
@@ -210,9 +227,24 @@ class Snowflake(Client):
                 autocommit=True,
                 paramstyle="qmark",
                 arrow_number_to_decimal=True,
+                enable_server_session_keep_alive_auto_detection=False,  # So that closing always ends the session.
                 retry_max_attempts=3,  # The engine does the waiting.
             )
         return self._connection
+
+
+def _check_key(text: str, password: str | None) -> None:
+    """The connector reports a key that it cannot open as it does an outage."""
+    try:
+        # The test of its primes is slow, and Snowflake judges the signature anyway.
+        load_pem_private_key(
+            text.encode(), password.encode() if password else None, unsafe_skip_rsa_key_validation=True
+        )
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise bad_configuration(
+            "The destination's `private_key` cannot be opened. Give the whole PEM text, with its line breaks, and "
+            "`private_key_password` if and only if it is encrypted."
+        ) from None
 
 
 def _fills_itself(column: Mapping[str, Any]) -> bool:

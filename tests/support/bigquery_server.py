@@ -13,6 +13,7 @@ from bqemulator.storage.sql_identifiers import quoted_table_ref
 
 _ALTER = re.compile(r"(ALTER TABLE `([^`]+)`\.`([^`]+)`\.`([^`]+)`) ADD COLUMN (.*)")
 _REPLACE = re.compile(r"(CREATE OR REPLACE TABLE (\S+) .*) AS (SELECT .*)")
+_OWN_NAME = re.compile(r"(?<=[ ,])(`[^`]+`)(?=.* FROM \S+\.\1$)")
 _run, _table_to_rest = executor._run_single_sql, tables._table_to_rest
 emulator = EmulatorServer(Settings(rest_port=0, grpc_port=0, enable_format_extensions=False, log_level="warning"))
 
@@ -23,7 +24,11 @@ def without_downloads(engine):
 
 
 async def run(project, statement, parameters, context, *, caller):
-    """It would add only one column at a time, and not show it. A BIGNUMERIC, or a copy, would lose a size."""
+    """It would add only one column at a time, and not show it. A BIGNUMERIC, or a copy, would lose a size.
+
+    It would also take a table's own name for a column of that name, where BigQuery gives the whole row.
+    """
+    statement = _OWN_NAME.sub("STRUCT(1 AS whole_row)", statement) if statement.startswith("SELECT") else statement
     statement = statement.replace(" BIGNUMERIC(", " NUMERIC(")
     if replace := _REPLACE.fullmatch(statement):
         for step in (replace[3], replace[1]):  # The first fails if the rows' table has gone.

@@ -29,6 +29,7 @@ class SnowflakeAccount:
 
         self.keys, self.schemas = {"type": "snowflake"} | keys, []
         options = {"server_url" if name == "url" else name: value for name, value in keys.items()}
+        options["enable_server_session_keep_alive_auto_detection"] = False
         session = {"TIMEZONE": "UTC", "CLIENT_TELEMETRY_ENABLED": False}
         self.client = snowflake.connector.connect(**options, session_parameters=session, arrow_number_to_decimal=True)
 

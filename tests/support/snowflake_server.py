@@ -26,6 +26,8 @@ _narrowed = transforms.integer_precision
 transforms.integer_precision = lambda node: node if node.args.get("expressions") else _narrowed(node)
 server.shared_fs.duck_conn.execute("SET GLOBAL autoinstall_known_extensions = false; SET GLOBAL threads = 1")
 server.shared_fs.connect("ROWCALL")
+# It lacks this function, and also the policies and tags that Rowcall looks for with it.
+server.shared_fs.duck_conn.execute("CREATE MACRO ROWCALL.main.get_ddl(kind, name) AS 'create or replace TABLE'")
 
 
 def put_stage(node, *rest, real=transforms.put_stage):

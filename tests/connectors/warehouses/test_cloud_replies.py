@@ -2,11 +2,17 @@
 
 import gzip
 import json
+import re
+from contextlib import closing
 from types import SimpleNamespace
 
 import jwt
+import msgspec
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 
+from rowcall.connectors.bigquery.settings import BigquerySettings
 from rowcall.connectors.testing import LoopbackServer, Reply
 from rowcall.records.errors import PermanentError, SyncError, TransientError
 from support.clouds import BigqueryAccount, SnowflakeAccount
@@ -16,14 +22,21 @@ from support.warehouse_runs import Run
 pytestmark = pytest.mark.services
 
 SIGNED_IN = {"data": {"token": "a", "masterToken": "b", "sessionId": 1, "parameters": []}, "success": True}
+NAME = {"projectId": "test-project", "datasetId": "shop", "tableId": "t"}
+TABLE = {"tableReference": NAME, "type": "TABLE", "creationTime": "1"}
+BIGQUERY = {"type": "bigquery"} | BigqueryAccount.emulated
+
+
+def start(server, folder, keys):
+    block = keys | {"url": server.url, "table": "shop.t", "staging": str(folder)}
+    Run(SimpleNamespace(block=lambda: block))
 
 
 def failure(server, folder, keys):
     """The error with which a run's first look at the table ends."""
-    block = keys | {"url": server.url, "table": "shop.t", "staging": str(folder)}
     with pytest.raises(SyncError) as error:
-        Run(SimpleNamespace(block=lambda: block))
-    assert "private" not in error.value.message
+        start(server, folder, keys)
+    assert not re.search(r"\bprivate\b", error.value.message)
     return type(error.value), error.value.code
 
 
@@ -56,6 +69,20 @@ def test_snowflake_is_waited_for_only_where_that_can_help(tmp_path, reply, kind,
     assert not [request.path for request in server.requests if "telemetry" in request.path]
 
 
+def test_a_key_that_cannot_be_opened_is_no_outage(tmp_path):
+    key, form = rsa.generate_private_key(65537, 2048), (Encoding.PEM, PrivateFormat.PKCS8)
+    locked = key.private_bytes(*form, BestAvailableEncryption(b"right")).decode()
+    keys = {"type": "snowflake"} | SnowflakeAccount.emulated | {"password": None}
+
+    with LoopbackServer(lambda request: Reply(b"", status=503)) as server:
+        for text, word in [(locked, "wrong"), (locked, None), (locked[:200] + locked[400:], "right")]:
+            given = keys | {"private_key": text, "private_key_password": word}
+            assert failure(server, tmp_path, given) == (PermanentError, "bad_configuration")
+        assert not server.requests
+        assert failure(server, tmp_path, given | {"private_key": locked})[0] is TransientError
+        assert server.requests
+
+
 def test_an_outage_as_snowflake_signs_in_is_no_fault_of_the_credentials(tmp_path):
     with LoopbackServer(lambda request: Reply(b"private", status=503)) as server:
         keys = {"type": "snowflake"} | SnowflakeAccount.emulated
@@ -70,6 +97,8 @@ def test_an_outage_as_snowflake_signs_in_is_no_fault_of_the_credentials(tmp_path
         ("rateLimitExceeded", "", TransientError, "rate_limited"),
         ("backendError", "", TransientError, "destination_unavailable"),
         ("invalidQuery", "Transaction is aborted due to concurrent update", TransientError, "destination_unavailable"),
+        ("resourcesExceeded", "Too many DML statements outstanding", TransientError, "destination_unavailable"),
+        ("invalidQuery", "would affect rows in the streaming buffer", TransientError, "destination_unavailable"),
         ("invalidQuery", "", PermanentError, "destination_refused"),
         ("accessDenied", "", PermanentError, "destination_refused"),
     ],
@@ -79,8 +108,7 @@ def test_a_bigquery_job_that_is_done_may_have_failed(tmp_path, reason, message, 
         if refusal := provider.guard(request):
             return refusal
         if "/tables/" in request.path:
-            name = {"projectId": "test-project", "datasetId": "shop", "tableId": "t"}
-            return Reply({"tableReference": name, "type": "TABLE", "creationTime": "1"})
+            return Reply(TABLE)
         problem = {"reason": reason, "message": f"{message} private"}
         return Reply(request.json | {"status": {"state": "DONE", "errorResult": problem, "errors": [problem]}})
 
@@ -88,7 +116,7 @@ def test_a_bigquery_job_that_is_done_may_have_failed(tmp_path, reason, message, 
         provider.scopes = {"https://www.googleapis.com/auth/bigquery"}
         provider.audience = "https://oauth2.googleapis.com/token"  # Google's library names it, whatever the address.
         auth = {"type": "service_account", "file": str(provider.write_key(tmp_path / "key.json"))}
-        keys = {"type": "bigquery"} | BigqueryAccount.emulated | {"auth": auth}
+        keys = BIGQUERY | {"auth": auth}
 
         assert failure(server, tmp_path, keys) == (kind, code)
 
@@ -97,6 +125,48 @@ def test_a_bigquery_job_that_is_done_may_have_failed(tmp_path, reason, message, 
 
 def test_a_token_that_google_refuses_is_not_tried_again(tmp_path):
     with LoopbackServer(lambda request: Reply({"error": {"message": "private"}}, status=401)) as server:
-        keys = {"type": "bigquery"} | BigqueryAccount.emulated
+        assert failure(server, tmp_path, BIGQUERY) == (PermanentError, "auth_failed")
+        broken = BIGQUERY | {"auth": {"type": "bearer", "token": "private\nword"}}
+        assert failure(server, tmp_path, broken) == (PermanentError, "bad_configuration")
 
-        assert failure(server, tmp_path, keys) == (PermanentError, "auth_failed")
+
+@pytest.mark.parametrize("reason", ["jobBackendError", "jobInternalError"])
+def test_a_fault_of_bigquerys_own_is_waited_for_although_it_comes_as_a_bad_request(tmp_path, reason):
+    def answer(request):
+        if "/queries/" in request.path:
+            return Reply({"error": {"message": "private", "errors": [{"reason": reason}]}}, status=400)
+        if request.method == "POST":
+            job.update(request.json, status={"state": "RUNNING"})
+        return Reply(TABLE if "/tables/" in request.path else job)
+
+    job = {}
+    with LoopbackServer(answer) as server:
+        assert failure(server, tmp_path, BIGQUERY) == (TransientError, "destination_unavailable")
+
+
+def test_a_table_that_requires_a_partition_filter_is_refused_by_name(tmp_path):
+    with (
+        LoopbackServer(lambda request: Reply(TABLE | {"requirePartitionFilter": True})) as server,
+        pytest.raises(PermanentError, match="requires a partition filter"),
+    ):
+        start(server, tmp_path, BIGQUERY)
+
+
+@pytest.mark.parametrize("is_applied", [True, False])
+def test_a_row_access_policy_is_known_by_a_query_that_meets_it(is_applied):
+    from rowcall.connectors.bigquery.client import Bigquery
+
+    def answer(request):
+        if "/queries/" in request.path:
+            return Reply({"jobComplete": True, "jobReference": job["jobReference"], "totalRows": "1"})
+        if request.method == "POST":
+            job.update(request.json)
+            return Reply(job | {"status": {"state": "RUNNING"}})
+        return Reply(TABLE if "/tables/" in request.path else job | {"status": {"state": "DONE"}, "statistics": found})
+
+    job, found = {}, {"rowLevelSecurityStatistics": {"rowLevelSecurityApplied": is_applied}}
+    with LoopbackServer(answer) as server:
+        settings = msgspec.convert(BigqueryAccount.emulated | {"url": server.url, "table": "shop.t"}, BigquerySettings)
+
+        with closing(Bigquery(settings, SimpleNamespace(sync=None))) as client:
+            assert client.fittings("t") == ("row access policy" if is_applied else None)

@@ -111,6 +111,7 @@ def test_values_are_read_back_as_they_were_written(lake, monkeypatch):
         "orderId": ("bigint", 2**63 - 1),
         "NAME": ("text", "\\N"),
         "a b": ("real", 0.1),
+        "t": ("text", "the table's name"),
         "tiny": ("numeric(38,38)", Decimal("1e-38")),
         "wide": ("numeric(38,0)", Decimal(10**38 - 1)),
         "at": ("timestamptz", "9999-12-31T23:59:59.999999Z"),
@@ -155,6 +156,34 @@ class TestSnowflake:
         run = Run(lake, [{"id": 1, name: it} for name, it in cells], mode="upsert", types={"day": "date", "id": "real"})
 
         assert run.refused == {0: "out_of_range", 2: "too_large", 3: "out_of_range"}
+
+    def test_a_name_that_it_reserves_stays_in_lower_case(self, lake):
+        for number in (1, 2):
+            Run(lake, [{"id": 1, "current_role": number, "LOCALTIME": number}], mode="upsert").finish()
+
+        found = lake.run("SELECT * FROM {}.t")
+        assert [it.name for it in found.description] == ["ID", "current_role", "localtime"]
+        assert found.fetchall() == [(1, 2, 2)]
+
+    def test_a_table_with_a_policy_is_not_made_afresh(self, lake):
+        Run(lake, rows(1)).finish()
+        run = Run(lake, [{"id": "x"}])
+        endings = {
+            "row access policy": "(ID NUMBER(38,0)) WITH ROW ACCESS POLICY #UNKNOWN_POLICY ON (ID)",
+            "masking policy": "(ID NUMBER(38,0) WITH MASKING POLICY A.B.C)",
+            "tag": "(ID NUMBER(38,0) WITH TAG (A.B.C='secret'))",
+            "clustering key": "cluster by (ID)(ID NUMBER(38,0))",
+        }
+
+        def defined_as(ending):
+            return lambda send: [(f"create or replace TABLE T {ending};",)]
+
+        for token, (what, ending) in enumerate(endings.items(), 1):
+            with pytest.raises(PermanentError, match=f"would lose its {what}"):
+                publish(run, token, "GET_DDL", defined_as(ending))
+        publish(run, 9, "GET_DDL", defined_as("""("with tag" NUMBER(38,0) COMMENT 'it''s with no policy')"""))
+
+        assert held(lake) == rows("1", "x")
 
     def test_nothing_follows_a_transaction_that_the_server_has_ended(self, lake):
         Run(lake, rows(1)).finish()
@@ -203,3 +232,19 @@ class TestBigquery:
 
         with pytest.raises(PermanentError, match="would lose its clustering"):
             Run(lake, [{"id": "x"}]).publish()
+
+    def test_an_outage_during_a_load_is_not_blamed_on_the_disk(self, lake, monkeypatch):
+        from google.api_core.exceptions import RetryError
+        from google.cloud.bigquery import LoadJob
+
+        def unanswered(job, **keys):
+            raise RetryError("", ConnectionError())
+
+        run = Run(lake, rows(1))
+        with monkeypatch.context() as patch, pytest.raises(TransientError, match="BigQuery did not answer"):
+            patch.setattr(LoadJob, "_set_future_result", lambda job: None)
+            patch.setattr(LoadJob, "done", unanswered)
+            run.publish()
+        run.finish(2)
+
+        assert (lake.rows(), lake.staging()) == (rows(1), [])

@@ -52,6 +52,7 @@ def test_a_database_is_mirrored_and_verified(project, postgres, lake):
     assert [row["id"] for row in held(lake)] == [2, 3, 4, 5]
     assert [(row["name"], row["born"].year) for row in lake.rows("u")] == [("é", 1960)]
     assert itemgetter("status", "compared")(project.verify()) == ("equal", 5)
+    assert "Proxy configuration" not in str(project.cluster.worker_logs())  # Snowflake's, at each sign-in.
     assert lake.staging() == []
 
 

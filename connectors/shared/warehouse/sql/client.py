@@ -18,7 +18,6 @@ class Described(NamedTuple):
     comment: str
     columns: Any  # Arrow's schema. A type that Rowcall cannot check values for is the null type.
     obstacle: str | None  # Why Rowcall cannot write it.
-    fittings: str | None  # What it has that a table made afresh would lack, and must not.
 
 
 class Client(ABC):
@@ -61,6 +60,10 @@ class Client(ABC):
 
     @abstractmethod
     def describe(self, table: str) -> Described | None: ...
+
+    @abstractmethod
+    def fittings(self, table: str) -> str | None:
+        """Something that it has, and that a table made afresh would lack and must not."""
 
     @abstractmethod
     def tables(self, prefix: str) -> list[str]: ...

@@ -160,10 +160,10 @@ class SqlDraft:
 
     def start(self, keeps: Removal | None) -> None:
         old, client = self._old, self._client
-        if self._is_remade and old.described.fittings:
+        if self._is_remade and (fittings := client.fittings(client.target)):
             raise destination_refused(
                 f"A column of {old.warehouse.name} must change its type or go, which takes making the table afresh, "
-                f"and that would lose its {old.described.fittings}. Nothing was changed. Name the column's present "
+                f"and that would lose its {fittings}. Nothing was changed. Name the column's present "
                 "type in `types`, or remove that from the table for one run."
             )
         self._make(self._name, self._schema)
