@@ -37,6 +37,12 @@ class Patience(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     wait: Annotated[bool, msgspec.Meta(description="Answer once the run has ended.")] | None = False
 
 
+class ResumeOrder(Patience, kw_only=True):
+    allow_mass_delete: Annotated[bool, msgspec.Meta(description="Let the run pass the brake on deletes.")] | None = (
+        False
+    )
+
+
 class RunOrder(Patience, kw_only=True):
     # Any value is let through to the check that every door shares, whose refusal names the parameter.
     parameters: Annotated[dict[str, Any], msgspec.Meta(extra_json_schema=_SCALARS)] | None = None
@@ -85,7 +91,10 @@ class InexactNumber:
 
 
 async def read_order(request: Request, kind: type[_Order]) -> _Order:
-    body = await read_body(request, _MAX_ORDER_BYTES)
+    return parse_order(await read_body(request, _MAX_ORDER_BYTES), kind)
+
+
+def parse_order(body: bytes | str, kind: type[_Order]) -> _Order:
     try:
         document = json.loads(body.strip() or b"{}", parse_float=_exactly)
     except RecursionError:

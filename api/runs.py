@@ -7,13 +7,13 @@ from typing import Any
 from fastapi import APIRouter, Request
 from psycopg import Connection, OperationalError
 
-from ..engine.runs.orders import backfill_of
-from ..engine.runs.receipts import receipt as receipt_of
 from ..records.errors import NotFound
 from ..records.receipt import LIVE, FailedStepReport, Receipt
-from ..service import failures, runs, verifying
+from ..service import failures, reports, runs
+from ..store.runs import Run
+from . import orders
 from .access import needs
-from .bodies import Patience, RetryOrder, SyncOrder, VerifyOrder, read_order
+from .bodies import Patience, ResumeOrder, RetryOrder, SyncOrder, VerifyOrder, read_order
 from .pool import ConnectionPool, Pool
 from .replies import Reply, answer, optional_body
 from .waiting import Waiter
@@ -40,35 +40,14 @@ def _queues_a_run(path: str, body: type[Patience]) -> Callable[[Callable[..., An
 async def start_run(name: str, request: Request, pool: Pool) -> Reply:
     """Needs `run`. Starts a run of the sync's applied definition. 409 while another is live."""
     order = await read_order(request, SyncOrder)
-
-    def start(conn: Connection) -> Receipt:
-        parameters, refreshes = order.parameters or {}, bool(order.full_refresh)
-        run = runs.enqueue_applied(
-            conn,
-            name,
-            parameters,
-            order.job_run_id,
-            full_refresh=refreshes,
-            backfill=backfill_of(order.start, order.end),
-            tables=order.tables or (),
-        )
-        return receipt_of(conn, run)
-
-    return await _accepted(request, pool, await pool.call(start), order)
+    return await _accepted(request, pool, lambda conn: orders.run(conn, name, order), order)
 
 
 @_queues_a_run("/syncs/{name}/verify", VerifyOrder)
 async def start_verify(name: str, request: Request, pool: Pool) -> Reply:
     """Needs `run`. Starts a verify, whose receipt has `verification`. 409 while a run of the sync is live."""
     order = await read_order(request, VerifyOrder)
-
-    def start(conn: Connection) -> Receipt:
-        run = verifying.enqueue_applied(
-            conn, name, order.parameters or {}, order.job_run_id, repair=bool(order.repair), tables=order.tables or ()
-        )
-        return receipt_of(conn, run)
-
-    return await _accepted(request, pool, await pool.call(start), order)
+    return await _accepted(request, pool, lambda conn: orders.verify(conn, name, order), order)
 
 
 @router.get("/runs/{job_run_id}", dependencies=[needs("read")], responses=_RECEIPT)
@@ -93,37 +72,38 @@ async def show_failed_step(job_run_id: str, pool: Pool) -> Reply:
 @router.post("/runs/{job_run_id}/cancel", dependencies=[needs("run")], responses=_RECEIPT)
 async def cancel_run(job_run_id: str, pool: Pool) -> Reply:
     """Needs `run`. A run that has ended stays as it is, and one that is publishing may still succeed."""
-    return Reply(await pool.call(lambda conn: receipt_of(conn, runs.cancel(conn, runs.get(conn, job_run_id)))))
+    return Reply(await pool.call(lambda conn: reports.receipt(conn, runs.cancel(conn, runs.get(conn, job_run_id)))))
 
 
-@_queues_a_run("/runs/{job_run_id}/resume", Patience)
+@_queues_a_run("/runs/{job_run_id}/resume", ResumeOrder)
 async def resume_run(job_run_id: str, request: Request, pool: Pool) -> Reply:
     """Needs `run`. Continues a failed or cancelled run. 409 once a later run has started."""
-    order = await read_order(request, Patience)
-    receipt = await pool.call(lambda conn: receipt_of(conn, runs.resume(conn, runs.get(conn, job_run_id))))
-    return await _accepted(request, pool, receipt, order)
+    order = await read_order(request, ResumeOrder)
+    return await _accepted(request, pool, lambda conn: orders.resume(conn, job_run_id, order), order)
 
 
 @_queues_a_run("/runs/{job_run_id}/retry", RetryOrder)
 async def retry_run(job_run_id: str, request: Request, pool: Pool) -> Reply:
-    """Needs `run`. Starts a new run over this one's owed rows and dead letters, and answers with the new one."""
+    """Needs `run`. Starts a new run over this one's owed rows and dead letters. 409 if it could send none."""
     order = await read_order(request, RetryOrder)
+    return await _accepted(request, pool, lambda conn: orders.retry(conn, job_run_id, None, order), order)
 
-    def start(conn: Connection) -> Receipt:
-        about = failures.subject(conn, job_run_id, None, order.tables or ())
-        run = failures.retry_applied(
-            conn, about, order.parameters or {}, order.job_run_id, to_new_destination=bool(order.to_new_destination)
-        )
-        return receipt_of(conn, run)
 
-    return await _accepted(request, pool, await pool.call(start), order)
+@_queues_a_run("/syncs/{name}/retry", RetryOrder)
+async def retry_sync(name: str, request: Request, pool: Pool) -> Reply:
+    """Needs `run`. Starts a run over all that the sync owes. 409 if it could send none."""
+    order = await read_order(request, RetryOrder)
+    return await _accepted(request, pool, lambda conn: orders.retry(conn, None, name, order), order)
 
 
 def _receipt(conn: Connection, job_run_id: str) -> Receipt:
-    return receipt_of(conn, runs.get(conn, job_run_id))
+    return reports.receipt(conn, runs.get(conn, job_run_id))
 
 
-async def _accepted(request: Request, pool: ConnectionPool, receipt: Receipt, order: Patience) -> Reply:
+async def _accepted(
+    request: Request, pool: ConnectionPool, start: Callable[[Connection], Run], order: Patience
+) -> Reply:
+    receipt = await pool.call(lambda conn: reports.receipt(conn, start(conn)))
     job_run_id = receipt["job_run_id"]
     if order.wait and receipt["status"] in LIVE:
         waiter: Waiter = request.app.state.waiter

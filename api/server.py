@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from ..records.errors import UsageError
-from . import health, ingest, lists, pages, runs
+from . import advice, health, ingest, lists, pages, runs
 from .pool import ConnectionPool
 from .replies import REFUSALS, add_schemas, handle_errors
 from .waiting import MAX_WAIT, Waiter
@@ -38,7 +38,7 @@ def create_app(database_url: str, *, max_wait: timedelta = MAX_WAIT) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     handle_errors(app)
-    for router in (runs.router, lists.router, ingest.router, health.router):
+    for router in (runs.router, advice.router, lists.router, ingest.router, health.router):
         app.include_router(router, responses=REFUSALS)
     pages.mount(app)
     add_schemas(app)

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from ..records.errors import UsageError
+from ..records.advice import without
+from ..records.errors import NothingOwed, UsageError
 from ..records.receipt import FailedRecordReport
 from ..records.wording import SWITCHES, counted, listing
 from . import options
 from .options import Group
-from .output import print_json, print_table, printable, tell_of_retries
+from .output import advice_lines, print_json, print_table, printable, tell_of_retries
 from .running import report_and_exit
 
 if TYPE_CHECKING:
     from ..engine.runs.orders import Order
-    from ..service.failures import Holder, Subject
+    from ..service.failures import Holder
     from ..store.failure_lists import FailureGroup
 
 commands = Group()
@@ -41,7 +42,7 @@ def failures(
     of_run: str | None, sync: str | None, tables: Sequence[str], file: Path, rows: bool, json: bool, csv: bool
 ) -> None:
     """List the rows that a destination refused. Also shows what a failed step said."""
-    from ..service import failures, runs, stores
+    from ..service import failures, stores
 
     if json and csv:
         raise UsageError("Choose --json or --csv, not both.")
@@ -57,7 +58,7 @@ def failures(
         elif csv:
             _print_csv(records, with_rows=rows, with_tables=has_tables)
         else:
-            _print_failures(groups, about)
+            _print_failures(groups)
             if rows and groups:
                 print(f"\nThe rows, up to {_ROWS_SHOWN} of them:")
                 columns = [*["table"] * has_tables, "record", "row"]
@@ -65,16 +66,18 @@ def failures(
             if step and step.text:
                 print(f"\nStep {step.step} of `then` said:")
                 print("\n".join(f"  {printable(line.expandtabs())}" for line in step.text.splitlines()))
+            if (groups or step) and (advice := without(failures.advise(conn, about), "failures")):
+                print("", *advice_lines(advice, most=None), sep="\n")
         switches = {switch for _, found in groups for group in found for switch in group.suppressed_by}
         switches |= {step.suppressed_by} if step and step.suppressed_by else set()
-        if "capture_error_detail" in switches:  # A record names only the first gate that was shut.
-            definition = about.run.snapshot if about.run else runs.applied(conn, about.sync)
-            switches |= set() if definition.capture_errors else {"capture_errors"}
-    for switch in sorted(switches):
-        print(f"Error text was not kept: {SWITCHES[switch]}", file=sys.stderr if json or csv else sys.stdout)
+        steps = failures.steps_to_keep_error_text(conn, about) if switches else []
+    if switches:
+        why = f"Error text was not kept: {listing([SWITCHES[switch] for switch in sorted(switches)])}. To keep it:"
+        numbered = (f"  {number}. {step}" for number, step in enumerate(steps, 1))
+        print("", why, *numbered, sep="\n", file=sys.stderr if json or csv else sys.stdout)
 
 
-def _print_failures(groups: list[tuple["Holder", list["FailureGroup"]]], about: "Subject") -> None:
+def _print_failures(groups: list[tuple["Holder", list["FailureGroup"]]]) -> None:
     if not groups:
         print("No failed rows.")
     samples = []
@@ -82,13 +85,9 @@ def _print_failures(groups: list[tuple["Holder", list["FailureGroup"]]], about: 
         _print_groups(found, f"{printable(holder.table)}: " if holder.table else "")
         if holder.run and sum(group.rows for group in found) > holder.run.failed:
             samples.append(holder.table or "")
-    if samples and about.run:
+    if samples:
         which = f"Those of {printable(listing(samples))}" if any(samples) else "These"
-        print(f"\n{which} are a sample, and are not owed. Mend the cause, then: rowcall resume {about.run.job_run_id}")
-    if len(groups) > len(samples):
-        retry = f"rowcall retry {about.arguments}"
-        print(f"\nList each one with --json or --csv. Send those still owed again, as they were: {retry}")
-        print("If you have mended them in the source, use `rowcall run` instead.")
+        print(f"\n{which} are a sample, and are not owed.")
 
 
 def _print_groups(groups: list["FailureGroup"], lead: str) -> None:
@@ -160,7 +159,7 @@ def retry(
 
     It is a new run, under today's definition.
     """
-    from ..service import dead_letters, failures, runs, stores, waiting
+    from ..service import dead_letters, failures, stores, waiting
 
     if explain and (json or detach or corrected):
         raise UsageError("--explain cannot be used with --json, --detach or --corrected.")
@@ -168,26 +167,20 @@ def retry(
         raise UsageError("--explain shows replies only on a terminal, since they may hold personal data.")
     with stores.open_store(file) as conn:
         about = failures.subject(conn, of_run, sync, tables)
-        order = failures.order_retry(
-            conn, file, about, options.assignments(param), job_run_id, to_new_destination=to_new_destination
-        )
+        try:
+            order = failures.order_retry(
+                conn, file, about, options.assignments(param), job_run_id, to_new_destination=to_new_destination
+            )
+        except NothingOwed as nothing:
+            if corrected:
+                raise
+            print(nothing, file=sys.stderr)
+            return
         if explain:
             _explain(file, order)
         if corrected:
             dead_letters.correct(conn, about, corrected)
-
-        def tell_what_is_left_out() -> None:
-            not_kept, elsewhere, *_ = failures.left_out_of(conn, runs.get(conn, order.job_run_id))
-            if not_kept:
-                print(f"{counted(not_kept, 'row')} cannot be resent: `keep_failed_rows` was false.", file=sys.stderr)
-            if elsewhere:
-                print(f"{counted(elsewhere, 'row')} went to other parameters; name them with --param.", file=sys.stderr)
-
-        report_and_exit(
-            lambda watch: waiting.run(file, [order], wait=not detach, watch=watch),
-            json=json,
-            then=tell_what_is_left_out,
-        )
+        report_and_exit(lambda watch: waiting.run(file, [order], wait=not detach, watch=watch), json=json)
 
 
 def _explain(file: Path, order: "Order") -> NoReturn:
@@ -213,14 +206,16 @@ def _explain(file: Path, order: "Order") -> NoReturn:
 @options.owing_sync
 @options.table
 @options.file
+@click.option("--reason", default="", help="Only the rows that failed for this reason, such as `conflict`.")
 @options.json
-def discard(of_run: str | None, sync: str | None, tables: Sequence[str], file: Path, json: bool) -> None:
+def discard(of_run: str | None, sync: str | None, tables: Sequence[str], file: Path, reason: str, json: bool) -> None:
     """Give up owed rows and dead letters."""
     from ..service import failures, stores
+    from ..store.owed_groups import Choice
 
     with stores.open_store(file) as conn:
         about = failures.subject(conn, of_run, sync, tables)
-        discarded, owed = failures.discard(conn, about, file)
+        discarded, owed = failures.discard(conn, about, file, choice=Choice(reason=reason))
     if json:
         print_json({"sync": about.sync, "discarded": discarded, "owed": owed})
     else:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..records.advice import Problem, instruction
 from ..records.receipt import LIVE, Counts, Receipt
 from ..records.schema_changes import sentences
 from ..records.wording import claims, counted, findings
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _COLOURS = {"completed": "green", "completed_with_failures": "yellow", "failed": "red", "cancelled": "red"}
 _QUIET_FOR = timedelta(seconds=10)
 _TABLES_SHOWN = 40
+_ACTIONS_SHOWN = 3
 
 
 def print_json(value: Any) -> None:
@@ -27,12 +29,13 @@ def print_json(value: Any) -> None:
     sys.stdout.buffer.write(to_json(value).encode() + b"\n")
 
 
-def print_reports(reports: Sequence["Report"], *, json: bool) -> None:
+def print_reports(reports: Sequence["Report"], *, json: bool, advises: bool = True) -> None:
     for report in reports:
         if json:
             print_json(report.receipt)
         else:
-            click.echo("\n  ".join(_describe(report)))
+            advice = advice_lines(report.receipt.get("advice", []), report.receipt["job_run_id"]) if advises else []
+            click.echo("\n  ".join([*_describe(report), *advice]))
 
 
 def _describe(report: "Report") -> list[str]:
@@ -55,13 +58,16 @@ def _describe(report: "Report") -> list[str]:
     lines += [f"Notice: {printable(notice)}" for notice in receipt["notices"]]
     if receipt["error"]:
         lines.append(f"{receipt['error']['code']}: {receipt['error']['message']}")
-    if receipt["owed"]:
-        lines.append(f"This sync owes {counted(receipt['owed'], 'row')}: rowcall retry --sync {receipt['sync']}")
-    if counts["failed"]:
-        lines.append(f"See which failed and why: rowcall failures {run}")
-    if counts["dead_lettered"]:
-        lines.append(f"See what could not be read: rowcall dead-letters {run}")
     return lines
+
+
+def advice_lines(problems: Sequence[Problem], own_run: str = "", *, most: int | None = _ACTIONS_SHOWN) -> list[str]:
+    """Each problem with its best actions as commands. The error of `own_run` has been printed already."""
+    lines = []
+    for problem in problems:
+        lines += [problem["message"]] * (problem.get("job_run_id") != own_run)
+        lines += [f"  {instruction(action)}" for action in problem["actions"][:most]]
+    return list(map(printable, lines))
 
 
 def print_timing(report: "Report") -> None:
@@ -112,8 +118,6 @@ def _describe_verify(report: "Report") -> list[str]:
     lines += [f"Notice: {printable(notice)}" for notice in receipt["notices"]]
     if receipt["error"]:
         lines.append(f"{receipt['error']['code']}: {receipt['error']['message']}")
-    if receipt["counts"]["failed"]:
-        lines.append(f"See which rows could not be repaired, and why: rowcall failures {receipt['job_run_id']}")
     return lines
 
 

@@ -245,16 +245,16 @@ def demo(file: Path, serve: bool, json: bool) -> None:
 
         def loaded(report: "Report") -> None:
             showing.close()
-            print_reports([report], json=json)
+            print_reports([report], json=json, advises=False)
 
         played = demo.run_demo(file, showing.enter_context(watching()), loaded)
     if played and not json:
         print("\nSomeone deletes an order, and adds a cent to another. `rowcall verify --keys` finds both:\n")
-        print_reports([played.verify], json=False)
+        print_reports([played.verify], json=False, advises=False)
         for difference in played.differences:
             print_difference(difference, json=False)
         print("\nAnd `rowcall verify --repair` mends them:\n")
-        print_reports([played.repair], json=False)
+        print_reports([played.repair], json=False, advises=False)
     if not (played and demo.was_mended(played)):
         sys.exit(1)
     if not json:

@@ -10,7 +10,7 @@ from ..records.errors import UsageError
 from ..records.wording import counted, listing
 from . import options
 from .options import Group
-from .output import print_json, print_table, printable
+from .output import advice_lines, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from ..config.sync import Sync
@@ -130,11 +130,12 @@ def _owner(entry: "Owner") -> str:
 @options.json
 def trace(sync: str, key: Sequence[str], tables: Sequence[str], file: Path, json: bool) -> None:
     """Say what last happened to one key."""
-    from ..service import runs, stores, tracing
+    from ..service import failures, runs, stores, tracing
 
     with stores.open_store(file) as conn:
         traced = tracing.sync_to_trace(conn, runs.applied(conn, sync), tables)
         found = tracing.trace(conn, traced, key)
+        advice = failures.advise(conn, failures.subject(conn, None, sync, tables)) if found["owed"] else []
     if json:
         print_json(found)
         return
@@ -144,4 +145,4 @@ def trace(sync: str, key: Sequence[str], tables: Sequence[str], file: Path, json
         why = " ".join(str(event.get(name, "")) for name in ("code", "reason", "error")).strip()
         print(printable(f"  {event['at'][:19]}Z  {event['job_run_id']}  {event['outcome']}  {why}".rstrip()))
     if found["owed"]:
-        print(printable(f"It is owed: rowcall retry --sync {traced.arguments}"))
+        print("\n".join(["It is owed.", *advice_lines(advice)]))

@@ -25,7 +25,7 @@ def print_summary(reports: Sequence["Report"]) -> None:
 
 def _is_notable(report: "Report") -> bool:
     receipt = report.receipt
-    has_news = receipt["error"] or receipt["owed"] or receipt["notices"] or receipt["schema_changes"]
+    has_news = receipt.get("advice") or receipt["notices"] or receipt["schema_changes"]
     return bool(has_news) or receipt["status"] == "completed_with_failures"
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..records.advice import without
 from . import options
 from .options import Group
-from .output import print_json, print_reports, printable, watching
+from .output import advice_lines, print_json, print_reports, printable, watching
 
 if TYPE_CHECKING:
     from ..records.receipt import Difference
@@ -68,11 +69,13 @@ def verify(
     if json:
         print_json(result)
     else:
-        print_reports(reports, json=False)
+        print_reports(reports, json=False, advises=False)
     for difference in verifying.differences(file, order.job_run_id) if keys else ():
         print_difference(difference, json=json)
-    if result["status"] == "different" and not (json or keys):
-        print(f"  See which rows differ: rowcall verify {order.sync.name} --job-run-id {order.job_run_id} --keys")
+    if not json:
+        advice = without(reports[0].receipt.get("advice", []), *["differences"] * keys)
+        for line in advice_lines(advice, order.job_run_id):
+            print(f"  {line}")
     sys.exit(_EXIT_CODES.get(result["status"], 0))
 
 

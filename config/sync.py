@@ -358,6 +358,7 @@ class Sync(SyncOptions, frozen=True, kw_only=True):
     epochs: dict[str, str] = {}  # The unit of each field that `types` says is an epoch time.
     masked: tuple[Masked, ...] = ()  # Only a stored definition has any.
     full_refresh: bool = False  # Set only in the snapshot of a run that was started with it.
+    is_unfiled: bool = False  # `rowcall copy` or `rowcall.sync` defined it, so `rowcall run` does not know it.
     is_copy: bool = False  # `rowcall copy` defined it, so what it makes is noted as a copy.
     writes_only_copies: bool = False  # It refuses a table or file that no copy made.
     backfill: Backfill | None = None  # Likewise.

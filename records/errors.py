@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
+from .advice import first_step
+
 if TYPE_CHECKING:
     from .outcome import FailedRecord, Fault
     from .receipt import Receipt
@@ -62,6 +64,14 @@ class Conflict(UsageError):
     """The request is sound, but another run stands in its way."""
 
 
+class NothingToSend(Conflict):
+    """A retry could send none of the rows that it was asked for, so no run was made."""
+
+
+class NothingOwed(NothingToSend):
+    """A retry was asked for where nothing is owed."""
+
+
 class Unavailable(RowcallError):
     """Rowcall's own store, broker or local stack cannot be reached or started."""
 
@@ -77,7 +87,8 @@ class RunFailed(RowcallError):
     def __str__(self) -> str:
         receipt = self.receipt
         cause = f" ({receipt['error']['code']}): {receipt['error']['message']}" if receipt["error"] else "."
-        return f"Run {receipt['job_run_id']} of {receipt['sync']!r} ended as {receipt['status']}{cause}"
+        best = first_step(receipt.get("advice", []))
+        return f"Run {receipt['job_run_id']} of {receipt['sync']!r} ended as {receipt['status']}{cause} {best}".rstrip()
 
 
 class SyncError(RowcallError):
@@ -160,7 +171,7 @@ class GaveUp(PermanentError):
 
     def __init__(self, last: TransientError, attempts: int) -> None:
         tries = "1 attempt" if attempts == 1 else f"{attempts} attempts"
-        super().__init__(last.code, f"{last.message} Gave up after {tries}; `rowcall resume` tries again.")
+        super().__init__(last.code, f"{last.message} Gave up after {tries}.")
         self.last = last
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
+from .advice import Problem
 from .schema_changes import SchemaChange
 
 Status = Literal["queued", "running", "completed", "completed_with_failures", "failed", "cancelled"]
@@ -142,6 +143,7 @@ class Receipt(TypedDict):
     tables: NotRequired[dict[str, TableReceipt]]  # For a sync of many, by `schema.name`.
     verification: NotRequired[Verification]  # For a verify.
     lag: NotRequired[Lag]  # For a sync with `cdc`, as it is now.
+    advice: NotRequired[list[Problem]]  # For an ended run, where anything is wrong now.
     waiting: NotRequired[str]  # What a live run waits for.
 
 

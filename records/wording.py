@@ -6,11 +6,10 @@ from typing import Any
 from .receipt import Proof
 
 SWITCHES = {
-    "capture_error_detail": "`capture_error_detail` was off. To keep the text from now on: "
-    "`rowcall settings set capture_error_detail true`",
-    "capture_errors": "the sync did not have `capture_errors: true` when the run's first row or step failed.",
-    "blocked_connections": "the sync's connection was in the setting `blocked_connections`.",
-    "blocked_workspaces": "the sync's workspace was in the setting `blocked_workspaces`.",
+    "capture_error_detail": "`capture_error_detail` was off",
+    "capture_errors": "the sync did not have `capture_errors: true`",
+    "blocked_connections": "the sync's connection was in `blocked_connections`",
+    "blocked_workspaces": "the sync's workspace was in `blocked_workspaces`",
 }
 _ENDS = {
     "empty_page": "read to an empty page",

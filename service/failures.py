@@ -3,28 +3,36 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product, repeat
+from functools import reduce
+from itertools import repeat
 from pathlib import Path
 
 from psycopg import Connection
 
 from ..config.sync import Sync
+from ..engine.runs import advice, health
+from ..engine.runs.advice.offers import SomeTables
+from ..engine.runs.advice.sendable import check_any_can_be_sent
+from ..engine.runs.health import SyncSummary
 from ..engine.runs.lifecycle import may_have_published
 from ..engine.runs.orders import Order, Retry, place_orders, start
 from ..engine.runs.receipts import count_owed
+from ..records.advice import Problem
 from ..records.errors import Conflict, UsageError
 from ..records.receipt import FailedRecordReport, FailedStepReport
 from ..records.rows import parse_json, restored, source_of
-from ..store import dead_letters, definitions, owed, step_outputs, table_runs
+from ..store import definitions, owed_groups, step_outputs, table_runs
 from ..store import runs as stored_runs
 from ..store.failure_lists import Failure, FailureGroup, FailureList
-from ..store.runs import Run, last, latest
+from ..store.owed_groups import Choice, Extent
+from ..store.runs import Run, last
 from ..store.step_outputs import StepOutput
 from ..store.table_runs import Standing
 from . import projects, runs
 from .tables import pick
 
 _PAGE_SIZE = 2000
+_ALL = Choice()
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,13 +159,42 @@ def _in_file(conn: Connection, file: Path | None, about: Subject) -> Sync | None
     return sync
 
 
-def discard(conn: Connection, about: Subject, file: Path | None = None) -> tuple[int, int]:
-    """How many rows and dead letters were given up, and how many the sync still owes."""
+def advise(conn: Connection, about: Subject, summary: SyncSummary | None = None) -> list[Problem]:
+    """What is wrong with the subject, and what can be done."""
+    only = SomeTables(about.tables, {table.sync for table in _standings(conn, about)}) if about.tables else None
+    return advice.advise(conn, summary or health.summary(conn, about.sync), about.run, only)
+
+
+def steps_to_keep_error_text(conn: Connection, about: Subject) -> list[str]:
+    return advice.steps_to_keep_error_text(conn, runs.applied(conn, about.sync))
+
+
+def extent(conn: Connection, about: Subject, choice: Choice) -> Extent:
+    """What a discard of this choice would delete."""
+    parts = (owed_groups.extent(conn, holder.sync, holder.run_id, choice) for holder in holders(conn, about))
+    return reduce(Extent.plus, parts, Extent())
+
+
+def discard(
+    conn: Connection, about: Subject, file: Path | None = None, *, choice: Choice = _ALL, shown: str | None = None
+) -> tuple[int, int]:
+    """How many rows and dead letters were given up, and how many the sync still owes.
+
+    `shown` is the digest of the extent that a person confirmed. If anything else would be deleted, nothing is.
+    """
     _in_file(conn, file, about)
     with conn.transaction():
-        places = product(holders(conn, about), (owed, dead_letters))
-        discarded = sum(kept.discard(conn, holder.sync, of_run=holder.run_id) for holder, kept in places)
-        return discarded, count_owed(conn, about.sync)
+        definitions.lock(conn, about.sync)  # So that no retry starts meanwhile.
+        if (live := last(conn, about.sync)) and live.is_live and live.reads_owed:
+            raise Conflict(f"Nothing was discarded, because {live.job_run_id} is sending owed rows. Let it end first.")
+        gone = Extent()
+        for holder in holders(conn, about):
+            gone = gone.plus(owed_groups.discard(conn, holder.sync, holder.run_id, choice))
+            if shown is None and choice == _ALL:
+                owed_groups.forget_unpublished(conn, holder.sync, holder.run_id)
+        if shown is not None and shown != str(gone.digest):
+            raise Conflict("Nothing was discarded, because what is owed has changed since it was shown.")
+        return gone.total, count_owed(conn, about.sync)
 
 
 def order_retry(
@@ -172,10 +209,14 @@ def order_retry(
     """Order a retry under today's definition: the file's where it has one, else the one applied last."""
     sync = _in_file(conn, file, about) or runs.applied(conn, about.sync)
     # After a run with `--table`, the last run of another table is not part of the sync's last.
-    for name in dict.fromkeys([about.sync, *(holder.sync for holder in holders(conn, about))]):
+    places = holders(conn, about)
+    for name in dict.fromkeys([about.sync, *(holder.sync for holder in places)]):
         _check_nothing_is_in_doubt(conn, name)
     inherited = about.run.bound_parameters if about.run else {}
     [order] = place_orders([sync], parameters, job_run_id, tables=about.tables, inherited=inherited)
+    if not stored_runs.find(conn, order.job_run_id):
+        asked_for = [group for holder in places for group in owed_groups.of(conn, holder.sync, holder.run_id)]
+        check_any_can_be_sent(asked_for, sync, order.parameters, about.run.job_run_id if about.run else about.sync)
     return replace(
         order, retry=Retry(snapshot=sync.for_retry(), of_run=about.run_id, to_new_destination=to_new_destination)
     )
@@ -198,15 +239,6 @@ def retry_applied(
         )
 
 
-def retry_to_new_destination(conn: Connection, run: Run) -> Run:
-    """Queue a retry of what this run's receipt says is owed between other ends, under the same parameters."""
-    origin = run.retry_of and next(iter(latest(conn, sync=run.sync, limit=1, before=run.retry_of + 1)), None)
-    if run.retry_of and not (origin and origin.id == run.retry_of):
-        raise Conflict(f"The run that {run.job_run_id} retried is gone. Retry the whole sync.")
-    about = Subject(run.sync, origin or None, run.snapshot.only_tables)
-    return retry_applied(conn, about, run.bound_parameters, None, to_new_destination=True)
-
-
 def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
     """Refuse a retry after a run that stopped while publishing.
 
@@ -217,14 +249,3 @@ def _check_nothing_is_in_doubt(conn: Connection, sync: str) -> None:
             f"{run.job_run_id} stopped while publishing, so a retry could undo rows that it delivered. "
             f"Use `rowcall resume {run.job_run_id}`, or run the sync again."
         )
-
-
-def left_out_of(conn: Connection, retry: Run) -> owed.Unsendable:
-    """The owed rows that a retry cannot send, by why not."""
-    each = (owed.count_unsendable(conn, it.run) for it in holders(conn, Subject(retry.sync, retry)) if it.run)
-    return owed.Unsendable(*map(sum, zip(*each, strict=True)))
-
-
-def owes_between_other_ends(conn: Connection, run: Run) -> bool:
-    """Whether the run found rows owed from another source, or to another destination."""
-    return "other_ends" in run.notices or any("other_ends" in it.notices for it in table_runs.of_whole(conn, run.id))

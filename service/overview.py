@@ -1,98 +1,40 @@
-"""What a person looks at: how each sync stands, and pages of its runs, failed records and dead letters."""
+"""What a person looks at: the syncs, and pages of their runs, failed records and dead letters."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from enum import IntEnum
-from functools import cached_property
-from typing import Any, Generic, TypeVar
+from datetime import datetime
+from typing import Any, Generic, TypeVar, get_args
 
 from psycopg import Connection
 
 from ..config.ordering import in_order
+from ..engine.runs import health
+from ..engine.runs.health import SyncSummary
 from ..engine.verify import results
-from ..records.receipt import Difference, Lag
-from ..store import change_capture, comparisons, overview, workers
+from ..records.advice import ProblemKind
+from ..records.receipt import Difference
+from ..store import comparisons, overview, owed_groups, workers
 from ..store import runs as stored_runs
-from ..store.comparisons import Standing
 from ..store.failure_lists import Failure, ReasonCount, SortKey, reason_counts
-from ..store.overview import AppliedSync, RunLine
-from ..store.runs import Run, RunKind
+from ..store.overview import DatedChange, RunLine
+from ..store.owed_groups import Choice
 from . import dead_letters
 from .failures import Subject, holders
 
 RECENT_RUNS = 20
 PAGE_SIZE = 50
 LONGEST_TEXT = 4000
-_GRACE = timedelta(minutes=2)
+FILTERS: dict[str, Callable[[SyncSummary], object]] = {
+    "all": lambda summary: True,
+    "attention": lambda summary: summary.troubles,
+    "live": lambda summary: summary.live,
+    "owing": lambda summary: summary.owed,
+    "scheduled": lambda summary: summary.schedule,
+}
+_FEW = 10
 
 Item = TypeVar("Item")
-
-
-class Health(IntEnum):
-    """In the order that they deserve attention."""
-
-    FAILED = 0
-    CANCELLED = 1
-    DIFFERENT = 2
-    ROWS_MISSING = 3
-    OVERDUE = 4
-    LIVE = 5
-    WELL = 6
-    IDLE = 7
-
-
-@dataclass(frozen=True, kw_only=True)
-class SyncSummary(AppliedSync):
-    recent: list[RunLine]  # Newest first.
-    verdict: Standing | None  # That of its latest verify.
-    lag: Lag | None  # For a sync with `cdc`.
-
-    @property
-    def owed(self) -> int:
-        return self.owed_rows + self.dead_letters
-
-    @property
-    def last(self) -> RunLine | None:
-        """The live run, which may be an older one that was resumed, or else the newest."""
-        return next((run for run in self.recent if run.is_live), self.recent[0] if self.recent else None)
-
-    @property
-    def is_live(self) -> bool:
-        return self.last is not None and self.last.is_live
-
-    @cached_property
-    def health(self) -> Health:
-        """How the sync stands. Neither a live run nor a good retry hides that the last read of its source failed."""
-        ended = [run for run in self.recent if not run.is_live]
-        deciding = ended[:1] + [run for run in ended if RunKind(run.kind).reads_source][:1]
-        if any(run.status == "failed" for run in deciding):
-            return Health.FAILED
-        if any(run.status == "cancelled" for run in deciding):
-            return Health.CANCELLED
-        if self.verdict and self.verdict.differences:
-            return Health.DIFFERENT
-        if self.owed or any(run.dropped for run in deciding):
-            return Health.ROWS_MISSING
-        if self.is_overdue:
-            return Health.OVERDUE
-        if self.is_live:
-            return Health.LIVE
-        return Health.WELL if ended else Health.IDLE
-
-    @property
-    def is_overdue(self) -> bool:
-        """Whether a scheduled run should have started. With no live run to wait for, that means beat is down."""
-        return not self.is_live and self.next_tick_at is not None and self.next_tick_at < datetime.now(UTC) - _GRACE
-
-    @property
-    def in_trouble(self) -> bool:
-        return self.health < Health.LIVE
-
-    @property
-    def last_failure(self) -> RunLine | None:
-        """The run that makes its health FAILED."""
-        return next(run for run in self.recent if run.status == "failed") if self.health is Health.FAILED else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,29 +48,63 @@ def syncs(conn: Connection) -> list[SyncSummary]:
 
     A pruned sync is shown only while it owes rows or runs.
     """
-    shown = [s for s in _summaries(conn, only=None) if not s.is_pruned or s.owed or s.is_live]
-    by_name = {summary.sync.name: summary for summary in shown}
+    by_name = {it.sync.name: it for it in health.summaries(conn) if not it.is_pruned or it.owed or it.live}
     names = in_order(by_name, {name: summary.sync.after for name, summary in by_name.items()})
-    return sorted((by_name[name] for name in names), key=lambda summary: summary.health)
+    return sorted((by_name[name] for name in names), key=_urgency)
+
+
+def _urgency(summary: SyncSummary) -> tuple[int, bool, bool]:
+    kinds = get_args(ProblemKind)
+    gravest = kinds.index(summary.troubles[0].kind) if summary.troubles else len(kinds)
+    return gravest, not summary.live, not summary.last
+
+
+def matching(summaries: Sequence[SyncSummary], search: str) -> list[SyncSummary]:
+    """Those that have each word of the search in their name, workspace, mode, or the type of an end."""
+
+    def text_of(summary: SyncSummary) -> str:
+        sync = summary.sync
+        return f"{sync.name} {sync.workspace} {sync.mode} {sync.source.type} {sync.destination.type}".casefold()
+
+    return [it for it in summaries if all(word in text_of(it) for word in search.casefold().split())]
 
 
 def sync(conn: Connection, about: Subject) -> SyncSummary:
-    [summary] = _summaries(conn, only=about.sync)
-    return summary
+    return health.summary(conn, about.sync)
 
 
-def _summaries(conn: Connection, *, only: str | None) -> list[SyncSummary]:
-    applied = overview.applied_syncs(conn, only=only)
+def recent_runs(conn: Connection, summaries: Sequence[SyncSummary]) -> dict[str, list[RunLine]]:
+    """The latest runs of each of these syncs, newest first."""
     recent = defaultdict(list)
-    for run in overview.recent_runs(conn, [each.sync.name for each in applied], limit=RECENT_RUNS):
+    for run in overview.recent_runs(conn, [summary.sync.name for summary in summaries], limit=RECENT_RUNS):
         recent[run.sync].append(run)
-    verdicts, lags = comparisons.standings(conn, only=only), change_capture.lags(conn, only)
-    return [
-        SyncSummary(
-            **vars(it), recent=recent[it.sync.name], verdict=verdicts.get(it.sync.name), lag=lags.get(it.sync.name)
-        )
-        for it in applied
-    ]
+    return recent
+
+
+def started_since(conn: Connection, name: str, moment: datetime, kinds: Collection[str]) -> str | None:
+    """The id of the sync's latest run of one of these kinds, if that began after the moment."""
+    recent = overview.recent_runs(conn, [name], limit=RECENT_RUNS)
+    return next((run.job_run_id for run in recent if run.kind in kinds and run.created_at > moment), None)
+
+
+def schema_changes(conn: Connection, name: str) -> Page[DatedChange]:
+    found = overview.schema_changes(conn, name, limit=_FEW + 1)
+    return Page(found[:_FEW], len(found) > _FEW)
+
+
+def owed_keys(conn: Connection, about: Subject, choice: Choice) -> list[tuple[str, str]]:
+    """The first few keys among the chosen owed rows, each with its table or ""."""
+    found: list[tuple[str, str]] = []
+    for holder in holders(conn, about):
+        if limit := _FEW - len(found):
+            keys = owed_groups.examples(conn, holder.sync, holder.run_id, choice, limit=limit, characters=LONGEST_TEXT)
+            found += ((holder.table or "", key) for key in keys)
+    return found
+
+
+def letters_left_by(conn: Connection, about: Subject) -> tuple[int, int] | None:
+    """For a whole run: how many of its dead letters still wait, and how many were discarded."""
+    return owed_groups.letters_left_by(conn, about.run.job_run_id) if about.run and not about.tables else None
 
 
 def differences(conn: Connection, job_run_id: str | None) -> Page[Difference]:
@@ -138,11 +114,6 @@ def differences(conn: Connection, job_run_id: str | None) -> Page[Difference]:
         return Page([], False)
     found = comparisons.page_of_differences(conn, run.id, after=0, limit=PAGE_SIZE + 1)
     return _page([results.difference(run, sync, each) for _, sync, each in found])
-
-
-def successor(conn: Connection, run: Run) -> Run | None:
-    """The later run that keeps this one from being resumed, if any does."""
-    return stored_runs.successor(conn, run)
 
 
 def worker_processes(conn: Connection) -> int:

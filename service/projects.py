@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 
 from ..config import environment
@@ -43,7 +44,7 @@ def define(file: Path, workspace: str, syncs: Mapping[str, Any], *, noun: str, w
             place = rf"`syncs\.{re.escape(name)}\.?([\w.]*)`"
             problem = re.sub(place, lambda it: f"{'the' if it.start() else 'The'} {it[1] or noun}", problem)
         raise UsageError(f"{problem[0].upper()}{problem[1:]}{'.' * (problem[-1] not in '.?')}") from None
-    return project.select(["*"])
+    return [msgspec.structs.replace(sync, is_unfiled=True) for sync in project.select(["*"])]
 
 
 def _check_verify(sync: Sync) -> None:

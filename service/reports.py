@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 
 from psycopg import Connection
 
+from ..engine.runs.advice import with_advice
 from ..engine.runs.bottlenecks import bottleneck
-from ..engine.runs.receipts import full_receipt, receipt, receipt_owing, receipts, timesheet, with_waiting
+from ..engine.runs.receipts import count_owed, full_receipt, receipt_owing, receipts, timesheet, with_waiting
 from ..records.receipt import LIVE, Receipt, TableReceipt
 from ..records.wording import counted
 from ..store import runs, table_runs
@@ -32,8 +33,13 @@ class Report:
     bottleneck: str | None = None  # A sentence on what held it back.
 
 
+def receipt(conn: Connection, run: Run) -> Receipt:
+    """The run's whole receipt, with its advice."""
+    return with_advice(conn, run, full_receipt(conn, run, count_owed(conn, run.sync)))
+
+
 def report(conn: Connection, run: Run, *, owed: int | None = None) -> Report:
-    """The run's report. Counting what the sync owes is slow, so a caller that has the number gives it as `owed`."""
+    """The run's report. A caller that already has its advice, and what the sync owes, gives the latter as `owed`."""
     made = _report(conn, run, receipt(conn, run) if owed is None else full_receipt(conn, run, owed))
     return replace(made, bottleneck=bottleneck(run, sheet)) if (sheet := timesheet(conn, run)) else made
 

@@ -194,7 +194,3 @@ def remove_superseded(conn: Connection, run: Run) -> None:
         """,
         [run.sync, run.scope, run.id],
     )
-
-
-def discard(conn: Connection, sync: str, *, of_run: int | None) -> int:
-    return conn.execute(f"DELETE FROM sync_dead_letters WHERE {CHOSEN}", {"sync": sync, "of_run": of_run}).rowcount

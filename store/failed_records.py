@@ -54,6 +54,12 @@ def of_last_version(conn: Connection, run_id: int, identity: int) -> tuple[int |
     ).fetchone()
 
 
+def exist(conn: Connection, run_ids: list[int]) -> bool:
+    query = """SELECT FROM unnest(%s::bigint[]) AS run, LATERAL (
+                   SELECT FROM sync_failed_records WHERE run_id = run ORDER BY position LIMIT 1) f LIMIT 1"""
+    return bool(conn.execute(query, [run_ids]).rowcount)
+
+
 def count_at_publishing(conn: Connection, run_id: int) -> int:
     [(count,)] = conn.execute("SELECT count(*) FROM sync_failed_records WHERE run_id = %s AND at_publishing", [run_id])
     return int(count)

@@ -1,7 +1,7 @@
 """Listing failures: a run's failed records, or a sync's owed rows, each with its last error."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from psycopg import Connection
 
@@ -12,6 +12,10 @@ from .runs import Run
 _EXAMPLES = 5
 _TEXTS = 10
 
+# What became of a failed row. A `settled` one was delivered by a later run, or left the source. A `sample` and an
+# `unpublished` row belong to a run that stopped before they could be owed.
+# One that is older than the noting of discards is just `gone`.
+Fate = Literal["owed", "settled", "discarded", "sample", "unpublished", "gone"]
 SortKey = tuple[str, int]  # A failure's scope and ordinal. A page starts after one.
 
 
@@ -27,6 +31,7 @@ class Failure(NamedTuple):
     ordinal: int
     field: str | None
     detail: str | None
+    fate: Fate
 
 
 class FailureGroup(NamedTuple):
@@ -64,16 +69,24 @@ class FailureList:
             SELECT '' AS scope, {ordinal} AS ordinal, 1 AS copies, f.record, f.code, f.reason, f.error_response,
                    f.field, f.detail, f.suppressed_by, coalesce(f.source_row, (
                        SELECT o.source_row FROM sync_owed_rows o
-                        WHERE (o.sync, o.scope, o.identity) = (%(sync)s, %(run_scope)s, f.identity))) AS source_row
+                        WHERE (o.sync, o.scope, o.identity) = (%(sync)s, %(run_scope)s, f.identity))) AS source_row,
+                   CASE WHEN f.position < 0 THEN 'sample'
+                        WHEN f.source_row IS NOT NULL OR %(is_staged)s THEN 'unpublished'
+                        WHEN (SELECT true FROM sync_owed_rows o
+                               WHERE (o.sync, o.scope, o.identity) = (%(sync)s, %(run_scope)s, f.identity)) THEN 'owed'
+                        WHEN f.is_discarded THEN 'discarded' WHEN NOT f.is_discarded THEN 'settled'
+                        ELSE 'gone' END AS fate
               FROM sync_failed_records f WHERE f.run_id = %(run)s AND {IS_FINAL}"""
-        return cls(relation, {"run": run.id, "sync": run.sync, "run_scope": run.scope})
+        is_staged = run.staged > 0 and run.phase != "published"
+        return cls(relation, {"run": run.id, "sync": run.sync, "run_scope": run.scope, "is_staged": is_staged})
 
     @classmethod
     def of_sync(cls, sync: str) -> "FailureList":
         """The rows that a sync owes, each with the error text of its last failure."""
         relation = """
             SELECT o.scope, o.identity AS ordinal, o.copies, o.record, o.code, o.reason,
-                   coalesce(f.error_response, '') AS error_response, f.suppressed_by, o.source_row, f.field, f.detail
+                   coalesce(f.error_response, '') AS error_response, f.suppressed_by, o.source_row, f.field, f.detail,
+                   'owed' AS fate
               FROM sync_owed_rows o LEFT JOIN LATERAL (
                        SELECT error_response, suppressed_by, field, detail FROM sync_failed_records
                         WHERE (run_id, position, identity) = (o.run_id, o.position, o.identity) LIMIT 1) f ON true
@@ -99,7 +112,7 @@ class FailureList:
         cut = "left({}, %(characters)s)" if characters else "{}"
         query = f"""
             SELECT {cut.format("record")}, code, reason, error_response, suppressed_by,
-                   {cut.format("source_row") if with_rows else "NULL"}, copies, scope, ordinal, field, detail
+                   {cut.format("source_row") if with_rows else "NULL"}, copies, scope, ordinal, field, detail, fate
               FROM ({self.relation}) failures
              WHERE {"reason = %(reason)s" if reason else "true"} AND {later if after else "true"}
              ORDER BY scope, ordinal LIMIT %(limit)s"""

@@ -57,14 +57,6 @@ class OwedRow(NamedTuple):
     types: str | None  # JSON: those that its source declared.
 
 
-class Unsendable(NamedTuple):
-    """How many of the rows that a run was to send again it cannot, by why not."""
-
-    not_kept: int = 0
-    other_parameters: int = 0
-    outdated: int = 0
-
-
 def values_of(run: Run) -> dict[str, Any]:
     """The named values for a query on the run's owed rows."""
     sync, types = run.snapshot, {name: kind for name, kind in run.source_types.items() if kind}
@@ -98,18 +90,11 @@ def count_with_letters(conn: Connection, syncs: list[str]) -> Counter[str]:
     return counts
 
 
-def count_unsendable(conn: Connection, run: Run) -> Unsendable:
-    """Among the rows that a retry was asked for, or for another run among all that its sync owes."""
-    [counts] = conn.execute(
-        f"""
-        SELECT coalesce(sum(copies) FILTER (WHERE scope = %(scope)s AND source_row IS NULL), 0),
-               coalesce(sum(copies) FILTER (WHERE NOT {HAS_THE_PARAMETERS}), 0),
-               coalesce(sum(copies) FILTER (WHERE {HAS_THE_ENDS} AND {IS_OUTDATED}), 0)
-          FROM sync_owed_rows o WHERE {CHOSEN}
-        """,
-        values_of(run) | {"of_run": run.retry_of},
-    )
-    return Unsendable(*counts)
+def count_outdated(conn: Connection, run: Run) -> int:
+    """The rows of an older shaping, among those that a retry was asked for or that another run's sync owes."""
+    query = f"SELECT coalesce(sum(copies), 0) FROM sync_owed_rows o WHERE {CHOSEN} AND {HAS_THE_ENDS} AND {IS_OUTDATED}"
+    [(rows,)] = conn.execute(query, values_of(run) | {"of_run": run.retry_of})
+    return int(rows)
 
 
 def has(conn: Connection, sync: str, identity: int) -> bool:
@@ -326,28 +311,3 @@ def rekey(conn: Connection, run: Run, identify: Callable[[Row], tuple[int, str]]
             """,
             values,
         )
-
-
-def discard(conn: Connection, sync: str, *, of_run: int | None) -> int:
-    values = {"sync": sync, "of_run": of_run}
-    [(discarded,)] = conn.execute(
-        f"""
-        WITH gone AS (DELETE FROM sync_owed_rows o WHERE {CHOSEN} RETURNING copies, run_id, position),
-             -- A reply often quotes the row that it refuses.
-             blanked AS (UPDATE sync_failed_records f SET error_response = '' FROM gone
-                          WHERE (f.run_id, f.position) = (gone.run_id, gone.position) AND error_response <> '')
-        SELECT coalesce(sum(copies), 0) FROM gone
-        """,
-        values,
-    )
-    # A run that ended before it was published still holds the rows that it would have owed.
-    conn.execute(
-        """
-        UPDATE sync_failed_records SET source_row = NULL
-         WHERE source_row IS NOT NULL AND run_id = ANY(ARRAY(
-                   SELECT id FROM sync_runs
-                    WHERE sync = %(sync)s AND status IN ('failed', 'cancelled') AND coalesce(id = %(of_run)s, true)))
-        """,
-        values,
-    )
-    return int(discarded)

@@ -12,6 +12,7 @@ from typing import Any
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security.utils import get_authorization_scheme_param
+from starlette.exceptions import HTTPException as RouterException
 
 from ...service import tokens
 from ...store.tokens import Role
@@ -22,6 +23,7 @@ from .rendering import go_to, page
 
 COOKIE = "rowcall_token"
 _HEADINGS = {403: "Not allowed", 404: "Not found", 409: "Not just now", 503: "The store is not answering"}
+_FOR_PROGRAMS = re.compile(r"/(v\d+(/.*)?|metrics|healthz|openapi\.json)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,11 +102,29 @@ async def _as_the_api_refuses(request: Request, error: Exception) -> tuple[int, 
     return reply.status_code, json.loads(reply.body)["error"]["message"]
 
 
+async def refuse_a_wrong_address(request: Request, error: Exception) -> Response:
+    """Answer for an address that has no route, or none for this method: with a page, unless it is the API's."""
+    assert isinstance(error, RouterException)
+    if _FOR_PROGRAMS.fullmatch(request.url.path):
+        reply: Response = await request.app.exception_handlers[RouterException](request, error)
+        return reply
+    if request.method == "GET" and request.url.path.rstrip("/") in ("/syncs", "/runs"):
+        return go_to("/")
+    reply = _refusal_page(request, error.status_code, "There is no page at this address.")
+    reply.headers.update(error.headers or {})
+    return reply
+
+
+def _way_back(request: Request, status: int) -> str | None:
+    """The address of the run or sync that the refused address lies under, unless that is what was not found."""
+    found = re.match(r"/(runs|syncs)/[\w.~%:+-]+", request.scope["raw_path"].decode("latin-1"), re.ASCII)
+    return found[0] if found and not (status == 404 and request.path_params) else None
+
+
 def _refusal_page(request: Request, status: int, message: str) -> Response:
     if status != 401:
-        return page(
-            request, "refusal.html", status, heading=_HEADINGS.get(status, "That cannot be done"), message=message
-        )
+        heading = _HEADINGS.get(status, "That cannot be done")
+        return page(request, "refusal.html", status, heading=heading, message=message, back=_way_back(request, status))
     asked_for = request.scope["raw_path"].decode("latin-1") if request.method == "GET" else "/"
     return _sign_in_form(request, status, asked_for, message)
 

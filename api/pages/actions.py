@@ -1,15 +1,30 @@
-"""The buttons: run, cancel, resume, retry and discard."""
+"""The buttons: run, verify, cancel, resume, retry and discard.
 
-from fastapi import APIRouter, Request, Response
+A form says when its page was shown. One that events have overtaken changes nothing, and leads to what is true now.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Literal, TypeVar
+
+from fastapi import APIRouter, Depends, Request, Response
+from psycopg import Connection
 
 from ...config.parameters import parse_assignment
-from ...records.errors import Conflict, UsageError
+from ...records.errors import Conflict, NothingToSend, UsageError
 from ...service import failures, overview, runs
-from ..bodies import Form
+from ...service.failures import Subject
+from ...store.owed_groups import Choice
+from ...store.runs import Run
+from .. import orders
+from ..bodies import Form, Patience, ResumeOrder, RetryOrder, SyncOrder, VerifyOrder, parse_order
 from ..pool import Pool
 from .access import PageRoute, needs
-from .addresses import run_address, subject_of, sync_address
+from .addresses import Text, run_address, subject_address, subject_of, sync_address
 from .rendering import go_to, page
+
+_OPTIONS, _SHOWN = ".options", ".shown"  # No parameter can have such a name.
+_Order = TypeVar("_Order", bound=Patience)
 
 router = APIRouter(route_class=PageRoute, dependencies=[needs("run")])
 
@@ -18,68 +33,123 @@ router = APIRouter(route_class=PageRoute, dependencies=[needs("run")])
 def ask_for_parameters(request: Request, pool: Pool) -> Response:
     with pool.connection() as conn:
         about = subject_of(conn, request)
-        return page(request, "start.html", about=about, sync=overview.sync(conn, about).sync, given={})
+        return page(request, "start.html", about=about, summary=overview.sync(conn, about), given={})
 
 
 @router.post("/syncs/{name}/run")
 def press_run(request: Request, pool: Pool, form: Form) -> Response:
-    parameters = {name: parse_assignment(f"={text}")[1] for name, text in form.items()}  # As `--param` reads them.
+    typed = {name: text for name, text in form.items() if name not in (_OPTIONS, _SHOWN)}
+    with pool.connection() as conn:
+        about, order = subject_of(conn, request), _order(form, SyncOrder)
+        order.parameters = (order.parameters or {}) | {  # As `--param` reads them.
+            name: parse_assignment(f"={text}")[1] for name, text in typed.items()
+        }
+        try:
+            return _start(conn, about, form, ("sync",), lambda: orders.run(conn, about.sync, order))
+        except UsageError as error:
+            summary = overview.sync(conn, about)
+            return page(request, "start.html", 400, about=about, summary=summary, given=typed, problem=str(error))
+
+
+@router.post("/syncs/{name}/verify")
+def press_verify(request: Request, pool: Pool, form: Form) -> Response:
+    with pool.connection() as conn:
+        about, order = subject_of(conn, request), _order(form, VerifyOrder)
+        return _start(conn, about, form, ("verify", "repair"), lambda: orders.verify(conn, about.sync, order))
+
+
+@router.post("/runs/{job_run_id}/retry")
+@router.post("/syncs/{name}/retry")
+def press_retry(request: Request, pool: Pool, form: Form) -> Response:
+    of_run, name = map(request.path_params.get, ("job_run_id", "name"))
+    with pool.connection() as conn:
+        about, order = subject_of(conn, request), _order(form, RetryOrder)
+        order.tables = order.tables or list(about.tables)
+        return _start(conn, about, form, ("retry",), lambda: orders.retry(conn, of_run, name, order))
+
+
+@router.post("/runs/{job_run_id}/resume")
+def press_resume(job_run_id: str, request: Request, pool: Pool, form: Form) -> Response:
+    with pool.connection() as conn:
+        about, order, shown = subject_of(conn, request), _order(form, ResumeOrder), _shown_at(form)
+        assert about.run
+        if not about.run.is_live and shown and about.run.ended_at and about.run.ended_at > shown:
+            return go_to(run_address(job_run_id), "stale")
+        return _start(conn, about, form, (), lambda: orders.resume(conn, job_run_id, order))
+
+
+@router.get("/runs/{job_run_id}/allow-deletes")
+def ask_to_allow_deletes(job_run_id: str, request: Request, pool: Pool) -> Response:
     with pool.connection() as conn:
         about = subject_of(conn, request)
-        try:
-            run = runs.enqueue_applied(conn, about.sync, parameters, None)
-        except UsageError as error:
-            status, sync = 409 if isinstance(error, Conflict) else 400, overview.sync(conn, about).sync
-            return page(request, "start.html", status, about=about, sync=sync, given=form, problem=str(error))
-    return go_to(run_address(run.job_run_id))
+        summary = overview.sync(conn, about)
+        offered = (action for problem in failures.advise(conn, about, summary) for action in problem["actions"])
+    if not any(it["options"].get("allow_mass_delete") and it.get("job_run_id") == job_run_id for it in offered):
+        return go_to(run_address(job_run_id), "stale")
+    return page(request, "allow_deletes.html", about=about, summary=summary)
 
 
 @router.post("/runs/{job_run_id}/cancel")
 def press_cancel(job_run_id: str, pool: Pool) -> Response:
     with pool.connection() as conn:
-        runs.ask_to_cancel(conn, runs.get(conn, job_run_id))  # The run's page shows it stopping.
-    return go_to(run_address(job_run_id))
+        run = runs.get(conn, job_run_id)
+        runs.ask_to_cancel(conn, run)  # The run's page shows it stopping.
+    return go_to(run_address(job_run_id), "" if run.is_live or run.status == "cancelled" else "stale")
 
 
-@router.post("/runs/{job_run_id}/resume")
-def press_resume(job_run_id: str, pool: Pool) -> Response:
-    with pool.connection() as conn:
-        runs.resume(conn, runs.get(conn, job_run_id))
-    return go_to(run_address(job_run_id))
+def _order(form: dict[str, str], kind: type[_Order]) -> _Order:
+    return parse_order(form.get(_OPTIONS, "{}"), kind)
 
 
-@router.post("/runs/{job_run_id}/retry")
-@router.post("/syncs/{name}/retry")
-def press_retry(request: Request, pool: Pool) -> Response:
-    with pool.connection() as conn:
-        run = failures.retry_applied(conn, subject_of(conn, request), {}, None)
-    return go_to(run_address(run.job_run_id))
+def _shown_at(form: dict[str, str]) -> datetime | None:
+    try:
+        return datetime.strptime(form[_SHOWN], "%Y-%m-%dT%H:%M:%S.%f%z") if _SHOWN in form else None
+    except ValueError:
+        raise UsageError("The form is damaged. Load its page again.") from None
 
 
-@router.post("/runs/{job_run_id}/retry-to-new-destination")
-def press_retry_to_new_destination(job_run_id: str, pool: Pool) -> Response:
-    with pool.connection() as conn:
-        run = failures.retry_to_new_destination(conn, runs.get(conn, job_run_id))
-    return go_to(run_address(run.job_run_id))
+def _start(
+    conn: Connection, about: Subject, form: dict[str, str], kinds: tuple[str, ...], start: Callable[[], Run]
+) -> Response:
+    """Start a run and go to its page, unless one of these kinds has started since the form was shown."""
+    if (shown := _shown_at(form)) and (since := overview.started_since(conn, about.sync, shown, kinds)):
+        return go_to(run_address(since), "started")
+    try:
+        return go_to(run_address(start().job_run_id))
+    except Conflict as conflict:
+        if live := overview.sync(conn, about).live:
+            return go_to(run_address(live.job_run_id), "started")
+        return go_to(subject_address(about), "unsendable" if isinstance(conflict, NothingToSend) else "stale")
+
+
+def _choice(only: Literal["", "rows", "letters"] = "", reason: Text = "") -> Choice:
+    return Choice(only, reason)
+
+
+_Chosen = Annotated[Choice, Depends(_choice)]
 
 
 @router.get("/runs/{job_run_id}/discard")
 @router.get("/syncs/{name}/discard")
-def ask_to_discard(request: Request, pool: Pool) -> Response:
+def ask_to_discard(request: Request, pool: Pool, choice: _Chosen) -> Response:
     with pool.connection() as conn:
-        about = subject_of(conn, request)
-        return page(request, "discard.html", about=about, summary=overview.sync(conn, about))
+        return _confirmation(request, conn, subject_of(conn, request), choice)
 
 
 @router.post("/runs/{job_run_id}/discard")
 @router.post("/syncs/{name}/discard")
-def press_discard(request: Request, pool: Pool, form: Form) -> Response:
-    """The form says how many rows were owed when it was shown, so that nobody gives up rows they never saw."""
+def press_discard(request: Request, pool: Pool, form: Form, choice: _Chosen) -> Response:
     with pool.connection() as conn:
         about = subject_of(conn, request)
-        summary = overview.sync(conn, about)
-        if form.get("owed") != str(summary.owed):
-            problem = "What the sync owes has changed, so nothing was discarded. Look again."
-            return page(request, "discard.html", 409, about=about, summary=summary, problem=problem)
-        discarded, _ = failures.discard(conn, about)
-    return go_to(f"{sync_address(about.sync)}?discarded={discarded}")
+        try:
+            discarded, _ = failures.discard(conn, about, choice=choice, shown=form.get("digest", ""))
+        except Conflict as conflict:
+            return _confirmation(request, conn, about, choice, str(conflict))
+    return go_to(sync_address(about.sync), f"discarded-{discarded}")
+
+
+def _confirmation(request: Request, conn: Connection, about: Subject, choice: Choice, problem: str = "") -> Response:
+    # The digest is taken first. If the rows change before their keys are read, the discard is refused.
+    extent = failures.extent(conn, about, choice)
+    shown = {"extent": extent, "keys": overview.owed_keys(conn, about, choice), "summary": overview.sync(conn, about)}
+    return page(request, "discard.html", 409 if problem else 200, about=about, choice=choice, problem=problem, **shown)

@@ -25,6 +25,14 @@ class Column(NamedTuple):
     height: int
 
 
+class Bar(NamedTuple):
+    run: RunLine
+    amount: float
+    start: float  # All three in percent of the chart.
+    width: float
+    height: float
+
+
 def where_rows_went(report: Report) -> list[Segment]:
     counts = report.receipt["counts"]
     settled = {"delivered": counts["delivered"], "unchanged": counts["unchanged"], "filtered": counts["filtered"]}
@@ -57,3 +65,15 @@ def columns(newest_first: Sequence[RunLine], slots: int) -> list[Column]:
         Column(run, slots - 1 - age, max(_LOWEST_COLUMN, round(_TALLEST_COLUMN * run.read / most)))
         for age, run in enumerate(newest_first)
     ]
+
+
+def over_time(newest_first: Sequence[RunLine], measure: str) -> tuple[list[Bar], float]:
+    """A bar for each run, oldest first, of its rows `read` or its `duration` in seconds. Also the greatest."""
+    runs = newest_first[::-1]
+    amounts = [run.read if measure == "read" else run.duration.total_seconds() for run in runs]
+    most, width = max(amounts), 100 / len(runs)
+    heights = [max(_NARROWEST_PERCENT * 2, 100 * amount / (most or 1)) for amount in amounts]
+    return [
+        Bar(run, amount, round((nth + 0.125) * width, 3), round(width * 0.75, 3), round(height, 2))
+        for nth, (run, amount, height) in enumerate(zip(runs, amounts, heights, strict=True))
+    ], most

@@ -126,21 +126,11 @@ def follow_the_key(conn: Connection, run: Run, turn: Turn) -> None:
 
 
 def note_what_is_left(conn: Connection, run: Run) -> None:
-    """Say in the receipt why some owed rows were not sent, and what would send them."""
-    left, sync = owed.count_unsendable(conn, run), run.snapshot.arguments
-    if left.outdated:
-        advice = (
-            "`rowcall run` reads such rows again, where the source still has them."
-            if run.kind.sends_owed
-            else f"They were not found again. Undo the change and retry, or `rowcall discard --sync {sync}`."
-        )
-        notice = f"Not sent, since the shaping has changed: {counted(left.outdated, 'owed row')}. {advice}"
+    """Say in the receipt why some owed rows were not sent."""
+    if outdated := owed.count_outdated(conn, run):
+        sought = "" if run.kind.sends_owed else " They were not found again."
+        notice = f"Not sent, since the shaping has changed: {counted(outdated, 'owed row')}.{sought}"
         runs.add_notice(conn, run.id, "outdated", notice)
     if others := owed_ends.count_for_other_ends(conn, run):
-        same_parameters = "" if run.scope_parameters == "{}" else " with this run's parameters"
-        notice = (
-            f"Still owed from another source or to another destination: {counted(others, 'row')}. To send such rows "
-            f"here, use `rowcall retry --sync {sync} --to-new-destination`{same_parameters}. "
-            "`rowcall discard` gives them up."
-        )
+        notice = f"Still owed from another source or to another destination: {counted(others, 'row')}."
         runs.add_notice(conn, run.id, "other_ends", notice)

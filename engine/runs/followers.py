@@ -36,14 +36,12 @@ def _settle(conn: Connection, run: Run) -> None:
 
 
 def _why_not(conn: Connection, run: Run, failed: str) -> str:
-    how, both = "did not succeed", ""
-    name, last = run.sync, (runs.last_sync if run.is_catching_up else runs.last)(conn, failed)
+    how, last = "did not succeed", (runs.last_sync if run.is_catching_up else runs.last)(conn, failed)
     if last and last.error_code:
         how = "was cancelled" if last.status == "cancelled" else f"failed with `{last.error_code}`"
-        both = f"`rowcall resume {last.job_run_id}` goes on with both. "
     if run.is_catching_up:
-        return f"{name} must catch up with its log before it is verified, and that run {how}. {both}".rstrip()
-    return f"{name} did not run, since it is after {failed}, which {how}. {both}`rowcall run {name}` runs it alone."
+        return f"{run.sync} must catch up with its log before it is verified, and that run {how}."
+    return f"{run.sync} did not run, since it is after {failed}, which {how}."
 
 
 def _start_cued(conn: Connection, name: str) -> None:

@@ -30,7 +30,7 @@ from ...store.runs import Run
 from . import upstream
 from .receipts import receipt
 
-CANCELLED = "The run was cancelled. `rowcall resume` continues it."
+CANCELLED = "The run was cancelled."
 
 _ENDED_IN_DOUBT = "The run ended while this table was published, so resume it to learn whether the rows arrived."
 _OUT_OF_TOUCH = ("destination_unavailable", "worker_lost", "auth_failed", "missing_variable", "store_unavailable")

@@ -13,12 +13,14 @@ from ...config.secrets import Secrets
 from ...config.sync import Sync
 from ...config.variables import Variables
 from ...connectors.shared.http.webhook import post
+from ...records.advice import first_step
 from ...records.errors import PermanentError, SyncError, TransientError
 from ...records.receipt import Receipt
 from ...records.schema_changes import sentences
-from ...store import database, notifications, written_secrets
+from ...store import database, notifications, runs, written_secrets
 from ...store.notifications import Notification
 from ..worker.pacing import retry_delay
+from .advice import with_advice
 
 MAX_ATTEMPTS = 30
 _TIMEOUT = timedelta(seconds=10)
@@ -55,6 +57,10 @@ def _attempt(notification: Notification) -> TransientError | None:
         receipt = msgspec.json.decode(notification.receipt)
         for name in ("notices", "schema_changes"):
             receipt.setdefault(name, [])  # Release 0.1.0 queued its receipts without them.
+        with database.connection() as conn:
+            run = runs.find(conn, notification.job_run_id)
+            if run and run.status == receipt["status"]:  # Advice is for now, and the run may have been resumed.
+                with_advice(conn, run, receipt)
         body = msgspec.json.encode(receipt | {"text": summary(receipt)})
         sync = written_secrets.opened(msgspec.json.decode(notification.definition, type=Sync))
         post(_url(sync), body, timeout=_TIMEOUT)
@@ -83,4 +89,9 @@ def summary(receipt: Receipt) -> str:
     text += f" (run {receipt['job_run_id']})."
     if error := receipt["error"]:
         text += f" {error['code']}: {error['message'][:_ERROR_CHARACTERS]}"
-    return html.escape(" ".join([text, *receipt["notices"], *sentences(receipt["schema_changes"])]), quote=False)
+    advice = receipt.get("advice", [])
+    unfinished = [
+        it["message"] for it in advice if it.get("job_run_id", receipt["job_run_id"]) != receipt["job_run_id"]
+    ]
+    news = [*receipt["notices"], *sentences(receipt["schema_changes"]), *(it[:_ERROR_CHARACTERS] for it in unfinished)]
+    return html.escape(" ".join(filter(None, [text, *news, first_step(advice)])), quote=False)

@@ -187,6 +187,4 @@ def _failure_of(whole: runs.Run, tables: list[TableRun]) -> PermanentError:
     message = first.error_message or ""
     if not any(message.startswith(f"{run.label}: ") for run in failed):  # A brake in a group names its own table.
         message = f"{listing([run.label for run in failed if run.error_message == message], most=3)}: {message}"
-    if others and not whole.kind.compares:  # A new run would append the others' rows again.
-        message += f" `rowcall resume {whole.job_run_id}` redoes only the tables that failed."
     return PermanentError(cast(ErrorCode, first.error_code), f"{share}{others}. {message}")

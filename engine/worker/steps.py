@@ -36,7 +36,6 @@ def take_steps(turn: Turn) -> None:
 
 
 def _take(turn: Turn, number: int, step: Step) -> None:
-    job_run_id = turn.run.job_run_id
     name = f"Step {number} of `then` ({PurePath(step.words[0]).name if step.words else 'sql'})"
     try:
         carry_out(step, turn.context, _interrupter_of(turn))
@@ -46,11 +45,9 @@ def _take(turn: Turn, number: int, step: Step) -> None:
         if not isinstance(error, StepFailed):
             kind = TransientError if isinstance(error, TransientError) else PermanentError
             raise kind("step_failed", f"{name} could not run, though the rows are published. {error.message}") from None
-        message = f"{name} {error.message}. The rows are published, and `rowcall resume {job_run_id}` repeats the step."
         if error.output:
             failures.keep_step_output(turn, number, error.output, keeps_end=bool(step.words))
-            message += f" For what it said, see `rowcall failures {job_run_id}`."
-        raise PermanentError("step_failed", message) from None
+        raise PermanentError("step_failed", f"{name} {error.message}. The rows are published.") from None
 
 
 def _interrupter_of(turn: Turn) -> Interrupter:

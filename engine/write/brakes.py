@@ -21,8 +21,7 @@ def check_something_arrives(
     if refused >= MAX_REFUSALS_BEFORE_A_SUCCESS and not accepted and not run.resends:
         raise NothingArrives(
             f"The destination refused {refused:,} rows and took none, the last with {example.code} "
-            f"({example.reason}). That points to the sync, not its rows: check what the destination expects of a row. "
-            f"`rowcall failures {run.job_run_id}` shows some of the refusals.",
+            f"({example.reason}). That points to the sync, not its rows: check what the destination expects of a row.",
             sample(),
         )
 
@@ -37,9 +36,7 @@ def check_failed_share(run: Run) -> None:
     if allowance and lost > parse_allowance(allowance, run.read):
         raise PermanentError(
             "too_many_failed",
-            f"{lost:,} of {run.read:,} rows did not arrive, which is over `max_failed` ({allowance})"
-            f"{spared}. See `rowcall failures {run.job_run_id}`; "
-            "mend the cause or raise `max_failed`, and run again.",
+            f"{lost:,} of {run.read:,} rows did not arrive, which is over `max_failed` ({allowance}){spared}.",
         )
 
 
@@ -50,8 +47,7 @@ def check_no_rival(run: Run, rival: str | None) -> None:
         raise PermanentError(
             "mass_delete",
             f"The sync {name} also replaces or mirrors rows of this table, and `within` does not keep them apart, "
-            "so nothing was changed. Check `within` and the run's parameters. If this sync is to take those rows over, "
-            f"use `rowcall resume {run.job_run_id} --allow-mass-delete`, or set `allow_mass_delete: true`.",
+            "so nothing was changed. Check `within` and the run's parameters.",
         )
 
 
@@ -70,6 +66,6 @@ def check_mass_delete(run: Run, before: int, after: int, deleted: int) -> None:
         raise PermanentError(
             "mass_delete",
             f"This run would {deletes if deleted else shrinks}, so nothing was "
-            f"{'changed' if run.staged or not run.delivered else 'deleted'}. If that "
-            f"is right, use `rowcall resume {run.job_run_id} --allow-mass-delete`, or set `allow_mass_delete: true`.",
+            f"{'changed' if run.staged or not run.delivered else 'deleted'}. "
+            "If that is usual for this sync, set `allow_mass_delete: true`.",
         )

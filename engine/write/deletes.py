@@ -98,7 +98,7 @@ def delete(turn: Turn, destination: Destination) -> None:
         raise PermanentError(
             "destination_refused",
             f"The rows arrived, but {eraser.where} refused to delete {len(refusals):,} of {census.doomed:,} keys, "
-            f"the first with {refusals[0].code} ({refusals[0].reason}). `rowcall resume` tries them again.",
+            f"the first with {refusals[0].code} ({refusals[0].reason}).",
         )
 
 

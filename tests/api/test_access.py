@@ -19,7 +19,7 @@ GUARDED = [(method, path) for method, path in ROUTES if path not in OPEN]
 def roles_for(method, path):
     if path.endswith("/ingest"):
         return {"ingest", "admin"}
-    acts = method != "GET" or path.endswith(("/run", "/discard"))  # Those two pages lead up to an act.
+    acts = method != "GET" or path.endswith(("/run", "/discard", "/allow-deletes"))  # Those pages lead up to an act.
     return {"run", "admin"} if acts else {"read", "run", "admin"}
 
 

@@ -10,12 +10,12 @@ from psycopg import Cursor
 
 from rowcall.engine.runs import lifecycle
 from rowcall.records.outcome import FailedRecord
-from rowcall.records.poison import Unreadable
 from rowcall.records.rows import parse_json
 from rowcall.service import listings, runs, stores
-from rowcall.store import dead_letters, failed_records
+from rowcall.store import failed_records
 from support.api import refusal, running_api
 from support.cluster import running_cluster
+from support.letters import park
 
 
 @pytest.fixture(scope="module")
@@ -47,11 +47,6 @@ def fail(conn, run, positions, record=None):
     same = {"code": 422, "reason": "unprocessable", "error": "", "suppressed_by": None, "row": None, "clipped": False}
     records = [FailedRecord(position=n, identity=n, record=record or str(n), **same) for n in positions]
     failed_records.add(conn, run.id, records, with_rows=False, at_publishing=False)
-
-
-def park(conn, run, lines, size=1):
-    poison = [Unreadable("malformed", "It is not valid JSON.").at({"line": n}, b"{" * size) for n in lines]
-    dead_letters.park(conn, run, poison, "orders")
 
 
 def next_run(conn, run):

@@ -8,6 +8,7 @@ from rowcall.service import failures, runs, stores
 from rowcall.store import runs as stored_runs
 from support.api import refusal, running_api
 from support.cluster import running_cluster
+from support.letters import park
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +71,12 @@ def test_newly_pushed_rows_resume_a_retry_that_may_have_published_so_that_it_is_
     project.define({"type": "ingest"})
     apply(project)
     with stores.connect(cluster.store.url) as conn:
+        first = runs.enqueue_applied(conn, project.sync, {}, None)
+        park(conn, first)
+        runs.cancel(conn, first)
         retry = failures.retry_applied(conn, failures.subject(conn, None, project.sync), {}, None)
         lose_touch(conn, retry, "worker_lost")
         with conn.transaction():
             triggers.start(conn, project.sync, cause="ingest")
-    listed = client.records("/v1/runs", sync=project.sync)
-    assert [(receipt["job_run_id"], receipt["status"]) for receipt in listed] == [(retry.job_run_id, "queued")]
+    listed = [(it["job_run_id"], it["status"]) for it in client.records("/v1/runs", sync=project.sync)]
+    assert listed == [(retry.job_run_id, "queued"), (first.job_run_id, "cancelled")]

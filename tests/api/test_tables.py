@@ -41,7 +41,10 @@ def test_its_failures_are_paged_and_settled_by_table_and_only_the_whole_is_ever_
     assert keys(of_one) == expected[30:]
     asked = linked(of_one, r'href="([^"]*/discard.*?)"')
     address = html.unescape(re.search(r'action="([^"]*/discard.*?)"', asked)[1])
-    assert "Discarded 30 rows" in client.post(address, data={"owed": 60}).text
+    assert (
+        "Discarded 30 rows"
+        in client.post(address, data={"digest": re.search(r'"digest" value="(.*?)"', asked)[1]}).text
+    )
 
     metrics = client.get("/metrics").text
     assert f'rowcall_owed_rows{{sync="{shop}"}} 30.0' in metrics

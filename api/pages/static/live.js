@@ -9,10 +9,21 @@ function schedule() {
   if (seconds) setTimeout(() => refresh().finally(schedule), seconds * 1000);
 }
 
-// Replacing the fragment would drop a selection, or swallow a click that has begun.
-function inUse() {
+// Replacing the fragment would drop a selection, or what someone is typing.
+function isHeld() {
   const selection = getSelection();
-  return (!selection.isCollapsed && selection.containsNode(live(), true)) || live().matches(":active");
+  const typing = (input) => input === document.activeElement || input.value !== input.defaultValue;
+  return (
+    (!selection.isCollapsed && selection.containsNode(live(), true)) ||
+    [...live().querySelectorAll("input")].some(typing)
+  );
+}
+
+// It would also swallow a click that has begun.
+function inUse() {
+  const paused = isHeld();
+  document.getElementById("paused").hidden = !paused;
+  return paused || live().matches(":active");
 }
 
 async function refresh() {
@@ -39,6 +50,8 @@ function show(fresh) {
   if (fresh.dataset.title !== document.title) {
     document.title = document.getElementById("announcer").textContent = fresh.dataset.title;
   }
+  const opened = [...live().querySelectorAll("details")].map((details) => details.open);
+  fresh.querySelectorAll("details").forEach((details, nth) => (details.open = opened[nth]));
   live().replaceWith(fresh);
   if (focused) alike(fresh, focused)[place]?.focus({ preventScroll: true });
 }
@@ -49,4 +62,6 @@ function alike(fragment, control) {
   return [...fragment.querySelectorAll("a, button")].filter((element) => target(element) === target(control));
 }
 
+// A tab that comes back into view, or out of the browser's history, is brought up to date at once.
+document.addEventListener("visibilitychange", refresh);
 schedule();

@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -20,6 +21,21 @@ def owing(sender):
     """The receipt of a run that delivered the row 1, and owes the rows 2 and 3."""
     sender.receiver.refuse_ids(2, 3)
     return sender.send({"id": number} for number in (1, 2, 3))
+
+
+@pytest.fixture
+def held(sender):
+    """A live run of 300 rows, whose destination takes 100 and then waits until `gate` is set."""
+    gate = threading.Event()
+
+    def wait_at_the_gate(request):
+        if sender.receiver.rows_in(request)[0]["id"] >= 100:
+            gate.wait()
+
+    sender.receiver.intercept = wait_at_the_gate
+    sender.define([{"id": number} for number in range(300)], to={"batch_size": 100}, concurrency=1)
+    yield f"/runs/{sender.start()['job_run_id']}", gate
+    gate.set()
 
 
 @pytest.fixture(scope="module")

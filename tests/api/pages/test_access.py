@@ -35,7 +35,7 @@ def test_buttons_are_shown_only_to_those_who_may_use_them(site, owing):
     for path in (run, sync, f"{run}/failed-records"):
         assert "Retry owed rows" in site.client("run").get(path).text
         shown = site.client("read").get(path).text
-        assert "<form" not in shown and "/discard" not in shown
+        assert 'method="post"' not in shown and "/discard" not in shown
 
 
 def test_the_cookie_is_hidden_from_script_and_other_sites_and_secure_over_https(site):

@@ -29,12 +29,12 @@ def test_a_new_service_says_what_to_do_and_then_that_no_worker_is_alive(private_
         assert "No syncs yet" in words(client.get("/"))
         assert project.command("apply").returncode == 0
         home = words(client.get("/"))
-        assert "No worker is alive" in home and "0 3 * * * Europe/Oslo" in home and "Overdue" not in home
+        assert "No worker is alive" in home and "At 03:00 every day Europe/Oslo Next in" in home
 
         project.cluster.store.query("UPDATE sync_definitions SET next_tick_at = now() - interval '1 hour'")
         assert "Overdue. Is beat running?" in words(client.get("/"))
         assert "Waiting for a worker" in words(client.post(f"/syncs/{project.sync}/run"))
-        assert client.post(f"/syncs/{project.sync}/run").status_code == 409
+        assert "A run had already started" in words(client.post(f"/syncs/{project.sync}/run"))
 
 
 def test_failed_syncs_come_first_then_those_that_owe(site, sender, owing):
@@ -46,7 +46,7 @@ def test_failed_syncs_come_first_then_those_that_owe(site, sender, owing):
     home = words(site.client("read").get("/"))
     assert home.index(failed["sync"]) < home.index(owing["sync"]) < home.index("Other syncs") < home.index(well["sync"])
     shown = site.client("run").get(f"/runs/{failed['job_run_id']}").text
-    assert "auth_failed" in shown and ">Resume<" in shown
+    assert "auth_failed" in shown and 'class="primary">Resume<' in shown
 
 
 def test_failed_records_are_grouped_and_paged_with_the_switch_that_hid_their_text(site, sender):
@@ -84,11 +84,12 @@ def test_a_syncs_runs_are_paged_newest_first(site, owing):
     assert first + second == [*(f"{owing['sync']}-{n}" for n in range(60, 0, -1)), owing["job_run_id"]]
 
 
-def test_discarding_needs_the_count_that_was_confirmed(site, sender, owing):
+def test_discarding_needs_the_digest_that_was_confirmed(site, sender, owing):
     client, path = site.client("run"), f"/runs/{owing['job_run_id']}/discard"
-    assert [client.post(path, data=form).status_code for form in ({}, {"owed": "1"})] == [409, 409]
+    assert [client.post(path, data=form).status_code for form in ({}, {"digest": "1"})] == [409, 409]
     assert len(sender.failures()) == 2
-    assert "Discarded 2 rows" in words(client.post(path, data={"owed": "2"}))
+    digest = re.search(r'"digest" value="(.*?)"', client.get(path).text)[1]
+    assert "Discarded 2 rows" in words(client.post(path, data={"digest": digest}))
     assert "Nothing to discard" in words(client.get(path))
 
 
@@ -97,14 +98,17 @@ def test_bad_input_is_answered_with_a_page_and_never_a_500(site, owing):
     odd = ["%00", "%ff", "%ed%a0%80", "-1", "9" * 30, "9223372036854775807", "%27%22%3C", "x" * 3000]
     lists = [f"{base}/{name}" for base in (run, sync) for name in ("failed-records", "dead-letters")]
     paths = [f"/{kind}/{text}{page}" for kind in ("runs", "syncs") for text in odd for page in ("", "/discard")]
-    paths += [f"{sync}?{name}={text}" for name in ("before", "discarded") for text in odd]
+    paths += [f"{sync}?{name}={text}" for name in ("before", "back") for text in odd]
+    paths += [f"/?{name}={text}" for name in ("q", "show", "page") for text in odd]
+    paths += [f"{sync}/trace?{name}={text}" for name in ("key", "of") for text in odd]
+    paths += [f"{run}/discard?{name}={text}" for name in ("only", "reason") for text in odd]
     paths += [
         f"{path}?after=1&{name}={text}" for path in lists for name in ("after", "scope", "reason") for text in odd
     ]
     replies = [client.get(path) for path in paths]
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     for path in ("/sign-in", f"{sync}/run", f"{sync}/discard"):
-        bodies = [b"\xff", b"token=%ff", b"token=%00&next=%00", b"%00=1", b"owed=" + b"[" * 5000]
+        bodies = [b"\xff", b"token=%ff", b"token=%00&next=%00", b"%00=1", b".options=" + b"[" * 5000, b".shown=x"]
         refused = [client.post(path, data=body, headers=form) for body in bodies] + [client.post(path, json={"a": 1})]
         assert all(reply.status_code >= 400 for reply in refused)
         replies += refused
@@ -116,11 +120,24 @@ def test_a_retry_that_left_rows_for_another_destination_offers_to_send_them(site
     sender.receiver.refuse_ids()
     sender.define(to={"path": "/new"})
     run, client = f"/runs/{sender.retry(owing)['job_run_id']}", site.client("run")
-    assert f'action="{run}/retry-to-new-destination"' in client.get(run).text
-    pressed = client.post(f"{run}/retry-to-new-destination", allow_redirects=False)
+    shown = html.unescape(client.get(run).text)
+    assert "Nothing was sent" in shown and "Retry owed rows" not in shown
+    address, options = re.search(
+        r'action="(/syncs[^"]*)".*?".options" value="(.*?)">.*?Send them here', shown, re.S
+    ).groups()
+    pressed = client.post(address, data={".options": options}, allow_redirects=False)
     assert sender.ended({"job_run_id": pressed.headers["Location"].rpartition("/")[2]})["owed"] == 0
 
 
-def test_a_runs_page_shows_where_its_time_went(site, owing):
-    section = site.client("read").get(f"/runs/{owing['job_run_id']}").text.partition("Where the time went")[2]
-    assert all(word in section for word in ("Reading", "Writing", f"{owing['timing']['requests']:,} requests"))
+def test_the_overview_of_a_thousand_syncs_is_paged(private_cluster, project_on, api, tmp_path):
+    project = project_on(private_cluster(workers=0))
+    project.define(api.source("offset"))
+    with running_api(project.cluster, tmp_path) as site:
+        assert project.command("apply").returncode == 0
+        project.cluster.store.query(
+            """INSERT INTO sync_definitions (name, definition)
+               SELECT 's' || n, replace(definition, name, 's' || n) FROM sync_definitions, generate_series(1, 999) n"""
+        )
+        pages = walk(site.client("read"), "/?q=s9", r'"name plain"[^>]*>(s9\d*)<')
+        assert [len(page) for page in pages] == [50, 50, 11]
+        assert "All 1,000" in words(site.client("read").get("/"))

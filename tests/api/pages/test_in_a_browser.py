@@ -1,41 +1,14 @@
 import json
-import threading
 
 import pytest
 from playwright.sync_api import expect
 
 from rowcall.connectors.testing import LoopbackServer, Reply
-from support.api import running_api
-from support.error_text import set_settings
-from support.processes import wait_until
-from support.receiver import sending_from
+from support.browser import expect_status, press
 
 pytestmark = pytest.mark.services
 
 MARKUP = "</pre></code><img id=planted src=x onerror=alert(1)><script>alert(1)</script>"
-
-
-def press(tab, name, role="button"):
-    tab.get_by_role(role, name=name).click()
-
-
-def expect_status(tab, words):
-    expect(tab.locator(".title .status")).to_have_text(words)
-
-
-@pytest.fixture
-def held(sender):
-    """A live run of 300 rows, whose destination takes 100 and then waits until `gate` is set."""
-    gate = threading.Event()
-
-    def wait_at_the_gate(request):
-        if sender.receiver.rows_in(request)[0]["id"] >= 100:
-            gate.wait()
-
-    sender.receiver.intercept = wait_at_the_gate
-    sender.define([{"id": number} for number in range(300)], to={"batch_size": 100}, concurrency=1)
-    yield f"/runs/{sender.start()['job_run_id']}", gate
-    gate.set()
 
 
 def test_signing_in_leads_to_the_page_asked_for_and_signing_out_closes_it(visit, site, owing):
@@ -48,26 +21,6 @@ def test_signing_in_leads_to_the_page_asked_for_and_signing_out_closes_it(visit,
     press(tab, "Sign out")
     expect(tab.get_by_label("Token")).to_be_visible()
     assert tab.goto(path).status == 401
-
-
-def test_markup_in_a_key_a_row_and_an_error_text_stays_text(private_cluster, project_on, browser, tmp_path):
-    cluster = private_cluster(processes=1)
-    with running_api(cluster, tmp_path) as site, sending_from(project_on(cluster)) as sender:
-        set_settings(cluster.store, capture_error_detail="true")
-        sender.receiver.refuse = lambda row: Reply(f"error {MARKUP}".encode(), status=422)
-        tab = browser.new_page(extra_http_headers={"Authorization": f"Bearer {site.token('read')}"})
-
-        def is_shown():  # The worker hears of the setting in its own time.
-            receipt = sender.send([{"id": f"key {MARKUP}", "note": f"row {MARKUP}"}], capture_errors=True)
-            tab.goto(f"{site.url}/runs/{receipt['job_run_id']}/failed-records")
-            return "Suppressed" not in tab.inner_text("table")
-
-        wait_until(is_shown, "error text to be kept")
-        tab.get_by_text("Source row").click()
-        for place in ("key", "row", "error"):
-            assert f"{place} {MARKUP}" in tab.inner_text("table")
-        assert tab.locator("main img, main script").count() == 0
-        tab.close()
 
 
 def test_markup_in_a_dead_letter_and_its_file_name_stays_text(visit, project):
@@ -83,7 +36,7 @@ def test_markup_in_a_dead_letter_and_its_file_name_stays_text(visit, project):
 def test_a_form_on_another_port_of_the_same_host_discards_nothing(visit, site, sender, owing):
     tab = visit("/")
     form = f"""<form method=post action="{site.url}/syncs/{owing["sync"]}/discard">
-               <input name=owed value=2><button>Win a prize</button></form>"""
+               <button>Win a prize</button></form>"""
     with LoopbackServer(lambda request: Reply(form.encode(), headers=[("Content-Type", "text/html")])) as elsewhere:
         tab.goto(elsewhere.url)
         with tab.expect_response(lambda reply: reply.request.method == "POST") as posted:
@@ -124,17 +77,6 @@ def test_a_live_page_says_when_it_is_out_of_date_and_keeps_the_keyboards_place(v
     expect(cancel).to_be_focused()
 
 
-def test_cancel_stops_a_run_and_resume_finishes_it(visit, held, sender):
-    path, gate = held
-    tab = visit(path)
-    press(tab, "Cancel run")
-    gate.set()  # The run ends once its request in flight is answered.
-    expect_status(tab, "Cancelled")
-    press(tab, "Resume")
-    expect_status(tab, "Completed")
-    assert len(sender.receiver.latest) == 300
-
-
 def test_run_takes_the_parameters_typed_and_the_defaults_of_the_rest(visit, sender):
     sender.send([{"id": 1}], to={"path": "/{tier}/{size}"}, parameters={"tier": "gold", "size": 5})
     tab = visit(f"/syncs/{sender.project.sync}")
@@ -169,13 +111,3 @@ def test_discard_asks_first(visit, sender, owing):
     press(tab, "Discard for good")
     expect(tab.get_by_text("Discarded 2 rows.")).to_be_visible()
     assert sender.failures() == []
-
-
-def test_no_page_is_wider_than_a_phone(visit, sender):
-    sender.receiver.refuse = lambda row: 422
-    receipt = sender.send([{"id": "k" * 500}])
-    run, sync = f"/runs/{receipt['job_run_id']}", f"/syncs/{receipt['sync']}"
-    tab = visit("/", viewport={"width": 360, "height": 700})
-    for path in ("/", sync, run, f"{run}/failed-records", f"{run}/dead-letters", f"{sync}/discard"):
-        tab.goto(path)
-        assert tab.evaluate("document.documentElement.scrollWidth") <= 360, path

@@ -113,7 +113,7 @@ def test_a_verify_from_the_api_waits_for_a_run_of_its_own(project, both, tmp_pat
     wait_until(lambda: runs_of(project)[-1]["ended_at"], "the brake")
     *_, first, held = runs_of(project)
     assert (first["error_code"], held["error_code"]) == ("mass_delete", "upstream_failed")
-    assert f"`rowcall resume {first['job_run_id']}`" in held["error_message"]
+    assert f"rowcall resume {first['job_run_id']} --allow-mass-delete" in project.command("show", verify).out
     assert project.command("resume", first["job_run_id"], "--allow-mass-delete").returncode == 0
     found = project.command("verify", project.sync, "--job-run-id", verify, "--json").receipt
     assert (found["status"], found["compared"], found["behind"], len(runs_of(project))) == ("equal", 1, 0, 5)

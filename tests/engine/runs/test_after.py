@@ -18,6 +18,7 @@ from rowcall.service import failures, overview, runs, stores
 from rowcall.store import definitions, slices
 from rowcall.store import runs as stored
 from support.api import running_api
+from support.letters import park
 from support.processes import wait_until
 
 
@@ -181,7 +182,9 @@ def test_a_live_follower_runs_again_once_for_each_set_of_parameters(store):
 
 
 def test_what_starts_no_follower(store):
-    store.end(*store.by_command("a"))
+    [first] = store.by_command("a")
+    park(store.conn, first)
+    store.end(first)
     store.end(failures.retry_applied(store.conn, failures.Subject("a", None), {}, None))
     store.define("elsewhere", "a", workspace="other")
     assert store.swept("b") == []

@@ -30,6 +30,12 @@ def only_take(shop, token):
     )
 
 
+def owe_a_row(project):
+    project.warehouse.query(f"CREATE TABLE {project.table} (id bigint CONSTRAINT never CHECK (id < 0))")
+    assert project.run()["owed"] == 1
+    project.warehouse.query(f"ALTER TABLE {project.table} DROP CONSTRAINT never")
+
+
 def held(project, table):
     """How many sealed secrets the sync's rows of a table hold."""
     name = "name" if table == "sync_definitions" else "sync"
@@ -97,6 +103,8 @@ def test_a_run_that_can_no_longer_be_resumed_gives_up_its_secret(project, shop, 
 
 
 def test_a_worker_seals_what_a_command_with_no_key_stored(project, shop, secret):
+    define(project, shop, "${WORKER_NAME}")
+    owe_a_row(project)
     define(project, shop, secret)
     assert project.command("apply", variables=NO_KEY).returncode == 0
     wait_until(lambda: held(project, "sync_definitions"), "the secret to be sealed")
@@ -127,7 +135,7 @@ def test_with_no_key_a_secret_still_leaves(private_cluster, project_on, shop, se
     project = project_on(private_cluster(processes=1, variables=NO_KEY))
     define(project, shop, secret)
     only_take(shop, secret)
-    project.run()
+    owe_a_row(project)
     assert project.cluster.store.dump().count(secret) == 1
     name = project.sync
     project.rename()

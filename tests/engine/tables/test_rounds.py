@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from rowcall.records.advice import first_step
 from support.databases import Databases, statuses
 from support.processes import wait_until
 
@@ -29,7 +30,7 @@ def test_a_table_that_cannot_be_read_fails_by_name_with_its_group_and_resume_doe
     }
     assert receipt["error"]["code"] == "source_refused"
     assert receipt["error"]["message"].startswith("2 of 3 tables failed, and the others are published. public.secret: ")
-    assert receipt["error"]["message"].endswith(f"resume {receipt['job_run_id']}` redoes only the tables that failed.")
+    assert first_step(receipt["advice"]).endswith(f"tables that are not done: rowcall resume {receipt['job_run_id']}")
     assert (receipt["counts"]["delivered"], receipt["proof"]) == (3, None)
 
     both.source.query(f"GRANT SELECT ON secret TO {role}; UPDATE child SET name = 'edited'")

@@ -11,6 +11,7 @@ import psycopg
 
 import rowcall
 from rowcall.engine.runs.orders import place_orders
+from rowcall.records.errors import NothingToSend
 from rowcall.service import failures, projects, reports, runs, state, stores
 from rowcall.store.runs import ENDED_CHANNEL
 from support.cluster import running_cluster
@@ -307,7 +308,8 @@ class History:
             self.steps[-1] += f": refused. {refusal}"
             if self._last and not self._last.is_green and "rowcall resume" in str(refusal):
                 return self._resume()
-            assert kind == "retry" and self._judge.changes(definition), "It was refused for no reason."
+            is_needless = isinstance(refusal, NothingToSend)
+            assert kind == "retry" and (is_needless or self._judge.changes(definition)), "It was refused for no reason."
             return None
         return self._judge.judge(run)
 

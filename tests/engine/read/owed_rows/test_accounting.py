@@ -31,7 +31,7 @@ def test_receipts_and_owed_rows_match_what_the_server_holds(sender, receiver, se
         rows = [{"id": chance.randrange(40), "version": [turn, n]} for n in range(chance.randint(0, 60))]
         to = {"batch_size": chance.choice([1, 2, 7, 50]), "results": {"ok": "ok"}}
         sender.define(rows, to=to, concurrency=chance.choice([1, 8]))
-        if turn and chance.random() < 0.4:
+        if turn and chance.random() < 0.4 and sender.failures():
             rows = [row for number, row in newest.items() if receiver.latest.get(number) != row]
             receipt = sender.retry()
         else:
@@ -43,5 +43,5 @@ def test_receipts_and_owed_rows_match_what_the_server_holds(sender, receiver, se
         assert tally(receipt) == (len(rows) - failed, failed, len(missing))
         assert {failure["record"]: failure["row"] for failure in sender.failures()} == missing
     refused, blips = {}, set()
-    assert tally(sender.retry()) == (len(missing), 0, 0)
+    assert not missing or tally(sender.retry()) == (len(missing), 0, 0)
     assert receiver.latest == newest

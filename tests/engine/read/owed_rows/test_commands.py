@@ -15,8 +15,9 @@ def test_a_person_sees_failures_grouped_and_why_they_have_no_text(sender, receiv
     run = sender.send(numbered_rows(9))["job_run_id"]
     lines = sender.project.command("failures", run).out.splitlines()
     assert lines[:4] == ["7 rows: 422 unprocessable", "  1, 2, 3, 4, 5, …", "1 row: 409 conflict", "  8"]
-    assert f"rowcall retry {run}" in lines[5]
-    assert "`capture_error_detail` was off" in lines[7]
+    assert lines[6] == f"  Once the cause is mended, send 8 rows again: rowcall retry {run}"
+    assert lines[7].endswith(f"rowcall retry {run} --explain")
+    assert "`capture_error_detail` was off" in lines[-4]
 
 
 def test_json_lists_every_record_of_a_run_or_all_that_a_sync_owes(sender, receiver):
@@ -56,7 +57,15 @@ def test_discard_of_a_sync_leaves_nothing_to_list_or_send(sender, receiver):
     sync = sender.project.sync
     assert sender.project.command("discard", "--sync", sync).out == f"Discarded 2 rows. {sync} now owes 0 rows.\n"
     assert sender.project.command("failures", "--sync", sync).out == "No failed rows.\n"
-    assert sender.retry()["counts"]["read"] == 0
+    retried = sender.project.command("retry", "--sync", sync)
+    assert (retried.returncode, retried.out, retried.err) == (0, "", f"{sync} owes nothing, so no retry was made.\n")
+
+
+def test_discard_takes_one_reason(sender, receiver):
+    receiver.refuse = lambda row: {1: 409, 2: 422, 3: 409}.get(row["id"])
+    run = sender.send(numbered_rows(4))["job_run_id"]
+    assert sender.project.command("discard", run, "--reason", "conflict", "--json").receipt["discarded"] == 2
+    assert list(sender.reasons()) == [2]
 
 
 @pytest.mark.parametrize(
@@ -81,3 +90,4 @@ def test_both_switches_are_named_when_both_are_off(sender, receiver, capture_err
     for subject in ([run], ["--sync", sender.project.sync]):
         shown = sender.project.command("failures", *subject).out
         assert ("`capture_error_detail`" in shown, "`capture_errors: true`" in shown) == (True, not capture_errors)
+        assert "Start a retry or a new run" in shown

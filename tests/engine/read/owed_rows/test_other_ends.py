@@ -7,6 +7,7 @@ import pytest
 
 import rowcall
 from rowcall.connectors.testing import Reply
+from rowcall.records.advice import first_step
 from support.processes import child_environment
 from support.receiver import Receiver, tally
 from support.shop import Contacts, Shop, Table, at, counts, define
@@ -19,7 +20,7 @@ def retry(project, *options):
 
 
 def asks_for_the_flag(receipt):
-    return any("--to-new-destination" in notice for notice in receipt["notices"])
+    return first_step(receipt["advice"]).endswith("--to-new-destination")
 
 
 def bearer(token):

@@ -8,7 +8,7 @@ from rowcall.config.sync import Endpoint, Sync
 from rowcall.engine.runs.orders import Order
 from rowcall.records.outcome import Outcome, Progress
 from rowcall.service import runs, stores
-from rowcall.store import owed
+from rowcall.store import owed, owed_groups
 from rowcall.store.failure_lists import FailureList
 
 FAILURES = 100_000
@@ -31,12 +31,12 @@ class Explaining:
     def __getattr__(self, name):
         return getattr(self._conn, name)
 
-    def execute(self, statement, values=None):
+    def execute(self, statement, values=None, **options):
         if statement.split()[0] not in ("SET", "CREATE"):
             with self._conn.transaction(force_rollback=True):
                 [([plan],)] = self._conn.execute(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {statement}", values)
             self.handled += rows_handled(plan["Plan"])
-        return self._conn.execute(statement, values)
+        return self._conn.execute(statement, values, **options)
 
 
 def fail_rows(conn, sync_name, count):
@@ -80,8 +80,9 @@ IDS = list(range(500, 500 + PAGE))
 BATCH = Outcome(number=1, position=0, progress=Progress(checkpoint=b"", identities=IDS), failed=[])
 WHOLE = {
     "settle_published": lambda conn, run, retry: owed.settle_published(conn, run),
-    "count_unsendable": lambda conn, run, retry: owed.count_unsendable(conn, retry),
-    "discard": lambda conn, run, retry: owed.discard(conn, run.sync, of_run=run.id),
+    "count_outdated": lambda conn, run, retry: owed.count_outdated(conn, retry),
+    "groups": lambda conn, run, retry: owed_groups.of(conn, run.sync, run.id),
+    "discard": lambda conn, run, retry: owed_groups.discard(conn, run.sync, run.id, owed_groups.Choice()),
     "rekey": lambda conn, run, retry: owed.rekey(
         conn, replace(run, definition=run.definition.replace('["id"]', '["n"]')), lambda row: (row["id"] + 1, "0")
     ),

@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from rowcall.connectors.testing import Reply, numbered_rows
-from rowcall.records.errors import Conflict
+from rowcall.records.errors import Conflict, NothingOwed, NothingToSend
 from support.receiver import tally
 
 
@@ -75,7 +75,8 @@ def test_retry_of_a_run_sends_its_own_rows_and_of_a_sync_all(sender, end):
     assert tally(sender.retry(first)) == (0, 1, 3)
     end.mend()
     assert tally(sender.retry(first)) == (1, 0, 2)
-    assert tally(sender.retry(first)) == (0, 0, 2)
+    with pytest.raises(NothingOwed):
+        sender.retry(first)
     assert set(end.values()) == {1, 9}
     assert tally(sender.retry()) == (2, 0, 0)
     assert list(sender.reasons(second)) == [2]
@@ -116,8 +117,9 @@ def test_rows_owed_under_one_parameter_never_go_to_another(sender, receiver):
     assert tally(sender.project.run()) == (2, 0, 1)
     receiver.forget()
     elsewhere = sender.project.command("retry", "--sync", sender.project.sync, "--json")
-    assert (tally(elsewhere.receipt), "--param" in elsewhere.err) == ((0, 0, 1), True)
-    assert tally(sender.retry(south, shop="north")) == (0, 0, 1)
+    assert (elsewhere.returncode, elsewhere.out, "1 row went to other parameters" in elsewhere.err) == (2, "", True)
+    with pytest.raises(NothingToSend):
+        sender.retry(south, shop="north")
     assert tally(sender.retry(south)) == (1, 0, 0)
     assert [request.path for request in receiver.requests] == ["/south"]
 
@@ -147,7 +149,7 @@ def test_a_row_that_is_not_kept_is_nowhere_in_the_store_but_its_key_is_owed(send
     assert note not in sender.project.cluster.store.dump()
     assert [(failure["record"], "row" in failure) for failure in sender.failures()] == [(1, False)]
     retried = sender.project.command("retry", receipt["job_run_id"], "--json")
-    assert (tally(retried.receipt), "keep_failed_rows" in retried.err) == ((0, 0, 1), True)
+    assert (retried.returncode, retried.out, "keep_failed_rows" in retried.err) == (2, "", True)
     assert tally(sender.send(rows((1, 1)), to=end.to, keep_failed_rows=False)) == (1, 0, 0)
 
 

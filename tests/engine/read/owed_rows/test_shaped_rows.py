@@ -52,9 +52,9 @@ def test_a_retry_does_not_send_a_row_of_older_shaping(project, shop, either_dest
     project.run()
     either_destination.refuse()
     define(project, shop.source(), either_destination, mode="upsert", **{"columns": OLD} | edit)
-    receipt = retry(project)
-    assert (counts(receipt), receipt["owed"], len(either_destination.rows())) == ({}, 1, 1)
-    assert "`rowcall run`" in receipt["notices"][0]
+    refused = project.command("retry", "--sync", project.sync)
+    assert (refused.returncode, refused.out, len(either_destination.rows())) == (2, "", 1)
+    assert "1 row cannot be resent, since the shaping has changed" in refused.err
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_it_is_found_under_its_old_key(project, shop, contacts):
     project.run()
     contacts.refuse(3)
     define(project, shop.source(), contacts, mode="upsert", columns={"id": "next"})
-    assert counts(retry(project)) == {}
+    assert project.command("retry", "--sync", project.sync).returncode == 2
     assert project.run()["owed"] == 1
     assert project.command("failures", "--sync", project.sync, "--rows", "--json").receipt["row"] == {"id": 3}
 
@@ -129,7 +129,7 @@ def test_one_that_the_source_has_lost_stays_owed_and_is_sought_once(project, sho
     assert project.run()["owed"] == 1
     shop.requests.clear()
     receipt = project.run()
-    assert (receipt["owed"], any("`rowcall discard" in notice for notice in receipt["notices"])) == (1, True)
+    assert (receipt["owed"], [it["action"] for it in receipt["advice"][0]["actions"]]) == (1, ["failures", "discard"])
     assert all("since" in request.query for request in shop.requests)
 
 

@@ -71,7 +71,9 @@ def test_only_the_chosen_statuses_are_posted_and_each_as_it_was_at_the_end(proje
     change_outbox(project, "not_before = now()")
     settle(project)
     assert len(hook.requests) > 1
-    assert all(receipt == failed for receipt in hook.receipts())
+    *_, last = receipts = hook.receipts()
+    assert all(receipt | {"advice": failed["advice"]} == failed for receipt in receipts)
+    assert "advice" not in last  # The run has been resumed since.
 
 
 def test_a_cancelled_run_is_posted_too(project, api, hook):
@@ -81,6 +83,7 @@ def test_a_cancelled_run_is_posted_too(project, api, hook):
     cancelled = project.command("cancel", job_run_id, "--json").receipt
     settle(project)
     assert (hook.receipts(), cancelled["status"]) == ([cancelled], "cancelled")
+    assert hook.requests[0].json["text"].endswith(f"Go on from where it stopped: rowcall resume {job_run_id}")
 
 
 def test_a_redirect_is_not_followed_and_no_failure_changes_the_run(project, api, hook):
