@@ -1,6 +1,8 @@
 """A run's time while none of its workers is there to save it. Theirs is saved by `slices.renew`."""
 
 import math
+from collections.abc import Sequence
+from datetime import timedelta
 
 import msgspec
 from psycopg import Connection
@@ -11,20 +13,35 @@ from .runs import Run
 
 
 def as_of_now(conn: Connection, run: Run) -> Timesheet:
-    """The timesheet of a live run, with the time since it was saved divided by how its slices stand."""
-    [(saved, since_a_table, expired, overdue)] = conn.execute(
+    return all_as_of_now(conn, [run])[run.id]
+
+
+def all_as_of_now(conn: Connection, runs: Sequence[Run]) -> dict[int, Timesheet]:
+    """The timesheets of live runs, by id, with the time since each was saved divided by how its slices stand."""
+    if not runs:
+        return {}
+    by_id = {run.id: run for run in runs}
+    found = conn.execute(
         """
-        SELECT (SELECT timesheet::text FROM sync_runs WHERE id = %(id)s),
+        SELECT live, (SELECT timesheet::text FROM sync_runs WHERE id = live),
                (SELECT clock_timestamp() - greatest(max(r.ended_at), max(s.not_before) - %(lease)s)
                   FROM sync_runs r LEFT JOIN sync_slices s ON s.run_id = r.id AND s.state = 'done'
-                 WHERE r.whole_id = %(id)s),
-               clock_timestamp() - max(not_before) FILTER (WHERE state = 'leased'),
-               CASE WHEN bool_or(waiting_for IS NOT NULL)
-                    THEN clock_timestamp() - min(not_before) FILTER (WHERE state = 'ready') END
-          FROM sync_slices WHERE pool = %(id)s AND state IN ('ready', 'leased')
+                 WHERE r.whole_id = live),
+               its.*
+          FROM unnest(%(ids)s::bigint[]) AS live, LATERAL (
+               SELECT clock_timestamp() - max(not_before) FILTER (WHERE state = 'leased') AS expired,
+                      CASE WHEN bool_or(waiting_for IS NOT NULL)
+                           THEN clock_timestamp() - min(not_before) FILTER (WHERE state = 'ready') END AS overdue
+                 FROM sync_slices WHERE pool = live AND state IN ('ready', 'leased')) its
         """,
-        {"id": run.id, "lease": lease_duration()},
+        {"ids": list(by_id), "lease": lease_duration()},
     )
+    return {run_id: _caught_up(by_id[run_id], *rest) for run_id, *rest in found}
+
+
+def _caught_up(
+    run: Run, saved: str | None, since_a_table: timedelta | None, expired: timedelta | None, overdue: timedelta | None
+) -> Timesheet:
     unheld = math.inf
     if expired is not None:  # A worker that died was last heard from a lease's length before its lease ran out.
         unheld = (expired + lease_duration()).total_seconds() if expired.total_seconds() > 0 else 0

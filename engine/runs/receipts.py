@@ -32,7 +32,8 @@ def full_receipt(conn: Connection, run: Run, rows_owed: int) -> Receipt:
 def receipts(conn: Connection, runs: Sequence[Run]) -> list[Receipt]:
     """The receipts of several runs, in few queries. They do not say what a run waits for."""
     owed_by = owed.count_with_letters(conn, [run.sync for run in runs])
-    return [receipt_owing(run, owed_by[run.sync], timesheet(conn, run)) for run in runs]
+    live = timesheets.all_as_of_now(conn, [run for run in runs if run.is_live])
+    return [receipt_owing(run, owed_by[run.sync], live.get(run.id) or timesheet(conn, run)) for run in runs]
 
 
 def timesheet(conn: Connection, run: Run) -> Timesheet | None:

@@ -65,14 +65,14 @@ def test_runs_page_newest_first_while_more_are_started(client, conn, run):
     assert listed == [[made[3].job_run_id, made[2].job_run_id], [made[1].job_run_id, run.job_run_id]]
 
 
-def test_a_page_of_runs_takes_two_statements_however_many_syncs_they_are_of(conn, run):
+def test_a_page_of_runs_takes_three_statements_however_many_syncs_they_are_of(conn, run):
     for letters in range(3):
         other = msgspec.structs.replace(run.snapshot, name=f"{run.sync}_{letters}")
         stores.apply(conn, [other])
         park(conn, runs.enqueue_applied(conn, other.name, {}, None), range(letters))
     with mock.patch.object(Cursor, "execute", autospec=True, side_effect=Cursor.execute) as execute:
         page = listings.of_runs(conn, None, size=4, token=None)
-    assert ([receipt["owed"] for receipt in page["records"]], execute.call_count) == ([2, 1, 0, 0], 2)
+    assert ([receipt["owed"] for receipt in page["records"]], execute.call_count) == ([2, 1, 0, 0], 3)
 
 
 def test_no_failed_record_is_skipped_or_repeated_when_an_earlier_slice_adds_more(client, conn, run):
