@@ -43,6 +43,13 @@ class DuckdbFile:
 
 
 @dataclass(frozen=True)
+class SqlDatabase:
+    """A SQLite file, or a MariaDB server of the trial's own."""
+
+    kind: Literal["sqlite", "mariadb"]
+
+
+@dataclass(frozen=True)
 class Warehouse:
     """A table that does not exist yet. A lake is on a disk, and ClickHouse is its engine behind the tests' server."""
 
@@ -97,14 +104,17 @@ class Shaped:
 class Case:
     name: str
     rows: int
-    source: PagedApi | Table | Schema | CsvFile | ParquetFile | Frame | SearchIndex
-    destination: Table | Receiver | DuckdbFile | CsvFile | JsonLinesFile | ParquetFile | Warehouse = Table()
+    source: PagedApi | Table | Schema | CsvFile | ParquetFile | Frame | SearchIndex | SqlDatabase
+    destination: Table | Receiver | DuckdbFile | CsvFile | JsonLinesFile | ParquetFile | Warehouse | SqlDatabase = (
+        Table()
+    )
     mode: Literal["append", "upsert", "replace", "mirror"] = "append"
     # Whether the table already holds an earlier edition of every row. Otherwise there is no table.
     prefilled: bool = False
     changes_every: int = 0  # The earlier edition differs only in rows whose id is a multiple of this.
     changes_only: bool = False
     shaped: Shaped | None = None
+    reads_only_changes: bool = False  # A query picks those rows, in place of `changes_only`.
     comparison: Comparison | None = None
     own_shape: Shape | None = None
     has_users_table: bool = False  # Made beforehand, empty, with a primary key.
@@ -146,12 +156,16 @@ class Case:
     @property
     def warm_up(self) -> "Case":
         """Run untimed first, to bring a contender's files into memory and make the local stack's data directory."""
-        source = PagedApi("offset", page_size=10) if isinstance(self.source, PagedApi) else type(self.source)()
-        destination = self.destination if isinstance(self.destination, Warehouse) else type(self.destination)()
+        source = PagedApi("offset", page_size=10) if isinstance(self.source, PagedApi) else _plain(self.source)
+        destination = _plain(self.destination)
         return Case("warm-up", 100, source, destination, comparison=self.comparison and Comparison())
 
     def scaled(self, factor: float) -> Self:
         return replace(self, rows=max(round(self.rows * factor), 1))
+
+
+def _plain(end):
+    return end if isinstance(end, Warehouse | SqlDatabase) else type(end)()
 
 
 _WARM = ("rowcall-warm",)
@@ -188,6 +202,17 @@ def _shaping(name: str, setting: object, *columns: tuple[str, str | None], where
 
 
 _VERIFY = Case("verify", 500_000, Table(), mode="mirror", comparison=Comparison(), copies=2, only=(*_WARM, "reladiff"))
+_UPSERT_FEW = Case(
+    "",
+    500_000,
+    Table(),
+    mode="upsert",
+    changes_every=100,
+    reads_only_changes=True,
+    copies=20,
+    only=_WARM,
+    is_run_once=True,
+)
 GROUPS = {
     "peers": _PEERS,
     "shapes": tuple(
@@ -217,6 +242,20 @@ GROUPS = {
         Case("to-delta", 500_000, Table(), Warehouse("delta"), copies=2, title="Postgres to Delta", goal=2),
         Case("to-iceberg", 500_000, Table(), Warehouse("iceberg"), copies=2, title="Postgres to Iceberg", goal=2),
         Case("to-clickhouse", 500_000, Table(), Warehouse("clickhouse"), copies=2, title="Postgres to ClickHouse"),
+        Case("to-duckdb", 500_000, Table(), DuckdbFile(), copies=2, title="Postgres to DuckDB", goal=2),
+    ),
+    "warehouse-upserts": (
+        *(
+            replace(_UPSERT_FEW, name=f"upsert-{it}", destination=Warehouse(it))
+            for it in ("delta", "iceberg", "clickhouse")
+        ),
+        replace(_UPSERT_FEW, name="upsert-duckdb", destination=DuckdbFile()),
+    ),
+    "sql": (
+        Case("to-sqlite", 500_000, Table(), SqlDatabase("sqlite"), copies=2, title="Postgres to SQLite", goal=2),
+        Case("from-sqlite", 500_000, SqlDatabase("sqlite"), copies=2, title="SQLite to Postgres", goal=2),
+        Case("to-mariadb", 500_000, Table(), SqlDatabase("mariadb"), copies=2, title="Postgres to MariaDB", goal=2),
+        Case("from-mariadb", 500_000, SqlDatabase("mariadb"), copies=2, title="MariaDB to Postgres", goal=2),
     ),
     "million": (replace(_AGAIN, name="changes", mode="upsert", changes_only=True, only=_WARM, beside="table"),),
     "verifying": (

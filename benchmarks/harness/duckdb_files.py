@@ -8,10 +8,9 @@ from .shapes import TABLE, Columns
 
 
 def save_rows(database: str, columns: Columns) -> Path:
-    """Write the table as JSON Lines, from whichever schema holds it."""
-    file = Path(f"{database}.jsonl")
-    values = ", ".join(f"{name}::JSON AS {name}" if kind == "jsonb" else name for name, kind in columns.items())
+    """Write the table as CSV, from whichever schema holds it."""
+    file = Path(f"{database}.csv")
     with duckdb.connect(database, read_only=True) as conn:
         [(schema,)] = conn.execute("SELECT schema_name FROM duckdb_tables() WHERE table_name = ?", [TABLE]).fetchall()
-        conn.execute(f"COPY (SELECT {values} FROM {schema}.{TABLE}) TO '{file}' (FORMAT json)")
+        conn.execute(f"COPY (SELECT {', '.join(columns)} FROM {schema}.{TABLE}) TO '{file}' (FORMAT csv, HEADER)")
     return file

@@ -21,6 +21,7 @@ from .cases import (
     Receiver,
     Schema,
     SearchIndex,
+    SqlDatabase,
     Warehouse,
 )
 from .checksums import Contents, table_contents
@@ -33,6 +34,7 @@ from .parquet_files import load_parquet
 from .scripts import BenchmarkError
 from .servers import running_api, running_receiver, save_received
 from .shapes import TABLE
+from .sql_databases import empty_database, filled_database, load_from, restore_booleans
 from .tables import definitions, load_csv, load_table
 from .warehouses import save_table
 
@@ -60,7 +62,7 @@ def prepared_job(lab: Lab, case: Case, contender: Contender) -> Iterator[Job]:
         job = Job(case, dataset, source_url, destination_url, database, Path(directory))
         if case.comparison:
             _copy_and_damage(job)
-        elif case.changes_only:
+        elif case.changes_only or case.reads_only_changes:
             _prefill_from_changed_rows(lab, job, contender)
         elif case.changes_every:
             _prefill_and_change(lab, job, contender)
@@ -83,6 +85,8 @@ def _source(lab: Lab, case: Case, dataset: Dataset, directory: Path) -> Abstract
         return nullcontext(str(dataset.parquet_file))
     if isinstance(case.source, SearchIndex):
         return nullcontext(lab.indices.url_of(dataset.file))
+    if isinstance(case.source, SqlDatabase):
+        return filled_database(case.source.kind, directory, dataset.database, case.columns)
     if isinstance(case.source, Schema):
         return nullcontext(dataset.schema_of(case.source.tables).url)
     return nullcontext(dataset.database.url)
@@ -96,6 +100,8 @@ def _destination(case: Case, database: Database, directory: Path) -> AbstractCon
     if extension := _EXTENSIONS.get(case.destination):
         (directory / "exports").mkdir()
         return nullcontext(str(directory / "exports" / f"orders.{extension}"))
+    if isinstance(case.destination, SqlDatabase):
+        return empty_database(case.destination.kind, directory)
     if case.destination == Warehouse("clickhouse"):
         return _clickhouse(directory)
     if isinstance(case.destination, Warehouse):
@@ -134,7 +140,9 @@ def _prefill_from_changed_rows(lab: Lab, job: Job, contender: Contender) -> None
     """From the very table that the timed run reads, with a few of its rows changed for the while."""
     change = _change(job.case)
     job.dataset.database.query(change)
-    measure(contender.command(lab, job), job.directory, lab.postgres_pid)
+    whole = replace(job.case, mode="append", changes_every=0, reads_only_changes=False)
+    first = replace(job, case=whole) if job.case.reads_only_changes else job
+    measure(contender.command(lab, first), job.directory, lab.postgres_pid)
     job.dataset.database.query(change)
     for database in (job.dataset.database, job.database, lab.cluster.store):
         database.query("VACUUM ANALYZE")
@@ -160,7 +168,11 @@ def _run_and_check(lab: Lab, job: Job, contender: Contender) -> Measurement:
     if isinstance(job.case.destination, Receiver):
         load_table(job.database, save_received(job.destination_url, job.directory / "received"), job.case.columns)
     if isinstance(job.case.destination, DuckdbFile):
-        load_table(job.database, save_rows(job.destination_url, job.case.columns), job.case.columns)
+        load_csv(job.database, save_rows(job.destination_url, job.case.columns), job.case.columns)
+    if isinstance(job.case.source, SqlDatabase):
+        restore_booleans(job.database, job.case.columns)
+    if isinstance(job.case.destination, SqlDatabase):
+        load_from(job.database, job.destination_url, job.case.columns)
     if isinstance(job.case.destination, CsvFile):
         load_csv(job.database, Path(job.destination_url), job.case.columns)
     if isinstance(job.case.destination, JsonLinesFile):

@@ -1,6 +1,6 @@
 """`run_dlt_arrow.py SOURCE DESTINATION TABLE FILE_FORMAT [TABLE_FORMAT]` moves Arrow tables with dlt.
 
-Each end is a Postgres URL or a path: of a Parquet file to read, or of a folder to write in.
+Each end is a Postgres URL or a path: of a Parquet file to read, or of a DuckDB file or a folder to write in.
 """
 
 import sys
@@ -29,6 +29,8 @@ def reading(source: str, table: str):
 def main(source: str, destination: str, table: str, file_format: str, table_format: str | None = None) -> None:
     if destination.startswith("postgresql:"):
         target = dlt.destinations.postgres(destination, create_indexes=False)
+    elif destination.endswith(".duckdb"):
+        target = dlt.destinations.duckdb(destination)
     else:
         target = dlt.destinations.filesystem(destination)
     pipeline = dlt.pipeline("benchmark", destination=target, dataset_name="public")

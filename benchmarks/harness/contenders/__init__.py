@@ -2,7 +2,7 @@
 
 from .base import Contender, Job
 from .dlt import Dlt, DltDeleteInsert
-from .dlt_arrow import DltArrow, DltArrowCsv, DltLake
+from .dlt_arrow import DltArrow, DltArrowCsv, DltLake, DltSql
 from .dlt_duckdb import DltDuckdbJsonl, DltDuckdbParquet
 from .floor import Floor
 from .reladiff import Reladiff
@@ -21,6 +21,7 @@ CONTENDERS: tuple[Contender, ...] = (
     DltArrow(),
     DltArrowCsv(),
     DltLake(),
+    DltSql(),
     ScanHelper(),
     DltDuckdbParquet(),
     DltDuckdbJsonl(),

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from .. import peers
-from ..cases import Case, Frame, ParquetFile, Table, Warehouse
+from ..cases import Case, DuckdbFile, Frame, ParquetFile, SqlDatabase, Table, Warehouse
 from ..lab import Lab
 from ..measuring import Command
 from ..paths import PROGRAMS
@@ -14,13 +14,14 @@ from .frames import loading_frame
 
 
 class DltArrow(Dlt):
-    """Its load files are Parquet, which ADBC copies into Postgres."""
+    """Its load files are Parquet, which ADBC copies into Postgres, and DuckDB reads by itself."""
 
     name = "dlt-arrow"
     file_format = "parquet"
 
     def takes(self, case: Case) -> bool:
-        return {case.source, case.destination} <= {Table(), ParquetFile(), Frame()} and case.mode == "append"
+        ends = {case.source, case.destination}
+        return ends <= {Table(), ParquetFile(), Frame(), DuckdbFile()} and case.mode == "append"
 
     def command(self, lab: Lab, job: Job) -> Command:
         if isinstance(job.case.source, Frame):
@@ -43,6 +44,19 @@ class DltLake(Dlt):
     def command(self, lab: Lab, job: Job) -> Command:
         arguments = [with_password(job.source_url), job.destination_url, TABLE, "parquet", job.case.destination.kind]
         return Command(list(map(str, [peers.PYTHON, PROGRAMS / "run_dlt_arrow.py", *arguments])), self.variables(job))
+
+
+class DltSql(Dlt):
+    """To SQLite and MariaDB through its `sqlalchemy` destination, and from them through Parquet and ADBC."""
+
+    name = "dlt-sql"
+
+    def takes(self, case: Case) -> bool:
+        return SqlDatabase in (type(case.source), type(case.destination))
+
+    def command(self, lab: Lab, job: Job) -> Command:
+        arguments = [with_password(job.source_url), with_password(job.destination_url), TABLE, "parquet"]
+        return Command(list(map(str, [peers.PYTHON, PROGRAMS / "run_dlt_sql.py", *arguments])), self.variables(job))
 
 
 class DltArrowCsv(DltArrow):

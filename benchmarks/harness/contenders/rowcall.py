@@ -22,6 +22,7 @@ from ..cases import (
     Receiver,
     Schema,
     SearchIndex,
+    SqlDatabase,
     Warehouse,
 )
 from ..lab import Lab
@@ -134,6 +135,11 @@ def _reading(job: Job) -> dict[str, Any]:
         return {"source": {"type": "elasticsearch", "url": url, "index": index}, "types": {"created_at": "timestamptz"}}
     if isinstance(api, Schema):
         return {"source": {"type": "postgres", "url": job.source_url, "tables": "public.*"}}
+    if isinstance(api, SqlDatabase):
+        return {"source": {"type": "sql", "url": job.source_url, "table": TABLE}}
+    if job.case.reads_only_changes:
+        query = f"SELECT * FROM {TABLE} WHERE mod(id, {job.case.changes_every}) = 0"
+        return {"source": {"type": "postgres", "url": job.source_url, "query": query}}
     if not isinstance(api, PagedApi):
         return {"source": {"type": "postgres", "url": job.source_url, "table": TABLE}}
     paging = {
@@ -150,6 +156,8 @@ def _writing(job: Job) -> dict[str, Any]:
         return {"destination": {"type": "sql", "url": f"duckdb:///{job.destination_url}", "table": TABLE}}
     if isinstance(receiver, CsvFile | JsonLinesFile | ParquetFile):
         return {"destination": {"type": "file", "path": job.destination_url}}
+    if isinstance(receiver, SqlDatabase):
+        return {"destination": {"type": "sql", "url": job.destination_url, "table": TABLE}}
     if isinstance(receiver, Warehouse):
         place = job.destination_url
         keys = {

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from .. import peers
-from ..cases import Case, CsvFile, JsonLinesFile, ParquetFile, Schema, Table
+from ..cases import Case, CsvFile, DuckdbFile, JsonLinesFile, ParquetFile, Schema, SqlDatabase, Table
 from ..lab import Lab
 from ..measuring import Command
 from ..scripts import BenchmarkError
@@ -23,8 +23,8 @@ class Sling(Contender):
     is_peer = True
 
     def takes(self, case: Case) -> bool:
-        ends = {case.source, case.destination}
-        return isinstance(case.source, Schema) or ends <= {Table(), CsvFile(), JsonLinesFile(), ParquetFile()}
+        ends = {type(case.source), type(case.destination)}
+        return ends <= {Table, Schema, CsvFile, JsonLinesFile, ParquetFile, DuckdbFile, SqlDatabase}
 
     def version(self) -> str:
         return f"Sling {peers.version(_PACKAGE)}"
@@ -32,10 +32,10 @@ class Sling(Contender):
     def command(self, lab: Lab, job: Job) -> Command:
         program = peers.package_file(_PACKAGE, _PACKAGE)
         program.chmod(0o755)
-        reading = ["--src-conn", _connection(job.source_url), "--src-stream", f"public.{TABLE}"]
+        reading = ["--src-conn", _connection(job.source_url), "--src-stream", _table_in(job.source_url)]
         if isinstance(job.case.source, CsvFile):
             reading = ["--src-stream", f"file://{job.source_url}", "--src-options", '{"empty_as_null": true}']
-        writing = ["--tgt-conn", _connection(job.destination_url), "--tgt-object", f"public.{TABLE}"]
+        writing = ["--tgt-conn", _connection(job.destination_url), "--tgt-object", _table_in(job.destination_url)]
         if isinstance(job.case.source, Schema):
             reading[-1], writing[-1] = "public.*", "public.{stream_table}"
         if isinstance(job.case.source, ParquetFile):
@@ -44,6 +44,8 @@ class Sling(Contender):
             writing = ["--tgt-object", f"file://{job.destination_url}"]
         if isinstance(job.case.destination, JsonLinesFile):
             writing += ["--tgt-options", '{"format": "jsonlines"}']
+        if job.case.destination == SqlDatabase("sqlite"):  # Its bulk load changes values.
+            writing += ["--tgt-options", '{"use_bulk": false}']
         # Its upsert is the nearest that it has to a mirror.
         mode = ["incremental", "--primary-key", "id"] if job.case.prefilled else ["full-refresh"]
         return Command(
@@ -70,7 +72,15 @@ def _duckdb_home(lab: Lab) -> Path:
 
 
 def _connection(url: str) -> str:
-    return f"{url}&sslmode=disable"
+    if url.startswith("mysql"):
+        return f"mariadb://root@{url.partition('unix_socket=')[2]}/shop"
+    if url.startswith("postgresql"):
+        return f"{url}&sslmode=disable"
+    return url.replace(":////", ":///") if url.startswith("sqlite") else f"duckdb://{url}?copy_method=csv_files"
+
+
+def _table_in(url: str) -> str:
+    return f"{'public' if url.startswith('postgresql') else 'shop' if url.startswith('mysql') else 'main'}.{TABLE}"
 
 
 def _with_no_network() -> list[str]:
