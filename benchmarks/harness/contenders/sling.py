@@ -23,6 +23,8 @@ class Sling(Contender):
     is_peer = True
 
     def takes(self, case: Case) -> bool:
+        if SqlDatabase("mariadb") in (case.source, case.destination):
+            return False  # It has no network here, and takes no socket's path for MariaDB.
         ends = {type(case.source), type(case.destination)}
         return ends <= {Table, Schema, CsvFile, JsonLinesFile, ParquetFile, DuckdbFile, SqlDatabase}
 
@@ -72,15 +74,13 @@ def _duckdb_home(lab: Lab) -> Path:
 
 
 def _connection(url: str) -> str:
-    if url.startswith("mysql"):
-        return f"mariadb://root@{url.partition('unix_socket=')[2]}/shop"
     if url.startswith("postgresql"):
         return f"{url}&sslmode=disable"
     return url.replace(":////", ":///") if url.startswith("sqlite") else f"duckdb://{url}?copy_method=csv_files"
 
 
 def _table_in(url: str) -> str:
-    return f"{'public' if url.startswith('postgresql') else 'shop' if url.startswith('mysql') else 'main'}.{TABLE}"
+    return f"{'public' if url.startswith('postgresql') else 'main'}.{TABLE}"
 
 
 def _with_no_network() -> list[str]:

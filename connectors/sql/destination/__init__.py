@@ -1,9 +1,11 @@
 """The `sql` destination. It imports SQLAlchemy only once it is opened, so that a missing extra can be named."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from ....records.batches import as_dicts, surely_complete
 from ....records.destinations import ExistingColumn, Judge, Reader
 from ....records.outcome import Batch, Refusal
 from ....records.rows import Row
@@ -42,6 +44,8 @@ def open_dialect(url: str, table: str, context: Context) -> "Dialect":
 
 class SqlDestination:
     """Holds no connection between calls, so a slow source keeps nobody out of the database."""
+
+    takes_columns = True
 
     def __init__(self, settings: SqlDestinationSettings, context: Context) -> None:
         check_again("destination", settings, context)
@@ -133,6 +137,8 @@ class SqlDestination:
         return self._staging.take_over(slice_number, token)
 
     def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
+        if not surely_complete(batch.rows):
+            batch = replace(batch, rows=as_dicts(batch.rows))
         pieces, refusals = cut(batch, self._sync, self._staging.max_piece_bytes)
         summary = Summary.of(batch, refusals, self._sync)
         self._staging.add(self._line, self._token, pieces, summary, lambda: seal(refusals))

@@ -9,13 +9,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from types import NoneType
 from typing import Any
 
 from ....records import intervals
 from ....records.column_types import TEXT, Type
+from ....records.columns import decoded, types_in
+from ....records.copy_text import NULL, CopyCells
 from ....records.misfits import BadValue, Unfit, blaming
 from ....records.outcome import Fault
 from ....records.values import as_text, fitter, json_lines, number, out_of_range, shortest_single
+from .plain_values import at_once
 
 _FLOAT_DIGITS = 400
 _REAL = Type("float", 32)
@@ -25,8 +29,8 @@ _LOOKS_NUMERIC = re.compile(r"(?ai)\s*[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*")
 def converted(name: str, types: Sequence[Type], values: list[Any], faults: dict[int, Fault]) -> list[Any]:
     """Passes a column's values through each type. One that is unfit becomes null, and is noted in `faults`."""
     with suppress(Unfit):
-        return passed(name, types, values)
-    result = []
+        return passed(name, types, _readable(values, types[0]))
+    result, values = [], decoded(values)
     for index, value in enumerate(values):
         try:
             result += passed(name, types, [value])
@@ -34,6 +38,16 @@ def converted(name: str, types: Sequence[Type], values: list[Any], faults: dict[
             faults.setdefault(index, unfit.fault)
             result.append(None)
     return result
+
+
+def _readable(values: list[Any], first: Type) -> list[Any]:
+    """Values for this type to take. It reads a number or a time from COPY's text as it would from the decoded value."""
+    if not isinstance(values, CopyCells):
+        return values
+    is_number = values.kind == "numeric" and first.is_number and "-0" not in values
+    if not (is_number or (values.family == "timestamp" and first.has_date)):
+        return values.decoded()
+    return [None if cell == NULL else cell for cell in values] if NULL in values else list(values)
 
 
 def sqlite_number(value: Any) -> int | float:
@@ -54,12 +68,13 @@ def passed(name: str, types: Sequence[Type], values: list[Any]) -> list[Any]:
 
 
 def _all(column: Type, values: list[Any]) -> list[Any]:
-    present = [value for value in values if value is not None]
-    found, family, convert = set(map(type, present)), column.family, _converter(column)
+    found, family, convert = types_in(values), column.family, _converter(column)
+    present = [value for value in values if value is not None] if NoneType in found else values
+    found.discard(NoneType)
     if not present or (found == {bool} and family == "boolean"):
         return values
     if found == {str} and family == "text":
-        convert(max(present, key=len))
+        convert(present[0] if column.size is None else max(present, key=len))
         "".join(present).encode()
         return values
     if found == {int} and family == "whole":
@@ -67,9 +82,13 @@ def _all(column: Type, values: list[Any]) -> list[Any]:
         convert(max(present))
         return values
     if family == "jsonb":
-        take = iter(json_lines(present).decode().split("\n")).__next__
-        return [None if value is None else take() for value in values]
-    return [None if value is None else convert(value) for value in values]
+        results = json_lines(present).decode().split("\n")[:-1]
+    else:
+        results = at_once(column, present, found) or list(map(convert, present))
+    if present is values:
+        return results
+    take = iter(results).__next__
+    return [None if value is None else take() for value in values]
 
 
 def _converter(column: Type) -> Callable[[Any], Any]:

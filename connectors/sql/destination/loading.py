@@ -9,10 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import compress, groupby
+from typing import Any
 
 from sqlalchemy import Connection
 
-from ....records.batches import common_fields, values_of
+from ....records import batches
 from ....records.changes import ENDS
 from ....records.halving import halve
 from ....records.misfits import Unfit, in_column
@@ -36,10 +37,20 @@ _FaultOf = Callable[[Connection, Callable[[], None]], Fault | None]
 _Gaps = frozenset[int]  # The numbers of the columns that a row lacks, among those where that differs from null.
 
 
-def cells_of(fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> tuple[Cells, dict[int, Fault]]:
+def cells_of(
+    fields: Mapping[str, FieldColumn], rows: Sequence[Row], ready: Mapping[str, Any] = {}
+) -> tuple[Cells, dict[int, Fault]]:
+    """`ready` has the columns that need no converting."""
     faults: dict[int, Fault] = {}
-    cells = [converted(to.column.name, to.types, values_of(rows, field), faults) for field, to in fields.items()]
-    return cells, faults
+
+    def column(field: str, to: FieldColumn) -> list[Any]:
+        return converted(to.column.name, to.types, batches.cells_of(rows, field, absent_is_null=True), faults)
+
+    return [ready[field] if field in ready else column(field, to) for field, to in fields.items()], faults
+
+
+def _picked(values: Any, indexes: Sequence[int]) -> Any:
+    return list(map(values.__getitem__, indexes)) if isinstance(values, list) else values.take(list(indexes))
 
 
 class Loader:
@@ -78,20 +89,27 @@ class Loader:
         elif layout.key:
             self._incoming = dialect.temporary(conn, "_rowcall_incoming", self._target, columns, note=len(self._kept))
 
-    def load(self, rows: Mapping[int, Row]) -> dict[int, Fault]:
-        """Takes rows by position, and returns the faults of those that did not arrive."""
-        if not (self._columns and rows):
-            return dict.fromkeys(rows, _NO_COLUMNS)
-        listed = list(rows.values())
-        cells, faults = cells_of(self._layout.fields, self._versions.comparable(listed) if self._versions else listed)
+    def converted(self, rows: Sequence[Row]) -> tuple[Cells, dict[int, Fault]]:
+        """The rows' cells, and by index the faults of those that do not fit. Any thread may ask."""
+        fields = self._layout.fields
+        if self._versions:
+            return cells_of(fields, self._versions.comparable(rows))
+        ready = self._dialect.ready_columns(fields, rows)
+        if batches.text_of(rows) and not ready:
+            batches.columns_of(rows)  # It is quicker to cut them all out at once.
+        return cells_of(fields, rows, ready)
+
+    def load(self, rows: Sequence[Row], cells: Cells, faults: dict[int, Fault]) -> dict[int, Fault]:
+        """Writes the rows that have no fault yet. Returns by index the faults of all that did not arrive."""
+        if not self._columns:
+            return dict.fromkeys(range(len(rows)), _NO_COLUMNS)
         faults = self._scope.strays(self._layout, cells) | faults
-        fit = [index for index in range(len(rows)) if index not in faults]
-        write = partial(self._write, cells, self._gaps(listed))
+        fit = [index for index in range(len(rows)) if index not in faults] if faults else range(len(rows))
+        write = partial(self._write, cells, self._gaps(rows))
         if isinstance(self._versions, Timeline):
-            write = partial(self._write_changes, self._versions, listed, cells, self._gaps(listed))
+            write = partial(self._write_changes, self._versions, batches.as_dicts(rows), cells, self._gaps(rows))
         faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(write, part))))
-        positions = list(rows)
-        return {positions[index]: self._with_column(fault) for index, fault in faults.items()}
+        return {index: self._with_column(fault) for index, fault in faults.items()}
 
     def _with_column(self, fault: Fault) -> Fault:
         """The fault, with the column that the database's words name, if it is one of the table's."""
@@ -103,7 +121,7 @@ class Loader:
     def _gaps(self, rows: Sequence[Row]) -> list[_Gaps]:
         fields = list(self._layout.fields)
         watched = [(number, fields[number]) for number in {*self._defaulted, *self._kept}]
-        common = common_fields(rows) if watched else ()
+        common = batches.common_fields(rows) if watched else ()
         if common is not None:
             return [frozenset(number for number, field in watched if field not in common)] * len(rows)
         return [frozenset([number for number, field in watched if field not in row]) for row in rows]
@@ -114,7 +132,7 @@ class Loader:
             for index in versions if self._defaulted else ():
                 alike[gaps[index] & self._defaulted].append(index)
             for omitted, indexes in alike.items() or [(_Gaps(), versions)]:
-                some = [[values[index] for index in indexes] for values in cells] if len(indexes) < len(gaps) else cells
+                some = [_picked(values, indexes) for values in cells] if len(indexes) < len(gaps) else cells
                 given = [number for number in range(len(cells)) if number not in omitted]
                 if self._versions:
                     written = self._versions.write(some, given, [gaps[index] for index in indexes])
@@ -130,7 +148,7 @@ class Loader:
     ) -> None:
         for lacked, alike in groupby(part, lambda index: _Gaps() if rows[index].get(ENDS) else gaps[index]):
             indexes, given = list(alike), [n for n in range(len(cells)) if n not in lacked & self._defaulted]
-            some = [[values[index] for index in indexes] for values in cells]
+            some = [_picked(values, indexes) for values in cells]
             if not timeline.write_changes([rows[index] for index in indexes], some, given, lacked):
                 raise Unfit(_SKIPPED)
 
@@ -140,7 +158,11 @@ class Loader:
         A key's earlier version is left out, unless it has a field that all its later ones lack.
         """
         key_cells = [cells[self._columns.index(column)] for column in self._layout.key]
-        keys = {index: tuple(values[index] for values in key_cells) for index in part}
+        picked = (_picked(values, part) if len(part) < len(gaps) else values for values in key_cells)
+        parts = [values if isinstance(values, list) else values.to_pylist() for values in picked]
+        if len(set(parts[0])) == len(part):
+            return [part]
+        keys = dict(zip(part, zip(*parts, strict=True), strict=True))
         last = {key: index for index, key in keys.items()}
         turns: list[list[int]] = [list(last.values())]
         later: dict[tuple[object, ...], tuple[int, _Gaps]] = {}  # How many versions follow, and what they all lack.
@@ -180,7 +202,7 @@ class Loader:
             [differ] = dialect.rows(conn, f"SELECT {tests} FROM {self._incoming} s JOIN {self._target} t ON {same}")
             values = dict(compress(values.items(), differ))
         if values:
-            found = dialect.run(conn, dialect.update(self._target, self._incoming, values, same))
+            found = dialect.overwrite(conn, self._layout, self._target, self._incoming, values, same)
         else:
             found = dialect.number(conn, f"SELECT count(*) FROM {self._incoming} s JOIN {self._target} t ON {same}")
         if dialect.needs_index and found == len(gaps):  # MariaDB checks an insert's columns even if it has no rows.

@@ -1,17 +1,20 @@
-"""Staged rows: pieces of JSON, and a summary of their fields from which the columns are chosen."""
+"""Staged rows: pieces, and a summary of their fields from which the columns are chosen."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from ....config.sync import Sync
-from ....records.batches import fields_of, values_of
-from ....records.column_types import KINDS, NUMERIC, Type, kind_of, type_named, widest
+from ....records.batches import cells_of, fields_of, rows_kept, surely_complete, text_of, values_of, wider_than
+from ....records.column_types import KINDS, NUMERIC, TEXT, Type, kind_of, type_named, widest
+from ....records.columns import Columns, TextRows
+from ....records.copy_text import CopyCells, RawJson
 from ....records.inference import values_as
 from ....records.misfits import BadValue
 from ....records.outcome import Batch, Fault, Refusal, merged_types
@@ -23,17 +26,28 @@ from .conversion import sqlite_number
 
 MAX_FIELDS = 1000
 DOUBLE_DIGITS = 15
+_LINES = b"\t"  # No JSON starts with it.
+_NUMBERS = ("bigint", "numeric")
+_A_GLANCE = 20  # Rows.
+_AS_ONES = str.maketrans("23456789", "11111111")
 
 
 class Piece(NamedTuple):
-    """Rows with consecutive positions."""
+    """Rows with consecutive positions, in the form that their batch had.
+
+    The body is a JSON list of rows, a JSON object of columns, or a line with each field's type and then COPY's lines.
+    """
 
     position: int
     rows: int
     body: bytes
 
-    def opened(self) -> Iterator[tuple[int, Row]]:
-        return enumerate(parse_json(self.body), self.position)
+    def opened(self) -> Sequence[Row]:
+        if self.body.startswith(_LINES):
+            head, _, text = self.body.partition(b"\n")
+            return TextRows([text], self.rows, {name: CopyCells.of([], it) for name, it in parse_json(head).items()})
+        found: list[Row] | dict[str, list[Any]] = parse_json(self.body)
+        return found if isinstance(found, list) else Columns(found, self.rows)
 
 
 class Shape(msgspec.Struct, frozen=True, array_like=True):
@@ -73,10 +87,11 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
         if as_numbers:
             present = list(_numbers_among(present))
         kind = kind_of(present, set(map(type, present)))
-        if kind not in ("bigint", "numeric"):
+        if kind not in _NUMBERS:
             is_flat = (type(value) is list and {list, dict}.isdisjoint(map(type, value)) for value in present)
             return cls(kind, are_flat_lists=all(is_flat))
-        numbers = list(map(number, (min(present), max(present)) if kind == "bigint" else present))
+        some = (min(present), max(present)) if kind == "bigint" else _few_alike(list(map(str, present)))
+        numbers = list(map(number, some))
         if not all(map(Decimal.is_finite, numbers)):
             return cls("text")
         digits = max(0, max(map(Decimal.adjusted, numbers)) + 1)
@@ -84,16 +99,27 @@ class Shape(msgspec.Struct, frozen=True, array_like=True):
         is_long = digits > DOUBLE_DIGITS and any(2**53 < each.copy_abs() <= 2**63 for each in numbers)
         return cls(kind, digits, scale, digits + scale <= DOUBLE_DIGITS or _are_doubles(numbers), is_long)
 
+    @classmethod
+    def of_field(cls, rows: Sequence[Row], field: str, *, as_numbers: bool) -> Self:
+        """Of COPY's numbers it decodes only as many as tell the shape."""
+        cells = cells_of(rows, field, absent_is_null=True)
+        if isinstance(cells, CopyCells):
+            cells = (cells.like(_few_alike(cells.present())) if cells.kind in _NUMBERS else cells).decoded()
+        return cls.of(cells, as_numbers=as_numbers)
+
 
 class Summary(msgspec.Struct, frozen=True):
     shapes: dict[str, Shape] = {}
     source_types: dict[str, str] = {}
     undeclared: set[str] = set()  # The fields for which some batch had values and no type.
+    unmeasured: set[str] = set()  # Numbers of a declared type, whose shapes are those of only some rows.
 
     def __or__(self, other: "Summary") -> "Summary":
         shapes = {field: self.shapes.get(field, Shape()) | shape for field, shape in other.shapes.items()}
         types = dict(merged_types(self.source_types, other.source_types))
-        return Summary(self.shapes | shapes, types, self.undeclared | other.undeclared)
+        return Summary(
+            self.shapes | shapes, types, self.undeclared | other.undeclared, self.unmeasured | other.unmeasured
+        )
 
     def taken_by(self, column: ColumnSpec, field: str) -> ColumnSpec:
         """The column once it has taken all of a field's values."""
@@ -103,14 +129,42 @@ class Summary(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, batch: Batch, refusals: Sequence[Refusal], sync: Sync) -> Self:
-        refused = {refusal.position for refusal in refusals}
-        rows = [row for position, row in enumerate(batch.rows, batch.position) if position not in refused]
+        rows, refused = batch.rows, {refusal.position - batch.position for refusal in refusals}
+        rows = (rows_kept(rows, [index not in refused for index in range(len(rows))]) if refused else rows) or []
         types = {field: name for field, name in batch.types.items() if is_storable(field)}
-        numeric = {field for field, name in (types | sync.types).items() if type_named(name) == NUMERIC}
-        fields = fields_of(rows, types)
-        shapes = {field: Shape.of(values_of(rows, field), as_numbers=field in numeric) for field in fields}
+        numeric = _numeric_among(types, sync)
         known = {field: name for field, name in types.items() if _is_known(name)}
-        return cls(shapes, known, {field for field, shape in shapes.items() if shape.kind and field not in known})
+        glanced = {field: shape for field, shape in _at_a_glance(rows, known).items() if field not in numeric}
+        fields = fields_of(rows, types)
+        shapes = {it: glanced.get(it) or Shape.of_field(rows, it, as_numbers=it in numeric) for it in fields}
+        undeclared = {field for field, shape in shapes.items() if shape.kind and field not in known}
+        return cls(shapes, known, undeclared, {field for field in glanced if _is_number(known, field)})
+
+    def measured(self, fields: Collection[str], chunks: Iterable[Sequence[Row]], sync: Sync) -> "Summary":
+        """The summary once these `unmeasured` fields have been looked at in all rows."""
+        numeric, shapes = _numeric_among(self.source_types, sync), dict.fromkeys(fields, Shape())
+        for rows in chunks:
+            for field in fields:
+                shapes[field] |= Shape.of_field(rows, field, as_numbers=field in numeric)
+        return replace(self, shapes=self.shapes | shapes, unmeasured=self.unmeasured.difference(fields))
+
+
+def _numeric_among(types: Mapping[str, str], sync: Sync) -> set[str]:
+    return {field for field, name in {**types, **sync.types}.items() if type_named(name) == NUMERIC}
+
+
+def _at_a_glance(rows: Sequence[Row], declared: Mapping[str, str]) -> dict[str, Shape]:
+    """The shapes that the first lines of COPY's text show: those of text and booleans, and of declared numbers."""
+    if not (text := text_of(rows)):
+        return {}
+    first = rows[:_A_GLANCE]
+    kinds = ((field, form.kind) for field, form in text.forms.items())
+    alike = (it for it, kind in kinds if kind in ("text", "boolean") or (kind in _NUMBERS and _is_number(declared, it)))
+    return {field: shape for field in alike if (shape := Shape.of(values_of(first, field))).kind}
+
+
+def _is_number(types: Mapping[str, str], field: str) -> bool:
+    return (type_named(types.get(field, "")) or TEXT).is_number
 
 
 def with_inferred_types(summary: Summary, types: Mapping[str, str], chunks: Iterable[Sequence[Row]]) -> Summary:
@@ -121,7 +175,8 @@ def with_inferred_types(summary: Summary, types: Mapping[str, str], chunks: Iter
     for rows in chunks if numbers else ():
         for field in numbers:
             shapes[field] |= Shape.of(values_as("numeric", values_of(rows, field)))
-    return Summary(summary.shapes | shapes, summary.source_types | moments, summary.undeclared - moments.keys())
+    declared, undeclared = summary.source_types | moments, summary.undeclared - moments.keys()
+    return Summary(summary.shapes | shapes, declared, undeclared, summary.unmeasured - shapes.keys())
 
 
 def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Refusal]]:
@@ -134,9 +189,10 @@ def cut(batch: Batch, sync: Sync, max_bytes: int) -> tuple[list[Piece], list[Ref
         start, end = spans.pop()
         if start == end:
             continue
-        body = _body(batch.rows[start:end], with_sources=sync.makes_rows and sync.keeps_source_rows)
+        rows = batch.rows if end - start == len(batch.rows) else batch.rows[start:end]
+        body = _body(rows, with_sources=sync.makes_rows and sync.keeps_source_rows)
         if len(body) > max_bytes and end - start == 1:
-            body = _body(batch.rows[start:end], with_sources=False)
+            body = _body(rows, with_sources=False)
         if len(body) <= max_bytes:
             pieces.append(Piece(batch.position + start, end - start, body))
         elif end - start > 1:
@@ -152,20 +208,35 @@ def _is_known(type_name: str) -> bool:
 
 
 def _body(rows: Sequence[Row], *, with_sources: bool) -> bytes:
-    """The rows as JSON. Their source rows let a retry shape anew any that fail at publishing."""
-    return (f"[{','.join(map(kept_json, rows))}]" if with_sources else to_json(list(rows))).encode()
+    """The rows' sources let a retry shape anew any that fail at publishing."""
+    if with_sources:
+        return f"[{','.join(map(kept_json, rows))}]".encode()
+    if not surely_complete(rows):
+        return to_json(list(rows)).encode()
+    text = text_of(rows)
+    if text is not None and {CopyCells, RawJson}.issuperset(map(type, text.forms.values())):
+        types = to_json({field: form.type for field, form in text.forms.items()})
+        return b"".join([_LINES, types.encode(), b"\n", text.text])
+    return to_json({field: values_of(rows, field) for field in fields_of(rows)}).encode()
 
 
 def _unfit(rows: Sequence[Row], key: Sequence[str]) -> Iterator[tuple[int, Fault]]:
-    bad_names = {field for field in set().union(*rows) if not is_storable(field)}
-    for index, row in enumerate(rows):
-        if len(row) > MAX_FIELDS:
-            yield index, too_many_fields(MAX_FIELDS)
-        elif bad_names and not bad_names.isdisjoint(row):
-            yield index, BAD_FIELD_NAME
-        for field in key:
-            if row.get(field) is None:
-                yield index, null_key(field)
+    """A row's last fault is the one that counts."""
+    if bad_names := {field for field in fields_of(rows) if not is_storable(field)}:
+        yield from ((index, BAD_FIELD_NAME) for index, row in enumerate(rows) if not bad_names.isdisjoint(row))
+    yield from ((index, too_many_fields(MAX_FIELDS)) for index in wider_than(rows, MAX_FIELDS))
+    for field in key:
+        if None in (values := values_of(rows, field)):
+            yield from ((index, null_key(field)) for index, value in enumerate(values) if value is None)
+
+
+def _few_alike(numbers: list[str]) -> list[str]:
+    """Far fewer numbers that have the same shape. In a short one it matters only where the digits and zeros are."""
+    short, others = "\n".join(numbers), []
+    if "e" in short or "E" in short or max(map(len, numbers), default=0) > DOUBLE_DIGITS:
+        others = [text for text in numbers if len(text) > DOUBLE_DIGITS or "e" in text or "E" in text]
+        short = "\n".join(set(numbers).difference(others))
+    return [*set(short.translate(_AS_ONES).split()), *others]
 
 
 def _numbers_among(values: Sequence[Any]) -> Iterator[Decimal]:
@@ -177,6 +248,6 @@ def _numbers_among(values: Sequence[Any]) -> Iterator[Decimal]:
 
 def _are_doubles(numbers: Sequence[Decimal]) -> bool:
     try:
-        return all(Decimal(repr(sqlite_number(each))) == each for each in numbers)
+        return all(repr(float(it)) == str(it) or Decimal(repr(sqlite_number(it))) == it for it in numbers)
     except (BadValue, ArithmeticError):
         return False

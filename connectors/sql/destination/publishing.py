@@ -1,12 +1,15 @@
 """Publishing: the steps by which one table's staged rows move into it."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
 
 from sqlalchemy import Connection
 
+from ....records.batches import rows_kept
 from ....records.changes import ENDS
+from ....records.columns import extended
 from ....records.destinations import Families, Judge
 from ....records.misfits import Unfit
 from ....records.outcome import Fault, Refusal
@@ -14,7 +17,7 @@ from ....records.rows import Row
 from ...shared.scope import check_scope_fields
 from ...shared.table_policy import VALID_FROM, VALID_TO
 from ...shared.tables import PUBLISHING, table_label
-from .dialects import Dialect
+from .dialects import Cells, Dialect
 from .loading import Loader, cells_of
 from .pieces import with_inferred_types
 from .planner import Planner
@@ -24,6 +27,9 @@ from .staging import Staging
 from .stamps import SqlStamps
 from .timeline import Timeline
 from .versions import Versions
+
+_Chunk = tuple[list[int], Sequence[Row]]
+_Faults = dict[int, Fault]
 
 
 class Tangled(Exception):
@@ -56,7 +62,7 @@ class Publisher:
             return False
         self._summary, self._positions = self._staging.contents(self._staged_rows)
         if self.sync.infer_types:
-            chunks = (list(rows.values()) for rows in self._chunks())
+            chunks = (rows for _, rows in self._chunks())
             self._summary = with_inferred_types(self._summary, self._judge.inferred_types(), chunks)
         return True
 
@@ -72,10 +78,19 @@ class Publisher:
     def fit_for_good(self, conn: Connection) -> None:
         """Fits the table where each change commits by itself. The judge hears of them first, in case of a crash."""
         self._staging.ledger.hold(conn, PUBLISHING, self._token)
-        layout = self._planner.layout(conn, self._summary)
+        layout = self._laid_out(conn)
         self._planner.check_conversions(conn, layout.fields)
         self._judge.changing(self._planner.changes(conn, layout))
         self._fit(conn, layout)
+
+    def _laid_out(self, conn: Connection, time: datetime | None = None) -> Layout:
+        """Declared numbers are measured only where it turns out that values decide their column."""
+        layout = self._planner.layout(conn, self._summary, time)
+        undecided = {field for field, placed in layout.fields.items() if not placed.column.spec.is_declared}
+        if not (fields := undecided & self._summary.unmeasured):
+            return layout
+        self._summary = self._summary.measured(fields, (rows for _, rows in self._chunks(conn)), self.sync)
+        return self._planner.layout(conn, self._summary, time)
 
     def _fit(self, conn: Connection, layout: Layout) -> None:
         self.dialect.fit(conn, layout)
@@ -94,7 +109,7 @@ class Publisher:
         self._stamps, self._keys_act = SqlStamps(dialect, conn), keys_act
         self._judge.begin()
         self._stamps.stamps.check(self._judge)
-        self._layout = layout = self._planner.layout(conn, self._summary, time)
+        self._layout = layout = self._laid_out(conn, time)
         if keys_act and sync.clears and layout.table and layout.table.cascades:
             self._check_cascades()
         is_remade = layout.table is None and self._stamps.table_id() is not None
@@ -139,8 +154,8 @@ class Publisher:
                 keys.doomed.add(some)
         # A new row may need a unique value that an old one holds; but an update may be what frees an old row.
         if layout.table and (layout.table.has_unique_values or is_urgent):
-            for rows in self._chunks():
-                keys.add(list(rows.values()))
+            for _, rows in self._chunks(conn):
+                keys.add(rows)
             held = self._is_referred_to(scope.target)
             for referring, referred in layout.table.self_references if self._keys_act else ():
                 values = f"SELECT v FROM (SELECT DISTINCT {self.dialect.quote(referring)} AS v FROM {scope.target}) r"
@@ -163,16 +178,15 @@ class Publisher:
         is_sparing = dialect.rewrites_rows and bool(self.referrers)
         versions = self._versions(conn, self._layout, self._scope)
         loader = Loader(dialect, conn, self._layout, self._scope, dialect.fault_of, versions, is_sparing=is_sparing)
-        for rows in self._chunks():
-            faults = {position: known[position] for position in rows.keys() & known.keys()}
-            faults |= loader.load({position: row for position, row in rows.items() if position not in faults})
-            if faults:
-                refusals = [Refusal(position=at, row=rows[at], **faults[at]._asdict()) for at in sorted(faults)]
-                self._judge.refused(refusals)
+        for positions, rows, cells, faults in _ahead(self._chunks(conn), loader):
+            faults |= {index: known[at] for index, at in enumerate(positions) if at in known} if known else {}
+            if faults := loader.load(rows, cells, faults):
+                bad = zip(sorted(faults), rows_kept(rows, map(faults.__contains__, range(len(rows)))), strict=True)
+                self._judge.refused([Refusal(position=positions[at], row=it, **faults[at]._asdict()) for at, it in bad])
             if isinstance(versions, Timeline):
-                self._deleted += sum(row.get(ENDS, False) for at, row in rows.items() if at not in faults)
+                self._deleted += sum(row.get(ENDS, False) for at, row in enumerate(rows) if at not in faults)
             if self._keys and not self._keys.are_whole:
-                self._keys.add(list(rows.values()))
+                self._keys.add(rows)
 
     def _versions(self, conn: Connection, layout: Layout, scope: Scope) -> Versions | None:
         if not self.sync.mode.keeps_versions:
@@ -221,7 +235,7 @@ class Publisher:
     def find_faults(self, conn: Connection, *, with_references: bool) -> None:
         """Find the bad rows on a copy of the table, where each try can be a transaction of its own."""
         with conn.begin():
-            layout = self._planner.layout(conn, self._summary)
+            layout = self._laid_out(conn)
         faults: dict[int, Fault] = {}
         name, keeps_rows = f"{self._staging.name}_trial", not self.sync.clears or bool(self.sync.within)
         with self.dialect.trial_copy(conn, name, layout, with_rows=keeps_rows, with_references=with_references) as copy:
@@ -231,21 +245,34 @@ class Publisher:
                     self.dialect, conn, layout, scope, self.dialect.fault_alone, self._versions(conn, layout, scope)
                 )
                 self._make_room(conn, layout, scope, is_urgent=False)
-            for rows in self._chunks():
-                faults |= loader.load(rows)
+            for positions, rows, cells, unfit in _ahead(self._chunks(), loader):
+                faults |= {positions[index]: fault for index, fault in loader.load(rows, cells, unfit).items()}
         self.known_faults = faults
 
-    def _chunks(self) -> Iterator[dict[int, Row]]:
-        rows: dict[int, Row] = {}
+    def _chunks(self, conn: Connection | None = None) -> Iterator[_Chunk]:
+        """The staged rows, some at a time, with their positions."""
+        positions: list[int] = []
+        rows: Sequence[Row] = []
         size = 0
         for position in self._positions:
-            piece = self._staging.piece(position)
-            rows.update(piece.opened())
+            piece = self._staging.piece(position, conn)
+            positions += range(position, position + piece.rows)
+            rows = extended(rows, piece.opened())
             size += len(piece.body)
             if size >= self.dialect.chunk_bytes or position == self._positions[-1]:
                 self.dialect.show_progress()
-                yield rows
-                rows, size = {}, 0
+                yield positions, rows
+                positions, rows, size = [], [], 0
+
+
+def _ahead(chunks: Iterator[_Chunk], loader: Loader) -> Iterator[tuple[list[int], Sequence[Row], Cells, _Faults]]:
+    """Each chunk with its cells and their faults. A thread converts the next while the database takes this one."""
+    with ThreadPoolExecutor(1, "convert") as thread:
+        begun = ((chunk, thread.submit(loader.converted, chunk[1])) for chunk in chunks)
+        later = next(begun, None)
+        while later:
+            (chunk, converted), later = later, next(begun, None)
+            yield *chunk, *converted.result()
 
 
 class _Keys:

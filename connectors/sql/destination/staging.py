@@ -5,7 +5,7 @@ SQLite file beside it, and only the ledger's line for publishing is inside.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 import msgspec
@@ -133,10 +133,12 @@ class Staging:
             raise _lost()
         return summary, positions
 
-    def piece(self, position: int) -> Piece:
+    def piece(self, position: int, publishing: sa.Connection | None) -> Piece:
+        """On a server it is read in the `publishing` transaction, if one is open, since connecting takes long."""
         columns = self._pieces.c
         query = sa.select(columns.position, columns.row_count, columns.body).where(columns.position == position)
-        with self._transaction() as conn:
+        is_beside = publishing and publishing.in_transaction() and self._home is self._dialect
+        with nullcontext(publishing) if publishing and is_beside else self._transaction() as conn:
             if (found := conn.execute(query).first()) is None:
                 raise _lost()
         return Piece(*found)

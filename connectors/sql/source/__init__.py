@@ -1,7 +1,7 @@
 """The `sql` source: one streamed statement, on any database that SQLAlchemy reaches."""
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, CursorResult, make_url
 from sqlalchemy.exc import DBAPIError
 
+from ....records.columns import Columns
 from ....records.errors import bad_configuration
 from ....records.rows import Row
 from ....records.sources import Chunk, Moment
@@ -27,7 +28,6 @@ from .sqlite import Sqlite
 
 _DIALECTS = {"duckdb": Duckdb, "sqlite": Sqlite, "mysql": Mysql, "mariadb": Mysql}
 _START = b"start"
-_FIELD_BYTES = 20
 
 
 class SqlSource:
@@ -44,6 +44,7 @@ class SqlSource:
             bound = increment.bound
             self._parameters[increment.param] = None if bound is None else self._dialect.parameter(bound)
         self._upserts = context.sync.mode.upserts
+        self._takes_columns = context.takes_columns
         self._interrupter = Interrupter()
 
     def list_tables(self) -> list[Table]:
@@ -71,7 +72,8 @@ class SqlSource:
                 known = self._dialect.columns(cursor) | special
                 columns = {name: known.get(name, Column()) for name in list(result.keys())}
                 types = {name: column.type for name, column in columns.items()}
-                for rows, size, done in gathered(_rows(result, columns), chunk_rows, _size):
+                for records, size, done in gathered(result, chunk_rows, self._dialect.size_of):
+                    rows = _rows(records, columns) if self._takes_columns else list(_rows(records, columns))
                     bookmarks = bookmarks_for(checkpoint.removeprefix(_START).decode()) if done else {}
                     yield Chunk(rows=rows, size=size, checkpoint=None, done=done, types=types, bookmarks=bookmarks)
             finally:
@@ -136,15 +138,8 @@ class SqlSource:
                 conn.close()
 
 
-def _rows(result: CursorResult[Any], columns: dict[str, Column]) -> Iterator[Row]:
-    converters = [(name, column.convert) for name, column in columns.items()]
-    for record in result:
-        yield {
-            name: None if value is None else convert(value)
-            for (name, convert), value in zip(converters, record, strict=True)
-        }
-
-
-def _size(row: Row) -> int:
-    lengths = (len(str(value)) for value in row.values() if isinstance(value, str | list | dict))
-    return _FIELD_BYTES * len(row) + sum(lengths)
+def _rows(records: Sequence[Sequence[Any]], columns: dict[str, Column]) -> Sequence[Row]:
+    if not records:
+        return []
+    cells = zip(columns.items(), zip(*records, strict=True), strict=True)
+    return Columns({name: column.converted(list(values)) for (name, column), values in cells}, len(records))

@@ -1,18 +1,25 @@
 """What the source does on a database that it knows nothing special about."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
+from operator import length_hint
+from types import NoneType
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from ....records.columns import types_in
 from ....records.errors import SyncError
 from ....records.sources import Moment
 from ...shared.driver_values import plain
 from ...shared.increments import whole_below
 from ..client import Statement, driver_error
+
+_FIELD_BYTES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,11 +31,23 @@ class Column:
     def is_time(self) -> bool:
         return self.type.startswith(("timestamp", "date"))
 
+    def converted(self, values: list[Any]) -> list[Any]:
+        """The driver's values as rows hold them."""
+        found = types_in(values) if self.convert is plain else {object}
+        if found <= {int, str, NoneType}:
+            return values
+        if found == {float} and all(map(math.isfinite, values)):
+            return list(map(Decimal, map(repr, values)))
+        if found == {datetime}:
+            return list(map(datetime.isoformat, values))
+        return [None if value is None else self.convert(value) for value in values]
+
 
 class Dialect:
     """One instance serves one connection at a time."""
 
     has_one_writer = False  # So that rows are committed in the order of their numbers.
+    has_nested_values = True
     null = "NULL"
 
     def engine(self, url: URL, directory: str) -> Engine:
@@ -54,6 +73,12 @@ class Dialect:
     def columns(self, cursor: Any) -> dict[str, Column]:
         """The columns whose type the driver's cursor is certain of."""
         return {}
+
+    def size_of(self, record: Sequence[Any]) -> int:
+        """About how many bytes a row of the driver's takes."""
+        if self.has_nested_values:
+            record = [str(value) if isinstance(value, list | tuple | dict) else value for value in record]
+        return sum(map(length_hint, record), _FIELD_BYTES * len(record))
 
     def parameter(self, bound: Moment) -> Any:
         """A value that is at or below every value of the column from `bound` on, as the database compares them."""

@@ -49,6 +49,8 @@ _PAUSES_SECONDS = (0, 0.15, 0.3)
 
 
 class Mysql(Dialect):
+    has_nested_values = False
+
     def begin(self, conn: Connection) -> None:
         # The server would hang up on a reader that waits for a slow destination, and may cap every result.
         conn.exec_driver_sql(

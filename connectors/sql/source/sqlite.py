@@ -22,6 +22,7 @@ _QUOTES_NO_DATA = re.compile(
 
 class Sqlite(Dialect):
     has_one_writer = True
+    has_nested_values = False
     null = "(SELECT NULL)"  # `OR x IS NULL` keeps SQLite from the index of a column that cannot be null.
 
     def engine(self, url: URL, directory: str) -> Engine:

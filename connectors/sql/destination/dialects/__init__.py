@@ -17,13 +17,14 @@ from .....records.errors import SyncError, destination_refused
 from .....records.identity import digest
 from .....records.misfits import Unfit
 from .....records.outcome import Fault
+from .....records.rows import Row
 from .....records.tables import split_name
 from ....context import Context
 from ....shared.driver_values import plain
 from ....shared.table_policy import VALID_TO
 from ...client import bad_option, driver_error
 from ..pieces import Shape
-from ..schema import Layout, Place, Reference, Table, TableColumn
+from ..schema import FieldColumn, Layout, Place, Reference, Table, TableColumn
 
 _LABEL = re.compile(r"\browcall:([0-9a-f]{16})\b")
 _VALUES_A_FETCH = 10_000
@@ -31,7 +32,7 @@ _AS_WRITTEN = {"no_parameters": True}
 NOTE = TableColumn("_rowcall_note", "VARCHAR", TEXT)  # Of a temporary table, for what Rowcall knows about each row.
 
 TableColumns = Sequence[TableColumn]
-Cells = list[list[Any]]  # A list of values for each column.
+Cells = list[Any]  # For each column a list of values, or one of the `ready_columns`.
 
 
 class NeedsMemory(Exception):
@@ -49,8 +50,7 @@ class Dialect(ABC):
     foreign_key_advice = "Check the foreign keys and triggers of these tables, and that each has the right `mode`"
     chunk_bytes = 1_000_000
     max_digits, max_scale = 38, 38
-    insert_into = lenient_insert_into = "INSERT INTO"
-    placeholder = "?"
+    insert_into = "INSERT INTO"
     null_safe_equals = " IS NOT DISTINCT FROM "
 
     def __init__(self, url: URL, table: str, context: Context) -> None:
@@ -375,16 +375,15 @@ class Dialect(ABC):
     def note(self, length: int) -> str:
         return f", nullif('{'0' * length}', '') AS {NOTE.name}" if length else ""
 
+    def ready_columns(self, fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> dict[str, Any]:
+        """As Arrow's arrays, the fields that `insert` can take so, and whose values are all known to fit."""
+        return {}
+
+    @abstractmethod
     def insert(
         self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
     ) -> int:
         """Inserts rows, and returns how many. With `lenient`, a value that does not fit is no error."""
-        into = f"{table} ({self.listed(columns)})"
-        if self.placeholder == "%s":
-            into = into.replace("%", "%%")
-        verb = self.lenient_insert_into if lenient else self.insert_into
-        statement = f"{verb} {into} VALUES ({', '.join([self.placeholder] * len(columns))})"
-        return conn.exec_driver_sql(statement, list(zip(*cells, strict=True))).rowcount
 
     def same_key(self, column: TableColumn, table: str = "t") -> str:
         """SQL that compares a key column of `table` and `s`: first as the index does, then exactly."""
@@ -401,6 +400,12 @@ class Dialect(ABC):
     def exact(self, text: str) -> str:
         """An expression that compares by code point."""
         return text
+
+    def overwrite(
+        self, conn: Connection, layout: Layout, table: str, incoming: str, values: Mapping[str, str], same: str
+    ) -> int:
+        """Gives the table's rows their new values, as in `update`, and returns how many it found."""
+        return self.run(conn, self.update(table, incoming, values, same))
 
     def update(self, table: str, incoming: str, values: Mapping[str, str], same: str) -> str:
         """SQL that updates the table, as `t`, from `incoming`, as `s`. `values` has an expression for each column."""

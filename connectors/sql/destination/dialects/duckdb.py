@@ -1,23 +1,30 @@
 """DuckDB, which is loaded through Arrow, and has no savepoints."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
-from .....records.column_types import TEXT, Type, type_named
+from .....records.batches import text_of
+from .....records.column_types import NUMERIC, TEXT, Type, type_named
+from .....records.copy_text import CopyCells
 from .....records.outcome import Fault, Reason
+from .....records.rows import Row
 from ....context import Context
 from ....shared import connections
+from ....shared.arrow_text import columns_in
+from ....shared.parquet.columns import staged_text
+from ....shared.parquet.types import by_name
 from ..pieces import Shape
-from ..schema import TAG, Layout, Place, Table, TableColumn, labels_in, tag_in
+from ..schema import TAG, FieldColumn, Layout, Place, Table, TableColumn, labels_in, tag_in
 from . import Cells, NeedsMemory, TableColumns
 from .files import FileDialect
 
@@ -48,6 +55,7 @@ _REASONS: dict[str, Reason] = {
     "uplicate key": "duplicate_key",
 }
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|(failed to|could not) (allocate|pin) (block|data)")
+_READ_BY_ARROW = ("boolean", "whole", "float", "numeric", "text", "date", "time", "timestamp", "timestamptz")
 _MOST_PLACES = 9
 _GROWTH = 3
 _MOST_MEGABYTES = 2048  # Past this, DuckDB's own limit holds.
@@ -291,6 +299,13 @@ class Duckdb(FileDialect):
             tag = f"{TAG}{column.tag}".replace("'", "''")
             self.run(conn, f"COMMENT ON COLUMN {table}.{self.quote(column.name)} IS '{tag}'")
 
+    def ready_columns(self, fields: Mapping[str, FieldColumn], rows: Sequence[Row]) -> dict[str, Any]:
+        if (text := text_of(rows)) is None:
+            return {}
+        texts = columns_in(text)
+        arrays = {it: _ready(texts[it], text.forms[it], to.types) for it, to in fields.items() if it in texts}
+        return {field: array for field, array in arrays.items() if array is not None}
+
     def insert(
         self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
     ) -> int:
@@ -305,8 +320,41 @@ class Duckdb(FileDialect):
         finally:
             del rows.table
 
+    def overwrite(
+        self, conn: Connection, layout: Layout, table: str, incoming: str, values: Mapping[str, str], same: str
+    ) -> int:
+        """Deletes the rows and adds them again, unless keys may refer to them.
+
+        For each column of an updated row, DuckDB sets memory aside for 2,048 rows until the commit.
+        """
+        if layout.table and layout.table.has_unique_values:
+            return super().overwrite(conn, layout, table, incoming, values, same)
+        columns = [*(layout.table.columns if layout.table else ()), *(it.column for it in layout.all_placed)]
+        names = dict.fromkeys(self.quote(column.name) for column in columns if not column.generated)
+        selected = ", ".join(f"{values.get(name, f't.{name}')} AS {name}" for name in names)
+        joined = f"SELECT {selected} FROM {incoming} s JOIN {table} t ON {same}"
+        if found := self.number(conn, f"CREATE OR REPLACE TEMPORARY TABLE _rowcall_changed AS {joined}"):
+            self.run(conn, f"DELETE FROM {table} t USING {incoming} s WHERE {same}")
+            self.run(conn, f"INSERT INTO {table} BY NAME FROM temp._rowcall_changed")
+        return found
+
     def exact(self, text: str) -> str:
         return f"encode({text})"
+
+
+def _ready(texts: Any, form: CopyCells, types: Sequence[Type]) -> Any:
+    """A column of COPY's text as the warehouses check and stage it. None unless that passes these types unchanged."""
+    source, stored = type_named(form.type), types[-1]
+    if source is None or source.family not in _READ_BY_ARROW:
+        return None
+    own = stored if source == NUMERIC and stored.family == "numeric" else _type_of(_sql_for(source) or "")
+    if stored != own or not set(types) <= {source, own} or not (found := staged_text(texts, form, by_name(form.type))):
+        return None
+    column, array = found
+    if source == NUMERIC:
+        return array if Shape("numeric", column.digits, column.scale).fits(stored) else None
+    is_too_long = source.is_text and source.size and (pc.max(pc.utf8_length(array)).as_py() or 0) > source.size
+    return None if is_too_long else array
 
 
 def _sql_for(wanted: Type) -> str | None:
@@ -332,7 +380,9 @@ def _type_of(sql: str) -> Type | None:
     return _TYPES.get(sql)
 
 
-def _array(stored: Type, values: list[Any]) -> Any:
+def _array(stored: Type, values: Any) -> Any:
+    if not isinstance(values, list):
+        return values
     if stored.element:
         ends = pa.array(accumulate((len(value or ()) for value in values), initial=0), pa.int64())
         elements = _array(stored.element, [each for value in values for each in value or ()])

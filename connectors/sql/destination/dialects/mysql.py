@@ -2,9 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from decimal import Decimal
+from itertools import accumulate
+from types import NoneType
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -12,13 +16,14 @@ from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from .....records.column_types import TEXT, Type
+from .....records.columns import types_in
 from .....records.errors import SyncError, TransientError, destination_refused
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
 from ....shared.table_policy import VALID_TO
 from ...client import mysql_error, mysql_parts
 from ..schema import TAG, Layout, Place, Table, TableColumn, labels_in, tag_in
-from . import Dialect, TableColumns
+from . import Cells, Dialect, TableColumns
 
 _MODE = "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 _KEY_CHARACTERS = 760  # An index entry has 3,072 bytes, and a character up to four.
@@ -54,6 +59,16 @@ _REASONS: dict[int, Reason] = {
     3819: "check_violation",
     4025: "check_violation",
 }
+_STATEMENT_CHARACTERS = 250_000  # Each is up to four bytes.
+_LITERALS: dict[type, Callable[[Any], str]] = {
+    NoneType: lambda _: "NULL",
+    bool: "01".__getitem__,
+    int: str,
+    float: lambda value: text if "e" in (text := repr(value)) else f"{text}e0",  # Or it would be read as a decimal.
+    Decimal: "{:f}".format,
+    str: lambda value: f"'{_escaped(value)}'",
+    bytes: lambda value: f"X'{value.hex()}'",
+}
 _CURRENT = "_rowcall_current"  # 1 in a current version, and else null. It stands in for a partial index.
 _THIS_TABLE = "table_schema = coalesce(%s, database()) AND table_name = %s"
 
@@ -63,8 +78,6 @@ class Mysql(Dialect):
     copies_labels = can_suspend_keys = True
     share_lock = " LOCK IN SHARE MODE"
     max_digits, max_scale = 65, 30
-    lenient_insert_into = "INSERT IGNORE INTO"
-    placeholder = "%s"
     null_safe_equals = " <=> "
 
     def create_engine(self, url: URL) -> Engine:
@@ -300,6 +313,19 @@ class Mysql(Dialect):
         )
         return table
 
+    def insert(
+        self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
+    ) -> int:
+        """Writes the values into the statements a column at a time. A driver does so value by value, far slower."""
+        start = f"INSERT {'IGNORE ' * lenient}INTO {table} ({self.listed(columns)}) VALUES "
+        rows = list(map(",".join, zip(*map(_literals, cells), strict=True)))
+        ends, first, count = list(accumulate(map(len, rows), initial=0)), 0, 0
+        while first < len(rows):
+            last = max(first + 1, bisect(ends, ends[first] + _STATEMENT_CHARACTERS) - 1)
+            count += self.run(conn, f"{start}({'),('.join(rows[first:last])})")
+            first = last
+        return count
+
     def exact(self, text: str) -> str:
         return f"CAST({text} AS BINARY)"
 
@@ -324,6 +350,17 @@ def _converted(value: str, old: Type, new: Type) -> str:
         local = f"CAST(concat(left({value}, 10), regexp_replace(substr({value}, 11), '[Z+-].*', '')) AS datetime(6))"
         return f"{local} - INTERVAL if({zone} LIKE '-%', -1, 1) * ({minutes}) MINUTE"
     return {"boolean": f"CAST({value} AS CHAR) IN ('true', '1')", "uuid": f"lower({value})"}.get(new.family, value)
+
+
+def _literals(values: list[Any]) -> list[str]:
+    """Values as SQL, under the `sql_mode` and the character set that every connection is given."""
+    found = types_in(values)
+    if found <= {str, NoneType}:
+        is_plain = _escaped(joined := "".join(filter(None, values))) == joined
+        return ["NULL" if it is None else f"'{it if is_plain else _escaped(it)}'" for it in values]
+    if len(found) == 1:
+        return list(map(_LITERALS[found.pop()], values))
+    return [_LITERALS[type(value)](value) for value in values]
 
 
 def _escaped(text: str) -> str:

@@ -17,6 +17,7 @@ from ...client import sqlite_is_locked
 from ..conversion import passed
 from ..pieces import DOUBLE_DIGITS, Shape
 from ..schema import TAG, Place, Table, TableColumn
+from . import Cells, TableColumns
 from .files import FileDialect
 
 # SQLite's own rules of affinity, in their order, and then the names that say more.
@@ -30,6 +31,7 @@ _TYPES = {
     "NUM|DEC": Type("sqlite_number"),
     "": Type("sqlite_affine"),
 }
+_VALUES_A_STATEMENT = 10_000  # SQLite takes 32,766.
 _LABEL = "_rowcall_label_"
 _SQL = {"boolean": "BOOLEAN", "whole": "BIGINT", "float": "REAL", "sqlite_number": "NUMERIC", "bytea": "BLOB"}
 _REASONS: dict[str, Reason] = {
@@ -45,7 +47,7 @@ _REASONS: dict[str, Reason] = {
 class Sqlite(FileDialect):
     can_suspend_keys = True
     # The table's own ON CONFLICT could drop or replace rows in silence.
-    insert_into = lenient_insert_into = "INSERT OR ABORT INTO"
+    insert_into = "INSERT OR ABORT INTO"
     null_safe_equals = " IS "
 
     def create_engine(self, url: URL) -> Engine:
@@ -198,6 +200,21 @@ class Sqlite(FileDialect):
         for index, indexed in self._indexes(conn, of_current=self.keeps_versions).items():
             if indexed == columns and index.startswith("_rowcall_key_"):
                 self.run(conn, f"DROP INDEX {self.quote(index)}")
+
+    def insert(
+        self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False
+    ) -> int:
+        """Many rows a statement, since the driver lets other threads run after each, and must then wait for them."""
+        width, count = len(columns), 0
+        values: list[Any] = [None] * (width * len(cells[0]))
+        for number, column in enumerate(cells):
+            values[number::width] = column
+        start, row = f"{self.insert_into} {table} ({self.listed(columns)}) VALUES ", f"({','.join('?' * width)})"
+        step = _VALUES_A_STATEMENT // width * width
+        for first in range(0, len(values), step):
+            some = tuple(values[first : first + step])
+            count += conn.exec_driver_sql(start + ",".join([row] * (len(some) // width)), some).rowcount
+        return count
 
     def exact(self, text: str) -> str:
         return f"{text} COLLATE BINARY"
