@@ -13,6 +13,7 @@ def sync_page(receipt):
 
 def press(tab, name, role="button"):
     tab.get_by_role(role, name=name).click()
+    tab.wait_for_load_state()
 
 
 def expect_status(tab, words):

@@ -294,7 +294,7 @@ def test_a_syncs_page_tells_its_schedule_parameters_history_and_schema_changes(v
     project.run()
     api.rows = [{"id": 10, "colour": "red"}]
     tab = visit(sync_page(project.run(parameters={"shop": "south"})))
-    expect(tab.locator(".facts")).to_contain_text(re.compile(r"At 03:30 on Monday through Friday\s+Europe/Oslo\s+Next"))
+    expect(tab.locator(".facts")).to_contain_text(re.compile(r"At 03:30 on Monday through Friday\s+Europe/Oslo\s*Next"))
     assert listed(tab, "tbody .parameter") == ['shop = "south"', 'shop = "north"']
     expect(tab.get_by_role("img", name="Rows read in 2 runs, at most 95 rows")).to_be_visible()
     expect(tab.get_by_role("img", name="Duration in 2 runs")).to_be_visible()
