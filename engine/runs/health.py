@@ -70,7 +70,7 @@ class SyncSummary(AppliedSync):
     def _ended(self) -> list[RunLine]:
         """The run that ended last, and the last to read the source."""
         ended = [run for run in self.deciding if not run.is_live]
-        latest = sorted(ended, key=lambda run: run.ended_at or run.created_at)[-1:]
+        latest = sorted(ended, key=lambda run: (run.ended_at or run.created_at, run.id))[-1:]
         return list(dict.fromkeys(latest + [run for run in ended if RunKind(run.kind).reads_source][:1]))
 
     @cached_property

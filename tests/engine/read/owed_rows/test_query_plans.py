@@ -10,33 +10,11 @@ from rowcall.records.outcome import Outcome, Progress
 from rowcall.service import runs, stores
 from rowcall.store import owed, owed_groups
 from rowcall.store.failure_lists import FailureList
+from support.query_plans import Explaining
 
 FAILURES = 100_000
 PAGE = 100
 PASSES = 30  # Over the rows that a statement is about, summed over the nodes of its plan.
-
-
-def rows_handled(node):
-    removed = sum(count for name, count in node.items() if name.startswith("Rows Removed"))
-    return (node["Actual Rows"] + removed) * node["Actual Loops"] + sum(map(rows_handled, node.get("Plans", [])))
-
-
-class Explaining:
-    """A connection that also counts the rows that its statements' plans handle."""
-
-    def __init__(self, conn):
-        self._conn = conn
-        self.handled = 0
-
-    def __getattr__(self, name):
-        return getattr(self._conn, name)
-
-    def execute(self, statement, values=None, **options):
-        if statement.split()[0] not in ("SET", "CREATE"):
-            with self._conn.transaction(force_rollback=True):
-                [([plan],)] = self._conn.execute(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {statement}", values)
-            self.handled += rows_handled(plan["Plan"])
-        return self._conn.execute(statement, values, **options)
 
 
 def fail_rows(conn, sync_name, count):
