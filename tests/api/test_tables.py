@@ -48,7 +48,7 @@ def test_its_failures_are_paged_and_settled_by_table_and_only_the_whole_is_ever_
 
     metrics = client.get("/metrics").text
     assert f'rowcall_owed_rows{{sync="{shop}"}} 30.0' in metrics
-    for text in (metrics, client.get("/").text, client.get("/v1/runs").text):
+    for text in (metrics, client.get("/", params={"q": shop}).text, client.get("/v1/runs").text):
         assert f"{shop}/public" not in text
 
     both.relent("a")

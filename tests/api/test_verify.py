@@ -16,7 +16,7 @@ def test_a_sync_that_differs_needs_attention_until_it_is_repaired(project, api, 
     found = client.records(f"{run}/differences", page_size=2)
     assert sorted((each["record"], each["columns"]) for each in found) == [(n, ["name"]) for n in (10, 20, 30)]
     assert f"{gauge} 3.0" in client.get("/metrics").text
-    home = client.get("/").text
+    home = client.get("/", params={"q": project.sync}).text
     assert project.sync in home.partition("Needs attention")[2].partition("Other syncs")[0]
     for page in (client.get(each.removeprefix("/v1")).text for each in (address, run)):
         assert "95 compared: 3 changed" in page and "<code>20</code>" in page and "a secret" not in page

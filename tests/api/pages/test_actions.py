@@ -350,7 +350,7 @@ def test_long_and_right_to_left_text_keeps_its_place_on_a_small_phone(visit, sen
     assert (first["y"], first["x"]) < (second["y"], second["x"])
     assert "x⟨U+202E⟩gpj.exe" in tab.inner_text("table")
     lists = [f"{run}/failed-records", f"{run}/dead-letters", f"{sync}/trace?key={'k' * 6000}&key=1"]
-    for path in ("/", sync, run, *lists, f"{sync}/discard", f"{sync}/run", "/nothing"):
+    for path in (f"/?q={receipt['sync']}", sync, run, *lists, f"{sync}/discard", f"{sync}/run", "/nothing"):
         tab.goto(path)
         assert tab.evaluate("document.documentElement.scrollWidth") <= 320, path[:99]
 

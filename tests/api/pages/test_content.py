@@ -38,13 +38,15 @@ def test_a_new_service_says_what_to_do_and_then_that_no_worker_is_alive(private_
 
 
 def test_failed_syncs_come_first_then_those_that_owe(site, sender, owing):
-    sender.project.rename()
+    stem = owing["sync"]
+    sender.project.sync = f"{stem}_well"
     well = sender.send([{"id": 1}])
-    sender.project.rename()
+    sender.project.sync = f"{stem}_stopped"
     sender.receiver.intercept = lambda request: Reply(status=401)
     failed = sender.send([{"id": 1}])
-    home = words(site.client("read").get("/"))
-    assert home.index(failed["sync"]) < home.index(owing["sync"]) < home.index("Other syncs") < home.index(well["sync"])
+    home = site.client("read").get("/", params={"q": stem}).text
+    assert re.findall(r'"name plain"[^>]*>(\w+)<', home) == [failed["sync"], stem, well["sync"]]
+    assert well["sync"] in home.partition("Other syncs")[2]
     shown = site.client("run").get(f"/runs/{failed['job_run_id']}").text
     assert "auth_failed" in shown and 'class="primary">Resume<' in shown
 

@@ -79,7 +79,7 @@ def test_a_run_from_the_api_starts_the_whole_chain(project, chain, tmp_path):
         client = site.client("run")
         failed = client.post(f"/v1/syncs/{a}/runs", json={"wait": True}).json()
         assert failed["notices"] == [f"Not started, since this run did not succeed: {b}."]
-        assert f"Waits for {a} to succeed" in client.get("/").text
+        assert f"Waits for {a} to succeed" in client.get("/", params={"q": b}).text
 
         supply(project, 1)
         assert client.post(f"/v1/runs/{failed['job_run_id']}/resume", json={"wait": True}).json()["notices"] == []

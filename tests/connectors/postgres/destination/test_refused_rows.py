@@ -73,7 +73,8 @@ def test_a_thousand_refusals_and_no_success_fail_the_run(loader):
     error = loader.fail(valued(*range(1000)))
 
     assert error["code"] == "destination_refused"
-    assert "23514 check_violation" in loader.project.command(*error["message"].split("`")[1].split()[1:]).out
+    assert "failures" in [action["action"] for action in loader.failed["advice"][0]["actions"]]
+    assert "23514 check_violation" in loader.project.command("failures", loader.failed["job_run_id"]).out
 
 
 def test_a_row_may_come_before_the_row_that_it_refers_to(loader):
