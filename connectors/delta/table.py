@@ -16,7 +16,6 @@ from typing import IO, Any
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
@@ -26,7 +25,7 @@ from ..files.filesystems import Location, translated_errors
 from ..shared.staging.folders import Folders, LocalFolders, S3Folders, sync_path
 from ..shared.staging.run import unseen_folder
 from ..shared.warehouse.keys import Removal
-from ..shared.warehouse.lakes import DataFile, LakeDraft, LakeVersion
+from ..shared.warehouse.lakes import READ_BYTES, ROWS_A_READ, DataFile, LakeDraft, LakeVersion, streamed
 from ..shared.warehouse.recipe import Changed, unsupported
 
 _APPLICATION = "rowcall"
@@ -37,8 +36,6 @@ _FEATURES = {"appendOnly", "invariants", _NO_ZONE}
 _FEATURE_LIST_VERSION = 7
 _ROLLBACKS = ("RESTORE", "REPLACE TABLE", "CREATE OR REPLACE", "CLONE")
 _LONGEST_BOUND = 64
-_READ_BYTES = 2**20
-_ROWS_A_READ = 10_000
 _ONCE = CommitProperties(max_commit_retries=0)
 
 
@@ -118,7 +115,7 @@ class DeltaVersion(LakeVersion):
         with self._opened(file.entry) as parquet:
             present = [name for name in names if name in parquet.schema_arrow.names]
             columns = present or parquet.schema_arrow.names[:1]
-            yield from parquet.iter_batches(_ROWS_A_READ, columns=columns, use_threads=False)
+            yield from parquet.iter_batches(ROWS_A_READ, columns=columns, use_threads=False)
 
     def draft(self, schema: Any, keeps: Removal | None, notes: str) -> "DeltaDraft":
         draft = DeltaDraft(self, schema, notes)
@@ -156,8 +153,8 @@ class DeltaVersion(LakeVersion):
         path = unquote(entry["path"])
         if "://" in path or path.startswith("/") or ".." in path.split("/"):
             raise unsupported(self.delta.name, "some of its files lie outside its folder")
-        with self.delta.fs.open(f"{self.delta.parent}/{path}", "rb", block_size=_READ_BYTES) as file:
-            yield pq.ParquetFile(file, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        with self.delta.fs.open(f"{self.delta.parent}/{path}", "rb", block_size=READ_BYTES) as file:
+            yield streamed(file)
 
 
 class DeltaDraft(LakeDraft):
@@ -171,7 +168,7 @@ class DeltaDraft(LakeDraft):
 
     @contextmanager
     def new_file(self, name: str) -> Iterator[IO[bytes]]:
-        with self._delta.fs.open(f"{self._delta.parent}/{name}", "wb", block_size=8 * _READ_BYTES) as file:
+        with self._delta.fs.open(f"{self._delta.parent}/{name}", "wb", block_size=8 * READ_BYTES) as file:
             yield file
             self._sizes[name] = file.tell()
         if self._delta.is_local:

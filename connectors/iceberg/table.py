@@ -12,9 +12,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog, load_catalog
-from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io.pyarrow import (
-    ArrowScan,
     compute_statistics_plan,
     data_file_statistics_from_parquet_metadata,
     parquet_path_to_id_mapping,
@@ -35,7 +33,7 @@ from ..files.filesystems import require_extra, translated_errors
 from ..shared.staging.folders import Folders, LocalFolders, S3Folders, sync_path
 from ..shared.staging.run import unseen_folder
 from ..shared.warehouse.keys import Removal
-from ..shared.warehouse.lakes import DataFile, LakeDraft, LakeVersion
+from ..shared.warehouse.lakes import ROWS_A_READ, DataFile, LakeDraft, LakeVersion, streamed
 from ..shared.warehouse.recipe import Changed, unsupported
 from .settings import IcebergSettings
 
@@ -140,9 +138,15 @@ class IcebergVersion(LakeVersion):
             self.id = f"{table.metadata.table_uuid} {saved['snapshot']}"
 
     def read_file(self, file: DataFile, names: Sequence[str]) -> Iterator[Any]:
-        table = self.table
-        schema = table.schema().select(*(names or self.schema.names[:1]))
-        return ArrowScan(table.metadata, table.io, schema, AlwaysTrue()).to_record_batches([file.entry])
+        """Finds columns by their ids. pyiceberg's own scan would hold the whole file in memory."""
+        wanted = {field.field_id: field.name for field in self.table.schema().fields if field.name in names}
+        with self.table.io.new_input(file.entry.file.file_path).open() as opened:
+            parquet = streamed(opened)
+            own = parquet.schema_arrow.names
+            fields = pyarrow_to_schema(parquet.schema_arrow, self.table.name_mapping()).fields
+            found = {name: wanted[it.field_id] for name, it in zip(own, fields, strict=True) if it.field_id in wanted}
+            for batch in parquet.iter_batches(ROWS_A_READ, columns=list(found) or own[:1], use_threads=False):
+                yield batch.select(list(found)).rename_columns(list(found.values())) if found else batch.select([])
 
     def draft(self, schema: Any, keeps: Removal | None, notes: str) -> "IcebergDraft":
         transaction = self.table.transaction()
@@ -236,6 +240,8 @@ def _obstacle(table: Table, tasks: Sequence[Any]) -> str | None:
         return "it is or was partitioned"
     if table.format_version != 2:
         return "it is not of format version 2"
+    if any(it.file.file_format != FileFormat.PARQUET for it in tasks):
+        return "it has files that are not Parquet"
     return "it has delete files, which compacting it would remove" if any(it.delete_files for it in tasks) else None
 
 

@@ -14,6 +14,13 @@ from ..parquet.format import DICTIONARY_BYTES, grouped
 from .keys import Removal
 
 FILE_BYTES = 128 * 2**20  # Before compression. An update rewrites each file in which it finds a key.
+ROWS_A_READ = 10_000
+READ_BYTES = 2**20
+
+
+def streamed(file: Any) -> Any:
+    """A Parquet file that is read a little at a time."""
+    return pq.ParquetFile(file, buffer_size=READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
 
 
 class DataFile(NamedTuple):

@@ -6,6 +6,7 @@ from decimal import Decimal
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from rowcall.config.sync import Range
@@ -253,6 +254,21 @@ def test_iceberg_keeps_its_retries_for_other_writers_and_refuses_partitions(lake
 
     with pytest.raises(PermanentError, match="partitioned"):
         Run(lake, rows(2))
+
+
+@pytest.mark.parametrize("lake", ["iceberg"], indirect=True)
+def test_iceberg_rewrites_files_that_were_added_or_whose_columns_have_other_names(lake, tmp_path):
+    lake.make(pa.table({"id": [1, 2], "a": ["a1", "a2"], "b": ["b1", "b2"]}))
+    pq.write_table(pa.table({"b": ["b3", "b4"], "id": [3, 4], "a": ["a3", "a4"]}), tmp_path / "added.parquet")
+    with lake.opened() as catalog:
+        table = catalog.load_table("shop.t")
+        table.add_files([str(tmp_path / "added.parquet")])
+        table.update_schema().delete_column("b").commit()
+        table.update_schema().rename_column("a", "c").commit()
+
+    Run(lake, [{"id": 1, "c": "new"}, {"id": 3, "c": "new"}], mode="upsert").finish()
+
+    assert held(lake) == [{"id": id, "c": c} for id, c in enumerate(["new", "a2", "new", "a4"], 1)]
 
 
 @pytest.mark.parametrize("lake", ["clickhouse"], indirect=True)
