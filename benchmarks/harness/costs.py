@@ -43,7 +43,7 @@ def costs(lab: Lab, _: Api, scale: float) -> Iterator[Reading]:
         closing(Project(directory, meter.cluster, warehouse)) as project,
     ):
         source = {"type": "http", "url": f"{url}/offset", "records": "data"}
-        project.define(source | {"paginate": {"type": "none"}}, key=["id"])
+        project.define(source | {"paginate": {"type": "none"}, "total": False}, key=["id"])
         project.run()
         meter.settle()
         for _run in range(_SMALL_RUNS):
