@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from harness.paths import REPOSITORY, RESULTS
 
-WIDTH, LEFT, RIGHT, TOP, ROW = 800, 300, 110, 64, 30
+WIDTH, LEFT, RIGHT, TOP, ROW = 880, 380, 110, 64, 26
 # It has a ground of its own, so it can be read on a page whose theme is not the system's.
 STYLE = """
 svg { --ground: #fff; --ink: #1f2328; --faint: #59636e; --bar: #0969da; font: 14px system-ui, sans-serif }
@@ -56,7 +56,7 @@ def draw(found: list[Bar]) -> str:
         parts += [
             f'<text x="{LEFT - 10}" y="{y + 19}" text-anchor="end">{escape(bar.title)}</text>',
             f'<rect class="bar" x="{LEFT}" y="{y + 5}" width="{bar.ratio * unit:.1f}" height="18" rx="2"/>',
-            f'<path class="goal" d="M{goal:.1f} {y + 1}v26"/>',
+            f'<path class="goal" d="M{goal:.1f} {y + 3}v22"/>',
             f'<text x="{label:.1f}" y="{y + 19}">{bar.ratio:.1f}x {escape(bar.peer)}</text>',
         ]
     return "\n".join([*parts, f'<path class="peer" d="M{LEFT + unit:.1f} {TOP - 4}V{bottom + 4}"/>', "</svg>\n"])
@@ -70,7 +70,7 @@ def main() -> None:
     found = list(bars(json.loads(arguments.results.read_text()))) if arguments.results.exists() else []
     if not found:
         parser.error(f"{arguments.results} has no case with both rowcall-warm and a peer; run `make bench` first")
-    arguments.output.write_text(draw(found))
+    arguments.output.write_text(draw(sorted(found, key=lambda bar: -bar.ratio)))
 
 
 if __name__ == "__main__":
