@@ -219,3 +219,13 @@ def grouped(batches: Iterable[Any], group_bytes: int = _ROW_GROUP_BYTES) -> Iter
             size = 0
     if group:
         yield group
+
+
+def write_groups(file: Any, schema: Any, groups: Iterable[list[Any]], most_bytes: int, **options: Any) -> None:
+    """Write a file under this schema's names, and take no more groups once it has so many bytes before compression."""
+    size = 0
+    with pq.ParquetWriter(file, schema, **options) as writer:
+        for rows in map(pa.Table.from_batches, groups):
+            writer.write_table(pa.Table.from_arrays(rows.columns, schema=schema))
+            if (size := size + rows.nbytes) >= most_bytes:
+                break

@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..parquet.format import DICTIONARY_BYTES, grouped
+from ..parquet.format import DICTIONARY_BYTES, grouped, write_groups
 from .keys import Removal
 
 FILE_BYTES = 128 * 2**20  # Before compression. An update rewrites each file in which it finds a key.
@@ -85,18 +85,12 @@ class LakeDraft(ABC):
     def add(self, batches: Iterable[Any]) -> None:
         groups = grouped(batches)
         for first in groups:
-            name, size, footers = f"rowcall-{uuid.uuid4().hex}.parquet", 0, list[Any]()
+            name, footers = f"rowcall-{uuid.uuid4().hex}.parquet", list[Any]()
             self._begun.append(name)
             options = {"dictionary_pagesize_limit": DICTIONARY_BYTES, "store_decimal_as_integer": True}
-            with (
-                self.new_file(name) as file,
-                pq.ParquetWriter(file, self._file_schema, metadata_collector=footers, **options) as writer,
-            ):
-                for group in chain([first], groups):
-                    rows = pa.Table.from_batches(group)
-                    writer.write_table(pa.Table.from_arrays(rows.columns, schema=self._file_schema))
-                    if (size := size + rows.nbytes) >= FILE_BYTES:
-                        break
+            with self.new_file(name) as file:
+                rest = chain([first], groups)
+                write_groups(file, self._file_schema, rest, FILE_BYTES, metadata_collector=footers, **options)
             [self.written[name]] = footers
 
     def count(self) -> int:

@@ -14,11 +14,10 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from .....records.errors import TransientError, destination_refused
 from ....context import Context
-from ...parquet.format import grouped
+from ...parquet.format import grouped, write_groups
 from ...staging.folders import Folders
 from ...tables import staging_prefix
 from ..keys import Removal
@@ -251,13 +250,8 @@ class SqlDraft:
         numbered, groups = _numbered(schema), grouped(batch for batch in batches if batch.num_rows)
         for first in groups:
             with TemporaryDirectory(prefix="rowcall-") as folder:
-                file, size = Path(folder, f"{uuid.uuid4().hex}.parquet"), 0
-                with pq.ParquetWriter(file, numbered) as writer:
-                    for group in chain([first], groups):
-                        rows = pa.Table.from_batches(group)
-                        writer.write_table(pa.Table.from_arrays(rows.columns, schema=numbered))
-                        if (size := size + rows.nbytes) >= FILE_BYTES:
-                            break
+                file = Path(folder, f"{uuid.uuid4().hex}.parquet")
+                write_groups(file, numbered, chain([first], groups), FILE_BYTES)
                 self._client.load(name, file, numbered)
 
 
