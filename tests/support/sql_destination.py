@@ -88,14 +88,8 @@ class Database:
     def stage(self, *batches, source_types=None, **options):
         """Returns the destination, the number of rows staged, and the refusals."""
         self.generation += 1
-        destination, refused, position = self.open(**options), [], 0
-        destination.prepare()
-        destination.take_over(0, 1)
-        for rows in batches:
-            batch = Batch(rows=rows, position=position, types=source_types or {})
-            destination.write(batch, lambda refusals: refused.extend(refusals) or b"saved")
-            position += len(rows)
-        return destination, position - len(refused), refused
+        destination = self.open(**options)
+        return destination, *stage_in(destination, batches, source_types)
 
     def run(self, *batches, judge=None, **options):
         """A whole run. Returns the reason for each refused row, by its position."""
@@ -104,3 +98,15 @@ class Database:
         destination.publish(1, staged, judge)
         destination.clean_up()
         return {refusal.position: refusal.reason for refusal in refused + judge.refusals}
+
+
+def stage_in(destination, batches, types):
+    """Returns the number of rows staged, and the refusals."""
+    refused, position = [], 0
+    destination.prepare()
+    destination.take_over(0, 1)
+    for rows in batches:
+        batch = Batch(rows=rows, position=position, types=types or {})
+        destination.write(batch, lambda refusals: refused.extend(refusals) or b"saved")
+        position += len(rows)
+    return position - len(refused), refused

@@ -5,10 +5,9 @@ from operator import itemgetter
 
 from rowcall.config.sync import Endpoint, Sync
 from rowcall.connectors.registry import open_destination
-from rowcall.records.outcome import Batch
 
 from .contexts import plain_context
-from .sql_destination import Judge
+from .sql_destination import Judge, stage_in
 
 _generations = itertools.count(1)
 
@@ -22,14 +21,8 @@ class Run:
         sync = Sync(name=name, workspace="w", source=end, destination=end, **{"mode": "append", "key": ("id",)} | keys)
         self._context = plain_context(sync, staging_id=name, generation=next(_generations))
         self.judge = Judge()
-        destination, refusals, position = self.opened(), [], 0
-        destination.prepare()
-        destination.take_over(0, 1)
-        for rows in batches:
-            batch = Batch(rows=rows, position=position, types=declared or {})
-            destination.write(batch, lambda some: refusals.extend(some) or b"saved")
-            position += len(rows)
-        self.staged, self.refused = position - len(refusals), {it.position: it.reason for it in refusals}
+        self.staged, refusals = stage_in(self.opened(), batches, declared)
+        self.refused = {it.position: it.reason for it in refusals}
 
     def opened(self):
         return open_destination(self._context)
