@@ -101,7 +101,11 @@ class TextRows(Columns):
         return self._lines
 
     @property
-    def columns(self) -> dict[str, list[Any]]:
+    def first_line(self) -> "TextRows":
+        return TextRows([self.text[: self.text.find(b"\n") + 1]], min(1, len(self)), self.forms)
+
+    @property
+    def columns(self) -> dict[str, Any]:
         return self._cut(self.forms)
 
     @property

@@ -170,7 +170,8 @@ def keep_for_tracing(conn: Connection, run: Run) -> None:
     sync = run.snapshot
     reads_all = run.kind.reads_source and not (sync.incremental or run.reads_inbox)
     outdated = ["unchanged", *["filtered"] * reads_all, *["sent"] * (reads_all and not sync.changes_only)]
-    stopped = [other.id for other in in_play(conn, run.sync) if other.error_code and other.kind.reads_source]
+    others = [] if run.kind.reads_source else in_play(conn, run.sync)  # Else it is itself the newest that reads.
+    stopped = [other.id for other in others if other.error_code and other.kind.reads_source]
     values = {"sync": run.sync, "run": run.id, "stopped": stopped, "upserts": sync.mode.upserts}
     conn.execute(
         """

@@ -75,9 +75,11 @@ def _decoded(text: str) -> End:
     return msgspec.json.decode(text, type=End)
 
 
-def note_run(conn: Connection, run: Run, *, source: int, destination: int, doubtful: list[int]) -> None:
+def note_run(conn: Connection, run: Run, *, source: int, destination: int, doubtful: list[int]) -> Run:
+    run = msgspec.structs.replace(run, scope=scope_at(destination, run), source_end=source, doubtful_sources=doubtful)
     query = "UPDATE sync_runs SET scope = %s, source_end = %s, doubtful_sources = %s WHERE id = %s"
-    conn.execute(query, [scope_at(destination, run), source, doubtful, run.id])
+    conn.execute(query, [run.scope, source, doubtful, run.id])
+    return run
 
 
 def any_without_ends(conn: Connection, sync: str) -> bool:

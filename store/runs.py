@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property, lru_cache
@@ -11,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 import msgspec
+from msgspec.structs import replace
 from psycopg import Connection
 
 from ..config.sync import Sync
@@ -63,8 +63,7 @@ class RunKind(StrEnum):
         return self is RunKind.REPAIR
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """A row of `sync_runs`."""
 
     id: int
@@ -127,12 +126,9 @@ class Run:
     error_message: str | None
     created_at: datetime
     ended_at: datetime | None
-    duration: timedelta = field(compare=False)  # For how long it had been live when this was read.
+    duration: timedelta  # For how long it had been live when this was read.
     timesheet: Timesheet
     effort_of_tables: dict[str, float]
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "kind", RunKind(self.kind))  # Postgres gives text.
 
     @property
     def is_live(self) -> bool:
@@ -211,8 +207,8 @@ def _select(conn: Connection, condition: str, values: list[Any]) -> list[Run]:
 
 def _run(columns: str, sync_uid: UUID, created_at: datetime, ended_at: datetime | None, duration: timedelta) -> Run:
     values = json.loads(columns) | {"sync_uid": sync_uid, "created_at": created_at, "ended_at": ended_at}
-    values |= {"duration": duration, "timesheet": Timesheet(**values["timesheet"])}
-    return Run(**{name: values[name] for name in Run.__dataclass_fields__})
+    values |= {"duration": duration, "timesheet": Timesheet(**values["timesheet"]), "kind": RunKind(values["kind"])}
+    return Run(**{name: values[name] for name in Run.__struct_fields__})
 
 
 def find(conn: Connection, job_run_id: str) -> Run | None:
@@ -229,6 +225,25 @@ def by_ids(conn: Connection, run_ids: list[int]) -> dict[int, Run]:
 
 def lock(conn: Connection, run_id: int) -> Run:
     return _select(conn, "r.id = %s FOR NO KEY UPDATE OF r", [run_id])[0]
+
+
+def of_leased_slice(conn: Connection, slice_id: int, token: int) -> Run | None:
+    """The slice's run, while the slice is leased under this token."""
+    condition = "r.id = (SELECT run_id FROM sync_slices WHERE id = %s AND token = %s AND state = 'leased')"
+    return next(iter(_select(conn, condition, [slice_id, token])), None)
+
+
+def lock_and_update(conn: Connection, run_id: int, update: str, values: Mapping[str, object]) -> Run | None:
+    """Lock the run and then run an UPDATE that ends in its WHERE, as one statement. None if that met no row."""
+    found = conn.execute(
+        f"""
+        WITH run AS ({_SELECT} WHERE r.id = %(run)s FOR NO KEY UPDATE OF r),
+             updated AS ({update} AND EXISTS (TABLE run) RETURNING 1)
+        SELECT * FROM run WHERE EXISTS (TABLE updated)
+        """,
+        {**values, "run": run_id},
+    ).fetchone()
+    return _run(*found) if found else None
 
 
 def latest(conn: Connection, *, sync: str | None, limit: int, before: int = AFTER_EVERY_RUN) -> list[Run]:
@@ -364,21 +379,13 @@ def allow_new_destination(conn: Connection, run_id: int) -> None:
     conn.execute("UPDATE sync_runs SET to_new_destination = true WHERE id = %s", [run_id])
 
 
-def note_shaping_variables(conn: Connection, run_id: int, fingerprint: str) -> None:
-    conn.execute("UPDATE sync_runs SET shaping_variables = %s WHERE id = %s", [fingerprint, run_id])
+def note_shaping_variables(conn: Connection, run: Run, fingerprint: str) -> Run:
+    conn.execute("UPDATE sync_runs SET shaping_variables = %s WHERE id = %s", [fingerprint, run.id])
+    return replace(run, shaping_variables=fingerprint)
 
 
 def begin_reshaping(conn: Connection, run_id: int) -> None:
     conn.execute("UPDATE sync_runs SET reshapes_owed = true WHERE id = %s", [run_id])
-
-
-def note_types(conn: Connection, run: Run, types: Mapping[str, str]) -> Run:
-    """Add to the types that the source has declared for the run's rows."""
-    merged = dict(merged_types(run.source_types, types))
-    if merged == run.source_types:
-        return run
-    conn.execute("UPDATE sync_runs SET source_types = %s WHERE id = %s", [json.dumps(merged), run.id])
-    return replace(run, source_types=merged)
 
 
 def note_fit(conn: Connection, run: Run, fit: Fit) -> Run:
@@ -389,7 +396,7 @@ def note_fit(conn: Connection, run: Run, fit: Fit) -> Run:
 
 
 def count_batch(conn: Connection, run: Run, progress: Progress, *, failed: int, staged: bool) -> Run:
-    """Add a batch to the run's counts. Rows that did not fail are staged, or else already delivered."""
+    """Add a batch to the run's counts and types. Rows that did not fail are staged, or else already delivered."""
     taken = progress.read - failed
     findings = progress.findings or Findings()
     unchanged, filtered = len(findings.unchanged), len(findings.filtered)
@@ -403,23 +410,12 @@ def count_batch(conn: Connection, run: Run, progress: Progress, *, failed: int, 
         staged=run.staged + (taken if staged else 0),
         delivered=run.delivered + (0 if staged else taken),
         expected_rows=progress.expected_rows or run.expected_rows,
+        source_types=dict(merged_types(run.source_types, progress.types)),
     )
+    counts = ("read", "unchanged", "filtered", "failed", "staged", "delivered", "rowless", "expected_rows")
     conn.execute(
-        """
-        UPDATE sync_runs SET (read, unchanged, filtered, failed, staged, delivered, rowless, expected_rows)
-                           = (%s, %s, %s, %s, %s, %s, %s, %s) WHERE id = %s
-        """,
-        [
-            run.read,
-            run.unchanged,
-            run.filtered,
-            run.failed,
-            run.staged,
-            run.delivered,
-            run.rowless,
-            run.expected_rows,
-            run.id,
-        ],
+        f"UPDATE sync_runs SET ({', '.join(counts)}, source_types) = ({'%s, ' * len(counts)}%s) WHERE id = %s",
+        [*(getattr(run, name) for name in counts), json.dumps(run.source_types), run.id],
     )
     return run
 
@@ -458,19 +454,31 @@ def begin_again(conn: Connection, run_id: int, *, restarts: int) -> None:
     )
 
 
-def note_recall(conn: Connection, run: Run, recall: Recall | None) -> None:
+def note_recall(conn: Connection, run: Run, recall: Recall | None) -> Run:
     """Save which memory the run uses. Its ends are now known to be those of that memory."""
-    memory = recall and recall.provenance
-    names = (memory.state, memory.key_set(run.snapshot.shaping), memory.target) if memory else (0, 0, 0)
-    conn.execute(
-        "UPDATE sync_runs SET (recall, state, key_set, target, is_resumed) = (%s, %s, %s, %s, false) WHERE id = %s",
-        [recall and msgspec.json.encode(recall).decode(), *names, run.id],
-    )
+    memory, text = recall and recall.provenance, msgspec.json.encode(recall).decode() if recall else None
+    state, key_set, target = (memory.state, memory.key_set(run.snapshot.shaping), memory.target) if memory else (0,) * 3
+    noted = replace(run, recall=text, state=state, key_set=key_set, target=target, is_resumed=False)
+    if noted != run:
+        conn.execute(
+            "UPDATE sync_runs SET (recall, state, key_set, target, is_resumed) = (%s, %s, %s, %s, false) WHERE id = %s",
+            [text, state, key_set, target, run.id],
+        )
+    return noted
 
 
 def note_proof(conn: Connection, run_id: int, proof: Proof, *, resends_owed: bool) -> None:
     query = "UPDATE sync_runs SET proof = %s, resends_owed = %s WHERE id = %s"
     conn.execute(query, [json.dumps(proof), resends_owed, run_id])
+
+
+def end_reading(conn: Connection, run: Run, proof: Proof | None) -> Run:
+    """Move the run on to publishing, with its proof unless that is saved. One table of many waits for the others."""
+    run = replace(run, phase="staged" if run.whole_id else "publishing", proof=proof or run.proof)
+    conn.execute(
+        "UPDATE sync_runs SET phase = %s, proof = %s WHERE id = %s", [run.phase, json.dumps(run.proof), run.id]
+    )
+    return run
 
 
 def begin_look(conn: Connection, run_id: int, *, first_slice: int) -> None:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
-import msgspec
 from psycopg import Connection
 from psycopg.rows import class_row
 
 from ..records.errors import LeaseLost
 from ..records.outcome import Progress
-from ..records.timing import Timesheet
+from . import runs
 
 WORK_CHANNEL = "rowcall_work"
 Kind = Literal["plan", "read", "finish"]
@@ -27,6 +26,7 @@ class Lease:
     id: int
     run_id: int
     pool: int  # The run whose `concurrency` admitted it.
+    kind: Kind
     number: int
     token: int
     checkpoint: bytes
@@ -38,9 +38,17 @@ class Lease:
 
 
 class Due(NamedTuple):
+    """A slice that can be claimed."""
+
     id: int
     kind: Kind
     token: int
+    run_id: int
+    has_expired: bool  # Whether it is due because a lease on it has run out.
+
+
+_LEASE = ", ".join(Lease.__dataclass_fields__)
+_SELECT_DUE = f"SELECT id, kind, token, run_id, state = 'leased' FROM sync_slices WHERE {_DUE}"
 
 
 def _ids(lease: Lease) -> dict[str, int]:
@@ -153,19 +161,21 @@ def admit(conn: Connection, pool: int) -> None:
 
 def next_in_pool(conn: Connection, whole_id: int, *, after_run: int) -> Due | None:
     """A due slice of one of the whole's tables: of this run if it has one, and else any, so that takers seldom meet."""
-    found = conn.execute(
-        f"""
-        SELECT id, kind, token FROM sync_slices WHERE pool = %s AND run_id <> pool AND {_DUE}
-         ORDER BY run_id <> %s, random() LIMIT 1
-        """,
-        [whole_id, after_run],
-    ).fetchone()
-    return Due(*found) if found else None
+    condition = "pool = %s AND run_id <> pool ORDER BY run_id <> %s, random() LIMIT 1"
+    return _due(conn, condition, [whole_id, after_run])
 
 
 def next_of_run(conn: Connection, run_id: int) -> Due | None:
-    query = f"SELECT id, kind, token FROM sync_slices WHERE run_id = %s AND {_DUE} ORDER BY id LIMIT 1"
-    return next(map(Due._make, conn.execute(query, [run_id])), None)
+    return _due(conn, "run_id = %s ORDER BY id LIMIT 1", [run_id])
+
+
+def if_due(conn: Connection, slice_id: int, kind: Kind, token: int) -> Due | None:
+    """The slice, if it is due and unclaimed since its message was sent. Else spare messages would each buy a turn."""
+    return _due(conn, "id = %s AND kind = %s AND token = %s", [slice_id, kind, token])
+
+
+def _due(conn: Connection, condition: str, values: list[object]) -> Due | None:
+    return next(map(Due._make, conn.execute(f"{_SELECT_DUE} AND {condition}", values)), None)
 
 
 def any_in_pool(conn: Connection, whole_id: int) -> bool:
@@ -177,21 +187,13 @@ def any_in_pool(conn: Connection, whole_id: int) -> bool:
     return bool(found)
 
 
-def are_all_done(conn: Connection, run_id: int) -> bool:
-    query = """SELECT NOT EXISTS (SELECT FROM sync_slices WHERE run_id = %(id)s AND state IN ('ready', 'leased'))
+def are_all_done(conn: Connection, run_id: int, *, but: Lease | None = None) -> bool:
+    query = """SELECT NOT EXISTS (SELECT FROM sync_slices WHERE run_id = %(id)s AND state IN ('ready', 'leased')
+                                     AND id <> %(but)s)
                   AND NOT EXISTS (SELECT FROM sync_slices WHERE pool = (SELECT coalesce(whole_id, id) FROM sync_runs
                                    WHERE id = %(id)s) AND run_id = %(id)s AND state = 'waiting')"""
-    [(found,)] = conn.execute(query, {"id": run_id})
+    [(found,)] = conn.execute(query, {"id": run_id, "but": but.id if but else 0})
     return bool(found)
-
-
-def run_if_due(conn: Connection, slice_id: int, kind: Kind, token: int) -> tuple[int, bool] | None:
-    """The slice's run and whether a lease on it has expired, if it is due and unclaimed since this message was sent.
-
-    Otherwise spare messages would each buy a turn, ahead of other runs.
-    """
-    query = f"SELECT run_id, state = 'leased' FROM sync_slices WHERE id = %s AND kind = %s AND token = %s AND {_DUE}"
-    return conn.execute(query, [slice_id, kind, token]).fetchone()
 
 
 def load(conn: Connection, run_id: int) -> tuple[int, int]:
@@ -213,15 +215,32 @@ def claim(conn: Connection, slice_id: int, *, share: int, duration: timedelta) -
            SET state = 'leased', token = token + 1, not_before = clock_timestamp() + %s, announced_at = NULL,
                share = %s, silent_claims = silent_claims + 1, waiting_for = NULL, is_sending = false
          WHERE id = %s AND {_DUE}
-        RETURNING {", ".join(Lease.__dataclass_fields__)}
+        RETURNING {_LEASE}
         """,
         [duration, share, slice_id],
     )
     return claimed.fetchone()
 
 
-def _update_held(conn: Connection, lease: Lease, changes: str, *, first: str = "", **values: object) -> None:
-    if not conn.execute(f"{first}UPDATE sync_slices SET {changes} WHERE {_HELD}", _ids(lease) | values).rowcount:
+def pass_on(conn: Connection, lease: Lease, kind: Kind, checkpoint: bytes, *, share: int, duration: timedelta) -> Lease:
+    """End a slice, and add in its place one that the same holder has claimed already."""
+    claimed = conn.cursor(row_factory=class_row(Lease)).execute(
+        f"""
+        WITH done AS (UPDATE sync_slices SET state = 'done' WHERE {_HELD} RETURNING run_id, pool)
+        INSERT INTO sync_slices (run_id, pool, kind, state, checkpoint, token, silent_claims, share, not_before, number)
+        SELECT run_id, pool, %(kind)s, 'leased', %(checkpoint)s, 1, 1, %(share)s, clock_timestamp() + %(duration)s,
+               (SELECT coalesce(max(number) + 1, 0) FROM sync_slices WHERE run_id = done.run_id AND kind = %(kind)s)
+          FROM done RETURNING {_LEASE}
+        """,
+        _ids(lease) | {"kind": kind, "checkpoint": checkpoint, "share": share, "duration": duration},
+    )
+    if (following := claimed.fetchone()) is None:
+        raise LeaseLost
+    return following
+
+
+def _update_held(conn: Connection, lease: Lease, changes: str, **values: object) -> None:
+    if not conn.execute(f"UPDATE sync_slices SET {changes} WHERE {_HELD}", _ids(lease) | values).rowcount:
         raise LeaseLost
 
 
@@ -229,11 +248,12 @@ def renew(conn: Connection, lease: Lease, duration: timedelta) -> None:
     _update_held(conn, lease, _RENEWAL, duration=duration)
 
 
-def renew_and_time(conn: Connection, lease: Lease, duration: timedelta, run_id: int, timesheet: Timesheet) -> None:
-    """Renew the lease, and in the same statement save the timesheet of a run that the transaction has locked."""
-    timed = "WITH timed AS (UPDATE sync_runs SET timesheet = %(timesheet)s WHERE id = %(run)s) "
-    sheet = msgspec.json.encode(timesheet).decode()
-    _update_held(conn, lease, _RENEWAL, first=timed, duration=duration, run=run_id, timesheet=sheet)
+def lock_and_renew(conn: Connection, run_id: int, lease: Lease, duration: timedelta) -> runs.Run:
+    """Lock a run, and then renew the lease under which it is worked on."""
+    renewal = f"UPDATE sync_slices SET {_RENEWAL} WHERE {_HELD}"
+    if (run := runs.lock_and_update(conn, run_id, renewal, _ids(lease) | {"duration": duration})) is None:
+        raise LeaseLost
+    return run
 
 
 def note_sending(conn: Connection, lease: Lease) -> None:

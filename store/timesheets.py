@@ -1,4 +1,4 @@
-"""A run's time while none of its workers is there to save it. Theirs is saved by `slices.renew`."""
+"""Saving a run's time, and working it out for the while that none of its workers was there to save it."""
 
 import math
 from collections.abc import Sequence
@@ -55,5 +55,8 @@ def _caught_up(
 def catch_up(conn: Connection, run: Run) -> None:
     """Save that, before a locked run's slices are claimed or stopped. A table's run is timed by its whole."""
     if not run.whole_id:
-        sheet = msgspec.json.encode(as_of_now(conn, run)).decode()
-        conn.execute("UPDATE sync_runs SET timesheet = %s WHERE id = %s", [sheet, run.id])
+        save(conn, run.id, as_of_now(conn, run))
+
+
+def save(conn: Connection, run_id: int, sheet: Timesheet) -> None:
+    conn.execute("UPDATE sync_runs SET timesheet = %s WHERE id = %s", [msgspec.json.encode(sheet).decode(), run_id])

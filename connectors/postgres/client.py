@@ -1,16 +1,17 @@
 """Talking to a user's Postgres: connecting, quoting, and sorting its errors by what should happen next."""
 
+import itertools
 import os
 import select
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import psycopg
-from psycopg import Connection, IsolationLevel, RawCursor, Transaction, capabilities, sql
+from psycopg import Connection, RawCursor, capabilities, sql
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import Diagnostic
 from psycopg.pq import TransactionStatus
@@ -26,6 +27,7 @@ from ..shared.databases import Interrupter
 _TRANSIENT = ("08", "40", "53", "57", "58", "55P03", "25P03")
 _READ_ONLY = "25006"  # A destination is a standby after a failover; a source's query tried to write.
 _CANCEL_SECONDS = 3
+_SAVEPOINTS = itertools.count()
 _SINCE = {
     "jit": 11_00_00,
     "tcp_user_timeout": 12_00_00,
@@ -129,12 +131,39 @@ class ConfiguredConnection(Connection):
             self.close()
 
     @contextmanager
-    def transaction(self, savepoint_name: str | None = None, force_rollback: bool = False) -> Iterator[Transaction]:
-        begins = self.info.transaction_status == TransactionStatus.IDLE
-        with super().transaction(savepoint_name, force_rollback) as transaction:
-            if begins:
-                configure(self, self.settings)
-            yield transaction
+    def transaction(self, first: str = "", *, force_rollback: bool = False) -> Iterator[psycopg.Cursor[Any]]:  # type: ignore[override]
+        """A transaction, or within one a savepoint. The statements in `first` go in the message that begins it.
+
+        Yields the result of the last of them.
+        """
+        begin, end, undo = self._brackets()
+        try:
+            yield run(self, f"{begin}; {first}").set_result(-1)
+        except BaseException:
+            self._undo(undo)
+            raise
+        run(self, undo if force_rollback else end)
+
+    def transact(self, statements: str) -> psycopg.Cursor[Any]:
+        """Runs these as a transaction of their own, in one message. Returns the result of the last."""
+        begin, end, undo = self._brackets()
+        try:
+            return run(self, f"{begin}; {statements}; {end}").set_result(-2)
+        except BaseException:
+            self._undo(undo)
+            raise
+
+    def _brackets(self) -> tuple[str, str, str]:
+        """What begins, ends and undoes a transaction or a savepoint."""
+        if self.info.transaction_status == TransactionStatus.IDLE:
+            return f"BEGIN ISOLATION LEVEL READ COMMITTED; {_setting(self, self.settings)}", "COMMIT", "ROLLBACK"
+        name = f"rowcall_{next(_SAVEPOINTS)}"
+        return f"SAVEPOINT {name}", f"RELEASE {name}", f"ROLLBACK TO {name}; RELEASE {name}"
+
+    def _undo(self, statements: str) -> None:
+        if self.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            with suppress(psycopg.Error):  # The error that led here says more.
+                run(self, statements)
 
 
 def connect(url: str, side: Side, **settings: str) -> ConfiguredConnection:
@@ -162,27 +191,26 @@ def new_connection(url: str, side: Side, **more: str) -> ConfiguredConnection:
             conn = ConfiguredConnection.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.ProgrammingError:
         raise bad_configuration(f"The {side}'s `url` is not a valid postgresql:// URL.") from None
-    conn.isolation_level = IsolationLevel.READ_COMMITTED
     return conn
 
 
 @contextmanager
 def read_only(
-    url: str, interrupter: Interrupter, first: Callable[[Connection], None] | None = None, **settings: str
+    url: str, interrupter: Interrupter, first: Callable[[Connection, str], object] = run, **settings: str
 ) -> Iterator[Connection]:
-    """Opens a read-only transaction whose output does not depend on the server's settings, and calls `first` in it.
+    """Opens a read-only transaction whose output does not depend on the server's settings.
 
-    Its statements write their parameters as $1, so a % is just a character.
+    `first` sends the statements that begin it, and may add its own. Later ones write their parameters as $1, so a % is
+    just a character.
     """
     conn = connect(url, "source")
     try:
         with translated_errors("source"), interrupter.armed(partial(cancel, conn)):
             conn.cursor_factory = RawCursor
-            conn.execute("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
             try:
-                if first:
-                    first(conn)
-                configure(conn, READ_SETTINGS | settings)
+                first(
+                    conn, f"BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {_setting(conn, READ_SETTINGS | settings)}"
+                )
                 yield conn
             finally:
                 if conn.info.transaction_status == TransactionStatus.INTRANS:  # A pooler would close the session.
@@ -194,9 +222,18 @@ def read_only(
 
 def configure(conn: Connection, settings: dict[str, str], *, scope: str = "LOCAL") -> None:
     """Changes settings, by default for this transaction. One that the server's version lacks is left out."""
+    run(conn, _setting(conn, settings, scope))
+
+
+def _setting(conn: Connection, settings: dict[str, str], scope: str = "LOCAL") -> str:
     version = conn.info.server_version
     known = ((name, value) for name, value in settings.items() if version >= _SINCE.get(name, 0))
-    run(conn, ";".join(f"SET {scope} {name} = {sql.quote(value, conn)}" for name, value in known))
+    return ";".join(f"SET {scope} {name} = {_literal(value)}" for name, value in known)
+
+
+@lru_cache(maxsize=64)
+def _literal(text: str) -> str:
+    return sql.quote(text)
 
 
 def once_a_connection(ask: Callable[..., Answer]) -> Callable[..., Answer]:

@@ -127,6 +127,8 @@ def follow_the_key(conn: Connection, run: Run, turn: Turn) -> None:
 
 def note_what_is_left(conn: Connection, run: Run) -> None:
     """Say in the receipt why some owed rows were not sent."""
+    if not owed.any_with_letters(conn, run.sync):
+        return
     if outdated := owed.count_outdated(conn, run):
         sought = "" if run.kind.sends_owed else " They were not found again."
         notice = f"Not sent, since the shaping has changed: {counted(outdated, 'owed row')}.{sought}"

@@ -39,7 +39,7 @@ def recall(turn: Turn) -> None:
     with turn.fenced() as (conn, run):
         if review and taken_rows.outlast_the_read(run):
             _settle_taken_rows(conn, run, review)
-        runs.note_recall(conn, run, recalled)
+        noted = runs.note_recall(conn, run, recalled)
         if not (sync.changes_only or sync.full_refresh):
             keys.doubt_all(conn, sync.name)
         if review and recalled:
@@ -54,8 +54,8 @@ def recall(turn: Turn) -> None:
         if sync.backfill:
             ends = (f" {word} {end}" for word, end in (("from", sync.backfill.start), ("to", sync.backfill.end)) if end)
             runs.add_notice(conn, run.id, "backfill", f"This is a backfill{''.join(ends)}. It does not move the mark.")
-        turn.run = runs.get(conn, run.id)
-    turn.remember(Memory.of(turn.run))
+    turn.run = noted
+    turn.remember(Memory.of(noted))
 
 
 def _settle_taken_rows(conn: Connection, run: Run, review: Review) -> None:

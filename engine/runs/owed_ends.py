@@ -16,7 +16,7 @@ from ...config.sync import Sync
 from ...records.ends import End
 from ...records.errors import PermanentError, RowcallError
 from ...records.wording import counted
-from ...store import owed_ends, runs, taken_rows
+from ...store import owed, owed_ends, runs, taken_rows
 from ...store.owed_ends import Route
 from ...store.runs import Run
 from ..worker.turn import Turn
@@ -31,16 +31,15 @@ def settle(turn: Turn) -> None:
     variables = variables_in_shaping(turn.sync, turn.secrets, turn.run.sync_uid.bytes)
     with turn.fenced() as (conn, run):
         if variables:
-            runs.note_shaping_variables(conn, run.id, variables)
+            run = runs.note_shaping_variables(conn, run, variables)
         destination_id = _destination_id(conn, run.sync, route.destination, is_in_use=True)
         route_id, doubtful = _among_routes(conn, run.sync, route)
         route_id = owed_ends.save_route(conn, run.sync, route, route_id)
-        if run.scope != owed_ends.scope_at(destination_id, run):
+        if run.scope != owed_ends.scope_at(destination_id, run) and not turn.delivery.is_staged:
             taken_rows.remove_all(conn, run.id)  # Another destination took them.
-        owed_ends.note_run(conn, run, source=route_id, destination=destination_id, doubtful=doubtful)
-        if owed_ends.any_without_ends(conn, run.sync):
+        run = turn.run = owed_ends.note_run(conn, run, source=route_id, destination=destination_id, doubtful=doubtful)
+        if owed.any_with_letters(conn, run.sync) and owed_ends.any_without_ends(conn, run.sync):
             _give_ends(conn, turn, route, route_id, destination_id)
-        run = turn.run = runs.get(conn, run.id)
         if run.to_new_destination:
             _take_over(conn, run)
 

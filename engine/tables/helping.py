@@ -19,9 +19,9 @@ _LONGEST_REST = timedelta(milliseconds=200)
 _PATIENCE = timedelta(milliseconds=30)
 
 
-def work(kind: slices.Kind, turn: Turn) -> None:
-    """Do what a slice of this kind is for."""
-    (_COMPARING if turn.run.kind.compares and not turn.sync.has_tables else _DELIVERING)[kind](turn)
+def work(turn: Turn) -> None:
+    """Do what the turn's kind of slice is for."""
+    (_COMPARING if turn.run.kind.compares and not turn.sync.has_tables else _DELIVERING)[turn.lease.kind](turn)
 
 
 class Helper:
@@ -34,9 +34,7 @@ class Helper:
 
     def take_a_slice(self) -> timedelta:
         """Take a turn at one, if any is due. Returns how long to rest: not at all, or longer each time that none is."""
-        with database.connection() as conn:
-            due = slices.next_in_pool(conn, self._whole_id, after_run=self._last_run_id)
-        if due and (run := take_turn(due.id, due.token, due.kind, partial(work, due.kind))):
+        if run := take_turn(partial(slices.next_in_pool, whole_id=self._whole_id, after_run=self._last_run_id), work):
             self._last_run_id, self._rest = run.id, timedelta()
         else:
             self._rest = min(max(self._rest * 2, _SHORTEST_REST), _LONGEST_REST)

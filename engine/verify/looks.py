@@ -174,7 +174,7 @@ class Look:
             if progress:
                 slices.advance(conn, turn.lease, progress)
                 journal.note_read(conn, run.id, progress.fingerprints, progress.identities_read)
-                open_what_follows(conn, turn.lease, progress)
+                open_what_follows(conn, turn, progress)
         self._unsaved.clear()
         if progress:
             turn.pacing.note_progress()

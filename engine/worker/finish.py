@@ -118,29 +118,23 @@ def _end_reading(turn: Turn) -> bool:
         if run.filtered and (run.snapshot.where or run.snapshot.unnest):
             owed.drop_keys(conn, run, "filtered")
         lost_children.stop_owing(conn, run, turn)
-        if proven:
-            resends = (
-                bool(turn.sync.incremental)
-                and not turn.sync.clears
-                and run.kind.reads_source
-                and owed.choose_unread(conn, run)
-            )
+        may_resend = turn.sync.incremental and not turn.sync.clears and run.kind.reads_source
+        resends = bool(proven and may_resend) and owed.choose_unread(conn, run)
+        if proven and (resends or look):
             runs.note_proof(conn, run.id, proven.proof, resends_owed=resends)
-            if resends:
-                slices.complete(conn, turn.lease, "read", OwedReading(turn).plan())
-                return False
+        if resends:
+            turn.complete(conn, "read", OwedReading(turn).plan())
+            return False
         if look:
             slices.complete(conn, turn.lease)
             looking.begin_look(conn, run.id, look)
             return False
+        turn.run = runs.end_reading(conn, run, proven.proof if proven else None)
         _notice_shared_keys(conn, run)
-        runs.begin_publishing(conn, run.id)
-        turn.run = runs.get(conn, run.id)
         deletes.note_absences(conn, turn.run)
         if run.snapshot.mirrors:
             missing_keys.remove_all(conn, run.id)
         if run.whole_id:
-            table_runs.set_phase(conn, [run.id], "staged")
             slices.complete(conn, turn.lease)
     return not run.whole_id
 
@@ -216,9 +210,11 @@ def _publish_together(turns: list[Turn], destination: Destination) -> None:
 
 def _note_published(turn: Turn) -> None:
     with turn.fenced() as (conn, run):
-        runs.note_published(conn, run.id, delivered=run.staged - failed_records.count_at_publishing(conn, run.id))
-        owed.settle_published(conn, run)
-        poison.settle_published(conn, run)
+        refused = failed_records.count_at_publishing(conn, run.id) if run.failed else 0
+        runs.note_published(conn, run.id, delivered=run.staged - refused)
+        if run.failed or run.reads_inbox or owed.any_with_letters(conn, run.sync):
+            owed.settle_published(conn, run)
+            poison.settle_published(conn, run)
         deletes.forget_deleted(conn, run)
         memory.note_published(conn, run, was_staged=True)
         log_states.note_published(conn, run)
@@ -295,9 +291,8 @@ class _Judge:
         return (extra_rows.families_of if self._turn.run.kind.repairs else lost_children.families_of)(self._turn)
 
     def approve(self, *, rows_before: int | None, rows_after: int | None, deleted: int = 0) -> None:
-        with self._turn.fenced() as (_, run):
-            if run.cancel_requested:
-                raise PermanentError("cancelled", lifecycle.CANCELLED)
+        if (run := self._turn.current_run()).cancel_requested:
+            raise PermanentError("cancelled", lifecycle.CANCELLED)
         try:
             self._approve(run, rows_before, rows_after, deleted)
         except PermanentError as error:

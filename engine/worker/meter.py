@@ -60,11 +60,13 @@ class Meter:
             self._effort[name] += amount
 
     @contextmanager
-    def taken(self) -> Iterator[Effort]:
-        """The effort that has not been saved yet. It is put back if the block raises."""
+    def taken(self, *, at_least: float = 0) -> Iterator[Effort]:
+        """The effort that has not been saved yet, or none until it adds up to enough. It is put back on an error."""
         with self._lock:
             self._tick()
-            effort, self._effort = self._effort, defaultdict(float)
+            effort: Effort = {}
+            if sum(self._effort.values()) >= at_least:
+                effort, self._effort = self._effort, defaultdict(float)
         try:
             yield effort
         except BaseException:

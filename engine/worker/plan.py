@@ -5,7 +5,7 @@ from contextlib import closing
 
 from ...connectors.capabilities import Destination
 from ...records.errors import bad_configuration
-from ...store import database, marks, runs, slices
+from ...store import database, marks, runs
 from ..read.opening import open_reading
 from ..read.owed_rows import follow_the_key
 from ..runs import memory, owed_ends
@@ -43,7 +43,7 @@ def plan(turn: Turn) -> None:
             runs.note_reads_inbox(conn, run.id)
         # Rows may be missed by a snapshot that is older than the ceiling, so such a table waits for a new one.
         is_held = bool(run.whole_id and turn.sync.incremental and run.kind.reads_source)
-        slices.complete(conn, turn.lease, "read", checkpoints, is_held=is_held)
+        turn.complete(conn, "read", checkpoints, is_held=is_held)
     log.info("run.planned", extra=turn.log_fields | {"slices": len(checkpoints), "restarts": run.restarts})
 
 

@@ -6,7 +6,7 @@ import random
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -29,11 +29,11 @@ from ...records.errors import (
     Unavailable,
     Unproven,
 )
-from ...records.timing import Activity, Effort, Timesheet, is_seconds
+from ...records.timing import Activity, Effort, is_seconds
 from ...store import database, definitions, failed_records, metrics, runs, slices, timesheets, workers, written_secrets
 from ...store.memory import Memory
 from ...store.runs import Run
-from ...store.slices import Kind, Lease
+from ...store.slices import Due, Kind, Lease
 from ..runs import lifecycle
 from . import explanations, terminals
 from .execution import Execution
@@ -44,6 +44,7 @@ LEAVING_SECONDS = 2.0
 MAX_SILENT_CLAIMS = 5
 MAX_RESTARTS = 2
 _LOOK_SECONDS = 0.1
+_SECONDS_WORTH_SAVING = 0.02  # Of one table's effort. Saving less would add much to a small table's time.
 
 log = logging.getLogger(__name__)
 _leave_by = math.inf
@@ -95,6 +96,7 @@ class Turn(Execution):
         self.has_fresh_settings = False
         self.is_stopping = False  # The run is to end as soon as this turn's requests are answered.
         self.has_ended = threading.Event()  # Also set when the lease is lost.
+        self._passed_on: tuple[Lease, Stopwatch] | None = None
         self._since_renewal = since_claim
         self._half_a_lease = lease_duration() / 2
 
@@ -123,20 +125,58 @@ class Turn(Execution):
     @contextmanager
     def fenced(self, *, with_definition: bool = False) -> Iterator[tuple[Connection, Run]]:
         """A transaction on the locked run, which only the slice's present holder can open."""
-        with self.pacing.meter.taken() as effort, database.transaction() as conn:
+        at_least = _SECONDS_WORTH_SAVING if self.run.whole_id else 0
+        with self.pacing.meter.taken(at_least=at_least) as effort, database.transaction() as conn:
             if with_definition:  # Before the run, as those who start and resume runs take them.
                 definitions.lock(conn, self.run.sync)
-            run = runs.lock(conn, self.run.id)
-            slices.renew_and_time(conn, self.lease, lease_duration(), run.id, self._timesheet(run, effort))
-            if run.stopping:
-                self._stop()
+            run = self._locked(conn)
+            self._save_time(conn, run, effort)
             yield conn, run
 
-    def _timesheet(self, run: Run, effort: Effort) -> Timesheet:
+    def current_run(self) -> Run:
+        """The run as it now stands, which only the slice's present holder can read. It renews the lease."""
+        with database.connection() as conn:
+            return self._locked(conn)
+
+    def _locked(self, conn: Connection) -> Run:
+        run = slices.lock_and_renew(conn, self.run.id, self.lease, lease_duration())
+        if run.stopping:
+            self._stop()
+        return run
+
+    def _save_time(self, conn: Connection, run: Run, effort: Effort) -> None:
         if run.stage != "moving":
             effort = {name: n for name, n in effort.items() if not is_seconds(name)}
-        sheet = run.timesheet.worked(run.duration.total_seconds(), run.stage, effort)
-        return replace(sheet, parked_for=self.parked_for) if self.parked_for else sheet
+        if effort or not run.whole_id:  # Only a table's effort counts, since its whole keeps the clock.
+            sheet = run.timesheet.worked(run.duration.total_seconds(), run.stage, effort)
+            timesheets.save(conn, run.id, replace(sheet, parked_for=self.parked_for or sheet.parked_for))
+
+    def complete(
+        self, conn: Connection, then: Kind, checkpoints: Sequence[bytes] = (b"",), *, is_held: bool = False
+    ) -> None:
+        """End the run's only open slice and add those that follow, last in a fenced transaction.
+
+        One table of many goes straight on to a single next slice, since claiming it would cost as much as its work.
+        """
+        if not self.run.whole_id or len(checkpoints) != 1 or is_held or _leave_by < math.inf:
+            slices.complete(conn, self.lease, then, checkpoints, is_held=is_held)
+            return
+        since_claim, share = Stopwatch(), min(self.run.concurrency, most_requests())
+        lease = slices.pass_on(conn, self.lease, then, checkpoints[0], share=share, duration=lease_duration())
+        self._passed_on = lease, since_claim
+
+    def successor(self) -> "Turn | None":
+        """A turn at the slice that this one has passed its lease on to, if the store has committed that."""
+        if self._passed_on is None:
+            return None
+        lease, since_claim = self._passed_on
+        with database.connection() as conn:
+            if (run := runs.of_leased_slice(conn, lease.id, lease.token)) is None:
+                return None
+        turn = Turn(run, lease, self.pacing.lanes, since_claim)
+        turn.sync, turn.secrets, turn.delivery = self.sync, self.secrets, self.delivery
+        turn.pacing.meter = self.pacing.meter
+        return turn
 
     def _stop(self) -> None:
         """Let no more requests begin, but keep the lease, so that the answers to the others can be recorded."""
@@ -168,44 +208,51 @@ class Turn(Execution):
                 self.end()
 
 
-def take_turn(slice_id: int, token: int, kind: Kind, work: Callable[[Turn], None]) -> Run | None:
-    """Claim the slice, do `work` on it and return its run. None if it is not due: messages may come late or twice."""
-    turn = None
+def take_turn(find: Callable[[Connection], Due | None], work: Callable[[Turn], None]) -> Run | None:
+    """Claim the slice that is found, do `work` on it and on any that it passes its lease on to, and return its run."""
+    run = None
     try:
-        if _leave_by == math.inf and (turn := _claim(slice_id, token, kind)):
-            threading.Thread(target=turn.keep_lease, name="lease", daemon=True).start()
-            try:
-                _work_until_leaving(turn, work)
-            finally:
-                turn.end()
-    except LeaseLost:
-        log.info("slice.lease_lost", extra={"slice": slice_id})
+        turn = _claim(find) if _leave_by == math.inf else None
+        while turn:
+            run = turn.run
+            _hold_and_work(turn, work)
+            turn = turn.successor()
     except Unavailable as error:
-        log.warning("store.unavailable", extra={"slice": slice_id, "detail": str(error)})
-    return turn.run if turn else None
+        log.warning("store.unavailable", extra={"detail": str(error)})
+    return run
 
 
-def _claim(slice_id: int, token: int, kind: Kind) -> Turn | None:
-    """Lease the slice with a share of the run's `concurrency`. None if it is not due, or no share is free."""
+def _hold_and_work(turn: Turn, work: Callable[[Turn], None]) -> None:
+    threading.Thread(target=turn.keep_lease, name="lease", daemon=True).start()
+    try:
+        _work_until_leaving(turn, work)
+    except LeaseLost:
+        log.info("slice.lease_lost", extra={"slice": turn.lease.id})
+    finally:
+        turn.end()
+
+
+def _claim(find: Callable[[Connection], Due | None]) -> Turn | None:
+    """Lease a slice with a share of the run's `concurrency`. None if none is due, or no share is free."""
     since_claim = Stopwatch()
     with database.transaction() as conn:
-        if not (due := slices.run_if_due(conn, slice_id, kind, token)):
+        if not (due := find(conn)):
             return None
-        run, was_leased = runs.lock(conn, due[0]), due[1]
+        run = runs.lock(conn, due.run_id)
         if run.stopping or explanations.is_for_another_process(conn, run):
             return None
         is_alone = run.snapshot.has_one_writer or (run.snapshot.table and run.snapshot.table.is_small)
         lanes = 1 if is_alone else min(run.concurrency, max(1, workers.live_processes(conn)))
-        open_slices, shares_taken = slices.load(conn, run.id) if kind == "read" else (1, 0)  # Else it has no other.
+        open_slices, shares_taken = slices.load(conn, run.id) if due.kind == "read" else (1, 0)  # Else it has no other.
         share = min(math.ceil(run.concurrency / max(1, min(lanes, open_slices))), run.concurrency - shares_taken)
         share = min(share, most_requests())
         if share <= 0:
             return None
         timesheets.catch_up(conn, run)
-        lease = slices.claim(conn, slice_id, share=share, duration=lease_duration())
+        lease = slices.claim(conn, due.id, share=share, duration=lease_duration())
         if lease is None:
             return None
-        if was_leased:
+        if due.has_expired:
             metrics.increase(conn, "rowcall_expired_leases_total", {"sync": run.snapshot.own_name}, 1)
         if run.status == "queued":
             runs.start(conn, run.id)

@@ -48,14 +48,13 @@ class Committer:
         lease, progress = self._turn.lease, outcome.progress
         with self._turn.fenced() as (conn, run):
             slices.advance(conn, lease, progress)
-            run = runs.note_types(conn, run, progress.types)
             if not progress.fit.is_empty:
                 run = runs.note_fit(conn, run, progress.fit)
                 for topic, notice in loss_notices(run.fitted) if any(loss_notices(progress.fit)) else ():
                     runs.add_notice(conn, run.id, topic, notice)
             for topic, notice in progress.notices.items():
                 runs.add_notice(conn, run.id, f"source.{topic}", notice)
-            self.run = runs.count_batch(conn, run, progress, failed=len(outcome.failed), staged=self._staged)
+            self.run = run = runs.count_batch(conn, run, progress, failed=len(outcome.failed), staged=self._staged)
             failures.store(conn, run, outcome.failed, with_rows=self._staged)
             poison.store(conn, run, outcome)
             poison.consume(conn, run, progress, at_once=not self._staged)
@@ -68,7 +67,7 @@ class Committer:
                 missing_keys.note_found(conn, run, progress.findings.found)
             if taken:
                 taken_rows.add(conn, run, taken, are_counted=True)
-            open_what_follows(conn, lease, progress)
+            open_what_follows(conn, self._turn, progress)
         failures.log_captures(self._turn, outcome.failed)
         poison.log_each(self._turn, progress.poison)
         self._turn.pacing.note_progress()
@@ -77,11 +76,11 @@ class Committer:
         self.rows += progress.read
 
 
-def open_what_follows(conn: Connection, lease: Lease, progress: Progress) -> None:
+def open_what_follows(conn: Connection, turn: Turn, progress: Progress) -> None:
     """Add the slices that a batch brings, and after the last batch of the last slice the one that finishes."""
     if progress.new_slices:
-        slices.add(conn, lease.run_id, "read", progress.new_slices)
-    if progress.done:
-        slices.complete(conn, lease)
-        if slices.are_all_done(conn, lease.run_id):
-            slices.add(conn, lease.run_id, "finish")
+        slices.add(conn, turn.run.id, "read", progress.new_slices)
+    if progress.done and slices.are_all_done(conn, turn.run.id, but=turn.lease):
+        turn.complete(conn, "finish")
+    elif progress.done:
+        slices.complete(conn, turn.lease)

@@ -32,6 +32,8 @@ def test_a_leased_slice_cannot_be_claimed_until_its_lease_runs_out(conn, slice_i
         slices.complete,
         slices.hand_back,
         lambda conn, lease: slices.renew(conn, lease, MINUTE),
+        lambda conn, lease: slices.lock_and_renew(conn, lease.run_id, lease, MINUTE),
+        lambda conn, lease: slices.pass_on(conn, lease, "read", b"", share=1, duration=MINUTE),
         lambda conn, lease: slices.advance(conn, lease, Progress(checkpoint=b"")),
     ],
 )

@@ -34,7 +34,7 @@ from .layout import Column, Layout, LayoutPlanner
 from .publishing import WORK_MEMORY, Publisher
 from .reading_back import PostgresReader
 from .scope import Scope
-from .staging import Staging, copy_lines, ddl
+from .staging import Staging, copy_lines
 from .stamps import PostgresStamps
 from .target import Target
 
@@ -186,9 +186,8 @@ class PostgresDestination:
             while True:
                 self._make_room_for(encoder)
                 names, lines, fit = encoder.encode(self._layout)
-                with self._conn.transaction():
-                    self._staging.hold(self._line, self._token)
-                    encoded_as, self._layout = self._layout, self._staging.layout()
+                with self._staging.held(self._line, self._token) as layout:
+                    encoded_as, self._layout = self._layout, layout
                     if self._layout == encoded_as:  # Otherwise another slice has changed it meanwhile.
                         refused = copy_lines(self._conn, self._staging.rows, names, lines, batch.position, fit)
                         encoder.note_refused(refused, self._layout)
@@ -232,9 +231,8 @@ class PostgresDestination:
         declared = {field: found.sql for field, found in known.items() if found}
         if encoder.fits(self._layout, declared):
             return
-        with ddl(self._conn, self._staging.rows):
-            self._staging.hold(self._line, self._token)
-            current = self._layout = self._staging.layout()
+        with self._staging.held(self._line, self._token, for_ddl_on=self._staging.rows) as current:
+            self._layout = current
             if not current.holds(encoder.kinds, declared):
                 planner = self._planner(self._target.find())
                 wider = planner.extended(current, encoder.kinds, declared)
@@ -243,9 +241,7 @@ class PostgresDestination:
 
     def _give_types(self, token: int, types: Mapping[str, str]) -> None:
         """Converts staged columns of text to the types that were inferred for them."""
-        with ddl(self._conn, self._staging.rows):
-            self._staging.hold(PUBLISHING, token)
-            old = self._staging.layout()
+        with self._staging.held(PUBLISHING, token, for_ddl_on=self._staging.rows) as old:
             typed = {
                 field: Column(name=column.name, kind=types[field])
                 if types[field] in KINDS

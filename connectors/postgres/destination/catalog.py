@@ -171,6 +171,10 @@ def _columns(conn: Connection, oid: int) -> dict[str, TableColumn]:
     }
 
 
+def column_numbers(conn: Connection, table: str) -> dict[str, int]:
+    return dict(conn.execute("SELECT attname, attnum FROM pg_attribute WHERE attrelid = %s::regclass", [table]))
+
+
 class UniqueIndex(NamedTuple):
     name: str
     is_primary: bool

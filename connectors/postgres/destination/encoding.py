@@ -67,8 +67,12 @@ class Encoder:
 
     @cached_property
     def kinds(self) -> dict[str, str | None]:
-        fields = dict.fromkeys(chain(self.source_types, self._columns, self._required))
-        return {field: self._kind(field) for field in fields if is_storable(field)}
+        own = self._columns if self._text is None else self._text.fields
+        fields = dict.fromkeys(chain(self.source_types, own, self._required))
+        # A value in the first line tells a column's kind, with no need to cut up the others.
+        first = self._text.first_line.columns if self._text else {}
+        told = {field: cells.kind for field, cells in first.items() if cells[0] not in BLANKS}
+        return {field: told[field] if field in told else self._kind(field) for field in fields if is_storable(field)}
 
     def fits(self, layout: Layout, declared: Mapping[str, str]) -> bool:
         """Whether the layout needs no change. `declared` has the source's types that this Postgres knows."""
@@ -129,7 +133,7 @@ class Encoder:
         return self._passes[1]
 
     def _kind(self, field: str) -> str | None:
-        if isinstance(cells := self._columns.get(field), CopyCells):
+        if isinstance(cells := self._text.column(field) if self._text else self._columns.get(field), CopyCells):
             return cells.kind if any(cell not in BLANKS for cell in cells) else None
         values = self._values(field)
         return kind_of(values.present, values.types)

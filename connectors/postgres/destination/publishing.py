@@ -21,7 +21,7 @@ from .deleting import Doomed, absent, cleared, deletions, keeps_in_place, lost_c
 from .inserting import Insertion, among
 from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
-from .staging import Staging, begin_ddl, ddl
+from .staging import Staging
 from .target import Target
 from .versions import CHANGES, Versions, set_publishing_time
 
@@ -57,9 +57,8 @@ class Publisher:
 
     def check_staging(self) -> None:
         self._judge.begin()
-        with self._conn.transaction():
-            if count(self._conn, self._staging.rows) != self._staged_rows:
-                raise StartOver("staging_lost", "The staging table does not hold the rows that were written to it.")
+        if self._staging.count() != self._staged_rows:
+            raise StartOver("staging_lost", "The staging table does not hold the rows that were written to it.")
         if self._staged_rows:
             check_scope_fields(self._sync, self._layout.staged)
 
@@ -69,30 +68,25 @@ class Publisher:
         self._is_new = not target.exists()
         if self._is_new:
             return
-        with ddl(conn, target.sql):
-            self._staging.hold(PUBLISHING, self._token)
+        with self._staging.held(PUBLISHING, self._token, for_ddl_on=target.sql):
             if table := target.find():
                 # A run that its stamp or the brakes will stop must not change the table's shape either.
-                self._check(Scope(conn, self._sync, target, table).count() if self._sync.clears else None)
+                rows_before = Scope(conn, self._sync, target, table).count() if self._sync.clears else None
+                target.stamps.check(self._judge)
+                self._judge.approve(rows_before=rows_before, rows_after=self._staged_rows)
                 if not target.is_rebuilt(table):
                     self._judge.changing(target.fit(table, self._layout))
 
-    def _check(self, rows_before: int | None) -> None:
-        self._target.stamps.check(self._judge)
-        self._judge.approve(rows_before=rows_before, rows_after=self._staged_rows)
-
     def take_name(self) -> bool:
         """Returns whether the table still exists, or is still missing, as `fit` found it."""
-        if self._is_new:
-            begin_ddl(self._conn, self._target.sql)
-        self._staging.hold(PUBLISHING, self._token)
+        self._staging.hold(PUBLISHING, self._token, for_ddl_on=self._target.sql if self._is_new else "")
         return self._target.exists() != self._is_new
 
     def publish_by_renaming(self) -> bool:
         """Makes a missing table, and returns whether that was all. If some rows may not go in, it is made empty."""
         if not self._is_new:
             return False
-        self._check(None)
+        self._target.stamps.check(self._judge)
         needs_insert = self._sync.within or self._sync.removes_children or self._sync.mode.keeps_versions
         if needs_insert or fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)

@@ -6,9 +6,10 @@ for publishing. Both tables are logged, since a crash would empty an unlogged on
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import msgspec
-from psycopg import Connection, errors, sql
+from psycopg import Connection, Cursor, errors
 
 from ....records.changes import COMMITTED_AT, ENDS
 from ....records.copy_text import ABSENT, NULL
@@ -25,6 +26,7 @@ _LAYOUT = -2
 _LOCK_CLASS = 0x524F5744
 _COPY_CHUNK_ROWS = 1000
 _LOCK_TIMEOUT = "3s"
+_SAVED = "encode(saved, 'hex')"  # Whatever the server's `bytea_output`.
 
 
 def take_turn_at(conn: Connection, name: str) -> None:
@@ -36,23 +38,15 @@ def _turn_at(name: str) -> str:
     return f"SELECT pg_advisory_xact_lock({_LOCK_CLASS}, {digest(name) % 2**31})"
 
 
-@contextmanager
-def ddl(conn: Connection, name: str) -> Iterator[None]:
-    with conn.transaction():
-        begin_ddl(conn, name)
-        yield
+def ddl(name: str) -> str:
+    """SQL that takes a turn at DDL on `name`. The transaction then waits only briefly for locks; the engine retries."""
+    return f"{_turn_at(name)}; SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'"
 
 
-def begin_ddl(conn: Connection, name: str) -> None:
-    """Takes this transaction's turn at DDL on `name`. It then waits only briefly for locks; the engine tries again."""
-    run(conn, f"{_turn_at(name)}; SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
-
-
-def create_schema(conn: Connection, name: str) -> None:
+def create_schema(conn: ConfiguredConnection, name: str) -> None:
     """Makes a schema if it is missing. IF NOT EXISTS alone would ask for the right to make one."""
     if not conn.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [name]).fetchone():
-        with ddl(conn, name):
-            run(conn, f"CREATE SCHEMA IF NOT EXISTS {quoted(name)}")
+        conn.transact(f"{ddl(name)}; CREATE SCHEMA IF NOT EXISTS {quoted(name)}")
 
 
 def copy_lines(
@@ -81,6 +75,7 @@ class Staging:
         self.rows = quoted(schema, self.rows_name)
         self.keys = quoted(schema, f"{self._name}_keys")  # Made only in a transaction that is rolled back.
         self.ledger = quoted(schema, f"{self._name}_ledger")
+        self._layout_query = f"SELECT {_SAVED} FROM {self.ledger} WHERE line = {_LAYOUT}"
 
     def owns(self, error: errors.UndefinedTable) -> bool:
         return self._name in (error.diag.message_primary or "")
@@ -89,16 +84,15 @@ class Staging:
         conn = self._conn
         try:
             create_schema(conn, self._schema)
-            with ddl(conn, self.rows):
-                run(
-                    conn,
-                    f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text, {FIELDS} text,"
-                    f" {COMMITTED_AT} bigint, {ENDS} boolean) WITH (autovacuum_enabled = false);"
-                    f"CREATE TABLE IF NOT EXISTS {self.ledger} (line integer PRIMARY KEY, token bigint, saved bytea);"
-                    f"ALTER TABLE {self.ledger} ALTER saved SET STORAGE EXTERNAL;"  # Compressing is not worth its cost.
-                    f"INSERT INTO {self.ledger} VALUES ({_LAYOUT}, 0, {sql.quote(msgspec.json.encode(layout), conn)})"
-                    " ON CONFLICT DO NOTHING",
-                )
+            conn.transact(
+                f"{ddl(self.rows)};"
+                f"CREATE TABLE IF NOT EXISTS {self.rows} ({POSITION} bigint, {SOURCE_ROW} text, {FIELDS} text,"
+                f" {COMMITTED_AT} bigint, {ENDS} boolean) WITH (autovacuum_enabled = false);"
+                f"CREATE TABLE IF NOT EXISTS {self.ledger} (line integer PRIMARY KEY, token bigint, saved bytea);"
+                f"ALTER TABLE {self.ledger} ALTER saved SET STORAGE EXTERNAL;"  # Compressing is not worth its cost.
+                f"INSERT INTO {self.ledger} VALUES ({_LAYOUT}, 0, {_bytea(msgspec.json.encode(layout))})"
+                " ON CONFLICT DO NOTHING"
+            )
         except errors.InsufficientPrivilege:
             raise destination_refused(
                 f"The destination's user may not create tables in the schema {quoted(self._schema)}, where rows are "
@@ -115,40 +109,51 @@ class Staging:
         )
         for schema, name in found.fetchall():
             if is_spent(name, self._context, this_one_too):
-                with suppress(errors.LockNotAvailable, errors.InsufficientPrivilege), ddl(self._conn, name):
-                    run(self._conn, f"DROP TABLE IF EXISTS {quoted(schema, name)}")
+                with suppress(errors.LockNotAvailable, errors.InsufficientPrivilege):
+                    self._conn.transact(f"{ddl(name)}; DROP TABLE IF EXISTS {quoted(schema, name)}")
 
     def take_over(self, line: int, token: int) -> bytes | None:
         holders = f"rowcall {digest(self._name):x} {line} "
         self._conn.settings["application_name"] = f"{holders}{token}"
-        if token > 1:
-            # A holder that froze inside COPY is not idle, so no timeout would ever free its locks.
-            self._conn.execute(
-                """
-                SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-                 WHERE usename = current_user AND starts_with(application_name, %s)
-                   AND substring(application_name FROM '[0-9]{1,18}$')::bigint < %s
-                """,
-                [holders, token],
-            )
-        with self._conn.transaction():
-            return self._saved(
-                f"INSERT INTO {self.ledger} AS l VALUES ({line}, {token}) ON CONFLICT (line)"
-                f" DO UPDATE SET token = {token} WHERE l.token <= {token} RETURNING saved"
-            )
-
-    def hold(self, line: int, token: int) -> None:
-        """Locks a line until the transaction ends, so that nobody can take it over or change the layout."""
-        held = f"SELECT 1 FROM {self.ledger} WHERE line = {line} AND token = {token} FOR UPDATE"
-        if not run(self._conn, f"{held}; LOCK TABLE {self.rows} IN ROW EXCLUSIVE MODE").rowcount:
+        # A holder that froze inside COPY is not idle, so no timeout would ever free its locks.
+        evict = f"""
+            SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
+             WHERE pg_get_userbyid(usesysid) = current_user AND starts_with(application_name, '{holders}')
+               AND substring(application_name FROM '[0-9]{{1,18}}$')::bigint < {token};"""
+        found = self._conn.transact(
+            f"{evict if token > 1 else ''} INSERT INTO {self.ledger} AS l VALUES ({line}, {token}) ON CONFLICT (line)"
+            f" DO UPDATE SET token = {token} WHERE l.token <= {token} RETURNING {_SAVED}"
+        ).fetchone()
+        if found is None:
             raise LeaseLost
+        return None if found[0] is None else bytes.fromhex(found[0])
+
+    @contextmanager
+    def held(self, line: int, token: int, *, for_ddl_on: str = "") -> Iterator[Layout]:
+        """A transaction in which the line is held. Yields the layout."""
+        with self._conn.transaction(self._holding(line, token, for_ddl_on)) as found:
+            yield _layout_if_held(found)
+
+    def hold(self, line: int, token: int, *, for_ddl_on: str = "") -> None:
+        """Locks a line until the transaction ends, so that nobody can take it over or change the layout."""
+        _layout_if_held(run(self._conn, self._holding(line, token, for_ddl_on)).set_result(-1))
+
+    def _holding(self, line: int, token: int, for_ddl_on: str) -> str:
+        is_held = f"FROM {self.ledger} WHERE line = {line} AND token = {token}"
+        return (
+            f"{for_ddl_on and ddl(for_ddl_on)}; SELECT {is_held} FOR UPDATE; LOCK {self.rows} IN ROW EXCLUSIVE MODE;"
+            f"{self._layout_query} AND EXISTS (SELECT {is_held})"
+        )
 
     def save(self, line: int, saved: bytes) -> None:
         self._conn.execute(f"UPDATE {self.ledger.replace('%', '%%')} SET saved = %b WHERE line = %s", [saved, line])
 
+    def count(self) -> int:
+        [(rows,)] = self._conn.transact(f"SELECT count(*) FROM {self.rows}")
+        return int(rows)
+
     def layout(self) -> Layout:
-        saved = self._saved(f"SELECT saved FROM {self.ledger} WHERE line = {_LAYOUT}")
-        return msgspec.json.decode(saved or b"", type=Layout)
+        return _layout_if_held(run(self._conn, self._layout_query))
 
     def change_layout(self, old: Layout, new: Layout) -> None:
         changes = []
@@ -161,13 +166,16 @@ class Staging:
                     f"ALTER {name} TYPE {column.type} USING {converted(name, before.spec.type, column.type)}"
                 )
         # The lock also waits out writers that have read the old layout.
-        run(self._conn, f"LOCK TABLE {self.rows}")
-        if changes:
-            run(self._conn, f"ALTER TABLE {self.rows} {', '.join(changes)}")
-        self.save(_LAYOUT, msgspec.json.encode(new))
+        alter = f"ALTER TABLE {self.rows} {', '.join(changes)}" if changes else ""
+        save = f"UPDATE {self.ledger} SET saved = {_bytea(msgspec.json.encode(new))} WHERE line = {_LAYOUT}"
+        run(self._conn, f"LOCK TABLE {self.rows}; {alter}; {save}")
 
-    def _saved(self, query: str) -> bytes | None:
-        found = self._conn.execute(query.encode(), binary=True).fetchone()
-        if found is None:
-            raise LeaseLost
-        return None if found[0] is None else bytes(found[0])
+
+def _bytea(data: bytes) -> str:
+    return f"decode('{data.hex()}', 'hex')"
+
+
+def _layout_if_held(found: Cursor[Any]) -> Layout:
+    if (row := found.fetchone()) is None:
+        raise LeaseLost
+    return msgspec.json.decode(bytes.fromhex(row[0]), type=Layout)

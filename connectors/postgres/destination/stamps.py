@@ -3,12 +3,13 @@
 Its comment lists the OIDs that it has stamps for. Every role can read comments, so that is how the others find it.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 
-from psycopg import Connection, RawCursor
+from psycopg import Connection, RawCursor, sql
 
 from ...shared.stamps import STAMPS_PREFIX, Entry, stamp_table_name
-from ..client import has_rows, once_a_connection, quoted, run
+from ..client import ConfiguredConnection, has_rows, listed, once_a_connection, quoted, run
 from .catalog import has_relation
 from .staging import ddl, take_turn_at
 
@@ -30,7 +31,7 @@ def _role(conn: Connection) -> str:
 
 
 class PostgresStamps:
-    def __init__(self, conn: Connection, schema: str, target: str) -> None:
+    def __init__(self, conn: ConfiguredConnection, schema: str, target: str) -> None:
         self._conn = conn
         self._schema, self._name = schema, stamp_table_name(_role(conn))
         self.home = quoted(schema, self._name)
@@ -39,7 +40,7 @@ class PostgresStamps:
 
     def create(self) -> None:
         if not self._exists():
-            with ddl(self._conn, self.home):
+            with self._conn.transaction(ddl(self.home)):
                 run(
                     self._conn,
                     f"CREATE TABLE IF NOT EXISTS {self.home} (id text PRIMARY KEY, table_name text NOT NULL,"
@@ -73,14 +74,16 @@ class PostgresStamps:
         take_turn_at(self._conn, f"{self.home} {self.table_name}")
 
     def write(self, removed: Sequence[str], added: Sequence[Entry]) -> None:
-        cursor = RawCursor(self._conn)
-        cursor.execute(f"DELETE FROM {self.home} WHERE id = ANY($1)".encode(), [list(removed)])
-        columns = ", ".join(f"${number}::text[]" for number in range(1, len(Entry._fields) + 1))
+        kept = {entry.id: entry for entry in added}
+        cursor, rest = RawCursor(self._conn), ", ".join(Entry._fields[1:])
+        if gone := [entry_id for entry_id in removed if entry_id not in kept]:
+            cursor.execute(f"DELETE FROM {self.home} WHERE id = ANY($1)".encode(), [gone])
         cursor.execute(
-            f"INSERT INTO {self.home} SELECT * FROM unnest({columns})".encode(),
-            list(map(list, zip(*added, strict=True))),
+            f"""INSERT INTO {self.home} SELECT * FROM json_populate_recordset(NULL::{self.home}, $1) ON CONFLICT (id)
+                DO UPDATE SET ({rest}) = ({listed(Entry._fields[1:], "excluded")})""".encode(),
+            [json.dumps([entry._asdict() for entry in kept.values()], ensure_ascii=False)],
         )
-        if self.home not in self._homes_listing(added[-1].table_id):
+        if added[-1].table_id not in self._listed():
             self._list_table(added[-1].table_id)
 
     def _read(self, home: str, table_name: str | None, table_id: str | None, writer: str | None) -> list[Entry]:
@@ -93,10 +96,16 @@ class PostgresStamps:
         found = self._conn.execute(_LISTING, [STAMPS_PREFIX.replace("_", r"\_") + "%", table_id])
         return {quoted(schema, name): may_read for schema, name, may_read in found}
 
+    def _listed(self, first: str = "") -> list[str]:
+        """The OIDs in this table's own comment."""
+        of_home = f"({sql.quote(self.home)}::regclass, 'pg_class'::regclass, 0)"
+        query = f"{first}; SELECT description FROM pg_description WHERE (objoid, classoid, objsubid) = {of_home}"
+        [comment] = run(self._conn, query).set_result(-1).fetchone() or [""]
+        return str(comment).partition(_COMMENT)[2].split()
+
     def _list_table(self, table_id: str) -> None:
-        run(self._conn, f"LOCK TABLE {self.home} IN SHARE UPDATE EXCLUSIVE MODE")  # So that no other's OID is missed.
-        [(comment,)] = self._conn.execute("SELECT obj_description(%s::regclass, 'pg_class')", [self.home])
-        oids = [*(comment or "").partition(_COMMENT)[2].split(), table_id]
+        # The lock is so that no other's OID is missed.
+        oids = [*self._listed(f"LOCK TABLE {self.home} IN SHARE UPDATE EXCLUSIVE MODE"), table_id]
         if len(oids) == 1 or not len(oids) % _BETWEEN_TIDYINGS:
             oids = [oid for (oid,) in run(self._conn, f"SELECT DISTINCT table_id FROM {self.home} ORDER BY 1")]
         run(self._conn, f"COMMENT ON TABLE {self.home} IS '{_COMMENT} {' '.join(filter(str.isdecimal, oids))}'")

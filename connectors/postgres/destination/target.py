@@ -3,7 +3,7 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 
-from psycopg import Connection, errors, sql
+from psycopg import errors, sql
 
 from ....config.sync import Sync
 from ....records.column_types import holds_all_of
@@ -13,8 +13,19 @@ from ....records.schema_changes import SchemaChange, added, gone
 from ...shared.stamps import Stamps
 from ...shared.table_policy import LIFETIME_TYPE, VALID_FROM, ColumnSpec, HeldTable, Lifetime, TablePolicy
 from ...shared.tables import table_label
-from ..client import has_rows, in_utc, listed, quoted, run
-from .catalog import IS_CURRENT, Table, TableColumn, Tag, base_type, has_relation, read_table, stamped, unique_indexes
+from ..client import ConfiguredConnection, has_rows, in_utc, listed, quoted, run
+from .catalog import (
+    IS_CURRENT,
+    Table,
+    TableColumn,
+    Tag,
+    base_type,
+    column_numbers,
+    has_relation,
+    read_table,
+    stamped,
+    unique_indexes,
+)
 from .layout import Column, Layout, column_name, converted
 from .staging import create_schema
 from .views import ViewInTheWay, views_remade
@@ -33,7 +44,7 @@ _EXACT_TIMES = ("timestamp with time zone", "timestamp(6) with time zone")
 
 class Target:
     def __init__(
-        self, conn: Connection, sync: Sync, schema: str, name: str, stamps: Stamps, new_columns: str | None
+        self, conn: ConfiguredConnection, sync: Sync, schema: str, name: str, stamps: Stamps, new_columns: str | None
     ) -> None:
         self._conn = conn
         self._sync = sync
@@ -43,6 +54,7 @@ class Target:
         self.stamps = stamps
         self.lifetime = Lifetime(sync, new_columns)
         self._policy = TablePolicy(sync, sync.destination.settings["table"])
+        self._made: dict[str, str] | None = None  # Each column's tag, once this has made the table.
 
     def find(self) -> Table | None:
         """Reads the table's description, or None where it does not exist."""
@@ -135,6 +147,7 @@ class Target:
             run(self._conn, f"ALTER TABLE {self.sql} ADD PRIMARY KEY ({listed(self.key_columns(layout))})")
         comment = f"COMMENT ON TABLE {self.sql} IS {sql.quote(str(Tag(self._sync.name)), self._conn)}"
         run(self._conn, ";".join([comment, *map(self._comment, layout.staged.values())]))
+        self._made = {column.name: str(self._tag(column)) for column in layout.staged.values()}
 
     def check_conversions(self, table: Table, layout: Layout) -> None:
         """Raises if `types` changes a column in which some value would not survive."""
@@ -182,11 +195,14 @@ class Target:
         return changes + self.fit(self.read(), layout) + self._gone(dropped)
 
     def stamp(self, judge: Judge, key: list[str], *, rows: int, deleted: int) -> None:
-        table = self.read()
-        columns = {str(column.number): str(column.tag) for column in table.columns.values() if column.tag}
-        self.stamps.renew(
-            judge, rows=rows, deleted=deleted, columns=columns, is_own_table=table.made_by_rowcall, key=key
-        )
+        if self._made is None:
+            table = self.read()
+            tags = {str(column.number): str(column.tag) for column in table.columns.values() if column.tag}
+            is_own = table.made_by_rowcall
+        else:
+            numbers = column_numbers(self._conn, self.sql)
+            tags, is_own = {str(numbers[name]): tag for name, tag in self._made.items()}, True
+        self.stamps.renew(judge, rows=rows, deleted=deleted, columns=tags, is_own_table=is_own, key=key)
 
     def read(self) -> Table:
         """Reads the table's description. This transaction must have locked it."""
@@ -317,9 +333,12 @@ class Target:
                 "Remove the repeats, then resume the run."
             ) from None
 
+    def _tag(self, column: Column, maker: str | None = None) -> Tag:
+        return Tag(maker or self._sync.name, "declared" if column.fixed else "inferred" if column.kind else "undecided")
+
     def _comment(self, column: Column, maker: str | None = None) -> str:
-        tag = Tag(maker or self._sync.name, "declared" if column.fixed else "inferred" if column.kind else "undecided")
-        return f"COMMENT ON COLUMN {self.sql}.{quoted(column.name)} IS {sql.quote(str(tag), self._conn)}"
+        tag = sql.quote(str(self._tag(column, maker)), self._conn)
+        return f"COMMENT ON COLUMN {self.sql}.{quoted(column.name)} IS {tag}"
 
 
 def _suits_lifetime(column: TableColumn) -> bool:

@@ -18,7 +18,7 @@ from ...context import Context
 from ...shared.databases import Interrupter, checked_query, gathered, table_parts
 from ...shared.increments import Increment, bookmarks_for
 from ..catalog import list_tables
-from ..client import configure, fetch_size, quoted, read_only
+from ..client import configure, fetch_size, quoted, read_only, run
 from ..settings import PostgresSourceSettings, split_table
 from . import snapshots
 from .columns import Column, bind, describe, rows_of, selection
@@ -160,7 +160,7 @@ class PostgresSource:
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
         """A read-only transaction. Unless the settings allow row security, it fails where that could hide a row."""
-        first = partial(snapshots.enter, name=self._snapshot) if self._snapshot else None
+        first = partial(snapshots.enter, name=self._snapshot) if self._snapshot else run
         settings = {} if self._allows_row_security else {"row_security": "off"}
         with read_only(self._url, self._interrupter, first, **settings) as conn:
             try:

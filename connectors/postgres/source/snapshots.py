@@ -75,12 +75,12 @@ def sees(contents: str) -> Callable[[int], bool]:
     return lambda transaction: 0 < (end - transaction) % 2**32 < 2**31 and transaction not in unfinished
 
 
-def enter(conn: Connection, name: str) -> None:
-    """Makes the transaction, which must not have run a statement yet, see what the holder's does."""
+def enter(conn: Connection, begin: str, name: str) -> None:
+    """Begins a transaction with these statements, of which none is a query, and has it see what the holder's does."""
     exported, contents = name.split()
     statements = f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT {sql.quote(exported)}"
     try:
-        cursor = conn.execute(f"{statements}; SELECT md5(txid_current_snapshot()::text)".encode())
+        cursor = conn.execute(f"{begin}; {statements}; SELECT md5(txid_current_snapshot()::text)".encode())
         is_there = cursor.set_result(-1).fetchone() == (contents,)
     except (errors.InvalidParameterValue, errors.UndefinedObject, errors.ObjectNotInPrerequisiteState):
         is_there = False

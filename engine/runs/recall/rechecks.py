@@ -23,9 +23,10 @@ _AFTER_A_RETRY = "A retry has run since this run stopped."
 
 def check_can_be_planned(turn: Turn) -> None:
     """Begin a resumed run again if a retry has run since. Its generation would be older than the retry's."""
-    with database.connection() as conn:
-        if turn.run.is_resumed and runs.any_planned_since(conn, turn.run):
-            raise StartOver("state_mismatch", _AFTER_A_RETRY)
+    if turn.run.is_resumed:
+        with database.connection() as conn:
+            if runs.any_planned_since(conn, turn.run):
+                raise StartOver("state_mismatch", _AFTER_A_RETRY)
 
 
 def check_can_go_on(turn: Turn) -> None:
@@ -47,8 +48,7 @@ def check_can_go_on(turn: Turn) -> None:
         with turn.fenced() as (conn, run):
             if not run.recalled:
                 provenance.save(conn, run.sync, turn.memory.parameters, run.generation, recalled.provenance)
-            runs.note_recall(conn, run, recalled)
-            turn.run = runs.get(conn, run.id)
+            turn.run = runs.note_recall(conn, run, recalled)
         turn.remember(Memory.of(turn.run))
 
 

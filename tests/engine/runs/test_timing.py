@@ -1,9 +1,9 @@
 """A receipt's `timing`. Load only makes things slower, so each test asserts a least time, or that times add up."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from rowcall.connectors.testing import Reply, numbered_rows
 from rowcall.records.timing import PARTS, Timesheet

@@ -1,8 +1,7 @@
 """With 100,000 failures in tables that have not been analysed since, no statement does more than linear work."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from rowcall.config.sync import Endpoint, Sync
 from rowcall.engine.runs.orders import Order
@@ -51,7 +50,7 @@ def filled(postgres, request):
             conn.execute("ANALYZE")
         run = fail_rows(conn, "orders", FAILURES)
         conn.execute("UPDATE sync_owed_rows SET run_id = run_id + 2 WHERE identity % 2 = 0")  # Half have failed again.
-        yield conn, run, replace(run, id=run.id + 1, kind="retry", retry_of=run.id)
+        yield conn, run, replace(run, id=run.id + 1, kind=type(run.kind).RETRY, retry_of=run.id)
 
 
 IDS = list(range(500, 500 + PAGE))

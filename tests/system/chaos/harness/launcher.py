@@ -22,6 +22,7 @@ _NODE = os.environ["CHAOS_NODE"]
 _stage = _NODE if _NODE in ("api", "beat") else None
 _slice_id = 0
 _WRITE = re.compile(r"\s*(WITH\b.*[()]\s*)?(INSERT|UPDATE|DELETE)\b", re.DOTALL)
+_CHANGE = re.compile(r";\s*(INSERT|CREATE|DROP)\b")  # In a transaction that is one message.
 
 
 def ask(place, side, stage=None):
@@ -84,7 +85,11 @@ def _statement(real, conn, query, *args, **options):
     """Outside a transaction, a write commits by itself. A lease's renewals come by the clock, so they do not count."""
     text = query.decode() if isinstance(query, bytes) else str(query)
     commits = conn.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
-    if _stage and commits and _WRITE.match(text) and not text.startswith("UPDATE sync_slices SET not_before"):
+    if commits:
+        is_write = _WRITE.match(text) or (text.endswith("; COMMIT") and _CHANGE.search(text))
+    else:
+        is_write = _stage and text == "COMMIT" and _has_written(conn)
+    if _stage and is_write and not text.startswith("UPDATE sync_slices SET not_before"):
         return _around_commit(conn, lambda: real(conn, query, *args, **options))
     return real(conn, query, *args, **options)
 

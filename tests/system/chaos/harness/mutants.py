@@ -2,7 +2,7 @@
 
 from rowcall.records.errors import LeaseLost
 from rowcall.records.sources import Paging
-from rowcall.store import slices
+from rowcall.store import runs, slices
 
 _IS_LEASED = "SELECT 1 FROM sync_slices WHERE id = %s AND state = 'leased'"
 
@@ -16,6 +16,15 @@ def install(wrap, is_removed):
         except LeaseLost:
             if not is_removed("fence"):
                 raise
+
+    @wrap(slices, "lock_and_renew")
+    def fence_of_a_transaction(real, conn, run_id, *args):
+        try:
+            return real(conn, run_id, *args)
+        except LeaseLost:
+            if not is_removed("fence"):
+                raise
+            return runs.lock(conn, run_id)
 
     @wrap(slices, "announce_due")
     def sweep(real, conn, **options):
