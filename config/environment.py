@@ -3,6 +3,7 @@
 import os
 import sys
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 from ..records.errors import UsageError
@@ -34,8 +35,13 @@ def home(project_file: Path) -> Path:
 
 def lease_duration() -> timedelta:
     """How long a silent worker keeps its slice."""
+    return _lease(os.environ.get("ROWCALL_LEASE") or "10s")
+
+
+@cache
+def _lease(text: str) -> timedelta:
     try:
-        return max(parse_duration(os.environ.get("ROWCALL_LEASE") or "10s"), timedelta(seconds=1))
+        return max(parse_duration(text), timedelta(seconds=1))
     except ValueError as error:
         raise UsageError(f"ROWCALL_LEASE {error}.") from None
 

@@ -40,6 +40,8 @@ _OUTCOMES = ("delivered", "unchanged", "filtered", "failed", "dead_lettered", "d
 def succeed(conn: Connection, run: Run) -> None:
     """End the run as completed. The caller has locked the sync's definition too."""
     slices.remove_all(conn, run.id)
+    if run.whole_id:
+        slices.admit(conn, run.whole_id)
     taken_rows.remove_all(conn, run.id)
     if run.kind.reads_source:
         definitions.note_success(conn, run.sync)

@@ -29,6 +29,8 @@ _KEYS_A_PAGE = 20_000
 def recall(turn: Turn) -> None:
     """Settle which memory the run uses, and forget what no longer holds. The source needs it to open."""
     sync, names = turn.sync, turn.memory
+    if not (sync.has_memory or turn.run.is_resumed):
+        return
 
     def commit(change: Change) -> None:
         with turn.fenced() as (conn, _):
@@ -40,8 +42,6 @@ def recall(turn: Turn) -> None:
         if review and taken_rows.outlast_the_read(run):
             _settle_taken_rows(conn, run, review)
         noted = runs.note_recall(conn, run, recalled)
-        if not (sync.changes_only or sync.full_refresh):
-            keys.doubt_all(conn, sync.name)
         if review and recalled:
             for change in review.changes:
                 change(conn)
@@ -49,13 +49,20 @@ def recall(turn: Turn) -> None:
                 runs.add_notice(conn, run.id, f"memory.{topic}", notice)
             if not recalled.replaces:
                 provenance.save(conn, sync.name, names.parameters, names.generation, recalled.provenance)
-        if not (sync.incremental or sync.tracks_keys):
-            provenance.note_overtaken(conn, sync.name)
-        if sync.backfill:
-            ends = (f" {word} {end}" for word, end in (("from", sync.backfill.start), ("to", sync.backfill.end)) if end)
-            runs.add_notice(conn, run.id, "backfill", f"This is a backfill{''.join(ends)}. It does not move the mark.")
     turn.run = noted
     turn.remember(Memory.of(noted))
+
+
+def note_planned(conn: Connection, run: Run) -> None:
+    """Stop trusting whatever part of the memory the run will write past without keeping it up to date."""
+    sync = run.snapshot
+    if not (sync.changes_only or sync.full_refresh):
+        keys.doubt_all(conn, sync.name)
+    if not (sync.incremental or sync.tracks_keys):
+        provenance.note_overtaken(conn, sync.name)
+    if sync.backfill:
+        ends = (f" {word} {end}" for word, end in (("from", sync.backfill.start), ("to", sync.backfill.end)) if end)
+        runs.add_notice(conn, run.id, "backfill", f"This is a backfill{''.join(ends)}. It does not move the mark.")
 
 
 def _settle_taken_rows(conn: Connection, run: Run, review: Review) -> None:

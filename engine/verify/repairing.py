@@ -36,6 +36,7 @@ def prepare(turn: Turn) -> None:
     owed_ends.settle(turn)
     memory.recall(turn)
     with turn.fenced() as (conn, run):
+        memory.note_planned(conn, run)
         follow_the_key(conn, run, turn)
     with closing(Destination(turn.context)) as destination:
         assert destination.staged

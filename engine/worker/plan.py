@@ -38,6 +38,7 @@ def plan(turn: Turn) -> None:
     with turn.fenced() as (conn, run):
         if opened.window:
             marks.fix_ceilings(conn, turn.memory, opened.window.new_ceilings)
+        memory.note_planned(conn, run)
         follow_the_key(conn, run, turn)
         if opened.reads_inbox:
             runs.note_reads_inbox(conn, run.id)
