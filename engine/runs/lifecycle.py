@@ -18,6 +18,7 @@ from ...store import (
     journal,
     metrics,
     notifications,
+    owed,
     owed_ends,
     runs,
     slices,
@@ -42,7 +43,8 @@ def succeed(conn: Connection, run: Run) -> None:
     slices.remove_all(conn, run.id)
     if run.whole_id:
         slices.admit(conn, run.whole_id)
-    taken_rows.remove_all(conn, run.id)
+    if not run.staged:  # Only a direct destination takes rows.
+        taken_rows.remove_all(conn, run.id)
     if run.kind.reads_source:
         definitions.note_success(conn, run.sync)
         if run.snapshot.reads_frame:
@@ -106,11 +108,11 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
         runs.succeed(conn, run.id, has_differences=comparisons.note_verdict(conn, run))
     else:
         runs.succeed(conn, run.id)
-    run = runs.get(conn, run.id)
-    if run.delivered:
+    if owed.any_with_letters(conn, run.sync) and (run := runs.get(conn, run.id)).delivered:
         owed_ends.note_overtaken(conn, run)
     if run.whole_id:  # The rest is done once for all tables.
         return
+    run = runs.get(conn, run.id)
     if run.snapshot.cdc:
         change_capture.remove_changes(conn, run.id)
         for previous in runs.latest(conn, sync=run.sync, limit=1, before=run.id):

@@ -215,21 +215,16 @@ def take_turn(find: Callable[[Connection], Due | None], work: Callable[[Turn], N
         turn = _claim(find) if _leave_by == math.inf else None
         while turn:
             run = turn.run
-            _hold_and_work(turn, work)
+            try:
+                _work_until_leaving(turn, work)
+            except LeaseLost:
+                log.info("slice.lease_lost", extra={"slice": turn.lease.id})
+            finally:
+                turn.end()
             turn = turn.successor()
     except Unavailable as error:
         log.warning("store.unavailable", extra={"detail": str(error)})
     return run
-
-
-def _hold_and_work(turn: Turn, work: Callable[[Turn], None]) -> None:
-    threading.Thread(target=turn.keep_lease, name="lease", daemon=True).start()
-    try:
-        _work_until_leaving(turn, work)
-    except LeaseLost:
-        log.info("slice.lease_lost", extra={"slice": turn.lease.id})
-    finally:
-        turn.end()
 
 
 def _claim(find: Callable[[Connection], Due | None]) -> Turn | None:
@@ -272,6 +267,8 @@ def _work_until_leaving(turn: Turn, work: Callable[[Turn], None]) -> None:
 
     try:
         threading.Thread(target=run, name="turn", daemon=True).start()
+        if futures.wait([settled], _LOOK_SECONDS).not_done:  # A small table's turn is over sooner.
+            threading.Thread(target=turn.keep_lease, name="lease", daemon=True).start()
         while time.monotonic() < _leave_by and futures.wait([settled], _LOOK_SECONDS).not_done:
             if _leave_by < math.inf:
                 turn.pacing.end_soon()

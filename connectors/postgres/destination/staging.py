@@ -19,13 +19,15 @@ from ....records.identity import digest
 from ....records.outcome import Fault
 from ...context import Context
 from ...shared.tables import is_spent, staging_prefix
-from ..client import ConfiguredConnection, fault_of, listed, quoted, run
+from ..client import ConfiguredConnection, fault_of, listed, once_a_connection, quoted, run
 from .layout import FIELDS, POSITION, SOURCE_ROW, Layout, converted
 
 _LAYOUT = -2
 _LOCK_CLASS = 0x524F5744
 _COPY_CHUNK_ROWS = 1000
 _LOCK_TIMEOUT = "3s"
+# For a commit that a crash of the server may undo, since that ends this turn too. The next batch's commit flushes it.
+_NO_WAIT = "SET LOCAL synchronous_commit = off"
 _SAVED = "encode(saved, 'hex')"  # Whatever the server's `bytea_output`.
 
 
@@ -43,10 +45,12 @@ def ddl(name: str) -> str:
     return f"{_turn_at(name)}; SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'"
 
 
-def create_schema(conn: ConfiguredConnection, name: str) -> None:
-    """Makes a schema if it is missing. IF NOT EXISTS alone would ask for the right to make one."""
+@once_a_connection
+def create_schema(conn: ConfiguredConnection, name: str) -> bool:
+    """Makes a schema if it is missing, and returns True. IF NOT EXISTS alone would ask for the right to make one."""
     if not conn.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [name]).fetchone():
         conn.transact(f"{ddl(name)}; CREATE SCHEMA IF NOT EXISTS {quoted(name)}")
+    return True
 
 
 def copy_lines(
@@ -121,8 +125,8 @@ class Staging:
              WHERE pg_get_userbyid(usesysid) = current_user AND starts_with(application_name, '{holders}')
                AND substring(application_name FROM '[0-9]{{1,18}}$')::bigint < {token};"""
         found = self._conn.transact(
-            f"{evict if token > 1 else ''} INSERT INTO {self.ledger} AS l VALUES ({line}, {token}) ON CONFLICT (line)"
-            f" DO UPDATE SET token = {token} WHERE l.token <= {token} RETURNING {_SAVED}"
+            f"{_NO_WAIT}; {evict if token > 1 else ''} INSERT INTO {self.ledger} AS l VALUES ({line}, {token})"
+            f" ON CONFLICT (line) DO UPDATE SET token = {token} WHERE l.token <= {token} RETURNING {_SAVED}"
         ).fetchone()
         if found is None:
             raise LeaseLost
@@ -168,7 +172,7 @@ class Staging:
         # The lock also waits out writers that have read the old layout.
         alter = f"ALTER TABLE {self.rows} {', '.join(changes)}" if changes else ""
         save = f"UPDATE {self.ledger} SET saved = {_bytea(msgspec.json.encode(new))} WHERE line = {_LAYOUT}"
-        run(self._conn, f"LOCK TABLE {self.rows}; {alter}; {save}")
+        run(self._conn, f"{_NO_WAIT}; LOCK TABLE {self.rows}; {alter}; {save}")
 
 
 def _bytea(data: bytes) -> str:

@@ -36,7 +36,7 @@ class PostgresStamps:
         self._schema, self._name = schema, stamp_table_name(_role(conn))
         self.home = quoted(schema, self._name)
         self.table_name = target
-        self._is_there = False
+        self._is_there = self._was_missing = False
 
     def create(self) -> None:
         if not self._exists():
@@ -50,6 +50,7 @@ class PostgresStamps:
 
     def table_id(self) -> str | None:
         [(oid,)] = self._conn.execute("SELECT to_regclass(%s)::oid", [self.table_name])
+        self._was_missing |= oid is None
         return None if oid is None else str(oid)
 
     def is_empty(self) -> bool:
@@ -83,7 +84,7 @@ class PostgresStamps:
                 DO UPDATE SET ({rest}) = ({listed(Entry._fields[1:], "excluded")})""".encode(),
             [json.dumps([entry._asdict() for entry in kept.values()], ensure_ascii=False)],
         )
-        if added[-1].table_id not in self._listed():
+        if self._was_missing or added[-1].table_id not in self._listed():
             self._list_table(added[-1].table_id)
 
     def _read(self, home: str, table_name: str | None, table_id: str | None, writer: str | None) -> list[Entry]:
@@ -105,7 +106,7 @@ class PostgresStamps:
 
     def _list_table(self, table_id: str) -> None:
         # The lock is so that no other's OID is missed.
-        oids = [*self._listed(f"LOCK TABLE {self.home} IN SHARE UPDATE EXCLUSIVE MODE"), table_id]
+        oids = list(dict.fromkeys([*self._listed(f"LOCK TABLE {self.home} IN SHARE UPDATE EXCLUSIVE MODE"), table_id]))
         if len(oids) == 1 or not len(oids) % _BETWEEN_TIDYINGS:
             oids = [oid for (oid,) in run(self._conn, f"SELECT DISTINCT table_id FROM {self.home} ORDER BY 1")]
         run(self._conn, f"COMMENT ON TABLE {self.home} IS '{_COMMENT} {' '.join(filter(str.isdecimal, oids))}'")

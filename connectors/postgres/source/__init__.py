@@ -29,6 +29,7 @@ from .ranges import Range, Table, cut, is_sparse, read_table
 
 # Few, since nothing tells how wide the next rows are. The rest wait in the server, held back by the socket.
 _ROWS_A_FETCH = 16
+_IN_UTC = {"TimeZone": "UTC"}  # For tables. In a view or a query, that would change what `::date` means.
 
 Record = tuple[Any, ...]
 
@@ -84,15 +85,15 @@ class PostgresSource:
     def read(self, checkpoint: bytes, chunk_rows: int) -> Generator[Chunk, None, None]:
         bounds = msgspec.json.decode(checkpoint, type=Range)
         bounds = msgspec.structs.replace(bounds, is_whole=bounds.after is None and bounds.through is None)
-        with self._connected() as conn:
+        with self._connected(**_IN_UTC if self._is_small else {}) as conn:
             relation, values, columns = self._relation(conn)  # Its lock keeps a table's shape until the end.
             if self._snapshot and self._table:
                 snapshots.check_is_unspoilt(conn, self._table)
             table = None
             if self._table:
                 table = Table(sql=self._table) if self._is_small else read_table(conn, self._table, columns)
-            if table and not table.is_view:
-                configure(conn, {"TimeZone": "UTC"})  # In a view or a query, that would change what `::date` means.
+            if table and not (table.is_view or self._is_small):
+                configure(conn, _IN_UTC)
             copies = bool(table and self._takes_columns and not table.repeats_keys and can_copy(columns))
             placeholder = AS_A_SETTING if copies else "${}"
             condition, values = self._wanted(columns, values, placeholder)
@@ -128,7 +129,7 @@ class PostgresSource:
     def look_up(self, keys: Sequence[Row], chunk_rows: int) -> Generator[Chunk, None, None]:
         assert self._table, "only a table is read in several transactions"
         with self._connected() as conn:
-            configure(conn, {"TimeZone": "UTC"})
+            configure(conn, _IN_UTC)
             columns = describe(conn, self._table)
             types = {column.name: column.type for column in columns}
             condition, values = among(conn, columns, keys)
@@ -148,7 +149,7 @@ class PostgresSource:
                 describe(conn, table)  # Its lock keeps the table's shape until the end.
                 if self._snapshot:
                     snapshots.check_is_unspoilt(conn, table)
-                configure(conn, {"TimeZone": "UTC"})
+                configure(conn, _IN_UTC)
                 yield conn, "true"
 
         with self._connected() as conn:  # A view may be costly to read twice, and may depend on the time zone.
@@ -158,10 +159,10 @@ class PostgresSource:
         self._interrupter.interrupt()
 
     @contextmanager
-    def _connected(self) -> Iterator[Connection]:
+    def _connected(self, **settings: str) -> Iterator[Connection]:
         """A read-only transaction. Unless the settings allow row security, it fails where that could hide a row."""
         first = partial(snapshots.enter, name=self._snapshot) if self._snapshot else run
-        settings = {} if self._allows_row_security else {"row_security": "off"}
+        settings |= {} if self._allows_row_security else {"row_security": "off"}
         with read_only(self._url, self._interrupter, first, **settings) as conn:
             try:
                 yield conn
