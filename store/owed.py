@@ -90,16 +90,6 @@ def count_with_letters(conn: Connection, syncs: list[str]) -> Counter[str]:
     return counts
 
 
-def any_with_letters(conn: Connection, sync: str) -> bool:
-    """Whether the sync has an owed row or a dead letter. Most have none, and are spared each closer question."""
-    # With an order, no plan reads every other sync's rows to find none.
-    query = """SELECT coalesce((SELECT true FROM sync_owed_rows WHERE sync = %(sync)s ORDER BY scope, identity LIMIT 1),
-                               (SELECT true FROM sync_dead_letters WHERE (sync, id) > (%(sync)s, 0) AND sync <= %(sync)s
-                                 ORDER BY sync, id LIMIT 1), false)"""
-    [(found,)] = conn.execute(query, {"sync": sync})
-    return bool(found)
-
-
 def count_outdated(conn: Connection, run: Run) -> int:
     """The rows of an older shaping, among those that a retry was asked for or that another run's sync owes."""
     query = f"SELECT coalesce(sum(copies), 0) FROM sync_owed_rows o WHERE {CHOSEN} AND {HAS_THE_ENDS} AND {IS_OUTDATED}"

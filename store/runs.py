@@ -129,6 +129,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     duration: timedelta  # For how long it had been live when this was read.
     timesheet: Timesheet
     effort_of_tables: dict[str, float]
+    may_owe: bool  # Whether its sync had an owed row or a dead letter when this was read.
 
     @property
     def is_live(self) -> bool:
@@ -196,18 +197,23 @@ class RecentPast(NamedTuple):
     failures: int  # Failed and cancelled ends, since the sync last succeeded or was applied.
 
 
+# With an order, no plan reads every other sync's rows to find none.
+_MAY_OWE = """coalesce((SELECT true FROM sync_owed_rows WHERE sync = d.name ORDER BY scope, identity LIMIT 1),
+    (SELECT true FROM sync_dead_letters WHERE sync BETWEEN d.name AND d.name ORDER BY sync, id LIMIT 1), false)"""
 # One column of JSON is read several times quicker than sixty columns, and every step of a run reads its row.
-_SELECT = f"""SELECT to_json(r)::text, d.uid, created_at, ended_at, {DURATION}
+_SELECT = f"""SELECT to_json(r)::text, d.uid, created_at, ended_at, {DURATION}, {_MAY_OWE}
                 FROM sync_runs r JOIN sync_definitions d ON d.name = r.sync"""
+_BESIDE_THE_JSON = ("sync_uid", "created_at", "ended_at", "duration", "may_owe")
 
 
 def _select(conn: Connection, condition: str, values: list[Any]) -> list[Run]:
     return [_run(*row) for row in conn.execute(f"{_SELECT} WHERE {condition}", values)]
 
 
-def _run(columns: str, sync_uid: UUID, created_at: datetime, ended_at: datetime | None, duration: timedelta) -> Run:
-    values = json.loads(columns) | {"sync_uid": sync_uid, "created_at": created_at, "ended_at": ended_at}
-    values |= {"duration": duration, "timesheet": Timesheet(**values["timesheet"]), "kind": RunKind(values["kind"])}
+def _run(columns: str, *others: object) -> Run:
+    values = json.loads(columns)
+    values.update(zip(_BESIDE_THE_JSON, others, strict=True))
+    values.update(timesheet=Timesheet(**values["timesheet"]), kind=RunKind(values["kind"]))
     return Run(**{name: values[name] for name in Run.__struct_fields__})
 
 

@@ -122,12 +122,13 @@ def follow_the_key(conn: Connection, run: Run, turn: Turn) -> None:
         key = turn.sync.key if isinstance(row, ShapedRow) else turn.source_key
         return identity(row, key), to_json(key_of(row, key))
 
-    owed.rekey(conn, run, identify)
+    if run.may_owe:
+        owed.rekey(conn, run, identify)
 
 
 def note_what_is_left(conn: Connection, run: Run) -> None:
     """Say in the receipt why some owed rows were not sent."""
-    if not owed.any_with_letters(conn, run.sync):
+    if not run.may_owe:
         return
     if outdated := owed.count_outdated(conn, run):
         sought = "" if run.kind.sends_owed else " They were not found again."

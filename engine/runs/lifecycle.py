@@ -18,7 +18,6 @@ from ...store import (
     journal,
     metrics,
     notifications,
-    owed,
     owed_ends,
     runs,
     slices,
@@ -108,7 +107,7 @@ def _end(conn: Connection, run: Run, error: tuple[ErrorCode, str] | None) -> Non
         runs.succeed(conn, run.id, has_differences=comparisons.note_verdict(conn, run))
     else:
         runs.succeed(conn, run.id)
-    if owed.any_with_letters(conn, run.sync) and (run := runs.get(conn, run.id)).delivered:
+    if run.may_owe and (run := runs.get(conn, run.id)).delivered:
         owed_ends.note_overtaken(conn, run)
     if run.whole_id:  # The rest is done once for all tables.
         return

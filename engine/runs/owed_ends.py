@@ -16,7 +16,7 @@ from ...config.sync import Sync
 from ...records.ends import End
 from ...records.errors import PermanentError, RowcallError
 from ...records.wording import counted
-from ...store import owed, owed_ends, runs, taken_rows
+from ...store import owed_ends, runs, taken_rows
 from ...store.owed_ends import Route
 from ...store.runs import Run
 from ..worker.turn import Turn
@@ -38,7 +38,7 @@ def settle(turn: Turn) -> None:
         if run.scope != owed_ends.scope_at(destination_id, run) and not turn.delivery.is_staged:
             taken_rows.remove_all(conn, run.id)  # Another destination took them.
         run = turn.run = owed_ends.note_run(conn, run, source=route_id, destination=destination_id, doubtful=doubtful)
-        if owed.any_with_letters(conn, run.sync) and owed_ends.any_without_ends(conn, run.sync):
+        if run.may_owe and owed_ends.any_without_ends(conn, run.sync):
             _give_ends(conn, turn, route, route_id, destination_id)
         if run.to_new_destination:
             _take_over(conn, run)

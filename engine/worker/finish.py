@@ -212,7 +212,7 @@ def _note_published(turn: Turn) -> None:
     with turn.fenced() as (conn, run):
         refused = failed_records.count_at_publishing(conn, run.id) if run.failed else 0
         runs.note_published(conn, run.id, delivered=run.staged - refused)
-        if run.failed or run.reads_inbox or owed.any_with_letters(conn, run.sync):
+        if run.failed or run.reads_inbox or run.may_owe:
             owed.settle_published(conn, run)
             poison.settle_published(conn, run)
         deletes.forget_deleted(conn, run)

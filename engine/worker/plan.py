@@ -4,13 +4,14 @@ import logging
 from contextlib import closing
 
 from ...connectors.capabilities import Destination
-from ...records.errors import bad_configuration
+from ...records.errors import LeaseLost, bad_configuration
 from ...store import database, marks, runs
 from ..read.opening import open_reading
 from ..read.owed_rows import follow_the_key
 from ..runs import memory, owed_ends
 from ..runs.recall import rechecks
 from . import reshaping
+from .finish import clean_up
 from .turn import Turn
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,17 @@ def plan(turn: Turn) -> None:
     if reshaping.begin(turn):
         return
     memory.recall(turn)
+    try:
+        slices = _plan_slices(turn)
+    except LeaseLost:
+        if turn.delivery.is_staged and _is_overtaken(turn):
+            clean_up(turn)
+        raise
+    log.info("run.planned", extra=turn.log_fields | {"slices": slices, "restarts": turn.run.restarts})
+
+
+def _plan_slices(turn: Turn) -> int:
+    """Ready both ends, and add the slices that read. Returns how many there are."""
     with open_reading(turn) as opened, closing(Destination(turn.context)) as destination:
         if opened.window:
             opened.window.ask_for_ceiling()
@@ -29,9 +41,7 @@ def plan(turn: Turn) -> None:
         if destination.staged:
             with turn.pacing.meter.doing("writing"):
                 destination.staged.prepare()
-            if _is_overtaken(turn):
-                destination.staged.clean_up()
-            elif destination.stamped:
+            if destination.stamped:
                 memory.forget_lost_keys(turn, destination.stamped)
         elif turn.sync.mirrors and turn.sync.on_delete == "delete" and not destination.deleting:
             raise bad_configuration("The destination cannot delete rows, so it cannot be a mirror.")
@@ -45,7 +55,7 @@ def plan(turn: Turn) -> None:
         # Rows may be missed by a snapshot that is older than the ceiling, so such a table waits for a new one.
         is_held = bool(run.whole_id and turn.sync.incremental and run.kind.reads_source)
         turn.complete(conn, "read", checkpoints, is_held=is_held)
-    log.info("run.planned", extra=turn.log_fields | {"slices": len(checkpoints), "restarts": run.restarts})
+    return len(checkpoints)
 
 
 def _is_overtaken(turn: Turn) -> bool:

@@ -33,8 +33,10 @@ class Committer:
         self.position = first_position(turn.lease)
         self.rows = 0  # In this turn.
         self.done = False
-        with database.connection() as conn:
-            self.owed_before = owed.exist(conn, turn.run, to_any_destination=True)
+        self.owed_before = False
+        if turn.run.may_owe:
+            with database.connection() as conn:
+                self.owed_before = owed.exist(conn, turn.run, to_any_destination=True)
 
     def outcome(self, progress: Progress, failed: list[FailedRecord]) -> Outcome:
         """Number the next batch, and gather all that the store will learn from it."""

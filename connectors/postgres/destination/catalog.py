@@ -137,9 +137,8 @@ def _is_published(conn: Connection, oid: int) -> bool:
 
 def has_relation(conn: Connection, schema: str, name: str) -> bool:
     """Whether it exists, whatever the user may do there."""
-    query = """SELECT 1 FROM pg_class
-                WHERE relname = %s AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = %s)"""
-    return bool(conn.execute(query, [name, schema]).rowcount)
+    query = "SELECT 1 FROM pg_class WHERE relname = %s AND relnamespace = to_regnamespace(%s)"
+    return bool(conn.execute(query, [name, quoted(schema)]).rowcount)
 
 
 def stamped(table: Table, stamp: Stamp) -> Table:

@@ -107,14 +107,14 @@ class Staging:
     def drop(self, *, this_one_too: bool) -> None:
         """Drops the staging of earlier generations, in any schema. A locked table is left for the next run."""
         found = self._conn.execute(
-            """SELECT (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname FROM pg_class
+            """SELECT relnamespace::regnamespace::text, relname FROM pg_class
                 WHERE relname > %(start)s::name AND relname < (%(start)s || '~')::name AND relkind = 'r'""",
             {"start": staging_prefix(self._context)},
         )
         for schema, name in found.fetchall():
             if is_spent(name, self._context, this_one_too):
                 with suppress(errors.LockNotAvailable, errors.InsufficientPrivilege):
-                    self._conn.transact(f"{ddl(name)}; DROP TABLE IF EXISTS {quoted(schema, name)}")
+                    self._conn.transact(f"{ddl(name)}; DROP TABLE IF EXISTS {schema}.{quoted(name)}")
 
     def take_over(self, line: int, token: int) -> bytes | None:
         holders = f"rowcall {digest(self._name):x} {line} "

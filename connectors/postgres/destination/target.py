@@ -13,7 +13,7 @@ from ....records.schema_changes import SchemaChange, added, gone
 from ...shared.stamps import Stamps
 from ...shared.table_policy import LIFETIME_TYPE, VALID_FROM, ColumnSpec, HeldTable, Lifetime, TablePolicy
 from ...shared.tables import table_label
-from ..client import ConfiguredConnection, has_rows, in_utc, listed, quoted, run
+from ..client import ConfiguredConnection, has_rows, in_utc, listed, once_a_connection, quoted, run
 from .catalog import (
     IS_CURRENT,
     Table,
@@ -88,12 +88,11 @@ class Target:
 
     def prepare_schema(self) -> None:
         """Makes sure that the table, which does not exist yet, can be made when the rows are published."""
-        allowed = "SELECT 1 FROM pg_namespace WHERE nspname = %s AND has_schema_privilege(oid, 'CREATE')"
-        if self._conn.execute(allowed, [self.schema]).fetchone():
+        if _may_create_in(self._conn, self.schema):
             return
         with suppress(errors.InsufficientPrivilege):
             create_schema(self._conn, self.schema)
-        if not self._conn.execute(allowed, [self.schema]).fetchone():
+        if not _may_create_in(self._conn, self.schema):
             raise destination_refused(
                 f"Rowcall must make {self.where}, and the destination's user may not create it in the schema "
                 f"{quoted(self.schema)}. Make sure that the schema exists, grant CREATE on it, then resume the run."
@@ -339,6 +338,12 @@ class Target:
     def _comment(self, column: Column, maker: str | None = None) -> str:
         tag = sql.quote(str(self._tag(column, maker)), self._conn)
         return f"COMMENT ON COLUMN {self.sql}.{quoted(column.name)} IS {tag}"
+
+
+@once_a_connection
+def _may_create_in(conn: ConfiguredConnection, schema: str) -> bool | None:
+    query = "SELECT 1 FROM pg_namespace WHERE nspname = %s AND has_schema_privilege(oid, 'CREATE')"
+    return True if conn.execute(query, [schema]).rowcount else None
 
 
 def _suits_lifetime(column: TableColumn) -> bool:
