@@ -57,6 +57,8 @@ def values_of(rows: Sequence[Row], field: str) -> list[Any]:
     """A field's value in each row, with null for a row that lacks it."""
     if not isinstance(rows, Columns):
         return list(map(dict.get, rows, repeat(field)))
+    if isinstance(rows, TextRows) and (numbers := rows.whole_numbers(field)):
+        return numbers
     values = decoded(rows.column(field) or [None] * len(rows))
     return values if all(values) else [None if value is UNSET else value for value in values]
 

@@ -11,8 +11,8 @@ from typing import Any, Self, overload
 
 from msgspec import UNSET
 
-from .copy_text import CopyCells
-from .rows import Row, RowWithLiterals
+from .copy_text import ABSENT, NULL, WHOLE_TYPES, CopyCells
+from .rows import Row, RowWithLiterals, parse_json
 
 _MOST_CUT_ALONE = 3  # Past this many columns, it is quicker to cut out all the rest at once.
 _ANY_CELL = r"[^\t]*+"
@@ -100,9 +100,12 @@ class TextRows(Columns):
         self._lines = self._lines or self.text.split(b"\n")[:-1]
         return self._lines
 
-    @property
-    def first_line(self) -> "TextRows":
-        return TextRows([self.text[: self.text.find(b"\n") + 1]], min(1, len(self)), self.forms)
+    def head(self, count: int) -> "TextRows":
+        """The first rows. The others' lines stay uncut."""
+        count, end = min(count, len(self)), 0
+        for _ in range(count):
+            end = self.text.index(b"\n", end) + 1
+        return TextRows([self.text[:end]], count, self.forms)
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -129,12 +132,24 @@ class TextRows(Columns):
             line.pop()
         return _all_are("\t".join(line) + rest, self.text)
 
+    def whole_numbers(self, field: str) -> list[int] | None:
+        """The values of an integer column that is yet to be cut out, unless some row has none. Keys often are such."""
+        form = self.forms.get(field)
+        if form is None or type(form) is not CopyCells or form.family not in WHOLE_TYPES or field in self._columns:
+            return None
+        listed = b",".join(self._cells(field))
+        return None if NULL.encode() in listed or ABSENT.encode() in listed else parse_json(b"[%b]" % listed)
+
+    def _cells(self, field: str) -> list[bytes]:
+        if index := list(self.forms).index(field):
+            return [line.split(b"\t", index + 1)[index] for line in self.lines]
+        return [line.partition(b"\t")[0] for line in self.lines]
+
     def _cut(self, fields: Collection[str]) -> dict[str, Any]:
         if missing := [field for field in fields if field not in self._columns]:
             held = list(self.forms)
             if len(missing) == 1 and len(self._columns) < _MOST_CUT_ALONE:
-                line = rb"(?:[^\t]*+\t){%d}([^\t\n]*+)[^\n]*+\n" % held.index(missing[0])
-                held, text = missing, b"\t".join(re.findall(line, self.text))
+                held, text = missing, b"\t".join(self._cells(missing[0]))
             else:
                 text = self.text[:-1].replace(b"\n", b"\t")
             columns = into_columns(text.decode().split("\t") if self._count else [], held)

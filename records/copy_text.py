@@ -23,7 +23,8 @@ _AFTER_WHOLE_HOURS = re.compile(r"(?<=[+-]\d\d)(?= BC)")
 _ENDS_IN_WHOLE_HOURS = re.compile(r"\n(?<=[+-]\d\d\n)")
 # Numbers that are written the same way once they are decoded. A Decimal of many leading zeros takes an exponent.
 _PLAIN_NUMBERS = re.compile(rb"(?:(?:-?[1-9]\d{0,99}+(?:\.\d++)?|-?0\.(?!0{6})\d++|0|\\N)\n)*+")
-_NUMBERS = ("smallint", "integer", "bigint", "numeric", "real", "double precision")
+WHOLE_TYPES = ("smallint", "integer", "bigint")
+_NUMBERS = (*WHOLE_TYPES, "numeric", "real", "double precision")
 _LOST_IN_DECODING = {"jsonb": "null", "real": "-0", "double precision": "-0"}
 
 
@@ -169,7 +170,7 @@ def _timestamps(cells: list[str]) -> list[str]:
 
 
 _DECODERS: dict[str, Callable[[list[str]], list[Any]]] = {
-    **dict.fromkeys(("smallint", "integer", "bigint"), lambda cells: parse_json(f"[{','.join(cells)}]")),
+    **dict.fromkeys(WHOLE_TYPES, lambda cells: parse_json(f"[{','.join(cells)}]")),
     **dict.fromkeys(("json", "jsonb"), _json_values),
     **dict.fromkeys(("numeric", "real", "double precision"), lambda cells: list(map(_number, cells))),
     "boolean": lambda cells: list(map(_TRUTHS.__contains__, cells)),

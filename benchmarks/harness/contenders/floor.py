@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from ..cases import Case, CsvFile, JsonLinesFile, PagedApi, ParquetFile, Schema, Table
+from ..cases import Case, CsvFile, DuckdbFile, JsonLinesFile, PagedApi, ParquetFile, Schema, Table
 from ..lab import Lab
 from ..measuring import Command
 from ..paths import PROGRAMS
@@ -20,6 +20,8 @@ class Floor(Contender):
     is_peer = False
 
     def takes(self, case: Case) -> bool:
+        if isinstance(case.destination, DuckdbFile):
+            return isinstance(case.source, Table) and not case.reads_only_changes
         from_known = isinstance(case.source, PagedApi | Table | Schema | CsvFile | ParquetFile)
         return from_known and isinstance(case.destination, Table | CsvFile | JsonLinesFile | ParquetFile)
 
@@ -74,6 +76,15 @@ def _script(job: Job, psql: Path) -> str:
         )
     if job.case.prefilled:
         return merged(f"{read('binary')} | {sql(job.destination_url, 'COPY staging FROM STDIN (FORMAT binary)')}")
+    if isinstance(job.case.destination, DuckdbFile):
+        half = f"(SELECT format('(%s,0)', relpages / 2)::tid FROM pg_class WHERE relname = '{TABLE}')"
+        parts = job.directory / "part"
+        first, second = (
+            sql(job.source_url, f"COPY (SELECT * FROM {TABLE} WHERE ctid {side} {half}) TO STDOUT (FORMAT csv)")
+            for side in ("<=", ">")
+        )
+        load = line(sys.executable, PROGRAMS / "floor_duckdb.py", job.destination_url, TABLE, columns, f"{parts}*")
+        return f"{first} > {line(f'{parts}1')} & {second} > {line(f'{parts}2')} && wait $! && {load}"
     if isinstance(job.case.destination, CsvFile):
         return f"{read('csv, HEADER')} > {line(job.destination_url)}"
     if isinstance(job.case.destination, JsonLinesFile):

@@ -70,7 +70,7 @@ class Encoder:
         own = self._columns if self._text is None else self._text.fields
         fields = dict.fromkeys(chain(self.source_types, own, self._required))
         # A value in the first line tells a column's kind, with no need to cut up the others.
-        first = self._text.first_line.columns if self._text else {}
+        first = self._text.head(1).columns if self._text else {}
         told = {field: cells.kind for field, cells in first.items() if cells[0] not in BLANKS}
         return {field: told[field] if field in told else self._kind(field) for field in fields if is_storable(field)}
 

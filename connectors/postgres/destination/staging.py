@@ -63,7 +63,11 @@ def copy_lines(
             for start in range(0, len(part), _COPY_CHUNK_ROWS):
                 some = part[start : start + _COPY_CHUNK_ROWS]
                 cells: list[int | bytes] = [b""] * (2 * len(some))
-                cells[::2], cells[1::2] = [position + index for index in some], [lines[index] for index in some]
+                if isinstance(some, range):
+                    cells[::2] = range(position + some.start, position + some.stop)
+                    cells[1::2] = lines[some.start : some.stop]
+                else:
+                    cells[::2], cells[1::2] = [position + index for index in some], [lines[index] for index in some]
                 copy.write((b"%d\t%b\n" * len(some) % tuple(cells)).replace(ABSENT.encode(), NULL.encode()))
 
     return dict(halve(indexes, lambda part: fault_of(conn, lambda: send(part))))

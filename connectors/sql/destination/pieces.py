@@ -157,7 +157,7 @@ def _at_a_glance(rows: Sequence[Row], declared: Mapping[str, str]) -> dict[str, 
     """The shapes that the first lines of COPY's text show: those of text and booleans, and of declared numbers."""
     if not (text := text_of(rows)):
         return {}
-    first = rows[:_A_GLANCE]
+    first = text.head(_A_GLANCE)
     kinds = ((field, form.kind) for field, form in text.forms.items())
     alike = (it for it, kind in kinds if kind in ("text", "boolean") or (kind in _NUMBERS and _is_number(declared, it)))
     return {field: shape for field in alike if (shape := Shape.of(values_of(first, field))).kind}

@@ -175,7 +175,7 @@ def test_a_live_follower_runs_again_once_for_each_set_of_parameters(store):
     live = store.by_api("b")
     for name, given in [("x", {}), ("a", {"day": 1}), ("a", {"day": 2}), ("a", {"day": 1, "region": "us"}), ("a", {})]:
         store.end(store.by_api(name, **given))
-    assert store.swept("b") == [live]
+    assert [(run.id, run.status) for run in store.swept("b")] == [(live.id, live.status)]
     while (last := store.swept("b")[-1]).is_live:
         store.end(last)
     assert [run.bound_parameters for run in store.swept("b")[1:]] == [{"day": day, "own": True} for day in (1, 2, 9)]

@@ -85,12 +85,12 @@ class Duckdb(FileDialect):
         "rows that refer to it go in the same transaction. Check that no row refers to a missing one, and use "
         "`mode: upsert` or tables without foreign keys"
     )
-    memory_megabytes = 16  # The libraries, and what reading leaves behind, take most of a process's 250.
+    memory_megabytes = 32  # With less, rows spill before they are compressed. Libraries take most of a process's 250.
 
     def __init__(self, url: URL, table: str, context: Context) -> None:
         super().__init__(url, table, context)
         if context.sync.mode.upserts:  # Its joins would run out after some 300,000 rows, and start again.
-            self.memory_megabytes *= _GROWTH
+            self.memory_megabytes = 48
 
     def create_engine(self, url: URL) -> Engine:
         return sa.create_engine(url.set(database=str(self.path)), poolclass=sa.NullPool)
