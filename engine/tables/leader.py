@@ -149,7 +149,7 @@ class _Leader:
                 proof["checks"] += ["snapshot"] * bool(run.source_snapshot and "tables.round" not in run.notices)
                 runs.note_proof(conn, run.id, proof, resends_owed=False)
                 runs.note_published(conn, run.id, delivered=0)
-                slices.complete(conn, turn.lease, "finish")
+                turn.complete(conn, "finish")
                 return
         raise _failure_of(run, tables)
 

@@ -156,9 +156,9 @@ class Turn(Execution):
     ) -> None:
         """End the run's only open slice and add those that follow, last in a fenced transaction.
 
-        One table of many goes straight on to a single next slice, since claiming it would cost as much as its work.
+        In a sync of many tables, a single next slice is taken at once, since claiming it costs as much as its work.
         """
-        if not self.run.whole_id or len(checkpoints) != 1 or is_held or _leave_by < math.inf:
+        if not (self.run.whole_id or self.sync.has_tables) or len(checkpoints) != 1 or is_held or _leave_by < math.inf:
             slices.complete(conn, self.lease, then, checkpoints, is_held=is_held)
             return
         since_claim, share = Stopwatch(), min(self.run.concurrency, most_requests())

@@ -96,7 +96,7 @@ class PostgresDestination:
             may_update = table and self._sync.key and not self._sync.mode.appends
             keeps_notes = table and may_update and not table.nulls_what_is_lacking(self._sync.name)
             self._staging.create(Layout(keeps_source_rows=bool(may_refuse), usual_fields=0 if keeps_notes else None))
-            self._stamps.create()
+            self._stamps.prepare()
 
     def list_tables(self) -> list[tables.Table]:
         with self._errors():

@@ -30,6 +30,11 @@ def _role(conn: Connection) -> str:
     return str(role)
 
 
+@once_a_connection
+def _prepared(conn: Connection) -> set[str]:
+    return set()
+
+
 class PostgresStamps:
     def __init__(self, conn: ConfiguredConnection, schema: str, target: str) -> None:
         self._conn = conn
@@ -38,7 +43,13 @@ class PostgresStamps:
         self.table_name = target
         self._is_there = self._was_missing = False
 
-    def create(self) -> None:
+    def prepare(self) -> None:
+        """Makes the table of stamps ahead of publishing. Of many tables on one connection, only the first looks."""
+        if self.home not in (prepared := _prepared(self._conn)):
+            self._create()
+            prepared.add(self.home)
+
+    def _create(self) -> None:
         if not self._exists():
             with self._conn.transaction(ddl(self.home)):
                 run(
@@ -71,7 +82,7 @@ class PostgresStamps:
         return {home: self._read(home, None, table_id, None) if may else None for home, may in homes.items()}
 
     def lock(self) -> None:
-        self.create()
+        self._create()
         take_turn_at(self._conn, f"{self.home} {self.table_name}")
 
     def write(self, removed: Sequence[str], added: Sequence[Entry]) -> None:
