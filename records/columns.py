@@ -15,6 +15,7 @@ from .copy_text import ABSENT, NULL, WHOLE_TYPES, CopyCells
 from .rows import Row, RowWithLiterals, parse_json
 
 _MOST_CUT_ALONE = 3  # Past this many columns, it is quicker to cut out all the rest at once.
+_BYTES_A_PART = 100_000
 _ANY_CELL = r"[^\t]*+"
 _Pick = Callable[[Sequence[Any]], Any]  # Gives some of a column's cells.
 
@@ -100,6 +101,11 @@ class TextRows(Columns):
         self._lines = self._lines or self.text.split(b"\n")[:-1]
         return self._lines
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its cells are just as Postgres writes them, with none for a field that a row lacks."""
+        return set(map(type, self.forms.values())) == {CopyCells} and ABSENT.encode() not in self.text
+
     def head(self, count: int) -> "TextRows":
         """The first rows. The others' lines stay uncut."""
         count, end = min(count, len(self)), 0
@@ -131,6 +137,14 @@ class TextRows(Columns):
         while line[-1] is _ANY_CELL:
             line.pop()
         return _all_are("\t".join(line) + rest, self.text)
+
+    def in_parts(self) -> Iterator[bytes]:
+        """The text, as runs of whole lines whose cells stay in the processor's cache once they are cut up."""
+        text, start = self.text, 0
+        while start < len(text):
+            end = text.find(b"\n", start + _BYTES_A_PART) + 1 or len(text)
+            yield text[start:end]
+            start = end
 
     def whole_numbers(self, field: str) -> list[int] | None:
         """The values of an integer column that is yet to be cut out, unless some row has none. Keys often are such."""

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
+from itertools import repeat
 from typing import Any, Self
 
 from msgspec import UNSET
@@ -18,6 +20,7 @@ BLANKS = {NULL: None, ABSENT: UNSET}
 ESCAPES = (("\\", "\\\\"), ("\t", "\\t"), ("\n", "\\n"), ("\r", "\\r"))
 TRUE_WORDS, FALSE_WORDS = ("t", "true", "True", "TRUE"), ("f", "false", "False", "FALSE")
 _TRUTHS = frozenset(TRUE_WORDS)
+_SPELT_TRUTHS = {word.encode(): b"true" for word in TRUE_WORDS} | {NULL.encode(): NULL.encode()}
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _AFTER_WHOLE_HOURS = re.compile(r"(?<=[+-]\d\d)(?= BC)")
 _ENDS_IN_WHOLE_HOURS = re.compile(r"\n(?<=[+-]\d\d\n)")
@@ -57,7 +60,7 @@ class CopyCells(list[Any]):
 
     @property
     def family(self) -> str:
-        return re.split(r"\(| with", self.type)[0]
+        return _family(self.type)
 
     @property
     def kind(self) -> str | None:
@@ -68,6 +71,11 @@ class CopyCells(list[Any]):
     def is_verbatim(self) -> bool:
         """Whether each value is its own text."""
         return self.family not in _DECODERS
+
+    @property
+    def spells_text(self) -> bool:
+        """Whether each value is text, which JSON and CSV may put in quotes."""
+        return self.is_verbatim or self.family == "timestamp"
 
     def present(self) -> list[str]:
         joined = "".join(self)
@@ -85,11 +93,24 @@ class CopyCells(list[Any]):
     def plain_numbers(self, null: str) -> list[bytes] | None:
         """The cells, if each is a number that CSV and JSON would spell as it stands, or is null."""
         lines = "\n".join([*self, ""]).encode() if self.family in _NUMBERS else b""
-        return lines.replace(NULL.encode(), null.encode()).split(b"\n")[:-1] if self.are_plain_numbers(lines) else None
+        return lines.replace(NULL.encode(), null.encode()).split(b"\n")[:-1] if self._are_plain_numbers(lines) else None
 
-    def are_plain_numbers(self, lines: bytes) -> bool:
-        """The same of other cells of this type, one a line."""
+    def _are_plain_numbers(self, lines: bytes) -> bool:
         return self.family in _NUMBERS and bool(_PLAIN_NUMBERS.fullmatch(lines))
+
+    def spelt(self, cells: list[bytes]) -> list[bytes] | None:
+        """Other cells of this type as CSV and JSON spell their values, less any quotes, if that needs no decoding.
+
+        Text keeps COPY's escapes, and a null stays as it is. The list is the same one where nothing changes.
+        """
+        if self.is_verbatim:
+            return cells
+        if self.family == "boolean":
+            return list(map(_SPELT_TRUTHS.get, cells, repeat(b"false")))
+        lines = b"\n".join([*cells, b""])
+        if self.family == "timestamp":
+            return _iso_lines(lines.decode()).encode().split(b"\n")[:-1]
+        return cells if self._are_plain_numbers(lines) else None
 
     def decoded(self) -> list[Any]:
         if self.is_verbatim and ABSENT not in (joined := "".join(self)):
@@ -148,6 +169,11 @@ def unescaped(cell: str) -> str:
     return cell.replace("\\", "")
 
 
+@lru_cache(maxsize=256)
+def _family(type_name: str) -> str:
+    return re.split(r"\(| with", type_name)[0]
+
+
 def _texts(cells: list[str]) -> list[str]:
     return unescaped(joined).split("\0") if "\\" in (joined := "\0".join(cells)) else list(cells)
 
@@ -163,10 +189,16 @@ def _number(cell: str) -> int | Decimal | str:
 
 
 def _timestamps(cells: list[str]) -> list[str]:
-    lines = "\n".join([*cells, ""]).replace(" ", "T")
+    return _iso_lines("\n".join([*cells, ""])).split("\n")[:-1]
+
+
+def _iso_lines(lines: str) -> str:
+    lines = lines.replace(" ", "T")
     if "B" in lines:
         lines = _AFTER_WHOLE_HOURS.sub(":00", lines.replace("TBC", " BC"))
-    return _ENDS_IN_WHOLE_HOURS.sub(":00\n", lines).split("\n")[:-1]
+    if lines.count("+00\n") == lines.count("\n"):  # As from any table, and far quicker than the pattern.
+        return lines.replace("\n", ":00\n")
+    return _ENDS_IN_WHOLE_HOURS.sub(":00\n", lines)
 
 
 _DECODERS: dict[str, Callable[[list[str]], list[Any]]] = {

@@ -5,9 +5,10 @@ from functools import cache
 from typing import overload
 
 from .columns import TextRows
-from .copy_text import CopyCells
+from .copy_text import NULL, CopyCells
 from .rows import Row, encoder
 
+_NULL = NULL.encode()
 _USUAL_BYTES = bytes(range(32, 256)) + b"\t\n"
 
 
@@ -49,24 +50,33 @@ def lines_as_json(rows: TextRows) -> bytes | None:
 
     COPY escapes all other text as JSON does, but for the quotation mark. So cells of text are never decoded.
     """
-    text, width = rows.text, len(rows.forms)
-    if text.translate(None, _USUAL_BYTES) or b"\\v" in text or set(map(type, rows.forms.values())) != {CopyCells}:
+    text = rows.text
+    if text.translate(None, _USUAL_BYTES) or b"\\v" in text or not rows.is_plain:
         return None
-    cells, members = text.replace(b'"', b'\\"').replace(b"\n", b"\t").split(b"\t")[:-1], []
-    for index, (field, form) in enumerate(rows.forms.items() if cells else ()):
-        try:
-            members.append(encoder.encode(field).replace(b"%", b"%%") + (b':"%b"' if form.is_verbatim else b":%b"))
-            if not form.is_verbatim and (values := _as_json(form, b"\n".join(cells[index::width]))):
-                cells[index::width] = values
-        except ValueError:
-            return None
-    lines = b"{%b}\n" % b",".join(members) * len(rows) % tuple(cells)
-    return lines.replace(b'"\\N"', b"null").replace(b":\\N", b":null")  # Any other backslash before an N is doubled.
+    try:
+        names = [encoder.encode(field).replace(b"%", b"%%") for field in rows.forms]
+        return b"".join([_as_lines(part, names, list(rows.forms.values())) for part in rows.in_parts()])
+    except ValueError:
+        return None
 
 
-def _as_json(form: CopyCells, column: bytes) -> list[bytes] | None:
-    """The JSON of each cell, or None where they are numbers that need no change."""
-    if form.are_plain_numbers(column + b"\n"):
-        return None
-    cells = form.like(column.replace(b'\\"', b'"').decode().split("\n"))
+def _as_lines(text: bytes, names: list[bytes], forms: list[CopyCells]) -> bytes:
+    cells, width, members = text.replace(b'"', b'\\"').replace(b"\n", b"\t").split(b"\t")[:-1], len(forms), []
+    for index, (name, form) in enumerate(zip(names, forms, strict=True)):
+        column = cells[index::width]
+        spelt = form.spelt(column)
+        is_quoted = spelt is not None and form.spells_text
+        if spelt is None:
+            spelt = _as_json(form, column)
+        elif _NULL in spelt:
+            spelt = [b"null" if cell == _NULL else b'"%b"' % cell if is_quoted else cell for cell in spelt]
+            is_quoted = False
+        if spelt is not column:
+            cells[index::width] = spelt
+        members.append(name + (b':"%b"' if is_quoted else b":%b"))
+    return b"{%b}\n" % b",".join(members) * (len(cells) // width) % tuple(cells)
+
+
+def _as_json(form: CopyCells, column: list[bytes]) -> list[bytes]:
+    cells = form.like(b"\n".join(column).replace(b'\\"', b'"').decode().split("\n"))
     return encoder.encode_lines(cells.decoded()).split(b"\n")[:-1]

@@ -14,6 +14,9 @@ CELLS = {
     "jsonb": st.dictionaries(TEXTS, TEXTS | st.none(), max_size=2).map(to_json),
     "numeric": st.sampled_from(["0", "-0", "0.0", "-0.50", "0.0000001", "0.000001", "1e+20", "NaN", "12", "-3.10"]),
     "boolean": st.sampled_from(["t", "f"]),
+    "timestamp with time zone": st.sampled_from(
+        ["2024-03-22 12:55:14+00", "2024-03-22 12:55:14.5+05:30", "0044-03-15 12:00:00-02 BC", "-infinity"]
+    ),
 }
 
 

@@ -7,8 +7,9 @@ from io import TextIOWrapper
 from itertools import chain, islice
 from typing import IO, Any
 
-from ....records.batches import cut_up, fields_of, plain_numbers, values_of
-from ....records.columns import types_in
+from ....records.batches import cut_up, fields_of, plain_numbers, text_of, values_of
+from ....records.columns import Columns, types_in
+from ....records.copy_text import NULL, CopyCells
 from ....records.errors import destination_refused
 from ....records.misfits import blaming
 from ....records.rows import Row, encoder
@@ -22,6 +23,10 @@ _CELL, _ROW = b"\xff", b"\xfe"
 _NEED_QUOTES = '",;\t\r\n\ufeff'
 _NEEDS_QUOTES = re.compile(f"[{_NEED_QUOTES}\0]")
 _MAY_RUN = re.compile(rf"\0\s*[{re.escape(''.join(FORMULA_STARTS))}]")
+_NEED_NO_QUOTES = bytes(set(range(1, 256)) - set(_NEED_QUOTES.encode("ascii", "ignore")))
+_USUAL_ESCAPES = ((NULL.encode(), b""), (b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"))
+# The first byte of a formula, or of any kind of space that may stand before one.
+_MAY_BEGIN_A_FORMULA = re.compile(rb"\0[=+@\-\t-\x20\xc2\xe1-\xe3]")
 _RECORDS_A_WRITE = 200
 _DELIMITERS = ",;\t"
 _QUOTED = re.compile(r'"[^"]*("|$)')
@@ -76,6 +81,10 @@ class Csv:
         return b""
 
     def encode(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> tuple[dict[str, Any], bytes]:
+        text = text_of(rows)
+        if text and text.is_plain and types.keys() <= text.forms.keys():
+            parts = [self._lines(part, text.forms, types) for part in text.in_parts()]
+            return dict.fromkeys(text.forms), b"".join(parts)
         rows = cut_up(rows)
         columns = {name: self._column(rows, name, types.get(name, "")) for name in fields_of(rows, types)}
         lines = map(_CELL.join, zip(*columns.values(), strict=True)) if columns else [b""] * len(rows)
@@ -107,7 +116,8 @@ class Csv:
             head, _, payload = part.read()
             check_some_column(len(indexes), head.rows)
             payload = _arranged(payload, [indexes[headings[name]] for name in head.columns], len(indexes))
-            out.write(payload.replace(_CELL, delimiter.encode()).replace(_ROW, ending.encode()))
+            payload = payload.replace(_ROW, ending[:-1].encode() + _ROW) if ending[:-1] else payload
+            out.write(payload.translate(bytes.maketrans(_CELL + _ROW, (delimiter + ending[-1]).encode())))
             rows += head.rows
         return Joined(rows, dict.fromkeys(headings.values(), ColumnSpec()))
 
@@ -123,12 +133,42 @@ class Csv:
             )
         return headings
 
+    def _lines(self, text: bytes, forms: Mapping[str, CopyCells], types: Mapping[str, str]) -> bytes:
+        """Lines of COPY's text as records. Only a column with JSON or a rare value is decoded."""
+        cells, width = text.replace(b"\n", b"\t").split(b"\t")[:-1], len(forms)
+        for index, (name, form) in enumerate(forms.items()):
+            column, declared = cells[index::width], types.get(name, "")
+            spelt = None if _is_json(declared) else form.spelt(column)
+            if spelt is None or (spelt := self._written(spelt, is_text=form.spells_text)) is None:
+                alone = Columns({name: form.like(b"\t".join(column).decode().split("\t"))}, len(column))
+                spelt = self._column(alone, name, declared)
+            if spelt is not column:
+                cells[index::width] = spelt
+        return (_CELL.join([b"%b"] * width) + _ROW) * (len(cells) // width) % tuple(cells)
+
+    def _written(self, cells: list[bytes], *, is_text: bool) -> list[bytes] | None:
+        """What `_cells` would make of cells with COPY's escapes. None if one is empty, rare or may be a formula."""
+        joined = before = b"\0".join([b"", *cells])
+        if b"\\" in joined and b"\\\\" in joined:
+            return None
+        for escape, character in _USUAL_ESCAPES:
+            joined = joined.replace(escape, character) if b"\\" in joined else joined
+        if not is_text:
+            return cells if joined is before else joined.split(b"\0")[1:]
+        may_run = self._spreadsheet_safe and _MAY_BEGIN_A_FORMULA.search(joined)
+        if may_run or b"\\" in joined or _BYTE_ORDER_MARK.encode() in joined or not all(cells):
+            return None
+        if len(reasons := joined.translate(None, _NEED_NO_QUOTES)) == len(cells):
+            return cells if joined is before else joined.split(b"\0")[1:]
+        doubled = zip(joined.replace(b'"', b'""').split(b"\0"), reasons.split(b"\0"), strict=True)
+        return [b'"%b"' % cell if reason else cell for cell, reason in doubled][1:]
+
     def _column(self, rows: Sequence[Row], name: str, declared: str) -> list[bytes]:
         if numbers := plain_numbers(rows, name, null=""):
             return numbers
         values = values_of(rows, name)
         with blaming(name):
-            return self._cells(list(map(_string_as_json, values)) if declared.lower() in ("json", "jsonb") else values)
+            return self._cells(list(map(_string_as_json, values)) if _is_json(declared) else values)
 
     def _cells(self, values: list[Any]) -> list[bytes]:
         types = types_in(values)
@@ -147,6 +187,10 @@ class Csv:
         return _quoted(safe_cell(value) if self._spreadsheet_safe and isinstance(value, str) else as_text(value))
 
 
+def _is_json(type_name: str) -> bool:
+    return type_name.lower() in ("json", "jsonb")
+
+
 def _string_as_json(value: Any) -> Any:
     """Quote a string of a JSON column, since a bare "7" would be read back as a number."""
     return as_json(value) if isinstance(value, str) else value
@@ -159,7 +203,8 @@ def _quoted(text: str) -> str:
 def _arranged(payload: bytes, indexes: list[int], width: int) -> bytes:
     """The part's rows, with each cell moved to its index among `width`."""
     if indexes == list(range(len(indexes))):
-        return payload.replace(_ROW, _CELL * (width - max(1, len(indexes))) + _ROW)
+        padding = _CELL * (width - max(1, len(indexes)))
+        return payload.replace(_ROW, padding + _ROW) if padding else payload
     cells = payload.replace(_ROW, _CELL).split(_CELL)[:-1]
     columns = [[b""] * (len(cells) // len(indexes))] * width
     for own, index in enumerate(indexes):

@@ -20,6 +20,8 @@ Cell = str | None
 _QUOTED_EMPTY = "\ud800"
 _ROW_END = "\0\n\0"
 _BLANKS = " \t" + _QUOTED_EMPTY
+_BEFORE_AN_EMPTY_CELL = re.compile("\0(?=\0)")
+_NUL_AS_TAB = bytes.maketrans(b"\0", b"\t")
 _CR_AS_LF = bytes.maketrans(b"\r", b"\n")
 _BUT_QUOTES_AND_LINE_ENDS = bytes(set(range(256)) - set(b'"\r\n'))
 _QUOTE_WITHIN_A_CELL = re.compile(r'"(?:[^"\0]|(?<=[^"\0]"))')
@@ -44,8 +46,12 @@ class Dialect:
         return self.quote == '"' and not self.escape
 
     def quotes_a_null(self, data: bytes) -> bool:
-        quote = self.quote.encode()
-        return bool(quote) and quote in data and any(quote + word.encode() + quote in data for word in self.null_values)
+        return bool(self.quote and self.null_values and self._quoted_null.search(data))
+
+    @cached_property
+    def _quoted_null(self) -> re.Pattern[bytes]:
+        quote, words = re.escape(self.quote), "|".join(map(re.escape, self.null_values))
+        return re.compile(f"{quote}(?:{words}){quote}".encode())
 
     def regular_columns(
         self, lines: list[bytes], width: int, plain: PlainRows | None = None
@@ -219,11 +225,10 @@ def _copy_lines(text: str, rows: int, width: int) -> bytes:
     """The rows that `_columns` would give, as COPY's lines. Empty if they cannot be written so."""
     for character, escape in ESCAPES:
         text = text.replace(character, escape)
-    # Neighbours share a NUL, so one pass finds only every other one.
-    text = text.replace("\0\0", f"\0{NULL}\0").replace("\0\0", f"\0{NULL}\0")
+    text = f"\0{NULL}".join(_BEFORE_AN_EMPTY_CELL.split(text))
     if _QUOTED_EMPTY in text and _QUOTED_EMPTY in (text := _LONE_QUOTED_EMPTY.sub("", text)):
         return b""
-    data = text.encode().replace(b"\0", b"\t").replace(b"\t\\n\t", b"\n")[1:]
+    data = text.encode().translate(_NUL_AS_TAB).replace(b"\t\\n\t", b"\n")[1:]
     is_even = data.translate(None, _BUT_TABS_AND_LINE_ENDS) == (b"\t" * (width - 1) + b"\n") * rows
     return data if is_even and not _BLANK_LINE.search(b"\n" + data) else b""
 
