@@ -156,18 +156,21 @@ class TextRows(Columns):
 
     def _cells(self, field: str) -> list[bytes]:
         if index := list(self.forms).index(field):
-            return [line.split(b"\t", index + 1)[index] for line in self.lines]
+            return re.findall(rb"(?:[^\t]*+\t){%d}([^\t\n]*+).*+\n" % index, self.text)
         return [line.partition(b"\t")[0] for line in self.lines]
 
     def _cut(self, fields: Collection[str]) -> dict[str, Any]:
-        if missing := [field for field in fields if field not in self._columns]:
-            held = list(self.forms)
-            if len(missing) == 1 and len(self._columns) < _MOST_CUT_ALONE:
-                held, text = missing, b"\t".join(self._cells(missing[0]))
-            else:
-                text = self.text[:-1].replace(b"\n", b"\t")
-            columns = into_columns(text.decode().split("\t") if self._count else [], held)
-            self._columns = {field: self.forms[field].like(cells) for field, cells in columns.items()} | self._columns
+        missing = [field for field in fields if field not in self._columns]
+        if len(missing) == 1 and len(self._columns) < _MOST_CUT_ALONE:
+            cells = b"\t".join(self._cells(missing[0])).decode().split("\t") if self._count else []
+            self._columns = {missing[0]: self.forms[missing[0]].like(cells)} | self._columns
+        elif missing:
+            columns = {field: form.like([]) for field, form in self.forms.items()}
+            for part in self.in_parts():
+                cells = part[:-1].replace(b"\n", b"\t").decode().split("\t")
+                for index, column in enumerate(columns.values()):
+                    column += cells[index :: len(columns)]
+            self._columns = columns | self._columns
         return {field: self._columns[field] for field in fields}
 
     def _part(self, pick: _Pick) -> "TextRows":

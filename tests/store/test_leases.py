@@ -6,6 +6,7 @@ from rowcall.records.errors import LeaseLost
 from rowcall.records.outcome import Progress
 from rowcall.service import runs
 from rowcall.store import slices
+from rowcall.store.runs import of_leased_slice
 
 MINUTE, EXPIRED = timedelta(minutes=1), timedelta(seconds=-1)
 
@@ -49,6 +50,27 @@ def test_a_holder_from_before_a_cancel_stays_shut_out_after_the_resume(conn, sli
     runs.resume(conn, runs.cancel(conn, runs.get(conn, "first")))
     with pytest.raises(LeaseLost):
         slices.complete(conn, stale)
+
+
+def test_a_lease_that_is_passed_on_holds_the_next_slice_only_once_that_is_committed(conn, slice_id):
+    first = slices.claim(conn, slice_id, share=1, duration=MINUTE)
+    with conn.transaction(force_rollback=True):
+        undone = slices.pass_on(conn, first, "read", b"start", share=1, duration=MINUTE)
+    assert of_leased_slice(conn, undone.id, undone.token) is None
+    second = slices.pass_on(conn, first, "read", b"start", share=1, duration=MINUTE)
+    assert (second.kind, second.checkpoint, second.number) == ("read", b"start", 0)
+    assert of_leased_slice(conn, second.id, second.token).id == first.run_id
+    assert announce(conn) == []
+    with pytest.raises(LeaseLost):
+        slices.renew(conn, first, MINUTE)
+
+
+def test_a_lease_that_was_passed_on_runs_out_like_any_other(conn, slice_id):
+    first = slices.claim(conn, slice_id, share=1, duration=MINUTE)
+    stale = slices.pass_on(conn, first, "read", b"", share=1, duration=EXPIRED)
+    assert announce(conn) == [stale.id]
+    assert slices.claim(conn, stale.id, share=1, duration=MINUTE).silent_claims == 2
+    assert of_leased_slice(conn, stale.id, stale.token) is None
 
 
 def test_claims_are_counted_until_one_makes_progress(conn, slice_id):
