@@ -16,7 +16,7 @@ from system.chaos.harness.repairs import RepairScene, draw_for_repair
 from system.chaos.harness.rig import running_rig
 from system.chaos.harness.schedules import SIDES, Schedule, draw, fault
 from system.chaos.harness.stopping import stop_a_busy_worker
-from system.chaos.harness.tables import draw_for_tables
+from system.chaos.harness.tables import draw_for_tables, placed
 from system.histories.history import DESTINATIONS, running_stage
 
 FIRST, SEEDS = int(os.environ.get("CHAOS_FIRST", 1)), int(os.environ.get("CHAOS_SEEDS", 300))
@@ -73,6 +73,16 @@ def test_seeded_schedule_of_changes(play, seed):
 def test_changes_survive_a_fault_at_every_commit(play, name, place, side):
     for nth in itertools.count(1):
         if not play(with_changes(blow_at(name, place, side, nth))).struck:
+            return
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize(("name", "side"), [*itertools.product(["kill_child"], SIDES), LOST_REPLY])
+@pytest.mark.parametrize("place", ["store", "destination"])
+def test_many_tables_survive_a_fault_at_every_commit(play, request, name, place, side):
+    for nth in itertools.count(1):
+        if not play(placed(fault(name, "tables", place, side, nth))).struck:
+            request.node.user_properties.append(("Commits of many tables", f"{nth - 1} to the {place}"))
             return
 
 
