@@ -10,8 +10,9 @@ from support.busy_api import Schedule as BusySchedule
 from support.busy_reads import read_busy_api
 from support.timed_api import read_through_a_kill
 from support.warehouses import WAREHOUSES
-from system.chaos.harness import disks
+from system.chaos.harness import disks, pipelines
 from system.chaos.harness.changes import blow_at, draw_for_changes, with_changes
+from system.chaos.harness.pipelines import PipelineScene, draw_for_pipeline
 from system.chaos.harness.repairs import RepairScene, draw_for_repair
 from system.chaos.harness.rig import running_rig
 from system.chaos.harness.schedules import SIDES, Schedule, draw, fault
@@ -79,10 +80,10 @@ def test_changes_survive_a_fault_at_every_commit(play, name, place, side):
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(("name", "side"), [*itertools.product(["kill_child"], SIDES), LOST_REPLY])
 @pytest.mark.parametrize("place", ["store", "destination"])
-def test_many_tables_survive_a_fault_at_every_commit(play, request, name, place, side):
+def test_many_tables_survive_a_fault_at_every_commit(play, name, place, side):
     for nth in itertools.count(1):
         if not play(placed(fault(name, "tables", place, side, nth))).struck:
-            request.node.user_properties.append(("Commits of many tables", f"{nth - 1} to the {place}"))
+            print(f"A run made {nth - 1} commits to the {place}.")
             return
 
 
@@ -216,3 +217,18 @@ def test_busy_sources(project, first):
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + math.ceil(SEEDS / 10)))
 def test_a_repair_under_drawn_faults(play, seed):
     play(draw_for_repair(seed), RepairScene)
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + math.ceil(SEEDS / 10)))
+def test_a_pipeline_under_drawn_faults(play, seed):
+    play(draw_for_pipeline(seed), PipelineScene)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("name", "side"), [*itertools.product(["kill_worker"], SIDES), LOST_REPLY])
+@pytest.mark.parametrize(("stage", "place"), pipelines.COMMITS)
+def test_a_pipeline_survives_a_fault_at_every_commit(play, stage, place, name, side):
+    for nth in itertools.count(1):
+        if not play(pipelines.placed(fault(name, stage, place, side, nth)), PipelineScene).struck:
+            assert nth > pipelines.COMMITS[stage, place]
+            return

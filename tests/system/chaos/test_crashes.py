@@ -2,6 +2,7 @@
 
 import pytest
 
+from system.chaos.harness import pipelines
 from system.chaos.harness.changes import blow_at, with_changes
 from system.chaos.harness.faults import KINDS
 from system.chaos.harness.modes import MODES, SOURCES
@@ -125,3 +126,12 @@ def test_changes_end_whole_after_crashes_of_the_source_and_of_a_worker(play):
     faults = [blow_at("crash_source", "store", "after", 3), blow_at("kill_child", "destination", "after", 12)]
 
     assert set(play(with_changes(*faults)).struck) == set(faults)
+
+
+def test_steps_are_taken_and_one_run_follows_whoever_dies(play):
+    faults = [
+        fault("kill_child", "finish", "destination", "after", 3),
+        fault("kill_worker", "follow", "store", "after"),
+    ]
+
+    assert set(play(pipelines.placed(*faults), pipelines.PipelineScene).struck) == set(faults)

@@ -4,10 +4,8 @@ from contextlib import closing, suppress
 from random import Random
 
 import psycopg
-import yaml
 from psycopg.conninfo import conninfo_to_dict
 
-from rowcall.service import projects, stores
 from support.change_capture import LARGE
 from support.databases import contents
 from support.processes import wait_until
@@ -90,10 +88,7 @@ class ChangesScene(Scene):
             "mode": "mirror",
             "retry": {"attempts": 200, "max_wait": "300ms"},
         }
-        file = rig.directory / f"{name}.yaml"
-        file.write_text(yaml.safe_dump({"syncs": {name: sync}}))
-        with self.store() as conn:
-            stores.apply(conn, projects.load(file).select([name]))
+        self._apply(name, {name: sync})
         assert (receipt := self._run_in_peace("before"))["status"] == "completed", receipt
         for _ in range(2):
             self._work()

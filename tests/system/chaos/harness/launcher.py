@@ -12,6 +12,7 @@ import psycopg
 from celery import Task, signals
 
 from rowcall.cli.main import main
+from rowcall.engine.runs import sweep
 from rowcall.engine.worker import turn
 from rowcall.records.columns import Columns
 
@@ -103,6 +104,17 @@ def _claim(real, *args):
             _stage = "tables"
         ask("claim", "after")
     return claimed
+
+
+@wrap(sweep, "start_followers")
+def _follow(real, conn):
+    """It runs in a worker's main process, which has no stage at any other time."""
+    global _stage
+    _stage = "follow"
+    try:
+        return real(conn)
+    finally:
+        _stage = None
 
 
 @wrap(Columns, "__init__")

@@ -83,16 +83,22 @@ class Scene:
         self.source = SOURCES[schedule.source](self)
         self.destination = DESTINATIONS[schedule.destination](self)
         self.sync |= {"source": self.source.block, "destination": self.destination.block}
-        file = self.directory / "rowcall.yaml"
-        file.write_text(yaml.safe_dump({"syncs": self.syncs}))
-        with self.store() as conn:
-            stores.apply(conn, projects.load(file).select([self.name]))
+        self._declare()
         old, served = self._rows()
         if schedule.has_run_before:
             self.source.serve(old)
             assert (receipt := self._run_in_peace("before"))["status"] == "completed", receipt
         self.source.serve(served, **{"with_poison": True} if schedule.poison else {})
         self._judge = Judge(MODES[schedule.mode], self.destination, served, schedule.poison)
+
+    def _declare(self):
+        self._apply(self.name, self.syncs)
+
+    def _apply(self, name, syncs):
+        file = self.rig.directory / f"{name}.yaml"
+        file.write_text(yaml.safe_dump({"syncs": syncs}))
+        with self.store() as conn:
+            stores.apply(conn, projects.load(file).select([name]))
 
     def _rows(self):
         """Since the earlier run, some rows have gone, some have changed and most are new. Some tie with its mark."""
@@ -172,9 +178,12 @@ class Scene:
             if self._conn is None or self._conn.closed:
                 self._conn = self.stack.enter_context(psycopg.connect(self.rig.store.url, autocommit=True))
             if found := self.runs(self._conn):
-                return not found[0].is_live
+                return self._is_over(self._conn, found[0])
             self.door.knock()
         return False
+
+    def _is_over(self, conn, run):
+        return not run.is_live
 
     def _tend(self, *, has_ended=False):
         with suppress(queue.Empty):

@@ -2,9 +2,6 @@
 
 from random import Random
 
-import yaml
-
-from rowcall.service import projects, stores
 from support.databases import contents
 
 from .judge import require
@@ -57,10 +54,7 @@ class TablesScene(Scene):
             "per_table": {"events": {"mode": "append", "incremental": {"field": "id"}}},
             "retry": {"attempts": 200, "max_wait": "300ms"},
         }
-        file = rig.directory / f"{name}.yaml"
-        file.write_text(yaml.safe_dump({"syncs": {name: sync}}))
-        with self.store() as conn:
-            stores.apply(conn, projects.load(file).select([name]))
+        self._apply(name, {name: sync})
         assert (receipt := self._run_in_peace("before"))["status"] == "completed", receipt
         rig.source.query(_EDITION.format(name, 2))
 

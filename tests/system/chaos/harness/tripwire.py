@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Point(NamedTuple):
-    stage: str  # plan, pump, finish, sweep, api or beat
+    stage: str  # plan, pump, finish, tables, sweep, follow, api or beat
     place: str  # store, destination, warehouse, message or claim
     side: str  # before or after
 
