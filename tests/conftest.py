@@ -24,6 +24,7 @@ SLOW_FOLDERS = ("tests/system/", "tests/service/", "tests/connectors/tables/")
 def pytest_configure():
     # A terminated test run then tears its fixtures down, as an interrupted one does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, as its commands would.
     gc.set_threshold(50_000)
 
 

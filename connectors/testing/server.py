@@ -158,7 +158,9 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Listener
 
     def _handle(self) -> None:
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.rfile.read(size := int(self.headers.get("Content-Length", 0)))
+        if len(body) < size:  # Its sender died, and no real server would act on half a request.
+            raise ConnectionResetError
         self._send(self.server.exchange(self.command, self.path, self.headers, body))
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _handle
