@@ -44,7 +44,7 @@ LEAVING_SECONDS = 2.0
 MAX_SILENT_CLAIMS = 5
 MAX_RESTARTS = 2
 _LOOK_SECONDS = 0.1
-_SECONDS_WORTH_SAVING = 0.02  # Of one table's effort. Saving less would add much to a small table's time.
+_SECONDS_WORTH_SAVING = 0.02  # Of one table's effort, until its read ends. Each save adds to a small table's time.
 
 log = logging.getLogger(__name__)
 _leave_by = math.inf
@@ -125,7 +125,7 @@ class Turn(Execution):
     @contextmanager
     def fenced(self, *, with_definition: bool = False) -> Iterator[tuple[Connection, Run]]:
         """A transaction on the locked run, which only the slice's present holder can open."""
-        at_least = _SECONDS_WORTH_SAVING if self.run.whole_id else 0
+        at_least = _SECONDS_WORTH_SAVING if self.run.whole_id and self.lease.kind != "finish" else 0
         with self.pacing.meter.taken(at_least=at_least) as effort, database.transaction() as conn:
             if with_definition:  # Before the run, as those who start and resume runs take them.
                 definitions.lock(conn, self.run.sync)
@@ -174,7 +174,8 @@ class Turn(Execution):
             if (run := runs.of_leased_slice(conn, lease.id, lease.token)) is None:
                 return None
         turn = Turn(run, lease, self.pacing.lanes, since_claim)
-        turn.sync, turn.secrets, turn.delivery = self.sync, self.secrets, self.delivery
+        # Only what is at hand, since working out the rest may fail, and no turn is open yet to say so.
+        vars(turn).update({name: found for name in ("sync", "secrets", "delivery") if (found := vars(self).get(name))})
         turn.pacing.meter = self.pacing.meter
         return turn
 

@@ -27,7 +27,7 @@ _LOCK_CLASS = 0x524F5744
 _COPY_CHUNK_ROWS = 1000
 _LOCK_TIMEOUT = "3s"
 # For a commit that a crash of the server may undo, since that ends this turn too. The next batch's commit flushes it.
-_NO_WAIT = "SET LOCAL synchronous_commit = off"
+_NO_WAIT = "set_config('synchronous_commit', 'off', true)"
 _SAVED = "encode(saved, 'hex')"  # Whatever the server's `bytea_output`.
 
 
@@ -129,8 +129,10 @@ class Staging:
              WHERE pg_get_userbyid(usesysid) = current_user AND starts_with(application_name, '{holders}')
                AND substring(application_name FROM '[0-9]{{1,18}}$')::bigint < {token};"""
         found = self._conn.transact(
-            f"{_NO_WAIT}; {evict if token > 1 else ''} INSERT INTO {self.ledger} AS l VALUES ({line}, {token})"
-            f" ON CONFLICT (line) DO UPDATE SET token = {token} WHERE l.token <= {token} RETURNING {_SAVED}"
+            f"{evict if token > 1 else ''} INSERT INTO {self.ledger} AS l VALUES ({line}, {token})"
+            f" ON CONFLICT (line) DO UPDATE SET token = {token} WHERE l.token <= {token}"
+            # What an evicted holder saved may not have reached the standbys yet.
+            f" RETURNING {_SAVED}, CASE WHEN saved IS NULL THEN {_NO_WAIT} END"
         ).fetchone()
         if found is None:
             raise LeaseLost
@@ -176,7 +178,7 @@ class Staging:
         # The lock also waits out writers that have read the old layout.
         alter = f"ALTER TABLE {self.rows} {', '.join(changes)}" if changes else ""
         save = f"UPDATE {self.ledger} SET saved = {_bytea(msgspec.json.encode(new))} WHERE line = {_LAYOUT}"
-        run(self._conn, f"{_NO_WAIT}; LOCK TABLE {self.rows}; {alter}; {save}")
+        run(self._conn, f"SELECT {_NO_WAIT}; LOCK TABLE {self.rows}; {alter}; {save}")
 
 
 def _bytea(data: bytes) -> str:

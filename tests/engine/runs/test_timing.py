@@ -78,10 +78,12 @@ def test_a_parked_run_is_throttled_and_time_stopped_is_left_out(project, sender)
 
 def test_many_tables_are_timed_as_one_run(project, postgres):
     both = Databases(project, postgres)
-    both.fill("one")
-    both.fill("two")
+    both.fill(*(f"table_{number}" for number in range(12)))
     both.define()
     receipt = project.run()
+    unmetered = """SELECT t.sync FROM sync_runs t JOIN sync_runs whole ON whole.id = t.whole_id
+                    WHERE whole.job_run_id = %s AND t.timesheet -> 'effort' -> 'writing' IS NULL"""
+    assert project.cluster.store.query(unmetered, [receipt["job_run_id"]]) == []
     assert all(receipt["timing"][part] > 0 for part in ("reading", "writing", "publishing"))
     assert total(receipt) == pytest.approx(span(receipt), abs=0.01)
 

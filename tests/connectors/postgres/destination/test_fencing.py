@@ -28,6 +28,21 @@ def test_a_new_holder_learns_what_was_saved_and_the_old_one_cannot_write(direct)
     assert run.rows() == valued("first")
 
 
+def test_a_new_holder_waits_for_standbys_before_it_believes_what_was_saved(direct):
+    run = direct()
+    run.write(run.holder(), valued("first"), saved=b"batch 1")
+    run.sql(
+        f"""CREATE TABLE commits (waits text);
+            CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO {run.schema}.commits VALUES (current_setting('synchronous_commit')); RETURN NULL; END $$;
+            CREATE CONSTRAINT TRIGGER note AFTER UPDATE ON _rowcall_sync_1_ledger INITIALLY DEFERRED
+                FOR EACH ROW EXECUTE FUNCTION note()"""
+    )
+
+    assert run.open().take_over(0, 2) == b"batch 1"
+    assert run.sql("TABLE commits") == [{"waits": "on"}]
+
+
 @pytest.mark.parametrize("row", [{"id": 2, "v": 2}, {"id": "wider", "extra": 1}], ids=["rows", "columns"])
 def test_a_stale_holder_that_is_still_connected_adds_nothing(direct, row):
     run = direct()
