@@ -20,6 +20,7 @@ from . import reports, runs, stores
 from .reports import Report
 
 Watcher = Callable[[list[Report]], None]
+_Start = Callable[[Connection], object]
 
 STORE_PATIENCE_SECONDS = 30
 _LOOK_EVERY_SECONDS = 0.25
@@ -79,17 +80,15 @@ def _with_what_was_raised(
         return [replace(it, raised=heard().get(it.receipt["job_run_id"])) for it in ended]
 
 
-def _see_through(
-    url: str, syncs: dict[str, Sync], start: Callable[[Connection], object], *, wait: bool, watch: Watcher | None
-) -> list[Report]:
+def _see_through(url: str, syncs: dict[str, Sync], start: _Start, *, wait: bool, watch: Watcher | None) -> list[Report]:
     """Start the runs that `syncs` holds by job_run_id, and wait for them. Ctrl-C cancels them."""
     job_run_ids = list(syncs)
     try:
-        with stores.connect(url) as conn:
-            start(conn)
-            if not wait:
+        if not wait:
+            with stores.connect(url) as conn:
+                start(conn)
                 return _reports(conn, job_run_ids)
-        ended = _wait(url, job_run_ids, watch)
+        ended = _wait(url, job_run_ids, watch, start)
     except KeyboardInterrupt:
         with stores.connect(url) as conn:
             made = [run for job_run_id in job_run_ids if (run := stored_runs.find(conn, job_run_id))]
@@ -99,12 +98,15 @@ def _see_through(
     return ended
 
 
-def _wait(url: str, job_run_ids: list[str], watch: Watcher | None) -> list[Report]:
-    """Wait for the runs to end. They go on while the store restarts, so a short outage is sat out."""
+def _wait(url: str, job_run_ids: list[str], watch: Watcher | None, start: _Start | None = None) -> list[Report]:
+    """Wait for the runs to end. Once started, they go on while the store restarts, so a short outage is sat out."""
     last_seen = time.monotonic()
     while True:
         try:
             with stores.connect(url) as conn:
+                if start:
+                    start(conn)
+                    start, last_seen = None, time.monotonic()
                 conn.execute(f"LISTEN {stored_runs.ENDED_CHANNEL}")
                 while stored_runs.any_live(conn, job_run_ids):
                     last_seen = time.monotonic()
@@ -113,7 +115,7 @@ def _wait(url: str, job_run_ids: list[str], watch: Watcher | None) -> list[Repor
                     list(conn.notifies(timeout=_LOOK_EVERY_SECONDS, stop_after=1))
                 return _reports(conn, job_run_ids)
         except Unavailable:
-            if time.monotonic() - last_seen > STORE_PATIENCE_SECONDS:
+            if start or time.monotonic() - last_seen > STORE_PATIENCE_SECONDS:
                 raise
             time.sleep(_LOOK_EVERY_SECONDS)
 
