@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, CursorResult, Engine
+from sqlalchemy import URL, Connection, CursorResult, Engine, NullPool, create_engine, event
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
 
 from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncError, TransientError, bad_configuration
@@ -57,6 +57,16 @@ class Statement:
         )
         options = {"stream_results": True, "max_row_buffer": _ROWS_A_FETCH, "no_parameters": not values}
         return conn.exec_driver_sql(sql, values if style == "named" else tuple(values.values()), options)
+
+
+def server_engine(url: URL, **options: Any) -> Engine:
+    """An engine that keeps no connection open."""
+    engine = create_engine(url, poolclass=NullPool, **options)
+    if engine.driver == "pymysql":
+        from . import pymysql_driver
+
+        event.listen(engine, "do_connect", lambda _, __, words, keys: pymysql_driver.Connection(*words, **keys))
+    return engine
 
 
 def cancel(engine: Engine, driver: Any) -> None:

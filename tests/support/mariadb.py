@@ -22,9 +22,8 @@ class MariaDb:
 
     def query(self, *statements, database="shop"):
         """Run the statements on one connection, and return the rows of the last."""
-        with closing(
-            pymysql.connect(unix_socket=self._socket, user="root", database=database, autocommit=True)
-        ) as conn:
+        options = {"user": "root", "database": database, "autocommit": True, "ssl_disabled": True}
+        with closing(pymysql.connect(unix_socket=self._socket, **options)) as conn:
             cursor = conn.cursor()
             for statement in statements:
                 cursor.execute(statement)

@@ -9,7 +9,7 @@ from operator import length_hint
 from types import NoneType
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
+from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from ....records.columns import types_in
@@ -17,7 +17,7 @@ from ....records.errors import SyncError
 from ....records.sources import Moment
 from ...shared.driver_values import plain
 from ...shared.increments import whole_below
-from ..client import Statement, driver_error
+from ..client import Statement, driver_error, server_engine
 
 _FIELD_BYTES = 20
 
@@ -51,7 +51,7 @@ class Dialect:
     null = "NULL"
 
     def engine(self, url: URL, directory: str) -> Engine:
-        return create_engine(url, poolclass=NullPool)
+        return server_engine(url)
 
     def begin(self, conn: Connection) -> None:
         """Start a transaction, which is never committed, and is read-only where the database allows."""

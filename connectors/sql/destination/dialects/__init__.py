@@ -22,7 +22,7 @@ from .....records.tables import split_name
 from ....context import Context
 from ....shared.driver_values import plain
 from ....shared.table_policy import VALID_TO
-from ...client import bad_option, driver_error
+from ...client import bad_option, driver_error, server_engine
 from ..pieces import Shape
 from ..schema import FieldColumn, Layout, Place, Reference, Table, TableColumn
 
@@ -62,7 +62,7 @@ class Dialect(ABC):
         self._suffix = ""
 
     def create_engine(self, url: URL) -> Engine:
-        return sa.create_engine(url, poolclass=sa.NullPool)
+        return server_engine(url)
 
     def exists(self) -> bool:
         """Whether the database exists. It does not where connecting would create it."""

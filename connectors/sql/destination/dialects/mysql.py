@@ -11,7 +11,6 @@ from itertools import accumulate
 from types import NoneType
 from typing import Any, Self
 
-import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
@@ -21,7 +20,7 @@ from .....records.errors import SyncError, TransientError, destination_refused
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
 from ....shared.table_policy import VALID_TO
-from ...client import mysql_error, mysql_parts
+from ...client import mysql_error, mysql_parts, server_engine
 from ..schema import TAG, Layout, Place, Table, TableColumn, labels_in, tag_in
 from . import Cells, Dialect, TableColumns
 
@@ -82,7 +81,7 @@ class Mysql(Dialect):
 
     def create_engine(self, url: URL) -> Engine:
         url = url.update_query_dict({"charset": "utf8mb4"})
-        return sa.create_engine(url, poolclass=sa.NullPool, isolation_level="READ COMMITTED")
+        return server_engine(url, isolation_level="READ COMMITTED")
 
     def connect(self) -> Connection:
         conn = super().connect()
