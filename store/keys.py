@@ -20,6 +20,8 @@ _IS_MISSED = "k.missed_in IS NOT DISTINCT FROM %(generation)s"
 _SPARSEST_RANGE = 5  # Up to this many numbers for each key, one scan of their range is quicker than a probe for each.
 _KEYS_A_PAGE = 5000
 _WORK_MEMORY = "64MB"
+_MOST_LISTED = 100_000
+_KEPT = identities_with("sent", "unchanged")
 
 
 class Key(NamedTuple):
@@ -31,6 +33,33 @@ class Census(NamedTuple):
     before: int  # Keys that were delivered before this run.
     now: int
     doomed: int
+
+
+class Difference(NamedTuple):
+    """How a key set differs from the keys that a run's read kept, as conditions on the `identity` of a row `k`."""
+
+    is_unkept: str = f"NOT EXISTS (SELECT FROM ({_KEPT}) kept WHERE kept.identity = k.identity)"
+    is_new: str = """NOT EXISTS (SELECT FROM sync_keys
+                                  WHERE owner = %(owner)s AND key_set = %(key_set)s AND identity = k.identity)"""
+
+
+def difference(conn: Connection, memory: Memory, run_id: int) -> Difference:
+    """Compare the two once. Where few keys differ the conditions list them, so that no statement compares again."""
+    with without(conn, "nestloop"):
+        conn.execute(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
+        [(found, *lists)] = conn.execute(
+            f"""
+            SELECT count(*), (array_agg(held) FILTER (WHERE kept IS NULL))::text,
+                   (array_agg(kept) FILTER (WHERE held IS NULL))::text
+              FROM (SELECT * FROM (SELECT identity FROM sync_keys k WHERE {IN_THE_KEY_SET}) k (held)
+                             FULL JOIN ({_KEPT}) read (kept) ON kept = held
+                     WHERE held IS NULL OR kept IS NULL LIMIT {_MOST_LISTED}) differing
+            """,
+            memory.values(run=run_id),
+        )
+    if found == _MOST_LISTED:
+        return Difference()
+    return Difference(*(f"k.identity = ANY('{listed}'::bigint[])" if listed else "false" for listed in lists))
 
 
 def differing(conn: Connection, memory: Memory, identities: list[int], contents: list[int]) -> set[int]:
@@ -118,9 +147,8 @@ def confirm_kept(conn: Connection, memory: Memory, run_id: int) -> int:
     [(before,)] = conn.execute(f"SELECT count(*) FROM sync_keys k WHERE {unconfirmed}", memory.values())
     if not before:
         return 0
-    met = identities_with("sent", "unchanged")
     with without(conn, "nestloop"):
-        query = f"UPDATE sync_keys k SET is_unconfirmed = false WHERE {unconfirmed} AND identity IN ({met})"
+        query = f"UPDATE sync_keys k SET is_unconfirmed = false WHERE {unconfirmed} AND identity IN ({_KEPT})"
         return int(before - conn.execute(query, memory.values(run=run_id)).rowcount)
 
 
@@ -189,7 +217,7 @@ def add_ahead(conn: Connection, memory: Memory, run_id: int, identities: list[in
     return [identity for (identity,) in added]
 
 
-def add_delivered(conn: Connection, memory: Memory, run_id: int) -> None:
+def add_delivered(conn: Connection, memory: Memory, run_id: int, difference: Difference) -> None:
     """`note_delivered` for a whole run that keeps no hashes. Most of its keys are there already, and are not sorted."""
     with without(conn, "nestloop"):
         conn.execute(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
@@ -199,10 +227,9 @@ def add_delivered(conn: Connection, memory: Memory, run_id: int) -> None:
             SELECT %(owner)s, identity, %(key_set)s, %(target)s, %(run)s, coalesce(record, identity::text)
               FROM (SELECT unnest(identities) AS identity, unnest(records) AS record,
                            generate_series(position, position + cardinality(identities) - 1) AS position
-                      FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent') sent
-             WHERE identity >= {LOWEST_KEYED}
-               AND NOT EXISTS (SELECT FROM sync_keys k WHERE {IN_THE_KEY_SET} AND k.identity = sent.identity)
-               AND NOT EXISTS (SELECT FROM sync_failed_records f WHERE run_id = %(run)s AND f.position = sent.position)
+                      FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent') k
+             WHERE identity >= {LOWEST_KEYED} AND {difference.is_new}
+               AND NOT EXISTS (SELECT FROM sync_failed_records f WHERE run_id = %(run)s AND f.position = k.position)
              ORDER BY identity ON CONFLICT DO NOTHING
             """,
             memory.values(run=run_id),
@@ -236,7 +263,7 @@ def note_delivered(conn: Connection, memory: Memory, run_id: int, *, rows: range
         )
 
 
-def note_misses(conn: Connection, memory: Memory, run_id: int) -> None:
+def note_misses(conn: Connection, memory: Memory, run_id: int, difference: Difference) -> None:
     """Mark each confirmed key that the run did not keep, to be deleted.
 
     Its hash is cleared, in case the run stops halfway.
@@ -246,8 +273,7 @@ def note_misses(conn: Connection, memory: Memory, run_id: int) -> None:
         conn.execute(
             f"""
             UPDATE sync_keys k SET missed_in = %(generation)s, content = NULL
-             WHERE {IN_THE_KEY_SET} AND NOT is_unconfirmed
-               AND NOT EXISTS (SELECT FROM ({identities_with("sent", "unchanged")}) met WHERE met.identity = k.identity)
+             WHERE {IN_THE_KEY_SET} AND NOT is_unconfirmed AND {difference.is_unkept}
             """,
             memory.values(run=run_id),
         )
@@ -292,12 +318,13 @@ def pages(
         after = page[-1].identity
 
 
-def present_but_unsent(conn: Connection, memory: Memory, run_id: int) -> Iterator[list[str]]:
-    """The records of the keys that failed or were unchanged."""
+def present_but_unsent(conn: Connection, memory: Memory, run_id: int, difference: Difference) -> Iterator[list[str]]:
+    """The records of the keys that failed, were unchanged, or are unconfirmed."""
+    staying = f"SELECT record FROM sync_keys k WHERE {IN_THE_KEY_SET} AND NOT ({_IS_MISSED})"
     query = f"""
-        SELECT record FROM sync_keys k
-         WHERE {IN_THE_KEY_SET} AND NOT ({_IS_MISSED})
-           AND NOT EXISTS (SELECT FROM ({identities_with("sent")}) sent WHERE sent.identity = k.identity)
+        {staying} AND {difference.is_unkept}
+         UNION ALL {staying} AND identity IN ({identities_with("unchanged")})
+               AND NOT EXISTS (SELECT FROM ({identities_with("sent")}) sent WHERE sent.identity = k.identity)
          UNION ALL SELECT record FROM sync_failed_records WHERE run_id = %(run)s AND identity >= {LOWEST_KEYED}"""
     for found in in_pages(conn, query, memory.values(run=run_id)):
         yield [record for (record,) in found]

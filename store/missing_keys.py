@@ -10,7 +10,7 @@ from psycopg import Connection
 from ..records.identity import LOWEST_KEYED
 from .database import in_pages
 from .journal import RECORDS, array_literal, identities_with
-from .keys import IN_THE_KEY_SET, Key
+from .keys import IN_THE_KEY_SET, Difference, Key
 from .memory import Memory
 from .planner import without
 from .runs import Run
@@ -24,19 +24,20 @@ class Tally(NamedTuple):
     found: int  # By the latest look.
 
 
-def begin(conn: Connection, run: Run) -> None:
+def begin(conn: Connection, run: Run, difference: Difference) -> None:
     """Start the run's list with the keys that its sync has delivered or owes, and that its read did not meet."""
     remove_all(conn, run.id)
     with without(conn, "nestloop"):
         conn.execute(
             f"""
             INSERT INTO sync_missing_keys
-            SELECT %(run)s, identity, record
-              FROM (SELECT identity, record FROM sync_keys k WHERE {IN_THE_KEY_SET} AND NOT is_unconfirmed
-                     UNION ALL
-                    SELECT identity, record FROM sync_owed_rows
-                     WHERE sync = %(sync)s AND scope = %(scope)s AND identity >= {LOWEST_KEYED}) known
-             WHERE NOT EXISTS (SELECT FROM ({_MET}) met WHERE met.identity = known.identity)
+            SELECT %(run)s, identity, record FROM sync_keys k
+             WHERE {IN_THE_KEY_SET} AND NOT is_unconfirmed AND {difference.is_unkept}
+               AND NOT EXISTS (SELECT FROM ({identities_with("filtered")}) met WHERE met.identity = k.identity)
+             UNION ALL
+            SELECT %(run)s, identity, record FROM sync_owed_rows owed
+             WHERE sync = %(sync)s AND scope = %(scope)s AND identity >= {LOWEST_KEYED}
+               AND NOT EXISTS (SELECT FROM ({_MET}) met WHERE met.identity = owed.identity)
                 ON CONFLICT DO NOTHING
             """,
             Memory.of(run).values(run=run.id, scope=run.scope),

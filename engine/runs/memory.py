@@ -146,7 +146,7 @@ def note_stamp(turn: Turn, table_id: str, home: str) -> str | None:
             return None  # The copy would know its rows only as they were shaped before.
         with conn.transaction(force_rollback=True):  # To see the memory as it will be.
             owed.settle_published(conn, run)
-            _advance(conn, run, was_staged=True)
+            _advance(conn, run, turn)
             contents, owes = carried.contents_of(conn, turn.memory), owed.count_with_letters(conn, [sync.name])
     is_program = not settings_of("source", sync.source).can_be_read_twice  # Its state may hold a secret.
     if contents is None or (contents.bookmarks and is_program):
@@ -222,9 +222,9 @@ def note_batch(conn: Connection, run: Run, outcome: Outcome, *, has_arrived: boo
         )
 
 
-def note_published(conn: Connection, run: Run, *, was_staged: bool) -> None:
+def note_published(conn: Connection, run: Run, turn: Turn) -> None:
     """Make the run's marks and keys the sync's own. Call this as the run is published, after settling owed rows."""
-    _advance(conn, run, was_staged=was_staged)
+    _advance(conn, run, turn)
     if run.recalled:
         _note_provenance(conn, run, run.recalled)
     if not run.snapshot.key:  # Its journal is about to go.
@@ -232,11 +232,13 @@ def note_published(conn: Connection, run: Run, *, was_staged: bool) -> None:
     journal.keep_for_tracing(conn, run)
 
 
-def _advance(conn: Connection, run: Run, *, was_staged: bool) -> None:
-    sync, memory = run.snapshot, Memory.of(run)
+def _advance(conn: Connection, run: Run, turn: Turn) -> None:
+    sync, memory, was_staged = run.snapshot, Memory.of(run), turn.delivery.is_staged
     if sync.tracks_keys and was_staged:
-        is_plain_mirror = sync.mirrors and run.kind.reads_source and not (sync.changes_only or sync.full_refresh)
-        (keys.add_delivered if is_plain_mirror else keys.note_delivered)(conn, memory, run.id)
+        if sync.mirrors and run.kind.reads_source and not (sync.changes_only or sync.full_refresh):
+            keys.add_delivered(conn, memory, run.id, turn.key_difference(conn))
+        else:
+            keys.note_delivered(conn, memory, run.id)
     if sync.incremental and run.kind.reads_source and not sync.backfill:
         if sync.mode.appends and run.filtered and sync.where:  # Another `where` would meet those rows again.
             seen_rows.keep_unmet(conn, memory, only_published=was_staged)

@@ -131,7 +131,7 @@ def _end_reading(turn: Turn) -> bool:
             return False
         turn.run = runs.end_reading(conn, run, proven.proof if proven else None)
         _notice_shared_keys(conn, run)
-        deletes.note_absences(conn, turn.run)
+        deletes.note_absences(conn, turn)
         if run.snapshot.mirrors:
             missing_keys.remove_all(conn, run.id)
         if run.whole_id:
@@ -178,7 +178,7 @@ def _conclude(turn: Turn, destination: Destination) -> None:
     deletes.delete(turn, destination)
     with turn.fenced() as (conn, run):
         runs.note_published(conn, run.id, delivered=0)
-        memory.note_published(conn, run, was_staged=False)
+        memory.note_published(conn, run, turn)
         log_states.note_published(conn, run)
 
 
@@ -216,7 +216,7 @@ def _note_published(turn: Turn) -> None:
             owed.settle_published(conn, run)
             poison.settle_published(conn, run)
         deletes.forget_deleted(conn, run)
-        memory.note_published(conn, run, was_staged=True)
+        memory.note_published(conn, run, turn)
         log_states.note_published(conn, run)
         lost_children.forget(conn, run, turn)
 
@@ -279,7 +279,7 @@ class _Judge:
         self._last_refusal = refusals[-1]
 
     def keys_to_keep(self) -> Iterator[Sequence[Row]] | None:
-        return deletes.keys_to_keep(self._turn.run)
+        return deletes.keys_to_keep(self._turn)
 
     def keys_to_delete(self) -> Iterator[Sequence[Row]] | None:
         return deletes.keys_to_delete(self._turn.run)

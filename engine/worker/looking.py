@@ -73,7 +73,7 @@ def _put_off_deletes(turn: Turn, left: int) -> None:
 def _list_missing_keys(turn: Turn) -> None:
     """Store the keys that the run would delete although its read never met them."""
     with turn.fenced() as (conn, run):
-        missing_keys.begin(conn, run)
+        missing_keys.begin(conn, run, turn.key_difference(conn))
     if turn.delivery.is_staged:
         with closing(Destination(turn.context)) as destination:
             if destination.narrowing:

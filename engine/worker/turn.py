@@ -30,7 +30,18 @@ from ...records.errors import (
     Unproven,
 )
 from ...records.timing import Activity, Effort, is_seconds
-from ...store import database, definitions, failed_records, metrics, runs, slices, timesheets, workers, written_secrets
+from ...store import (
+    database,
+    definitions,
+    failed_records,
+    keys,
+    metrics,
+    runs,
+    slices,
+    timesheets,
+    workers,
+    written_secrets,
+)
 from ...store.memory import Memory
 from ...store.runs import Run
 from ...store.slices import Due, Kind, Lease
@@ -97,6 +108,7 @@ class Turn(Execution):
         self.is_stopping = False  # The run is to end as soon as this turn's requests are answered.
         self.has_ended = threading.Event()  # Also set when the lease is lost.
         self._passed_on: tuple[Lease, Stopwatch] | None = None
+        self._key_difference: keys.Difference | None = None
         self._since_renewal = since_claim
         self._half_a_lease = lease_duration() / 2
 
@@ -117,6 +129,11 @@ class Turn(Execution):
         other.pacing = self.pacing
         other.open_secrets()
         return other
+
+    def key_difference(self, conn: Connection) -> keys.Difference:
+        """How the key set differs from what the run has read. Ask only when no slice is left to read."""
+        self._key_difference = self._key_difference or keys.difference(conn, Memory.of(self.run), self.run.id)
+        return self._key_difference
 
     def end(self) -> None:
         self.has_ended.set()

@@ -32,10 +32,10 @@ def may_delete(run: Run) -> bool:
     return run.snapshot.mirrors and is_whole
 
 
-def note_absences(conn: Connection, run: Run) -> None:
+def note_absences(conn: Connection, turn: Turn) -> None:
     """Record which delivered keys this read missed, and stop owing the rows that have left the source."""
-    if may_delete(run):
-        keys.note_misses(conn, Memory.of(run), run.id)
+    if may_delete(run := turn.run):
+        keys.note_misses(conn, Memory.of(run), run.id, turn.key_difference(conn))
         owed.drop_unread(conn, run)
     elif run.snapshot.deletes_by_key and journal.count_deletes(conn, run.id):
         owed.drop_keys(conn, run, "deleted")
@@ -61,14 +61,15 @@ def _keys_to_delete(run: Run) -> Iterator[Sequence[Row]]:
             yield [key_row(record, run.snapshot.key) for record in records]
 
 
-def keys_to_keep(run: Run) -> Iterator[Sequence[Row]] | None:
+def keys_to_keep(turn: Turn) -> Iterator[Sequence[Row]] | None:
     """The unstaged keys that a staged destination must keep. None means that it may delete nothing."""
-    return _keys_to_keep(run) if may_delete(run) else None
+    return _keys_to_keep(turn) if may_delete(turn.run) else None
 
 
-def _keys_to_keep(run: Run) -> Iterator[Sequence[Row]]:
+def _keys_to_keep(turn: Turn) -> Iterator[Sequence[Row]]:
+    run = turn.run
     with database.connection() as conn:
-        for records in keys.present_but_unsent(conn, Memory.of(run), run.id):
+        for records in keys.present_but_unsent(conn, Memory.of(run), run.id, turn.key_difference(conn)):
             yield [key_row(record, run.snapshot.key) for record in records]
 
 

@@ -1,0 +1,42 @@
+from random import Random
+
+import pytest
+
+from rowcall.store import journal, keys, missing_keys
+from rowcall.store.memory import Memory
+
+
+@pytest.mark.parametrize("most_listed", [3, 1000])
+def test_a_mirror_treats_its_keys_alike_whether_or_not_those_that_differ_are_listed(
+    conn, enqueue, monkeypatch, most_listed
+):
+    monkeypatch.setattr(keys, "_MOST_LISTED", most_listed)
+    run, random = enqueue(conn, "first"), Random(1)
+    memory = Memory.of(run)
+
+    def held(**options):
+        return {key.identity for page in keys.pages(conn, memory, **options) for key in page}
+
+    for _ in range(40):
+        confirmed, unconfirmed, sent, unchanged, filtered = (
+            {*random.sample(range(-5, 25), random.choice([0, 4, 20]))} for _ in range(5)
+        )
+        unconfirmed -= confirmed
+        conn.execute("DELETE FROM sync_keys; DELETE FROM sync_journal")
+        keys.add_ahead(conn, memory, 0, list(unconfirmed), list(map(str, unconfirmed)))
+        keys.set_unconfirmed(conn, memory, True)
+        keys.add_ahead(conn, memory, 0, list(confirmed), list(map(str, confirmed)))
+        for fate, identities in {"sent": sent, "unchanged": unchanged, "filtered": filtered}.items():
+            journal.note(conn, run.id, fate, list(identities))
+        known, missed = confirmed | unconfirmed, confirmed - sent - unchanged
+
+        difference = keys.difference(conn, memory, run.id)
+        missing_keys.begin(conn, run, difference)
+        keys.note_misses(conn, memory, run.id, difference)
+        staying = [int(record) for page in keys.present_but_unsent(conn, memory, run.id, difference) for record in page]
+        keys.add_delivered(conn, memory, run.id, difference)
+
+        assert {key.identity for key in missing_keys.page(conn, run.id, after=-99, size=99)} == missed - filtered
+        assert held(are_missed=True) == missed
+        assert sorted(staying) == sorted(known - missed - sent)
+        assert held() == (known | sent) - missed
