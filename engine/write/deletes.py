@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 from psycopg import Connection
 
@@ -126,7 +127,11 @@ def _delete_doomed(turn: Turn, eraser: "_Eraser") -> Iterator[Refusal]:
     first = _FIRST_POSITION + turn.lease.token * _POSITIONS_A_TURN
     with ThreadPoolExecutor(share, thread_name_prefix="delete") as threads, database.connection() as reader:
         is_proven = turn.sync.on_delete == "clear" or keys.delete_has_worked(reader, address)
-        for bite in keys.pages(reader, turn.memory, are_missed=True, size=_REQUESTS_A_THREAD * share * size):
+        bites = keys.pages(reader, turn.memory, are_missed=True, size=_REQUESTS_A_THREAD * share * size)
+        if not is_proven:  # One key goes ahead, or a crash could leave none with which to prove the address.
+            bite = next(bites, [])
+            bites = filter(None, chain([bite[:1], bite[1:]], bites))
+        for bite in bites:
             parcel = Parcel.starting_at(first, [key_row(key.record, turn.sync.key) for key in bite])
             answers = threads.map(sender.deliver, parcel.cut(size))
             refused = {refusal.position - first: refusal for answer in answers for refusal in answer}

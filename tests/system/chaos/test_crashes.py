@@ -30,6 +30,14 @@ SCHEDULES = {
         refused=1,
         rows=900,
     ),
+    "the first deletes at an address": Schedule(
+        "cursor",
+        "http",
+        "changes_only mirror",
+        [fault("kill_child", "finish", "destination", "after", 4)],  # The last of them.
+        has_run_before=True,
+        rows=300,
+    ),
     "both databases": Schedule(
         "table",
         "postgres",

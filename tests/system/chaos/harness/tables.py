@@ -8,7 +8,7 @@ from .judge import require
 from .scene import Scene
 from .schedules import SIDES, Schedule, fault
 
-COMMITS = {"store": 70, "destination": 24}  # About as many as a run makes.
+COMMITS = {"store": 62, "destination": 35}  # About as many as a run makes.
 _KINDS = (
     *("kill_child", "kill_child", "kill_worker", "kill_all_workers", "freeze_worker", "replace_worker"),
     *("lose_reply", "crash_store", "crash_destination", "cut_connections", "cancel_while_publishing"),
