@@ -16,16 +16,17 @@ TYPES = {
 }
 
 
+def csv_of(batch: pa.RecordBatch) -> memoryview:
+    # Zoned times are several times slower to print. The server's zone is UTC.
+    fields = [it.with_type(pa.timestamp("us")) if pa.types.is_timestamp(it.type) else it for it in batch.schema]
+    text = pa.BufferOutputStream()
+    csv.write_csv(batch.cast(pa.schema(fields)), text, csv.WriteOptions(include_header=False))
+    return memoryview(text.getvalue()).cast("B")
+
+
 def to_csv(file: str, columns: list[str] | None, out: BinaryIO) -> None:
     for batch in parquet.ParquetFile(file).iter_batches(batch_size=10_000, columns=columns):
-        # Zoned times are several times slower to print. The server's zone is UTC.
-        fields = [
-            field.with_type(pa.timestamp("us")) if pa.types.is_timestamp(field.type) else field
-            for field in batch.schema
-        ]
-        text = pa.BufferOutputStream()
-        csv.write_csv(batch.cast(pa.schema(fields)), text, csv.WriteOptions(include_header=False))
-        out.write(memoryview(text.getvalue()).cast("B"))
+        out.write(csv_of(batch))
 
 
 def from_csv(text: BinaryIO, file: str, columns: dict[str, str]) -> None:

@@ -1,7 +1,7 @@
 """`load_frame.py TOOL PARQUET_FILE URL TABLE CLOCK_FILE` loads a pandas frame into Postgres.
 
-TOOL is `rowcall`, or for dlt the format of its load files. The clock starts once the frame is in memory, so it counts
-the tool's import but not that of pandas.
+TOOL is `rowcall`, `floor`, or for dlt the format of its load files. The clock starts once the frame is in memory, so it
+counts the tool's import but not that of pandas.
 """
 
 import sys
@@ -33,6 +33,10 @@ def main(tool: str, file: str, url: str, table: str, clock_file: str) -> None:
     started = time.perf_counter()
     if tool == "rowcall":
         with_rowcall(frame, url, table)
+    elif tool == "floor":
+        import floor_frame
+
+        floor_frame.load(frame, url, table)
     else:
         with_dlt(frame, url, table, tool)
     Path(clock_file).write_text(str(time.perf_counter() - started))

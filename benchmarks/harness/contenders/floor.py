@@ -6,13 +6,14 @@ from pathlib import Path
 
 import psutil
 
-from ..cases import Case, CsvFile, DuckdbFile, JsonLinesFile, PagedApi, ParquetFile, Schema, Table
+from ..cases import Case, CsvFile, DuckdbFile, Frame, JsonLinesFile, PagedApi, ParquetFile, Schema, Table
 from ..lab import Lab
 from ..measuring import Command
 from ..paths import PROGRAMS
 from ..shapes import TABLE
 from ..tables import definitions
 from .base import Contender, Job
+from .frames import loading_frame
 
 
 class Floor(Contender):
@@ -22,13 +23,15 @@ class Floor(Contender):
     def takes(self, case: Case) -> bool:
         if isinstance(case.destination, DuckdbFile):
             return isinstance(case.source, Table) and not case.reads_only_changes
-        from_known = isinstance(case.source, PagedApi | Table | Schema | CsvFile | ParquetFile)
+        from_known = isinstance(case.source, PagedApi | Table | Schema | CsvFile | ParquetFile | Frame)
         return from_known and isinstance(case.destination, Table | CsvFile | JsonLinesFile | ParquetFile)
 
     def version(self) -> str:
         return "floors by psql, psycopg and pyarrow"
 
     def command(self, lab: Lab, job: Job) -> Command:
+        if isinstance(job.case.source, Frame):
+            return loading_frame(job, sys.executable, "floor", job.destination_url, {})
         psql = Path(psutil.Process(lab.postgres_pid).exe()).with_name("psql")
         return Command(["/bin/bash", "-o", "pipefail", "-c", _script(job, psql)], {})
 
