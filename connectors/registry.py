@@ -89,6 +89,9 @@ def _connector(side: Side, name: str) -> Connector:
     return found
 
 
+_resolved = cache(pkgutil.resolve_name)
+
+
 def factory_of(side: Side, name: str) -> Any:
     if name not in _entry_points(side):
         raise Unusable(f"This worker has no {side} of type `{name}`. Install it on every worker, and restart them.")
@@ -101,7 +104,7 @@ def factory_of(side: Side, name: str) -> Any:
             )
         prefer_system_allocator()
     with _importing(side, name):
-        return pkgutil.resolve_name(connector.factory)
+        return _resolved(connector.factory)
 
 
 @contextmanager

@@ -64,5 +64,5 @@ def staging_prefix(context: Context) -> str:
 
 def is_spent(name: str, context: Context, this_one_too: bool) -> bool:
     """Whether `name` is staging of an earlier generation, which can no longer be resumed, or if asked of this one."""
-    generation = re.fullmatch(rf"{staging_prefix(context)}(\d+)(_rows|_ledger|_trial|-journal)?", name)
-    return generation is not None and int(generation[1]) < context.generation + this_one_too
+    parts = re.fullmatch(r"(.*_)(\d+)(?:_rows|_ledger|_trial|-journal)?", name)
+    return bool(parts and parts[1] == staging_prefix(context) and int(parts[2]) < context.generation + this_one_too)

@@ -55,7 +55,7 @@ LEAVING_SECONDS = 2.0
 MAX_SILENT_CLAIMS = 5
 MAX_RESTARTS = 2
 _LOOK_SECONDS = 0.1
-_SECONDS_WORTH_SAVING = 0.02  # Of one table's effort, until its read ends. Each save adds to a small table's time.
+_SECONDS_WORTH_SAVING = 0.1  # Of one table's effort, until its read ends. Each save adds to a small table's time.
 
 log = logging.getLogger(__name__)
 _leave_by = math.inf
