@@ -211,7 +211,7 @@ def _select(conn: Connection, condition: str, values: list[Any]) -> list[Run]:
 
 
 def _run(columns: str, *others: object) -> Run:
-    values = msgspec.json.decode(columns)
+    values = json.loads(columns)  # Not msgspec, which refuses a field name with half a surrogate pair.
     values.update(zip(_BESIDE_THE_JSON, others, strict=True))
     values.update(timesheet=Timesheet(**values["timesheet"]), kind=RunKind(values["kind"]))
     return Run(**{name: values[name] for name in Run.__struct_fields__})

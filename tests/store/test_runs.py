@@ -9,6 +9,7 @@ from rowcall.engine.runs import lifecycle
 from rowcall.engine.runs.orders import Order, Retry
 from rowcall.records.errors import Conflict
 from rowcall.service import runs, stores
+from rowcall.store import runs as stored_runs
 
 
 def test_of_many_who_enqueue_one_sync_at_once_only_one_gets_a_run(store, conn, enqueue):
@@ -75,3 +76,11 @@ def test_the_database_refuses_a_false_receipt(conn, enqueue, counts, constraint)
         conn.execute(
             f"UPDATE sync_runs SET status = 'completed', ended_at = now(), proof = '{{}}', read = 10, {counts}"
         )
+
+
+def test_a_run_can_be_read_after_a_notice_has_quoted_half_a_surrogate_pair(conn, enqueue):
+    run = enqueue(conn, "first")
+
+    stored_runs.add_notice(conn, run.id, "names", "A field is named q\ud83d.")
+
+    assert stored_runs.get(conn, run.id).notices == {"names": "A field is named q\ud83d."}
