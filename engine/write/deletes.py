@@ -128,13 +128,14 @@ def _delete_doomed(turn: Turn, eraser: "_Eraser") -> Iterator[Refusal]:
     with ThreadPoolExecutor(share, thread_name_prefix="delete") as threads, database.connection() as reader:
         is_proven = turn.sync.on_delete == "clear" or keys.delete_has_worked(reader, address)
         bites = keys.pages(reader, turn.memory, are_missed=True, size=_REQUESTS_A_THREAD * share * size)
-        if not is_proven:  # One key goes ahead, or a crash could leave none with which to prove the address.
+        if not is_proven:  # One key goes ahead, so that a crash seldom leaves none with which to prove the address.
             bite = next(bites, [])
             bites = filter(None, chain([bite[:1], bite[1:]], bites))
         for bite in bites:
             parcel = Parcel.starting_at(first, [key_row(key.record, turn.sync.key) for key in bite])
             answers = threads.map(sender.deliver, parcel.cut(size))
-            refused = {refusal.position - first: refusal for answer in answers for refusal in answer}
+            refusals = chain.from_iterable(map(sender.try_once_more, chain(*answers)))
+            refused = {refusal.position - first: refusal for refusal in refusals}
             first += len(bite)
             sender.verdicts.forget_before(first)
             gone = [key.identity for index, key in enumerate(bite) if index not in refused]

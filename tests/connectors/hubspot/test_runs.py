@@ -137,3 +137,12 @@ def test_two_spellings_of_an_address_both_count_toward_the_sources_total(project
     assert (receipt["status"], receipt["counts"]["delivered"]) == ("completed", 5)
     assert (receipt["proof"]["source_total"], "total" in receipt["proof"]["checks"]) == (5, True)
     assert {row["email"]: row["city"] for row in hubspot.rows()} == {"a@x": "1", "b@x": "4", "c@x": "3"}
+
+
+def test_a_delete_that_goes_alone_has_all_its_attempts(project, hubspot):
+    sync = {"mode": "mirror", "key": ["email"], "retry": {"attempts": 2, "max_wait": "50ms"}}
+    rows = [{"email": f"{name}@example.com"} for name in ("ann", "bo", "cy")]
+    hubspot.once(Reply(status=500), lambda request: request.path.endswith("/archive"))
+    for kept, deleted in ((rows, 0), (rows[1:], 1)):
+        define_upload(project, kept, hubspot.destination(id_property="email"), **sync)
+        assert counted(project, "deleted") == (deleted,)
