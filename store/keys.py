@@ -1,6 +1,7 @@
 """Key sets: the keys that a sync has delivered, with a hash of each one's last version."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -43,10 +44,16 @@ class Difference(NamedTuple):
                                   WHERE owner = %(owner)s AND key_set = %(key_set)s AND identity = k.identity)"""
 
 
-def difference(conn: Connection, memory: Memory, run_id: int) -> Difference:
-    """Compare the two once. Where few keys differ the conditions list them, so that no statement compares again."""
+@contextmanager
+def _joining_whole_sets(conn: Connection) -> Iterator[None]:
     with without(conn, "nestloop"):
         conn.execute(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
+        yield
+
+
+def difference(conn: Connection, memory: Memory, run_id: int) -> Difference:
+    """Compare the two once. Where few keys differ the conditions list them, so that no statement compares again."""
+    with _joining_whole_sets(conn):
         [(found, *lists)] = conn.execute(
             f"""
             SELECT count(*), (array_agg(held) FILTER (WHERE kept IS NULL))::text,
@@ -219,8 +226,7 @@ def add_ahead(conn: Connection, memory: Memory, run_id: int, identities: list[in
 
 def add_delivered(conn: Connection, memory: Memory, run_id: int, difference: Difference) -> None:
     """`note_delivered` for a whole run that keeps no hashes. Most of its keys are there already, and are not sorted."""
-    with without(conn, "nestloop"):
-        conn.execute(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
+    with _joining_whole_sets(conn):
         conn.execute(
             f"""
             INSERT INTO sync_keys (owner, identity, key_set, target, first_run, record)
@@ -268,8 +274,7 @@ def note_misses(conn: Connection, memory: Memory, run_id: int, difference: Diffe
 
     Its hash is cleared, in case the run stops halfway.
     """
-    with without(conn, "nestloop"):
-        conn.execute(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
+    with _joining_whole_sets(conn):
         conn.execute(
             f"""
             UPDATE sync_keys k SET missed_in = %(generation)s, content = NULL

@@ -128,8 +128,7 @@ class PostgresSource:
 
     def look_up(self, keys: Sequence[Row], chunk_rows: int) -> Generator[Chunk, None, None]:
         assert self._table, "only a table is read in several transactions"
-        with self._connected() as conn:
-            configure(conn, _IN_UTC)
+        with self._connected(**_IN_UTC) as conn:
             columns = describe(conn, self._table)
             types = {column.name: column.type for column in columns}
             condition, values = among(conn, columns, keys)

@@ -1,6 +1,5 @@
 """A pipeline under faults: a sync with two steps of `then`, and another that is `after` it and copies its table."""
 
-from itertools import groupby
 from random import Random
 
 from rowcall.service import runs
@@ -9,7 +8,7 @@ from support.databases import contents
 
 from .judge import require
 from .scene import Scene
-from .schedules import SIDES, Schedule, fault
+from .schedules import Schedule, faults_at
 
 # Commits that the two runs are sure to make from the first one's publishing on.
 COMMITS = {("finish", "store"): 12, ("finish", "destination"): 6, ("follow", "store"): 1}
@@ -23,8 +22,7 @@ def placed(*faults):
 def draw_for_pipeline(seed):
     random = Random(seed)
     points = random.choices(list(COMMITS), k=random.randint(1, 3))
-    faults = (fault(random.choice(_KINDS), *at, random.choice(SIDES), random.randint(1, COMMITS[at])) for at in points)
-    return placed(*faults)
+    return placed(*faults_at(random, points, COMMITS, _KINDS))
 
 
 class PipelineScene(Scene):
@@ -51,7 +49,7 @@ class PipelineScene(Scene):
         super()._run_under_faults()
         warehouse = self.rig.warehouse
         steps = warehouse.query(f"SELECT step, saw FROM {self._follower}.steps ORDER BY nth")
-        taken = [(each["step"], each["saw"]) for each, _ in groupby(steps)]
+        taken = [(each["step"], each["saw"]) for each in steps]
         rows = len(self.destination.rows())
         require(sorted(set(taken)) == [(1, rows), (2, rows)] and taken[0][0] == 1, "step missed or early", steps)
         with self.store() as conn:

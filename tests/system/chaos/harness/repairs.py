@@ -7,7 +7,7 @@ from rowcall.service import verifying
 
 from .judge import require
 from .scene import Scene
-from .schedules import SIDES, Schedule, fault
+from .schedules import Schedule, faults_at
 
 # Commits that any such repair is sure to make.
 _COMMITS = {("pump", "store"): 8, ("finish", "store"): 20, ("pump", "destination"): 1, ("finish", "destination"): 3}
@@ -25,9 +25,8 @@ def placed(source, *faults):
 def draw_for_repair(seed):
     random = Random(seed)
     points = random.choices(list(_COMMITS), k=random.randint(1, 3))
-    kinds = ("kill_child", "kill_worker", "freeze_worker")
-    faults = (fault(random.choice(kinds), *at, random.choice(SIDES), random.randint(1, _COMMITS[at])) for at in points)
-    return placed(random.choice(["table", "cursor", "csv"]), *faults)
+    source = random.choice(["table", "cursor", "csv"])
+    return placed(source, *faults_at(random, points, _COMMITS, ("kill_child", "kill_worker", "freeze_worker")))
 
 
 class RepairScene(Scene):

@@ -71,6 +71,11 @@ class Schedule:
         return f"{run} {ends}: {'; '.join(map(str, self.faults))}"
 
 
+def faults_at(random, points, commits, kinds):
+    """A fault for each stage and place in `points`, at one of the commits that `commits` counts there."""
+    return [fault(random.choice(kinds), *at, random.choice(SIDES), random.randint(1, commits[at])) for at in points]
+
+
 def draw(seed):
     random = Random(seed)
     [destination] = random.choices(DESTINATIONS, [2, 1, 2])  # Files have fewer modes.
