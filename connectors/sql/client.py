@@ -14,7 +14,7 @@ from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, SyncEr
 from ..shared.queries import Query
 
 _PLACEHOLDERS = {"qmark": "?", "numeric": ":{}", "numeric_dollar": "${}", "named": ":p{}"}
-_ROWS_A_FETCH = 16  # Few, since nothing tells how wide the next rows are.
+ROWS_A_FETCH = 20  # Few, since nothing tells how wide the next rows are.
 _ADVICE: dict[Side, str] = {
     "source": "Check its `url` and its `table` or `query`, and run again.",
     "destination": "Check its `url` and `table`, the user's privileges, and any index, view or foreign key that "
@@ -55,7 +55,7 @@ class Statement:
         sql = Query(self.texts, list(values)).joined(
             gaps, lambda text: text.replace("%", "%%") if doubles_percents else text
         )
-        options = {"stream_results": True, "max_row_buffer": _ROWS_A_FETCH, "no_parameters": not values}
+        options = {"stream_results": True, "max_row_buffer": ROWS_A_FETCH, "no_parameters": not values}
         return conn.exec_driver_sql(sql, values if style == "named" else tuple(values.values()), options)
 
 

@@ -1,15 +1,18 @@
 """The `sql` source: one streamed statement, on any database that SQLAlchemy reaches."""
 
+import math
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from itertools import chain, repeat, takewhile
+from operator import iadd
 from typing import Any
 
 from sqlalchemy import Connection, CursorResult, make_url
 from sqlalchemy.exc import DBAPIError
 
-from ....records.columns import Columns
+from ....records.columns import Columns, into_columns
 from ....records.errors import bad_configuration
 from ....records.rows import Row
 from ....records.sources import Chunk, Moment
@@ -18,7 +21,7 @@ from ...context import Context
 from ...shared.databases import Interrupter, check_column_names, checked_query, gathered, table_parts
 from ...shared.increments import Increment, bookmarks_for
 from ..catalog import list_tables
-from ..client import Statement, bad_option, cancel, url_errors
+from ..client import ROWS_A_FETCH, Statement, bad_option, cancel, url_errors
 from ..settings import SqlSourceSettings
 from .dialect import Column, Dialect
 from .duckdb import Duckdb
@@ -72,8 +75,10 @@ class SqlSource:
                 known = self._dialect.columns(cursor) | special
                 columns = {name: known.get(name, Column()) for name in list(result.keys())}
                 types = {name: column.type for name, column in columns.items()}
-                for records, size, done in gathered(result, chunk_rows, self._dialect.size_of):
-                    rows = _rows(records, columns) if self._takes_columns else list(_rows(records, columns))
+                few = math.gcd(chunk_rows, ROWS_A_FETCH)
+                fetches = takewhile(len, map(self._dialect.fetch, repeat(result), repeat(few)))
+                for fetched, size, done in gathered(fetches, chunk_rows // few, self._dialect.size_of):
+                    rows = _rows(fetched, columns) if self._takes_columns else list(_rows(fetched, columns))
                     bookmarks = bookmarks_for(checkpoint.removeprefix(_START).decode()) if done else {}
                     yield Chunk(rows=rows, size=size, checkpoint=None, done=done, types=types, bookmarks=bookmarks)
             finally:
@@ -138,8 +143,9 @@ class SqlSource:
                 conn.close()
 
 
-def _rows(records: Sequence[Sequence[Any]], columns: dict[str, Column]) -> Sequence[Row]:
-    if not records:
+def _rows(fetched: list[Sequence[Sequence[Any]]], columns: dict[str, Column]) -> Sequence[Row]:
+    if not (values := reduce(iadd, chain.from_iterable(fetched), list[Any]())):
         return []
-    cells = zip(columns.items(), zip(*records, strict=True), strict=True)
-    return Columns({name: column.converted(list(values)) for (name, column), values in cells}, len(records))
+    cells = into_columns(values, list(columns))
+    converted = {name: column.converted(cells[name]) for name, column in columns.items()}
+    return Columns(converted, len(values) // len(columns))

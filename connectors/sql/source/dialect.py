@@ -1,18 +1,20 @@
 """What the source does on a database that it knows nothing special about."""
 
-import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from decimal import Decimal
-from operator import length_hint
+from itertools import chain
+from operator import attrgetter, length_hint
 from types import NoneType
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine
+import msgspec
+from sqlalchemy import URL, Connection, CursorResult, Engine
 from sqlalchemy.exc import DBAPIError
 
 from ....records.columns import types_in
+from ....records.copy_text import NULL, CopyCells
 from ....records.errors import SyncError
 from ....records.sources import Moment
 from ...shared.driver_values import plain
@@ -20,6 +22,8 @@ from ...shared.increments import whole_below
 from ..client import Statement, driver_error, server_engine
 
 _FIELD_BYTES = 20
+_JSON = msgspec.json.Encoder()
+_pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +40,19 @@ class Column:
         found = types_in(values) if self.convert is plain else {object}
         if found <= {int, str, NoneType}:
             return values
-        if found == {float} and all(map(math.isfinite, values)):
-            return list(map(Decimal, map(repr, values)))
-        if found == {datetime}:
-            return list(map(datetime.isoformat, values))
+        if found <= {float, NoneType} and (cells := _float_cells(values)):
+            return CopyCells.of(cells, self.type if self.type == "double precision" else "numeric")
+        if found <= {datetime, NoneType} and not any(map(attrgetter("tzinfo"), filter(None, values))):
+            return list(msgspec.to_builtins(values))  # It spells them as `isoformat` does, in a third of the time.
         return [None if value is None else self.convert(value) for value in values]
+
+
+def _float_cells(values: list[float | None]) -> list[str] | None:
+    """COPY's cells, which are far quicker to make than a Decimal for each. None if any is not a plain number."""
+    lines = _JSON.encode_lines(values).decode()
+    if "e" in lines or "-0.0\n" in lines or lines.count("null") != values.count(None):  # JSON has no NaN.
+        return None
+    return lines.replace("null", NULL).split("\n")[:-1]
 
 
 class Dialect:
@@ -74,11 +86,19 @@ class Dialect:
         """The columns whose type the driver's cursor is certain of."""
         return {}
 
-    def size_of(self, record: Sequence[Any]) -> int:
-        """About how many bytes a row of the driver's takes."""
-        if self.has_nested_values:
-            record = [str(value) if isinstance(value, list | tuple | dict) else value for value in record]
-        return sum(map(length_hint, record), _FIELD_BYTES * len(record))
+    def fetch(self, result: CursorResult[Any], most: int) -> Sequence[Sequence[Any]]:
+        """The next rows, as the driver's own tuples. SQLAlchemy's rows would cost more than they do."""
+        records: Sequence[Sequence[Any]] = result.cursor_strategy.fetchmany(result, result.cursor, most)
+        return records
+
+    def size_of(self, records: Sequence[Sequence[Any]]) -> int:
+        """About how many bytes these rows of the driver's take."""
+        overhead = _FIELD_BYTES * len(records) * len(records[0])
+        if not self.has_nested_values:
+            with suppress(UnicodeEncodeError):
+                return overhead + len(_pack(records))  # Quicker than asking each value.
+        values = (str(it) if isinstance(it, list | tuple | dict) else it for it in chain.from_iterable(records))
+        return sum(map(length_hint, values), overhead)
 
     def parameter(self, bound: Moment) -> Any:
         """A value that is at or below every value of the column from `bound` on, as the database compares them."""

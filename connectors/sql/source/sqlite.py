@@ -1,10 +1,13 @@
 """SQLite: a file that is only read, in which any column may hold any kind of value."""
 
 import re
+import sqlite3
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, NullPool, create_engine
+from sqlalchemy import URL, Connection, CursorResult, Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from ....records.errors import SyncError, TransientError, bad_configuration
@@ -35,9 +38,7 @@ class Sqlite(Dialect):
         return create_engine(read_only, poolclass=NullPool)
 
     def begin(self, conn: Connection) -> None:
-        driver: Any = conn.connection.driver_connection
-        # Text that is not UTF-8 should fail its own row, not the read.
-        driver.text_factory = lambda data: data.decode("utf-8", "surrogateescape")
+        _read_text_as(conn, _leniently)
         conn.exec_driver_sql("PRAGMA query_only = on")
         conn.exec_driver_sql("BEGIN")
 
@@ -52,6 +53,23 @@ class Sqlite(Dialect):
             if conn.exec_driver_sql(f"SELECT 1 WHERE {first} = 'blob' AND NOT EXISTS ({others})").first():
                 blobs[name] = Column("bytea")
         return f"SELECT * FROM {table}", blobs
+
+    def fetch(self, result: CursorResult[Any], most: int) -> Sequence[Sequence[Any]]:
+        """Lets the driver decode text, which is far quicker. It stays on a row that it cannot, which is read again."""
+        cursor: Any = result.cursor
+        records: list[Any] = []
+        try:
+            _read_text_as(result.connection, str)
+            try:
+                records.extend(islice(cursor, most))
+            except sqlite3.OperationalError as error:
+                if not str(error).startswith("Could not decode"):
+                    raise
+                _read_text_as(result.connection, _leniently)
+                records.extend(islice(cursor, most - len(records)))
+        except sqlite3.Error as error:
+            raise DBAPIError(None, None, error) from None
+        return records
 
     def parameter(self, bound: Moment) -> Any:
         """A time becomes the date of the day before, since SQLite's times are text in any format and zone."""
@@ -69,3 +87,13 @@ class Sqlite(Dialect):
         if _QUOTES_NO_DATA.match(words := str(error.orig)):
             return refused("source", f"SQLite said: {words.rstrip('.')}")
         return super().fault(error, connected=True)
+
+
+def _read_text_as(conn: Connection, factory: Callable[[bytes], str]) -> None:
+    driver: Any = conn.connection.driver_connection
+    driver.text_factory = factory
+
+
+def _leniently(text: bytes) -> str:
+    """Text that is not UTF-8 should fail its own row, not the read."""
+    return text.decode("utf-8", "surrogateescape")

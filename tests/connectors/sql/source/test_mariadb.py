@@ -2,8 +2,11 @@ import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+import pymysql
 import pytest
+import sqlalchemy as sa
 
+from rowcall.connectors.sql.client import server_engine
 from support.mariadb import running_mariadb
 from support.processes import wait_until
 from support.verdicts import assert_failed, assert_whole
@@ -26,6 +29,21 @@ def source(mariadb, **keys):
 def statements(mariadb, text):
     found = mariadb.query("SELECT id, info FROM information_schema.processlist")
     return [number for number, statement in found if text in (statement or "")]
+
+
+def test_streamed_rows_are_those_that_pymysql_itself_parses(mariadb):
+    values = [f"repeat('é', {length})" for length in (0, 125, 126, 40_000)]
+    values += ["repeat('x', 250)", "repeat('x', 251)", "NULL", "x'fb00'", "-1", "1.50", "2e0", "time '-1:2:3.4'"]
+    moments = ("0-0-0", "2026-0-0", "1-1-1", "2026-3-4 5:6:7.08")
+    values += [f"CAST('{moment}' AS {kind})" for moment in moments for kind in ("date", "datetime", "datetime(3)")]
+    query = f"SELECT {', '.join(values)} FROM seq_1_to_3"
+
+    with server_engine(sa.make_url(mariadb.url())).connect() as conn:
+        streamed, whole = map(conn.connection.cursor, (pymysql.cursors.SSCursor, pymysql.cursors.Cursor))
+        whole.execute(query)
+        streamed.execute(query)
+
+        assert repr(list(streamed)) == repr(list(whole))
 
 
 def test_types_and_values_cross_exactly(project, mariadb, column_types):

@@ -31,11 +31,25 @@ def test_values_that_do_not_fit_their_columns_arrive_unchanged(project):
 
 
 def test_text_that_is_not_utf8_fails_its_row_alone(project):
-    fill(project, "CREATE TABLE t (id, s); INSERT INTO t VALUES (1, CAST(x'ff' AS text)), (2, 'é')")
+    bad = {1, 7, 8, 20, 21, 45}
+    values = (f"({n}, CAST(x'ff' AS text))" if n in bad else f"({n}, 'é')" for n in range(1, 46))
+    fill(project, f"CREATE TABLE t (id, s); INSERT INTO t VALUES {', '.join(values)}")
     project.define(SOURCE | {"table": "t"})
 
-    assert project.run()["counts"]["failed"] == 1
-    assert project.rows() == [{"id": 2, "s": "é"}]
+    counts = project.run()["counts"]
+
+    assert (counts["read"], counts["failed"]) == (45, len(bad))
+    assert project.rows() == [{"id": n, "s": "é"} for n in range(1, 46) if n not in bad]
+
+
+def test_an_error_after_the_first_rows_fails_the_run(project):
+    fill(project, "CREATE TABLE t (id, s); INSERT INTO t VALUES (1, '1'), (2, '2'), (3, '3'), (4, '{')")
+    project.define(SOURCE | {"query": "SELECT id, json(s) AS s FROM t"})
+
+    receipt = project.run_to_failure()
+
+    assert_failed(project, receipt, "source_refused")
+    assert "malformed JSON" in receipt["error"]["message"]
 
 
 def test_an_empty_table_makes_its_columns_and_later_rows_decide_their_types(project, column_types):
