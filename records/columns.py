@@ -6,6 +6,7 @@ Sources make these. Everything else works on rows of any form through `batches`.
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from io import BytesIO
 from itertools import compress, repeat
 from typing import Any, Self, overload
 
@@ -157,7 +158,9 @@ class TextRows(Columns):
     def _cells(self, field: str) -> list[bytes]:
         if index := list(self.forms).index(field):
             return re.findall(rb"(?:[^\t]*+\t){%d}([^\t\n]*+).*+\n" % index, self.text)
-        return [line.partition(b"\t")[0] for line in self.lines]
+        if len(self.forms) == 1:
+            return self.lines
+        return [line.partition(b"\t")[0] for line in self._lines or BytesIO(self.text)]
 
     def _cut(self, fields: Collection[str]) -> dict[str, Any]:
         missing = [field for field in fields if field not in self._columns]

@@ -73,9 +73,10 @@ def _span(identities: list[int]) -> str | None:
     if not identities:
         return "empty"
     # Hashed keys lie all over, so their spans would prove nothing.
-    if is_hashed(identities[0]) or len(set(identities)) < len(identities) or is_hashed(highest := max(identities)):
+    if is_hashed(identities[0]) or len(set(identities)) < len(identities):
         return None
-    return f"[{min(identities)},{highest}]"
+    ordered = sorted(identities)  # They mostly are, and then this is quicker than finding either end.
+    return None if is_hashed(ordered[-1]) else f"[{ordered[0]},{ordered[-1]}]"
 
 
 def note(conn: Connection, run_id: int, fate: Fate, identities: list[int]) -> None:

@@ -4,6 +4,7 @@ The ledger has a line for each slice, holding its token and its last batch's out
 for publishing. Both tables are logged, since a crash would empty an unlogged one and keep the checkpoints.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -24,7 +25,7 @@ from .layout import FIELDS, POSITION, SOURCE_ROW, Layout, converted
 
 _LAYOUT = -2
 _LOCK_CLASS = 0x524F5744
-_COPY_CHUNK_ROWS = 1000
+_UNITS = [b"%03d\t" % units for units in range(1000)]
 _LOCK_TIMEOUT = "3s"
 # For a commit that a crash of the server may undo, since that ends this turn too. The next batch's commit flushes it.
 _NO_WAIT = "set_config('synchronous_commit', 'off', true)"
@@ -60,17 +61,26 @@ def copy_lines(
 
     def send(part: Sequence[int]) -> None:
         with conn.cursor().copy(f"COPY {table} ({listed([POSITION, *names])}) FROM STDIN".encode()) as copy:
-            for start in range(0, len(part), _COPY_CHUNK_ROWS):
-                some = part[start : start + _COPY_CHUNK_ROWS]
-                cells: list[int | bytes] = [b""] * (2 * len(some))
-                if isinstance(some, range):
-                    cells[::2] = range(position + some.start, position + some.stop)
-                    cells[1::2] = lines[some.start : some.stop]
-                else:
-                    cells[::2], cells[1::2] = [position + index for index in some], [lines[index] for index in some]
-                copy.write((b"%d\t%b\n" * len(some) % tuple(cells)).replace(ABSENT.encode(), NULL.encode()))
+            for text in _numbered(lines, position, part):
+                copy.write(text.replace(ABSENT.encode(), NULL.encode()))
 
     return dict(halve(indexes, lambda part: fault_of(conn, lambda: send(part))))
+
+
+def _numbered(lines: list[bytes], position: int, indexes: Sequence[int]) -> Iterator[bytes]:
+    """The lines at these indexes, which rise, each after its position. Only its thousands need printing."""
+    start = 0
+    while start < len(indexes):
+        thousands, units = divmod(position + indexes[start], len(_UNITS))
+        zero = indexes[start] - units
+        some = indexes[start : bisect_left(indexes, zero + len(_UNITS), start)]
+        cells = [b"%d" % thousands, b"", b"", b"\n"] * len(some)
+        if isinstance(some, range):
+            cells[1::4], cells[2::4] = _UNITS[units : units + len(some)], lines[some.start : some.stop]
+        else:
+            cells[1::4], cells[2::4] = [_UNITS[index - zero] for index in some], [lines[index] for index in some]
+        yield b"".join(cells)
+        start += len(some)
 
 
 class Staging:

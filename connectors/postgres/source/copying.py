@@ -60,15 +60,15 @@ def _next_lines(link: pq.abc.PGconn, most: int) -> tuple[bytes, int, bool]:
     """Reads up to `most` lines straight from libpq. psycopg's own loop would cost more than all other work."""
     socket, get_line, data = select.poll(), link.get_copy_data, bytearray()
     socket.register(link.socket, select.POLLIN)
-    count = 0
-    while count < most and len(data) < CHUNK_BYTES:
+    for count in range(most):
         size, line = get_line(1)
-        if size > 0:
-            data += line
-            count += 1
-        elif size == _ENDED:
-            return bytes(data), count, True
-        else:
+        while not size:
             socket.poll()
             link.consume_input()
-    return bytes(data), count, False
+            size, line = get_line(1)
+        if size == _ENDED:
+            return bytes(data), count, True
+        data += line
+        if len(data) >= CHUNK_BYTES:
+            return bytes(data), count + 1, False
+    return bytes(data), most, False
