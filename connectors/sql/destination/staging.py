@@ -32,6 +32,10 @@ def _create(conn: sa.Connection, table: sa.Table, dialect: Dialect) -> None:
         conn.execute(sa.schema.CreateTable(table))
 
 
+class _StagingFile(Sqlite):
+    opening = "PRAGMA page_size = 65536"  # A piece spans many pages, and each takes a system call.
+
+
 class Ledger:
     """A line for each slice, and one for publishing: its holder's token, and what that holder last saved."""
 
@@ -66,7 +70,7 @@ class Staging:
         self.name = f"{staging_prefix(dialect.context)}{dialect.context.generation}"
         if isinstance(dialect, FileDialect):
             beside = sa.URL.create("sqlite", database=f"{dialect.path}.{self.name}")
-            self._home = Sqlite(beside, self.name, dialect.context)
+            self._home = _StagingFile(beside, self.name, dialect.context)
         self._schema = dialect.schema if self._home is dialect else None
         self.ledger = Ledger(self.name, self._schema)
         self._pieces = _table(

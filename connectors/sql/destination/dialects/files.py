@@ -16,7 +16,7 @@ from ....context import Context
 from ...client import file_of
 from . import Dialect
 
-_POLL_SECONDS = 0.05
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 0.05
 _MAX_PATIENCE_SECONDS = 20
 
 
@@ -41,6 +41,7 @@ class FileDialect(Dialect):
     def connect(self) -> Connection:
         """Waits for as long as another sync is making progress in the file, and a while for anyone else."""
         heartbeat, since = self._last_heartbeat(), time.monotonic()
+        pause = _FIRST_POLL_SECONDS
         while True:
             try:
                 return self.engine.connect()
@@ -49,7 +50,8 @@ class FileDialect(Dialect):
                     heartbeat, since = latest, time.monotonic()
                 if not self.is_locked(error.orig) or time.monotonic() > since + self.patience:
                     raise
-            time.sleep(_POLL_SECONDS)
+            time.sleep(pause)
+            pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
 
     @contextmanager
     def exclusive(self, conn: Connection, group: Sequence[Self]) -> Iterator[None]:

@@ -49,6 +49,7 @@ class Sqlite(FileDialect):
     # The table's own ON CONFLICT could drop or replace rows in silence.
     insert_into = "INSERT OR ABORT INTO"
     null_safe_equals = " IS "
+    opening = ""  # Pragmas that must come before a new file's first transaction.
 
     def create_engine(self, url: URL) -> Engine:
         engine = sa.create_engine("sqlite://", creator=self._open, poolclass=sa.NullPool)
@@ -58,7 +59,8 @@ class Sqlite(FileDialect):
     def _open(self) -> sqlite3.Connection:
         driver = sqlite3.connect(self.path, timeout=0, isolation_level=None)
         try:
-            driver.executescript("BEGIN IMMEDIATE; ROLLBACK")  # Opening takes no lock, and `connect` does the waiting.
+            # Opening takes no lock, and `connect` does the waiting.
+            driver.executescript(f"{self.opening}; BEGIN IMMEDIATE; ROLLBACK")
         except sqlite3.Error:
             driver.close()
             raise
