@@ -87,9 +87,7 @@ class Dialect:
         return {}
 
     def fetch(self, result: CursorResult[Any], most: int) -> Sequence[Sequence[Any]]:
-        """The next rows, as the driver's own tuples. SQLAlchemy's rows would cost more than they do."""
-        records: Sequence[Sequence[Any]] = result.cursor_strategy.fetchmany(result, result.cursor, most)
-        return records
+        return result.fetchmany(most)
 
     def size_of(self, records: Sequence[Sequence[Any]]) -> int:
         """About how many bytes these rows of the driver's take."""

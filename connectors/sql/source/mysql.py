@@ -2,10 +2,11 @@
 
 import time
 import uuid
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, CursorResult
 from sqlalchemy.exc import DBAPIError
 
 from ....records.errors import SyncError
@@ -82,6 +83,11 @@ class Mysql(Dialect):
         # The standard description omits signs and character sets. PyMySQL keeps them here.
         fields = getattr(getattr(cursor, "_result", None), "fields", ())
         return {field.name: _column(field) for field in fields}
+
+    def fetch(self, result: CursorResult[Any], most: int) -> Sequence[Sequence[Any]]:
+        """The driver's own tuples. SQLAlchemy would only wrap them, at a cost."""
+        records: Sequence[Sequence[Any]] = result.cursor_strategy.fetchmany(result, result.cursor, most)
+        return records
 
     def parameter(self, bound: Moment) -> Any:
         return bound.replace(tzinfo=None) if isinstance(bound, datetime) else super().parameter(bound)
