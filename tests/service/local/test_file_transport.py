@@ -1,11 +1,16 @@
 """The broker of a machine without Redis."""
 
+import re
 import threading
+import time
 from queue import Empty
 
 import kombu
+import psutil
+import pytest
 
 from rowcall.tasks.app import broker_settings
+from support.processes import wait_until
 
 MESSAGES = 1500
 
@@ -45,3 +50,19 @@ def test_bindings_made_at_the_same_moment_are_all_kept(tmp_path):
     for thread in threads:
         thread.join()
     assert {len(channels[0].get_table(exchange)) for exchange in exchanges} == {len(channels)}
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_a_worker_goes_on_after_its_idle_processes_are_killed(private_cluster, project_on, api, tmp_path, start_method):
+    """One of them holds the lock of the queue that they share."""
+    variables = {"ROWCALL_BROKER_URL": f"filesystem://{tmp_path}", "ROWCALL_START_METHOD": start_method}
+    cluster = private_cluster(processes=1, variables=variables)
+    project, [worker] = project_on(cluster), cluster.workers
+    project.define(api.source("offset"))
+    project.run()
+    idle = psutil.Process(int(wait_until(lambda: re.search(r"(\d+)\] run.succeeded", worker.log()), "its log")[1]))
+    time.sleep(0.3)  # Nothing shows when it has gone back to the queue.
+
+    idle.kill()
+
+    assert project.command("run", project.sync, "--json").receipt["counts"]["delivered"] == 95
