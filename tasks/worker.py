@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import time
 import warnings
 from contextlib import suppress
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 _SECONDS_BETWEEN_FULL_COLLECTIONS = 3
 _LEAVE = signal.SIGUSR2
-_collected_at = time.monotonic()
+_collected_at, _modules_frozen = time.monotonic(), 0
 
 
 def run_worker(*, processes: int, log_level: str, log_format: str | None = None, requests: int | None = None) -> int:
@@ -110,7 +111,10 @@ def _set_up_process(**_: Any) -> None:
 @signals.task_postrun.connect
 def _collect_garbage(**_: Any) -> None:
     """Collect every few seconds. Each turn leaves cycles, which would otherwise pile up to tens of megabytes."""
-    global _collected_at
+    global _collected_at, _modules_frozen
     if time.monotonic() - _collected_at > _SECONDS_BETWEEN_FULL_COLLECTIONS:
         gc.collect()
+        if len(sys.modules) > _modules_frozen:  # A connector's libraries would make each collection slow.
+            gc.freeze()
+            _modules_frozen = len(sys.modules)
         _collected_at = time.monotonic()
