@@ -8,13 +8,14 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain, compress, repeat
 from operator import is_not, itemgetter
+from types import NoneType
 from typing import Any
 
 from msgspec import UNSET
 
 from .column_types import Type, type_named
-from .columns import Columns, TextRows, decoded, into_columns
-from .copy_text import ABSENT, BLANKS, CopyCells
+from .columns import Columns, TextRows, decoded, into_columns, types_in
+from .copy_text import ABSENT, BLANKS, NULL, CopyCells, escaped
 from .rows import Row, RowWithLiterals, ShapedRow, copy_of
 
 _LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
@@ -253,8 +254,38 @@ def with_fields(
     return made
 
 
+def rearranged_lines(
+    rows: Sequence[Row], added: Mapping[str, str | list[Any]], *, without: Collection[str] | None
+) -> Sequence[Row] | None:
+    """What `with_fields` gives, as lines. A column that is a copy is given by the name of its field.
+
+    None unless the rows are lines, each has the fields that are copied, and all other new values are text.
+    """
+    if not (rows and isinstance(rows, TextRows)):
+        return None
+    copied = {source for source in added.values() if isinstance(source, str)}
+    if copied and not (copied <= set(rows.fields) and surely_complete(rows)):
+        return None
+    kept = {} if without is None else {field: field for field in rows.fields if field not in without}
+    try:
+        columns = kept | {name: it if isinstance(it, str) else _text_cells(it) for name, it in added.items()}
+    except ValueError:
+        return None
+    return rows.rearranged(columns) if columns else None
+
+
+def _text_cells(values: list[Any]) -> CopyCells:
+    """Raises ValueError unless they are text that COPY can hold, with or without nulls."""
+    if types_in(values) - {NoneType} != {str}:
+        raise ValueError("not text")
+    take = iter(escaped([value for value in values if value is not None])).__next__
+    return CopyCells.of([NULL if value is None else take() for value in values], "text")
+
+
 def renamed(rows: Sequence[Row], names: Mapping[str, str]) -> Sequence[Row]:
     """New rows, in which each field has its new name."""
+    if isinstance(rows, TextRows):
+        return TextRows([rows.text], len(rows), {names[field]: form for field, form in rows.forms.items()})
     if isinstance(rows, Columns):
         return Columns({names[field]: cells for field, cells in rows.columns.items()}, len(rows))
     made = [ShapedRow(dict(zip(map(names.__getitem__, row), row.values(), strict=True))) for row in rows]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
-from itertools import compress, repeat
+from itertools import compress, islice, repeat
 from typing import Any, Self, overload
 
 from msgspec import UNSET
@@ -154,6 +154,24 @@ class TextRows(Columns):
             return None
         listed = b",".join(self._cells(field))
         return None if NULL.encode() in listed or ABSENT.encode() in listed else parse_json(b"[%b]" % listed)
+
+    def rearranged(self, columns: Mapping[str, str | CopyCells]) -> "TextRows":
+        """Lines of these columns. Each is one of its own fields, by name, or has its cells given."""
+        own, sources = list(self.forms), list(columns.values())
+        given = {id(it): iter("\n".join(it).encode().split(b"\n")) for it in sources if not isinstance(it, str)}
+        lines: list[bytes] = []
+        if sources[: len(own)] == own and len(sources) == len(own) + len(given):  # The old lines can stay whole.
+            lines += map(b"\t".join, zip(self.lines, *given.values(), strict=True))
+        for part in () if lines else self.in_parts():
+            cells = part[:-1].replace(b"\n", b"\t").split(b"\t")
+            count = len(cells) // len(own)
+            picked = (
+                cells[own.index(it) :: len(own)] if isinstance(it, str) else islice(given[id(it)], count)
+                for it in sources
+            )
+            lines += map(b"\t".join, zip(*picked, strict=True))
+        forms = {name: self.forms[it] if isinstance(it, str) else it.like([]) for name, it in columns.items()}
+        return TextRows.of(lines, forms)
 
     def _cells(self, field: str) -> list[bytes]:
         if index := list(self.forms).index(field):

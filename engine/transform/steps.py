@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from ...records.batches import cells_of, cut_up, with_fields
+from ...records.batches import cells_of, cut_up, rearranged_lines, with_fields
 from ...records.errors import bad_configuration
 from ...records.expressions import Expression, Misfit
 from ...records.rows import Row
@@ -47,8 +47,11 @@ class Fields:
     def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
         if self._is_idle:
             return without_parents(rows)  # A later step makes the new rows.
+        sources = {name: self._renamed.get(name) or self._cells(name, rows) for name in self._expressions}
+        if lines := rearranged_lines(rows, sources, without=self._drop if self._keeps_others else None):
+            return self._without_inner(lines)
         rows = cut_up(rows)
-        added = {name: self._cells(name, rows) for name in self._expressions}
+        added = {name: self._cells(name, rows) if isinstance(it, str) else it for name, it in sources.items()}
         if not self._keeps_others:
             return with_fields(rows, added, copied=self._renamed, without=None)
         made = with_fields(without_parents(rows), added, copied=self._renamed, without=self._drop, like=rows)
