@@ -1,6 +1,7 @@
 """Finding the bad items of a batch that is refused as a whole."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -12,11 +13,13 @@ def halve(
     attempt: Callable[[Sequence[Item]], Fault | None],
     *,
     go_singly: Callable[[Fault], bool] = lambda _: False,
+    suspects: Callable[[], Collection[Item]] = tuple,
 ) -> Iterator[tuple[Item, Fault]]:
     """Try the items together, then in ever smaller parts, in order; yield each one that is refused alone.
 
     `attempt` takes all of its items and returns None, or takes none of them and returns why. After a fault for
     which `go_singly` is true, it may have taken some, so each item is tried only once more, alone.
+    After the first fault, `suspects` may name the likely ones. Cutting around those takes far fewer attempts.
     """
     fault = attempt(items) if items else None
     if fault is None:
@@ -24,6 +27,8 @@ def halve(
     if len(items) == 1:
         yield items[0], fault
         return
-    middle, singles = len(items) // 2, (items[at : at + 1] for at in range(len(items)))
-    for part in singles if go_singly(fault) else (items[:middle], items[middle:]):
-        yield from halve(part, attempt, go_singly=go_singly)
+    likely = suspects()
+    alone = [at for at, item in enumerate(items) if item in likely] if likely else []
+    cuts = range(len(items)) if go_singly(fault) else [*alone, *(at + 1 for at in alone)] or [len(items) // 2]
+    for start, end in pairwise(sorted({0, *cuts, len(items)})):
+        yield from halve(items[start:end], attempt, go_singly=go_singly, suspects=lambda: likely)

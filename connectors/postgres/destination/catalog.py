@@ -15,6 +15,8 @@ from ..client import once_a_connection, quoted, run
 
 Origin = Literal["inferred", "undecided", "declared"]
 IS_CURRENT = f"({VALID_TO} IS NULL)"  # As Postgres prints the condition of an index.
+_NAMES = """ARRAY(SELECT attname::text FROM unnest({0}) WITH ORDINALITY AS k (number, nth)
+                    JOIN pg_attribute ON attrelid = {1} AND attnum = number ORDER BY nth)"""
 
 
 class Tag(msgspec.Struct, frozen=True):
@@ -218,15 +220,13 @@ class Reference:
 
 
 def references_to(conn: Connection, oid: int) -> list[Reference]:
-    names = """ARRAY(SELECT attname::text FROM unnest({0}) WITH ORDINALITY AS k (number, nth)
-                       JOIN pg_attribute ON attrelid = {1} AND attnum = number ORDER BY nth)"""
     found = conn.execute(
         f"""
         WITH RECURSIVE family (member) AS (
             SELECT %s::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
         )
-        SELECT conrelid::regclass::text, {names.format("conkey", "conrelid")},
-               confrelid::regclass::text, {names.format("confkey", "confrelid")}, conrelid IN (TABLE family),
+        SELECT conrelid::regclass::text, {_NAMES.format("conkey", "conrelid")},
+               confrelid::regclass::text, {_NAMES.format("confkey", "confrelid")}, conrelid IN (TABLE family),
                CASE WHEN conrelid IN (TABLE family) THEN %s
                     ELSE coalesce(pg_partition_root(conrelid), conrelid)::oid END, confdeltype NOT IN ('a', 'r')
           FROM pg_constraint WHERE contype = 'f' AND confrelid IN (TABLE family)
@@ -234,6 +234,29 @@ def references_to(conn: Connection, oid: int) -> list[Reference]:
         [oid, oid],
     )
     return [Reference(*values) for values in found]
+
+
+class Rule(NamedTuple):
+    """A table's CHECK, or its foreign key to another table."""
+
+    columns: list[str]
+    check: str | None
+    parent: str
+    parent_columns: list[str]
+
+
+def rules_of(conn: Connection, oid: int) -> list[Rule]:
+    found = conn.execute(
+        f"""
+        SELECT {_NAMES.format("conkey", "conrelid")}, pg_get_expr(conbin, conrelid),
+               confrelid::regclass::text, {_NAMES.format("confkey", "confrelid")}
+          FROM pg_constraint c
+         WHERE conrelid = %s AND contype IN ('c', 'f') AND confrelid <> conrelid
+           AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = c.conparentid AND conrelid = c.conrelid)
+        """,  # A key to a partitioned table has a part for each partition.
+        [oid],
+    )
+    return [Rule(*values) for values in found]
 
 
 class ColumnType(msgspec.Struct, frozen=True):

@@ -228,4 +228,7 @@ class Insertion:
 
 def among(positions: Iterable[int]) -> str:
     """A condition on the staged rows, which the statement must call `s`."""
-    return f"s.{POSITION} = ANY('{{{','.join(map(str, positions))}}}'::bigint[])"
+    ordered = sorted(set(positions))
+    if ordered and ordered[-1] - ordered[0] < len(ordered):  # A long list is slow to plan.
+        return f"(s.{POSITION} BETWEEN {ordered[0]} AND {ordered[-1]})"
+    return f"s.{POSITION} = ANY('{{{','.join(map(str, ordered))}}}'::bigint[])"

@@ -22,6 +22,7 @@ from .inserting import Insertion, among
 from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
 from .staging import Staging
+from .suspects import Suspects
 from .target import Target
 from .versions import CHANGES, Versions, set_publishing_time
 
@@ -209,11 +210,12 @@ class Publisher:
 
     def _insert_in_parts(self) -> None:
         """Inserts the rows that can go in, and reports or holds back the others."""
-        insertion = self._insertion
+        insertion, suspects = self._insertion, Suspects(self._insertion)
         run(self._conn, f"CREATE INDEX ON {insertion.rows} ({POSITION}); ANALYZE {insertion.rows} ({POSITION})")
         for positions in self._chunks():
             faults = self._strays(among(positions), limit=len(positions))
-            faults |= halve([position for position in positions if position not in faults], insertion.attempt)
+            others = [position for position in positions if position not in faults]
+            faults |= halve(others, insertion.attempt, suspects=partial(suspects.among, others))
             if self._holds_back:
                 self._held_back |= faults
             else:

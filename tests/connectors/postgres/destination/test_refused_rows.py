@@ -67,6 +67,42 @@ def test_refusals_at_staging_and_at_publishing_add_up_in_a_long_run(loader):
     assert loader.column("id") == [n for n in range(1, 7001) if n not in bad]
 
 
+COUNTING = """
+    CREATE SEQUENCE attempts;
+    CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT
+        AS $$ BEGIN PERFORM nextval('attempts'); RETURN NULL; END $$;
+    CREATE TRIGGER note BEFORE INSERT ON t EXECUTE FUNCTION note()"""
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+@pytest.mark.parametrize(
+    ("rule", "bad"), [("CHECK (v > 0)", 0), ("NOT NULL", None), ("REFERENCES parents", 0), ("UNIQUE", 5000)]
+)
+def test_a_row_that_breaks_a_constraint_is_found_in_two_attempts(loader, mode, rule, bad):
+    loader.sql("CREATE TABLE parents (id int PRIMARY KEY); INSERT INTO parents SELECT generate_series(1, 5000)")
+    loader.sql(f"{TABLE.format(rule)} INSERT INTO t VALUES (5000, 5000); {COUNTING}")
+
+    receipt = loader.load(valued(*(bad if n % 100 == 7 else n for n in range(1, 1001))), mode=mode, key=["id"])
+
+    assert sorted(loader.reasons(receipt)) == list(range(7, 1001, 100))
+    assert loader.sql("SELECT last_value FROM attempts")[0]["last_value"] <= 2 * 10 + 3
+
+
+def test_a_row_that_seems_to_break_a_constraint_arrives_if_the_table_takes_it(loader):
+    loader.sql(trigger("NEW.v = 20") + "; ALTER TABLE t ADD CHECK (v NOT IN (2, 3))")
+
+    receipt = loader.load(valued(1, 2, 3, 4))
+
+    assert loader.reasons(receipt) == {3: "check_violation"}
+    assert loader.column("v") == [1, 20, 4]
+
+
+def test_a_check_that_raises_an_error_fails_only_its_row(loader):
+    loader.sql(TABLE.format("CHECK (10 / v > 0)"))
+
+    assert loader.reasons(loader.load(valued(1, 0, -1, 2))) == {2: "invalid_value", 3: "check_violation"}
+
+
 def test_a_thousand_refusals_and_no_success_fail_the_run(loader):
     loader.sql(TABLE.format("CHECK (v < 0)"))
 
