@@ -1,6 +1,6 @@
 """Finding the bad items of a batch that is refused as a whole."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -28,7 +28,11 @@ def halve(
         yield items[0], fault
         return
     likely = suspects()
-    alone = [at for at, item in enumerate(items) if item in likely] if likely else []
+    alone = {at for at, item in enumerate(items) if item in likely} if likely else set()
     cuts = range(len(items)) if go_singly(fault) else [*alone, *(at + 1 for at in alone)] or [len(items) // 2]
     for start, end in pairwise(sorted({0, *cuts, len(items)})):
-        yield from halve(items[start:end], attempt, go_singly=go_singly, suspects=lambda: likely)
+        found: Iterable[tuple[Item, Fault]] = halve(items[start:end], attempt, go_singly=go_singly)
+        if start in alone and not (found := list(found)):  # It was taken, so the others may be no worse.
+            yield from halve(items[end:], attempt, go_singly=go_singly)
+            return
+        yield from found

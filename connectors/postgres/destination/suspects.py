@@ -40,7 +40,8 @@ def _tests(insertion: Insertion, staged: set[str]) -> Iterator[str]:
     OFFSET keeps each subquery to a probe of an index. The planner would hash a whole table for each chunk.
     """
     table, key = insertion.table, insertion.key
-    yield from (f"n.{quoted(name)} IS NULL" for name in staged if table.columns[name].not_null)
+    columns = (table.columns[name] for name in staged)
+    yield from (f"n.{quoted(column.name)} IS NULL" for column in columns if column.not_null and not column.default)
     for rule in (rule for rule in rules_of(insertion.conn, table.oid) if rule.columns and staged >= set(rule.columns)):
         ours = listed(rule.columns, "n")
         parent = f"SELECT FROM {rule.parent} p WHERE ({listed(rule.parent_columns, 'p')}) = ({ours}) OFFSET 0"

@@ -6,7 +6,7 @@ otherwise leaves it alone.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import compress, groupby
 from typing import Any
@@ -23,6 +23,7 @@ from .conversion import converted
 from .dialects import NOTE, Cells, Dialect
 from .schema import FieldColumn, Layout
 from .scope import Scope
+from .suspects import FaultOf, Suspects
 from .timeline import Timeline
 from .versions import Versions
 
@@ -33,7 +34,6 @@ _NAMES_A_COLUMN = re.compile(
     r"(?:NOT NULL|UNIQUE) constraint failed: [^.]*\.(?P<last>.*)$|^(?:Column|Field) '(?P<quoted>.*)' (?:cannot|doesn't)"
 )
 
-_FaultOf = Callable[[Connection, Callable[[], None]], Fault | None]
 _Gaps = frozenset[int]  # The numbers of the columns that a row lacks, among those where that differs from null.
 
 
@@ -66,7 +66,7 @@ class Loader:
         conn: Connection,
         layout: Layout,
         scope: Scope,
-        fault_of: _FaultOf,
+        fault_of: FaultOf,
         versions: Versions | None,
         *,
         is_sparing: bool = False,
@@ -78,6 +78,7 @@ class Loader:
         self._scope = scope
         self._target = scope.target
         self._fault_of = fault_of
+        self._suspects = Suspects(dialect, conn, layout, scope, fault_of)
         self._columns = columns = layout.columns
         self._defaulted = {n for n, to in enumerate(layout.fields.values()) if to.before and to.before.has_default}
         self._kept = [
@@ -108,7 +109,8 @@ class Loader:
         write = partial(self._write, cells, self._gaps(rows))
         if isinstance(self._versions, Timeline):
             write = partial(self._write_changes, self._versions, batches.as_dicts(rows), cells, self._gaps(rows))
-        faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(write, part))))
+        suspects = partial(self._suspects.among, cells)
+        faults.update(halve(fit, lambda part: self._fault_of(self._conn, partial(write, part)), suspects=suspects))
         return {index: self._with_column(fault) for index, fault in faults.items()}
 
     def _with_column(self, fault: Fault) -> Fault:
@@ -193,7 +195,7 @@ class Loader:
         for place, name in enumerate((dialect.quote(self._columns[number].name) for number in sparse), 1):
             values[name] = f"CASE WHEN substr(s.{NOTE.name}, {place}, 1) = '1' THEN t.{name} ELSE s.{name} END"
         notes = [["".join(["01"[number in lacked] for number in sparse]) for lacked in gaps]] if sparse else []
-        dialect.run(conn, f"DELETE FROM {self._incoming}")
+        dialect.empty(conn, self._incoming)
         dialect.insert(conn, self._incoming, self._columns + [NOTE] * len(notes), cells + notes)
         same = " AND ".join(map(dialect.same_key, key))
         if values and self._is_sparing:

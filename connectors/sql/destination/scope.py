@@ -59,8 +59,8 @@ class Scope:
     def held_among(self, key: list[TableColumn], cells: Cells) -> set[int]:
         """The indexes of those keys that the scope has a row for."""
         same = " AND ".join(map(self._dialect.same_key, key))
-        rows = f"{self._numbered(key, cells)} s JOIN {self.target} t ON {same}"
-        return set(self._indexes(rows, self.has_live("t")))
+        rows = f"{self.numbered(key, cells)} s JOIN {self.target} t ON {same}"
+        return set(self.indexes(rows, self.has_live("t")))
 
     def strays(self, layout: Layout, cells: Cells) -> dict[int, Fault]:
         """By index, the faults of rows that are outside the scope, or would by their key update a row that is."""
@@ -69,21 +69,21 @@ class Scope:
             return dict.fromkeys(range(count if self._is_empty else 0), ROW_IS_OUTSIDE)
         columns = list(dict.fromkeys([*layout.key, *(column for column, _, _ in self._tests)]))
         with nullcontext() if conn.in_transaction() else conn.begin():
-            rows = self._numbered(columns, [cells[layout.columns.index(column)] for column in columns])
+            rows = self.numbered(columns, [cells[layout.columns.index(column)] for column in columns])
             same = " AND ".join(map(dialect.same_key, layout.key))
             joined = f"{rows} s JOIN {self.target} t ON {same}"
-            taken = self._indexes(joined, f"{self._is_live('t')} AND {self.holds('t')} IS NOT TRUE") if same else []
-            outside = self._indexes(f"{rows} s", f"{self.holds('s')} IS NOT TRUE")
+            taken = self.indexes(joined, f"{self._is_live('t')} AND {self.holds('t')} IS NOT TRUE") if same else []
+            outside = self.indexes(f"{rows} s", f"{self.holds('s')} IS NOT TRUE")
         return dict.fromkeys(taken, KEY_IS_OUTSIDE) | dict.fromkeys(outside, ROW_IS_OUTSIDE)
 
-    def _numbered(self, columns: list[TableColumn], cells: Cells) -> str:
+    def numbered(self, columns: list[TableColumn], cells: Cells) -> str:
         """A temporary table of these rows, each with its index."""
         rows = self._dialect.temporary(self._conn, "_rowcall_checked", self.target, columns, note=_INDEX_DIGITS)
         indexes = list(map(str, range(len(cells[0]))))
         self._dialect.insert(self._conn, rows, [*columns, NOTE], [*cells, indexes], lenient=True)
         return rows
 
-    def _indexes(self, rows: str, condition: str) -> list[int]:
+    def indexes(self, rows: str, condition: str) -> list[int]:
         query = f"SELECT s.{NOTE.name} FROM {rows} WHERE {condition}"
         return [int(index) for (index,) in self._dialect.rows(self._conn, query)]
 

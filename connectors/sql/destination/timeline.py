@@ -24,7 +24,7 @@ class Timeline(Versions):
         indexes, notes, starts, ends = zip(*self._versions(rows, cells), strict=True)
         waiting = [[values[index] for index in indexes] for values in cells]
         waiting += [layout.stored_times(VALID_FROM, starts), layout.stored_times(VALID_TO, ends), list(notes)]
-        self._run(f"DELETE FROM {self._incoming}")
+        self._dialect.empty(self._conn, self._incoming)
         dialect.insert(self._conn, self._incoming, [*columns, self._start, self._finish, NOTE], waiting)
         note, update = f"s.{NOTE.name}", f"UPDATE {self._incoming} AS s SET"
         if len(given) < len(columns):

@@ -55,7 +55,7 @@ class Versions:
         sparse = sorted(frozenset[int]().union(*set(lacked)))
         notes = ["".join(["01"[number in each] for number in sparse]) for each in lacked]
         starts = [layout.published_at(VALID_FROM)] * len(lacked)
-        self._run(f"DELETE FROM {self._incoming}")
+        self._dialect.empty(self._conn, self._incoming)
         dialect.insert(self._conn, self._incoming, [*columns, self._start, NOTE], [*cells, starts, notes])
         self._complete([columns[number] for number in sparse])
         is_new = f"t.{VALID_FROM} = '{starts[0]}'"

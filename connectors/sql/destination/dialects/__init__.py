@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 from sqlalchemy import URL, Connection, Engine
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, NoSuchTableError
 
 from .....records.column_types import TEXT, Type
 from .....records.errors import SyncError, destination_refused
@@ -40,7 +40,7 @@ class NeedsMemory(Exception):
 
 
 class Dialect(ABC):
-    has_transactional_ddl = True
+    has_transactional_ddl = has_temporary_tables = True
     has_labels = True  # Whether a table can be given something that is dropped with it.
     copies_labels = False  # Whether a table that is made like another gets its label.
     needs_index = True  # On the key, to upsert.
@@ -118,6 +118,16 @@ class Dialect(ABC):
 
         It has the child's and the parent's schema and name, whether the key cascades, its name, and the two columns.
         """
+
+    def checks(self, conn: Connection) -> list[str]:
+        """Conditions that the target holds each row to: its CHECKs, and NOT NULL where there is no default."""
+        inspector, name, schema = sa.inspect(conn), self.name, self.schema
+        try:
+            required = (it for it in inspector.get_columns(name, schema) if not (it["nullable"] or it.get("default")))
+            checks = [check["sqltext"] for check in inspector.get_check_constraints(name, schema)]
+        except NoSuchTableError:
+            return []
+        return [*checks, *(f"{self.quote(column['name'])} IS NOT NULL" for column in required)]
 
     def show_progress(self) -> None:  # noqa: B027
         """Tell those who wait for the table that its publisher is alive."""
@@ -371,6 +381,9 @@ class Dialect(ABC):
         if indexed and self.needs_index:
             self.run(conn, f"CREATE INDEX temp.{name}_index ON {name} ({self.listed(columns)})")
         return f"temp.{name}"
+
+    def empty(self, conn: Connection, temporary: str) -> None:
+        self.run(conn, f"DELETE FROM {temporary}")
 
     def note(self, length: int) -> str:
         return f", nullif('{'0' * length}', '') AS {NOTE.name}" if length else ""

@@ -153,6 +153,11 @@ class Duckdb(FileDialect):
             " FROM duckdb_constraints() WHERE database_name = current_database() AND constraint_type = 'FOREIGN KEY'",
         )
 
+    def checks(self, conn: Connection) -> list[str]:
+        required = self._about(conn, "column_name", "columns", "AND NOT is_nullable AND column_default IS NULL")
+        checks = [check for (check,) in self._about(conn, "expression", "constraints", "AND constraint_type = 'CHECK'")]
+        return [*checks, *(f"{self.quote(name)} IS NOT NULL" for (name,) in required)]
+
     def _in_schema(self, name: str) -> str:
         return f"{self._catalog}.{self.quote(self.schema or 'main')}.{self.quote(name)}"
 

@@ -19,6 +19,7 @@ from .....records.columns import types_in
 from .....records.errors import SyncError, TransientError, destination_refused
 from .....records.identity import digest
 from .....records.outcome import Fault, Reason
+from ....context import Context
 from ....shared.table_policy import VALID_TO
 from ...client import mysql_error, mysql_parts, server_engine
 from ..schema import TAG, Layout, Place, Table, TableColumn, labels_in, tag_in
@@ -78,6 +79,10 @@ class Mysql(Dialect):
     share_lock = " LOCK IN SHARE MODE"
     max_digits, max_scale = 65, 30
     null_safe_equals = " <=> "
+
+    def __init__(self, url: URL, table: str, context: Context) -> None:
+        super().__init__(url, table, context)
+        self._made_as: dict[str, str] = {}  # For each temporary table.
 
     def create_engine(self, url: URL) -> Engine:
         url = url.update_query_dict({"charset": "utf8mb4"})
@@ -169,7 +174,7 @@ class Mysql(Dialect):
                 "The destination's table is a view, or its engine cannot undo a write (as with MyISAM), so a failed "
                 "run could leave it half written. Use ALTER TABLE ... ENGINE = InnoDB, then resume the run."
             )
-        checks = self._json_checks(conn)
+        checks = self._check_clauses(conn)
         facts = "column_name, column_type, column_comment, extra, column_default"
         described = self._about(conn, facts, "columns", "ordinal_position")
         columns = [
@@ -247,8 +252,11 @@ class Mysql(Dialect):
     def tagged(self, column: TableColumn, tag: str) -> TableColumn:
         return _column(column.name, column.sql, tag, has_default=column.has_default)
 
-    def _json_checks(self, conn: Connection) -> set[str]:
-        """The table's check clauses, since MariaDB's JSON is text with a check."""
+    def checks(self, conn: Connection) -> list[str]:
+        return sorted({*super().checks(conn), *self._check_clauses(conn)})
+
+    def _check_clauses(self, conn: Connection) -> set[str]:
+        """MariaDB's own list. It has those of single columns too, by which its JSON is text with a check."""
         query = f"SELECT check_clause FROM information_schema.check_constraints WHERE {_THIS_TABLE}"
         query = query.replace("table_schema", "constraint_schema")
         return {clause for (clause,) in self.rows(conn, query, self.schema, self.name)} if self._is_mariadb else set()
@@ -304,13 +312,14 @@ class Mysql(Dialect):
         name += self._suffix
         table, index = self.qualified(name), f"(INDEX ({self.listed(columns)}))" if indexed else ""
         names = ", ".join(f"t.{self.quote(column.name)}" for column in columns) + self.note(note)
-        self.run(conn, f"DROP TEMPORARY TABLE IF EXISTS {table}")
-        self.run(
-            conn,
-            f"CREATE TEMPORARY TABLE {table} {index} ENGINE = InnoDB"
-            f" SELECT {names} FROM (SELECT 1) one LEFT JOIN {like} t ON false LIMIT 0",
-        )
+        self._made_as[table] = f"{index} ENGINE = InnoDB SELECT {names} FROM (SELECT 1) one LEFT JOIN {like} t ON false"
+        self.empty(conn, table)
         return table
+
+    def empty(self, conn: Connection, temporary: str) -> None:
+        """Makes it anew. Deleted rows would stay until the commit, and slow every later scan."""
+        self.run(conn, f"DROP TEMPORARY TABLE IF EXISTS {temporary}")
+        self.run(conn, f"CREATE TEMPORARY TABLE {temporary} {self._made_as[temporary]} LIMIT 0")
 
     def insert(
         self, conn: Connection, table: str, columns: TableColumns, cells: Cells, *, lenient: bool = False

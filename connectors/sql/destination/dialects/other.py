@@ -23,7 +23,7 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 
 class Other(Dialect):
-    has_labels = False
+    has_labels = has_temporary_tables = False
 
     def check_rollback(self, conn: Connection, scratch: sa.Table) -> None:
         savepoint = conn.begin_nested()

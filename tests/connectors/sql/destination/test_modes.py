@@ -1,8 +1,10 @@
 import pytest
 
+from rowcall.connectors.sql.destination.dialects.sqlite import Sqlite
+from rowcall.connectors.sql.destination.loading import Loader
 from rowcall.records.errors import LeaseLost, PermanentError, StartOver
 from rowcall.records.outcome import Batch
-from support.sql_destination import Judge, Vetoed
+from support.sql_destination import Database, Judge, Vetoed
 
 
 def rows(*pairs):
@@ -89,6 +91,41 @@ def test_a_constraint_fails_its_row_alone(db, mode):
     refused = db.run(batch, mode=mode)
     assert refused == {1: "null_value", 2: "duplicate_key", 3: "check_violation", 4: "missing_reference"}
     assert (db.rows("id, v, twice"), db.leftovers()) == ([(1, "a", 2), (6, "d", 12)], [])
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_row_that_breaks_a_constraint_is_found_in_two_attempts(db, mode, monkeypatch):
+    db.query(
+        "CREATE TABLE parent (id int PRIMARY KEY)",
+        "INSERT INTO parent VALUES (1)",
+        "CREATE TABLE t (id int PRIMARY KEY, v varchar(9) NOT NULL UNIQUE, n int CHECK (n > 0), p int,"
+        " unsent int CHECK (unsent > 0), FOREIGN KEY (p) REFERENCES parent (id))",
+        "INSERT INTO t (id, v) VALUES (-1, 'taken')",
+    )
+    bad = {7: {"v": None}, 207: {"v": "taken"}, 407: {"n": 0}, 607: {"p": 9}}
+    attempts, write = [], Loader._write
+    monkeypatch.setattr(Loader, "_write", lambda *arguments: attempts.append(1) or write(*arguments))
+
+    refused = db.run([{"id": n, "v": str(n), "n": 1, "p": 1} | bad.get(n, {}) for n in range(1000)], mode=mode)
+
+    assert (sorted(refused), len(db.rows()), db.leftovers()) == (list(bad), 1001 - len(bad), [])
+    assert len(attempts) <= 2 * len(bad) + 4
+
+
+def test_nothing_is_published_if_the_search_for_bad_rows_loses_the_transaction(tmp_path, monkeypatch):
+    """A full disk or a deadlock does that."""
+
+    def checks(dialect, conn):
+        conn.connection.driver_connection.execute("ROLLBACK")
+        dialect.run(conn, "SELECT no_such_column")
+
+    db = Database("sqlite", tmp_path)
+    db.query("CREATE TABLE t (id int, v int CHECK (v > 0))")
+    monkeypatch.setattr(Sqlite, "checks", checks)
+
+    with pytest.raises(PermanentError, match="refused the write"):
+        db.run(rows((1, 1), (2, 0), (3, 1)))
+    assert db.rows() == []
 
 
 def test_a_key_that_only_the_table_finds_equal_never_overwrites_a_row(db):
