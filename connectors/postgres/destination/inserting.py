@@ -88,8 +88,8 @@ class Insertion:
     def _merge(self, staged_rows: int) -> None:
         # A large table's hash would spill to disk. With hashing off, a small one might be scanned for each row.
         [(size,)] = self.conn.execute("SELECT pg_relation_size(%s::oid)", [self.table.oid])
-        for plan in ("hashjoin", "mergejoin") if size > _HASHED_BYTES else ("nestloop",):
-            self.conn.execute(f"SET LOCAL enable_{plan} = off")
+        plans = ("hashjoin", "mergejoin") if size > _HASHED_BYTES else ("nestloop",)
+        run(self.conn, ";".join(f"SET LOCAL enable_{plan} = off" for plan in plans))
         updated, names = self._updated(), self._names
         is_large = size > _HASHED_BYTES and staged_rows > _MOST_MERGED_BLIND
         due = self._few_that_differ(min(staged_rows // 5, _MOST_SINGLED_OUT)) if is_large else "true"
@@ -98,6 +98,7 @@ class Insertion:
             f" WHEN MATCHED AND {self._differs(updated, 'n')} THEN {self._set(updated, 'n')}"
             f" WHEN NOT MATCHED THEN INSERT ({listed(names)}) VALUES ({listed(names, 'n')})".encode()
         )
+        run(self.conn, ";".join(f"SET LOCAL enable_{plan} TO DEFAULT" for plan in plans))
 
     def _few_that_differ(self, limit: int) -> str:
         """A condition for the staged rows that the table lacks or has otherwise. It is true of all, past the limit.

@@ -1,5 +1,6 @@
 import pytest
 
+from rowcall.connectors.postgres.destination.publishing import Publisher
 from support.processes import wait_until
 
 from .loader import valued
@@ -148,3 +149,20 @@ def test_a_large_mirror_rewrites_only_the_rows_that_differ(project, every):
     newest = f"SELECT xmin::text FROM {project.table} WHERE id = -1"
     [rewritten] = query(f"SELECT count(*) FROM {project.table} WHERE xmin::text = ({newest})")
     assert rewritten["count"] == 25000 // every + 2
+
+
+@pytest.mark.parametrize("count", [10, 30_000])
+def test_the_plans_that_suit_a_merge_are_not_forced_on_the_statements_after_it(direct, monkeypatch, count):
+    """Deleting lost children, or another table's old rows, would then compare every row with every other."""
+    table, forced, finish = direct(mode="upsert", key=("id",)), [], Publisher.finish
+
+    def note_and_finish(publisher):
+        query = "SELECT name FROM pg_settings WHERE name ^@ 'enable' AND setting <> boot_val"
+        forced.extend(publisher._conn.execute(query))
+        finish(publisher)
+
+    table.run(valued(*range(count)))
+    monkeypatch.setattr(Publisher, "finish", note_and_finish)
+    table.run(valued(-1), generation=2)
+
+    assert (table.column("v")[:2], forced) == ([-1, 1], [])
