@@ -15,7 +15,7 @@ from msgspec import UNSET
 from .copy_text import ABSENT, NULL, WHOLE_TYPES, CopyCells
 from .rows import Row, RowWithLiterals, parse_json
 
-_MOST_CUT_ALONE = 3  # Past this many columns, it is quicker to cut out all the rest at once.
+_MOST_CUT_ALONE = 4  # Past this many passes for one column each, it is quicker to cut out all the rest at once.
 _BYTES_A_PART = 100_000
 _ANY_CELL = r"[^\t]*+"
 _Pick = Callable[[Sequence[Any]], Any]  # Gives some of a column's cells.
@@ -84,6 +84,7 @@ class TextRows(Columns):
         super().__init__(cut or {}, count)
         self._pieces, self.forms = pieces, forms
         self._lines: list[bytes] = []
+        self._passes_left = _MOST_CUT_ALONE
 
     @classmethod
     def of(cls, lines: list[bytes], forms: dict[str, CopyCells], cut: dict[str, list[Any]] | None = None) -> Self:
@@ -152,6 +153,8 @@ class TextRows(Columns):
         form = self.forms.get(field)
         if form is None or type(form) is not CopyCells or form.family not in WHOLE_TYPES or field in self._columns:
             return None
+        if not self._passes_left:
+            return None
         listed = b",".join(self._cells(field))
         return None if NULL.encode() in listed or ABSENT.encode() in listed else parse_json(b"[%b]" % listed)
 
@@ -174,6 +177,7 @@ class TextRows(Columns):
         return TextRows.of(lines, forms)
 
     def _cells(self, field: str) -> list[bytes]:
+        self._passes_left -= 1
         if index := list(self.forms).index(field):
             return re.findall(rb"(?:[^\t]*+\t){%d}([^\t\n]*+).*+\n" % index, self.text)
         if len(self.forms) == 1:
@@ -182,7 +186,7 @@ class TextRows(Columns):
 
     def _cut(self, fields: Collection[str]) -> dict[str, Any]:
         missing = [field for field in fields if field not in self._columns]
-        if len(missing) == 1 and len(self._columns) < _MOST_CUT_ALONE:
+        if len(missing) == 1 and self._passes_left:
             cells = b"\t".join(self._cells(missing[0])).decode().split("\t") if self._count else []
             self._columns = {missing[0]: self.forms[missing[0]].like(cells)} | self._columns
         elif missing:

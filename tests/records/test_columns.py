@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from rowcall.connectors.http.source import RecordsDecoder
 from rowcall.connectors.testing import Reply
+from rowcall.records.batches import values_of
 from rowcall.records.columns import Columns, TextRows, extended
+from rowcall.records.copy_text import CopyCells
 from rowcall.records.identity import identities
 from rowcall.records.rows import parse_json
 from support.shop import counts
@@ -102,3 +104,13 @@ def test_awkward_values_arrive_or_fail_alike_on_any_page(project, shop):
 
 def test_a_value_that_is_nested_too_deeply_is_left_to_the_plain_way():
     assert taught().decode(body([{"extra": "deep"}]).replace(b'"deep"', b"[" * 300 + b"]" * 300)) is None
+
+
+def test_asking_for_every_column_of_wide_lines_takes_few_passes_over_them(monkeypatch):
+    passes, cells = [], TextRows._cells
+    monkeypatch.setattr(TextRows, "_cells", lambda *arguments: passes.append(1) or cells(*arguments))
+    forms = {f"c{n}": CopyCells.of([], "bigint") for n in range(100)}
+    rows = TextRows.of([b"\t".join(b"%d" % n for n in range(100))] * 2, forms)
+
+    assert [values_of(rows, field) for field in forms] == [[n, n] for n in range(100)]
+    assert len(passes) < 5
