@@ -100,8 +100,11 @@ def run_together(conn: Connection, statements: Sequence[Statement]) -> None:
 
 
 def has_rows(conn: Connection, rows: str) -> bool:
-    """Whether anything is found in `rows`, which is the SQL that follows a FROM."""
-    return run(conn, f"SELECT 1 FROM {rows} LIMIT 1").fetchone() is not None
+    """Whether anything is found in `rows`, which is the SQL that follows a FROM.
+
+    It is planned for finding nothing. Under a plain LIMIT, a join would bet on luck and compare every pair of rows.
+    """
+    return run(conn, f"WITH found AS MATERIALIZED (SELECT 1 FROM {rows}) TABLE found LIMIT 1").fetchone() is not None
 
 
 def count(conn: Connection, rows: str, what: str = "*") -> int:

@@ -237,21 +237,22 @@ def references_to(conn: Connection, oid: int) -> list[Reference]:
 
 
 class Rule(NamedTuple):
-    """A table's CHECK, or its foreign key to another table."""
+    """A table's CHECK or foreign key."""
 
     columns: list[str]
     check: str | None
     parent: str
     parent_columns: list[str]
+    is_internal: bool  # Its rows refer to each other.
 
 
 def rules_of(conn: Connection, oid: int) -> list[Rule]:
     found = conn.execute(
         f"""
         SELECT {_NAMES.format("conkey", "conrelid")}, pg_get_expr(conbin, conrelid),
-               confrelid::regclass::text, {_NAMES.format("confkey", "confrelid")}
+               confrelid::regclass::text, {_NAMES.format("confkey", "confrelid")}, confrelid = conrelid
           FROM pg_constraint c
-         WHERE conrelid = %s AND contype IN ('c', 'f') AND confrelid <> conrelid
+         WHERE conrelid = %s AND contype IN ('c', 'f')
            AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = c.conparentid AND conrelid = c.conrelid)
         """,  # A key to a partitioned table has a part for each partition.
         [oid],

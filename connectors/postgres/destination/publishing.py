@@ -1,7 +1,7 @@
 """One table's steps in publishing, which moves its staged rows into the target. `linking` takes them in order."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 from psycopg import Connection
 
@@ -28,6 +28,7 @@ from .versions import CHANGES, Versions, set_publishing_time
 
 _CHUNK_ROWS = 2000
 WORK_MEMORY = "64MB"
+_EARLY = Fault("23503", "missing_reference", "")  # Never reported: such a row is tried in the end.
 
 
 class Publisher:
@@ -179,7 +180,7 @@ class Publisher:
 
     def finish(self) -> None:
         conn, target, table, scope = self._conn, self._target, self.table, self._scope
-        self._report(_retry(self._insertion, self._held_back, "duplicate_key", "missing_reference"))
+        self._report(self._retry(self._held_back, "duplicate_key", "missing_reference"))
         if self._families:
             lost = lost_children(conn, target, table, scope, self._key_layout(), self._families)
             run_together(conn, deletions(conn, [self._counted(lost)]))
@@ -210,18 +211,45 @@ class Publisher:
 
     def _insert_in_parts(self) -> None:
         """Inserts the rows that can go in, and reports or holds back the others."""
-        insertion, suspects = self._insertion, Suspects(self._insertion)
+        insertion = self._insertion
         run(self._conn, f"CREATE INDEX ON {insertion.rows} ({POSITION}); ANALYZE {insertion.rows} ({POSITION})")
         for positions in self._chunks():
             faults = self._strays(among(positions), limit=len(positions))
-            others = [position for position in positions if position not in faults]
-            faults |= halve(others, insertion.attempt, suspects=partial(suspects.among, others))
+            faults |= dict.fromkeys(self._suspects.early_among(positions) - faults.keys(), _EARLY)
+            faults |= self._refused_among([position for position in positions if position not in faults])
             if self._holds_back:
                 self._held_back |= faults
             else:
                 self._report(faults)
         if self.table.refers_to_itself:  # Before any delete, since these rows may be what frees an old one.
-            self._held_back = _retry(insertion, self._held_back, "missing_reference")
+            self._held_back = self._retry(self._held_back, "missing_reference")
+
+    @cached_property
+    def _suspects(self) -> Suspects:
+        return Suspects(self._insertion)
+
+    def _refused_among(self, positions: list[int]) -> dict[int, Fault]:
+        """Inserts the others."""
+        return dict(halve(positions, self._insertion.attempt, suspects=partial(self._suspects.bad_among, positions)))
+
+    def _retry(self, faults: dict[int, Fault], *reasons: Reason) -> dict[int, Fault]:
+        """Tries again the rows that failed for these reasons, as one that came before the row that it refers to.
+
+        Returns the faults that remain. Rows that seem early wait, and each try that gets none in has fewer wait.
+        """
+        stalls = 0
+        while again := sorted(position for position, fault in faults.items() if fault.reason in reasons):
+            # One whose later version has arrived counts as delivered, and must not be written over it.
+            superseded = {early for early, late in self._insertion.later_versions(again) if late not in faults}
+            due = [position for position in again if position not in superseded]
+            waiting = (self._suspects.early_among, self._suspects.orphans_among, lambda _: set[int]())[stalls](due)
+            still = {position: faults[position] for position in waiting}
+            still |= self._refused_among([position for position in due if position not in waiting])
+            faults = {position: fault for position, fault in faults.items() if fault.reason not in reasons} | still
+            stalls = stalls + 1 if len(still) == len(again) else 0
+            if stalls and not waiting:
+                break
+        return faults
 
     def _chunks(self) -> Iterator[list[int]]:
         after, query = -1, f"SELECT {POSITION} FROM {self._staging.rows} WHERE {POSITION} >"
@@ -239,18 +267,3 @@ class Publisher:
         ]
         self._judge.refused(refusals)
         self._refused += len(refusals)
-
-
-def _retry(insertion: Insertion, faults: dict[int, Fault], *reasons: Reason) -> dict[int, Fault]:
-    """Tries again the rows that failed for these reasons, as one that came before the row that it refers to.
-
-    Returns the faults that remain.
-    """
-    while again := sorted(position for position, fault in faults.items() if fault.reason in reasons):
-        # One whose later version has arrived counts as delivered, and must not be written over it.
-        superseded = {early for early, late in insertion.later_versions(again) if late not in faults}
-        still = dict(halve([position for position in again if position not in superseded], insertion.attempt))
-        faults = {position: fault for position, fault in faults.items() if fault.reason not in reasons} | still
-        if len(still) == len(again):
-            break
-    return faults

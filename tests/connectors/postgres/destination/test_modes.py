@@ -1,7 +1,12 @@
-import pytest
+from types import SimpleNamespace
 
+import pytest
+from psycopg.rows import tuple_row
+
+from rowcall.connectors.postgres.client import has_rows
 from rowcall.connectors.postgres.destination.publishing import Publisher
 from support.processes import wait_until
+from support.query_plans import Explaining
 
 from .loader import valued
 
@@ -166,3 +171,15 @@ def test_the_plans_that_suit_a_merge_are_not_forced_on_the_statements_after_it(d
     table.run(valued(-1), generation=2)
 
     assert (table.column("v")[:2], forced) == ([-1, 1], [])
+
+
+def test_looking_for_a_row_that_is_not_there_does_not_compare_every_pair(loader):
+    """As when a mirror checks that its deletes have worked, or that nothing refers to them."""
+    loader.sql("CREATE TABLE t AS SELECT generate_series(1, 2000) AS id; CREATE TABLE s AS TABLE t; ANALYZE t")
+
+    with loader.connect(row_factory=tuple_row) as conn:
+        explaining = Explaining(conn)
+        text = SimpleNamespace(execute=lambda statement: explaining.execute(statement.decode()))
+
+        assert not has_rows(text, "t WHERE NOT EXISTS (SELECT FROM s WHERE s.id = t.id)")
+    assert explaining.handled < 20_000

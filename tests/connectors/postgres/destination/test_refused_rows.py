@@ -122,6 +122,18 @@ def test_a_row_may_come_before_the_row_that_it_refers_to(loader):
     assert loader.column("id") == [1, 3, 4, 5]
 
 
+def test_a_tree_in_any_order_takes_few_attempts_and_loses_only_its_orphans(loader):
+    loader.sql(f"{TREE}; {COUNTING}")
+    parents = {n: n + 500 if n <= 2500 else None for n in range(1, 3001)}
+    orphans, circles = {1: -1, 2: 1, 3: 2}, {4: 2999, 2999: 4, 5: 4, 3000: 3000}
+
+    receipt = loader.load(valued(*(parents | orphans | circles).values()))
+
+    assert loader.reasons(receipt) == dict.fromkeys(orphans, "missing_reference")
+    assert loader.column("id") == list(range(4, 3001))
+    assert loader.sql("SELECT last_value FROM attempts")[0]["last_value"] < 30
+
+
 def test_a_version_that_waited_for_its_parent_is_not_written_over_a_later_one(loader):
     loader.sql(TREE)
     rows = [{"id": 1, "v": 3}, {"id": 2, "v": 99}, {"id": 1, "v": None}, {"id": 3, "v": None}]
