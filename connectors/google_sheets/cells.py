@@ -19,12 +19,14 @@ def is_number(cell: Any) -> bool:
 
 def value_of(cell: Any, shown: Any) -> Any:
     """A cell as a row's value. `shown` is the same cell with dates as text, the only sign that a number is a date."""
+    if isinstance(cell, str):
+        return cell or None
     if is_number(cell) and isinstance(shown, str):
         return _moment(cell, shown)
     if isinstance(cell, Decimal):
         number = cell.normalize(_ROUNDING) if abs(cell) < 10**_DIGITS else cell
         return int(number) if number == number.to_integral_value() else number
-    return None if cell == "" else cell
+    return cell
 
 
 def _moment(days: int | Decimal, shown: str) -> Any:

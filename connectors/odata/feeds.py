@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urljoin
 
@@ -96,6 +97,13 @@ def _properties(entity: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+@lru_cache(maxsize=64)
+def _plain_names(names: tuple[str, ...]) -> list[str]:
+    """Those that hold data, or none where some name may stand for an expanded collection."""
+    has_links = any("@" in name and name.endswith(("nextLink", "count")) for name in names)
+    return [] if has_links else [name for name in names if not _PROTOCOL.fullmatch(name)]
+
+
 def _from_v2_date(text: str) -> str:
     """Turn `/Date(ms+minutes)/` into ISO 8601. The milliseconds are local time, or UTC where there is no offset."""
     if match := _V2_DATE.fullmatch(text):
@@ -121,6 +129,9 @@ class Entities:
     def _plain(self, value: Any, base: str, url: str) -> Any:
         if not isinstance(value, dict):
             return _from_v2_date(value) if self._version == 2 and isinstance(value, str) else value
+        row = {name: value[name] for name in _plain_names(tuple(value))}
+        if row and self._version == 4 and {dict, list}.isdisjoint(map(type, row.values())):
+            return row  # As most are, with nothing to follow or convert.
         base, row = _base_in(value, base), {}
         for name in _properties(value):
             # A version 4 object may have a list named `results` of its own.
