@@ -14,6 +14,10 @@ from typing import Any
 
 import duckdb
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness.shapes import TABLE
+from harness.warehouses import save_table
 
 from rowcall.connectors.testing import LoopbackServer, PagedApi
 from support.airtable import FakeAirtable
@@ -112,6 +116,17 @@ def _sqlite(site: Site) -> Block:
     return {"type": "sql", "url": f"sqlite:///{site.directory}/in.db", "table": "people"}
 
 
+def _parquet(site: Site) -> str:
+    pq.write_table(pa.Table.from_pylist(site.rows), path := str(site.directory / "in.parquet"))
+    return path
+
+
+def _duckdb(site: Site) -> Block:
+    with duckdb.connect(site.directory / "in.db") as database:
+        database.execute("CREATE TABLE people AS FROM read_parquet(?)", [_parquet(site)])
+    return {"type": "sql", "url": f"duckdb:///{site.directory}/in.db", "table": "people"}
+
+
 def _queue(site: Site) -> Block:
     queue = site.stack.enter_context(closing(Queue(site.stack.enter_context(running_redis()).url)))
     queue.send(envelopes(site.rows))
@@ -159,7 +174,9 @@ SOURCES: dict[str, tuple[int, Callable[[Site], Block]]] = {
     "file, json": (LOCAL_ROWS, lambda site: _file(site.file("in.json", json.dumps(site.rows)))),
     "file, csv.gz": (LOCAL_ROWS, lambda site: _file(site.file("in.csv.gz", gzip.compress(_csv_text(site))))),
     XLSX: (REMOTE_ROWS, lambda site: _file(site.file("in.xlsx", workbook(site.grid)))),
+    "file, parquet": (LOCAL_ROWS, lambda site: _file(_parquet(site))),
     "sql, SQLite": (LOCAL_ROWS, _sqlite),
+    "sql, DuckDB": (LOCAL_ROWS, _duckdb),
     "python": (LOCAL_ROWS, lambda site: _function(site, "read", site.file("in", site.lines))),
     "singer": (LOCAL_ROWS, _singer),
     "queue, Redis": (REMOTE_ROWS, _queue),
@@ -199,6 +216,18 @@ def _to_sql(site: Site, scheme: str, connect: Callable[[str], Any]) -> Destinati
     return {"type": "sql", "url": f"{scheme}:///{path}", "table": "people"}, count
 
 
+def _to_lake(site: Site, kind: str) -> Destination:
+    place = site.directory
+    catalog = {"type": "sql", "uri": f"sqlite:///{place}/catalog.db", "warehouse": f"file://{place}"}
+    keys = {"delta": {"path": str(place / TABLE)}, "iceberg": {"catalog": catalog, "table": f"shop.{TABLE}"}}[kind]
+    return {"type": kind} | keys, lambda: pq.read_table(save_table(kind, str(place), place / "saved")).num_rows
+
+
+def _to_parquet(site: Site) -> Destination:
+    path = site.directory / "out.parquet"
+    return _file(str(path)), lambda: pq.read_table(path).num_rows
+
+
 def _to_fake(fake: Any, held: Callable[[Any], Any], **keys: str) -> Destination:
     block = fake.block() if isinstance(fake, FakeElasticsearch) else fake.destination(**keys)
     return block, lambda: len(held(fake))
@@ -207,6 +236,9 @@ def _to_fake(fake: Any, held: Callable[[Any], Any], **keys: str) -> Destination:
 DESTINATIONS: dict[str, tuple[int, Callable[[Site], Destination]]] = {
     "file, csv": (LOCAL_ROWS, _to_csv),
     "file, jsonl": (LOCAL_ROWS, lambda site: _to_lines(site, _file)),
+    "file, parquet": (LOCAL_ROWS, _to_parquet),
+    "delta": (LOCAL_ROWS, lambda site: _to_lake(site, "delta")),
+    "iceberg": (LOCAL_ROWS, lambda site: _to_lake(site, "iceberg")),
     "python": (LOCAL_ROWS, lambda site: _to_lines(site, lambda path: _function(site, "write", path))),
     "sql, SQLite": (LOCAL_ROWS, lambda site: _to_sql(site, "sqlite", sqlite3.connect)),
     "sql, DuckDB": (LOCAL_ROWS, lambda site: _to_sql(site, "duckdb", duckdb.connect)),
