@@ -5,8 +5,8 @@ import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
-from itertools import chain, repeat, takewhile
-from operator import iadd
+from itertools import chain
+from operator import iadd, itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, CursorResult, make_url
@@ -18,7 +18,7 @@ from ....records.rows import Row
 from ....records.sources import Chunk, Moment
 from ....records.tables import Table, split_name
 from ...context import Context
-from ...shared.databases import Interrupter, check_column_names, checked_query, gathered, table_parts
+from ...shared.databases import CHUNK_BYTES, Interrupter, check_column_names, checked_query, gathered, table_parts
 from ...shared.increments import Increment, bookmarks_for
 from ..catalog import list_tables
 from ..client import ROWS_A_FETCH, Statement, bad_option, cancel, url_errors
@@ -31,6 +31,8 @@ from .sqlite import Sqlite
 
 _DIALECTS = {"duckdb": Duckdb, "sqlite": Sqlite, "mysql": Mysql, "mariadb": Mysql}
 _START = b"start"
+
+_Fetch = tuple[Sequence[Sequence[Any]], int]  # Some of the driver's rows, and their size.
 
 
 class SqlSource:
@@ -76,8 +78,7 @@ class SqlSource:
                 columns = {name: known.get(name, Column()) for name in list(result.keys())}
                 types = {name: column.type for name, column in columns.items()}
                 few = math.gcd(chunk_rows, ROWS_A_FETCH)
-                fetches = takewhile(len, map(self._dialect.fetch, repeat(result), repeat(few)))
-                for fetched, size, done in gathered(fetches, chunk_rows // few, self._dialect.size_of):
+                for fetched, size, done in gathered(self._fetches(result, few), chunk_rows // few, itemgetter(1)):
                     rows = _rows(fetched, columns) if self._takes_columns else list(_rows(fetched, columns))
                     bookmarks = bookmarks_for(checkpoint.removeprefix(_START).decode()) if done else {}
                     yield Chunk(rows=rows, size=size, checkpoint=None, done=done, types=types, bookmarks=bookmarks)
@@ -86,6 +87,17 @@ class SqlSource:
 
     def close(self) -> None:
         self._interrupter.interrupt()
+
+    def _fetches(self, result: CursorResult[Any], few: int) -> Iterator[_Fetch]:
+        """The rows so many at a time, but singly while that many would be more than a chunk."""
+        most, size_of = few, self._dialect.size_of
+        while records := self._dialect.fetch(result, most):
+            size = size_of(records)
+            most = 1 if size * few > CHUNK_BYTES * len(records) else few
+            if most < len(records):
+                yield from (([record], size_of([record])) for record in records)
+            else:
+                yield records, size
 
     def _execute(self, conn: Connection) -> tuple[CursorResult[Any], dict[str, Column]]:
         increment = self._increment
@@ -143,8 +155,8 @@ class SqlSource:
                 conn.close()
 
 
-def _rows(fetched: list[Sequence[Sequence[Any]]], columns: dict[str, Column]) -> Sequence[Row]:
-    if not (values := reduce(iadd, chain.from_iterable(fetched), list[Any]())):
+def _rows(fetched: list[_Fetch], columns: dict[str, Column]) -> Sequence[Row]:
+    if not (values := reduce(iadd, chain.from_iterable(map(itemgetter(0), fetched)), list[Any]())):
         return []
     cells = into_columns(values, list(columns))
     converted = {name: column.converted(cells[name]) for name, column in columns.items()}

@@ -4,6 +4,10 @@ from decimal import Decimal
 
 import pytest
 
+from rowcall.config.sync import Endpoint, Sync
+from rowcall.connectors.sql.settings import SqlSourceSettings
+from rowcall.connectors.sql.source import SqlSource
+from support.contexts import plain_context
 from support.processes import wait_until
 from support.verdicts import assert_failed, assert_whole
 
@@ -40,6 +44,19 @@ def test_text_that_is_not_utf8_fails_its_row_alone(project):
 
     assert (counts["read"], counts["failed"]) == (45, len(bad))
     assert project.rows() == [{"id": n, "s": "é"} for n in range(1, 46) if n not in bad]
+
+
+def test_a_chunk_of_large_rows_holds_only_as_many_as_fill_it(project):
+    numbers = "WITH RECURSIVE c (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c LIMIT 50) SELECT n FROM c"
+    fill(project, f"CREATE TABLE t AS SELECT n, hex(zeroblob(iif(n <= 30, 600000, 1))) AS s FROM ({numbers})")
+    settings = SOURCE | {"table": "t"}
+    end = Endpoint(id="end", type="sql", settings=settings)
+    sync = Sync(name="s", workspace="", source=end, destination=end, mode="append", directory=str(project.file.parent))
+    source = SqlSource(SqlSourceSettings(url=SOURCE["url"], table="t"), plain_context(sync))
+
+    chunks = [[row["n"] for row in chunk.rows] for chunk in source.read(b"start", 1000)]
+
+    assert chunks == [[n, n + 1, n + 2] for n in range(1, 31, 3)] + [list(range(31, 51))]
 
 
 def test_an_error_after_the_first_rows_fails_the_run(project):
