@@ -1,10 +1,11 @@
 """The sources and destinations of a history. Each has two accounts, and is read and changed without Rowcall."""
 
 import json
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 
 import duckdb
+from psycopg.errors import UndefinedColumn
 from psycopg.types.json import Jsonb
 
 from rowcall.connectors.testing import LoopbackServer, Reply
@@ -198,7 +199,8 @@ class PostgresTable(_Table):
 
     @contextmanager
     def needing_amounts(self, account):
-        self._if_there(account, "ALTER TABLE t ADD CONSTRAINT has_amount CHECK (amount IS NOT NULL) NOT VALID")
+        with suppress(UndefinedColumn):  # A table that has had no rows has only its key.
+            self._if_there(account, "ALTER TABLE t ADD CONSTRAINT has_amount CHECK (amount IS NOT NULL) NOT VALID")
         yield
         self._if_there(account, "ALTER TABLE t DROP CONSTRAINT IF EXISTS has_amount")
 

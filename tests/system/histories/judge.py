@@ -124,7 +124,9 @@ class Judge:
         if not run.is_green and (run.code == "state_mismatch" or not self._destination.is_api):
             assert _same(after, past.rows), "A failed run changed the destination."
         else:
-            past.may_delete[run.definition.source.account] |= _delivered(run, after)
+            # A retry may deliver a row that has since left the source.
+            resent = {row["id"] for row in after if run.kind == "retry" and row not in past.rows}
+            past.may_delete[run.definition.source.account] |= _delivered(run, after) | resent
             ids = {row["id"] for row in past.rows + after}.union(*run.views)
             for id in sorted(ids):
                 self._judge_id(run, past, changes, id, _of(id, after))
