@@ -15,7 +15,7 @@ from msgspec import UNSET
 
 from .column_types import Type, type_named
 from .columns import Columns, TextRows, decoded, into_columns, types_in
-from .copy_text import ABSENT, BLANKS, NULL, CopyCells, escaped
+from .copy_text import ABSENT, BLANKS, CopyCells, text_cells
 from .rows import Row, RowWithLiterals, ShapedRow, copy_of
 
 _LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
@@ -267,19 +267,13 @@ def rearranged_lines(
     if copied and not (copied <= set(rows.fields) and surely_complete(rows)):
         return None
     kept = {} if without is None else {field: field for field in rows.fields if field not in without}
+    if any(types_in(it) - {NoneType} != {str} for it in added.values() if not isinstance(it, str)):
+        return None
     try:
-        columns = kept | {name: it if isinstance(it, str) else _text_cells(it) for name, it in added.items()}
-    except ValueError:
+        columns = kept | {name: it if isinstance(it, str) else text_cells(it) for name, it in added.items()}
+    except ValueError:  # COPY cannot hold some text.
         return None
     return rows.rearranged(columns) if columns else None
-
-
-def _text_cells(values: list[Any]) -> CopyCells:
-    """Raises ValueError unless they are text that COPY can hold, with or without nulls."""
-    if types_in(values) - {NoneType} != {str}:
-        raise ValueError("not text")
-    take = iter(escaped([value for value in values if value is not None])).__next__
-    return CopyCells.of([NULL if value is None else take() for value in values], "text")
 
 
 def renamed(rows: Sequence[Row], names: Mapping[str, str]) -> Sequence[Row]:

@@ -161,18 +161,21 @@ class TextRows(Columns):
     def rearranged(self, columns: Mapping[str, str | CopyCells]) -> "TextRows":
         """Lines of these columns. Each is one of its own fields, by name, or has its cells given."""
         own, sources = list(self.forms), list(columns.values())
-        given = {id(it): iter("\n".join(it).encode().split(b"\n")) for it in sources if not isinstance(it, str)}
-        lines: list[bytes] = []
+        given = {
+            name: iter("\n".join(it).encode().split(b"\n")) for name, it in columns.items() if not isinstance(it, str)
+        }
         if sources[: len(own)] == own and len(sources) == len(own) + len(given):  # The old lines can stay whole.
-            lines += map(b"\t".join, zip(self.lines, *given.values(), strict=True))
-        for part in () if lines else self.in_parts():
-            cells = part[:-1].replace(b"\n", b"\t").split(b"\t")
-            count = len(cells) // len(own)
-            picked = (
-                cells[own.index(it) :: len(own)] if isinstance(it, str) else islice(given[id(it)], count)
-                for it in sources
-            )
-            lines += map(b"\t".join, zip(*picked, strict=True))
+            lines = list(map(b"\t".join, zip(self.lines, *given.values(), strict=True)))
+        else:
+            lines = []
+            for part in self.in_parts():
+                cells = part[:-1].replace(b"\n", b"\t").split(b"\t")
+                count = len(cells) // len(own)
+                picked = (
+                    cells[own.index(it) :: len(own)] if isinstance(it, str) else islice(given[name], count)
+                    for name, it in columns.items()
+                )
+                lines += map(b"\t".join, zip(*picked, strict=True))
         forms = {name: self.forms[it] if isinstance(it, str) else it.like([]) for name, it in columns.items()}
         return TextRows.of(lines, forms)
 

@@ -17,6 +17,7 @@ from .rows import parse_input, parse_json
 NULL = "\\N"
 ABSENT = "\0"  # The cell of a row that lacks the field. COPY has no such thing, and no text in it can hold NUL.
 BLANKS = {NULL: None, ABSENT: UNSET}
+_BLANK_CELLS = {blank: cell for cell, blank in BLANKS.items()}
 ESCAPES = (("\\", "\\\\"), ("\t", "\\t"), ("\n", "\\n"), ("\r", "\\r"))
 TRUE_WORDS, FALSE_WORDS = ("t", "true", "True", "TRUE"), ("f", "false", "False", "FALSE")
 _TRUTHS = frozenset(TRUE_WORDS)
@@ -157,6 +158,23 @@ def escaped(texts: list[str]) -> list[str]:
     for character, escape in needed:
         joined = joined.replace(character, escape)
     return joined.split("\0")
+
+
+def text_cells(values: list[Any]) -> CopyCells:
+    """A column of texts, among which there may be nulls and UNSET. Raises as `escaped` does."""
+    try:
+        return CopyCells.of(escaped(values), "text")
+    except TypeError:
+        present = list(filter(None, values))
+    if (cells := escaped(present)) is present:
+        return CopyCells.of([value or _BLANK_CELLS.get(value, "") for value in values], "text")
+    take = iter(cells).__next__
+    return CopyCells.of([take() if value else _BLANK_CELLS.get(value, "") for value in values], "text")
+
+
+def number_cells(lines: str, type_name: str) -> CopyCells:
+    """A column of JSON's numbers and nulls, given one a line."""
+    return CopyCells.of((lines.replace("null", NULL) if "n" in lines else lines)[:-1].split("\n"), type_name)
 
 
 def unescaped(cell: str) -> str:

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from ...records.columns import Columns, TextRows, into_columns
-from ...records.copy_text import ABSENT, NULL, CopyCells, RawJson, escaped
+from ...records.copy_text import ABSENT, NULL, CopyCells, RawJson, number_cells, text_cells
 from ...records.limits import MAX_DEPTH
 from ...records.rows import Row, encoder
 
@@ -99,7 +99,7 @@ def _reading_of(types: set[type]) -> _Reading:
     if types == {bool}:
         return _Reading(bool | None, UNSET, partial(_flags, "boolean"))
     if types == {str}:
-        return _Reading(str | None, UNSET, _texts)
+        return _Reading(str | None, UNSET, text_cells)
     if types == {int}:
         return _Reading(Annotated[int, msgspec.Meta(ge=_BIGINT[0], le=_BIGINT[-1])] | None, _NO_JSON, _bigints)
     if types <= {int, Decimal}:
@@ -111,28 +111,13 @@ def _flags(type_name: str, values: list[Any]) -> CopyCells:
     return CopyCells.of(list(map(_FLAGS.__getitem__, values)), type_name)
 
 
-def _texts(values: list[Any]) -> CopyCells:
-    try:
-        return CopyCells.of(escaped(values), "text")
-    except TypeError:
-        present = list(filter(None, values))
-    if (cells := escaped(present)) is present:
-        return CopyCells.of([value or _FLAGS.get(value, "") for value in values], "text")
-    take = iter(cells).__next__
-    return CopyCells.of([take() if value else _FLAGS.get(value, "") for value in values], "text")
-
-
 def _bigints(values: list[Any]) -> CopyCells:
-    return _number_cells(encoder.encode_lines(values).decode(), "bigint")
+    return number_cells(encoder.encode_lines(values).decode(), "bigint")
 
 
 def _numbers(values: list[Raw]) -> list[Any]:
     lines = encoder.encode_lines(values).decode()
-    return _number_cells(lines, "numeric") if _PLAIN_NUMBERS.fullmatch(lines) else _nested(values).decoded()
-
-
-def _number_cells(lines: str, type_name: str) -> CopyCells:
-    return CopyCells.of((lines.replace("null", NULL) if "n" in lines else lines)[:-1].split("\n"), type_name)
+    return number_cells(lines, "numeric") if _PLAIN_NUMBERS.fullmatch(lines) else _nested(values).decoded()
 
 
 def _nested(values: list[Raw]) -> CopyCells:

@@ -14,15 +14,15 @@ from sqlalchemy import URL, Connection, CursorResult, Engine
 from sqlalchemy.exc import DBAPIError
 
 from ....records.columns import types_in
-from ....records.copy_text import NULL, CopyCells
+from ....records.copy_text import number_cells
 from ....records.errors import SyncError
+from ....records.rows import encoder
 from ....records.sources import Moment
 from ...shared.driver_values import plain
 from ...shared.increments import whole_below
 from ..client import Statement, driver_error, server_engine
 
 _FIELD_BYTES = 20
-_JSON = msgspec.json.Encoder()
 _pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
@@ -40,19 +40,18 @@ class Column:
         found = types_in(values) if self.convert is plain else {object}
         if found <= {int, str, NoneType}:
             return values
-        if found <= {float, NoneType} and (cells := _float_cells(values)):
-            return CopyCells.of(cells, self.type if self.type == "double precision" else "numeric")
+        if found <= {float, NoneType} and (lines := _plain_floats(values)):  # Far quicker than a Decimal for each.
+            return number_cells(lines, self.type if self.type == "double precision" else "numeric")
         if found <= {datetime, NoneType} and not any(map(attrgetter("tzinfo"), filter(None, values))):
             return list(msgspec.to_builtins(values))  # It spells them as `isoformat` does, in a third of the time.
         return [None if value is None else self.convert(value) for value in values]
 
 
-def _float_cells(values: list[float | None]) -> list[str] | None:
-    """COPY's cells, which are far quicker to make than a Decimal for each. None if any is not a plain number."""
-    lines = _JSON.encode_lines(values).decode()
-    if "e" in lines or "-0.0\n" in lines or lines.count("null") != values.count(None):  # JSON has no NaN.
-        return None
-    return lines.replace("null", NULL).split("\n")[:-1]
+def _plain_floats(values: list[float | None]) -> str | None:
+    """Their JSON, one a line. None if any is not a plain number."""
+    lines = encoder.encode_lines(values).decode()
+    has_nan = lines.count("null") != values.count(None)  # JSON writes NaN and infinity as null.
+    return None if "e" in lines or "-0.0\n" in lines or has_nan else lines
 
 
 class Dialect:
