@@ -119,12 +119,9 @@ class _Group:
         return None
 
     def _check(self, reference: Reference) -> None:
-        quote = self._dialect.quote
-        child, parent = (".".join(map(quote, place)) for place in (reference.child, reference.parent))
-        given = " AND ".join(f"r.{quote(name)} IS NOT NULL" for name, _ in reference.columns)
-        same = " AND ".join(f"t.{quote(theirs)} = r.{quote(name)}" for name, theirs in reference.columns)
-        found = f"SELECT 1 FROM {parent} t WHERE {same}{self._dialect.share_lock}"
-        if self._dialect.rows(self._conn, f"SELECT 1 FROM {child} r WHERE {given} AND NOT EXISTS ({found}) LIMIT 1"):
+        dialect, child = self._dialect, ".".join(map(self._dialect.quote, reference.child))
+        is_orphan = dialect.lacks_parent(reference, dialect.share_lock)
+        if dialect.rows(self._conn, f"SELECT 1 FROM {child} s WHERE {is_orphan} LIMIT 1"):
             raise Tangled(
                 f"The table {reference.child[1]} would refer to rows that {reference.parent[1]} does not have"
             )

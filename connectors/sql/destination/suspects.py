@@ -52,10 +52,7 @@ class Suspects:
         dialect, conn, layout, quote = self._dialect, self._conn, self._layout, self._dialect.quote
         yield from (f"NOT ({check})" for check in dialect.checks(conn))
         place = dialect.place(conn)
-        for reference in (it for it in dialect.references(conn) if it.child == place != it.parent):
-            given = " AND ".join(f"s.{quote(name)} IS NOT NULL" for name, _ in reference.columns)
-            same = " AND ".join(f"p.{quote(theirs)} = s.{quote(name)}" for name, theirs in reference.columns)
-            yield f"{given} AND NOT EXISTS (SELECT 1 FROM {'.'.join(map(quote, reference.parent))} p WHERE {same})"
+        yield from (dialect.lacks_parent(it) for it in dialect.references(conn) if it.child == place != it.parent)
         is_another = f"NOT ({' AND '.join(map(dialect.same_key, layout.key)) or '1 = 0'})"
         for unique in layout.table.unique_keys if layout.table else ():
             if unique and unique != set(layout.key_names):

@@ -119,6 +119,13 @@ class Dialect(ABC):
         It has the child's and the parent's schema and name, whether the key cascades, its name, and the two columns.
         """
 
+    def lacks_parent(self, reference: Reference, lock: str = "") -> str:
+        """SQL for whether the row `s` refers to one that the parent table does not have."""
+        quote = self.quote
+        given = " AND ".join(f"s.{quote(name)} IS NOT NULL" for name, _ in reference.columns)
+        same = " AND ".join(f"p.{quote(theirs)} = s.{quote(name)}" for name, theirs in reference.columns)
+        return f"{given} AND NOT EXISTS (SELECT 1 FROM {'.'.join(map(quote, reference.parent))} p WHERE {same}{lock})"
+
     def checks(self, conn: Connection) -> list[str]:
         """Conditions that the target holds each row to: its CHECKs, and NOT NULL where there is no default."""
         inspector, name, schema = sa.inspect(conn), self.name, self.schema
