@@ -129,8 +129,8 @@ class Entities:
     def _plain(self, value: Any, base: str, url: str) -> Any:
         if not isinstance(value, dict):
             return _from_v2_date(value) if self._version == 2 and isinstance(value, str) else value
-        row = {name: value[name] for name in _plain_names(tuple(value))}
-        if row and self._version == 4 and {dict, list}.isdisjoint(map(type, row.values())):
+        row = {name: value[name] for name in _plain_names(tuple(value))} if self._version == 4 else {}
+        if row and {dict, list}.isdisjoint(map(type, row.values())):
             return row  # As most are, with nothing to follow or convert.
         base, row = _base_in(value, base), {}
         for name in _properties(value):

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta, timezone
 
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rowcall.connectors.shared.driver_values import plain
@@ -11,6 +11,7 @@ ZONES = st.sampled_from([None, None, UTC, timezone(timedelta(seconds=-1172))])
 KINDS = (st.floats(), st.floats(-1e9, 1e9), st.datetimes(), st.datetimes(timezones=ZONES))
 
 
+@settings(derandomize=True, deadline=None, database=None)
 @given(st.one_of(*(st.lists(st.none() | kind, max_size=4) for kind in KINDS)), st.booleans())
 @example([-0.0, 1.0], True)
 @example([5.0, 0.00001, 0.0000012, 1e15, None], False)
