@@ -592,6 +592,10 @@ class EndpointSettings(Settings, frozen=True):
         """Whether this destination must be given one batch at a time, across all workers."""
         return False
 
+    def takes_one_table(self) -> bool:
+        """Whether a run of many tables must work on one at a time."""
+        return self.takes_one_writer()
+
     def folds_key(self, sync: SyncOptions) -> bool:
         """Whether keys that differ only in case, or in the spaces around them, are one record at this destination."""
         return False

@@ -1,5 +1,6 @@
 """Converting between Arrow's strings and the cells of COPY's text format, a column at a time. Needs pyarrow."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from datetime import date
 from typing import Any
@@ -40,10 +41,12 @@ def copy_lines(columns: Sequence[Any]) -> bytes:
 def columns_in(rows: TextRows) -> dict[str, Any]:
     """Cut COPY's lines into each field's cells, as Arrow's strings."""
     names = list(map(str, range(len(rows.fields))))
-    text = "\t".join(names).encode() + b"\n" + rows.text  # Arrow would drop a byte order mark at the very start.
+    # Arrow would drop a byte order mark at the very start, and refuses an empty text.
+    is_safe = bool(rows) and not rows.text.startswith(BOM_UTF8)
+    text = rows.text if is_safe else b"\n" + rows.text
     table = csv.read_csv(
         pa.py_buffer(text),
-        csv.ReadOptions(use_threads=False, block_size=len(text) + 1),
+        csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names, skip_rows=int(not is_safe)),
         csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
         csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()),
@@ -52,7 +55,12 @@ def columns_in(rows: TextRows) -> dict[str, Any]:
             check_utf8=False,
         ),
     )
-    return {field: cells.combine_chunks() for field, cells in zip(rows.fields, table.columns, strict=True)}
+    return {field: _whole(cells) for field, cells in zip(rows.fields, table.columns, strict=True)}
+
+
+def _whole(chunked: Any) -> Any:
+    """Its one array. Combining would copy even that."""
+    return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
 
 
 def column_of(cells: list[str]) -> Any:

@@ -39,7 +39,7 @@ class SqlDestinationSettings(DatabaseDestinationSettings, frozen=True, kw_only=T
     def keeps_schemas(self) -> bool:
         return self.backend == "duckdb"  # SQLite has none, and in MariaDB each is a database.
 
-    def takes_one_writer(self) -> bool:
+    def takes_one_table(self) -> bool:
         return self.backend in _FILES
 
     def check_against(self, sync: SyncOptions) -> None:

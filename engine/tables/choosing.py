@@ -39,8 +39,8 @@ class Choice:
         self.notices: dict[str, str] = {}
 
     @property
-    def has_one_writer(self) -> bool:
-        return self._destination.takes_one_writer()
+    def go_singly(self) -> bool:
+        return self._destination.takes_one_table()
 
     def of_the_source(self) -> list[Sync]:
         """The sync of each table that the source has now, and that the patterns pick."""

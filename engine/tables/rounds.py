@@ -84,7 +84,7 @@ def _add_runs(
         earlier = table_runs.of_whole(conn, whole.id, lock=True)
         kept = _reopen(conn, whole, earlier, groups)
         table_runs.put(conn, whole, [run for name, run in wanted.items() if name not in kept])
-        table_runs.set_width(conn, whole.id, 1 if choice.has_one_writer else turn.sync.concurrency)
+        table_runs.set_width(conn, whole.id, 1 if choice.go_singly else turn.sync.concurrency)
         unread = [run for run in table_runs.of_whole(conn, whole.id) if run.sync not in kept]
         # What is committed after a table's ceiling was found must not lie below it, so those plans come first.
         bounded = {name for name, run in wanted.items() if run.sync.incremental and whole.kind.reads_source}

@@ -1,9 +1,11 @@
 """Publishing: the steps by which one table's staged rows move into it."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import islice
 
 from sqlalchemy import Connection
 
@@ -29,7 +31,7 @@ from .timeline import Timeline
 from .versions import Versions
 
 _Chunk = tuple[list[int], Sequence[Row]]
-_Faults = dict[int, Fault]
+_Converted = tuple[list[int], Sequence[Row], Cells, dict[int, Fault]]
 
 
 class Tangled(Exception):
@@ -178,7 +180,7 @@ class Publisher:
         is_sparing = dialect.rewrites_rows and bool(self.referrers)
         versions = self._versions(conn, self._layout, self._scope)
         loader = Loader(dialect, conn, self._layout, self._scope, dialect.fault_of, versions, is_sparing=is_sparing)
-        for positions, rows, cells, faults in _ahead(self._chunks(conn), loader):
+        for positions, rows, cells, faults in _ahead(self._chunks(conn), loader, dialect.chunks_ahead):
             faults |= {index: known[at] for index, at in enumerate(positions) if at in known} if known else {}
             if faults := loader.load(rows, cells, faults):
                 bad = zip(sorted(faults), rows_kept(rows, map(faults.__contains__, range(len(rows)))), strict=True)
@@ -245,7 +247,7 @@ class Publisher:
                     self.dialect, conn, layout, scope, self.dialect.fault_alone, self._versions(conn, layout, scope)
                 )
                 self._make_room(conn, layout, scope, is_urgent=False)
-            for positions, rows, cells, unfit in _ahead(self._chunks(), loader):
+            for positions, rows, cells, unfit in _ahead(self._chunks(), loader, self.dialect.chunks_ahead):
                 faults |= {positions[index]: fault for index, fault in loader.load(rows, cells, unfit).items()}
         self.known_faults = faults
 
@@ -265,13 +267,14 @@ class Publisher:
                 positions, rows, size = [], [], 0
 
 
-def _ahead(chunks: Iterator[_Chunk], loader: Loader) -> Iterator[tuple[list[int], Sequence[Row], Cells, _Faults]]:
-    """Each chunk with its cells and their faults. A thread converts the next while the database takes this one."""
+def _ahead(chunks: Iterator[_Chunk], loader: Loader, lead: int) -> Iterator[_Converted]:
+    """Each chunk with its cells and their faults. A thread converts the next few while the database takes this one."""
     with ThreadPoolExecutor(1, "convert") as thread:
-        begun = ((chunk, thread.submit(loader.converted, chunk[1])) for chunk in chunks)
-        later = next(begun, None)
-        while later:
-            (chunk, converted), later = later, next(begun, None)
+        submitted = ((chunk, thread.submit(loader.converted, chunk[1])) for chunk in chunks)
+        begun = deque(islice(submitted, lead))
+        while begun:
+            begun.extend(islice(submitted, 1))
+            chunk, converted = begun.popleft()
             yield *chunk, *converted.result()
 
 

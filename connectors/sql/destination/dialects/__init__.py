@@ -49,6 +49,7 @@ class Dialect(ABC):
     share_lock = ""  # What makes a query keep the rows that it finds from being deleted.
     foreign_key_advice = "Check the foreign keys and triggers of these tables, and that each has the right `mode`"
     chunk_bytes = 1_000_000
+    chunks_ahead = 1  # How many are converted while the database takes one.
     max_digits, max_scale = 38, 38
     insert_into = "INSERT INTO"
     null_safe_equals = " IS NOT DISTINCT FROM "

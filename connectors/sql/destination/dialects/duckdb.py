@@ -80,6 +80,7 @@ class _Releasable:
 class Duckdb(FileDialect):
     needs_index = False  # Joins need none, and one would stop its columns from widening.
     rewrites_rows = True
+    chunks_ahead = 2  # It takes several quickly, and then stops to compress them.
     foreign_key_advice = (
         "DuckDB cannot delete a row that a foreign key refers to, or change its indexed or list columns, even if the "
         "rows that refer to it go in the same transaction. Check that no row refers to a missing one, and use "
