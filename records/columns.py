@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import compress, islice, repeat
+from operator import iadd
 from typing import Any, Self, overload
 
 from msgspec import UNSET
@@ -84,6 +85,7 @@ class TextRows(Columns):
         super().__init__(cut or {}, count)
         self._pieces, self.forms = pieces, forms
         self._lines: list[bytes] = []
+        self._numbers: dict[str, list[int]] = {}
         self._passes_left = _MOST_CUT_ALONE
 
     @classmethod
@@ -150,13 +152,18 @@ class TextRows(Columns):
 
     def whole_numbers(self, field: str) -> list[int] | None:
         """The values of an integer column that is yet to be cut out, unless some row has none. Keys often are such."""
+        if field in self._numbers:
+            return self._numbers[field][:]
         form = self.forms.get(field)
         if form is None or type(form) is not CopyCells or form.family not in WHOLE_TYPES or field in self._columns:
             return None
         if not self._passes_left:
             return None
         listed = b",".join(self._cells(field))
-        return None if NULL.encode() in listed or ABSENT.encode() in listed else parse_json(b"[%b]" % listed)
+        if NULL.encode() in listed or ABSENT.encode() in listed:
+            return None
+        self._numbers[field] = parse_json(b"[%b]" % listed)
+        return self._numbers[field][:]
 
     def rearranged(self, columns: Mapping[str, str | CopyCells]) -> "TextRows":
         """Lines of these columns. Each is one of its own fields, by name, or has its cells given."""
@@ -205,11 +212,15 @@ class TextRows(Columns):
         return TextRows.of(pick(self.lines), self.forms, _picked(self._columns, pick))
 
     def _extended(self, later: "TextRows") -> "TextRows":
-        cut = {field: cells for field, cells in self._columns.items() if field in later._columns}
-        for field, cells in cut.items():
-            cells += later._columns[field]
         self._pieces += later._pieces
-        return TextRows(self._pieces, len(self) + len(later), self.forms, cut)
+        both = TextRows(self._pieces, len(self) + len(later), self.forms, _in_both(self._columns, later._columns))
+        both._numbers = _in_both(self._numbers, later._numbers)
+        return both
+
+
+def _in_both(columns: dict[str, list[Any]], later: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """The columns that both have, each extended in place by the later one."""
+    return {field: iadd(cells, later[field]) for field, cells in columns.items() if field in later}
 
 
 def _with_literals(row: Row, literals: dict[str, str] | None) -> Row:

@@ -48,6 +48,8 @@ class Batch:
     types: Mapping[str, str] = field(default_factory=dict)  # Postgres' names for the types that the source declares.
     # By index, rows that the engine has already refused. Only a destination that `HasColumns` is given any.
     faults: Mapping[int, "Fault"] = field(default_factory=dict)
+    # About how many rows the source has. Given only where the run reads them all, and may yet start over.
+    whole_rows: int | None = None
 
     def refusals(self, faults: Mapping[int, "Fault"]) -> list["Refusal"]:
         """The refusals, in order, for faults that are given by the row's index."""

@@ -130,18 +130,22 @@ def have_read(conn: Connection, run_id: int, fates: Sequence[Fate], identities: 
     return {identity for (identity,) in found}
 
 
-def repeated_keys(conn: Connection, run_id: int, fate: Fate) -> int:
-    """How many rows had a key that an earlier row had."""
-    # Where the source sorts by its key, the batches' spans show that none did, and nothing needs sorting.
-    [(lie_apart,)] = conn.execute(
+def lie_apart(conn: Connection, run_id: int, *fates: Fate) -> bool:
+    """Whether there are such entries, each with a span that no other touches, as when the source sorts by its key."""
+    [(found,)] = conn.execute(
         """
         SELECT bool_and(span IS NOT NULL AND NOT span && before)
           FROM (SELECT span, lag(span, 1, 'empty') OVER (ORDER BY span) AS before
-                  FROM sync_journal WHERE run_id = %s AND fate = %s) batches
+                  FROM sync_journal WHERE run_id = %s AND fate = ANY(%s)) batches
         """,
-        [run_id, fate],
+        [run_id, list(fates)],
     )
-    if lie_apart:
+    return bool(found)
+
+
+def repeated_keys(conn: Connection, run_id: int, fate: Fate) -> int:
+    """How many rows had a key that an earlier row had."""
+    if lie_apart(conn, run_id, fate):
         return 0
     [(repeats,)] = conn.execute(
         f"SELECT count(*) - count(DISTINCT identity) FROM ({identities_with(fate)}) seen WHERE identity >= %(lowest)s",

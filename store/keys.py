@@ -12,7 +12,7 @@ from ..records.identity import LOWEST_KEYED, digest, identity, key_of, key_row
 from ..records.outcome import Rehashed
 from ..records.rows import to_json
 from .database import in_pages
-from .journal import RECORDS, array_literal, identities_with
+from .journal import RECORDS, array_literal, identities_with, lie_apart
 from .memory import Memory
 from .planner import without
 
@@ -23,6 +23,11 @@ _KEYS_A_PAGE = 5000
 _WORK_MEMORY = "64MB"
 _MOST_LISTED = 100_000
 _KEPT = identities_with("sent", "unchanged")
+# The run's entries, with ranges that together hold every identity.
+_RANGES = f"""
+    SELECT identities, coalesce(lag(upper(span)) OVER rising, {-(2**63)}) AS low,
+           CASE WHEN lead(span) OVER rising IS NULL THEN {2**63 - 1} ELSE upper(span) - 1 END AS high
+      FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent' WINDOW rising AS (ORDER BY span)"""
 
 
 class Key(NamedTuple):
@@ -42,6 +47,7 @@ class Difference(NamedTuple):
     is_unkept: str = f"NOT EXISTS (SELECT FROM ({_KEPT}) kept WHERE kept.identity = k.identity)"
     is_new: str = """NOT EXISTS (SELECT FROM sync_keys
                                   WHERE owner = %(owner)s AND key_set = %(key_set)s AND identity = k.identity)"""
+    is_listed: bool = False  # Then an index finds those keys.
 
 
 @contextmanager
@@ -53,20 +59,28 @@ def _joining_whole_sets(conn: Connection) -> Iterator[None]:
 
 def difference(conn: Connection, memory: Memory, run_id: int) -> Difference:
     """Compare the two once. Where few keys differ the conditions list them, so that no statement compares again."""
+    held = f"SELECT identity FROM sync_keys k WHERE {IN_THE_KEY_SET}"
+    pairs = f"SELECT * FROM ({held}) k (held) FULL JOIN ({_KEPT}) read (kept) ON kept = held"
+    if lie_apart(conn, run_id, "sent", "unchanged"):
+        # Each entry then answers for a range of the key set, and most equal theirs, which is far quicker to see.
+        held += " AND identity >= low AND identity <= high"
+        pairs = f"""
+            SELECT held, kept FROM ({_RANGES}) entry, LATERAL (
+                SELECT * FROM ({held}) k (held) FULL JOIN unnest(identities) kept ON kept = held
+                 WHERE identities <> ARRAY({held} ORDER BY identity LIMIT cardinality(identities) + 1) OFFSET 0) pair"""
     with _joining_whole_sets(conn):
         [(found, *lists)] = conn.execute(
             f"""
             SELECT count(*), (array_agg(held) FILTER (WHERE kept IS NULL))::text,
                    (array_agg(kept) FILTER (WHERE held IS NULL))::text
-              FROM (SELECT * FROM (SELECT identity FROM sync_keys k WHERE {IN_THE_KEY_SET}) k (held)
-                             FULL JOIN ({_KEPT}) read (kept) ON kept = held
-                     WHERE held IS NULL OR kept IS NULL LIMIT {_MOST_LISTED}) differing
+              FROM (SELECT * FROM ({pairs}) pairs WHERE held IS NULL OR kept IS NULL LIMIT {_MOST_LISTED}) differing
             """,
             memory.values(run=run_id),
         )
     if found == _MOST_LISTED:
         return Difference()
-    return Difference(*(f"k.identity = ANY('{listed}'::bigint[])" if listed else "false" for listed in lists))
+    is_unkept, is_new = (f"k.identity = ANY('{listed}'::bigint[])" if listed else "false" for listed in lists)
+    return Difference(is_unkept, is_new, is_listed=True)
 
 
 def differing(conn: Connection, memory: Memory, identities: list[int], contents: list[int]) -> set[int]:
@@ -307,11 +321,11 @@ def census(conn: Connection, memory: Memory, run_id: int) -> Census:
 
 
 def pages(
-    conn: Connection, memory: Memory, *, are_missed: bool = False, size: int = _KEYS_A_PAGE
+    conn: Connection, memory: Memory, *, are_missed: bool = False, size: int = _KEYS_A_PAGE, among: str = "true"
 ) -> Iterator[list[Key]]:
     """Yield the keys that this run has marked as missed, or else all the others, a page at a time."""
     query = f"""SELECT identity, record FROM sync_keys k
-                 WHERE {IN_THE_KEY_SET} AND identity > %(after)s AND ({_IS_MISSED}) = %(missed)s
+                 WHERE {IN_THE_KEY_SET} AND identity > %(after)s AND ({_IS_MISSED}) = %(missed)s AND {among}
                  ORDER BY identity LIMIT %(size)s"""
     after = -(2**63)
     while True:

@@ -13,7 +13,7 @@ from ...records.sources import Chunk
 from ..shared.databases import gathered
 from .client import configure, fetch_size, quoted, run
 from .source.columns import Column, describe, rows_of, selection
-from .source.copying import can_copy, copied
+from .source.copying import can_copy, copied, forms_of
 from .source.ranges import read_table
 
 _GUESSED_ROW_BYTES = 100
@@ -94,7 +94,7 @@ def chunks_of(
     types = {column.name: column.type for column in columns}
     if can_copy(columns):
         statement = f"SELECT {', '.join(column.value for column in columns)} FROM {table} s WHERE {condition}"
-        for lines, size, done in copied(conn, statement, columns, chunk_rows):
+        for lines, size, done in copied(conn, statement, forms_of(columns), chunk_rows):
             yield Chunk(rows=lines, size=size, checkpoint=None, done=done, types=types)
         return
     stream = conn.cursor().stream(

@@ -33,11 +33,13 @@ _SINCE = {
     "tcp_user_timeout": 12_00_00,
     "transaction_timeout": 17_00_00,
 }  # Versions of Postgres.
-READ_SETTINGS = {
+EXACT_OUTPUT = {
     "DateStyle": "ISO",  # The order of day and month stays, so the dates written in a query keep their meaning.
     "IntervalStyle": "iso_8601",
     "bytea_output": "hex",
     "extra_float_digits": "3",
+}
+READ_SETTINGS = EXACT_OUTPUT | {
     "standard_conforming_strings": "on",
     # A statement lasts as long as the destination takes.
     "statement_timeout": "0",

@@ -64,5 +64,5 @@ def staging_prefix(context: Context) -> str:
 
 def is_spent(name: str, context: Context, this_one_too: bool) -> bool:
     """Whether `name` is staging of an earlier generation, which can no longer be resumed, or if asked of this one."""
-    parts = re.fullmatch(r"(.*_)(\d+)(?:_rows|_ledger|_trial|-journal)?", name)
+    parts = re.fullmatch(r"(.*_)(\d+)(?:_rows|_ledger|_ranges|_unmatched|_trial|-journal)?", name)
     return bool(parts and parts[1] == staging_prefix(context) and int(parts[2]) < context.generation + this_one_too)

@@ -215,7 +215,7 @@ def _note_published(turn: Turn) -> None:
         if run.failed or run.reads_inbox or run.may_owe:
             owed.settle_published(conn, run)
             poison.settle_published(conn, run)
-        deletes.forget_deleted(conn, run)
+        deletes.forget_deleted(conn, run, turn)
         memory.note_published(conn, run, turn)
         log_states.note_published(conn, run)
         lost_children.forget(conn, run, turn)

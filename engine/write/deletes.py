@@ -74,10 +74,13 @@ def _keys_to_keep(turn: Turn) -> Iterator[Sequence[Row]]:
             yield [key_row(record, run.snapshot.key) for record in records]
 
 
-def forget_deleted(conn: Connection, run: Run) -> None:
+def forget_deleted(conn: Connection, run: Run, turn: Turn) -> None:
     """Take the keys that a staged destination has deleted out of the key set."""
-    for page in keys.pages(conn, Memory.of(run), are_missed=True) if may_delete(run) else ():
-        _forget(conn, run, [key.identity for key in page])
+    if may_delete(run):
+        difference = turn.key_difference(conn)
+        among = difference.is_unkept if difference.is_listed else "true"
+        for page in keys.pages(conn, Memory.of(run), are_missed=True, among=among):
+            _forget(conn, run, [key.identity for key in page])
 
 
 def delete(turn: Turn, destination: Destination) -> None:

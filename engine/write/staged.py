@@ -6,6 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from ...connectors.capabilities import Destination
+from ...connectors.registry import can_be_read_twice
 from ...records.destinations import StagedDestination
 from ...records.errors import StartOver
 from ...records.identity import identities
@@ -64,5 +65,14 @@ def _write(
         sealed.append(committer.outcome(batch.progress, failures.failed_records(turn, refusals)))
         return msgspec.msgpack.encode(sealed[-1])
 
-    destination.write(Batch(rows=fitted.rows, position=first, types=fitted.types, faults=fitted.faults), seal)
+    whole_rows = batch.progress.expected_rows if _reads_all_for_the_first_time(turn) else None
+    given = Batch(rows=fitted.rows, position=first, types=fitted.types, faults=fitted.faults, whole_rows=whole_rows)
+    destination.write(given, seal)
     return sealed[-1]
+
+
+def _reads_all_for_the_first_time(turn: Turn) -> bool:
+    """Whether the run delivers its whole source, and could read it again."""
+    sync = turn.sync
+    is_partial = sync.incremental or sync.changes_only or sync.cdc or not turn.run.kind.reads_source
+    return not (is_partial or turn.restarts) and can_be_read_twice(sync)

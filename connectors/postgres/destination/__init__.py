@@ -34,6 +34,7 @@ from .layout import Column, Layout, LayoutPlanner
 from .publishing import WORK_MEMORY, Publisher
 from .reading_back import PostgresReader
 from .scope import Scope
+from .skipping import Skipped, Skipper
 from .staging import Staging, copy_lines
 from .stamps import PostgresStamps
 from .target import Target
@@ -68,6 +69,7 @@ class PostgresDestination:
         self._staging = Staging(conn, settings.staging_schema or schema, context)
         self._target = Target(conn, context.sync, schema, name, Stamps(self._stamps, context), self._new_columns)
         self._layout = Layout()
+        self._skipper = Skipper(conn, context.sync, self._staging, self._target)
         self._source_type = cache(partial(source_type, conn))
         self._line = self._token = 0
 
@@ -117,12 +119,15 @@ class PostgresDestination:
             if any(name not in table.columns or staged.get(name) != table.columns[name].type for name in key):
                 return "true"
             self._conn.execute(f"SET LOCAL work_mem = '{WORK_MEMORY}'")
-            return f"NOT EXISTS (SELECT FROM {self._staging.rows} s WHERE ({listed(key, 's')}) = ({listed(key, 't')}))"
+            skipped = Skipped(self._conn, self._sync, self._staging, self._target)
+            skipped.check(table)
+            row = f"SELECT FROM {self._staging.rows} s WHERE ({listed(key, 's')}) = ({listed(key, 't')})"
+            return f"{skipped.may_lack('t')} AND NOT EXISTS ({row})"
 
         return self._keys(is_unstaged)
 
     def _keys(self, condition: Callable[[Table, list[str]], str]) -> Iterator[Row]:
-        with self._errors(), self._conn.transaction():
+        with self._errors(), self._conn.transaction(force_rollback=True):
             self._conn.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # The caller sets the pace.
             if table := self._target.find():
                 key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
@@ -182,13 +187,17 @@ class PostgresDestination:
 
     def write(self, batch: Batch, seal: Callable[[Sequence[Refusal]], bytes]) -> None:
         encoder = Encoder(batch, required=self._upsert_key)
+        hold = partial(self._staging.hold, self._line, self._token)
         with self._errors():
             while True:
                 self._make_room_for(encoder)
                 names, lines, fit = encoder.encode(self._layout)
+                text = encoder.verbatim(self._layout)
+                compares = text and self._skipper.get_ready(batch, text, self._layout, hold)
                 with self._staging.held(self._line, self._token) as layout:
                     encoded_as, self._layout = self._layout, layout
                     if self._layout == encoded_as:  # Otherwise another slice has changed it meanwhile.
+                        fit = self._skipper.differing(text, batch.position) if text and compares else fit
                         refused = copy_lines(self._conn, self._staging.rows, names, lines, batch.position, fit)
                         encoder.note_refused(refused, self._layout)
                         self._staging.save(self._line, seal(encoder.refusals))

@@ -90,8 +90,8 @@ class Encoder:
         """The columns' names, a line for every row, and the indexes of the rows that are fit to send."""
         rows, count = self._batch.rows, len(self._batch.rows)
         self.faults = dict(self._batch.faults)
-        if self._text is not None and not self.faults and self._lines_pass(layout):
-            return *_as_they_are(self._text, layout), range(count)
+        if (text := self.verbatim(layout)) is not None:
+            return *_as_they_are(text, layout), range(count)
         self._refuse_unfit_rows()
         cells = {}
         for field in self.kinds:
@@ -107,6 +107,10 @@ class Encoder:
         lines = list(map(str.encode, map("\t".join, zip(*cells.values(), strict=True))))
         fit = [index for index in range(count) if index not in self.faults] if self.faults else range(count)
         return list(cells), lines, fit
+
+    def verbatim(self, layout: Layout) -> TextRows | None:
+        """The rows, if they are lines that all go into the layout as they came."""
+        return self._text if not self._batch.faults and self._lines_pass(layout) else None
 
     def note_refused(self, faults: dict[int, Fault], layout: Layout) -> None:
         """Takes the faults that COPY found. Where the type model knows the cause, its verdict stands."""

@@ -35,7 +35,8 @@ def lines_pass(rows: TextRows, layout: Layout, required: Sequence[str]) -> bool:
         for field, verdict in verdicts.items()
         if verdict is not True
     }
-    return rows.all_match(patterns) and all(_are_sound_keys(rows.column(field)) for field in required)
+    is_sound = (rows.whole_numbers(field) or _are_sound_keys(rows.column(field)) for field in required)
+    return rows.all_match(patterns) and all(is_sound)
 
 
 def _are_sound_keys(cells: CopyCells | None) -> bool:

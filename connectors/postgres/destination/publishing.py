@@ -21,6 +21,7 @@ from .deleting import Doomed, absent, cleared, deletions, keeps_in_place, lost_c
 from .inserting import Insertion, among
 from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
+from .skipping import Skipped
 from .staging import Staging
 from .suspects import Suspects
 from .target import Target
@@ -50,6 +51,7 @@ class Publisher:
         self._judge = judge
         self._token, self._staged_rows = token, staged_rows
         self._layout = staging.layout()
+        self._skipped = Skipped(conn, sync, staging, target)
         self._key = target.key_columns(self._layout)
         self.where = target.where
         self._refused = self._deleted = 0
@@ -59,7 +61,7 @@ class Publisher:
 
     def check_staging(self) -> None:
         self._judge.begin()
-        if self._staging.count() != self._staged_rows:
+        if self._staging.count() + self._skipped.rows != self._staged_rows:
             raise StartOver("staging_lost", "The staging table does not hold the rows that were written to it.")
         if self._staged_rows:
             check_scope_fields(self._sync, self._layout.staged)
@@ -89,6 +91,7 @@ class Publisher:
         if not self._is_new:
             return False
         self._target.stamps.check(self._judge)
+        self._skipped.check(None)
         needs_insert = self._sync.within or self._sync.removes_children or self._sync.mode.keeps_versions
         if needs_insert or fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)
@@ -125,6 +128,7 @@ class Publisher:
         lacks_lifetime = target.check_lifetime(table, self._layout)
         if not target.is_rebuilt(table) and (lacks_lifetime or target.misfits(table, self._layout)):
             raise TransientError("destination_unavailable", f"The columns of {target.where} keep changing.")
+        self._skipped.check(table)
         self._scope = Scope(conn, self._sync, target, table)
         self._most_counted = self._judge.rows_to_count() if self._sync.deletes_by_key else None
         self._rows_before = self._scope.count(self._most_counted) if removes or self._most_counted else None
@@ -146,8 +150,8 @@ class Publisher:
             return None
         if (keys := self._judge.keys_to_keep() if mirrors else self._judge.keys_to_delete()) is None:
             return None
-        key = self._key_layout()
-        return self._counted(absent(self._conn, target, self.table, self._scope, rows, key, keys, are_kept=mirrors))
+        gone = absent(self._conn, target, self.table, self._scope, rows, self._key_layout(), keys, are_kept=mirrors)
+        return self._counted(gone._replace(is_old=lambda it: f"({self._skipped.may_lack(it)} AND {gone.is_old(it)})"))
 
     def _counted(self, doomed: Doomed) -> Doomed:
         return doomed._replace(note=partial(setattr, self, "_deleted"))
@@ -169,8 +173,8 @@ class Publisher:
             self._insertion = Insertion(*common, cleared=target.lifetime.cleared(target.held(self.table)))
 
     def insert(self) -> None:
-        insertion = self._insertion
-        if insertion.sparse_fields or self._strays("true", limit=1) or insertion.attempt_all(self._staged_rows):
+        insertion, rows = self._insertion, self._staged_rows - self._skipped.rows
+        if insertion.sparse_fields or self._strays("true", limit=1) or insertion.attempt_all(rows):
             self._insert_in_parts()
 
     def rows_in_scope(self) -> Statement:

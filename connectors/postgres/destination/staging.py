@@ -1,7 +1,7 @@
-"""A run's two tables beside the target: its rows, and a ledger that fences their writers.
+"""A run's tables beside the target: its rows, a ledger that fences their writers, and two more if it is `skipping`.
 
-The ledger has a line for each slice, holding its token and its last batch's outcome, and lines for the layout and
-for publishing. Both tables are logged, since a crash would empty an unlogged one and keep the checkpoints.
+The ledger has a line for each slice, holding its token and its last batch's outcome, and lines for the layout, the
+baseline and publishing. All are logged, since a crash would empty an unlogged one and keep the checkpoints.
 """
 
 from bisect import bisect_left
@@ -23,7 +23,7 @@ from ...shared.tables import is_spent, staging_prefix
 from ..client import ConfiguredConnection, fault_of, listed, once_a_connection, quoted, run
 from .layout import FIELDS, POSITION, SOURCE_ROW, Layout, converted
 
-_LAYOUT = -2
+_LAYOUT, _BASELINE = -2, -3
 _LOCK_CLASS = 0x524F5744
 _UNITS = [b"%03d\t" % units for units in range(1000)]
 _LOCK_TIMEOUT = "3s"
@@ -93,6 +93,7 @@ class Staging:
         self.rows = quoted(schema, self.rows_name)
         self.keys = quoted(schema, f"{self._name}_keys")  # Made only in a transaction that is rolled back.
         self.ledger = quoted(schema, f"{self._name}_ledger")
+        self.ranges, self.unmatched = (quoted(schema, f"{self._name}_{it}") for it in ("ranges", "unmatched"))
         self._layout_query = f"SELECT {_SAVED} FROM {self.ledger} WHERE line = {_LAYOUT}"
 
     def owns(self, error: errors.UndefinedTable) -> bool:
@@ -174,6 +175,13 @@ class Staging:
 
     def layout(self) -> Layout:
         return _layout_if_held(run(self._conn, self._layout_query))
+
+    def baseline(self) -> bytes | None:
+        found = run(self._conn, f"SELECT {_SAVED} FROM {self.ledger} WHERE line = {_BASELINE}").fetchone()
+        return bytes.fromhex(found[0]) if found else None
+
+    def keep_baseline(self, saved: bytes) -> None:
+        run(self._conn, f"INSERT INTO {self.ledger} VALUES ({_BASELINE}, 0, {_bytea(saved)})")
 
     def change_layout(self, old: Layout, new: Layout) -> None:
         changes = []

@@ -19,6 +19,10 @@ def can_copy(columns: list[Column]) -> bool:
     return bool(columns) and not any(column.type.endswith("[]") or column.type == "money" for column in columns)
 
 
+def forms_of(columns: list[Column]) -> dict[str, CopyCells]:
+    return {column.name: CopyCells.of([], column.type) for column in columns}
+
+
 def copy_range(
     conn: Connection,
     relation: str,
@@ -33,16 +37,15 @@ def copy_range(
         conn.execute("SELECT set_config($1, $2, true)", [f"rowcall.bound_{number}", value])
     statement = f"SELECT {', '.join(column.value for column in columns)} FROM {relation} s WHERE {condition}"
     key, order = (by_key.key, f" ORDER BY {by_key.order}") if by_key else ((), "")
-    for rows, size, done in copied(conn, statement + order, columns, chunk_rows):
+    for rows, size, done in copied(conn, statement + order, forms_of(columns), chunk_rows):
         last = TextRows([rows.text[rows.text.rfind(b"\n", 0, -1) + 1 :]], 1, rows.forms)  # The others stay uncut.
         yield rows, size, done, [unescaped(last.columns[column.name][0]) for column in key if rows]
 
 
 def copied(
-    conn: Connection, statement: str, columns: list[Column], chunk_rows: int
+    conn: Connection, statement: str, forms: dict[str, CopyCells], chunk_rows: int
 ) -> Iterator[tuple[TextRows, int, bool]]:
     """Yields each chunk, its size, and whether it is the last. A second read cuts at the same places."""
-    forms = {column.name: CopyCells.of([], column.type) for column in columns}
     with conn.cursor().copy(f"COPY ({statement}) TO STDOUT".encode()):
         done = False
         while not done:

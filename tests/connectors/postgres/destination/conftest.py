@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from rowcall.connectors.testing import PagedApi
+from support.database_sources import shop  # noqa: F401
 
 from .direct import Direct
 from .loader import Loader

@@ -2,7 +2,7 @@ import pytest
 
 from rowcall.connectors.postgres.client import read_only
 from rowcall.connectors.postgres.source.columns import describe, rows_of, selection
-from rowcall.connectors.postgres.source.copying import copied
+from rowcall.connectors.postgres.source.copying import copied, forms_of
 from rowcall.connectors.shared.databases import Interrupter
 from rowcall.records.json_rows import lines_as_json
 from rowcall.records.rows import encoder
@@ -67,10 +67,14 @@ def test_copied_values_decode_to_those_that_a_query_gives(project, shop):
     fill(shop, project.table, scalars_only=True)
     with read_only(shop.url, Interrupter()) as conn:
         columns = describe(conn, project.table)
-        rows = [row for chunk, _, _ in copied(conn, f"TABLE {project.table}", columns, 3) for row in chunk]
+        rows = [row for chunk, _, _ in copied(conn, f"TABLE {project.table}", forms_of(columns), 3) for row in chunk]
         queried = rows_of(conn.execute(selection(columns, project.table)).fetchall(), columns)
         assert rows == queried
-        lines = [lines_as_json(chunk) for chunk, _, _ in copied(conn, f"TABLE {project.table}", columns, 1) if chunk]
+        lines = [
+            lines_as_json(chunk)
+            for chunk, _, _ in copied(conn, f"TABLE {project.table}", forms_of(columns), 1)
+            if chunk
+        ]
         assert lines.count(None) == 1  # The row with half a surrogate pair.
         assert all(
             line is None or line == encoder.encode_lines([row]) for line, row in zip(lines, queried, strict=True)
