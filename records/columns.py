@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import compress, islice, repeat
-from operator import iadd
 from typing import Any, Self, overload
 
 from msgspec import UNSET
@@ -220,7 +219,10 @@ class TextRows(Columns):
 
 def _in_both(columns: dict[str, list[Any]], later: dict[str, list[Any]]) -> dict[str, list[Any]]:
     """The columns that both have, each extended in place by the later one."""
-    return {field: iadd(cells, later[field]) for field, cells in columns.items() if field in later}
+    shared = {field: cells for field, cells in columns.items() if field in later}
+    for field, cells in shared.items():
+        cells += later[field]
+    return shared
 
 
 def _with_literals(row: Row, literals: dict[str, str] | None) -> Row:
