@@ -104,7 +104,7 @@ class CopyCells(list[Any]):
 
         Text keeps COPY's escapes, and a null stays as it is. The list is the same one where nothing changes.
         """
-        if self.is_verbatim:
+        if self.is_verbatim or self.family in WHOLE_TYPES:
             return cells
         if self.family == "boolean":
             return list(map(_SPELT_TRUTHS.get, cells, repeat(b"false")))

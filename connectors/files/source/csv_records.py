@@ -224,7 +224,7 @@ def _whole_lines(text: str, rows: int, width: int, plain: PlainRows) -> TextRows
 def _copy_lines(text: str, rows: int, width: int) -> bytes:
     """The rows that `_columns` would give, as COPY's lines. Empty if they cannot be written so."""
     for character, escape in ESCAPES:
-        text = text.replace(character, escape)
+        text = text.replace(character, escape) if character in text else text  # Looking is far quicker.
     text = f"\0{NULL}".join(_BEFORE_AN_EMPTY_CELL.split(text))
     if _QUOTED_EMPTY in text and _QUOTED_EMPTY in (text := _LONE_QUOTED_EMPTY.sub("", text)):
         return b""
