@@ -42,8 +42,13 @@ class Baseline(msgspec.Struct, frozen=True):
     columns: dict[str, tuple[int, str]]  # The number and type of each that is compared.
     nulled: list[str]  # Those that no field fills, and that an update would null.
     key: str
+    collation: int  # The key's, in whose order the ranges lie. It can change with no rewrite.
     horizon: int  # A transaction id. All before it had ended.
     old_rows: int = 0
+
+    def keeps_shape_of(self, earlier: "Baseline") -> bool:
+        now, then = ((it.oid, it.file, it.columns, it.collation) for it in (self, earlier))
+        return now == then and set(self.nulled) >= set(earlier.nulled)
 
     @property
     def is_old(self) -> str:
@@ -56,20 +61,25 @@ class Baseline(msgspec.Struct, frozen=True):
         return " AND ".join([self.is_old, f"t.tableoid = {self.oid:d}", *nulls])
 
 
-def _baseline_of(conn: Connection, table: Table, sync: str, names: list[str], key: str) -> Baseline | None:
+def _baseline_of(
+    conn: Connection, target: Target, table: Table, sync: str, names: list[str], key: str
+) -> Baseline | None:
     """It has yet to be counted. None where writing an equal row might do something, or others may well write."""
     is_plain = table.made_by_rowcall and not (table.has_triggers or table.has_policies)
     if not (is_plain and {key} in table.unique_keys and table.columns.keys() >= set(names)):
         return None
+    if not table.columns[key].not_null and has_rows(conn, f"{target.sql} WHERE {quoted(key)} IS NULL"):
+        return None  # Such a row lies in no range and no gap, so a mirror would keep it.
     found = conn.execute(
-        """SELECT relfilenode, txid_snapshot_xmin(txid_current_snapshot()) %% 4294967296
-             FROM pg_class WHERE oid = %s AND NOT relhassubclass""",
-        [table.oid],
+        """SELECT relfilenode, attcollation, txid_snapshot_xmin(txid_current_snapshot()) %% 4294967296
+             FROM pg_class JOIN pg_attribute ON attrelid = oid
+            WHERE oid = %s AND attname = %s AND NOT relhassubclass""",
+        [table.oid, key],
     ).fetchone()
     columns = {name: (table.columns[name].number, table.columns[name].type) for name in names}
     own = (name for name, column in table.columns.items() if column.is_made_by(sync) or name == DELETED_AT)
     nulled = [name for name in own if name not in columns]
-    return Baseline(table.oid, found[0], columns, nulled, key, horizon=found[1]) if found else None
+    return Baseline(table.oid, found[0], columns, nulled, key, collation=found[1], horizon=found[2]) if found else None
 
 
 class Skipper:
@@ -108,7 +118,7 @@ class Skipper:
         """Takes the run's baseline and makes its tables, unless the target does not suit."""
         conn, staging, target = self._conn, self._staging, self._target
         table = target.read()
-        found = _baseline_of(conn, table, self._sync, names, layout.staged[self._key].name)
+        found = _baseline_of(conn, target, table, self._sync, names, layout.staged[self._key].name)
         [(size,)] = conn.execute("SELECT pg_relation_size(%s::oid)", [table.oid])
         if not found or target.misfits(table, layout) or not 0 < size <= source_bytes * _MOST_TIMES_LARGER:
             return None
@@ -184,8 +194,8 @@ class Skipped:
         """
         if not (self.rows and (baseline := self._baseline)):
             return
-        now = table and _baseline_of(self._conn, table, self._sync, [*baseline.columns], baseline.key)
-        if not now or (now.oid, now.file, now.columns) != (baseline.oid, baseline.file, baseline.columns):
+        now = table and _baseline_of(self._conn, self._target, table, self._sync, [*baseline.columns], baseline.key)
+        if not (now and now.keeps_shape_of(baseline)):
             raise _changed()
         self._list_the_others(baseline)
         if self._are_out_of_order(quoted(baseline.key)):

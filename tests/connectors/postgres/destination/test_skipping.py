@@ -172,6 +172,31 @@ def test_a_field_that_has_gone_turns_null_and_a_users_column_stays(filled):
     assert filled.target.column("concat(v, w, mine)") == ["a7"] * 12
 
 
+def test_dropping_the_column_of_a_field_that_has_gone_starts_the_run_over(filled):
+    filled.run([(number, "a", "\\N") for number in range(12)], fields=("id", "v", "w"))
+    assert filled.stage(EVERY_ROW) == 0
+    filled.target.sql("ALTER TABLE t DROP w")
+    with pytest.raises(StartOver, match="changed the destination's table"):
+        filled.publish()
+
+
+def test_a_new_collation_of_the_key_starts_the_run_over(direct):
+    runs = Runs(direct(mode="mirror", key=("id",)), "text")
+    runs.run(EVERY_ROW)
+    assert runs.stage(EVERY_ROW) == 0
+    runs.target.sql('ALTER TABLE t ALTER id TYPE text COLLATE "POSIX"')  # It rewrites no row.
+    with pytest.raises(StartOver, match="changed the destination's table"):
+        runs.publish()
+
+
+def test_a_mirror_deletes_a_row_whose_key_is_null(filled):
+    filled.target.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ALTER id DROP NOT NULL, ADD UNIQUE (id)")
+    assert filled.run(EVERY_ROW) == 0
+    filled.target.sql("INSERT INTO t VALUES (NULL, 'stray')")
+    filled.run(EVERY_ROW)
+    assert filled.target.column("v") == ["a"] * 12
+
+
 def test_a_locked_table_holds_up_no_batch(filled):
     with filled.target.connect() as other:
         steps = iter(["BEGIN; LOCK t", "ROLLBACK", "SELECT"])
