@@ -121,8 +121,9 @@ class PostgresDestination:
             self._conn.execute(f"SET LOCAL work_mem = '{WORK_MEMORY}'")
             skipped = Skipped(self._conn, self._sync, self._staging, self._target)
             skipped.check(table)
-            row = f"SELECT FROM {self._staging.rows} s WHERE ({listed(key, 's')}) = ({listed(key, 't')})"
-            return f"{skipped.may_lack('t')} AND NOT EXISTS ({row})"
+            if skipped.rows:
+                return skipped.lacked()("t")
+            return f"NOT EXISTS (SELECT FROM {self._staging.rows} s WHERE ({listed(key, 's')}) = ({listed(key, 't')}))"
 
         return self._keys(is_unstaged)
 

@@ -150,8 +150,12 @@ class Publisher:
             return None
         if (keys := self._judge.keys_to_keep() if mirrors else self._judge.keys_to_delete()) is None:
             return None
+        lacked = self._skipped.lacked() if self._skipped.rows else None
+        rows = f"(SELECT * FROM {rows} WHERE false)" if lacked else rows  # `lacked` has left out the staged keys.
         gone = absent(self._conn, target, self.table, self._scope, rows, self._key_layout(), keys, are_kept=mirrors)
-        return self._counted(gone._replace(is_old=lambda it: f"({self._skipped.may_lack(it)} AND {gone.is_old(it)})"))
+        return self._counted(
+            gone._replace(is_old=lambda it: f"({lacked(it)} AND {gone.is_old(it)})") if lacked else gone
+        )
 
     def _counted(self, doomed: Doomed) -> Doomed:
         return doomed._replace(note=partial(setattr, self, "_deleted"))

@@ -127,7 +127,7 @@ class Skipper:
         key, no_rows = quoted(found.key), f"FROM {target.sql} WITH NO DATA"
         ends = f"{key} AS low, {key} AS high, 0::bigint AS skipped, 0::bigint AS end_position"
         run(conn, f"CREATE TABLE {staging.ranges} AS SELECT {ends} {no_rows}")
-        run(conn, f"CREATE TABLE {staging.unmatched} AS SELECT {key} AS key, false AS is_staged {no_rows}")
+        run(conn, f"CREATE TABLE {staging.unmatched} AS SELECT {key} AS key {no_rows}")
         return found
 
     def differing(self, rows: TextRows, position: int) -> Sequence[int]:
@@ -164,8 +164,7 @@ class Skipper:
         if not run(conn, f"INSERT INTO {ranges} SELECT {values} WHERE NOT EXISTS ({overlaps})").rowcount:
             return None
         with conn.cursor().copy(f"COPY {self._staging.unmatched} FROM STDIN".encode()) as copy:
-            staged = set(self._keys(new, rows))
-            copy.write("".join([f"{key}\t{key in staged}\n" for key in unmatched]))
+            copy.write("\n".join([*unmatched, ""]))
         return list(compress(range(len(rows)), map(new.__contains__, rows.lines)))
 
     def _keys(self, lines: Iterable[bytes], like: TextRows) -> list[str]:
@@ -190,7 +189,7 @@ class Skipped:
     def check(self, table: Table | None) -> None:
         """Raises unless the table has them still, and they are their keys' last versions.
 
-        For the rest of the transaction, `may_lack` can then be used.
+        For the rest of the transaction, `lacked` can then be used.
         """
         if not (self.rows and (baseline := self._baseline)):
             return
@@ -201,12 +200,21 @@ class Skipped:
         if self._are_out_of_order(quoted(baseline.key)):
             raise StartOver("staging_lost", "Rows that were compared with the destination's table came out of order.")
 
-    def may_lack(self, alias: str) -> str:
-        """SQL for whether the target's row under this alias may be one whose key the run lacks."""
-        if not (self.rows and self._baseline):
-            return "true"
-        same = f"u.key = {alias}.{quoted(self._baseline.key)}"
-        return f"EXISTS (SELECT FROM {self._staging.unmatched} u WHERE {same} AND u.is_staged IS NOT TRUE)"
+    def lacked(self) -> Callable[[str], str]:
+        """Gives SQL for whether the target's row under an alias has a key that was neither skipped nor staged.
+
+        The keys are listed and indexed, since some plans would otherwise scan staging for each such row.
+        """
+        assert self._baseline
+        staging, key = self._staging, quoted(self._baseline.key)
+        keys = f"pg_temp._rowcall_lacked_{self._baseline.oid}"
+        run(
+            self._conn,
+            f"""CREATE TEMPORARY TABLE {keys} ON COMMIT DROP AS
+                    SELECT key FROM {staging.unmatched} EXCEPT SELECT {key} FROM {staging.rows};
+                CREATE INDEX ON {keys} (key); ANALYZE {keys}""",
+        )
+        return lambda alias: f"EXISTS (SELECT FROM {keys} u WHERE u.key = {alias}.{key})"
 
     def _list_the_others(self, baseline: Baseline) -> None:
         """Adds to the unmatched keys those of the rows that were never compared."""

@@ -60,8 +60,8 @@ class Runs:
         [staged] = self.target.sql(f"SELECT count(*) FROM _rowcall_sync_{self._generation}_rows")
         return staged["count"]
 
-    def publish(self):
-        self._destination.publish(1, self._rows, Mirror())
+    def publish(self, judge=None):
+        self._destination.publish(1, self._rows, judge or Mirror())
         self._destination.clean_up()
         self._destination.close()
 
@@ -195,6 +195,23 @@ def test_a_mirror_deletes_a_row_whose_key_is_null(filled):
     filled.target.sql("INSERT INTO t VALUES (NULL, 'stray')")
     filled.run(EVERY_ROW)
     assert filled.target.column("v") == ["a"] * 12
+
+
+def test_no_table_is_scanned_for_each_row_that_goes_from_a_table_that_refers_to_itself(direct):
+    runs, rows_read = Runs(direct(mode="mirror", key=("id",)), "text"), []
+    rows = [(n, KEYS["text"](n - 1) if n % 2 else "\\N", "a") for n in range(10_000, 30_000)]
+    runs.run(rows, fields=("id", "up", "v"))
+    runs.target.sql("ALTER TABLE t ADD FOREIGN KEY (up) REFERENCES t; CREATE INDEX ON t (up); ANALYZE t")
+    runs.stage([(n, up, v if n % 5 else "b") for n, up, v in rows if n % 40 > 1], fields=("id", "up", "v"))
+
+    class Counting(Mirror):
+        def stamping(self, table_id):
+            query = "SELECT sum(seq_tup_read) FROM pg_stat_xact_all_tables WHERE relname ~ '^_rowcall_'"
+            rows_read.extend(runs._destination._conn.execute(query).fetchone())
+
+    runs.publish(Counting())
+    assert len(runs.target.column("id")) == 19_000
+    assert rows_read[0] < 5 * len(rows)
 
 
 def test_a_locked_table_holds_up_no_batch(filled):
