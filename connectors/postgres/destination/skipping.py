@@ -70,10 +70,13 @@ def _baseline_of(
         return None
     if not table.columns[key].not_null and has_rows(conn, f"{target.sql} WHERE {quoted(key)} IS NULL"):
         return None  # Such a row lies in no range and no gap, so a mirror would keep it.
+    # A parent that is published with it may cascade into skipped rows, and an unvalidated check may refuse them.
     found = conn.execute(
         """SELECT relfilenode, attcollation, txid_snapshot_xmin(txid_current_snapshot()) %% 4294967296
              FROM pg_class JOIN pg_attribute ON attrelid = oid
-            WHERE oid = %s AND attname = %s AND NOT relhassubclass""",
+            WHERE oid = %s AND attname = %s AND NOT relhassubclass
+              AND NOT EXISTS (SELECT FROM pg_constraint
+                               WHERE conrelid = attrelid AND (confupdtype IN ('c', 'n', 'd') OR NOT convalidated))""",
         [table.oid, key],
     ).fetchone()
     columns = {name: (table.columns[name].number, table.columns[name].type) for name in names}

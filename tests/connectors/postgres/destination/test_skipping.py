@@ -222,6 +222,20 @@ def test_a_locked_table_holds_up_no_batch(filled):
     assert filled.target.column("v") == ["a"] * 12
 
 
+@pytest.mark.parametrize(
+    ("constraint", "staged"),
+    [
+        ("FOREIGN KEY (v) REFERENCES parent", 0),
+        ("FOREIGN KEY (v) REFERENCES parent ON UPDATE CASCADE", 12),
+        ("CHECK (v = 'a') NOT VALID", 12),
+    ],
+)
+def test_every_row_is_staged_where_a_constraint_may_change_or_refuse_an_equal_one(filled, constraint, staged):
+    filled.target.sql("CREATE TABLE parent (code text PRIMARY KEY); INSERT INTO parent VALUES ('a')")
+    filled.target.sql(f"ALTER TABLE t ADD {constraint}")
+    assert filled.run(EVERY_ROW) == staged
+
+
 def test_a_users_table_gets_every_row(direct):
     runs = Runs(direct(mode="upsert", key=("id",)))
     runs.target.sql("CREATE TABLE t (id bigint PRIMARY KEY, v text)")
