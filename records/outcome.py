@@ -48,7 +48,7 @@ class Batch:
     types: Mapping[str, str] = field(default_factory=dict)  # Postgres' names for the types that the source declares.
     # By index, rows that the engine has already refused. Only a destination that `HasColumns` is given any.
     faults: Mapping[int, "Fault"] = field(default_factory=dict)
-    # About how many rows the source has. Given only where the run reads them all, and may yet start over.
+    # About how many rows the source has. Given only if the run reads all in the order of `key`, and may start over.
     whole_rows: int | None = None
 
     def refusals(self, faults: Mapping[int, "Fault"]) -> list["Refusal"]:

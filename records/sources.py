@@ -160,6 +160,7 @@ class Chunk:
     file: str | None = None  # The one that the rows are from, for `source_file()`.
     null_words: Mapping[str, int] = field(default_factory=dict)  # By field: cells such as NA that were read as null.
     notices: Mapping[str, str] = field(default_factory=dict)  # For the receipt, by topic. They must quote no row.
+    sorted_by: tuple[str, ...] = ()  # A key that no two of the source's rows share, if they come in its order.
 
 
 @runtime_checkable

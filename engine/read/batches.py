@@ -27,6 +27,7 @@ class ReadBatch:
     size: int
     progress: Progress
     types: Mapping[str, str] = field(default_factory=dict)
+    sorted_by: tuple[str, ...] = ()
     # For the pipeline.
     clock: datetime | None = None
     bookmarks: Sequence[tuple[str, str | None]] = ()

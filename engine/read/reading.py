@@ -63,8 +63,9 @@ class StreamReading:
                     fit=Fit(null_words=dict(chunk.null_words)),
                     notices=dict(chunk.notices),
                 )
-                bookmarks = list(chunk.bookmarks.items())
-                yield ReadBatch(chunk.rows, chunk.size, progress, chunk.types, bookmarks=bookmarks, file=chunk.file)
+                batch = ReadBatch(chunk.rows, chunk.size, progress, chunk.types, chunk.sorted_by, file=chunk.file)
+                batch.bookmarks = list(chunk.bookmarks.items())
+                yield batch
                 if chunk.done or (self._execution.pacing.time_is_up and not chunk.slow_to_resume):
                     return
         raise AssertionError("the source stopped without saying that it was done")

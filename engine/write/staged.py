@@ -9,7 +9,7 @@ from ...connectors.capabilities import Destination
 from ...connectors.registry import can_be_read_twice
 from ...records.destinations import StagedDestination
 from ...records.errors import StartOver
-from ...records.identity import identities
+from ...records.identity import ComputedKey, identities
 from ...records.outcome import Batch, Outcome, Refusal
 from ..read.batches import BATCH_ROWS, ReadAhead, ReadBatch
 from ..read.opening import OpenReading
@@ -65,14 +65,16 @@ def _write(
         sealed.append(committer.outcome(batch.progress, failures.failed_records(turn, refusals)))
         return msgspec.msgpack.encode(sealed[-1])
 
-    whole_rows = batch.progress.expected_rows if _reads_all_for_the_first_time(turn) else None
+    whole_rows = _whole_rows(turn, batch)
     given = Batch(rows=fitted.rows, position=first, types=fitted.types, faults=fitted.faults, whole_rows=whole_rows)
     destination.write(given, seal)
     return sealed[-1]
 
 
-def _reads_all_for_the_first_time(turn: Turn) -> bool:
-    """Whether the run delivers its whole source, and could read it again."""
+def _whole_rows(turn: Turn, batch: ReadBatch) -> int | None:
     sync = turn.sync
     is_partial = sync.incremental or sync.changes_only or sync.cdc or not turn.run.kind.reads_source
-    return not (is_partial or turn.restarts) and can_be_read_twice(sync)
+    if is_partial or turn.restarts or not (batch.sorted_by and can_be_read_twice(sync)):
+        return None
+    is_by_key = batch.sorted_by == turn.source_key and not isinstance(turn.source_key, ComputedKey)
+    return batch.progress.expected_rows if is_by_key else None

@@ -27,7 +27,7 @@ from ..client import ConfiguredConnection, connect, fetch_size, listed, quoted, 
 from ..settings import PostgresDestinationSettings, split_table
 from . import linking
 from .catalog import Table, base_type, declared_type, schema_of, source_type
-from .deleting import held_among
+from .deleting import held_among, unstaged
 from .encoding import Encoder
 from .exactness import model_of
 from .layout import Column, Layout, LayoutPlanner
@@ -113,28 +113,27 @@ class PostgresDestination:
         return self._keys(lambda table, key: "true")
 
     def unstaged_keys(self) -> Iterator[Row]:
-        def is_unstaged(table: Table, key: list[str]) -> str:
+        def is_unstaged(table: Table, key: Layout) -> str:
             staged = {column.name: column.type for column in self._staging.layout().staged.values()}
             # Until the table is fitted, its key may have another type, and then all its keys are listed.
-            if any(name not in table.columns or staged.get(name) != table.columns[name].type for name in key):
+            names = self._target.key_columns(key)
+            if any(name not in table.columns or staged.get(name) != table.columns[name].type for name in names):
                 return "true"
             self._conn.execute(f"SET LOCAL work_mem = '{WORK_MEMORY}'")
             skipped = Skipped(self._conn, self._sync, self._staging, self._target)
-            skipped.check(table)
-            if skipped.rows:
-                return skipped.lacked()("t")
-            return f"NOT EXISTS (SELECT FROM {self._staging.rows} s WHERE ({listed(key, 's')}) = ({listed(key, 't')}))"
+            skipped.settle(table)
+            return (skipped.unread() or unstaged(self._staging.rows, table, key))("t")
 
         return self._keys(is_unstaged)
 
-    def _keys(self, condition: Callable[[Table, list[str]], str]) -> Iterator[Row]:
+    def _keys(self, condition: Callable[[Table, Layout], str]) -> Iterator[Row]:
         with self._errors(), self._conn.transaction(force_rollback=True):
             self._conn.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # The caller sets the pace.
             if table := self._target.find():
-                key = self._target.key_columns(self._planner(table).layout_of(self._sync.key))
+                key = self._planner(table).layout_of(self._sync.key)
                 inside = Scope(self._conn, self._sync, self._target, table).has_live("t")
                 wanted = f"{self._target.sql} t WHERE {inside} AND {condition(table, key)}"
-                query = f"SELECT json_build_array({listed(key)})::text FROM {wanted}"
+                query = f"SELECT json_build_array({listed(self._target.key_columns(key))})::text FROM {wanted}"
                 stream = self._conn.cursor().stream(query.encode(), size=fetch_size(_KEYS_A_FETCH))
                 with closing(cast("Generator[tuple[str], None, None]", stream)) as found:
                     yield from (dict(zip(self._sync.key, parse_json(values), strict=False)) for (values,) in found)
@@ -198,7 +197,7 @@ class PostgresDestination:
                 with self._staging.held(self._line, self._token) as layout:
                     encoded_as, self._layout = self._layout, layout
                     if self._layout == encoded_as:  # Otherwise another slice has changed it meanwhile.
-                        fit = self._skipper.differing(text, batch.position) if text and compares else fit
+                        fit = self._skipper.differing(text) if text and compares else fit
                         refused = copy_lines(self._conn, self._staging.rows, names, lines, batch.position, fit)
                         encoder.note_refused(refused, self._layout)
                         self._staging.save(self._line, seal(encoder.refusals))

@@ -26,13 +26,15 @@ from .versions import PUBLISHED_AT
 _KEPT = "pg_temp._rowcall_kept"
 _PARENTS = "pg_temp._rowcall_parents"
 
+Condition = Callable[[str], str]  # Gives SQL about a table's row, under this alias.
+
 
 class Doomed(NamedTuple):
-    """The rows of a table that are to go. `is_old` gives their condition for the table under an alias."""
+    """The rows of a table that are to go."""
 
     target: Target
     table: Table
-    is_old: Callable[[str], str]
+    is_old: Condition
     note: Callable[[int], None] = lambda deleted: None  # Is told how many went.
     end: str | None = None  # The column that gets the time, where they stay in the table.
 
@@ -103,18 +105,25 @@ def _refers(conn: Connection, reference: Reference, condition: str) -> bool:
         return has_rows(conn, f"{reference.table} r JOIN {reference.target} t ON {joined} WHERE {condition}")
 
 
+def unstaged(staged_rows: str, table: Table, key: Layout) -> Condition:
+    """Whether no staged row has a row's key. `key` lays out just that."""
+    staged = ", ".join(column.value_for(table) for column in key.staged.values())
+    names = [column.name for column in key.staged.values()]
+    return lambda alias: f"NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({listed(names, alias)}))"
+
+
 def absent(
     conn: Connection,
     target: Target,
     table: Table,
     scope: Scope,
-    staged_rows: str,
+    is_unread: Condition,
     key: Layout,
     given: Iterator[Sequence[Row]],
     *,
     are_kept: bool,
 ) -> Doomed:
-    """The scope's rows whose key is not staged: all but the `given` keys if those `are_kept`, and else only those.
+    """The scope's rows whose key the run lacks: all but the `given` keys if those `are_kept`, and else only those.
 
     `key` lays out just the key.
     """
@@ -122,14 +131,10 @@ def absent(
     names = [column.name for column in key.staged.values()]
     with in_utc(conn):
         _load(conn, keys, table, key, given)
-    staged = ", ".join(column.value_for(table) for column in key.staged.values())
 
     def is_old(alias: str) -> str:
-        own = listed(names, alias)
-        return (
-            f"({scope.has_live(alias)} AND NOT EXISTS (SELECT FROM {staged_rows} s WHERE ({staged}) = ({own}))"
-            f" AND {'NOT' * are_kept} EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({own})))"
-        )
+        is_given = f"EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({listed(names, alias)}))"
+        return f"({scope.has_live(alias)} AND {is_unread(alias)} AND {'NOT' * are_kept} {is_given})"
 
     return Doomed(target, table, is_old, end=target.lifetime.end)
 

@@ -17,7 +17,7 @@ from ...shared.tables import PUBLISHING
 from ..client import Statement, count, fault_of, quoted, run, run_together
 from . import source_rows
 from .catalog import Table
-from .deleting import Doomed, absent, cleared, deletions, keeps_in_place, lost_children
+from .deleting import Doomed, absent, cleared, deletions, keeps_in_place, lost_children, unstaged
 from .inserting import Insertion, among
 from .layout import FIELDS, POSITION, SOURCE_ROW, Layout
 from .scope import Scope
@@ -91,7 +91,7 @@ class Publisher:
         if not self._is_new:
             return False
         self._target.stamps.check(self._judge)
-        self._skipped.check(None)
+        self._skipped.settle(None)
         needs_insert = self._sync.within or self._sync.removes_children or self._sync.mode.keeps_versions
         if needs_insert or fault_of(self._conn, self._rename_staging):
             self._target.create(self._layout)
@@ -128,7 +128,7 @@ class Publisher:
         lacks_lifetime = target.check_lifetime(table, self._layout)
         if not target.is_rebuilt(table) and (lacks_lifetime or target.misfits(table, self._layout)):
             raise TransientError("destination_unavailable", f"The columns of {target.where} keep changing.")
-        self._skipped.check(table)
+        self._skipped.settle(table)
         self._scope = Scope(conn, self._sync, target, table)
         self._most_counted = self._judge.rows_to_count() if self._sync.deletes_by_key else None
         self._rows_before = self._scope.count(self._most_counted) if removes or self._most_counted else None
@@ -150,11 +150,10 @@ class Publisher:
             return None
         if (keys := self._judge.keys_to_keep() if mirrors else self._judge.keys_to_delete()) is None:
             return None
-        lacked = self._skipped.lacked() if self._skipped.rows else None
-        rows = f"(SELECT * FROM {rows} WHERE false)" if lacked else rows  # `lacked` has left out the staged keys.
-        gone = absent(self._conn, target, self.table, self._scope, rows, self._key_layout(), keys, are_kept=mirrors)
+        key = self._key_layout()
+        is_unread = self._skipped.unread() or unstaged(rows, self.table, key)
         return self._counted(
-            gone._replace(is_old=lambda it: f"({lacked(it)} AND {gone.is_old(it)})") if lacked else gone
+            absent(self._conn, target, self.table, self._scope, is_unread, key, keys, are_kept=mirrors)
         )
 
     def _counted(self, doomed: Doomed) -> Doomed:

@@ -13,7 +13,6 @@ import msgspec
 from psycopg import Connection, errors, sql
 
 from ....config.sync import Sync
-from ....records.batches import values_of
 from ....records.columns import TextRows
 from ....records.copy_text import unescaped
 from ....records.errors import StartOver
@@ -22,7 +21,8 @@ from ...shared.table_policy import DELETED_AT
 from ..client import EXACT_OUTPUT, ConfiguredConnection, configure, count, has_rows, quoted, run
 from ..source.copying import copied
 from .catalog import Table
-from .layout import POSITION, Layout
+from .deleting import Condition
+from .layout import Layout
 from .staging import Staging
 from .target import Target
 
@@ -128,23 +128,20 @@ class Skipper:
         found = msgspec.structs.replace(found, old_rows=count(conn, f"ONLY {target.sql} t WHERE {found.is_old}"))
         staging.keep_baseline(msgspec.json.encode(found))
         key, no_rows = quoted(found.key), f"FROM {target.sql} WITH NO DATA"
-        ends = f"{key} AS low, {key} AS high, 0::bigint AS skipped, 0::bigint AS end_position"
-        run(conn, f"CREATE TABLE {staging.ranges} AS SELECT {ends} {no_rows}")
+        run(conn, f"CREATE TABLE {staging.ranges} AS SELECT {key} AS low, {key} AS high, 0 AS skipped {no_rows}")
         run(conn, f"CREATE TABLE {staging.unmatched} AS SELECT {key} AS key {no_rows}")
         return found
 
-    def differing(self, rows: TextRows, position: int) -> Sequence[int]:
+    def differing(self, rows: TextRows) -> Sequence[int]:
         """The indexes of the rows to stage. Call this in the transaction that stages them."""
-        keys = values_of(rows, self._key)
-        if len(set(keys)) == len(keys):  # Of two versions of a row, the earlier might be the one that is staged.
-            with suppress(*_CANNOT_COMPARE), self._conn.transaction():
-                if (indexes := self._compare(rows, position)) is not None:
-                    self._pause = 0
-                    return indexes
+        with suppress(*_CANNOT_COMPARE), self._conn.transaction():
+            if (indexes := self._compare(rows)) is not None:
+                self._pause = 0
+                return indexes
         self._give_up()
         return range(len(rows))
 
-    def _compare(self, rows: TextRows, position: int) -> list[int] | None:
+    def _compare(self, rows: TextRows) -> list[int] | None:
         conn, ranges, baseline = self._conn, self._staging.ranges, self._baseline
         assert baseline
         ends = self._keys([rows.lines[0], rows.lines[-1]], rows)
@@ -162,9 +159,8 @@ class Skipper:
         skipped = len(rows) - len(new)
         if held == 2 * len(rows) or skipped < len(new):
             return None
-        overlaps = f"SELECT FROM {ranges} WHERE low <= {high} AND high >= {low}"
-        values = f"{low}, {high}, {skipped}, {position + len(rows)}"
-        if not run(conn, f"INSERT INTO {ranges} SELECT {values} WHERE NOT EXISTS ({overlaps})").rowcount:
+        is_apart = f"NOT EXISTS (SELECT FROM {ranges} WHERE low <= {high} AND high >= {low})"
+        if not run(conn, f"INSERT INTO {ranges} SELECT {low}, {high}, {skipped} WHERE {is_apart}").rowcount:
             return None
         with conn.cursor().copy(f"COPY {self._staging.unmatched} FROM STDIN".encode()) as copy:
             copy.write("\n".join([*unmatched, ""]))
@@ -189,28 +185,26 @@ class Skipped:
         query = f"SELECT coalesce(sum(skipped), 0)::bigint FROM {staging.ranges}"
         self.rows: int = run(conn, query).fetchall()[0][0] if self._baseline else 0
 
-    def check(self, table: Table | None) -> None:
-        """Raises unless the table has them still, and they are their keys' last versions.
-
-        For the rest of the transaction, `lacked` can then be used.
-        """
+    def settle(self, table: Table | None) -> None:
+        """Lists the table's other keys, for `unread` in this transaction. Raises if a skipped row may have changed."""
         if not (self.rows and (baseline := self._baseline)):
             return
         now = table and _baseline_of(self._conn, self._target, table, self._sync, [*baseline.columns], baseline.key)
         if not (now and now.keeps_shape_of(baseline)):
             raise _changed()
         self._list_the_others(baseline)
-        if self._are_out_of_order(quoted(baseline.key)):
-            raise StartOver("staging_lost", "Rows that were compared with the destination's table came out of order.")
+        if self._are_muddled(quoted(baseline.key)):
+            raise StartOver("state_mismatch", "The destination's table orders or compares keys unlike the source.")
 
-    def lacked(self) -> Callable[[str], str]:
-        """Gives SQL for whether the target's row under an alias has a key that was neither skipped nor staged.
+    def unread(self) -> Condition | None:
+        """Whether the target's row has a key that was neither skipped nor staged. None if no row was skipped.
 
         The keys are listed and indexed, since some plans would otherwise scan staging for each such row.
         """
-        assert self._baseline
+        if not (self.rows and self._baseline):
+            return None
         staging, key = self._staging, quoted(self._baseline.key)
-        keys = f"pg_temp._rowcall_lacked_{self._baseline.oid}"
+        keys = f"pg_temp._rowcall_unread_{self._baseline.oid}"
         run(
             self._conn,
             f"""CREATE TEMPORARY TABLE {keys} ON COMMIT DROP AS
@@ -246,16 +240,11 @@ class Skipped:
     def _gaps(self) -> str:
         return f"(SELECT high, lead(low) OVER (ORDER BY low) AS next FROM {self._staging.ranges}) gap"
 
-    def _are_out_of_order(self, key: str) -> bool:
-        """Whether two slices noted ranges that overlap, or a key was skipped after an earlier version was staged."""
-        staging = self._staging
-        listed = f"SELECT {key} FROM {staging.rows} EXCEPT SELECT key FROM {staging.unmatched}"
-        skipped = f"SELECT {key} FROM ({listed}) new JOIN ONLY {self._target.sql} t USING ({key})"
-        versions = f"(SELECT {key}, {POSITION} FROM {staging.rows} WHERE {key} IN ({skipped}) OFFSET 0) s"
-        later = f"{staging.ranges} r ON s.{key} BETWEEN r.low AND r.high AND s.{POSITION} < r.end_position"
-        return has_rows(self._conn, f"{self._gaps} WHERE next <= high") or has_rows(
-            self._conn, f"{versions} JOIN {later}"
-        )
+    def _are_muddled(self, key: str) -> bool:
+        """Whether ranges overlap, or a key was both staged and skipped. The target may order or tell keys otherwise."""
+        listed = f"SELECT {key} FROM {self._staging.rows} EXCEPT SELECT key FROM {self._staging.unmatched}"
+        both = f"({listed}) new JOIN ONLY {self._target.sql} t USING ({key})"
+        return has_rows(self._conn, f"{self._gaps} WHERE next <= high") or has_rows(self._conn, both)
 
 
 def _saved_baseline(staging: Staging) -> Baseline | None:

@@ -118,6 +118,7 @@ class PostgresSource:
                         types={column.name: column.type for column in columns},
                         expected_rows=table.expected_rows if table and not is_filtered else None,
                         bookmarks=bookmarks_for(bounds.unsettled) if done else {},
+                        sorted_by=tuple(it.name for it in by_key.key) if by_key and not by_key.repeats_keys else (),
                     )
 
     def was_snapshot(self, checkpoints: Sequence[bytes]) -> bool:

@@ -83,7 +83,7 @@ def changed(rows, random):
     rows = [(number, random.choice(VALUES) if random.random() < 0.1 else value) for number, value in rows]
     rows = dict(row for row in rows if random.random() > 0.1)
     rows = sorted((rows | {random.randrange(60): "new" for _ in range(4)}).items())
-    for _ in range(random.choice([0, 0, 2])):
+    for _ in range(random.choice([0, 0, 0, 1])):
         rows.insert(random.randrange(len(rows)), (random.choice(rows)[0], random.choice(VALUES)))
     cuts = sorted(random.sample(range(1, len(rows)), 4))
     batches = [rows[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
@@ -115,13 +115,11 @@ def test_only_the_rows_that_differ_are_staged(filled):
     assert filled.target.column("(id + 20) || v") == ["1a", "2a", "3a", "4b", "6a", "7a", "8a", "10a"]
 
 
-def test_the_last_version_of_a_key_stands_although_it_equals_the_table(filled):
-    assert filled.run([*EVERY_ROW[:5], (5, "earlier"), *EVERY_ROW[5:]]) == len(EVERY_ROW) + 1
-    filled.stage([(5, "earlier")], EVERY_ROW)
-    with pytest.raises(StartOver):
+@pytest.mark.parametrize("batches", [[[(5, "earlier")], EVERY_ROW], [[*EVERY_ROW[:5], (5, "earlier"), *EVERY_ROW[5:]]]])
+def test_a_key_that_is_both_staged_and_skipped_starts_the_run_over(filled, batches):
+    assert filled.stage(*batches) == 1
+    with pytest.raises(StartOver, match="compares keys"):
         filled.publish()
-    assert filled.run(EVERY_ROW, [(5, "later")]) == 1
-    assert filled.target.column("v") == ["a"] * 5 + ["later"] + ["a"] * 6
 
 
 @pytest.mark.parametrize(
@@ -272,3 +270,18 @@ def test_a_second_mirror_stages_few_rows_and_mends_an_edit_that_is_made_while_it
     let_rows_grow_old(warehouse)
     assert counts(project.run()) == {"read": read - 2, "delivered": read - 2, "deleted": 3}
     assert project.verify()["status"] == "equal"
+
+
+def test_a_source_whose_keys_may_repeat_is_read_once(project, shop):
+    table = project.table
+    shop.query(
+        f"CREATE TABLE {table} AS SELECT n AS version, n AS id FROM generate_series(1, {2 * FEWEST_ROWS}) n;"
+        f"ALTER TABLE {table} ADD PRIMARY KEY (version); UPDATE {table} SET id = 39000 WHERE id = 5; ANALYZE {table}"
+    )
+    project.define({"type": "postgres", "url": shop.url, "table": table}, mode="upsert", key=["id"])
+    project.run()
+    let_rows_grow_old(project.warehouse)
+    project.run()
+    query = "SELECT restarts FROM sync_runs WHERE sync = %s"
+    assert project.cluster.store.query(query, [project.sync]) == [{"restarts": 0}] * 2
+    assert project.warehouse.query(f"SELECT version FROM {table} WHERE id = 39000") == [{"version": 39000}]
