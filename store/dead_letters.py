@@ -1,5 +1,6 @@
 """Dead letters: poison that is parked until someone corrects or discards it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +13,7 @@ from psycopg.rows import class_row
 from ..records.identity import LOWEST_KEYED
 from ..records.poison import Poison, PoisonReason
 from ..records.rows import to_json
+from . import journal
 from .planner import without
 from .runs import Run
 
@@ -136,33 +138,40 @@ def _first_that_fit(conn: Connection, letters: str, values: dict[str, Any], max_
     return cursor.execute(query, values | {"max_bytes": max_bytes}, binary=True).fetchall()
 
 
-def later_reads(conn: Connection, retry: Run, letters: list[int], identities: list[int]) -> list[tuple[int, int]]:
+def later_reads(conn: Connection, retry: Run, letters: list[int], identities: list[int]) -> set[tuple[int, int]]:
     """Find the rows of letters whose keys were sent or deleted after the source last gave the letter.
 
     Each row is given by its letter's id and its identity. Returns pairs of a row's index and such a run's id.
     """
-    return conn.execute(
+    asked = conn.execute(
         f"""
-        WITH asked AS MATERIALIZED (
-                 SELECT nth - 1 AS index, identity, coalesce(met.run_id, 0) AS met_in, met.next_position
-                   FROM unnest(%(letters)s::bigint[], %(ids)s::bigint[]) WITH ORDINALITY AS a (letter, identity, nth)
-                   LEFT JOIN LATERAL (
-                            SELECT run_id, next_position FROM sync_run_letters JOIN sync_runs r ON r.id = run_id
-                             WHERE letter_id = letter AND r.kind = 'sync' ORDER BY run_id DESC LIMIT 1) met ON true
-                  WHERE identity >= {LOWEST_KEYED}),
-             sent AS (
-                 SELECT run_id, fate, unnest(identities) AS identity,
-                        position + generate_subscripts(identities, 1) - 1 AS position
-                   FROM sync_journal JOIN sync_runs r ON r.id = run_id
-                  WHERE r.sync = %(sync)s AND r.scope = %(scope)s AND r.id >= (SELECT min(met_in) FROM asked)
-                    AND r.kind <> 'retry' AND (r.phase = 'published' OR r.delivered > 0)
-                    AND fate IN ('sent', 'deleted') AND NOT is_resent)
-        SELECT DISTINCT index, run_id FROM asked JOIN sent USING (identity)
-         WHERE run_id > met_in OR (run_id = met_in AND fate = 'sent' AND position >= next_position)
+        SELECT nth - 1, identity, coalesce(met.run_id, 0), met.next_position
+          FROM unnest(%s::bigint[], %s::bigint[]) WITH ORDINALITY AS a (letter, identity, nth)
+          LEFT JOIN LATERAL (
+                   SELECT run_id, next_position FROM sync_run_letters JOIN sync_runs r ON r.id = run_id
+                    WHERE letter_id = letter AND r.kind = 'sync' ORDER BY run_id DESC LIMIT 1) met ON true
+         WHERE identity >= {LOWEST_KEYED}
         """,
-        {"sync": retry.sync, "scope": retry.scope, "letters": letters, "ids": identities},
+        [letters, identities],
         prepare=False,
     ).fetchall()
+    if not asked:
+        return set()
+    [(run_ids,)] = conn.execute(
+        """SELECT ARRAY(SELECT id FROM sync_runs WHERE sync = %s AND scope = %s AND id >= %s
+                           AND kind <> 'retry' AND (phase = 'published' OR delivered > 0))""",
+        [retry.sync, retry.scope, min(met_in for _, _, met_in, _ in asked)],
+    )
+    sendings = defaultdict(list)
+    for sending in journal.sendings(conn, run_ids, [identity for _, identity, _, _ in asked]):
+        sendings[sending.identity].append(sending)
+    return {
+        (index, it.run_id)
+        for index, identity, met_in, following in asked
+        for it in sendings[identity]
+        if it.run_id > met_in
+        or (it.run_id == met_in and it.fate == "sent" and following is not None and it.position >= following)
+    }
 
 
 def correct(conn: Connection, sync: str, letter_id: int, body: bytes, *, of_run: int | None) -> bool:

@@ -1,7 +1,7 @@
 """A run's journal: the pages and cursors that it has seen, and its rows' identities by what became of them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from psycopg import Connection
@@ -17,6 +17,15 @@ Fate = Literal["read", "sent", "unchanged", "filtered", "deleted"]
 RUNS_TRACED = 100
 # The keys of an entry's rows. Whole numbers are their own identities, so those are not stored twice.
 RECORDS = "coalesce(records, identities::text[])"
+_FEW_TO_OPEN = 2  # A page of sorted keys meets no more entries than these.
+_SHARE_INDEXED_AT_ONCE = 0.05  # Indexing this share of the entries takes about as long as opening all of them.
+
+
+class Sending(NamedTuple):
+    identity: int
+    run_id: int
+    fate: Fate
+    position: int  # The last in its batch.
 
 
 def array_literal(numbers: list[int]) -> str:
@@ -116,18 +125,61 @@ def has_fingerprint(conn: Connection, run_id: int, fingerprint: int) -> bool:
 
 
 def have_read(conn: Connection, run_id: int, fates: Sequence[Fate], identities: Sequence[int]) -> set[int]:
-    """Those of these identities that the run has met. Where the source sorts by its key, few entries are opened."""
-    found = conn.execute(
-        """
-        SELECT identity FROM (
-            SELECT unnest(identities) AS identity FROM sync_journal
-             WHERE run_id = %s AND fate = ANY(%s) AND coalesce(span && int8range(%s::bigint, %s::bigint), true)) met
-         WHERE identity = ANY(%s::bigint[])
-        """,
-        [run_id, list(fates), min(identities), min(max(identities) + 1, 2**63 - 1), array_literal(list(identities))],
-        prepare=False,  # Only an array that is known when the query is planned is searched by hash.
-    )
-    return {identity for (identity,) in found}
+    """Those of these identities that the run has met."""
+    entries, values = "run_id = %(run)s AND fate = ANY(%(fates)s)", {"run": run_id, "fates": list(fates)}
+    return {identity for (identity,) in _look_up(conn, identities, entries, values, "identity")}
+
+
+def sendings(conn: Connection, run_ids: list[int], identities: Sequence[int]) -> list[Sending]:
+    """Where these runs sent or deleted these identities on their source's word, and not as owed rows."""
+    entries = "run_id = ANY(%(runs)s::bigint[]) AND fate IN ('sent', 'deleted') AND NOT is_resent"
+    columns = """identity, run_id, fate,
+                 position + (SELECT max(nth) FROM unnest(array_positions(identities, identity)) AS nth) - 1"""
+    return list(map(Sending._make, _look_up(conn, identities, entries, {"runs": run_ids}, columns)))
+
+
+def _look_up(
+    conn: Connection, identities: Sequence[int], entries: str, values: dict[str, Any], columns: str
+) -> list[tuple[Any, ...]]:
+    """The `columns` of each `identity` with each of the `entries` that holds it.
+
+    Where the source sorts by its key, spans leave few entries to open. Otherwise each call would open them all, so it
+    first moves some into an index. That costs far more than opening them once, and most runs never ask.
+    """
+    to_open = f"{entries} AND NOT is_indexed AND coalesce(span && int8range(%(low)s::bigint, %(high)s::bigint), true)"
+    values = values | {
+        "ids": array_literal(list(set(identities))),
+        "low": min(identities),
+        "high": min(max(identities) + 1, 2**63 - 1),
+    }
+    with without(conn, "seqscan"):
+        # The caller has not locked the run, so it must never wait for a transaction that has.
+        conn.execute(
+            f"""
+            UPDATE sync_journal SET is_indexed = true WHERE ctid = ANY(ARRAY(
+                SELECT ctid FROM sync_journal WHERE {to_open}
+                 LIMIT (SELECT ceil(greatest(0, count(*) - {_FEW_TO_OPEN}) * {_SHARE_INDEXED_AT_ONCE})
+                          FROM sync_journal WHERE {to_open})
+                   FOR UPDATE SKIP LOCKED))
+            """,
+            values,
+        )
+        # OFFSET keeps the planner to one probe of the index for each identity.
+        return conn.execute(
+            f"""
+            SELECT {columns} FROM (
+                SELECT * FROM (SELECT unnest(identities) AS identity, run_id, fate, position, identities
+                                 FROM sync_journal WHERE {to_open}) opened
+                 WHERE identity = ANY(%(ids)s::bigint[])
+                 UNION ALL
+                SELECT identity, run_id, fate, position, identities
+                  FROM unnest(%(ids)s::bigint[]) AS identity, LATERAL (
+                      SELECT * FROM sync_journal WHERE is_indexed AND identities @> ARRAY[identity] OFFSET 0) indexed
+                 WHERE {entries}) holders
+            """,
+            values,
+            prepare=False,  # Only an array that is known when the query is planned is searched by hash.
+        ).fetchall()
 
 
 def lie_apart(conn: Connection, run_id: int, *fates: Fate) -> bool:

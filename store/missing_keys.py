@@ -9,13 +9,14 @@ from psycopg import Connection
 
 from ..records.identity import LOWEST_KEYED
 from .database import in_pages
-from .journal import RECORDS, array_literal, identities_with
+from .journal import RECORDS, Fate, array_literal, have_read, identities_with
 from .keys import IN_THE_KEY_SET, Difference, Key
 from .memory import Memory
 from .planner import without
 from .runs import Run
 
-_MET = identities_with("sent", "unchanged", "filtered")
+_COUNTED: tuple[Fate, ...] = ("sent", "unchanged", "filtered")
+_MET = identities_with(*_COUNTED)
 _LEFT = "run_id = %(run)s AND found_in IS NULL"
 
 
@@ -74,10 +75,8 @@ def among(conn: Connection, run_id: int, identities: list[int]) -> dict[int, boo
 
 
 def already_met(conn: Connection, run_id: int, identities: list[int]) -> set[int]:
-    """Those of these identities that the run has counted. This reads its whole journal."""
-    query = f"SELECT identity FROM ({_MET}) met WHERE identity = ANY(%(ids)s::bigint[])"
-    found = conn.execute(query, {"run": run_id, "ids": array_literal(identities)}, prepare=False)
-    return {identity for (identity,) in found}
+    """Those of these identities that the run has counted."""
+    return have_read(conn, run_id, _COUNTED, identities)
 
 
 def page(conn: Connection, run_id: int, *, after: int, size: int) -> list[Key]:
