@@ -17,9 +17,11 @@ from . import journal
 from .planner import without
 from .runs import Run
 
-# Every dead letter of the sync, or those that one run of it parked.
-CHOSEN = """sync = %(sync)s AND (%(of_run)s::bigint IS NULL OR EXISTS (
-    SELECT FROM sync_run_letters WHERE run_id = %(of_run)s AND letter_id = id))"""
+# Every dead letter of the sync, or those that one run of it parked. The order leaves the planner only the primary
+# key. Given EXISTS, it would read all the run's letters for each page, or for each letter.
+CHOSEN = """sync = %(sync)s AND (%(of_run)s::bigint IS NULL OR (
+    SELECT (run_id, letter_id) = (%(of_run)s, id) FROM sync_run_letters
+     WHERE (run_id, letter_id) >= (%(of_run)s, id) ORDER BY run_id, letter_id LIMIT 1))"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,12 +107,15 @@ def page(
     values = {"sync": sync, "of_run": of_run, "after": after, "limit": limit}
     if sent_by:
         values |= {"scope": sent_by.scope, "source": sent_by.source_end}
-    return _first_that_fit(conn, query, values, max_bytes)
+    with without(conn, "sort"):
+        return _first_that_fit(conn, query, values, max_bytes)
 
 
 def ids(conn: Connection, sync: str, *, of_run: int | None, after: int, limit: int) -> list[int]:
     query = f"SELECT id FROM sync_dead_letters WHERE {CHOSEN} AND id > %(after)s ORDER BY id LIMIT %(limit)s"
-    return [id_ for (id_,) in conn.execute(query, {"sync": sync, "of_run": of_run, "after": after, "limit": limit})]
+    with without(conn, "sort"):
+        found = conn.execute(query, {"sync": sync, "of_run": of_run, "after": after, "limit": limit})
+    return [id_ for (id_,) in found]
 
 
 def ordinals_in_run(conn: Connection, run_id: int, *, after: int, limit: int) -> dict[int, int]:
@@ -176,7 +181,9 @@ def later_reads(conn: Connection, retry: Run, letters: list[int], identities: li
 
 def correct(conn: Connection, sync: str, letter_id: int, body: bytes, *, of_run: int | None) -> bool:
     """Store a corrected body beside the original. Returns False where there is no such letter."""
-    query = f"UPDATE sync_dead_letters SET correction = nullif(%(body)b, body) WHERE {CHOSEN} AND id = %(id)s"
+    # IS TRUE leaves the planner only the id to look up. It takes the sync's letters to be few, and would read them all.
+    query = f"""UPDATE sync_dead_letters SET correction = nullif(%(body)b, body)
+                 WHERE id = %(id)s AND ({CHOSEN}) IS TRUE"""
     return bool(conn.execute(query, {"sync": sync, "of_run": of_run, "id": letter_id, "body": body}).rowcount)
 
 
@@ -190,7 +197,8 @@ def remove_consumed(conn: Connection, run: Run) -> None:
 
 
 def remove(conn: Connection, run: Run, ids: list[int]) -> None:
-    conn.execute("DELETE FROM sync_dead_letters WHERE sync = %s AND id = ANY(%s)", [run.sync, ids])
+    """IS TRUE is as in `correct`."""
+    conn.execute("DELETE FROM sync_dead_letters WHERE id = ANY(%s) AND (sync = %s) IS TRUE", [ids, run.sync])
 
 
 def remove_superseded(conn: Connection, run: Run) -> None:

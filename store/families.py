@@ -6,6 +6,7 @@ from psycopg import Connection
 
 from ..records.outcome import Family
 from .journal import array_literal
+from .planner import probed
 from .runs import Run
 
 _FAMILIES_A_PAGE = 2000
@@ -39,9 +40,9 @@ def pages(conn: Connection, run: Run) -> Iterator[list[Family]]:
 
 
 def children_of(conn: Connection, run: Run, parents: list[int]) -> dict[int, str]:
-    query = """SELECT identity, children FROM sync_families
-                WHERE run_id = %s AND generation = %s AND identity = ANY(%s::bigint[])"""
-    return dict(conn.execute(query, [run.id, run.generation, array_literal(parents)]).fetchall())
+    is_the_parent = "run_id = %(run)s AND generation = %(generation)s AND identity = id"
+    values = {"run": run.id, "generation": run.generation, "ids": array_literal(parents)}
+    return dict(conn.execute(probed("sync_families", is_the_parent, "identity, children"), values).fetchall())
 
 
 def remove_all(conn: Connection, run_id: int) -> None:

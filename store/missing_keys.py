@@ -12,7 +12,7 @@ from .database import in_pages
 from .journal import RECORDS, Fate, array_literal, have_read, identities_with
 from .keys import IN_THE_KEY_SET, Difference, Key
 from .memory import Memory
-from .planner import without
+from .planner import probed, without
 from .runs import Run
 
 _COUNTED: tuple[Fate, ...] = ("sent", "unchanged", "filtered")
@@ -68,9 +68,7 @@ def any_left(conn: Connection, run_id: int, *, besides: Iterable[int] = (), only
 
 def among(conn: Connection, run_id: int, identities: list[int]) -> dict[int, bool]:
     """Those of these identities that are still missing, and whether each is a loose one."""
-    # LIMIT keeps this to one probe of the index for each, however stale the table's statistics are.
-    query = f"""SELECT id, is_loose FROM unnest(%(ids)s::bigint[]) AS id, LATERAL (
-                    SELECT is_loose FROM sync_missing_keys WHERE {_LEFT} AND identity = id LIMIT 1) missing"""
+    query = probed("sync_missing_keys", f"{_LEFT} AND identity = id", "identity, is_loose")
     return dict(conn.execute(query, {"run": run_id, "ids": array_literal(identities)}).fetchall())
 
 
@@ -87,8 +85,9 @@ def page(conn: Connection, run_id: int, *, after: int, size: int) -> list[Key]:
 
 
 def note_found(conn: Connection, run: Run, identities: list[int]) -> None:
-    query = "UPDATE sync_missing_keys SET found_in = %s WHERE run_id = %s AND identity = ANY(%s::bigint[])"
-    conn.execute(query, [run.looks, run.id, array_literal(identities)], prepare=False)
+    found = probed("sync_missing_keys", "run_id = %(run)s AND identity = id")
+    query = f"UPDATE sync_missing_keys SET found_in = %(look)s WHERE ctid = ANY(ARRAY({found}))"
+    conn.execute(query, {"look": run.looks, "run": run.id, "ids": array_literal(identities)}, prepare=False)
 
 
 def remove_all(conn: Connection, run_id: int) -> None:

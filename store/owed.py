@@ -12,7 +12,7 @@ from ..records.identity import LOWEST_KEYED, identity
 from ..records.outcome import Outcome
 from ..records.rows import Row, kept_json, parse_json
 from .journal import Fate, array_literal, identities_with
-from .planner import without
+from .planner import probed, without
 from .runs import Run
 
 _ROWS_PER_FETCH = 500
@@ -27,9 +27,13 @@ _COLUMNS = """sync, scope, key, run_id, generation, shaping, source_types, sourc
 _FROM_THE_RUN = "%(sync)s, %(scope)s, %(key)s, %(run)s, %(generation)s, %(kept_shaping)s, %(types)s, %(source)s"
 _SEEN = """SELECT unnest(identities) AS identity, position + generate_subscripts(identities, 1) - 1 AS position
     FROM sync_journal WHERE run_id = %(run)s AND fate = 'sent'"""
-# One probe of the index for each identity. Given `= ANY`, the planner would read every row that the sync owes.
-_AMONG_THE_IDS = f"""SELECT found.* FROM unnest(%(ids)s::bigint[]) AS id, LATERAL (
-    SELECT ctid AS address, identity FROM sync_owed_rows o WHERE {OF_THE_RUN} AND identity = id LIMIT 1) found"""
+_AMONG_THE_IDS = probed("sync_owed_rows o", f"{OF_THE_RUN} AND identity = id", "ctid AS address, identity")
+# The scopes in which the sync owes rows, by a probe of the index for each.
+_SCOPES = """WITH RECURSIVE scopes (scope) AS (
+    (SELECT scope FROM sync_owed_rows WHERE sync = %(sync)s ORDER BY scope LIMIT 1)
+     UNION ALL
+    SELECT (SELECT scope FROM sync_owed_rows WHERE sync = %(sync)s AND scope > s.scope ORDER BY scope LIMIT 1)
+      FROM scopes s WHERE scope IS NOT NULL) TABLE scopes"""
 # Rows with no key can be identical, so within one read their copies add up.
 _OR_REPLACE = f"""
     ON CONFLICT (sync, scope, identity) DO UPDATE
@@ -104,10 +108,11 @@ def has(conn: Connection, sync: str, identity: int) -> bool:
 
 def among(conn: Connection, run: Run, identities: list[int]) -> set[int]:
     """Those of these identities that the sync owes under the run's parameters."""
-    query = f"""SELECT identity FROM sync_owed_rows o
-                 WHERE o.sync = %(sync)s AND {HAS_THE_PARAMETERS} AND identity = ANY(%(ids)s::bigint[])"""
+    found = probed("sync_owed_rows", "sync = %(sync)s AND scope = o.scope AND identity = id", "identity")
+    query = f"SELECT identity FROM ({_SCOPES}) o, LATERAL ({found}) owed WHERE {HAS_THE_PARAMETERS}"
     values = values_of(run) | {"ids": array_literal(identities)}
-    return {identity for (identity,) in conn.execute(query, values, prepare=False)}
+    with without(conn, "sort"):
+        return {identity for (identity,) in conn.execute(query, values)}
 
 
 def exist(conn: Connection, run: Run, *, to_any_destination: bool = False) -> bool:
@@ -206,7 +211,7 @@ def records(conn: Connection, run: Run) -> Iterator[list[tuple[int, str]]]:
 
 
 def remove(conn: Connection, run: Run, identities: list[int]) -> None:
-    query = f"DELETE FROM sync_owed_rows o WHERE {OF_THE_RUN} AND identity = ANY(%(ids)s::bigint[])"
+    query = f"DELETE FROM sync_owed_rows WHERE ctid = ANY(ARRAY(SELECT address FROM ({_AMONG_THE_IDS}) owed))"
     conn.execute(query, values_of(run) | {"ids": array_literal(identities)})
 
 

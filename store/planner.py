@@ -18,3 +18,12 @@ def without(conn: Connection, method: Literal["nestloop", "seqscan", "sort"]) ->
         conn.execute(f"SET LOCAL enable_{method} = off")
         yield
         conn.execute(f"SET LOCAL enable_{method} TO DEFAULT")
+
+
+def probed(table: str, condition: str, columns: str = "ctid") -> str:
+    """A query for the rows that meet `condition` with each `id` of `%(ids)s`, by one probe of an index for each.
+
+    Given `= ANY`, the planner would read all the rows of the run or the sync, which it takes to be few.
+    """
+    return f"""SELECT found.* FROM unnest(%(ids)s::bigint[]) AS id, LATERAL (
+                   SELECT {columns} FROM {table} WHERE {condition} OFFSET 0) found"""

@@ -8,6 +8,7 @@ from psycopg import Connection
 from ..records.errors import Side
 from .database import in_pages
 from .journal import array_literal
+from .planner import probed
 
 Excuse = Literal["owed", "behind"]
 
@@ -108,15 +109,14 @@ def first_suspects(conn: Connection, run_id: int, *, limit: int) -> set[int]:
 
 
 def suspects_among(conn: Connection, run_id: int, identities: list[int]) -> set[int]:
-    # LIMIT keeps this to one probe of the index for each, however stale the table's statistics are.
-    query = """SELECT id FROM unnest(%s::bigint[]) AS id, LATERAL (
-                   SELECT FROM sync_suspects WHERE run_id = %s AND identity = id LIMIT 1) suspect"""
-    return {identity for (identity,) in conn.execute(query, [array_literal(identities), run_id])}
+    query = probed("sync_suspects", "run_id = %(run)s AND identity = id", "identity")
+    return {identity for (identity,) in conn.execute(query, {"run": run_id, "ids": array_literal(identities)})}
 
 
 def note_in_source(conn: Connection, run_id: int, identities: list[int]) -> None:
-    query = "UPDATE sync_suspects SET is_in_source = true WHERE run_id = %s AND identity = ANY(%s::bigint[])"
-    conn.execute(query, [run_id, array_literal(identities)], prepare=False)
+    found = probed("sync_suspects", "run_id = %(run)s AND identity = id")
+    query = f"UPDATE sync_suspects SET is_in_source = true WHERE ctid = ANY(ARRAY({found}))"
+    conn.execute(query, {"run": run_id, "ids": array_literal(identities)}, prepare=False)
 
 
 def suspect_rows(conn: Connection, run_id: int) -> Iterator[SuspectRow]:
