@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import psycopg
-from psycopg import Connection
+from psycopg import Connection, Cursor
 from psycopg.conninfo import conninfo_to_dict
 
 from ..config import environment
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from psycopg_pool import ConnectionPool
 
 POOL_SIZE = 3
+PLAN_SECONDS = 0.2  # Too short for a table to grow by much.
 _TRUSTED_SECONDS = 0.1
 _ROWS_A_PAGE = 5000
 _OUTAGES = (
@@ -33,6 +34,22 @@ _OUTAGES = (
     psycopg.errors.ReadOnlySqlTransaction,  # After a failover.
 )
 _WITH_OWN_SESSIONS: set[str] = set()  # The URLs that have passed `_check_pooling`.
+
+
+class _StoreConnection(Connection):
+    """A connection that soon forgets its plans.
+
+    Postgres keeps a prepared statement's plan until its table is next analysed. One that was made while the table was
+    empty reads all of it for each key, and a run can fill it in seconds. Planning every statement would cost too much.
+    """
+
+    _planned_since = -math.inf
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Cursor:
+        if (now := time.monotonic()) - self._planned_since >= PLAN_SECONDS:
+            self._planned_since = now
+            super().execute("DISCARD PLANS", prepare=False)
+        return super().execute(query, params, **options)
 
 
 def url() -> str:
@@ -49,7 +66,7 @@ def close_pool() -> None:
 @contextmanager
 def connect(url: str) -> Iterator[Connection]:
     """A connection of its own, outside the pool, on which each statement commits by itself."""
-    with _outages_as_unavailable(), psycopg.connect(**_options(url)) as conn:
+    with _outages_as_unavailable(), _StoreConnection.connect(**_options(url)) as conn:
         _check_pooling(url, conn)
         _configure(conn)
         yield conn
@@ -102,6 +119,7 @@ def new_pool(url: str, size: int, *, patience_seconds: float = 10) -> "Connectio
             raise
 
     pool: ConnectionPool = ConnectionPool(
+        connection_class=_StoreConnection,
         kwargs=_options(url),
         min_size=1,
         max_size=size,
