@@ -14,7 +14,7 @@ from ..records.rows import to_json
 from .database import in_pages
 from .journal import RECORDS, array_literal, identities_with, lie_apart
 from .memory import Memory
-from .planner import without
+from .planner import probed, without
 
 IN_THE_KEY_SET = "k.owner = %(owner)s AND k.key_set = %(key_set)s"
 _IS_MISSED = "k.missed_in IS NOT DISTINCT FROM %(generation)s"
@@ -99,16 +99,9 @@ def differing(conn: Connection, memory: Memory, identities: list[int], contents:
 
 def doubt(conn: Connection, memory: Memory, identities: list[int]) -> None:
     """Clear these keys' hashes, in every key set of their target, so that their next version is sent."""
-    conn.execute(
-        """
-        UPDATE sync_keys SET content = NULL WHERE ctid = ANY(ARRAY(
-            SELECT found.ctid FROM unnest(%(ids)s::bigint[]) AS id, LATERAL (
-                SELECT ctid FROM sync_keys
-                 WHERE owner = %(owner)s AND identity = id AND target = %(target)s AND content IS NOT NULL OFFSET 0
-            ) found))
-        """,
-        memory.values(ids=array_literal(identities)),
-    )
+    found = probed("sync_keys", "owner = %(owner)s AND identity = id AND target = %(target)s AND content IS NOT NULL")
+    query = f"UPDATE sync_keys SET content = NULL WHERE ctid = ANY(ARRAY({found}))"
+    conn.execute(query, memory.values(ids=array_literal(identities)))
 
 
 def doubt_all(conn: Connection, sync: str, *, target: int | None = None, key_sets: list[int] | None = None) -> None:
@@ -351,8 +344,10 @@ def present_but_unsent(conn: Connection, memory: Memory, run_id: int, difference
 
 def remove(conn: Connection, memory: Memory, identities: list[int]) -> None:
     doubt(conn, memory, identities)
-    query = f"DELETE FROM sync_keys k WHERE {IN_THE_KEY_SET} AND identity = ANY(%(ids)s::bigint[])"
-    conn.execute(query, memory.values(ids=array_literal(identities)))
+    found = probed("sync_keys k", f"{IN_THE_KEY_SET} AND identity = id")
+    conn.execute(
+        f"DELETE FROM sync_keys WHERE ctid = ANY(ARRAY({found}))", memory.values(ids=array_literal(identities))
+    )
 
 
 def delete_has_worked(conn: Connection, address: int) -> bool:

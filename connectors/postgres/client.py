@@ -13,7 +13,6 @@ from weakref import WeakKeyDictionary
 import psycopg
 from psycopg import Connection, RawCursor, capabilities, sql
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.errors import Diagnostic
 from psycopg.pq import TransactionStatus
 
 from ...records.errors import REFUSED, UNAVAILABLE, PermanentError, Side, TransientError, bad_configuration
@@ -316,14 +315,16 @@ def fault_of(conn: Connection, statement: Callable[[], object]) -> Fault | None:
             raise
         fault = Fault(code, reason, " ".join(filter(None, [diag.message_primary, diag.message_detail])))
         # An error with a context came from inside a trigger, and may be about any table.
-        return fault if diag.context else in_column(fault, diag.column_name or _constrained_column(conn, diag))
+        if diag.context:
+            return fault
+        constraint = diag.schema_name, diag.table_name, diag.constraint_name
+        return in_column(fault, diag.column_name or (all(constraint) and _column_of(conn, *constraint)) or None)
     return None
 
 
-def _constrained_column(conn: Connection, diag: Diagnostic) -> str | None:
-    """The column of the constraint or unique index that an error names, if it has just one."""
-    if not (diag.constraint_name and diag.schema_name and diag.table_name):
-        return None
+@once_a_connection
+def _column_of(conn: Connection, schema: str, table: str, constraint: str) -> str:
+    """The column of a constraint or unique index. Empty unless it has just one."""
     found = RawCursor(conn).execute(
         """
         SELECT attname FROM pg_attribute WHERE attrelid = to_regclass($1) AND ARRAY[attnum] IN (
@@ -333,6 +334,6 @@ def _constrained_column(conn: Connection, diag: Diagnostic) -> str | None:
              WHERE indrelid = attrelid AND relname = $2 AND indnkeyatts = 1
         )
         """,
-        [quoted(diag.schema_name, diag.table_name), diag.constraint_name],
+        [quoted(schema, table), constraint],
     )
-    return next((name for (name,) in found), None)
+    return next((name for (name,) in found), "")

@@ -7,7 +7,7 @@ from psycopg import Connection
 
 from ...config.masking import masked
 from ...config.sync import Sync
-from ...records.errors import ErrorCode
+from ...records.errors import ErrorCode, PermanentError
 from ...store import (
     change_capture,
     comparisons,
@@ -171,6 +171,12 @@ def cancel(conn: Connection, run: Run) -> None:
     else:
         # Only the publisher can tell whether its commit has happened, so it decides.
         runs.request_cancel(conn, run.id)
+
+
+def check_is_not_cancelled(run: Run) -> None:
+    """For whoever publishes, at a point where it can still stop."""
+    if run.cancel_requested:
+        raise PermanentError("cancelled", CANCELLED)
 
 
 def resume(conn: Connection, run: Run, *, mass_delete: bool) -> None:

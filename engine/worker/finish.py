@@ -277,6 +277,7 @@ class _Judge:
             runs.count_refused_at_publishing(conn, run.id, len(records))
         failures.log_captures(self._turn, records)
         self._last_refusal = refusals[-1]
+        lifecycle.check_is_not_cancelled(run)  # Finding many refused rows takes long.
 
     def keys_to_keep(self) -> Iterator[Sequence[Row]] | None:
         return deletes.keys_to_keep(self._turn)
@@ -291,8 +292,7 @@ class _Judge:
         return (extra_rows.families_of if self._turn.run.kind.repairs else lost_children.families_of)(self._turn)
 
     def approve(self, *, rows_before: int | None, rows_after: int | None, deleted: int = 0) -> None:
-        if (run := self._turn.current_run()).cancel_requested:
-            raise PermanentError("cancelled", lifecycle.CANCELLED)
+        lifecycle.check_is_not_cancelled(run := self._turn.current_run())
         try:
             self._approve(run, rows_before, rows_after, deleted)
         except PermanentError as error:

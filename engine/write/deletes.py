@@ -151,8 +151,7 @@ def _delete_doomed(turn: Turn, eraser: "_Eraser") -> Iterator[Refusal]:
                     gone, not_found = gone + not_found, []
                 _forget(conn, run, gone)
                 runs.set_deleted(conn, run.id, run.deleted + len(gone))
-            if run.cancel_requested:
-                raise PermanentError("cancelled", lifecycle.CANCELLED)
+            lifecycle.check_is_not_cancelled(run)
             yield from (refusal for refusal in refused.values() if refusal.reason != "not_found")
     if not_found:
         notice = (

@@ -175,6 +175,23 @@ def test_a_publish_that_waits_for_a_locked_row_gives_way_and_can_be_cancelled(lo
     assert loader.rows() == [{"id": 1, "v": 0}]
 
 
+def test_a_cancel_ends_the_search_for_refused_rows(loader):
+    loader.sql("CREATE TABLE t (id int, v int CHECK (v > 0), try serial)")
+    loader.define(valued(0, *[1] * 9000))
+    project = loader.project
+
+    with loader.connect(autocommit=False) as other:
+        other.execute("ALTER SEQUENCE t_try_seq RESTART")  # It holds up the first row.
+        command = project.start_command("run", project.sync, "--json", "--job-run-id", project.sync)
+        wait_until(loader.lock_waiters, "the publish to wait")
+        project.command("cancel", project.sync)
+    assert command.finish().receipt["status"] == "cancelled"
+    assert loader.sql("SELECT last_value FROM t_try_seq")[0]["last_value"] < 9000
+
+    counts = project.command("resume", project.sync, "--json").receipt["counts"]
+    assert (counts["delivered"], counts["failed"], len(loader.rows())) == (9000, 1, 9000)
+
+
 def test_a_key_that_another_writer_adds_during_publishing_is_updated(direct):
     target = direct(mode="upsert", key=("id",))
     target.run([{"id": 1, "v": "old"}])
