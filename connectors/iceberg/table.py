@@ -39,6 +39,8 @@ from .settings import IcebergSettings
 
 _PROPERTY = "rowcall.notes"
 _DEFAULT = "default"  # The name of a catalog or a namespace, where none is given.
+# Each append adds a manifest, and every reader opens them all. A table's own properties overrule these.
+_MERGING = {TableProperties.MANIFEST_MERGE_ENABLED: "true", TableProperties.MANIFEST_MIN_MERGE_COUNT: "10"}
 _S3_OPTIONS = {
     "s3.endpoint": "endpoint_url",
     "s3.access-key-id": "key",
@@ -122,7 +124,7 @@ class Iceberg:
 class IcebergVersion(LakeVersion):
     def __init__(self, name: str, table: Table) -> None:
         # A retry would put the commit on top of one that it has not seen. Only this copy of the metadata is changed.
-        properties = table.metadata.properties | {TableProperties.COMMIT_NUM_RETRIES: "0"}
+        properties = _MERGING | table.metadata.properties | {TableProperties.COMMIT_NUM_RETRIES: "0"}
         table.metadata = table.metadata.model_copy(update={"properties": properties})
         self.table, tasks = table, list(table.scan().plan_files())
         if why := _obstacle(table, tasks):
@@ -211,7 +213,7 @@ class IcebergDraft(LakeDraft):
     def commit(self, notes: str) -> None:
         transaction, sequence = self._transaction, self._old.table.metadata.next_sequence_number()
         update = transaction.update_snapshot()
-        snapshot: Any = update.overwrite() if self.removed else update.fast_append()
+        snapshot: Any = update.overwrite() if self.removed else update.merge_append()
         with snapshot:
             for file in self.removed:
                 snapshot.delete_data_file(file.entry.file)

@@ -343,3 +343,24 @@ class TestClickhouse:
 
         assert error.value.code == "auth_failed"
         assert "wrong-word" not in error.value.message
+
+
+@pytest.mark.parametrize("lake", ["iceberg"], indirect=True)
+def test_iceberg_gathers_the_manifests_of_small_runs_unless_the_table_forbids_it(lake):
+    def manifests_after(numbers):
+        for number in numbers:
+            Run(lake, rows(number)).finish()
+        with lake.opened() as catalog:
+            table = catalog.load_table("shop.t")
+            return len(table.current_snapshot().manifests(table.io))
+
+    assert manifests_after(range(11)) == 2
+
+    with lake.opened() as catalog:
+        catalog.load_table("shop.t").transaction().set_properties(
+            {"commit.manifest-merge.enabled": "false"}
+        ).commit_transaction()
+    assert manifests_after(range(11, 20)) == 11
+
+    Run(lake, [{"id": 3, "new": 1}], mode="upsert").finish()
+    assert held(lake) == [{"id": number, "new": 1 if number == 3 else None} for number in range(20)]
