@@ -4,10 +4,10 @@ import csv
 import gzip
 import posixpath
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from ....records.batches import values_of
 from ....records.column_types import TEXT, type_named
@@ -28,6 +28,9 @@ from .csv_format import Csv
 from .jsonl_format import JsonLines
 from .reading_back import CsvReader, JsonLinesReader, ParquetReader
 from .storage import Draft, LocalStorage, S3Storage, Storage
+
+if TYPE_CHECKING:
+    from ...shared.parquet.format import Parquet
 
 _GZIP_LEVEL = 3
 _READ_BYTES = 4 * 2**20
@@ -99,7 +102,7 @@ class FileDestination:
         with self._errors():
             declared = {name: kind for name, kind in batch.types.items() if kind}
             notes, types = self._notes, {**self._held_times, **declared, **self._sync.types}
-        part = encoded(batch, types, partial(self._encode, notes=notes))
+        part = encoded(batch, types, partial(self._encode, notes=notes), partial(self._suspects, notes=notes))
         outcome = seal(part.refusals)
         with self._errors():
             self._staging.add(packed(Header(len(part.rows), part.columns), outcome, part.payload))
@@ -186,6 +189,10 @@ class FileDestination:
                         if value is not None:
                             fit(value)
         return self._format.encode(rows, types, notes)
+
+    def _suspects(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> Iterable[int]:
+        """A text format names none, since its attempts are cheap."""
+        return cast("Parquet", self._format).suspects(rows, types, notes) if self._is_parquet else ()
 
     def _format_named(self, name: OutputFormat) -> Format:
         if name == "jsonl":

@@ -14,8 +14,10 @@ from msgspec.structs import replace
 from ....records.batches import copy_columns, fields_of, text_of, values_of
 from ....records.copy_text import CopyCells
 from ....records.errors import StartOver
+from ....records.halving import halve
 from ....records.inference import MOMENTS, values_as
-from ....records.misfits import blaming
+from ....records.misfits import Unfit, blaming
+from ....records.outcome import Fault
 from ....records.rows import Row
 from ..arrow_text import column_of, columns_in
 from ..staging.parts import Header, Joined, Part, check_some_column
@@ -83,6 +85,25 @@ class Parquet:
         with pa.ipc.new_stream(sink, batch.schema) as stream:
             stream.write_batch(batch)
         return columns, sink.getvalue().to_pybytes()
+
+    def suspects(self, rows: Sequence[Row], types: Mapping[str, str], notes: bytes) -> set[int]:
+        """The indexes of the rows that have a value which `encode` would refuse. One column is cheap to halve."""
+
+        def fault_among(name: str, declared: Declared | None, values: list[Any], at: Sequence[int]) -> Fault | None:
+            try:
+                with blaming(""):  # A name that cannot be written is no fault of the rows that lack it.
+                    column, array = staged([values[index] for index in at], declared)
+                    if self._check:
+                        self._check(name, column, array)
+            except Unfit as unfit:
+                return unfit.fault
+            return None
+
+        found: set[int] = set()
+        for name in fields_of(rows, types):
+            attempt = partial(fault_among, name, self._declared(name, types.get(name), notes), values_of(rows, name))
+            found.update(dict(halve([index for index in range(len(rows)) if index not in found], attempt)))
+        return found
 
     def count(self, old: IO[bytes]) -> int:
         return OldParquet(old).rows

@@ -1,7 +1,7 @@
 """Parts, each a staged file with one batch's rows and sealed outcome, and the Format that encodes and joins them."""
 
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple, Protocol
@@ -41,10 +41,14 @@ class Encoded(NamedTuple):
 
 
 Encoder = Callable[[Sequence[Row], Mapping[str, str]], tuple[dict[str, Any], bytes]]
+Suspects = Callable[[Sequence[Row], Mapping[str, str]], Iterable[int]]
 
 
-def encoded(batch: Batch, types: Mapping[str, str], encode: Encoder) -> Encoded:
-    """Encode a batch with these types, leaving out each row for which `encode` raises Unfit."""
+def encoded(batch: Batch, types: Mapping[str, str], encode: Encoder, suspects: Suspects) -> Encoded:
+    """Encode a batch with these types, leaving out each row for which `encode` raises Unfit.
+
+    `suspects` gives the indexes of likely ones, which saves halving whole rows. It may miss some, or name good ones.
+    """
     # Only where no row lacks a field is the order of the columns that of first appearance.
     rows = batch.rows if surely_complete(batch.rows) else list(batch.rows)
     # Fields that only the sync declares go last, however late the others first appear.
@@ -62,9 +66,20 @@ def encoded(batch: Batch, types: Mapping[str, str], encode: Encoder) -> Encoded:
             return unfit.fault
         return None
 
+    def the_rest() -> Encoded:
+        taken = [row for index, row in enumerate(given) if index not in faults]
+        return Encoded(taken, *encode(taken, types), replace(batch, rows=given).refusals(faults))
+
+    if faults:
+        with suppress(Unfit):
+            return the_rest()
+    likely = [index for index in suspects(given, types) if index not in faults]
+    if found := {index: fault for index in likely if (fault := fault_among([index]))}:
+        faults.update(found)
+        with suppress(Unfit):
+            return the_rest()
     faults.update(halve([index for index in range(len(given)) if index not in faults], fault_among))
-    taken = [row for index, row in enumerate(given) if index not in faults]
-    return Encoded(taken, *encode(taken, types), replace(batch, rows=given).refusals(faults))
+    return the_rest()
 
 
 def damaged() -> StartOver:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -104,7 +104,7 @@ class WarehouseDestination:
             return parquet.encode(rows, types, notes)
 
         declared = {name: kind for name, kind in batch.types.items() if kind}
-        part = encoded(batch, {**declared, **self._sync.types}, encode)
+        part = encoded(batch, {**declared, **self._sync.types}, encode, partial(parquet.suspects, notes=notes))
         kept = kept_rows(batch, part.refusals) if self._sync.within else b""
         header = Header(len(part.rows), part.columns, gaps_in(part.rows, part.columns) if self._key else [], len(kept))
         outcome = seal(part.refusals)

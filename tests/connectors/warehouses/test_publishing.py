@@ -12,6 +12,7 @@ import pytest
 from rowcall.config.sync import Range
 from rowcall.connectors.clickhouse.client import Server
 from rowcall.connectors.clickhouse.table import ClickhouseDraft
+from rowcall.connectors.shared.parquet.format import Parquet
 from rowcall.connectors.shared.warehouse import lakes
 from rowcall.connectors.shared.warehouse.sql.table import SqlDraft
 from rowcall.records.errors import LeaseLost, PermanentError, SyncError, TransientError
@@ -120,6 +121,23 @@ def test_a_value_that_a_file_would_take_by_changing_its_type_fails_its_row(lake)
 
     assert run.finish().refused == {0: "inexact_value", 1: "out_of_range", 2: "out_of_range"}
     assert held(lake)[1]["at"].replace(tzinfo=UTC) == datetime(2026, 3, 4, 10, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("lake", ["delta"], indirect=True)
+def test_misfits_are_found_without_encoding_the_good_rows_over_and_over(lake, monkeypatch):
+    sizes, encode = [], Parquet.encode
+    monkeypatch.setattr(
+        Parquet, "encode", lambda self, some, *rest: sizes.append(len(some)) or encode(self, some, *rest)
+    )
+    given = [{"id": number, "qty": 1} for number in range(1000)]
+    given[10]["qty"], given[300]["qty"], given[600]["id"] = "x", 2**40, None
+    del given[900]["id"]
+
+    run = Run(lake, given, mode="upsert", types={"qty": "integer"}).finish()
+
+    assert run.refused == {10: "invalid_value", 300: "out_of_range", 600: "null_key", 900: "null_key"}
+    assert len(lake.rows()) == 996
+    assert sum(sizes) <= 2000
 
 
 def test_a_users_table_keeps_its_types_and_the_columns_that_rows_lack(lake):
