@@ -16,6 +16,7 @@ from clickhouse_connect.driver.exceptions import Error
 from ...records.errors import destination_refused
 from ...records.identity import digest
 from ..context import Context
+from ..shared.arrow import types_by_name
 from ..shared.parquet.format import grouped
 from ..shared.staging.folders import Folders
 from ..shared.stamps import STAMPS_PREFIX
@@ -214,9 +215,9 @@ class ClickhouseDraft:
 
     def start(self, schema: Any, keeps: Removal | None) -> None:
         """Copy the table's definition, with its order, indexes and comments, and then the rows that stay."""
-        old, target = self._old.schema, self._clickhouse.target
-        same = [it.name for it in old if it.name in schema.names and schema.field(it.name).type == it.type]
-        if not same or not set(self._old.order) <= set(same):  # ClickHouse alters no column that a table is sorted by.
+        old, target, wanted = self._old.schema, self._clickhouse.target, types_by_name(schema)
+        same = {it.name for it in old if wanted.get(it.name) == it.type}
+        if not same or not set(self._old.order) <= same:  # ClickHouse alters no column that a table is sorted by.
             self._clickhouse.make_table(self._name, schema, self._old.order)
         else:
             # A clone shares the table's files, so an append costs only its own rows.

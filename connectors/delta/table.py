@@ -22,6 +22,7 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from ...records.errors import TransientError
 from ..files.filesystems import Location, translated_errors
+from ..shared.arrow import types_by_name
 from ..shared.staging.folders import Folders, LocalFolders, S3Folders, sync_path
 from ..shared.staging.run import unseen_folder
 from ..shared.warehouse.keys import Removal
@@ -113,8 +114,8 @@ class DeltaVersion(LakeVersion):
 
     def read_file(self, file: DataFile, names: Sequence[str]) -> Iterator[Any]:
         with self._opened(file.entry) as parquet:
-            present = [name for name in names if name in parquet.schema_arrow.names]
-            columns = present or parquet.schema_arrow.names[:1]
+            own = types_by_name(parquet.schema_arrow)
+            columns = [name for name in names if name in own] or list(own)[:1]
             yield from parquet.iter_batches(ROWS_A_READ, columns=columns, use_threads=False)
 
     def draft(self, schema: Any, keeps: Removal | None, notes: str) -> "DeltaDraft":

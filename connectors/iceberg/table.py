@@ -30,6 +30,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from ...records.errors import PermanentError, SyncError, TransientError, bad_configuration, destination_refused
 from ..context import Context
 from ..files.filesystems import require_extra, translated_errors
+from ..shared.arrow import types_by_name
 from ..shared.staging.folders import Folders, LocalFolders, S3Folders, sync_path
 from ..shared.staging.run import unseen_folder
 from ..shared.warehouse.keys import Removal
@@ -141,7 +142,8 @@ class IcebergVersion(LakeVersion):
 
     def read_file(self, file: DataFile, names: Sequence[str]) -> Iterator[Any]:
         """Finds columns by their ids. pyiceberg's own scan would hold the whole file in memory."""
-        wanted = {field.field_id: field.name for field in self.table.schema().fields if field.name in names}
+        asked = set(names)
+        wanted = {field.field_id: field.name for field in self.table.schema().fields if field.name in asked}
         with self.table.io.new_input(file.entry.file.file_path).open() as opened:
             parquet = streamed(opened)
             own = parquet.schema_arrow.names
@@ -163,7 +165,8 @@ class IcebergVersion(LakeVersion):
 
     def _evolve(self, transaction: Transaction, schema: Any) -> None:
         """Give the table this schema. Iceberg can widen few types, so a column that changes is dropped and added."""
-        same = [it.name for it in self.schema if it.name in schema.names and schema.field(it.name).type == it.type]
+        wanted = types_by_name(schema)
+        same = {it.name for it in self.schema if wanted.get(it.name) == it.type}
         gone = [name for name in self.schema.names if name not in same]
         new = [field for field in schema if field.name not in same]
         if gone or new:

@@ -7,6 +7,11 @@ TYPE_KEY = b"rowcall.type"  # In a field's metadata: the Postgres type that the 
 UNTYPED = "untyped"  # In its place: each cell is one value as JSON, and the column has no type of its own.
 
 
+def types_by_name(schema: Any) -> dict[str, Any]:
+    """For looking up many names. Arrow builds a schema's `names` afresh each time that it is asked."""
+    return dict(zip(schema.names, schema.types, strict=True))
+
+
 def declared_type(field: Any) -> str:
     return str((field.metadata or {}).get(TYPE_KEY, b"").decode())
 

@@ -10,6 +10,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..arrow import types_by_name
 from ..parquet.format import DICTIONARY_BYTES, grouped, write_groups
 from .keys import Removal
 
@@ -46,7 +47,8 @@ class LakeVersion(ABC):
 
     def batches_of(self, file: DataFile, schema: Any) -> Iterator[Any]:
         """A file's rows in this schema. A column that was added after it was written is null."""
-        for batch in self.read_file(file, [name for name in schema.names if name in self.schema.names]):
+        own = types_by_name(self.schema)
+        for batch in self.read_file(file, [name for name in schema.names if name in own]):
             has = set(batch.schema.names)
             arrays = [
                 batch[it.name].cast(it.type) if it.name in has else pa.nulls(len(batch), it.type) for it in schema

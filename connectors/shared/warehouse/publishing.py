@@ -17,6 +17,7 @@ from ....records.destinations import Judge
 from ....records.errors import StartOver, SyncError, TransientError, destination_refused
 from ....records.rows import Row
 from ...context import Context
+from ..arrow import types_by_name
 from ..parquet.appending import specs_in
 from ..parquet.format import Layout, Parquet, grouped
 from ..scope import KEY_IS_OUTSIDE, ROW_IS_OUTSIDE, check_scope_fields
@@ -140,8 +141,9 @@ class Publisher:
             return not is_new or self._policy.adds(name, made_by_rowcall=table.notes.is_own_table)
 
         def check_are_unchanged(fields: Iterable[Any], others: Any) -> None:
+            names = types_by_name(others)
             for field in fields:
-                if field.name not in others.names or not field.equals(others.field(field.name), check_metadata=True):
+                if field.name not in names or not field.equals(others.field(field.name), check_metadata=True):
                     raise StartOver("staging_lost", "Something keeps changing the columns of the destination's table.")
 
         check_are_unchanged(planned, table.schema)
@@ -150,7 +152,8 @@ class Publisher:
         before = self._old if planned else None
         layout = parquet.layout(before, parts, self._plan.fields, inferred, takes, has_lists=False)
         # An earlier attempt, or another sync, may have added columns since. They serve if they are what this run needs.
-        newer = [it for it in table.schema if it.name not in planned.names and not (is_remade and it.name in table.own)]
+        known = types_by_name(planned)
+        newer = [it for it in table.schema if it.name not in known and not (is_remade and it.name in table.own)]
         check_are_unchanged(newer, layout.schema)
         if self._old.are_kept and self._must_be_rewritten(layout.schema):
             check_are_unchanged(newer, planned)  # Only the planned columns would be read back.
@@ -159,8 +162,8 @@ class Publisher:
 
     def _note_columns(self, notes: Notes, schema: Any) -> list[str]:
         """Say in the notes which columns are Rowcall's. Returns those that this run makes."""
-        table = self._table
-        own = [field for field in schema if field.name in table.own or field.name not in table.schema.names]
+        table, old = self._table, types_by_name(self._table.schema)
+        own = [field for field in schema if field.name in table.own or field.name not in old]
         made = [field.name for field in own if field.name not in table.own or self._sync.rebuilds]
         notes.fields = packed_schema(own)
         notes.makers = {it.name: self._sync.name if it.name in made else notes.makers.get(it.name, "") for it in own}
@@ -169,7 +172,7 @@ class Publisher:
     def _changes(self, layout: Layout) -> list[Any]:
         was = specs_in(packed_schema(self._table.schema) if self._sync.rebuilds else self._plan.fields)
         changes = self._policy.changes_between(was, layout.specs)
-        others = self._others_columns(self._old.schema)
+        others = set(self._others_columns(self._old.schema))
         return [change for change in changes if change["change"] != "gone" or change["column"] not in others]
 
     def _others_columns(self, schema: Any) -> list[str]:

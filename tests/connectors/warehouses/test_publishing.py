@@ -382,3 +382,15 @@ def test_iceberg_gathers_the_manifests_of_small_runs_unless_the_table_forbids_it
 
     Run(lake, [{"id": 3, "new": 1}], mode="upsert").finish()
     assert held(lake) == [{"id": number, "new": 1 if number == 3 else None} for number in range(20)]
+
+
+@pytest.mark.parametrize("lake", ["delta", "iceberg"], indirect=True)
+def test_a_files_schema_is_not_built_again_for_each_of_its_columns(lake, monkeypatch):
+    Run(lake, [{"id": number} | {f"c{column}": 1 for column in range(50)} for number in (1, 2)]).finish()
+    built, build = [], pq.ParquetFile.schema_arrow.fget
+    monkeypatch.setattr(pq.ParquetFile, "schema_arrow", property(lambda file: built.append(file) or build(file)))
+
+    Run(lake, rows(1), mode="upsert").finish()
+
+    assert len(built) < 10
+    assert [row["c49"] for row in held(lake)] == [None, 1]
