@@ -105,7 +105,9 @@ class DeltaVersion(LakeVersion):
         if why := _obstacle(table):
             raise unsupported(delta.name, why)
         self.schema = pa.schema(field.remove_metadata() for field in pa.schema(table.schema().to_arrow()))
-        added = pa.table(table.get_add_actions()).select(["path", "size_bytes", "num_records"]).to_pylist()
+        self._actions = actions = pa.table(table.get_add_actions())
+        listed = actions.select(["path", "size_bytes", "num_records"]).to_pylist()
+        added = [entry | {"place": place} for place, entry in enumerate(listed)]
         self.files = [DataFile(self._count(it) if it["num_records"] is None else it["num_records"], it) for it in added]
         self._notes_number = table.transaction_version(_APPLICATION)
         saved = self._saved()
@@ -117,6 +119,13 @@ class DeltaVersion(LakeVersion):
             own = types_by_name(parquet.schema_arrow)
             columns = [name for name in names if name in own] or list(own)[:1]
             yield from parquet.iter_batches(ROWS_A_READ, columns=columns, use_threads=False)
+
+    def bounds(self, file: DataFile, name: str) -> tuple[int, int] | None:
+        try:
+            low, high = (self._actions[end][file.entry["place"]][name].as_py() for end in ("min", "max"))
+        except KeyError:
+            return None
+        return (low, high) if type(low) is type(high) is int else None
 
     def draft(self, schema: Any, keeps: Removal | None, notes: str) -> "DeltaDraft":
         draft = DeltaDraft(self, schema, notes)

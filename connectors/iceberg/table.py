@@ -131,6 +131,7 @@ class IcebergVersion(LakeVersion):
         if why := _obstacle(table, tasks):
             raise unsupported(name, why)
         self.schema = _plain(schema_to_pyarrow(table.schema(), include_field_ids=False))
+        self._field_ids = {field.name: field.field_id for field in table.schema().fields}
         self.files = [DataFile(task.file.record_count, task) for task in tasks]
         saved: dict[str, Any] = {}
         with suppress(ValueError, TypeError):
@@ -151,6 +152,14 @@ class IcebergVersion(LakeVersion):
             found = {name: wanted[it.field_id] for name, it in zip(own, fields, strict=True) if it.field_id in wanted}
             for batch in parquet.iter_batches(ROWS_A_READ, columns=list(found) or own[:1], use_threads=False):
                 yield batch.select(list(found)).rename_columns(list(found.values())) if found else batch.select([])
+
+    def bounds(self, file: DataFile, name: str) -> tuple[int, int] | None:
+        """A bound keeps the width that its column had when the file was written."""
+        entry, number = file.entry.file, self._field_ids.get(name)
+        low, high = ((ends or {}).get(number) for ends in (entry.lower_bounds, entry.upper_bounds))
+        if not (low and high):
+            return None
+        return int.from_bytes(low, "little", signed=True), int.from_bytes(high, "little", signed=True)
 
     def draft(self, schema: Any, keeps: Removal | None, notes: str) -> "IcebergDraft":
         transaction = self.table.transaction()

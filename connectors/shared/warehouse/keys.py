@@ -17,6 +17,8 @@ from ..parquet.types import by_source
 
 _MISFITS = (ValueError, ArithmeticError, TypeError, NotImplementedError)
 
+Bounds = Callable[[str], tuple[int, int] | None]  # The least and the greatest value of a column of integers, if known.
+
 
 def joined(keys: Any) -> Any:
     """One value for each row of a table of keys, equal only where the keys are. Null where any part is."""
@@ -68,6 +70,16 @@ def _array(values: list[Any], field: Any) -> Any:
     return pa.concat_arrays([_array(values[:middle], field), _array(values[middle:], field)])
 
 
+def _may_lie_in(bounds: Bounds, keys: Any) -> bool:
+    """Only integers are compared, since writers cut short or round the bounds of other types."""
+    for name, column in zip(keys.column_names, keys.columns, strict=True):
+        if pa.types.is_integer(column.type) and (found := bounds(name)):
+            is_inside = pc.and_(pc.greater_equal(column, found[0]), pc.less_equal(column, found[1]))
+            if not pc.any(is_inside).as_py():
+                return False
+    return True
+
+
 @dataclass(frozen=True)
 class Removal:
     """Which of a table's old rows go. Each part is a table of keys, in the table's own types. By default none goes."""
@@ -81,6 +93,11 @@ class Removal:
         """The columns that decide. There are none where every row stays."""
         parts = (keys for keys in (self.replaced, self.parents) if keys is not None)
         return list(dict.fromkeys(name for keys in parts for name in keys.column_names))
+
+    def spares(self, bounds: Bounds) -> bool:
+        """Whether all rows within these bounds are sure to stay."""
+        may_delete = self.staying is not None and (self.parents is None or _may_lie_in(bounds, self.parents))
+        return not may_delete and not _may_lie_in(bounds, self.replaced)
 
     def verdicts(self, rows: Any) -> tuple[Any, int]:
         """For a table that has the key's columns: a mask of the rows that stay, and how many are deleted."""

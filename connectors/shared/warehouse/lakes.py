@@ -4,6 +4,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
@@ -36,6 +37,10 @@ class LakeVersion(ABC):
     @abstractmethod
     def read_file(self, file: DataFile, names: Sequence[str]) -> Iterator[Any]:
         """A file's rows in order, with those of these columns that it has."""
+
+    @abstractmethod
+    def bounds(self, file: DataFile, name: str) -> tuple[int, int] | None:
+        """The least and the greatest of a file's values in a column of integers, where the lake has noted them."""
 
     @property
     def rows(self) -> int:
@@ -107,7 +112,7 @@ class LakeDraft(ABC):
         """The rows that stay, of the files that cannot."""
         key = pa.schema(map(self._schema.field, removal.key))
         for file in self._version.files:
-            if not key or not file.rows:
+            if not key or not file.rows or removal.spares(partial(self._version.bounds, file)):
                 self.kept += file.rows
                 continue
             stays, deleted = removal.verdicts(pa.Table.from_batches(self._version.batches_of(file, key), key))

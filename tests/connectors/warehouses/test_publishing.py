@@ -15,6 +15,7 @@ from rowcall.connectors.clickhouse.table import ClickhouseDraft
 from rowcall.connectors.shared.parquet.format import Parquet
 from rowcall.connectors.shared.warehouse import lakes
 from rowcall.connectors.shared.warehouse.sql.table import SqlDraft
+from rowcall.records.destinations import Families
 from rowcall.records.errors import LeaseLost, PermanentError, SyncError, TransientError
 from support.clouds import CLOUDS
 from support.sql_destination import Judge, Vetoed
@@ -394,3 +395,46 @@ def test_a_files_schema_is_not_built_again_for_each_of_its_columns(lake, monkeyp
 
     assert len(built) < 10
     assert [row["c49"] for row in held(lake)] == [None, 1]
+
+
+@pytest.mark.parametrize("lake", ["delta", "iceberg"], indirect=True)
+def test_an_upsert_opens_only_the_files_whose_bounds_take_in_one_of_its_keys(lake, monkeypatch):
+    far = 2**63 - 1
+    for ids in ((-far, -3), (-2, 2), (3, 5), (6, 8), (far - 1, far)):
+        Run(lake, rows(*ids)).finish()
+    opened, batches_of = set(), lakes.LakeVersion.batches_of
+    monkeypatch.setattr(
+        lakes.LakeVersion, "batches_of", lambda self, file, *rest: opened.add(id(file)) or batches_of(self, file, *rest)
+    )
+    changed = [-far, 5, 9, far]
+
+    Run(lake, [{"id": number, "new": 1} for number in changed], mode="upsert").finish()
+
+    assert len(opened) == 3
+    assert [row["id"] for row in held(lake)] == [-far, -3, -2, 2, 3, 5, 6, 8, 9, far - 1, far]
+    assert [row["id"] for row in held(lake) if row["new"]] == changed
+
+
+@pytest.mark.parametrize("lake", ["delta"], indirect=True)
+@pytest.mark.parametrize("counted", ["0", "1"])
+def test_an_upsert_finds_its_keys_in_files_that_have_no_bounds_for_them(lake, counted):
+    from deltalake import write_deltalake
+
+    old = pa.table({"qty": [1, 1], "id": [1, 2]})
+    write_deltalake(lake.block()["path"], old, configuration={"delta.dataSkippingNumIndexedCols": counted})
+
+    Run(lake, [{"id": 2, "qty": 5}], mode="upsert").finish()
+
+    assert held(lake) == [{"id": 1, "qty": 1}, {"id": 2, "qty": 5}]
+
+
+@pytest.mark.parametrize("lake", ["delta", "iceberg"], indirect=True)
+def test_a_file_with_no_new_key_still_loses_the_rows_that_are_deleted(lake):
+    for parent in (1, 2, 3):
+        Run(lake, [{"id": parent, "line": 0}]).finish()
+    judge = Judge()
+    judge.families = lambda: Families(["id"], iter([rows(2)]), iter([]))
+
+    Run(lake, [{"id": 9, "line": 0}], mode="upsert", key=("id", "line")).finish(judge=judge)
+
+    assert [row["id"] for row in held(lake)] == [1, 3, 9]
