@@ -66,7 +66,8 @@ def _first_look(turn: Turn) -> Comparison:
         if not destination.readable:
             raise bad_configuration("The destination cannot be read back, so the sync cannot be verified.")
         held = destination.summing.checksums() if destination.summing else None
-        if held is None or turn.sync.source.type != turn.sync.destination.type:
+        # A source with `for_each` cannot be opened without a parent.
+        if held is None or turn.sync.for_each or turn.sync.source.type != turn.sync.destination.type:
             return Comparison()
         with closing(Source(turn.context)) as source:
             own = source.summing.checksums() if source.summing else None

@@ -29,7 +29,7 @@ _HOLDS_ALL = {"whole": "bigint", "numeric": "numeric", "text": "text"}  # By fam
 def plan(execution: Execution, source: Checksums, held: Checksums, reader: Reader) -> Comparison | None:
     """A comparison by sums, with all its ranges. None unless each column that is compared arrives as it is."""
     sync, shaper = execution.sync, execution.shaper
-    computes = sync.where or sync.unnest or sync.flatten or sync.folds_key or sync.epochs or sync.for_each
+    computes = sync.where or sync.unnest or sync.flatten or sync.folds_key or sync.epochs
     if computes or any("." in path for path in sync.drop) or (sync.incremental and sync.incremental.start):
         return None
     facts, held_facts = source.facts(), held.facts()

@@ -201,6 +201,16 @@ def test_paged_parents_and_their_children_are_shaped_as_a_run_shapes_them(projec
     assert counts(project.verify(repair=True)) == ("equal", {"compared": 32, "repaired": 1})
 
 
+def test_a_query_for_each_parent_is_verified_and_repaired(project):
+    query = "SELECT n AS id, :shop::text AS shop FROM generate_series(1, 3) n"
+    source = {"type": "postgres", "url": project.warehouse.url, "query": query}
+    project.define(source | {"for_each": {"as": "shop", "values": ["a", "b"]}}, mode="upsert", key=["shop", "id"])
+    project.run()
+    assert counts(project.verify()) == ("equal", {"compared": 6})
+    project.warehouse.query(f"DELETE FROM {project.table} WHERE (shop, id) = ('b', 2)")
+    assert counts(project.verify(repair=True)) == ("equal", {"compared": 6, "repaired": 1})
+
+
 def test_what_cannot_be_verified_is_refused_and_what_cannot_be_read_fails(project):
     rows = project.file.with_name("rows.jsonl")
     rows.write_text('{"id": 1}\n')
