@@ -60,8 +60,10 @@ class Insertion:
             partial(self._merge, staged_rows) if self._can_merge(staged_rows) else partial(self._insert, "true", {}),
         )
 
-    def attempt(self, positions: Iterable[int]) -> Fault | None:
-        return fault_of(self.conn, partial(self._insert, among(positions), self._completions))
+    def attempt(self, positions: Sequence[int]) -> Fault | None:
+        """Where the positions do not ascend, the rows are written in the order given."""
+        order = _in_order(positions) if self.key and list(positions) != sorted(positions) else ""
+        return fault_of(self.conn, partial(self._insert, among(positions), self._completions, order))
 
     def later_versions(self, positions: Iterable[int]) -> list[tuple[int, int]]:
         """Each of these positions, paired with each later one that has the same key."""
@@ -120,13 +122,13 @@ class Insertion:
     def _same_key(self) -> str:
         return f"({listed(self.key, 't')}) = ({listed(self.key, 'n')})"
 
-    def _insert(self, condition: str, completions: dict[str, str]) -> None:
-        run_together(self.conn, [self._statement(condition, completions)])
+    def _insert(self, condition: str, completions: dict[str, str], order: str = "") -> None:
+        run_together(self.conn, [self._statement(condition, completions, order)])
 
     def of_rows(self, condition: str) -> Statement:
         return self._statement(condition, self._completions)
 
-    def _statement(self, condition: str, completions: dict[str, str]) -> Statement:
+    def _statement(self, condition: str, completions: dict[str, str], order: str = "") -> Statement:
         by_name = dict(zip(self._names, map(self._value, self.layout.staged), strict=True)) | completions
         columns, values = f"({listed(by_name)})" if by_name else "", ", ".join(by_name.values())
         rows = f"{self.rows} s WHERE {condition}"
@@ -140,7 +142,7 @@ class Insertion:
             if self.table.has_triggers and not conflict.endswith("DO NOTHING") and written < count(self.conn, rows):
                 raise Unfit(SKIPPED)
 
-        return Statement(f"{statement} {self._old_rows() if completions else ''} {conflict}", check)
+        return Statement(f"{statement} {self._old_rows() if completions else ''} {order} {conflict}", check)
 
     def _last_versions(self, condition: str) -> str:
         """SQL for the last staged row of each key. Rows with a null in their key, as in `replace`, are all kept."""
@@ -225,6 +227,12 @@ class Insertion:
                 differs = f"{same_key} AND s.{quoted(name)} <> t.{quoted(name)}"
                 if has_rows(self.conn, f"{self.rows} s JOIN {self.target} t ON {differs} WHERE {condition}"):
                     raise Unfit(Fault("428C9", "constraint_violation", f"The identity {name!r} cannot change."))
+
+
+def _in_order(positions: Sequence[int]) -> str:
+    """SQL that ends a query on the staged rows `s`."""
+    given = f"unnest('{{{','.join(map(str, positions))}}}'::bigint[]) WITH ORDINALITY AS given ({POSITION}, nth)"
+    return f"JOIN {given} ON given.{POSITION} = s.{POSITION} ORDER BY given.nth"
 
 
 def among(positions: Iterable[int]) -> str:

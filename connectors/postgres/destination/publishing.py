@@ -1,6 +1,6 @@
 """One table's steps in publishing, which moves its staged rows into the target. `linking` takes them in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 
 from psycopg import Connection
@@ -57,6 +57,7 @@ class Publisher:
         self._refused = self._deleted = 0
         self._is_new = self._holds_back = False
         self._held_back: dict[int, Fault] = {}
+        self._ranks: dict[int, int] = {}
         self._rebuilt: list[SchemaChange] = []
 
     def check_staging(self) -> None:
@@ -220,6 +221,7 @@ class Publisher:
         """Inserts the rows that can go in, and reports or holds back the others."""
         insertion = self._insertion
         run(self._conn, f"CREATE INDEX ON {insertion.rows} ({POSITION}); ANALYZE {insertion.rows} ({POSITION})")
+        self._ranks = self._suspects.ranks()
         for positions in self._chunks():
             faults = self._strays(among(positions), limit=len(positions))
             faults |= dict.fromkeys(self._suspects.early_among(positions) - faults.keys(), _EARLY)
@@ -237,7 +239,11 @@ class Publisher:
 
     def _refused_among(self, positions: list[int]) -> dict[int, Fault]:
         """Inserts the others."""
-        return dict(halve(positions, self._insertion.attempt, suspects=partial(self._suspects.bad_among, positions)))
+        suspects = partial(self._suspects.bad_among, positions)
+        return dict(halve(self._by_rank(positions), self._insertion.attempt, suspects=suspects))
+
+    def _by_rank(self, positions: Iterable[int]) -> list[int]:
+        return sorted(positions, key=lambda position: (self._ranks.get(position, 0), position))
 
     def _retry(self, faults: dict[int, Fault], *reasons: Reason) -> dict[int, Fault]:
         """Tries again the rows that failed for these reasons, as one that came before the row that it refers to.
@@ -261,8 +267,10 @@ class Publisher:
     def _chunks(self) -> Iterator[list[int]]:
         after, query = -1, f"SELECT {POSITION} FROM {self._staging.rows} WHERE {POSITION} >"
         while positions := [at for (at,) in run(self._conn, f"{query} {after} ORDER BY 1 LIMIT {_CHUNK_ROWS}")]:
-            yield positions
+            yield [position for position in positions if position not in self._ranks]
             after = positions[-1]
+        ranked = self._by_rank(self._ranks)
+        yield from (ranked[start : start + _CHUNK_ROWS] for start in range(0, len(ranked), _CHUNK_ROWS))
 
     def _report(self, faults: dict[int, Fault]) -> None:
         if not faults:

@@ -88,6 +88,45 @@ def test_a_row_that_breaks_a_constraint_is_found_in_two_attempts(loader, mode, r
     assert loader.sql("SELECT last_value FROM attempts")[0]["last_value"] <= 2 * 10 + 3
 
 
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("child", ["", ", up int REFERENCES t"], ids=["plain", "referred to"])
+def test_unique_values_may_pass_along_a_line_of_rows(loader, child, step):
+    loader.sql(f"{TABLE.format(f'UNIQUE{child}')} INSERT INTO t SELECT n, n FROM generate_series(1, 50) n; {COUNTING}")
+    moved = [n + step for n in range(1, 51)]
+
+    receipt = loader.load(valued(*moved), **UPSERT)
+
+    assert (receipt["status"], loader.column("v")) == ("completed", moved)
+    assert loader.sql("SELECT last_value FROM attempts")[0]["last_value"] <= 3
+
+
+def test_a_line_of_rows_moves_up_behind_one_that_is_deleted_late(loader):
+    loader.sql(TABLE.format("UNIQUE, up int REFERENCES t"))
+    loader.sql(f"INSERT INTO t SELECT n, n FROM generate_series(1, 51) n; {COUNTING}")
+
+    receipt = loader.load(valued(*range(2, 52)), mode="mirror", key=["id"])
+
+    assert (receipt["status"], loader.column("v")) == ("completed", list(range(2, 52)))
+    assert loader.sql("SELECT last_value FROM attempts")[0]["last_value"] <= 2 * 50 + 3
+
+
+def test_a_row_that_waits_for_a_unique_value_does_not_overwrite_its_later_version(loader):
+    loader.sql(TABLE.format("UNIQUE") + "INSERT INTO t SELECT n, n FROM generate_series(1, 4) n")
+    rows = [{"id": id, "v": v} for id, v in [(1, 2), (3, 4), (2, 3), (1, 9), (4, 5)]]
+
+    assert loader.load(rows, **UPSERT)["status"] == "completed"
+    assert loader.column("v") == [9, 3, 4, 5]
+
+
+def test_rows_that_swap_unique_values_fail_and_hold_up_no_others(loader):
+    loader.sql(TABLE.format("UNIQUE") + "INSERT INTO t SELECT n, n FROM generate_series(1, 4) n")
+
+    receipt = loader.load(valued(2, 1, 4, 5), max_failed=2, **UPSERT)
+
+    assert loader.reasons(receipt) == {1: "duplicate_key", 2: "duplicate_key"}
+    assert loader.column("v") == [1, 2, 4, 5]
+
+
 def test_a_row_that_seems_to_break_a_constraint_arrives_if_the_table_takes_it(loader):
     loader.sql(trigger("NEW.v = 20") + "; ALTER TABLE t ADD CHECK (v NOT IN (2, 3))")
 
