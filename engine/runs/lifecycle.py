@@ -174,7 +174,7 @@ def cancel(conn: Connection, run: Run) -> None:
 
 
 def check_is_not_cancelled(run: Run) -> None:
-    """For whoever publishes, at a point where it can still stop."""
+    """Raise if a cancel has been asked for. Call this where the work can still stop."""
     if run.cancel_requested:
         raise PermanentError("cancelled", CANCELLED)
 

@@ -14,7 +14,7 @@ from psycopg import Connection
 
 from ...connectors.capabilities import Destination, Source
 from ...records.batches import fields_of, rows_kept
-from ...records.errors import PermanentError, Side
+from ...records.errors import Side
 from ...records.identity import identities
 from ...records.outcome import Progress
 from ...records.rows import Row
@@ -165,8 +165,7 @@ class Look:
         """
         turn = self._turn
         with turn.fenced() as (conn, run):
-            if run.cancel_requested:
-                raise PermanentError("cancelled", lifecycle.CANCELLED)
+            lifecycle.check_is_not_cancelled(run)
             for save in self._unsaved:
                 save(conn)
             if self._hasher.fields != self._comparison.fields:

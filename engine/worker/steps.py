@@ -23,8 +23,7 @@ def take_steps(turn: Turn) -> None:
     turn.pacing.note_checkpoint()  # A stopping worker hands the slice back, whatever the source could do.
     for number, step in list(enumerate(turn.sync.then, 1))[turn.run.steps_done :]:
         with turn.fenced() as (conn, run):
-            if run.cancel_requested:
-                raise PermanentError("cancelled", lifecycle.CANCELLED)
+            lifecycle.check_is_not_cancelled(run)
             slices.note_sending(conn, turn.lease)  # So that a cancel waits until the step has been stopped.
             step_outputs.remove(conn, run.id)
         log.info("step.started", extra=turn.log_fields | {"step": number})

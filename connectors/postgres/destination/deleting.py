@@ -127,14 +127,11 @@ def absent(
 
     `key` lays out just the key.
     """
-    keys = f"{_KEPT}_{table.oid}"
-    names = [column.name for column in key.staged.values()]
     with in_utc(conn):
-        _load(conn, keys, table, key, given)
+        is_given = _load(conn, f"{_KEPT}_{table.oid}", table, key, given)
 
     def is_old(alias: str) -> str:
-        is_given = f"EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({listed(names, alias)}))"
-        return f"({scope.has_live(alias)} AND {is_unread(alias)} AND {'NOT' * are_kept} {is_given})"
+        return f"({scope.has_live(alias)} AND {is_unread(alias)} AND {'NOT' * are_kept} {is_given(alias)})"
 
     return Doomed(target, table, is_old, end=target.lifetime.end)
 
@@ -144,18 +141,12 @@ def lost_children(
 ) -> Doomed:
     """The scope's rows that have one of these parents and are not among its children."""
     parent_key = Layout(columns={field: key.columns[field] for field in families.parent_key})
-    parents, children = f"{_PARENTS}_{table.oid}", f"{_KEPT}_{table.oid}"
     with in_utc(conn):
-        _load(conn, parents, table, parent_key, families.parents)
-        _load(conn, children, table, key, families.children)
-
-    def is_among(keys: str, layout: Layout, alias: str) -> str:
-        names = [column.name for column in layout.staged.values()]
-        return f"EXISTS (SELECT FROM {keys} k WHERE ({listed(names, 'k')}) = ({listed(names, alias)}))"
+        has_parent = _load(conn, f"{_PARENTS}_{table.oid}", table, parent_key, families.parents)
+        is_child = _load(conn, f"{_KEPT}_{table.oid}", table, key, families.children)
 
     def is_old(alias: str) -> str:
-        is_lost = f"{is_among(parents, parent_key, alias)} AND NOT {is_among(children, key, alias)}"
-        return f"({scope.has_live(alias)} AND {is_lost})"
+        return f"({scope.has_live(alias)} AND {has_parent(alias)} AND NOT {is_child(alias)})"
 
     return Doomed(target, table, is_old, end=target.lifetime.end)
 
@@ -177,10 +168,15 @@ def held_among(
     return set(indexes or ())
 
 
-def _load(conn: Connection, into: str, table: Table, key: Layout, kept: Iterator[Sequence[Row]]) -> None:
-    """Copies keys into a temporary table. One that the target could not hold matches no row, and is left out."""
+def _load(conn: Connection, into: str, table: Table, key: Layout, kept: Iterator[Sequence[Row]]) -> Condition:
+    """Copies keys into a temporary table, and returns whether a row has one of them.
+
+    A key that the target could not hold matches no row, and is left out.
+    """
     run(conn, f"CREATE TEMPORARY TABLE {into} ({_key_columns(table, key)}) ON COMMIT DROP")
     _fill(conn, into, key, kept)
+    names = [column.name for column in key.staged.values()]
+    return lambda alias: f"EXISTS (SELECT FROM {into} k WHERE ({listed(names, 'k')}) = ({listed(names, alias)}))"
 
 
 def _key_columns(table: Table, key: Layout) -> str:
