@@ -6,7 +6,6 @@ Sources make these. Everything else works on rows of any form through `batches`.
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from io import BytesIO
 from itertools import compress, islice, repeat
 from typing import Any, Self, overload
 
@@ -83,19 +82,19 @@ class TextRows(Columns):
         """Each piece is whole lines. `forms` has an empty column for each field, and `cut` any that are at hand."""
         super().__init__(cut or {}, count)
         self._pieces, self.forms = pieces, forms
-        self._lines: list[bytes] = []
+        self._lines: list[bytes] = []  # Either these or the pieces may be yet to be made from the other.
         self._numbers: dict[str, list[int]] = {}
         self._passes_left = _MOST_CUT_ALONE
 
     @classmethod
     def of(cls, lines: list[bytes], forms: dict[str, CopyCells], cut: dict[str, list[Any]] | None = None) -> Self:
-        rows = cls([b"\n".join([*lines, b""])], len(lines), forms, cut)
+        rows = cls([], len(lines), forms, cut)
         rows._lines = lines
         return rows
 
     @property
     def text(self) -> bytes:
-        self._pieces = [b"".join(self._pieces)]
+        self._pieces = [b"".join(self._pieces) if self._pieces else b"\n".join([*self._lines, b""])]
         return self._pieces[0]
 
     @property
@@ -111,10 +110,7 @@ class TextRows(Columns):
 
     def head(self, count: int) -> "TextRows":
         """The first rows. The others' lines stay uncut."""
-        count, end = min(count, len(self)), 0
-        for _ in range(count):
-            end = self.text.index(b"\n", end) + 1
-        return TextRows([self.text[:end]], count, self.forms)
+        return TextRows.of(self._lines[:count] or self.text.split(b"\n", count)[:-1], self.forms)
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -191,7 +187,7 @@ class TextRows(Columns):
             return re.findall(rb"(?:[^\t]*+\t){%d}([^\t\n]*+).*+\n" % index, self.text)
         if len(self.forms) == 1:
             return self.lines
-        return [line.partition(b"\t")[0] for line in self._lines or BytesIO(self.text)]
+        return [line.partition(b"\t")[0] for line in self.lines]
 
     def _cut(self, fields: Collection[str]) -> dict[str, Any]:
         missing = [field for field in fields if field not in self._columns]
@@ -211,8 +207,12 @@ class TextRows(Columns):
         return TextRows.of(pick(self.lines), self.forms, _picked(self._columns, pick))
 
     def _extended(self, later: "TextRows") -> "TextRows":
-        self._pieces += later._pieces
-        both = TextRows(self._pieces, len(self) + len(later), self.forms, _in_both(self._columns, later._columns))
+        both = TextRows([], len(self) + len(later), self.forms, _in_both(self._columns, later._columns))
+        if self._lines and later._lines:
+            both._lines = self._lines
+            both._lines += later._lines
+        else:
+            both._pieces = [*(self._pieces or [self.text]), later.text]
         both._numbers = _in_both(self._numbers, later._numbers)
         return both
 
@@ -247,6 +247,18 @@ def types_in(values: list[Any]) -> set[type]:
 def into_columns(cells: list[Any], fields: Sequence[str]) -> dict[str, list[Any]]:
     """Splits a list of all the cells, row after row, into columns."""
     return {field: cells[index :: len(fields)] for index, field in enumerate(fields)}
+
+
+def in_lines(columns: dict[str, list[Any]], count: int, kept: Collection[str] = ()) -> Columns:
+    """The rows as lines if every column is COPY's text, and else as they are. The `kept` columns stay at hand.
+
+    Call this while the cells are new. Once they have left the processor's cache, it takes twice as long.
+    """
+    forms = {name: cells.like([]) for name, cells in columns.items() if isinstance(cells, CopyCells)}
+    if len(forms) < len(columns):
+        return Columns(columns, count)
+    lines = list(map(str.encode, map("\t".join, zip(*columns.values(), strict=True))))
+    return TextRows.of(lines, forms, {name: columns[name] for name in kept if name in columns})
 
 
 def extended(rows: Sequence[Row], later: Sequence[Row]) -> Sequence[Row]:

@@ -5,19 +5,20 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache
 from itertools import repeat
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from msgspec import UNSET
+from msgspec import UNSET, Meta
 
 from .column_types import TEXT, type_named
 from .errors import PermanentError
 from .misfits import BadValue
-from .rows import parse_input, parse_json
+from .rows import encoder, parse_input, parse_json
 
 NULL = "\\N"
 ABSENT = "\0"  # The cell of a row that lacks the field. COPY has no such thing, and no text in it can hold NUL.
 BLANKS = {NULL: None, ABSENT: UNSET}
 _BLANK_CELLS = {blank: cell for cell, blank in BLANKS.items()}
+_FLAGS = {True: "t", False: "f"} | _BLANK_CELLS
 ESCAPES = (("\\", "\\\\"), ("\t", "\\t"), ("\n", "\\n"), ("\r", "\\r"))
 TRUE_WORDS, FALSE_WORDS = ("t", "true", "True", "TRUE"), ("f", "false", "False", "FALSE")
 _TRUTHS = frozenset(TRUE_WORDS)
@@ -28,6 +29,8 @@ _ENDS_IN_WHOLE_HOURS = re.compile(r"\n(?<=[+-]\d\d\n)")
 # Numbers that are written the same way once they are decoded. A Decimal of many leading zeros takes an exponent.
 _PLAIN_NUMBERS = re.compile(rb"(?:(?:-?[1-9]\d{0,99}+(?:\.\d++)?|-?0\.(?!0{6})\d++|0|\\N)\n)*+")
 WHOLE_TYPES = ("smallint", "integer", "bigint")
+BIGINTS = range(-(2**63), 2**63)
+Bigint = Annotated[int, Meta(ge=BIGINTS[0], le=BIGINTS[-1])]
 _NUMBERS = (*WHOLE_TYPES, "numeric", "real", "double precision")
 _LOST_IN_DECODING = {"jsonb": "null", "real": "-0", "double precision": "-0"}
 
@@ -170,6 +173,15 @@ def text_cells(values: list[Any]) -> CopyCells:
         return CopyCells.of([value or _BLANK_CELLS.get(value, "") for value in values], "text")
     take = iter(cells).__next__
     return CopyCells.of([take() if value else _BLANK_CELLS.get(value, "") for value in values], "text")
+
+
+def flag_cells(values: list[Any], type_name: str = "boolean") -> CopyCells:
+    """A column of booleans, nulls and UNSET."""
+    return CopyCells.of(list(map(_FLAGS.__getitem__, values)), type_name)
+
+
+def bigint_cells(values: list[Any]) -> CopyCells:
+    return number_cells(encoder.encode_lines(values).decode(), "bigint")
 
 
 def number_cells(lines: str, type_name: str) -> CopyCells:

@@ -7,13 +7,24 @@ from functools import partial, reduce
 from itertools import chain
 from operator import iadd
 from types import NoneType
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET, Raw
 
-from ...records.columns import Columns, TextRows, into_columns
-from ...records.copy_text import ABSENT, NULL, CopyCells, RawJson, number_cells, text_cells
+from ...records.columns import Columns, in_lines, into_columns
+from ...records.copy_text import (
+    ABSENT,
+    BIGINTS,
+    NULL,
+    Bigint,
+    CopyCells,
+    RawJson,
+    bigint_cells,
+    flag_cells,
+    number_cells,
+    text_cells,
+)
 from ...records.limits import MAX_DEPTH
 from ...records.rows import Row, encoder
 
@@ -24,8 +35,6 @@ _SAFE_DEPTH = MAX_DEPTH - 50  # The rest is for what surrounds the value.
 _MAX_FIELDS = 300
 _MIN_ROWS = 50  # Fewer are not worth learning from.
 _SPARSEST = 0.03  # Past this, most of the time would go on fields that are not there.
-_BIGINT = range(-(2**63), 2**63)
-_FLAGS = {True: "t", False: "f", None: NULL, UNSET: ABSENT}
 _NO_JSON = Raw(ABSENT.encode())
 
 
@@ -64,11 +73,7 @@ class ColumnsDecoder:
             columns = {name: fields[name].column(cells) for name, cells in into_columns(values, list(fields)).items()}
         except (ValueError, ArithmeticError, RecursionError):
             return None
-        forms = {name: cells.like([]) for name, cells in columns.items() if isinstance(cells, CopyCells)}
-        if len(forms) < len(columns):
-            return Columns(columns, len(values) // len(fields))
-        lines = list(map(str.encode, map("\t".join, zip(*columns.values(), strict=True))))
-        return TextRows.of(lines, forms, {name: columns[name] for name in self._watched if name in columns})
+        return in_lines(columns, len(values) // len(fields), self._watched)
 
     def learn(self, rows: list[Row]) -> bool:
         """Notes the fields and types of these rows. Returns whether any of them was new."""
@@ -76,7 +81,7 @@ class ColumnsDecoder:
             return False
         types = {name: set(seen) for name, seen in self._types.items()}
         for name, value in chain.from_iterable(map(dict.items, rows)):
-            is_huge = type(value) is int and value not in _BIGINT
+            is_huge = type(value) is int and value not in BIGINTS
             types.setdefault(name, set()).add(Decimal if is_huge else type(value))
         is_too_sparse = sum(map(len, rows)) < _SPARSEST * len(rows) * len(types)
         if types == self._types or len(types) > _MAX_FIELDS or is_too_sparse:
@@ -95,24 +100,16 @@ class ColumnsDecoder:
 
 def _reading_of(types: set[type]) -> _Reading:
     if not types:
-        return _Reading(None, UNSET, partial(_flags, ""))
+        return _Reading(None, UNSET, partial(flag_cells, type_name=""))
     if types == {bool}:
-        return _Reading(bool | None, UNSET, partial(_flags, "boolean"))
+        return _Reading(bool | None, UNSET, flag_cells)
     if types == {str}:
         return _Reading(str | None, UNSET, text_cells)
     if types == {int}:
-        return _Reading(Annotated[int, msgspec.Meta(ge=_BIGINT[0], le=_BIGINT[-1])] | None, _NO_JSON, _bigints)
+        return _Reading(Bigint | None, _NO_JSON, bigint_cells)
     if types <= {int, Decimal}:
         return _Reading(Raw, _NO_JSON, _numbers)
     return _Reading(Raw, _NO_JSON, _nested) if types & {dict, list} else _Reading(Any, UNSET, _scalars)
-
-
-def _flags(type_name: str, values: list[Any]) -> CopyCells:
-    return CopyCells.of(list(map(_FLAGS.__getitem__, values)), type_name)
-
-
-def _bigints(values: list[Any]) -> CopyCells:
-    return number_cells(encoder.encode_lines(values).decode(), "bigint")
 
 
 def _numbers(values: list[Raw]) -> list[Any]:

@@ -38,7 +38,7 @@ def copy_range(
     statement = f"SELECT {', '.join(column.value for column in columns)} FROM {relation} s WHERE {condition}"
     key, order = (by_key.key, f" ORDER BY {by_key.order}") if by_key else ((), "")
     for rows, size, done in copied(conn, statement + order, forms_of(columns), chunk_rows):
-        last = TextRows([rows.text[rows.text.rfind(b"\n", 0, -1) + 1 :]], 1, rows.forms)  # The others stay uncut.
+        last = rows[-1:]
         yield rows, size, done, [unescaped(last.columns[column.name][0]) for column in key if rows]
 
 
@@ -49,29 +49,30 @@ def copied(
     with conn.cursor().copy(f"COPY ({statement}) TO STDOUT".encode()):
         done = False
         while not done:
-            data, count, done = _next_lines(conn.pgconn, chunk_rows)
+            lines, size, done = _next_lines(conn.pgconn, chunk_rows)
             if not done:
-                yield TextRows([data], count, forms), len(data), False
+                yield TextRows.of(lines, forms), size, False
         # Only this tells the end of the rows from an error in their midst.
         while result := conn.pgconn.get_result():
             if result.status != pq.ExecStatus.COMMAND_OK:
                 raise errors.error_from_result(result)
-    yield TextRows([data], count, forms), len(data), True
+    yield TextRows.of(lines, forms), size, True
 
 
-def _next_lines(link: pq.abc.PGconn, most: int) -> tuple[bytes, int, bool]:
+def _next_lines(link: pq.abc.PGconn, most: int) -> tuple[list[bytes], int, bool]:
     """Reads up to `most` lines straight from libpq. psycopg's own loop would cost more than all other work."""
-    socket, get_line, data = select.poll(), link.get_copy_data, bytearray()
+    socket, get_line, lines, total = select.poll(), link.get_copy_data, list[bytes](), 0
     socket.register(link.socket, select.POLLIN)
-    for count in range(most):
+    for _ in range(most):
         size, line = get_line(1)
         while not size:
             socket.poll()
             link.consume_input()
             size, line = get_line(1)
         if size == _ENDED:
-            return bytes(data), count, True
-        data += line
-        if len(data) >= CHUNK_BYTES:
-            return bytes(data), count + 1, False
-    return bytes(data), most, False
+            return lines, total, True
+        lines.append(line.tobytes()[:-1])
+        total += size
+        if total >= CHUNK_BYTES:
+            break
+    return lines, total, False

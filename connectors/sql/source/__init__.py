@@ -4,17 +4,15 @@ import math
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import partial
 from itertools import chain
-from operator import iadd, itemgetter
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, CursorResult, make_url
 from sqlalchemy.exc import DBAPIError
 
-from ....records.columns import Columns, into_columns
 from ....records.errors import bad_configuration
-from ....records.rows import Row
 from ....records.sources import Chunk, Moment
 from ....records.tables import Table, split_name
 from ...context import Context
@@ -23,7 +21,8 @@ from ...shared.increments import Increment, bookmarks_for
 from ..catalog import list_tables
 from ..client import ROWS_A_FETCH, Statement, bad_option, cancel, url_errors
 from ..settings import SqlSourceSettings
-from .dialect import Column, Dialect
+from .columns import Column, RowMaker
+from .dialect import Dialect
 from .duckdb import Duckdb
 from .incremental import CursorField
 from .mysql import Mysql
@@ -31,6 +30,7 @@ from .sqlite import Sqlite
 
 _DIALECTS = {"duckdb": Duckdb, "sqlite": Sqlite, "mysql": Mysql, "mariadb": Mysql}
 _START = b"start"
+_ROWS_IN_THE_CACHE = 500  # So few that their values are still in the processor's cache when they become lines.
 
 _Fetch = tuple[Sequence[Sequence[Any]], int]  # Some of the driver's rows, and their size.
 
@@ -77,9 +77,12 @@ class SqlSource:
                 known = self._dialect.columns(cursor) | special
                 columns = {name: known.get(name, Column()) for name in list(result.keys())}
                 types = {name: column.type for name, column in columns.items()}
+                maker = RowMaker(columns, takes_columns=self._takes_columns)
+                if self._takes_columns:
+                    chunk_rows = min(chunk_rows, _ROWS_IN_THE_CACHE)
                 few = math.gcd(chunk_rows, ROWS_A_FETCH)
                 for fetched, size, done in gathered(self._fetches(result, few), chunk_rows // few, itemgetter(1)):
-                    rows = _rows(fetched, columns) if self._takes_columns else list(_rows(fetched, columns))
+                    rows = maker.rows(chain.from_iterable(map(itemgetter(0), fetched)))
                     bookmarks = bookmarks_for(checkpoint.removeprefix(_START).decode()) if done else {}
                     yield Chunk(rows=rows, size=size, checkpoint=None, done=done, types=types, bookmarks=bookmarks)
             finally:
@@ -153,11 +156,3 @@ class SqlSource:
             if conn is not None:
                 conn.invalidate()  # A rollback would first wait for every unread row.
                 conn.close()
-
-
-def _rows(fetched: list[_Fetch], columns: dict[str, Column]) -> Sequence[Row]:
-    if not (values := reduce(iadd, chain.from_iterable(map(itemgetter(0), fetched)), list[Any]())):
-        return []
-    cells = into_columns(values, list(columns))
-    converted = {name: column.converted(cells[name]) for name, column in columns.items()}
-    return Columns(converted, len(values) // len(columns))

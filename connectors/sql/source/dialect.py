@@ -1,57 +1,24 @@
 """What the source does on a database that it knows nothing special about."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain
-from operator import attrgetter, length_hint
-from types import NoneType
+from operator import length_hint
 from typing import Any
 
 import msgspec
 from sqlalchemy import URL, Connection, CursorResult, Engine
 from sqlalchemy.exc import DBAPIError
 
-from ....records.columns import types_in
-from ....records.copy_text import number_cells
 from ....records.errors import SyncError
-from ....records.rows import encoder
 from ....records.sources import Moment
-from ...shared.driver_values import plain
 from ...shared.increments import whole_below
 from ..client import Statement, driver_error, server_engine
+from .columns import Column
 
 _FIELD_BYTES = 20
 _pack = msgspec.msgpack.Encoder(enc_hook=str).encode
-
-
-@dataclass(frozen=True, slots=True)
-class Column:
-    type: str = "unknown"  # The values then decide.
-    convert: Callable[[Any], Any] = plain  # Never given a null.
-
-    @property
-    def is_time(self) -> bool:
-        return self.type.startswith(("timestamp", "date"))
-
-    def converted(self, values: list[Any]) -> list[Any]:
-        """The driver's values as rows hold them."""
-        found = types_in(values) if self.convert is plain else {object}
-        if found <= {int, str, NoneType}:
-            return values
-        if found <= {float, NoneType} and (lines := _plain_floats(values)):  # Far quicker than a Decimal for each.
-            return number_cells(lines, self.type if self.type == "double precision" else "numeric")
-        if found <= {datetime, NoneType} and not any(map(attrgetter("tzinfo"), filter(None, values))):
-            return list(msgspec.to_builtins(values))  # It spells them as `isoformat` does, in a third of the time.
-        return [None if value is None else self.convert(value) for value in values]
-
-
-def _plain_floats(values: list[float | None]) -> str | None:
-    """Their JSON, one a line. None if any is not a plain number."""
-    lines = encoder.encode_lines(values).decode()
-    has_nan = lines.count("null") != values.count(None)  # JSON writes NaN and infinity as null.
-    return None if "e" in lines or "-0.0\n" in lines or has_nan else lines
 
 
 class Dialect:

@@ -11,7 +11,8 @@ from ....records.rows import parse_json
 from ...shared import connections
 from ...shared.driver_values import plain, single_precision
 from ..client import Statement, file_of
-from .dialect import Column, Dialect
+from .columns import Column
+from .dialect import Dialect
 
 _INFINITIES = (date.min, date.max, datetime.min, datetime.max)
 

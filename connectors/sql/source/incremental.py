@@ -10,7 +10,8 @@ from ....records.moments import FURTHEST_ZONE, SETTLING, as_present_time
 from ....records.sources import Moment
 from ...shared.increments import CACHED_COLUMNS, PATIENCE_SECONDS, Candidate, Increment
 from ..client import Statement
-from .dialect import Column, Dialect
+from .columns import Column
+from .dialect import Dialect
 
 
 class CursorField:

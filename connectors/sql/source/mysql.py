@@ -13,7 +13,8 @@ from ....records.errors import SyncError
 from ....records.sources import Moment
 from ...shared.driver_values import plain, single_precision
 from ..client import Statement, mysql_error, mysql_parts
-from .dialect import Column, Dialect
+from .columns import Column
+from .dialect import Dialect
 
 _YEAR_SECONDS = 31_536_000
 _BINARY_CHARSET = 63

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from itertools import islice
 from typing import Any
@@ -14,7 +14,8 @@ from ....records.errors import SyncError, TransientError, bad_configuration
 from ....records.sources import Moment
 from ...shared.increments import whole_below
 from ..client import file_of, refused, sqlite_is_locked
-from .dialect import Column, Dialect
+from .columns import Column
+from .dialect import Dialect
 
 _LONG_AGO = date(1900, 1, 1)
 _QUOTES_NO_DATA = re.compile(
@@ -38,7 +39,8 @@ class Sqlite(Dialect):
         return create_engine(read_only, poolclass=NullPool)
 
     def begin(self, conn: Connection) -> None:
-        _read_text_as(conn, _leniently)
+        driver: Any = conn.connection.driver_connection
+        driver.text_factory = _leniently
         conn.exec_driver_sql("PRAGMA query_only = on")
         conn.exec_driver_sql("BEGIN")
 
@@ -59,13 +61,13 @@ class Sqlite(Dialect):
         cursor: Any = result.cursor
         records: list[Any] = []
         try:
-            _read_text_as(result.connection, str)
+            cursor.connection.text_factory = str
             try:
                 records.extend(islice(cursor, most))
             except sqlite3.OperationalError as error:
                 if not str(error).startswith("Could not decode"):
                     raise
-                _read_text_as(result.connection, _leniently)
+                cursor.connection.text_factory = _leniently
                 records.extend(islice(cursor, most - len(records)))
         except sqlite3.Error as error:
             raise DBAPIError(None, None, error) from None
@@ -87,11 +89,6 @@ class Sqlite(Dialect):
         if _QUOTES_NO_DATA.match(words := str(error.orig)):
             return refused("source", f"SQLite said: {words.rstrip('.')}")
         return super().fault(error, connected=True)
-
-
-def _read_text_as(conn: Connection, factory: Callable[[bytes], str]) -> None:
-    driver: Any = conn.connection.driver_connection
-    driver.text_factory = factory
 
 
 def _leniently(text: bytes) -> str:
