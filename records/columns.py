@@ -84,6 +84,7 @@ class TextRows(Columns):
         self._pieces, self.forms = pieces, forms
         self._lines: list[bytes] = []  # Either these or the pieces may be yet to be made from the other.
         self._numbers: dict[str, list[int]] = {}
+        self._matched: set[tuple[str, str]] = set()  # Fields, with patterns that all their cells fit.
         self._passes_left = _MOST_CUT_ALONE
 
     @classmethod
@@ -123,12 +124,20 @@ class TextRows(Columns):
     def column(self, field: str) -> CopyCells | None:
         return self._cut([field])[field] if field in self.forms else None
 
-    def all_match(self, patterns: Mapping[str, str]) -> bool:
-        """Whether each of those fields' cells is blank or fits its pattern, which must not match a tab or a line end.
+    def all_match(self, *patterns: Mapping[str, str]) -> bool:
+        """Whether each of those fields' cells is blank or fits its patterns, which must not match a tab or a line end.
 
-        One pass over all the text takes less time than cutting out a single column.
+        One pass over all the text takes less time than cutting out a single column. A match is not made again.
         """
-        cells = {field: rf"(?:{patterns[field]}|\\N|\0)" for field in self.fields if field in patterns}
+        asked = {pair for some in patterns for pair in some.items() if pair[0] in self.forms} - self._matched
+        cells: dict[str, str] = {}
+        for field, pattern in sorted(asked):
+            cells[field] = rf"(?=(?:{cells[field]})[\t\n])(?:{pattern})" if field in cells else pattern
+        is_match = self._fit({field: rf"(?:{pattern}|\\N|\0)" for field, pattern in cells.items()})
+        self._matched |= asked if is_match else set()
+        return is_match
+
+    def _fit(self, cells: Mapping[str, str]) -> bool:
         if cells.keys() <= self._columns.keys():
             return all(_all_are(cells[field], "\n".join([*self._columns[field], ""]).encode()) for field in cells)
         line = [cells.get(field, _ANY_CELL) for field in self.fields]
@@ -213,7 +222,7 @@ class TextRows(Columns):
             both._lines += later._lines
         else:
             both._pieces = [*(self._pieces or [self.text]), later.text]
-        both._numbers = _in_both(self._numbers, later._numbers)
+        both._numbers, both._matched = _in_both(self._numbers, later._numbers), self._matched & later._matched
         return both
 
 

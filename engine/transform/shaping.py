@@ -11,7 +11,9 @@ from typing import Any
 
 from ...config.sync import Shaping, Sync
 from ...records.batches import fields_of, text_of, values_of, with_converted
+from ...records.column_types import MICROSECOND_PLACES, Type
 from ...records.columns import Columns
+from ...records.dates import iso_pattern
 from ...records.errors import PermanentError
 from ...records.expressions import Bindings, Expression
 from ...records.identity import ComputedKey, digest
@@ -24,6 +26,8 @@ from .steps import Fields, Step, blaming
 from .unnesting import Unnested, Unnesting
 
 _EPOCH_DIGITS = (10, 13)
+# The first is what a table will ask of them, so a match spares another pass.
+_ISO_TIMES = (iso_pattern(Type("timestamptz", scale=MICROSECOND_PLACES)), r"\d{4}-[^\t\n]*+")
 
 
 def shape_of(sync: Sync) -> int:
@@ -218,7 +222,7 @@ def _as_time(unit: str | None, value: Any) -> Any:
 
 def _may_hold_epochs(rows: Sequence[Row], name: str) -> bool:
     """Whether the column needs a closer look. Most hold only ISO times."""
-    if (text := text_of(rows)) and text.all_match({name: r"\d{4}-[^\t\n]*+"}):
+    if (text := text_of(rows)) and any(text.all_match({name: pattern}) for pattern in _ISO_TIMES):
         return False
     values = list(filter(None, values_of(rows, name)))
     return bool(set(map(type, values)) - {str} or set(map(len, values)).intersection(_EPOCH_DIGITS))

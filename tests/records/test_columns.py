@@ -114,3 +114,15 @@ def test_asking_for_every_column_of_wide_lines_takes_few_passes_over_them(monkey
 
     assert [values_of(rows, field) for field in forms] == [[n, n] for n in range(100)]
     assert len(passes) < 5
+
+
+def test_a_match_holds_for_joined_lines_only_if_both_had_it():
+    def lines(*cells):
+        return TextRows.of(list(cells), {"n": CopyCells.of([], "text")})
+
+    digits, short = {"n": r"\d++"}, {"n": r"[^\t\n]{1,2}+"}
+    first = lines(b"12", b"\\N")
+
+    assert first.all_match(digits, short)
+    assert not any(lines(cell).all_match(digits, short) for cell in (b"123", b"1x"))
+    assert not extended(first, lines(b"x")).all_match(digits)

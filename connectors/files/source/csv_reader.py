@@ -34,7 +34,8 @@ def read(scan: Scan) -> Iterator[Piece]:
     if layout is None:
         return
     header, first_row = respelt(scan, layout.header), layout.first_row
-    typing = typing_of(scan, header.names)
+    types = scan.column_types(header.names) if header.names else {}
+    typing = typing_of(scan, types)
     dialect = replace(layout.dialect, null_values=typing.null_values)
     layout = Layout(dialect, header, first_row)
     options = ReadOptions(
@@ -48,7 +49,7 @@ def read(scan: Scan) -> Iterator[Piece]:
     )
     start = max(scan.segment.start, first_row, key=lambda position: position.offset)
     searching = replace(scan, max_rows=_ROWS_A_SEARCH_BLOCK)
-    plain = plain_rows(typing, header.names) if scan.takes_columns else None
+    plain = plain_rows(typing, header.names, types) if scan.takes_columns else None
     blocks = _blocks(scan, layout, start, scan.segment.end, plain)
     yield from pieces(scan, options, blocks, lambda: _blocks(searching, layout, first_row, None))
 
@@ -80,10 +81,10 @@ def _blocks(
 def _regular_block(
     scan: Scan, layout: Layout, lines: Lines, ahead: list[bytes], plain: PlainRows | None
 ) -> Block | None:
-    found = layout.dialect.regular_columns(ahead, layout.header.width, plain) if layout.header.is_plain else None
-    if found is None:
+    width = layout.header.width
+    if not (layout.header.is_plain and (found := layout.dialect.regular_rows(ahead, width))):
         return None
-    columns, used = found
+    columns, used = (plain and plain(found.text, found.rows)) or found.columns(width), found.lines
     return _take_block(scan, lines, ahead[:used], columns, {}, lambda: dict(pairwise([0, *row_ends(ahead[:used])])))
 
 

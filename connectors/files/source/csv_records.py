@@ -7,30 +7,38 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice, pairwise, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
-from ....records.columns import TextRows
-from ....records.copy_text import ESCAPES, NULL
+from ....records.columns import TextRows, decoded
+from ....records.copy_text import ESCAPES, NULL, CopyCells
 from ....records.limits import MAX_ROW_BYTES
-from ...shared.tabular.columns import QUOTED, PlainRows
+from ...shared.tabular.columns import QUOTED
 
 Cell = str | None
 
 # The csv module reads "" and nothing alike, so this stands in for the former. No decoded text can hold it.
 _QUOTED_EMPTY = "\ud800"
-_ROW_END = "\0\n\0"
 _BLANKS = " \t" + _QUOTED_EMPTY
-_BEFORE_AN_EMPTY_CELL = re.compile("\0(?=\0)")
-_NUL_AS_TAB = bytes.maketrans(b"\0", b"\t")
+_ESCAPES = [(character.encode(), escape.encode()) for character, escape in ESCAPES]
+_BEFORE_AN_EMPTY_CELL = {b"\t": re.compile(rb"\t(?=[\t\n])"), b"\n": re.compile(rb"\n(?=\t)")}
 _CR_AS_LF = bytes.maketrans(b"\r", b"\n")
 _BUT_QUOTES_AND_LINE_ENDS = bytes(set(range(256)) - set(b'"\r\n'))
-_QUOTE_WITHIN_A_CELL = re.compile(r'"(?:[^"\0]|(?<=[^"\0]"))')
+_QUOTE_WITHIN_A_CELL = re.compile(rb'"(?:[^"\t\n]|(?<=[^"\t\n]"))')
 _BLANK_LINE = re.compile(rb"\n(?:[ \t]|\\[Nt])*+\n")
 _BUT_TABS_AND_LINE_ENDS = bytes(set(range(256)) - set(b"\t\n"))
-_LONE_QUOTED_EMPTY = re.compile(f"{_QUOTED_EMPTY}(?<=\0.)(?=\0)")
-_LEADING_SPACES = re.compile(r"\0 +")
+_LEADING_SPACES = re.compile(rb" (?<=[\t\n] ) *+")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+
+
+class RegularRows(NamedTuple):
+    text: bytes  # As COPY has it.
+    rows: int
+    lines: int  # How many of the file's they fill.
+
+    def columns(self, width: int) -> list[list[Cell]]:
+        forms = dict.fromkeys(map(str, range(width)), CopyCells.of([], "text"))
+        return list(map(decoded, TextRows([self.text], self.rows, forms).columns.values()))
 
 
 @dataclass(frozen=True)
@@ -53,50 +61,47 @@ class Dialect:
         quote, words = re.escape(self.quote), "|".join(map(re.escape, self.null_values))
         return re.compile(f"{quote}(?:{words}){quote}".encode())
 
-    def regular_columns(
-        self, lines: list[bytes], width: int, plain: PlainRows | None = None
-    ) -> tuple[list[list[Cell]] | TextRows, int] | None:
-        """The fast path: finished cells by column, and how many lines they fill. An unfinished last row is left.
+    def regular_rows(self, lines: list[bytes], width: int) -> RegularRows | None:
+        """The fast path, which cuts out no cell. An unfinished last row is left.
 
         None unless `records` would find nothing in those lines but rows of `width` cells, none of them blank.
-        `plain` is offered the rows as COPY's lines first. Those that it takes are never cut into cells.
         """
         data = b"".join(lines)
-        if b"\0" in data or (self.spaced and self.delimiter == " ") or not self.is_usual or self.quotes_a_null(data):
+        if not data or b"\0" in data or (self.spaced and self.delimiter == " ") or not self.is_usual:
             return None
-        quotes = _quotes_and_line_ends(data) if b'"' in data else b""
-        if quotes.count(b'"') % 2:
-            lines = _before_open_row(lines)
-            data = b"".join(lines)
-        text, rows = self._separated(self._decoded(data)) if lines else ("", 0)
-        if not rows or (len(lines) > rows + 1 and self._any_swallows_rows(lines, quotes, width)):
+        pieces = data.split(b'"') if b'"' in data else [data]  # Every other one is inside quotes.
+        if len(pieces) % 2 == 0:
+            return self.regular_rows(_before_open_row(lines), width)
+        data.decode()  # Raises unless it is UTF-8.
+        text, quoted = self._separated(b'"'.join(pieces[::2])), pieces[1::2]
+        edges = text.translate(None, _BUT_TABS_AND_LINE_ENDS)
+        rows = (len(edges) - 1) // width
+        if edges != b"\n" + (b"\t" * (width - 1) + b"\n") * rows:
             return None
-        found = (plain and _whole_lines(text, rows, width, plain)) or _columns(text, rows, width)
-        return (found, len(lines)) if found else None
-
-    def _separated(self, text: str) -> tuple[str, int]:
-        """The text with a NUL on each side of every cell, and how many rows it has: none, where its quotes are amiss.
-
-        Every other piece between quotes is outside them. There alone, separators and line ends become NULs.
-        """
-        pieces = text.split('"')
-        outside, quoted = '"'.join(pieces[::2]), pieces[1::2]
-        if "\r" in outside:
-            outside = outside.replace("\r\n", "\n").replace("\r", "\n")
-        if not outside.endswith("\n"):
-            outside += "\n"
-        rows = outside.count("\n")
-        # Each line end becomes a cell of its own, so those must all fall into one column.
-        outside = "\0" + outside.replace(self.delimiter, "\0").replace("\n", _ROW_END)
-        if self.spaced:
-            outside = _LEADING_SPACES.sub("\0", outside)
         if quoted:
-            if "\n" in quoted or _QUOTE_WITHIN_A_CELL.search(outside):
-                return "", 0
+            if not set(map(str.encode, self.null_values)).isdisjoint(quoted) or _QUOTE_WITHIN_A_CELL.search(text):
+                return None
+            if len(lines) > rows + 1 and self._any_swallows_rows(lines, _quotes_and_line_ends(data), width):
+                return None
             # Nothing between two quotes means that they are an escaped one.
-            pieces[::2] = [piece or '"' for piece in outside.split('"')]
-            outside = "".join(pieces)
-        return outside, rows
+            pieces[::2] = [piece or b'"' for piece in text.split(b'"')]
+            pieces[1::2] = _escaped(b'"'.join(quoted), _ESCAPES).split(b'"')
+            text = b"".join(pieces)
+        return None if _BLANK_LINE.search(text) else RegularRows(text[1:], rows, len(lines))
+
+    def _separated(self, outside: bytes) -> bytes:
+        """The text outside quotes as COPY's, after a line end. A quote stands for each part that was inside them."""
+        separator = self.delimiter.encode()
+        if len(separator) > 1 or b"\\" in outside or (separator != b"\t" and b"\t" in outside):
+            outside, separator = _escaped(outside.replace(separator, b"\0"), _ESCAPES[:2]), b"\0"
+        outside = outside.replace(b"\r\n", b"\n") if b"\r" in outside else outside
+        text = b"\n" + outside.translate(bytes.maketrans(separator + b"\r", b"\t\n"))
+        text = text if text.endswith(b"\n") else text + b"\n"
+        if self.spaced:
+            text = _LEADING_SPACES.sub(b"", text)
+        for edge, before_an_empty_cell in _BEFORE_AN_EMPTY_CELL.items():
+            text = (edge + NULL.encode()).join(before_an_empty_cell.split(text))
+        return text
 
     def _any_swallows_rows(self, lines: list[bytes], quotes: bytes, width: int) -> bool:
         """Whether `_swallows_rows` holds for any row. All have `width` cells, so it takes three lines or more."""
@@ -205,32 +210,10 @@ class Dialect:
         return re.compile("|".join(rf"{cell}(?<![^{edge}{' ' * self.spaced}]{cell})(?![^{edge}])" for cell in cells))
 
 
-def _columns(text: str, rows: int, width: int) -> list[list[Cell]] | None:
-    cells, stride = text.split("\0"), width + 1
-    if len(cells) != rows * stride + 2 or cells[stride::stride].count("\n") != rows:
-        return None
-    columns = [cells[index:-1:stride] for index in range(1, stride)]
-    if _has_blank_row(columns):
-        return None
-    return list(map(finished if _QUOTED_EMPTY in text else _with_nulls, columns))
-
-
-def _whole_lines(text: str, rows: int, width: int, plain: PlainRows) -> TextRows | None:
-    """The rows as COPY's lines, if `plain` takes them. The first is tried alone, since most refusals show there."""
-    first_row = text[: text.index(_ROW_END) + len(_ROW_END)]
-    return plain(_copy_lines(text, rows, width), rows) if plain(_copy_lines(first_row, 1, width), 1) else None
-
-
-def _copy_lines(text: str, rows: int, width: int) -> bytes:
-    """The rows that `_columns` would give, as COPY's lines. Empty if they cannot be written so."""
-    for character, escape in ESCAPES:
+def _escaped(text: bytes, escapes: Iterable[tuple[bytes, bytes]]) -> bytes:
+    for character, escape in escapes:
         text = text.replace(character, escape) if character in text else text  # Looking is far quicker.
-    text = f"\0{NULL}".join(_BEFORE_AN_EMPTY_CELL.split(text))
-    if _QUOTED_EMPTY in text and _QUOTED_EMPTY in (text := _LONE_QUOTED_EMPTY.sub("", text)):
-        return b""
-    data = text.encode().translate(_NUL_AS_TAB).replace(b"\t\\n\t", b"\n")[1:]
-    is_even = data.translate(None, _BUT_TABS_AND_LINE_ENDS) == (b"\t" * (width - 1) + b"\n") * rows
-    return data if is_even and not _BLANK_LINE.search(b"\n" + data) else b""
+    return text
 
 
 def row_ends(lines: list[bytes]) -> Iterator[int]:
@@ -250,24 +233,16 @@ def _before_open_row(lines: list[bytes]) -> list[bytes]:
     return lines[: next(index for index in reversed(range(len(lines))) if lines[index].count(b'"') % 2)]
 
 
-def _has_blank_row(columns: list[list[str]]) -> bool:
-    if any(all(map(str.strip, cells, repeat(_BLANKS))) for cells in columns):
-        return False
-    return any(map(is_blank, map(list, zip(*columns, strict=True))))
-
-
-def _with_nulls(cells: list[Any]) -> list[Cell]:
-    return cells if all(cells) else [cell or None for cell in cells]
-
-
 def finished(cells: list[str]) -> list[Cell]:
     """Give cells their final values: an empty cell is null, and "" is empty text."""
     if _QUOTED_EMPTY in "".join(cells):
         # Inside a longer quoted cell, the two quotes were an escaped one.
         return ["" if cell == _QUOTED_EMPTY else cell.replace(_QUOTED_EMPTY, '"') or None for cell in cells]
-    return _with_nulls(cells)
+    return [cell or None for cell in cells]
 
 
 def is_blank(cells: list[str]) -> bool:
     """Whether a record holds nothing. A lone "" does not count: a one-column file writes empty text so."""
-    return not "".join(cells).strip(_BLANKS) and cells != [_QUOTED_EMPTY]
+    if "".join(cells).strip(_BLANKS) or cells == [_QUOTED_EMPTY]:
+        return False
+    return not any(_QUOTED_EMPTY in cell for cell in cells if cell != _QUOTED_EMPTY)  # There it is an escaped quote.

@@ -25,7 +25,7 @@ class JsonTyping:
 
     def __init__(self, scan: Scan, read: Callable[[Scan], Generator[Piece, None, None]]) -> None:
         self._scan, self._read = scan, read
-        self._typing = typing_of(scan, ())
+        self._typing = typing_of(scan, {})
         self._converter = Converter(self._typing, self._search)
         self._asked: set[str] = set()
 

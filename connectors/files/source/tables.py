@@ -1,6 +1,6 @@
 """Turning blocks of a table's cells into rows, a column at a time. CSV and workbooks share this."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -50,8 +50,8 @@ def respelt(scan: Scan, header: Header) -> Header:
     return replace(header, names=tuple(spellings.get(name, name) for name in header.names))
 
 
-def typing_of(scan: Scan, names: tuple[str, ...]) -> Typing:
-    types, chosen = scan.column_types(names) if names else {}, scan.settings.null_values
+def typing_of(scan: Scan, types: Mapping[str, str]) -> Typing:
+    chosen = scan.settings.null_values
     wordless = tuple(name for name, type_name in types.items() if holds_no_words(type_name))
     return Typing(
         kinds={name: kind_of(type_name) for name, type_name in types.items()},
@@ -79,7 +79,7 @@ def pieces(
                 found = converter.hints_in(dict(zip(names, block.columns, strict=False)), found)
         return found
 
-    typing = typing_of(scan, names)
+    typing = typing_of(scan, scan.column_types(names) if names else {})
     converter = Converter(typing, search)
     for block in blocks:
         if isinstance(block.columns, TextRows):

@@ -14,6 +14,7 @@ from ....records.copy_text import FALSE_WORDS, NULL, TRUE_WORDS, CopyCells
 from ....records.poison import Unreadable
 from ....records.rows import parse_input
 from ....records.values import TRUTHS
+from ....records.values import plain_pattern as exact_pattern
 from . import locales
 from .locales import AmbiguousValue, Hints
 
@@ -27,6 +28,7 @@ QUOTED = "\ud801"  # Follows a cell that would be null but for its quotes. No de
 _NO_WORDS = ("whole", "numeric", "float", "money", "boolean", "date", "time", "timetz", "timestamp", "timestamptz")
 JSON_KINDS = ("whole", "number", "date")  # Those whose text is converted in JSON.
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,5})?", re.ASCII)
+_ISO_DATE = locales.ISO_DATE.format(cell_ends=r"\t\n")
 _KINDS: dict[str, Kind] = {
     "array": "array",
     "boolean": "boolean",
@@ -243,17 +245,23 @@ def unmarked(cells: Sequence[Any]) -> list[Any]:
     return [cell.removesuffix(QUOTED) if cell.__class__ is str else cell for cell in cells]
 
 
-def plain_rows(typing: Typing, names: Sequence[str]) -> PlainRows:
-    """Make a function that keeps lines whole, as TextRows, if converting would change none of their cells."""
+def plain_rows(typing: Typing, names: Sequence[str], types: Mapping[str, str]) -> PlainRows:
+    """Make a function that keeps lines whole, as TextRows, if converting would change none of their cells.
+
+    The same pass tries what a table of these `types` will ask of dates and fractions, which then need no other.
+    """
     kinds = {name: typing.kinds.get(name, "text") for name in names}
     forms = {name: CopyCells.of([], _PLAIN_TYPES.get(kind, "text")) for name, kind in kinds.items()}
     patterns = {name: plain_pattern(typing, name) for name, kind in kinds.items() if kind != "text"}
     if typing.null_values and typing.null_in is None:
         return lambda lines, count: None
+    typed = ((name, type_named(types.get(name, ""))) for name, kind in kinds.items() if kind in ("date", "number"))
+    exact = {name: pattern for name, found in typed if found and (pattern := exact_pattern(found))}
+    others = {name: it for name, it in patterns.items() if not (name in exact and it == _ISO_DATE)}
 
     def taken(lines: bytes, count: int) -> TextRows | None:
         rows = TextRows([lines], count, forms)
-        return rows if lines and rows.all_match(patterns) else None
+        return rows if rows.all_match(others, exact) or rows.all_match(patterns) else None
 
     return taken
 
@@ -270,7 +278,7 @@ def plain_pattern(typing: Typing, name: str) -> str:
         case "boolean":
             return "|".join(TRUE_WORDS + FALSE_WORDS)
         case "date" if typing.takes_iso_dates:
-            return locales.ISO_DATE.format(cell_ends=r"\t\n")
+            return _ISO_DATE
         case "other" if typing.nulls_of(name):
             return r"[0-9][!-\[\]-~]*+"  # A time, and no word for null.
         case "other":

@@ -13,12 +13,13 @@ from rowcall.connectors.postgres.destination.layout import Column, Layout
 from rowcall.connectors.shared.tabular import locales
 from rowcall.connectors.shared.tabular.columns import Converter, Kind, Typing, plain_rows
 from rowcall.connectors.shared.tabular.locales import AmbiguousValue, Hints
-from rowcall.records.columns import Columns, TextRows, decoded, extended
+from rowcall.records.columns import Columns, decoded, extended
 from rowcall.records.errors import PermanentError
 from rowcall.records.outcome import Batch
 
 LINE_ENDS = ["\n", "\r\n", "\r"]
 NUMBERS = ["0", "7", "-12", "1234", "9" * 18, None, "1.5", "-0.0", "7.0", "1234.567", "1.234", "0.1234567890123456789"]
+TYPES = {"number": ["float8", "numeric", "numeric(9,2)"], "date": ["date", "timestamptz"]}
 ODD_NUMBERS = ["-0", "007", "9" * 19, "1,5", "1,234", "1234,567", "1.234,5", "1e3", " 1", "", "1\0002", "٣", "-", "1."]
 
 
@@ -36,29 +37,24 @@ def some_csv(random, delimiter, width, rows, damage):
     return text
 
 
-def test_regular_columns_are_the_careful_records():
+def test_regular_rows_are_the_careful_records():
     random, taken = Random(1), 0
     for _ in range(20_000):
-        dialect, width = Dialect(random.choice(",;\t§ "), spaced=random.random() < 0.2), random.randint(1, 3)
+        dialect, width = Dialect(random.choice(",;\t§ \\t"), spaced=random.random() < 0.2), random.randint(1, 3)
         lines = some_csv(random, dialect.delimiter, width, random.randint(1, 3), 0.4).encode().splitlines(keepends=True)
-        if found := dialect.regular_columns(lines, width):
-            columns, used = found
-            records = [cells for start, _, cells in dialect.records(lines, more=True, width=width) if start < used]
+        if found := dialect.regular_rows(lines, width):
+            all_records = dialect.records(lines, more=True, width=width)
+            records = [cells for start, _, cells in all_records if start < found.lines]
             assert not any(cells is None or is_blank(cells) for cells in records), lines
-            assert list(map(list, zip(*columns, strict=True))) == list(map(finished, records)), lines
-            whole, _ = dialect.regular_columns(lines, width, plain_rows(Typing(kinds={}), "abc"[:width]))
-            if isinstance(whole, TextRows):
-                assert list(map(decoded, whole.columns.values())) == columns, lines
-                taken += 1
-        else:
-            found = dialect.regular_columns(lines, width, plain_rows(Typing(kinds={}), "abc"[:width]))
-            assert found is None, lines
+            assert list(map(list, zip(*found.columns(width), strict=True))) == list(map(finished, records)), lines
+            assert found.rows == len(records), lines
+            taken += 1
     assert taken > 5000
 
 
 @pytest.mark.parametrize("text", ['a,"x\n,\ny,"\n', 'a,"x\r,\ny,"\n', 'a,"x\r\n,\r\ny,"\r\n'])
 def test_rows_between_stray_quotes_are_not_regular(text):
-    assert Dialect(",").regular_columns(text.encode().splitlines(keepends=True), 2) is None
+    assert Dialect(",").regular_rows(text.encode().splitlines(keepends=True), 2) is None
 
 
 def test_files_give_the_same_rows_poison_and_places(folder, monkeypatch):
@@ -76,7 +72,7 @@ def test_files_give_the_same_rows_poison_and_places(folder, monkeypatch):
         options = random.choice([1, 3, 7, 5000]), random.choice([{}, {"b": "jsonb"}, {"c": "numeric"}])
         quick = read(*options)
         with monkeypatch.context() as patch:
-            patch.setattr(Dialect, "regular_columns", lambda *_: None)
+            patch.setattr(Dialect, "regular_rows", lambda *_: None)
             assert quick == read(*options), body
 
 
@@ -126,9 +122,9 @@ def test_typed_cells_stay_whole_lines_only_where_converting_would_change_nothing
         given = random.choice([{}, {"decimal": ","}, {"decimal": "."}, {"thousands": "."}, {"date_format": "%Y-%d-%m"}])
         typing = {"kinds": {"n": kind}, "hints": random.choice([Hints.NONE, Hints.DECIMAL_COMMA]), **given}
         line = "x;" + ("" if cell is None else f'"{cell}"')
-        found = Dialect(";").regular_columns([line.encode()], 2, plain_rows(Typing(**typing), ["x", "n"]))
-        if found and isinstance(found[0], TextRows) and cell:
-            assert repr([found[0][0]["n"]]) == repr(decoded(converted([cell], **typing))), (cell, typing)
+        found, types = Dialect(";").regular_rows([line.encode()], 2), {"n": random.choice(TYPES.get(kind, [""]))}
+        if found and cell and (rows := plain_rows(Typing(**typing), ["x", "n"], types)(found.text, found.rows)):
+            assert repr([rows[0]["n"]]) == repr(decoded(converted([cell], **typing))), (cell, typing)
             taken.add(kind)
     assert taken == {"text", "whole", "number", "date", "boolean", "other"}
 
