@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import chain
 from operator import iadd
 from types import NoneType
@@ -34,7 +34,8 @@ _HUGE_EXPONENT = b"e" + b"0" * 18
 _SAFE_DEPTH = MAX_DEPTH - 50  # The rest is for what surrounds the value.
 _MAX_FIELDS = 300
 _MIN_ROWS = 50  # Fewer are not worth learning from.
-_SPARSEST = 0.03  # Past this, most of the time would go on fields that are not there.
+_SPARSE = 0.15  # Shares of the cells that are filled.
+_SPARSEST = 0.03  # Past this, most of the time and memory would go on fields that are not there.
 _NO_JSON = Raw(ABSENT.encode())
 
 
@@ -57,23 +58,18 @@ class ColumnsDecoder:
         self._watched = watched
         # Threads share these, so each is replaced whole.
         self._types: dict[str, set[type]] = {}
-        self._shape: tuple[dict[str, _Reading], msgspec.json.Decoder[Any]] | None = None
+        self._shape: _Dense | _Sparse | None = None
 
     def decode(self, documents: Sequence[bytes | Raw]) -> Columns | None:
         """The documents' rows. None if any is not valid JSON, or has a field or type that was not learned."""
-        if self._shape is None:
+        if (shape := self._shape) is None:
             return None
-        fields, decoder = self._shape
         try:
-            found = map(decoder.decode, documents)
-            records = chain.from_iterable(found) if self._in_a_list else found
-            values: list[Any] = reduce(iadd, map(msgspec.structs.astuple, records), [])
-            if not values:
-                return None
-            columns = {name: fields[name].column(cells) for name, cells in into_columns(values, list(fields)).items()}
-        except (ValueError, ArithmeticError, RecursionError):
+            found = map(shape.decoder.decode, documents)
+            records = list(chain.from_iterable(found) if self._in_a_list else found)
+            return in_lines(shape.columns(records), len(records), self._watched) if records else None
+        except (ValueError, KeyError, ArithmeticError, RecursionError):
             return None
-        return in_lines(columns, len(values) // len(fields), self._watched)
 
     def learn(self, rows: list[Row]) -> bool:
         """Notes the fields and types of these rows. Returns whether any of them was new."""
@@ -83,19 +79,63 @@ class ColumnsDecoder:
         for name, value in chain.from_iterable(map(dict.items, rows)):
             is_huge = type(value) is int and value not in BIGINTS
             types.setdefault(name, set()).add(Decimal if is_huge else type(value))
-        is_too_sparse = sum(map(len, rows)) < _SPARSEST * len(rows) * len(types)
-        if types == self._types or len(types) > _MAX_FIELDS or is_too_sparse:
+        filled = sum(map(len, rows)) / (len(rows) * len(types) or 1)
+        if types == self._types or len(types) > _MAX_FIELDS or filled < _SPARSEST:
             return False
         fields = {name: _reading_of(seen - {NoneType}) for name, seen in types.items()}
-        members = [(f"field_{index}", reading.type, reading.absent) for index, reading in enumerate(fields.values())]
-        names = {member[0]: name for member, name in zip(members, fields, strict=True)}
         try:
-            record = msgspec.defstruct("Record", members, rename=names, forbid_unknown_fields=True, gc=False)
+            shape = (_Sparse if filled < _SPARSE else _Dense)(fields, self._in_a_list)
         except ValueError:  # A name that would need escaping.
             return False
-        whole: Any = list[record] if self._in_a_list else record  # type: ignore[valid-type]
-        self._types, self._shape = types, (fields, msgspec.json.Decoder(whole, float_hook=Decimal))
+        self._types, self._shape = types, shape
         return True
+
+
+class _Dense:
+    """Decodes each row as a record of all the fields."""
+
+    def __init__(self, fields: dict[str, _Reading], in_a_list: bool) -> None:
+        self._fields = fields
+        members = [(f"field_{index}", reading.type, reading.absent) for index, reading in enumerate(fields.values())]
+        names = {member[0]: name for member, name in zip(members, fields, strict=True)}
+        record = msgspec.defstruct("Record", members, rename=names, forbid_unknown_fields=True, gc=False)
+        self.decoder = _decoder(record, in_a_list)
+
+    def columns(self, records: list[Any]) -> dict[str, list[Any]]:
+        values: list[Any] = reduce(iadd, map(msgspec.structs.astuple, records), [])
+        given = into_columns(values, list(self._fields))
+        return {name: reading.column(given[name]) for name, reading in self._fields.items()}
+
+
+class _Sparse:
+    """Spends next to nothing on a field that a row lacks, and more than `_Dense` on one that it has."""
+
+    def __init__(self, fields: dict[str, _Reading], in_a_list: bool) -> None:
+        self._fields = fields
+        self.decoder = _decoder(dict[str, Raw], in_a_list)
+
+    def columns(self, records: list[dict[str, Raw]]) -> dict[str, list[Any]]:
+        given: dict[str, dict[int, Raw]] = {name: {} for name in self._fields}
+        for index, record in enumerate(records):
+            for name, value in record.items():
+                given[name][index] = value
+        return {name: _spread(given[name], reading, len(records)) for name, reading in self._fields.items()}
+
+
+def _spread(given: dict[int, Raw], reading: _Reading, count: int) -> list[Any]:
+    """A column that has these values at their indexes, and no other."""
+    values = _decoder(reading.type, True).decode(b"[%b]" % b",".join(given.values()))
+    cells = reading.column([*values, reading.absent])
+    present = cells[:-1]
+    cells[:] = cells[-1:] * count
+    for index, cell in zip(given, present, strict=True):
+        cells[index] = cell
+    return cells
+
+
+@lru_cache(maxsize=16)
+def _decoder(item: Any, in_a_list: bool) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(list[item] if in_a_list else item, float_hook=Decimal)
 
 
 def _reading_of(types: set[type]) -> _Reading:

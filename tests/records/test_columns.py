@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -53,7 +54,9 @@ def exactly(rows):
     return [sorted(map(repr, row.items())) for row in rows]
 
 
-def test_columns_are_the_same_rows():
+@pytest.mark.parametrize("sparse", [0, 2], ids=["dense", "sparse"])
+def test_columns_are_the_same_rows(sparse, monkeypatch):
+    monkeypatch.setattr("rowcall.connectors.shared.json_columns._SPARSE", sparse)
     forms = set()
 
     @settings(derandomize=True, max_examples=300, deadline=None, database=None)
@@ -77,6 +80,16 @@ def test_columns_are_the_same_rows():
 
 def test_a_new_field_is_never_left_out():
     assert list(taught().decode(body([{"id": 1, "new": 2}]))[1]) == [{"id": 1, "new": 2}]
+
+
+def test_rows_with_few_of_many_fields_stay_lines():
+    rows = [{"id": number, f"field_{number % 30}": [number]} for number in range(60)]
+    decoder = taught(rows)
+
+    found = decoder.decode(body(rows[:2]))[1]
+
+    assert (type(found), list(found)) == (TextRows, rows[:2])
+    assert list(decoder.decode(body([{"id": 1, "new": 2}]))[1]) == [{"id": 1, "new": 2}]
 
 
 def test_awkward_values_arrive_or_fail_alike_on_any_page(project, shop):
