@@ -6,7 +6,7 @@ import msgspec
 from psycopg import Connection
 
 from ..records.ends import End
-from .keys import IN_THE_KEY_SET
+from .keys import IN_THE_KEY_SET, allow_hashes
 from .memory import Memory
 
 MOST_ENTRIES = 10_000
@@ -64,6 +64,7 @@ def restore(conn: Connection, memory: Memory, contents: Contents) -> None:
         "INSERT INTO sync_bookmarks (state, generation, part, digest, name, value) VALUES (%s, 0, %s, %s, %s, %s)",
         [(state, *bookmark) for bookmark in contents.bookmarks],
     )
+    allow_hashes(conn, memory)
     insert(
         """INSERT INTO sync_keys (owner, key_set, target, first_run, identity, content, record)
            VALUES (%s, %s, %s, 0, %s, %s, %s)""",

@@ -104,6 +104,17 @@ def doubt(conn: Connection, memory: Memory, identities: list[int]) -> None:
     conn.execute(query, memory.values(ids=array_literal(identities)))
 
 
+def allow_hashes(conn: Connection, memory: Memory) -> None:
+    """Call this in any transaction that gives a key a hash."""
+    conn.execute("INSERT INTO sync_hashed_owners VALUES (%(owner)s) ON CONFLICT DO NOTHING", memory.values())
+
+
+def give_up_hashes(conn: Connection, sync: str) -> None:
+    """Clear all the sync's hashes. That is quick where it has none, however many keys it has."""
+    if conn.execute("DELETE FROM sync_hashed_owners WHERE owner = %s", [digest(sync)]).rowcount:
+        doubt_all(conn, sync)
+
+
 def doubt_all(conn: Connection, sync: str, *, target: int | None = None, key_sets: list[int] | None = None) -> None:
     query = """UPDATE sync_keys SET content = NULL WHERE owner = %s AND content IS NOT NULL
                   AND coalesce(target = %s::bigint, true) AND coalesce(key_set = ANY(%s::bigint[]), true)"""
@@ -112,6 +123,7 @@ def doubt_all(conn: Connection, sync: str, *, target: int | None = None, key_set
 
 def rehash(conn: Connection, memory: Memory, rehashed: list[Rehashed]) -> None:
     latest = {(each.key_set, each.identity): each for each in rehashed}
+    allow_hashes(conn, memory)
     conn.execute(
         """
         INSERT INTO sync_keys (owner, target, first_run, key_set, identity, content, record)
@@ -252,6 +264,7 @@ def add_delivered(conn: Connection, memory: Memory, run_id: int, difference: Dif
 def note_delivered(conn: Connection, memory: Memory, run_id: int, *, rows: range | None = None) -> None:
     """Add the keys that arrived, from the run's journal: those of one batch, given its positions, or all."""
     first, end = (rows.start, rows.stop) if rows else (0, 2**63 - 1)
+    allow_hashes(conn, memory)
     with without(conn, "nestloop") if rows is None else conn.transaction():
         conn.execute(
             f"""

@@ -57,7 +57,7 @@ def note_planned(conn: Connection, run: Run) -> None:
     """Stop trusting whatever part of the memory the run will write past without keeping it up to date."""
     sync = run.snapshot
     if not (sync.changes_only or sync.full_refresh):
-        keys.doubt_all(conn, sync.name)
+        keys.give_up_hashes(conn, sync.name)
     if not (sync.incremental or sync.tracks_keys):
         provenance.note_overtaken(conn, sync.name)
     if sync.backfill:
