@@ -11,6 +11,7 @@ from ..catalog import SMALL_BYTES
 from .columns import Column
 
 _SAMPLE_BYTES = 2_000_000
+_MOST_BYTES_SAMPLED = 16_000_000
 
 # A key cannot be ranged over if a child table lets it be null, or if its operators are off the search path.
 _TABLE = """
@@ -115,12 +116,15 @@ def is_sparse(conn: Connection, table: Table, condition: str, values: list[objec
 
 
 def _sampled_bounds(conn: Connection, table: Table, slices: int) -> list[list[str]]:
-    percent = 100 * _SAMPLE_BYTES / max(table.heap_bytes, _SAMPLE_BYTES)
+    # A page's keys are mostly neighbours, so a few rows from many pages give more even slices.
+    sampled = max(_SAMPLE_BYTES, min(_MOST_BYTES_SAMPLED, table.heap_bytes // 10))
+    percent = 100 * sampled / max(table.heap_bytes, sampled)
     found = conn.execute(
         f"""
         SELECT bound FROM (SELECT ARRAY[{", ".join(table.key_texts)}], row_number() OVER (ORDER BY {table.order}),
                                   count(*) OVER ()
-                             FROM {table.sql} s TABLESAMPLE SYSTEM ({percent})) AS sample (bound, nth, total)
+                             FROM {table.sql} s TABLESAMPLE SYSTEM ({percent})
+                            WHERE random() < {_SAMPLE_BYTES / sampled}) AS sample (bound, nth, total)
          WHERE nth < total AND nth * {slices} / total > (nth - 1) * {slices} / total ORDER BY nth
         """.encode()
     )
