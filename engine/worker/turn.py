@@ -55,6 +55,7 @@ LEAVING_SECONDS = 2.0
 MAX_SILENT_CLAIMS = 5
 MAX_RESTARTS = 2
 _LOOK_SECONDS = 0.1
+_SHARE_OF_A_TURN_TO_PASS_ON = 0.2
 _SECONDS_WORTH_SAVING = 0.1  # Of one table's effort, until its read ends. Each save adds to a small table's time.
 
 log = logging.getLogger(__name__)
@@ -108,6 +109,7 @@ class Turn(Execution):
         self.is_stopping = False  # The run is to end as soon as this turn's requests are answered.
         self.has_ended = threading.Event()  # Also set when the lease is lost.
         self._passed_on: tuple[Lease, Stopwatch] | None = None
+        self._passes_until = time.monotonic() + TURN_SECONDS * _SHARE_OF_A_TURN_TO_PASS_ON
         self._key_difference: keys.Difference | None = None
         self._since_renewal = since_claim
         self._half_a_lease = lease_duration() / 2
@@ -173,9 +175,11 @@ class Turn(Execution):
     ) -> None:
         """End the run's only open slice and add those that follow, last in a fenced transaction.
 
-        In a sync of many tables, a single next slice is taken at once, since claiming it costs as much as its work.
+        A single next slice is taken at once, since a message, a claim and new connections cost as much as a small one's
+        work. After a while it waits its turn instead, so that runs share the workers.
         """
-        if not (self.run.whole_id or self.sync.has_tables) or len(checkpoints) != 1 or is_held or _leave_by < math.inf:
+        may_go_on = time.monotonic() < self._passes_until and _leave_by == math.inf and not self.is_stopping
+        if len(checkpoints) != 1 or is_held or not may_go_on:
             slices.complete(conn, self.lease, then, checkpoints, is_held=is_held)
             return
         since_claim, share = Stopwatch(), min(self.run.concurrency, most_requests())
@@ -193,7 +197,7 @@ class Turn(Execution):
         turn = Turn(run, lease, self.pacing.lanes, since_claim)
         # Only what is at hand, since working out the rest may fail, and no turn is open yet to say so.
         vars(turn).update({name: found for name in ("sync", "secrets", "delivery") if (found := vars(self).get(name))})
-        turn.pacing.meter = self.pacing.meter
+        turn.pacing.meter, turn._passes_until = self.pacing.meter, self._passes_until
         return turn
 
     def _stop(self) -> None:

@@ -19,5 +19,4 @@ def succeeded_tasks(flower):
 
 
 def wait_for_a_run(flower):
-    tasks = {"rowcall.plan", "rowcall.pump", "rowcall.finish"}
-    wait_until(lambda: succeeded_tasks(flower) >= tasks, "Flower to show a run's tasks")
+    wait_until(lambda: "rowcall.plan" in succeeded_tasks(flower), "Flower to show a run's task")

@@ -95,15 +95,21 @@ def _statement(real, conn, query, *args, **options):
     return real(conn, query, *args, **options)
 
 
-@wrap(turn, "_claim")
-def _claim(real, *args):
+@wrap(turn, "_work_until_leaving")
+def _claimed(real, held, work):
     """Only a slice's holder gets here, whereas one that loses the race for it commits too."""
     global _stage
-    if claimed := real(*args):
-        if claimed.run.whole_id or claimed.sync.has_tables:  # One task takes slices of every kind.
-            _stage = "tables"
-        ask("claim", "after")
-    return claimed
+    is_of_tables = held.run.whole_id or held.sync.has_tables
+    _stage = "tables" if is_of_tables else "pump" if held.lease.kind == "read" else held.lease.kind
+    ask("claim", "after")
+    return real(held, work)
+
+
+@wrap(turn.Turn, "complete")
+def _complete(real, held, *args, **options):
+    if ask("messages", "needed") == "yes":
+        held._passes_until = 0
+    return real(held, *args, **options)
 
 
 @wrap(sweep, "start_followers")

@@ -13,7 +13,7 @@ SIDES = ("before", "after")
 
 # Commits that any run is sure to make, by stage. Only a mirror's deletes reach an HTTP destination later.
 _COMMITS = {
-    "store": {"plan": 2, "pump": 4, "finish": 4},
+    "store": {"plan": 2, "pump": 3, "finish": 3},
     "postgres": {"plan": 1, "pump": 5, "finish": 3},
     "file": {"plan": 1, "pump": 4, "finish": 2},
     "http": {"pump": 20},

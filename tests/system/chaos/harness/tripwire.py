@@ -52,6 +52,8 @@ class Tripwire(ThreadingUnixStreamServer):
     def answer(self, node, pid, slice_id, point):
         if point.side == "removed":
             return "yes" if point.place == self.removed else "no"
+        if point.side == "needed":  # A quick run would otherwise send only one.
+            return "yes" if any(fault.point.place == "message" for fault in self._armed) else "no"
         if point[1:] == ("task", "before"):
             self.busy[pid] = slice_id
         elif point.place == "task":
