@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cache, partial
+from itertools import starmap
 from ssl import SSLContext
 from typing import Any
 
@@ -12,7 +13,7 @@ from pymysql.converters import convert_datetime
 _NULL = 0xFB  # A lower first byte is the length of a cell, and a higher one tells how many bytes hold that.
 _LENGTH_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}
 
-_Reader = tuple[str | None, Callable[[Any], Any] | None]  # A column's encoding and its converter.
+_Reader = Callable[[bytes], Any]
 
 
 class Connection(pymysql.Connection):  # type: ignore[misc]
@@ -23,8 +24,7 @@ class Connection(pymysql.Connection):  # type: ignore[misc]
     def _read_query_result(self, unbuffered: bool = False) -> Any:
         count = super()._read_query_result(unbuffered)
         if (result := self._result).unbuffered_active:
-            readers = [(code, _moment if it is convert_datetime and code else it) for code, it in result.converters]
-            result._read_row_from_packet = partial(_row, readers)
+            result._read_row_from_packet = partial(_row, list(starmap(_reader, result.converters)))
         return count
 
 
@@ -34,11 +34,21 @@ def _preferred_tls() -> SSLContext:
     return context
 
 
+def _reader(encoding: str | None, convert: Callable[[Any], Any] | None) -> _Reader:
+    """One function for a column's cells, which for numbers and most text is Python's own."""
+    if encoding is None or convert in (int, float):
+        return convert or bytes
+    if convert is None and encoding == "utf8":
+        return bytes.decode
+    then = _moment if convert is convert_datetime else convert or str
+    return lambda cell: then(cell.decode(encoding))
+
+
 def _row(readers: Sequence[_Reader], packet: Any) -> tuple[Any, ...]:
     """The row that PyMySQL would make of a packet, without its four calls for each cell."""
     data, end = packet.get_all_data(), 0
     row: list[Any] = []
-    for encoding, convert in readers:
+    for read in readers:
         length, start = data[end], end + 1
         if length >= _NULL:
             if length == _NULL:
@@ -48,8 +58,7 @@ def _row(readers: Sequence[_Reader], packet: Any) -> tuple[Any, ...]:
             start += _LENGTH_BYTES[length]
             length = int.from_bytes(data[end + 1 : start], "little")
         end = start + length
-        value = data[start:end].decode(encoding) if encoding else data[start:end]
-        row.append(convert(value) if convert else value)
+        row.append(read(data[start:end]))
     return tuple(row)
 
 
