@@ -81,7 +81,7 @@ class PostgresChecksums:
 
     def fetch(self, key_range: KeyRange, chunk_rows: int) -> Generator[Chunk, None, None]:
         with self._opened() as (conn, condition):
-            configure(conn, _SETTINGS)
+            configure(conn, {"jit": "off"})  # The server may scan in parallel, since the other end waits meanwhile.
             differs = f"get_bit('\\x{key_range.differing.hex()}'::bytea, {_group(key_range)}) = 1"
             condition = f"{condition} AND {_within(conn, key_range)} AND {differs}"
             yield from chunks_of(conn, self._table, describe(conn, self._table), condition, chunk_rows)
