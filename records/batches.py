@@ -8,19 +8,20 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain, compress, repeat
 from operator import is_not, itemgetter
-from types import NoneType
 from typing import Any
 
 from msgspec import UNSET
 
+from .cells import as_cells
 from .column_types import Type, type_named
-from .columns import Columns, TextRows, decoded, into_columns, types_in
-from .copy_text import ABSENT, BLANKS, CopyCells, text_cells
+from .columns import Columns, TextRows, decoded, into_columns
+from .copy_text import ABSENT, BLANKS, NULL, CopyCells
 from .rows import Row, RowWithLiterals, ShapedRow, copy_of
 
 _LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
 _CELLS_IN_LINES = 500_000  # Each becomes an object, however short it is, should the lines have to be cut up.
 _A_GLANCE = 20  # Rows.
+_NO_LIST = re.compile(r"\n[^\[\\\0]")  # The start of a cell that is neither a list nor blank.
 _SHOWN_BY = {"jsonb": re.compile(r"\n[\[{]").search, "numeric": re.compile(r"\.").search}
 
 
@@ -201,8 +202,11 @@ def with_values(rows: Sequence[Row], changed: Mapping[str, list[Any]]) -> Sequen
 
 
 def may_hold_objects(rows: Sequence[Row], field: str) -> bool:
-    form = _forms_of(rows).get(field)
-    return form is None or form.kind == "jsonb"
+    """False where COPY's text shows that the field's values are all lists, or are not JSON."""
+    if (form := _forms_of(rows).get(field)) is None or form.kind != "jsonb":
+        return form is None
+    cells = "\n".join(["", *cells_of(rows, field)])
+    return "\n[" not in cells or bool(_NO_LIST.search(cells))
 
 
 def is_all_of_type(rows: Sequence[Row], field: str, wanted: Type) -> bool:
@@ -259,20 +263,19 @@ def rearranged_lines(
 ) -> Sequence[Row] | None:
     """What `with_fields` gives, as lines. A column that is a copy is given by the name of its field.
 
-    None unless the rows are lines, each has the fields that are copied, and all other new values are text.
+    None unless the rows are lines, each has the fields that are copied, and COPY's text can hold all new values.
     """
     if not (rows and isinstance(rows, TextRows)):
         return None
     copied = {source for source in added.values() if isinstance(source, str)}
     if copied and not (copied <= set(rows.fields) and surely_complete(rows)):
         return None
-    kept = {} if without is None else {field: field for field in rows.fields if field not in without}
-    if any(types_in(it) - {NoneType} != {str} for it in added.values() if not isinstance(it, str)):
-        return None
-    try:
-        columns = kept | {name: it if isinstance(it, str) else text_cells(it) for name, it in added.items()}
-    except ValueError:  # COPY cannot hold some text.
-        return None
+    columns: dict[str, str | CopyCells] = {} if without is None else {it: it for it in rows.fields if it not in without}
+    for name, source in added.items():
+        if (column := source if isinstance(source, str) else as_cells(source)) is None:
+            return None
+        if isinstance(column, str) or column.type or NULL in column:  # Or no row has it.
+            columns[name] = column
     return rows.rearranged(columns) if columns else None
 
 

@@ -15,6 +15,7 @@ from .copy_text import ABSENT, NULL, WHOLE_TYPES, CopyCells
 from .rows import Row, RowWithLiterals, parse_json
 
 _MOST_CUT_ALONE = 4  # Past this many passes for one column each, it is quicker to cut out all the rest at once.
+_NEAR_THE_END = 4  # Columns.
 _BYTES_A_PART = 100_000
 _ANY_CELL = r"[^\t]*+"
 _Pick = Callable[[Sequence[Any]], Any]  # Gives some of a column's cells.
@@ -192,11 +193,12 @@ class TextRows(Columns):
 
     def _cells(self, field: str) -> list[bytes]:
         self._passes_left -= 1
-        if index := list(self.forms).index(field):
-            return re.findall(rb"(?:[^\t]*+\t){%d}([^\t\n]*+).*+\n" % index, self.text)
-        if len(self.forms) == 1:
-            return self.lines
-        return [line.partition(b"\t")[0] for line in self.lines]
+        index = list(self.forms).index(field)
+        if index == 0:
+            return [line.partition(b"\t")[0] for line in self.lines]
+        if (cuts := len(self.forms) - index) <= _NEAR_THE_END:
+            return [line.rsplit(b"\t", cuts)[1] for line in self.lines]
+        return re.findall(rb"(?:[^\t]*+\t){%d}([^\t\n]*+).*+\n" % index, self.text)
 
     def _cut(self, fields: Collection[str]) -> dict[str, Any]:
         missing = [field for field in fields if field not in self._columns]

@@ -10,7 +10,16 @@ from typing import Any
 from msgspec import UNSET
 
 from ...config.sync import Shaping
-from ...records.batches import cells_of, cut_up, fields_of, has_field, may_hold_objects, renamed, with_fields
+from ...records.batches import (
+    cells_of,
+    cut_up,
+    fields_of,
+    has_field,
+    may_hold_objects,
+    rearranged_lines,
+    renamed,
+    with_fields,
+)
 from ...records.columns import Columns, decoded, types_in
 from ...records.errors import PermanentError, bad_configuration
 from ...records.limits import MAX_FLAT_COLUMNS
@@ -18,7 +27,7 @@ from ...records.rows import Row
 from ...store import column_names, database
 from ...store.column_names import Path
 
-_Leaves = dict[Path, list[Any]]  # Each flat column's cells.
+_Leaves = dict[Path, list[Any] | str]  # Each flat column's cells, or the field that it is a copy of.
 
 
 class Names:
@@ -123,11 +132,13 @@ class Naming:
             fields = fields_of(rows)
             names = self._names.claim([(field,) for field in fields])
             return renamed(rows, {field: names[field,] for field in fields})
-        rows = cut_up(rows)
-        leaves = self._with_nulls_spread(self._leaves(rows, fields_of(rows)))
+        leaves = self._with_nulls_spread(self._leaves(rows, fields_of(rows)), rows)
         names = self._names.claim(leaves)
-        whole = {names[path]: path[0] for path in leaves if len(path) == 1}
-        return with_fields(rows, {names[path]: cells for path, cells in leaves.items()}, copied=whole, without=None)
+        named = {names[path]: leaf for path, leaf in leaves.items()}
+        if lines := rearranged_lines(rows, named, without=None):
+            return lines
+        rows, whole = cut_up(rows), {names[path]: path[0] for path in leaves if len(path) == 1}
+        return with_fields(rows, {name: _cells(rows, it) for name, it in named.items()}, copied=whole, without=None)
 
     def types(self, declared: Mapping[str, str]) -> Mapping[str, str]:
         whole = [field for field, kind in declared.items() if not (self._depth and kind in ("json", "jsonb"))]
@@ -149,7 +160,7 @@ class Naming:
             self._names.claim_rivals(unknown, self._leaves(rows, fields_of(rows)))
         paths = {name: self._names.paths[name] for name in names if name in self._names.paths}
         leaves = self._leaves(rows, {path[0] for path in paths.values()})
-        return Columns({name: leaves[path] for name, path in paths.items() if path in leaves}, len(rows))
+        return Columns({name: _cells(rows, leaves[path]) for name, path in paths.items() if path in leaves}, len(rows))
 
     def needs(self, names: Sequence[str]) -> list[str] | None:
         paths = self._names.paths
@@ -161,7 +172,7 @@ class Naming:
             if self._depth and may_hold_objects(rows, field):
                 self._add_leaves(found, (field,), cells_of(rows, field, decode=True))
             elif has_field(rows, field):
-                found[field,] = cells_of(rows, field)
+                found[field,] = field
         return found
 
     def _add_leaves(self, found: _Leaves, path: Path, cells: list[Any]) -> None:
@@ -181,16 +192,20 @@ class Naming:
         for field in fields:
             self._add_leaves(found, (*path, field), cells_of(objects, field))
 
-    def _with_nulls_spread(self, leaves: _Leaves) -> _Leaves:
+    def _with_nulls_spread(self, leaves: _Leaves, rows: Sequence[Row]) -> _Leaves:
         """Give a null object a null for each of its known fields, so that an update clears their columns."""
         known = self._names.known
         paths = [path for path in {**known, **leaves} if len(path) <= self._depth + 1]
         objects = {path[:end] for path in paths for end in range(1, len(path))}
-        doubled = {path: decoded(cells) for path, cells in leaves.items() if path in objects}
+        doubled = {path: decoded(_cells(rows, leaf)) for path, leaf in leaves.items() if path in objects}
         only_null = {path for path, cells in doubled.items() if types_in(cells) <= {type(None), type(UNSET)}}
         columns = [path for path in paths if path in known or path not in only_null]
         for path, cells in doubled.items():
             for column in (column for column in columns if column[: len(path)] == path) if None in cells else ():
-                pairs = zip(cells, decoded(leaves.get(column) or [UNSET] * len(cells)), strict=True)
+                pairs = zip(cells, decoded(_cells(rows, leaves.get(column, [UNSET] * len(cells)))), strict=True)
                 leaves[column] = [None if outer is None else inner for outer, inner in pairs]
         return {path: cells for path, cells in leaves.items() if path in known or path not in only_null}
+
+
+def _cells(rows: Sequence[Row], leaf: list[Any] | str) -> list[Any]:
+    return cells_of(rows, leaf) if isinstance(leaf, str) else leaf

@@ -1,11 +1,8 @@
 """Making rows of the driver's values, a column at a time."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
 from functools import reduce
 from operator import attrgetter, iadd
 from types import NoneType
@@ -13,17 +10,11 @@ from typing import Any
 
 import msgspec
 
+from ....records.cells import as_cells
 from ....records.columns import Columns, in_lines, into_columns, types_in
-from ....records.copy_text import Bigint, CopyCells, bigint_cells, flag_cells, number_cells, text_cells
-from ....records.rows import Row, encoder
+from ....records.copy_text import CopyCells
+from ....records.rows import Row
 from ...shared.driver_values import plain
-
-_ALIKE: dict[type, tuple[Any, Callable[[list[Any]], CopyCells]]] = {
-    str: (list[str | None], text_cells),
-    int: (list[Bigint | None], bigint_cells),
-    bool: (list[bool | None], flag_cells),
-}
-_MINUS_ZERO = re.compile(r"-0\.0+\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,30 +37,9 @@ class Column:
 
     def as_cells(self, values: list[Any]) -> list[Any]:
         """What `converted` gives, as COPY's text where that decodes to just the same."""
-        cells = self._cells(values) if self.convert is plain else None
-        return cells or self._cells(values := self.converted(values)) or values
-
-    def _cells(self, values: list[Any]) -> CopyCells | None:
-        if (first := next((value for value in values if value is not None), None)) is None:
-            return flag_cells(values, "")
-        if type(first) in _ALIKE:
-            alike, cells = _ALIKE[type(first)]
-            with suppress(ValueError):
-                return cells(msgspec.convert(values, alike))  # It checks them far sooner than Python could.
-        with suppress(ValueError):
-            return self._fractions(values)
-        return None
-
-    def _fractions(self, values: list[Any]) -> CopyCells | None:
-        if not (found := types_in(values)) <= {int, float, Decimal, NoneType}:
-            return None
-        lines = encoder.encode_lines(values).decode()
-        nulls = values.count(None)
-        # JSON writes a float's NaN as null, and a Decimal with no point would come back as an int.
-        is_changed = lines.count("n") != nulls or (Decimal in found and lines.count(".") + nulls != len(values))
-        if is_changed or "e" in lines or "E" in lines or _MINUS_ZERO.search(lines):
-            return None
-        return number_cells(lines, self.type if self.type == "double precision" else "numeric")
+        fractions = self.type if self.type == "double precision" else "numeric"
+        cells = as_cells(values, fractions) if self.convert is plain else None
+        return cells or as_cells(values := self.converted(values), fractions) or values
 
 
 class RowMaker:
