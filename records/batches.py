@@ -21,7 +21,7 @@ from .rows import Row, RowWithLiterals, ShapedRow, copy_of
 _LINES_A_ROW = 4  # A line of text takes so much less memory and time that a batch can hold this many times more.
 _CELLS_IN_LINES = 500_000  # Each becomes an object, however short it is, should the lines have to be cut up.
 _A_GLANCE = 20  # Rows.
-_NO_LIST = re.compile(r"\n[^\[\\\0]")  # The start of a cell that is neither a list nor blank.
+_NO_LIST = re.compile(r"\n(?!\[|\\N|\0)")  # The start of a cell that is neither a list nor blank.
 _SHOWN_BY = {"jsonb": re.compile(r"\n[\[{]").search, "numeric": re.compile(r"\.").search}
 
 

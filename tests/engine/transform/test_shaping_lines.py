@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -81,3 +82,14 @@ def test_flatten_gives_the_same_rows():
 
     agree()
     assert stayed_lines.count(True) > 50
+
+
+@pytest.mark.parametrize("space", " \t\n\r")
+def test_flatten_finds_an_object_that_begins_with_space_among_lists(space):
+    names = Names("", Shaping(key=(), flatten=1), None)
+    names.known = {}
+    lines = [cell.encode() for cell in escaped(["[]", space + '{"a": 1}'])]
+
+    shaped = Naming(names, 1).apply(TextRows.of(lines, {"doc": CopyCells.of([], "json")}))
+
+    assert list(shaped) == [{"doc": []}, {"doc__a": 1}]
