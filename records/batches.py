@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import UNSET
 
 from .cells import as_cells
-from .column_types import Type, type_named
+from .column_types import UNKNOWN, Type, type_named
 from .columns import Columns, TextRows, decoded, into_columns
 from .copy_text import ABSENT, BLANKS, NULL, CopyCells
 from .rows import Row, RowWithLiterals, ShapedRow, copy_of
@@ -147,10 +147,11 @@ def has_field(rows: Sequence[Row], field: str) -> bool:
     return starts_with_it or any(map(is_not, cells_of(rows, field, decode=True), repeat(UNSET)))
 
 
-def with_own_types(rows: Sequence[Row], declared: Collection[str]) -> Sequence[Row]:
+def with_own_types(rows: Sequence[Row], declared: Mapping[str, str]) -> Sequence[Row]:
     """The rows, with no column said to hold JSON or fractions only because rows that are not among them did."""
     forms = _forms_of(rows)
-    doubted = [field for field, form in forms.items() if form.type in _SHOWN_BY and field not in declared]
+    typed = {field for field, type_name in declared.items() if type_name != UNKNOWN}
+    doubted = [field for field, form in forms.items() if form.type in _SHOWN_BY and field not in typed]
     for some in (rows[:_A_GLANCE], rows) if doubted else ():
         cells = {field: cells_of(some, field) for field in doubted}
         doubted = [field for field in doubted if not _shows_its_type(forms[field].type, cells[field], some is rows)]

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 KINDS = ("boolean", "bigint", "numeric", "text", "jsonb")
+UNKNOWN = "unknown"  # What a source declares for a column whose values decide its type.
 MICROSECOND_PLACES = 6
 _KIND_OF_CLASS = {bool: "boolean", int: "bigint", float: "numeric", Decimal: "numeric", dict: "jsonb", list: "jsonb"}
 _KIND_OF_FAMILY = {"boolean": "boolean", "whole": "bigint", "float": "numeric", "numeric": "numeric"}

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from ....records.cells import as_cells
+from ....records.column_types import UNKNOWN
 from ....records.columns import Columns, in_lines, into_columns, types_in
 from ....records.copy_text import CopyCells
 from ....records.rows import Row
@@ -19,7 +20,7 @@ from ...shared.driver_values import plain
 
 @dataclass(frozen=True, slots=True)
 class Column:
-    type: str = "unknown"  # The values then decide.
+    type: str = UNKNOWN
     convert: Callable[[Any], Any] = plain  # Never given a null.
 
     @property

@@ -34,6 +34,15 @@ def test_values_that_do_not_fit_their_columns_arrive_unchanged(project):
     assert_whole(project, project.run(), rows)
 
 
+def test_a_row_that_is_filtered_out_has_no_say_in_a_columns_type(project, column_types):
+    fill(project, "CREATE TABLE t (id, n); INSERT INTO t VALUES (1, 0.5), (2, 7)")
+    project.define(SOURCE | {"table": "t"}, where="id > `1`")
+
+    project.run()
+
+    assert column_types() == {"id": "bigint", "n": "bigint"}
+
+
 def test_text_that_is_not_utf8_fails_its_row_alone(project):
     bad = {1, 7, 8, 20, 21, 45}
     values = (f"({n}, CAST(x'ff' AS text))" if n in bad else f"({n}, 'é')" for n in range(1, 46))
