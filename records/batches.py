@@ -283,7 +283,7 @@ def rearranged_lines(
 def renamed(rows: Sequence[Row], names: Mapping[str, str]) -> Sequence[Row]:
     """New rows, in which each field has its new name."""
     if isinstance(rows, TextRows):
-        return TextRows.of(rows.lines, {names[field]: form for field, form in rows.forms.items()})
+        return TextRows.of(rows.lines[:], {names[field]: form for field, form in rows.forms.items()})
     if isinstance(rows, Columns):
         return Columns({names[field]: cells for field, cells in rows.columns.items()}, len(rows))
     made = [ShapedRow(dict(zip(map(names.__getitem__, row), row.values(), strict=True))) for row in rows]
