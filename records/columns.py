@@ -134,9 +134,10 @@ class TextRows(Columns):
         cells: dict[str, str] = {}
         for field, pattern in sorted(asked):
             cells[field] = rf"(?=(?:{cells[field]})[\t\n])(?:{pattern})" if field in cells else pattern
-        is_match = self._fit({field: rf"(?:{pattern}|\\N|\0)" for field, pattern in cells.items()})
-        self._matched |= asked if is_match else set()
-        return is_match
+        if not self._fit({field: rf"(?:{pattern}|\\N|\0)" for field, pattern in cells.items()}):
+            return False
+        self._matched |= asked
+        return True
 
     def _fit(self, cells: Mapping[str, str]) -> bool:
         if cells.keys() <= self._columns.keys():

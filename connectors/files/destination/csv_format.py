@@ -154,9 +154,8 @@ class Csv:
         if b"\\" in joined and _ESCAPED_BACKSLASH.search(joined):
             return None
         for escape, character in _USUAL_ESCAPES:
-            joined = (
-                character.join(joined.rsplit(escape)) if b"\\" in joined else joined
-            )  # Thrice as quick as `replace`.
+            if b"\\" in joined:
+                joined = character.join(joined.rsplit(escape))  # Quicker than `replace`.
         if not is_text:
             return cells if joined is before else joined.split(b"\0")[1:]
         may_run = self._spreadsheet_safe and _MAY_BEGIN_A_FORMULA.search(joined)
